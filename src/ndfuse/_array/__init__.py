@@ -1,0 +1,1 @@
+"""The array class, and the functions that make arrays."""

@@ -1,0 +1,1 @@
+"""The CPU back end, and the only importer of llvmlite."""

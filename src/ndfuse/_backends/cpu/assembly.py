@@ -1,0 +1,199 @@
+"""Writing LLVM assembly text: typed registers, blocks, loops and lane shuffles.
+
+The text holds only names and numbers that we generate. Nothing that a user typed reaches it.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from ndfuse._backends.cpu.target import Target
+from ndfuse._basics.dtypes import DType, bool_, float32, float64, int64
+
+_FLOATS = {float32: "float", float64: "double"}
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    """Return LLVM's name for a dtype. Half-precision values travel as their 16 bits."""
+    element = "i1" if dtype == bool_ else _FLOATS.get(dtype) or f"i{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def suffix_of(dtype: DType, lanes: int = 1) -> str:
+    """Return the part of an intrinsic's name that says which type it works on."""
+    element = f"f{8 * dtype.itemsize}" if dtype in _FLOATS else type_of(dtype)
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+def literal(value: float, dtype: DType) -> str:
+    if dtype in _FLOATS:
+        with np.errstate(over="ignore"):
+            return f"0x{struct.pack('>d', dtype.type(value)).hex()}"
+    if dtype == bool_:
+        return "true" if value else "false"
+    half = 1 << (8 * dtype.itemsize - 1)
+    return str((int(value) + half) % (2 * half) - half)
+
+
+class Register(NamedTuple):
+    """A scalar (one lane) or a vector. In an f-string it reads as a typed operand."""
+
+    name: str
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def splat(value: float, dtype: DType, lanes: int = 1) -> Register:
+    text = literal(value, dtype)
+    return Register(text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes)
+
+
+def vector(values: Iterable[float], dtype: DType) -> Register:
+    items = [f"{type_of(dtype)} {literal(value, dtype)}" for value in values]
+    return Register(f"<{', '.join(items)}>", dtype, len(items))
+
+
+class Function:
+    """The body of one function, with the declarations and tables that it needs."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.block = "entry"
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._globals: dict[str, str] = {}
+        self._numbers = count()
+
+    def module(self, signature: str) -> str:
+        """Return the finished module, in which this function has the given signature."""
+        attributes = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        header = f"define {signature} {attributes} {{\nentry:"
+        body = [*self._prologue, *self._lines, "ret void", "}"]
+        return "\n".join([*self._globals.values(), header, *body])
+
+    def fresh(self, prefix: str = "%r") -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def named(self, text: str) -> str:
+        name = self.fresh()
+        self._lines.append(f"{name} = {text}")
+        return name
+
+    def emit(self, text: str, dtype: DType, lanes: int = 1) -> Register:
+        return Register(self.named(text), dtype, lanes)
+
+    def stack(self, type: str) -> str:
+        """Return a pointer to memory that lives as long as the call."""
+        name = self.fresh()
+        self._prologue.append(f"{name} = alloca {type}, align 64")
+        return name
+
+    def table(self, values: Sequence[float], dtype: DType) -> str:
+        """Return a pointer to constant data."""
+        element = type_of(dtype)
+        items = ", ".join(f"{element} {literal(value, dtype)}" for value in values)
+        data = f"private constant [{len(values)} x {element}] [{items}], align 64"
+        return self._globals.setdefault(data, f"{self.fresh('@table')} = {data}").partition(" ")[0]
+
+    def declared(self, result: str, name: str, *args: Register | str) -> str:
+        """Declare a function and return the text that calls it with typed operands."""
+        types = ", ".join(a.type if isinstance(a, Register) else a.rsplit(" ", 1)[0] for a in args)
+        self._globals[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, args))})"
+
+    def call(self, name: str, like: Register, *args: Register | str) -> Register:
+        """Call a function whose result has the type of `like`."""
+        return self.emit(self.declared(like.type, name, *args), like.dtype, like.lanes)
+
+    def start(self, block: str) -> None:
+        self._lines.append(f"{block}:")
+        self.block = block
+
+    def jump(self, block: str) -> None:
+        self._lines.append(f"br label %{block}")
+
+    def phi(self, *sources: tuple[Register, str]) -> Register:
+        first = sources[0][0]
+        edges = ", ".join(f"[{value.name}, %{block}]" for value, block in sources)
+        return self.emit(f"phi {first.type} {edges}", first.dtype, first.lanes)
+
+    @contextmanager
+    def only_if(
+        self, condition: Register, values: list[Register], *, rare: bool = False
+    ) -> Iterator[None]:
+        """Run the body if `condition` holds. It may replace the items of `values`."""
+        before, skipped = self.block, list(values)
+        body, after = self.fresh("then"), self.fresh("after")
+        if rare:
+            condition = self.call("llvm.expect.i1", condition, condition, "i1 false")
+        self.line(f"br {condition}, label %{body}, label %{after}")
+        self.start(body)
+        yield
+        end = self.block
+        self.jump(after)
+        self.start(after)
+        pairs = zip(skipped, values, strict=True)
+        values[:] = [self.phi((old, before), (new, end)) for old, new in pairs]
+
+    @contextmanager
+    def loop(
+        self, start: Register, stop: Register, step: int, carried: list[Register]
+    ) -> Iterator[Register]:
+        """Run the body at least once, counting up. It may replace the items of `carried`."""
+        before, initial = self.block, [start, *carried]
+        body, after = self.fresh("loop"), self.fresh("after")
+        self.jump(body)
+        self.start(body)
+        header = len(self._lines)
+        current = [value._replace(name=self.fresh()) for value in initial]
+        index, *carried[:] = current
+        yield index
+        following = self.emit(f"add nsw {index}, {step}", int64)
+        again = self.named(f"icmp slt {following}, {stop.name}")
+        self.line(f"br i1 {again}, label %{body}, label %{after}")
+        self._lines[header:header] = [
+            f"{now.name} = phi {now.type} [{first.name}, %{before}], [{later.name}, %{self.block}]"
+            for now, first, later in zip(current, initial, [following, *carried], strict=True)
+        ]
+        self.start(after)
+
+    def shuffle(self, lanes: Iterable[int], a: Register, b: Register | None = None) -> Register:
+        """Pick lanes of `a` followed by `b`."""
+        picks = list(lanes)
+        if len(picks) == 1:
+            return self.emit(f"extractelement {a}, i32 {picks[0]}", a.dtype)
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {lane}' for lane in picks)}>"
+        second = f"{a.type} poison" if b is None else b
+        return self.emit(f"shufflevector {a}, {second}, {mask}", a.dtype, len(picks))
+
+    def join(self, parts: Sequence[Register]) -> Register:
+        """Concatenate a power of two of equal vectors."""
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
+        return self.shuffle(range(2 * low.lanes), low, high)
+
+    def widen(self, value: Register, lanes: int) -> Register:
+        """Repeat a scalar across `lanes`; a vector is returned as it is."""
+        if value.lanes == lanes:
+            return value
+        if not value.name.startswith("%"):
+            return Register(f"splat ({value})", value.dtype, lanes)
+        type = type_of(value.dtype, lanes)
+        first = self.named(f"insertelement {type} poison, {value}, i32 0")
+        spread = f"shufflevector {type} {first}, {type} poison, <{lanes} x i32> zeroinitializer"
+        return self.emit(spread, value.dtype, lanes)

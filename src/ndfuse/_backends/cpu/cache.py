@@ -1,0 +1,68 @@
+"""Object code kept on disk between runs. Any fault is a miss, and never an error.
+
+The files hold machine code, so only a directory that belongs to this user and that nobody else
+can write to is used. Each file starts with a checksum of its name and contents.
+"""
+
+import hashlib
+import os
+import stat
+import tempfile
+from contextlib import suppress
+
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+
+_SUFFIX = ".kernel"
+_CHECKSUM_BYTES = 16
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.blake2b(key.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if os.name != "posix":
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _directory() -> str:
+    """Return the directory of kernels, or raise OSError if there is none that can be trusted."""
+    if not settings.cache_dir:
+        raise FileNotFoundError("the kernel cache is switched off")
+    path = os.path.join(settings.cache_dir, "kernels")
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    if not _is_private(os.stat(path)):
+        raise PermissionError(f"others can write to {path}")
+    return path
+
+
+def read(key: str) -> bytes | None:
+    with suppress(OSError), open(os.path.join(_directory(), key + _SUFFIX), "rb") as file:
+        checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+        if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, code):
+            return code
+    return None
+
+
+def write(key: str, code: bytes) -> None:
+    with suppress(OSError):
+        directory = _directory()
+        descriptor, partial = tempfile.mkstemp(_SUFFIX, dir=directory)
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(key, code) + code)
+        os.replace(partial, os.path.join(directory, key + _SUFFIX))
+        # Keys are hashes, so this lists the directory on one write in 256.
+        if key.startswith("00"):
+            trim(directory)
+
+
+def trim(directory: str) -> None:
+    """Delete the files that were used longest ago, until the rest fit the size limit."""
+    entries = [entry for entry in os.scandir(directory) if entry.name.endswith(_SUFFIX)]
+    room = tuning.DISK_CACHE_BYTES
+    for entry in sorted(entries, key=lambda entry: -entry.stat().st_atime):
+        room -= entry.stat().st_size
+        if room < 0:
+            os.unlink(entry.path)

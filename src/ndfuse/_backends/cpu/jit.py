@@ -1,0 +1,71 @@
+"""From assembly text to callable machine code, through the disk cache.
+
+The text is already vectorised and scheduled, so no optimisation pass runs: only LLVM's code
+generator does. Code is unloaded when the last reference to its `Code` goes.
+"""
+
+import hashlib
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ndfuse._backends.cpu import cache as disk
+from ndfuse._backends.cpu.target import Target, host
+
+_library_numbers = count()
+
+
+@cache
+def _machine(target: Target, optimisation: int) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=",".join(f"+{feature}" for feature in sorted(target.features))
+        + _absent_features(target),
+        opt=optimisation,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def _absent_features(target: Target) -> str:
+    """Switch off what the processor's model has and this one lacks, as in a virtual machine."""
+    if target.cpu != host().cpu:
+        return ""
+    return "".join(
+        f",-{feature}" for feature in llvm.get_host_cpu_features() if feature not in target.features
+    )
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine(host(), 2))
+
+
+def object_code(text: str, target: Target, optimisation: int = 2) -> bytes:
+    """Compile a module for any target, whether or not this machine can run it."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = target.triple
+        module.verify()
+        code: bytes = _machine(target, optimisation).emit_object(module)
+    return code
+
+
+class Code:
+    """A loaded module. `addresses` maps the names that were asked for to their functions."""
+
+    def __init__(self, text: str, target: Target, *names: str, optimisation: int = 2) -> None:
+        identity = (llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
+        key = hashlib.sha256(f"{identity}{optimisation}{text}".encode()).hexdigest()[:40]
+        code = disk.read(key)
+        if code is None:
+            code = object_code(text, target, optimisation)
+            disk.write(key, code)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
+        self.addresses: dict[str, int] = {name: self._library[name] for name in names}

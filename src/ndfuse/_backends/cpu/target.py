@@ -1,0 +1,35 @@
+"""What the code generator may assume of a processor."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def vector_bytes(self) -> int:
+        if self.has_masks:
+            return 64
+        return 32 if "avx2" in self.features else 16
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store of any dtype costs about as much as a plain one."""
+        return {"avx512bw", "avx512dq", "avx512vl"} <= self.features
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+@cache
+def host() -> Target:
+    """Return the processor that this process runs on."""
+    features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

@@ -1,0 +1,1 @@
+"""Dtypes, layouts, devices, settings and errors: what every other layer shares."""

@@ -1,0 +1,1 @@
+"""The ways into the engine: apply an operation, take a view, write, read."""

@@ -1,0 +1,1 @@
+"""Evaluating deferred work. Nothing in this layer names an operation."""

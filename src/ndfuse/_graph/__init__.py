@@ -1,0 +1,1 @@
+"""Deferred work: kinds of operation, and the immutable values that they connect."""

@@ -1,0 +1,1 @@
+"""The operations, one subject to a file, each primitive beside its public function."""
