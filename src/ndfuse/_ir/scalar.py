@@ -202,3 +202,11 @@ def library_where(condition: Expr, name: str, args: Sequence[Expr], otherwise: E
     rare arguments, such as the sine of 1e300.
     """
     return Expr("library", otherwise.dtype, (condition, otherwise, *args), name)
+
+
+def shortcut(name: str, dtype: DType, args: Sequence[Expr], portable: Lowering) -> Expr:
+    """Return `portable(*args)`, for which some processors have an instruction of their own.
+
+    A backend that does not know `name` prints `portable`. One that does must give the same bits.
+    """
+    return Expr("shortcut", dtype, tuple(args), (name, portable))

@@ -75,6 +75,8 @@ def _emit(function: Function, expr: Expr, args: list[Register]) -> Register:
             return _convert(function, x, expr)
         case "lookup":
             return _lookup(function, x, expr)
+        case "shortcut":
+            return apply(function, expr.detail[1], args)[0]
         case "library":
             return _library(function, expr.detail, *args)
     raise AssertionError(f"no instruction for {op}")
