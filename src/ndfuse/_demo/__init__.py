@@ -1,0 +1,1 @@
+"""Colour quantisation of a photograph: the work behind `ndfuse demo`."""
