@@ -1,0 +1,134 @@
+"""The benchmark's programs give NumPy's answers, and its harness reports what happened."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+from ndfuse._bench import check, child, libraries, measure, race
+from ndfuse._bench.case import QUICK_SIZE, Job, Suite
+from ndfuse._bench.suites import SUITES
+from ndfuse.cli import main
+
+TINY = 2_003
+CASES = {name: case for suite in SUITES.values() for name, case in suite.cases.items()}
+GELU = Job("gelu", TINY)
+
+
+def results_of(library, case):
+    results = library.prepare(case.program)(*map(library.load, case.inputs(TINY)))
+    return [np.asarray(result) for result in libraries.as_tuple(results)]
+
+
+def ok(seconds):
+    return {"status": "ok", "seconds": seconds}
+
+
+@pytest.mark.parametrize("mode", ["auto", "compiled"])
+@pytest.mark.parametrize("name", CASES)
+def test_program_gives_numpys_answer(name, mode):
+    case = CASES[name]
+    with nd.config(mode=mode):
+        found = results_of(libraries.ndfuse(), case)
+    assert check.fault(case, found, check.expected_results(case, TINY)) == ""
+    assert [x.dtype for x in found] == [x.dtype for x in results_of(libraries.numpy(), case)]
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        ([np.array([1.0, 2.1])], "differs in 1 of 2"),
+        ([np.array([1.0, np.nan])], "differs in 1 of 2"),
+        ([np.array([[1.0, 2.0]])], "shape"),
+        ([], "0 results"),
+    ],
+)
+def test_faults_are_found(results, message):
+    assert message in check.fault(CASES["gelu"], results, [np.array([1.0, 2.0])])
+
+
+def test_float32_accuracy_is_not_enough_for_a_float64_program():
+    case = CASES["haversine"]
+    expected = check.expected_results(case, TINY)
+    assert check.fault(case, [expected[0].astype(np.float32)], expected)
+
+
+@pytest.mark.parametrize("right_calls", [0, 1])
+def test_a_wrong_result_gets_no_time(right_calls):
+    errors = iter([0] * right_calls)
+    library = libraries.Library(np, wrap=lambda function: lambda x: function(x) + next(errors, 1))
+    case = CASES["gelu"]
+    outcome = measure.speed(library, case, TINY, check.expected_results(case, TINY), 0.001)
+    assert outcome["status"] == "wrong"
+    assert "seconds" not in outcome
+
+
+def test_ratios_means_and_losses():
+    wrong = {"status": "wrong", "detail": "differs"}
+    report = race.summarise(
+        Suite(kind="bounded"),
+        [
+            race.Row(Job("a", 1), {"ndfuse": ok(1), "numpy": ok(9), "torch": ok(8), "jax": wrong}),
+            race.Row(Job("b", 1), {"ndfuse": ok(2), "numpy": ok(4), "torch": ok(5), "jax": ok(1)}),
+            race.Row(Job("c", 1), {"ndfuse": wrong, "numpy": ok(1), "torch": ok(1), "jax": ok(1)}),
+        ],
+    )
+    means = {"eager": 4, "compilers": 0.5, "best": 2}
+    assert report.figures["geometric_means"] == pytest.approx(means)
+    assert report.figures["losses"] == ["b at 1: 0.50x jax", "c at 1: wrong"]
+    assert report.figures["results"][1]["share_of_bound"] == pytest.approx(2 / 5.000002)
+    assert len(report.notes["Problems"]) == 2
+    assert report.failures == 1
+
+
+def test_choosing_jobs():
+    assert SUITES["core"].jobs(["gel", "k*s"], [5], False) == [
+        ("gelu", 5),
+        ("kmeans_distances", 5),
+        ("black_scholes", 5),
+    ]
+    quick = SUITES["wide"].jobs(None, None, True)
+    assert [job.case for job in quick] == list(SUITES["wide"].cases)
+    assert max(job.size for job in quick) <= QUICK_SIZE
+
+
+def test_a_crash_costs_one_answer(tmp_path):
+    with child.Child("numpy", str(tmp_path)) as worker:
+        assert worker.ask("expect", "core", GELU)["status"] == "ok"
+        worker._process.kill()
+        assert worker.ask("speed", "core", GELU, quick=True)["status"] == "crashed"
+        assert worker.ask("speed", "core", GELU, quick=True)["status"] == "ok"
+
+
+def test_a_hang_is_a_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(child, "PYTHON", (sys.executable, "-c", "import time; time.sleep(60)"))
+    monkeypatch.setattr(child, "TIMEOUT_SECONDS", 0.05)
+    with child.Child("numpy", str(tmp_path)) as worker:
+        assert worker.ask("speed", "core", GELU)["status"] == "timeout"
+
+
+def test_children_do_not_inherit_a_pinned_blas(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    assert "OPENBLAS_CORETYPE" not in child.environment()
+
+
+def bench(tmp_path, arguments):
+    path = tmp_path / "figures.json"
+    assert main(["bench", "--quick", "--json", str(path), *arguments.split()]) == 0
+    return json.loads(path.read_text())
+
+
+def test_a_race_from_end_to_end(tmp_path, capsys):
+    [result] = bench(tmp_path, "--only jacobi --sizes 2K --markdown --peers")["results"]
+    assert list(result["libraries"]) == ["ndfuse", "numpy"]
+    assert set(result["ratios"]) == {"numpy", "eager", "best"}
+    assert "| jacobi | 2,000 |" in capsys.readouterr().out
+
+
+def test_cold_costs_from_end_to_end(tmp_path, capsys):
+    figures = bench(tmp_path, "--suite cold --only gelu")
+    assert set(figures["median_extra_seconds"]) == {"empty", "filled"}
+    assert "import_seconds" in figures
+    assert "filled cache" in capsys.readouterr().out

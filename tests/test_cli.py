@@ -1,0 +1,73 @@
+"""The command line: help, one-line errors and exit statuses."""
+
+import subprocess
+import sys
+
+import pytest
+
+from ndfuse.cli import _bench, _main, main
+
+
+def python(*arguments):
+    return subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def status_of(arguments):
+    try:
+        return main(arguments)
+    except SystemExit as stop:
+        return stop.code
+
+
+def test_runs_as_a_module():
+    assert python("-m", "ndfuse", "--version").startswith("ndfuse ")
+
+
+def test_importing_the_library_loads_no_command():
+    loaded = set(python("-c", "import ndfuse, sys; print(*sys.modules)").split())
+    assert not loaded & {"ndfuse.cli", "ndfuse._bench", "ndfuse._demo", "rich", "PIL"}
+
+
+@pytest.mark.parametrize("command", _main.COMMANDS)
+def test_help(command, capsys):
+    assert status_of([command, "--help"]) == 0
+    assert f"ndfuse {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "required"),
+        ("dance", "invalid choice"),
+        ("bench --suite none", "invalid choice"),
+        ("bench --sizes 0", "expected a size"),
+        ("bench --sizes many", "expected a size"),
+        ("bench --sizes nan", "expected a size"),
+        ("bench --only nothing", "matches none of gelu"),
+        ("bench --json missing/out.json", "no directory"),
+        ("bench --json .", "is a directory"),
+        ("demo --colours 0", "from 1 to 256"),
+        ("demo -o out.txt", "suffix"),
+    ],
+)
+def test_misuse_is_one_line_and_status_2(arguments, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert status_of(arguments.split()) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_missing_peer_says_what_to_install(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert main(["bench", "--peers", "torch.compile"]) == 2
+    assert "pip install torch" in capsys.readouterr().err
+
+
+def test_ctrl_c_has_no_traceback(monkeypatch):
+    def interrupted(arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_bench, "run", interrupted)
+    assert main(["bench"]) == 130
