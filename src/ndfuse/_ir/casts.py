@@ -32,12 +32,11 @@ def cast(x: Expr, dtype: DType) -> Expr:
         return cast(shortcut("widen_float16", float32, [x], _widen_float16), dtype)
     if is_half(x.dtype):
         return cast(reinterpret(_pattern(x) << 16, float32), dtype)
-    if dtype == float16:
-        single = _round_to_odd(x) if x.dtype == float64 else convert(x, float32)
-        return shortcut("narrow_float16", float16, [single], _narrow_float16)
     if is_half(dtype):
-        # ml_dtypes also rounds to float32 first.
-        return _narrow_bfloat16(convert(x, float32), dtype)
+        single = _round_to_odd(x) if x.dtype == float64 else convert(x, float32)
+        if dtype == float16:
+            return shortcut("narrow_float16", float16, [single], _narrow_float16)
+        return _narrow_bfloat16(single, dtype)
     if x.kind == "f" and dtype != bool_ and dtype.kind != "f":
         return _to_integer(x, dtype)
     return convert(x, dtype)
@@ -88,6 +87,7 @@ def _narrow_bfloat16(x: Expr, dtype: DType) -> Expr:
 
 def _round_to_odd(x: Expr) -> Expr:
     """Narrow to float32, keeping in the last bit whether any were lost, so none rounds twice."""
-    lost = (1 << 29) - 1
-    sticky = (bits(x) | ((bits(x) & lost) + lost)) & ~lost
-    return convert(reinterpret(sticky, float64), float32)
+    nearest = convert(x, float32)
+    widened = convert(nearest, float64)
+    truncated = bits(nearest) - convert(abs(widened) > abs(x), int32)
+    return reinterpret(truncated | convert(widened.ne(x), int32), float32)

@@ -5,6 +5,7 @@ No instruction carries a fast-math flag, so results have the same bits at every 
 
 from collections.abc import Callable, Sequence
 
+from ndfuse._backends.cpu import shortcuts
 from ndfuse._backends.cpu.assembly import Function, Register, splat, suffix_of, type_of
 from ndfuse._basics.dtypes import bool_, float32, int64
 from ndfuse._ir.scalar import Expr
@@ -76,7 +77,8 @@ def _emit(function: Function, expr: Expr, args: list[Register]) -> Register:
         case "lookup":
             return _lookup(function, x, expr)
         case "shortcut":
-            return apply(function, expr.detail[1], args)[0]
+            name, portable = expr.detail
+            return shortcuts.emit(function, name, args) or apply(function, portable, args)[0]
         case "library":
             return _library(function, expr.detail, *args)
     raise AssertionError(f"no instruction for {op}")
@@ -101,6 +103,8 @@ def _convert(function: Function, x: Register, expr: Expr) -> Register:
 
 def _lookup(function: Function, index: Register, expr: Expr) -> Register:
     table, dtype, lanes = expr.detail, expr.dtype, index.lanes
+    if permuted := shortcuts.permute(function, table, index, dtype):
+        return permuted
     last = splat(len(table) - 1, index.dtype, lanes)
     index = function.emit(f"and {index}, {last.name}", index.dtype, lanes)
     base = function.table(table, dtype)

@@ -1,0 +1,102 @@
+"""Instructions that only some processors have. Each gives the bits of the portable code.
+
+Every function here returns None where the target lacks the instruction.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ndfuse._backends.cpu.assembly import Function, Register, type_of, vector
+from ndfuse._basics.dtypes import DType, float16, float32, float64
+
+_REGISTER_BYTES = 64
+_NARROWEST_BYTES = 16
+_CURRENT_ROUNDING = "i32 4"
+# vgetmant's control: a mantissa from 3/4 to 3/2, positive for zeros and NaN for negative input.
+_CENTRED_MANTISSA = "i32 15"
+
+
+def emit(function: Function, name: str, args: Sequence[Register]) -> Register | None:
+    """Emit the `shortcut` called `name`."""
+    target, x = function.target, args[0]
+    has_float16 = "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
+    halves = "half" if x.lanes == 1 else f"<{x.lanes} x half>"
+    match name:
+        case "widen_float16" if has_float16:
+            half = function.named(f"bitcast {x} to {halves}")
+            wide = f"fpext {halves} {half} to {type_of(float32, x.lanes)}"
+            return function.emit(wide, float32, x.lanes)
+        case "narrow_float16" if has_float16:
+            half = function.named(f"fptrunc {x} to {halves}")
+            pattern = f"bitcast {halves} {half} to {type_of(float16, x.lanes)}"
+            return function.emit(pattern, float16, x.lanes)
+        case "scale" | "mantissa" | "exponent" if target.has_masks:
+            return _by_register(function, partial(_BY_NAME[name], function), args, _NARROWEST_BYTES)
+    return None
+
+
+def permute(
+    function: Function, table: Sequence[float], index: Register, dtype: DType
+) -> Register | None:
+    """Look up a table that fits in two registers, which is several times faster than a gather."""
+    if not function.target.has_masks or dtype not in (float32, float64) or index.lanes == 1:
+        return None
+    lanes = _REGISTER_BYTES // dtype.itemsize
+    if len(table) > 2 * lanes or index.dtype.itemsize != dtype.itemsize:
+        return None
+    repeated = list(table) * (2 * lanes // len(table))
+    low, high = vector(repeated[:lanes], dtype), vector(repeated[lanes:], dtype)
+    name = f"llvm.x86.avx512.vpermi2var.{_packed(dtype)}.512"
+    return _by_register(
+        function, lambda part: function.call(name, low, low, part, high), [index], _REGISTER_BYTES
+    )
+
+
+def _by_register(
+    function: Function, operation: Callable[..., Register], args: Sequence[Register], least: int
+) -> Register:
+    """Split or pad the operands into registers of at least `least` bytes, as intrinsics need."""
+    lanes, itemsize = args[0].lanes, args[0].dtype.itemsize
+    width = min(max(lanes * itemsize, least), _REGISTER_BYTES) // itemsize
+    if width == lanes:
+        return operation(*args)
+    if lanes == 1:
+        return function.shuffle([0], operation(*(function.widen(x, width) for x in args)))
+    parts = []
+    for start in range(0, lanes, width):
+        picks = [(start + lane) % lanes for lane in range(width)]
+        parts.append(operation(*(function.shuffle(picks, x) for x in args)))
+    return function.join(parts) if lanes > width else function.shuffle(range(lanes), parts[0])
+
+
+def _packed(dtype: DType) -> str:
+    return "ps" if dtype == float32 else "pd"
+
+
+def _avx512(function: Function, instruction: str, x: Register, *rest: Register | str) -> Register:
+    """Call an intrinsic that takes a mask, with every lane switched on."""
+    size = x.lanes * x.dtype.itemsize
+    name = f"llvm.x86.avx512.mask.{instruction}.{_packed(x.dtype)}.{8 * size}"
+    rounding = [_CURRENT_ROUNDING] if size == _REGISTER_BYTES else []
+    return function.call(name, x, x, *rest, x, f"i{max(x.lanes, 8)} -1", *rounding)
+
+
+def _scale(function: Function, x: Register, n: Register) -> Register:
+    return _avx512(function, "scalef", x, n)
+
+
+def _mantissa(function: Function, x: Register) -> Register:
+    return _avx512(function, "getmant", x, _CENTRED_MANTISSA)
+
+
+def _exponent(function: Function, x: Register) -> Register:
+    whole = _avx512(function, "getexp", x)
+    kept = _avx512(function, "getexp", _mantissa(function, x))
+    return function.emit(f"fsub {whole}, {kept.name}", x.dtype, x.lanes)
+
+
+_BY_NAME: dict[str, Callable[..., Register]] = {
+    "scale": _scale,
+    "mantissa": _mantissa,
+    "exponent": _exponent,
+}
