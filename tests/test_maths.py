@@ -231,7 +231,9 @@ def cast_inputs(dtype: DType) -> Data:
         return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
     if dtype.kind != "f":
         shifts = random.integers(0, 8 * dtype.itemsize, 5000).astype(dtype)
-        return patterns(dtype, 5000, random) >> shifts
+        ties = np.array([257, 259], dtype) << np.arange(8 * dtype.itemsize, dtype=dtype)[:, None]
+        near = np.concatenate([ties - 1, ties, ties + 1]).ravel()
+        return np.concatenate([patterns(dtype, 5000, random) >> shifts, near, -near])
     halves = np.arange(0x7C00, dtype=np.uint16).view(float16).astype(dtype)
     ties = (halves + np.append(halves[1:], dtype.type(2**16))) / 2
     edges = np.concatenate([ties, ties * 2.0**20, 2.0 ** np.arange(66)], dtype=dtype)

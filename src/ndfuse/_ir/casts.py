@@ -33,7 +33,8 @@ def cast(x: Expr, dtype: DType) -> Expr:
     if is_half(x.dtype):
         return cast(reinterpret(_pattern(x) << 16, float32), dtype)
     if is_half(dtype):
-        single = _round_to_odd(x) if x.dtype == float64 else convert(x, float32)
+        exact = x.dtype == float32 or x.dtype.itemsize <= 2
+        single = convert(x, float32) if exact else _round_to_odd(x)
         if dtype == float16:
             return shortcut("narrow_float16", float16, [single], _narrow_float16)
         return _narrow_bfloat16(single, dtype)
@@ -87,6 +88,12 @@ def _narrow_bfloat16(x: Expr, dtype: DType) -> Expr:
 
 def _round_to_odd(x: Expr) -> Expr:
     """Narrow to float32, keeping in the last bit whether any were lost, so none rounds twice."""
+    if x.dtype in (int64, uint64):
+        # The same trick first, for integers that float64 cannot hold.
+        lost = (1 << 11) - 1
+        sticky = (x | ((x & lost) + lost)) & ~lost
+        x = select(convert(abs(x), uint64) < 1 << 53, x, sticky)
+    x = convert(x, float64)
     nearest = convert(x, float32)
     widened = convert(nearest, float64)
     truncated = bits(nearest) - convert(abs(widened) > abs(x), int32)

@@ -204,6 +204,14 @@ def library_where(condition: Expr, name: str, args: Sequence[Expr], otherwise: E
     return Expr("library", otherwise.dtype, (condition, otherwise, *args), name)
 
 
+def rarely(condition: Expr, lowering: Lowering, args: Sequence[Expr], otherwise: Expr) -> Expr:
+    """Return `select(condition, lowering(*args), otherwise)`, skipping the work if none needs it.
+
+    `lowering` may use no expression from outside but through `args`.
+    """
+    return Expr("rarely", otherwise.dtype, (condition, otherwise, *args), lowering)
+
+
 def shortcut(name: str, dtype: DType, args: Sequence[Expr], portable: Lowering) -> Expr:
     """Return `portable(*args)`, for which some processors have an instruction of their own.
 

@@ -79,8 +79,10 @@ def _emit(function: Function, expr: Expr, args: list[Register]) -> Register:
         case "shortcut":
             name, portable = expr.detail
             return shortcuts.emit(function, name, args) or apply(function, portable, args)[0]
+        case "rarely":
+            return _rarely(function, x, args[1], lambda: apply(function, expr.detail, args[2:])[0])
         case "library":
-            return _library(function, expr.detail, *args)
+            return _rarely(function, x, args[1], lambda: _library(function, expr.detail, args[2:]))
     raise AssertionError(f"no instruction for {op}")
 
 
@@ -121,24 +123,29 @@ def gather(function: Function, pointers: str, mask: Register, otherwise: Registe
     return function.call(name, otherwise, f"<{lanes} x ptr> {pointers}", "i32 1", mask, otherwise)
 
 
-def _library(
-    function: Function, name: str, condition: Register, otherwise: Register, *args: Register
+def _rarely(
+    function: Function, condition: Register, otherwise: Register, compute: Callable[[], Register]
 ) -> Register:
     dtype, lanes = otherwise.dtype, otherwise.lanes
-    name += "f" if dtype == float32 else ""
     needed = condition
     if lanes > 1:
         any_lane = f"llvm.vector.reduce.or.v{lanes}i1"
         needed = function.call(any_lane, splat(False, bool_), condition)
     result = [otherwise]
     with function.only_if(needed, result, rare=True):
-        if lanes == 1:
-            result[0] = function.call(name, otherwise, *args)
-        else:
-            exact = [otherwise]
-            with function.loop(splat(0, int64), splat(lanes, int64), 1, exact) as lane:
-                items = [function.emit(f"extractelement {x}, {lane}", x.dtype) for x in args]
-                item = function.call(name, splat(0, dtype), *items)
-                exact[0] = function.emit(f"insertelement {exact[0]}, {item}, {lane}", dtype, lanes)
-            result[0] = function.emit(f"select {condition}, {exact[0]}, {otherwise}", dtype, lanes)
+        chosen = function.widen(compute(), lanes)
+        result[0] = function.emit(f"select {condition}, {chosen}, {otherwise}", dtype, lanes)
+    return result[0]
+
+
+def _library(function: Function, name: str, args: Sequence[Register]) -> Register:
+    dtype, lanes = args[0].dtype, args[0].lanes
+    name += "f" if dtype == float32 else ""
+    if lanes == 1:
+        return function.call(name, args[0], *args)
+    result = [args[0]]
+    with function.loop(splat(0, int64), splat(lanes, int64), 1, result) as lane:
+        items = [function.emit(f"extractelement {x}, {lane}", x.dtype) for x in args]
+        item = function.call(name, items[0], *items)
+        result[0] = function.emit(f"insertelement {result[0]}, {item}, {lane}", dtype, lanes)
     return result[0]

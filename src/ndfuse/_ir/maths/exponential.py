@@ -23,7 +23,7 @@ from ndfuse._ir.scalar import Expr, copysign, fma, select
 _LOG2_E = 1 / math.log(2)
 
 
-def _limit(x: Expr) -> float:
+def exp_limit(x: Expr) -> float:
     """Return a size at which `exp` and `exp2` give zero or infinity, and `scale` still works."""
     return 1.25 * bias(x)
 
@@ -53,11 +53,11 @@ def _exp_within_limit(x: Expr) -> Expr:
 
 
 def exp(x: Expr) -> Expr:
-    return _exp_within_limit(clamp(x, _limit(x)))
+    return _exp_within_limit(clamp(x, exp_limit(x)))
 
 
 def exp2(x: Expr) -> Expr:
-    x = clamp(x, _limit(x))
+    x = clamp(x, exp_limit(x))
     n = (x + rounder(x)) - rounder(x)
     r = x - n
     return scale(fma(polynomial(r, coefficients.EXP2[x.dtype]), r, 1), n)
@@ -66,27 +66,24 @@ def exp2(x: Expr) -> Expr:
 def exp_of_product(a: Expr, b: Expr, rest: Expr | None, estimate: Expr) -> tuple[Expr, Expr]:
     """Return `m` and `n` with `m * 2**n = exp(a * (b + rest))`, never rounding the large product.
 
-    `estimate` is that product in working precision. Where it is huge, the others may be anything.
+    `estimate` is that product in working precision, and at most `exp_limit` in size.
     """
     head, tail = coefficients.LN2[a.dtype]
-    n = nearest_whole(clamp(estimate, _limit(a)), _LOG2_E)
-    r = (
-        fma(n, -tail, fma(a, b, n * -head))
-        if rest is None
-        else fma(a, b, n * -head) + fma(a, rest, n * -tail)
-    )
-    return _exp_near_zero(select(abs(estimate) > _limit(a), 0, r)), n
+    n = nearest_whole(estimate, _LOG2_E)
+    r = fma(a, b, n * -head)
+    r = fma(n, -tail, r) if rest is None else r + fma(a, rest, n * -tail)
+    return _exp_near_zero(r), n
 
 
 def expm1(x: Expr) -> Expr:
-    n, r = _reduce(at_least(at_most(x, _limit(x)), -_saturation(x)))
+    n, r = _reduce(at_least(at_most(x, exp_limit(x)), -_saturation(x)))
     one = power_of_two(-at_most(n, bias(x) - 1))
     return copysign(scale(_expm1_near_zero(r) + (1 - one), n), x)
 
 
 def sigmoid(x: Expr) -> Expr:
     # `1 / (1 + exp(-x))` would overflow where the result is still subnormal.
-    small = _exp_within_limit(at_least(-abs(x), -_limit(x)))
+    small = _exp_within_limit(at_least(-abs(x), -exp_limit(x)))
     return select(x < 0, small, 1) / (1 + small)
 
 
@@ -99,7 +96,7 @@ def tanh(x: Expr) -> Expr:
 
 def _hyperbolic(x: Expr, sign: int) -> Expr:
     """Return `(exp(|x|) + sign * exp(-|x|)) / 2` by the addition formula, with no division."""
-    n, r = _reduce(at_most(abs(x), _limit(x)))
+    n, r = _reduce(at_most(abs(x), exp_limit(x)))
     terms, square = coefficients.EXPM1[x.dtype], r * r
     cosh_less_one = square * polynomial(square, terms[::2])
     sinh_r = fma(r * square, polynomial(square, terms[1::2]), r)

@@ -4,9 +4,20 @@ import math
 
 from ndfuse._basics.dtypes import float32
 from ndfuse._ir.maths import coefficients
-from ndfuse._ir.maths.exponential import exp_of_product
+from ndfuse._ir.maths.exponential import exp_limit, exp_of_product
 from ndfuse._ir.maths.floats import bias, decompose, nearest_whole, polynomial, rounder, scale
-from ndfuse._ir.scalar import Expr, bits, constant, copysign, fma, lookup, select, sqrt, trunc
+from ndfuse._ir.scalar import (
+    Expr,
+    bits,
+    constant,
+    copysign,
+    fma,
+    lookup,
+    rarely,
+    select,
+    sqrt,
+    trunc,
+)
 
 
 def _long_log(x: Expr) -> tuple[Expr, Expr, Expr]:
@@ -34,12 +45,20 @@ def _long_log(x: Expr) -> tuple[Expr, Expr, Expr]:
 
 
 def pow(a: Expr, b: Expr) -> Expr:
-    size = abs(a)
-    head, tail, estimate = _long_log(size)
-    magnitude = scale(*exp_of_product(b, head, tail, b * estimate))
+    head, tail, logarithm = _long_log(abs(a))
+    estimate = b * logarithm
+    magnitude = scale(*exp_of_product(b, head, tail, estimate))
+    ordinary = (abs(estimate) <= exp_limit(a)) & (a > 0)
+    return rarely(~ordinary, _special_power, [a, b, estimate, magnitude], magnitude)
+
+
+def _special_power(a: Expr, b: Expr, estimate: Expr, magnitude: Expr) -> Expr:
+    """Mend `|a|**b` for signs, zeros, infinities, NaN and results far out of range."""
+    extreme = select(estimate < 0, 0, estimate * math.inf)
+    magnitude = select(abs(estimate) <= exp_limit(a), magnitude, extreme)
+    magnitude = select(b.eq(0) | abs(a).eq(1), 1, magnitude)
     whole = trunc(b).eq(b)
     odd = whole & trunc(0.5 * b).ne(0.5 * b)
-    magnitude = select(b.eq(0) | size.eq(1), 1, magnitude)
     undefined = ~whole & (a < 0) & (a > -math.inf)
     return select(undefined, math.nan, select(odd, copysign(magnitude, a), magnitude))
 
