@@ -195,6 +195,7 @@ def test_exact_logarithms_and_roots(dtype: DType) -> None:
     exponents = np.arange(limits.minexp - limits.nmant, limits.maxexp)
     powers = np.ldexp(dtype.type(1), exponents)
     assert_same(run(maths.exp2, exponents.astype(dtype)), powers)
+    assert_same(run(maths.pow, np.full_like(powers, 2), exponents.astype(dtype)), powers)
     assert_same(run(maths.log2, powers), exponents.astype(dtype))
     digits = range(11 if dtype == float32 else 23)
     tens = np.array([float(10**count) for count in digits], dtype)
@@ -208,9 +209,13 @@ def test_exact_logarithms_and_roots(dtype: DType) -> None:
 def test_representable_whole_powers_are_exact(dtype: DType) -> None:
     bases = [Fraction(top, bottom) for top in range(-100, 1500) if top for bottom in (1, 16)]
     cases = [(base, n, base**n) for base in bases for n in range(-3, 16 if base < 100 else 6)]
+    cases += [(Fraction(base), n, Fraction(base) ** n) for base in range(2, 11) for n in range(38)]
     cases = [case for case in cases if float(dtype.type(float(case[2]))) == case[2]]
     a, b, wanted = np.array(cases, float64).astype(dtype).T
     assert_same(run(maths.pow, a, b), wanted)
+    largest = int(2 ** ((np.finfo(dtype).nmant + 1) / 2))
+    roots = np.linspace(1, largest, 200_000).round().astype(dtype)
+    assert_same(run(maths.pow, roots, np.full_like(roots, 2)), roots * roots)
     anything = spread(dtype, 10_000, np.random.default_rng(0))
     assert_same(run(maths.pow, anything, np.ones_like(anything)), anything)
 

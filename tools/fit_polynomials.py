@@ -120,7 +120,7 @@ def fits(single: bool) -> dict[str, Fit]:
         "ASIN": Fit(odd(mp.asin), 0, 0.25, 5 if single else 12),
         "ATAN": Fit(odd(mp.atan), 0, 1, 8 if single else 20),
         "CBRT": Fit(cbrt, 0.375, 3, 5),
-        "ERF": Fit(erf, 0, 4 if single else 6, 9 if single else 28),
+        "ERF": Fit(erf, 0, 4 if single else 6, 10 if single else 28),
         "ERFC": Fit(erfc, 0, 0.78 if single else 0.902, 10 if single else 22),
         "ERFINV_CENTRE": Fit(erfinv_centre, 0, 4, 8 if single else 18),
         "ERFINV_TAIL": Fit(erfinv_tail, 2, 4 if single else 6.01, 8 if single else 28),

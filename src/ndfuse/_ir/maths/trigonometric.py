@@ -47,7 +47,7 @@ def tan(x: Expr) -> Expr:
     shifted = fma(size, 2 / math.pi, rounder(x))
     quarter_turns = shifted - rounder(x)
     first, second, third = (-part / 2 for part in coefficients.PI[x.dtype])
-    # The slope reaches 2, so what the reduction rounds away is kept.
+    # The slope reaches 2, so what the reduction rounds away is kept in `tail`.
     exact = fma(quarter_turns, first, size)
     product = quarter_turns * second
     head = exact + product
