@@ -1,10 +1,110 @@
 """Every number that was chosen by measurement, or that bounds a resource.
 
-Measurements are from two cores of AMD Zen 5 unless they say otherwise.
+Measurements are from two cores of AMD Zen 5. Costs count vector instructions per element.
 """
 
-# Results with fewer elements run at once on NumPy. A launch costs what NumPy takes to add two
-# float32 arrays of about this size.
+# Deferral ---------------------------------------------------------------------------------------
+
+# Results with fewer elements run at once on NumPy. A launch costs about what NumPy takes to add two
+# float32 arrays of this size.
 DEFER_FROM = 1 << 15
 
+# A pending value's weight over-estimates the graph behind it. Past REVIEW_WEIGHT the graph is
+# measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
+REVIEW_WEIGHT = 400
+CUT_WEIGHT = 200
+COST_PER_WEIGHT = 6
+SMALL_NODE_WEIGHT = 4
+BYTES_PER_WEIGHT = 1 << 19
+
+# Pending work may keep this much memory alive that the program has dropped.
+PINNED_BYTES = 128 << 20
+PENDING_REDUCTIONS = 32
+
+# A stencil that overwrites this share of an array goes to new memory, and the rest is copied.
+MOVE_FROM_SHARE = 0.7
+
+# How much other pending work is examined for results that can share a kernel with the one wanted.
+SIBLING_SEARCH = 96
+
+# Scheduling -------------------------------------------------------------------------------------
+
+# Loops up to UNROLLED long are unrolled. Up to SHORT, the extent is compiled in and the cost model
+# decides. Either way a kernel's cost stays under UNROLL_BUDGET.
+UNROLLED = 4
+SHORT = 32
+UNROLL_BUDGET = 900
+
+# A kernel with fewer iterations than this is not specialised, so that it is compiled only once.
+TINY_KERNEL = 256
+
+# A value this many times larger than the arrays that it comes from is recomputed, and not stored,
+# unless each element costs more than KEEP_EXPANDED_COST.
+EXPANSION = 4
+KEEP_EXPANDED_COST = 300
+
+# Costs of reading or writing one element of a large array, and of one more kernel in all.
+MEMORY_COST = 6
+KERNEL_COST = 50_000
+MAX_RECOMPUTATIONS = 64
+
+# With fewer rows than this, threads share each row's reduction.
+PARALLEL_ROWS = 16
+
+# Arrays up to this size stay in the second-level cache, whichever way they are walked.
+CACHED_BYTES = 256 << 10
+
+# Down the columns of a matrix this narrow, sums stay in registers. Wider ones are added to a row
+# of totals, COLUMN_TILE of which fit the first-level cache.
+REGISTER_COLUMNS = 64
+COLUMN_TILE = 2048
+ROWS_PER_PARTIAL = 64
+
+# A value that two passes over a row need is kept between them if it costs this much.
+KEEP_FROM_COST = 8
+ROW_BUFFER_BYTES = 256 << 10
+ROW_BUFFERS = 4
+
+# A task takes about 3 us: thirty times what claiming it costs.
+TASK_COST = 400_000
+MAX_TASKS = 512
+TILE_ALIGNMENT = 64
+
+# The CPU back end -------------------------------------------------------------------------------
+
+# Loop bodies up to this cost work on two registers at once, and have their own masked tail.
+DOUBLE_LANES_BELOW = 48
+PEEL_BELOW = 24
+
+# Idle workers poll this many times, about 0.3 ms, and then sleep. A sleeper takes 5 us of the
+# caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay.
+SPINS = 16_000
+WAKE_FROM_TASKS = 4
+
+# Caches and pools -------------------------------------------------------------------------------
+
+FORM_CACHE_ENTRIES = 8192
+STEP_CACHE_ENTRIES = 2048
+PLAN_CACHE_ENTRIES = 1024
+KERNEL_CACHE_ENTRIES = 1024
 DISK_CACHE_BYTES = 256 << 20
+
+# Below POOL_FROM_BYTES malloc reuses memory by itself. Above it, fresh pages cost five times what
+# a kernel takes to fill them.
+POOL_FROM_BYTES = 64 << 10
+POOL_BYTES = 1 << 30
+POOL_BLOCKS = 128
+
+# Accuracy ---------------------------------------------------------------------------------------
+
+# This many elements are added in their own dtype, as each lane of NumPy's pairwise sum adds them.
+PLAIN_SUM = 16
+
+# On NumPy's path, float64 columns up to this long are added in turn: 13 digits at the very worst.
+NAIVE_FLOAT64_SUM = 1024
+
+# Matrix products --------------------------------------------------------------------------------
+
+# A product is fused, and not given to BLAS, if it sums this few terms or has this few results.
+FUSED_DEPTH = 8
+FUSED_RESULTS = 64

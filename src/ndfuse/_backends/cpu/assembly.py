@@ -96,10 +96,10 @@ class Function:
     def emit(self, text: str, dtype: DType, lanes: int = 1) -> Register:
         return Register(self.named(text), dtype, lanes)
 
-    def stack(self, type: str) -> str:
-        """Return a pointer to memory that lives as long as the call."""
+    def at_entry(self, text: str) -> str:
+        """Run an instruction once, before all others, and return the name of its result."""
         name = self.fresh()
-        self._prologue.append(f"{name} = alloca {type}, align 64")
+        self._prologue.append(f"{name} = {text}")
         return name
 
     def table(self, values: Sequence[float], dtype: DType) -> str:

@@ -1,0 +1,321 @@
+"""Making arrays. Large regular ones are deferred, so they often never take any memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import ShapeLike, as_order, as_shape
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import Device, check_device
+from ndfuse._basics.dtypes import DType, as_dtype, float64, int64
+from ndfuse._basics.form import Form, dense
+from ndfuse._core.apply import at_once, converted, defers, filled
+from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.handle import adopt, form_of_array, holding, sharing
+from ndfuse._graph.operations import copy_step
+from ndfuse._graph.step import count_step
+from ndfuse._graph.value import Value
+from ndfuse._memory import pool
+from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.logic import where
+from ndfuse._ops.shaping import broadcast_to, reshape
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    copy: bool | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return `obj` as an array: itself if it is one already, and otherwise a copy.
+
+    NumPy data is copied because NumPy could change it while work that reads it is still deferred.
+    `copy=False` shares the memory instead, and work that reads it then runs at once.
+
+    >>> nd.asarray([[1, 2], [3, 4]], dtype=nd.float32).dtype
+    dtype('float32')
+    """
+    check_device(device, "asarray")
+    wanted = None if dtype is None else as_dtype(dtype, "asarray")
+    order = as_order(order, "CFK", "asarray")
+    if isinstance(obj, NDArray):
+        result = astype(obj, wanted or obj.dtype, copy=bool(copy), order=order)
+        if copy is False and result is not obj:
+            raise _needs_copy(f"{form_of_array(obj)} to {form_of_array(result)} in order {order}")
+        return result
+    if copy is not False:
+        return copied(as_numpy(obj, wanted, "asarray"), order)
+    try:
+        data = np.array(obj, wanted, copy=False, order=order)
+    except ValueError:
+        raise _needs_copy(f"{type(obj).__name__} as asked") from None
+    is_whole = not any(stride % data.itemsize for stride in data.strides)
+    if as_dtype(data.dtype, "asarray") != data.dtype or not is_whole:
+        raise _needs_copy(f"{data.dtype.str} data with strides {data.strides}")
+    return sharing(data)
+
+
+def _needs_copy(what: str) -> ValueError:
+    return ValueError(f"asarray: needs a copy to convert {what}, but got copy=False")
+
+
+def array(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return a new array with the contents of `obj`, laid out in `shape` if one is given.
+
+    >>> nd.array([1, 2, 3, 4], shape=(2, 2), order="F").tolist()
+    [[1, 3], [2, 4]]
+    """
+    result = asarray(obj, dtype, device=device, copy=True, order=order)
+    return result if shape is None else reshape(result, shape, "F" if order in "Ff" else "C")
+
+
+def _form(
+    name: str, shape: ShapeLike, dtype: DTypeLike | None, device: Device | None, order: str
+) -> Form:
+    check_device(device, name)
+    dtype = settings.default_float if dtype is None else as_dtype(dtype, name)
+    shape = as_shape(shape, name, dtype.itemsize)
+    axes = range(len(shape))
+    return dense(dtype, shape, axes if as_order(order, "CF", name) == "C" else axes[::-1])
+
+
+def _form_like(
+    name: str, x: Operand, dtype: DTypeLike | None, device: Device | None, order: str
+) -> Form:
+    check_device(device, name)
+    form = form_of_array(as_array(x, name))
+    dtype = form.dtype if dtype is None else as_dtype(dtype, name)
+    return form_like(form, dtype, as_order(order, "CFK", name))
+
+
+def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
+    if isinstance(fill_value, NDArray) or np.ndim(fill_value):
+        return converted(broadcast_to(as_array(fill_value, name), form.shape), form)
+    element = as_numpy(fill_value, form.dtype, name)
+    if not defers(form):
+        return filled(form, element)
+    pool.check(form.nbytes)
+    number = element.item()
+    return holding(Value(copy_step(form, type(number)), (), (number,)))
+
+
+def empty(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "C",
+) -> NDArray:
+    """Return an array whose elements may be anything until they are written.
+
+    >>> nd.empty((2, 3)).shape
+    (2, 3)
+    """
+    return adopt(pool.allocate(_form("empty", shape, dtype, device, order))[0])
+
+
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "C",
+) -> NDArray:
+    """Return an array of zeros.
+
+    >>> nd.zeros(2).tolist()
+    [0.0, 0.0]
+    """
+    return _full("zeros", _form("zeros", shape, dtype, device, order), 0)
+
+
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "C",
+) -> NDArray:
+    """Return an array of ones.
+
+    >>> nd.ones(2, nd.int8).tolist()
+    [1, 1]
+    """
+    return _full("ones", _form("ones", shape, dtype, device, order), 1)
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "C",
+) -> NDArray:
+    """Return an array filled with `fill_value`, whose dtype is the default.
+
+    >>> nd.full(2, 7).tolist()
+    [7, 7]
+    """
+    dtype = as_array(fill_value, "full").dtype if dtype is None else dtype
+    return _full("full", _form("full", shape, dtype, device, order), fill_value)
+
+
+def empty_like(
+    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+) -> NDArray:
+    """Return `empty` with the shape, dtype and order of `x`.
+
+    >>> nd.empty_like([1, 2]).shape
+    (2,)
+    """
+    return adopt(pool.allocate(_form_like("empty_like", x, dtype, device, order))[0])
+
+
+def zeros_like(
+    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+) -> NDArray:
+    """Return zeros with the shape, dtype and order of `x`.
+
+    >>> nd.zeros_like([1, 2]).tolist()
+    [0, 0]
+    """
+    return _full("zeros_like", _form_like("zeros_like", x, dtype, device, order), 0)
+
+
+def ones_like(
+    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+) -> NDArray:
+    """Return ones with the shape, dtype and order of `x`.
+
+    >>> nd.ones_like([3.0, 4.0]).tolist()
+    [1.0, 1.0]
+    """
+    return _full("ones_like", _form_like("ones_like", x, dtype, device, order), 1)
+
+
+def full_like(
+    x: Operand,
+    /,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return `fill_value` with the shape, dtype and order of `x`.
+
+    >>> nd.full_like([1, 2], 9).tolist()
+    [9, 9]
+    """
+    return _full("full_like", _form_like("full_like", x, dtype, device, order), fill_value)
+
+
+def counting(form: Form) -> NDArray:
+    """Return 0, 1, 2, ... in the order of an int64 form's memory, deferred."""
+    pool.check(form.nbytes)
+    return holding(Value(count_step("arange", form)))
+
+
+def _number(value: Any, name: str) -> int | float:
+    number = as_numpy(value, None, name) if type(value) not in (int, float) else value
+    if np.ndim(number) or np.iscomplexobj(number):
+        raise TypeError(f"{name}: needs real numbers, got {value!r}")
+    return number.item() if isinstance(number, np.ndarray) else number  # type: ignore[no-any-return]
+
+
+def arange(
+    start: float | NDArray,
+    /,
+    stop: float | NDArray | None = None,
+    step: float | NDArray = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> NDArray:
+    """Return the numbers from `start` up to but not including `stop`. One argument is `stop`.
+
+    >>> nd.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
+    check_device(device, "arange")
+    given = (0, start, step) if stop is None else (start, stop, step)
+    first, end, stride = (_number(value, "arange") for value in given)
+    if stride == 0 or not math.isfinite((end - first) / stride):
+        raise ValueError(f"arange: needs a finite range and a non-zero step, got {given}")
+    is_whole = all(isinstance(value, int) for value in (first, end, stride))
+    natural: DType = int64 if is_whole else settings.default_float
+    dtype = natural if dtype is None else as_dtype(dtype, "arange")
+    count = -((first - end) // stride) if is_whole else math.ceil((end - first) / stride)
+    form = dense(int64, as_shape(max(int(count), 0), "arange", int64.itemsize))
+    if is_whole and max(abs(first), abs(end)) < 2**53 and defers(form) and dtype.itemsize > 2:
+        np.array([first, first + (count - 1) * stride], dtype)  # Raises if they do not fit.
+        numbers = counting(form) if stride == 1 else counting(form) * stride
+        return astype(numbers + first if first else numbers, dtype, copy=False)
+    if dtype == float64 and defers(form):
+        return counting(form) * (float(first + stride) - first) + float(first)
+    return at_once("arange", np.arange, first, end, stride, dtype)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int = 50,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    endpoint: bool = True,
+) -> NDArray:
+    """Return `num` evenly spaced numbers from `start` to `stop`.
+
+    >>> nd.linspace(0, 1, 3).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    check_device(device, "linspace")
+    form = dense(int64, as_shape(operator.index(num), "linspace", int64.itemsize))
+    wanted = None if dtype is None else as_dtype(dtype, "linspace")
+    if type(start) in (int, float) and type(stop) in (int, float):
+        wanted = wanted or settings.default_float
+        step = (float(stop.real) - float(start.real)) / max(num - endpoint, 1)
+        if wanted.kind == "f" and step and num > 1 and defers(form):
+            places = counting(form)
+            numbers = places * step + start
+            return astype(where(places == num - 1, stop, numbers) if endpoint else numbers, wanted)
+    return at_once("linspace", np.linspace, start, stop, num, endpoint, False, wanted)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    order: str = "C",
+) -> NDArray:
+    """Return a matrix with ones on the diagonal `k` places right of the main one.
+
+    >>> nd.eye(2, dtype=nd.int8).tolist()
+    [[1, 0], [0, 1]]
+    """
+    form = _form("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
+    return converted(arange(form.shape[0])[:, None] + k == arange(form.shape[1]), form)

@@ -1,0 +1,245 @@
+"""The array class. A method is the function of the same name, bound here."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any, final
+
+import numpy as np
+
+from ndfuse._array.operators import forward, in_place, reflected
+from ndfuse._basics.axes import ShapeLike
+from ndfuse._basics.device import CPU, Device
+from ndfuse._basics.dtypes import DType
+from ndfuse._basics.form import Shape
+from ndfuse._core.handle import Handle, data_of, form_of_array
+from ndfuse._core.views import view
+from ndfuse._ops import (
+    arithmetic,
+    bitwise,
+    casting,
+    exports,
+    indexing,
+    logic,
+    powers,
+    products,
+    reductions,
+    rounding,
+    shaping,
+    statistics,
+)
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+@final
+class NDArray(Handle):
+    """A mutable, strided, N-dimensional array. Make one with `nd.asarray`, `nd.zeros` and so on.
+
+    It behaves as NumPy's does. Work on large arrays is deferred and fused, which changes only how
+    long it takes.
+
+    >>> x = nd.arange(6.0).reshape(2, 3)
+    >>> x[:, 0] += 10
+    >>> x
+    ND: (2, 3) cpu() float64
+    [[10.,  1.,  2.],
+     [13.,  4.,  5.]]
+    """
+
+    __slots__ = ()
+
+    # NumPy's operators defer to ours, so `ndarray + NDArray` is an NDArray.
+    __array_priority__ = 100
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("NDArray: make arrays with nd.asarray, nd.zeros and the like")
+
+    @property
+    def shape(self) -> Shape:
+        """The extent of each axis."""
+        data = self._data
+        return form_of_array(self).shape if data is None else data.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements: a NumPy dtype."""
+        data = self._data
+        return form_of_array(self).dtype if data is None else data.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        data = self._data
+        return len(form_of_array(self).shape) if data is None else data.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        data = self._data
+        return form_of_array(self).size if data is None else data.size
+
+    @property
+    def itemsize(self) -> int:
+        """The size of one element in bytes."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all the elements in bytes."""
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """The bytes from one element to the next along each axis; 0 on an axis of extent 1."""
+        return form_of_array(self).byte_strides
+
+    @property
+    def device(self) -> Device:
+        """Where the array's memory is."""
+        return CPU
+
+    @property
+    def T(self) -> NDArray:
+        """A view with the axes reversed."""
+        return view("transpose", self, np.ndarray.transpose, None)
+
+    @property
+    def mT(self) -> NDArray:
+        """A view with the last two axes exchanged."""
+        return shaping.matrix_transpose(self)
+
+    def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> NDArray:
+        """Return `nd.reshape(self, shape)`. The extents may be given one by one."""
+        return shaping.reshape(self, _spread(shape), order, copy=copy)
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> NDArray:
+        """Return `nd.permute_dims(self, axes)`. The axes may be given one by one."""
+        return shaping.permute_dims(self, _spread(axes) if axes else None)
+
+    def copy(self, order: str = "C") -> NDArray:
+        """Return `nd.copy(self, order)`. As in NumPy, the method's default order is C."""
+        return casting.copy(self, order)
+
+    astype = casting.astype
+    flatten = shaping.flatten
+    ravel = shaping.ravel
+    squeeze = shaping.squeeze
+    swapaxes = shaping.swapaxes
+    take = indexing.take
+    clip = arithmetic.clip
+    round = rounding.round
+    matmul = products.matmul
+
+    sum = reductions.sum
+    prod = reductions.prod
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    all = reductions.all
+    any = reductions.any
+    mean = statistics.mean
+    var = statistics.var
+    std = statistics.std
+    softmax = statistics.softmax
+    log_softmax = statistics.log_softmax
+
+    numpy = exports.numpy
+    tolist = exports.tolist
+    item = exports.item
+    __array__ = exports.to_numpy
+    __repr__ = exports.text
+
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+
+    __neg__ = arithmetic.negative
+    __pos__ = arithmetic.positive
+    __abs__ = arithmetic.abs
+    __invert__ = bitwise.bitwise_invert
+    __eq__ = forward(logic.equal)  # type: ignore[assignment]
+    __ne__ = forward(logic.not_equal)  # type: ignore[assignment]
+    __lt__ = forward(logic.less)
+    __le__ = forward(logic.less_equal)
+    __gt__ = forward(logic.greater)
+    __ge__ = forward(logic.greater_equal)
+    __add__ = forward(arithmetic.add)
+    __radd__ = reflected(arithmetic.add)
+    __iadd__ = in_place(arithmetic.add)
+    __sub__ = forward(arithmetic.subtract)
+    __rsub__ = reflected(arithmetic.subtract)
+    __isub__ = in_place(arithmetic.subtract)
+    __mul__ = forward(arithmetic.multiply)
+    __rmul__ = reflected(arithmetic.multiply)
+    __imul__ = in_place(arithmetic.multiply)
+    __truediv__ = forward(arithmetic.divide)
+    __rtruediv__ = reflected(arithmetic.divide)
+    __itruediv__ = in_place(arithmetic.divide)
+    __floordiv__ = forward(rounding.floor_divide)
+    __rfloordiv__ = reflected(rounding.floor_divide)
+    __ifloordiv__ = in_place(rounding.floor_divide)
+    __mod__ = forward(rounding.remainder)
+    __rmod__ = reflected(rounding.remainder)
+    __imod__ = in_place(rounding.remainder)
+    __pow__ = forward(powers.pow)
+    __rpow__ = reflected(powers.pow)
+    __ipow__ = in_place(powers.pow)
+    __matmul__ = forward(products.matmul)
+    __rmatmul__ = reflected(products.matmul)
+    __imatmul__ = in_place(products.matmul)
+    __and__ = forward(bitwise.bitwise_and)
+    __rand__ = reflected(bitwise.bitwise_and)
+    __iand__ = in_place(bitwise.bitwise_and)
+    __or__ = forward(bitwise.bitwise_or)
+    __ror__ = reflected(bitwise.bitwise_or)
+    __ior__ = in_place(bitwise.bitwise_or)
+    __xor__ = forward(bitwise.bitwise_xor)
+    __rxor__ = reflected(bitwise.bitwise_xor)
+    __ixor__ = in_place(bitwise.bitwise_xor)
+    __lshift__ = forward(bitwise.bitwise_left_shift)
+    __rlshift__ = reflected(bitwise.bitwise_left_shift)
+    __ilshift__ = in_place(bitwise.bitwise_left_shift)
+    __rshift__ = forward(bitwise.bitwise_right_shift)
+    __rrshift__ = reflected(bitwise.bitwise_right_shift)
+    __irshift__ = in_place(bitwise.bitwise_right_shift)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len: needs an array with at least one axis, got a 0-d one")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(exports.only_element(self, "bool"))
+
+    def __int__(self) -> int:
+        return int(exports.only_element(self, "int"))
+
+    def __float__(self) -> float:
+        return float(exports.only_element(self, "float"))
+
+    def __complex__(self) -> complex:
+        return complex(exports.only_element(self, "complex"))
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"index: needs a 0-d integer array, got {form_of_array(self)}")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(data_of(self), spec) if spec or not self.ndim else str(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"api_version must be one of {API_VERSIONS}, got {api_version!r}")
+        return sys.modules["ndfuse"]
+
+
+def _spread(items: tuple[Any, ...]) -> Any:
+    """Return the sequence that was given whole, or item by item."""
+    return items[0] if len(items) == 1 else items

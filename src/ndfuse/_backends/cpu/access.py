@@ -1,0 +1,196 @@
+"""Moving vectors to and from memory. No instruction touches a byte outside its array."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ndfuse._backends.cpu.assembly import Function, Register, splat, suffix_of, type_of, vector
+from ndfuse._backends.cpu.instructions import gather
+from ndfuse._basics.dtypes import DType, bool_, int32, int64, uint8
+
+
+class Lanes(NamedTuple):
+    """How many lanes a vector has, and how many of the first are in use; None is all."""
+
+    count: int
+    active: Register | int | None = None
+
+
+def below(function: Function, numbers: Sequence[int], limit: Register | int) -> Register:
+    """Return the mask of the `numbers` that are less than `limit`."""
+    if isinstance(limit, int):
+        return vector((number < limit for number in numbers), bool_)
+    limits = function.widen(limit, len(numbers))
+    return function.emit(f"icmp slt {vector(numbers, int32)}, {limits.name}", bool_, len(numbers))
+
+
+def _mask(function: Function, lanes: Lanes) -> Register:
+    if lanes.active is None:
+        return splat(True, bool_, lanes.count)
+    return below(function, range(lanes.count), lanes.active)
+
+
+def _stored(dtype: DType) -> DType:
+    return uint8 if dtype == bool_ else dtype
+
+
+def _to_memory(function: Function, value: Register) -> Register:
+    if value.dtype != bool_:
+        return value
+    return function.emit(f"zext {value} to {type_of(uint8, value.lanes)}", uint8, value.lanes)
+
+
+def _from_memory(function: Function, value: Register, dtype: DType) -> Register:
+    if dtype != bool_:
+        return value
+    return function.emit(f"icmp ne {value}, zeroinitializer", bool_, value.lanes)
+
+
+def advance(function: Function, pointer: str, dtype: DType, elements: Register | int) -> str:
+    """Return a pointer, or a vector of them, that many elements further on."""
+    if isinstance(elements, int):
+        if not elements:
+            return pointer
+        elements = splat(elements, int64)
+    return function.named(f"getelementptr {type_of(_stored(dtype))}, ptr {pointer}, {elements}")
+
+
+def _read(
+    function: Function, pointer: str, dtype: DType, lanes: int, mask: Register | None
+) -> Register:
+    if mask is None:
+        return function.emit(f"load {type_of(dtype, lanes)}, ptr {pointer}, align 1", dtype, lanes)
+    zeros = splat(0, dtype, lanes)
+    name = f"llvm.masked.load.{suffix_of(dtype, lanes)}.p0"
+    return function.call(name, zeros, f"ptr {pointer}", "i32 1", mask, zeros)
+
+
+def _write(function: Function, pointer: str, value: Register, mask: Register | None) -> None:
+    if mask is None:
+        function.line(f"store {value}, ptr {pointer}, align 1")
+    else:
+        name = f"llvm.masked.store.{suffix_of(value.dtype, value.lanes)}.p0"
+        function.line(function.declared("void", name, value, f"ptr {pointer}", "i32 1", mask))
+
+
+def load_scalar(function: Function, pointer: str, dtype: DType) -> Register:
+    return _from_memory(function, _read(function, pointer, _stored(dtype), 1, None), dtype)
+
+
+def store_scalar(function: Function, pointer: str, value: Register) -> None:
+    _write(function, pointer, _to_memory(function, value), None)
+
+
+def load_scattered(function: Function, pointers: str, dtype: DType, lanes: Lanes) -> Register:
+    zeros = splat(0, _stored(dtype), lanes.count)
+    return _from_memory(function, gather(function, pointers, _mask(function, lanes), zeros), dtype)
+
+
+def store_scattered(function: Function, pointers: str, value: Register, lanes: Lanes) -> None:
+    value = _to_memory(function, value)
+    name = f"llvm.masked.scatter.{suffix_of(value.dtype, lanes.count)}.v{lanes.count}p0"
+    args = (value, f"<{lanes.count} x ptr> {pointers}", "i32 1", _mask(function, lanes))
+    function.line(function.declared("void", name, *args))
+
+
+def _spans(
+    function: Function,
+    pointer: str,
+    dtype: DType,
+    stride: int,
+    touched: Sequence[int],
+    lanes: Lanes,
+) -> list[tuple[str, Register | None]]:
+    """Return the address and mask of each whole vector that `lanes` records of `stride` cover.
+
+    Only the `touched` fields are in the mask. If they are a range, the gaps between records
+    may be touched too, though nothing after the last one.
+    """
+    count = lanes.count
+    spans = []
+    for part in range(abs(stride)):
+        if stride < 0:
+            first, records = 1 - count, list(reversed(range(count)))
+        else:
+            first = part * count
+            places = (divmod(place, stride) for place in range(first, first + count))
+            skipped = (lambda record: record + 1) if isinstance(touched, range) else lambda _: count
+            records = [record if field in touched else skipped(record) for record, field in places]
+        limit = count if lanes.active is None else lanes.active
+        is_whole = isinstance(limit, int) and max(records) < limit
+        mask = None if is_whole else below(function, records, limit)
+        spans.append((advance(function, pointer, dtype, first), mask))
+    return spans
+
+
+def _pick(function: Function, sources: Sequence[Register], places: Sequence[int]) -> Register:
+    """Return the lanes at `places` of the sources laid end to end, by two-source shuffles."""
+    count = len(places)
+    first, *others = sorted({place // count for place in places})
+    result, lanes = sources[first], [place % count for place in places]
+    for number in others:
+        picks = [
+            count + place % count if place // count == number else lane
+            for place, lane in zip(places, lanes, strict=True)
+        ]
+        result, lanes = function.shuffle(picks, result, sources[number]), list(range(count))
+    return result if others else function.shuffle(lanes, result)
+
+
+def deinterleave(function: Function, parts: Sequence[Register]) -> list[Register]:
+    """Turn vectors of whole records into one vector for each field, halving while that is even."""
+    fields, count = len(parts), parts[0].lanes
+    if fields == 1:
+        return list(parts)
+    if fields % 2:
+        return [_pick(function, parts, range(n, fields * count, fields)) for n in range(fields)]
+    pairs = list(zip(parts[::2], parts[1::2], strict=True))
+    evens, odds = (
+        deinterleave(function, [function.shuffle(range(n, 2 * count, 2), *pair) for pair in pairs])
+        for n in (0, 1)
+    )
+    return [field for pair in zip(evens, odds, strict=True) for field in pair]
+
+
+def _interleave(function: Function, fields: Sequence[Register]) -> list[Register]:
+    """Undo `deinterleave`."""
+    width, count = len(fields), fields[0].lanes
+    if width == 1:
+        return list(fields)
+    if width % 2:
+        places = [field * count + record for record in range(count) for field in range(width)]
+        return [
+            _pick(function, fields, places[n : n + count]) for n in range(0, len(places), count)
+        ]
+    zipped = [side * count + lane for lane in range(count) for side in (0, 1)]
+    pairs = zip(
+        _interleave(function, fields[::2]), _interleave(function, fields[1::2]), strict=True
+    )
+    return [function.shuffle(zipped[n : n + count], *pair) for pair in pairs for n in (0, count)]
+
+
+def _reversed(function: Function, value: Register) -> Register:
+    return function.shuffle(reversed(range(value.lanes)), value)
+
+
+def load_records(
+    function: Function, pointer: str, dtype: DType, stride: int, fields: Sequence[int], lanes: Lanes
+) -> list[Register]:
+    """Load the rising `fields` of records that lie `stride` elements apart, or -1."""
+    spans = _spans(function, pointer, dtype, stride, range(fields[-1] + 1), lanes)
+    parts = [_read(function, at, _stored(dtype), lanes.count, mask) for at, mask in spans]
+    loaded = [_reversed(function, parts[0])] if stride < 0 else deinterleave(function, parts)
+    return [_from_memory(function, loaded[field], dtype) for field in fields]
+
+
+def store_records(
+    function: Function, pointer: str, stride: int, fields: dict[int, Register], lanes: Lanes
+) -> None:
+    """Store some fields of records that lie `stride` elements apart, or -1, and no others."""
+    values = {field: _to_memory(function, value) for field, value in fields.items()}
+    if stride < 0:
+        parts = [_reversed(function, values[0])]
+    else:
+        parts = _interleave(function, [values.get(field, values[0]) for field in range(stride)])
+    spans = _spans(function, pointer, values[0].dtype, stride, list(fields), lanes)
+    for (at, mask), part in zip(spans, parts, strict=True):
+        _write(function, at, part, mask)

@@ -1,0 +1,99 @@
+"""The thread pool: native threads that hold no Python state, and start on first use.
+
+Callers hold the engine's lock, so there is one job at a time. Workers are stopped before a fork,
+and start again when next needed.
+"""
+
+import ctypes
+import mmap
+import os
+import time
+from functools import cache
+
+from ndfuse._backends.cpu import runtime
+from ndfuse._backends.cpu.jit import Code
+from ndfuse._backends.cpu.target import host
+from ndfuse._basics import tuning
+from ndfuse._basics.config import MAX_THREADS
+
+_POINTER = ctypes.c_void_p
+_SCRATCH_BYTES = tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, _POINTER).value or 0  # type: ignore[arg-type]
+
+
+_new_lock = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _POINTER, _POINTER)(
+    ("PyThread_start_new_thread", ctypes.pythonapi)
+)
+
+
+def _pages(nbytes: int) -> tuple[mmap.mmap, int]:
+    pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
+
+
+class ThreadPool:
+    """`size` is the number of threads that was last asked for, and 0 while none is running."""
+
+    def __init__(self) -> None:
+        # The runtime is a few short loops: optimising them would only lengthen the first call.
+        self._code = Code(runtime.assembly(host()), host(), "run", "work", "post", optimisation=0)
+        addresses = self._code.addresses
+        self.run = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_char_p)(addresses["run"])
+        self._post = ctypes.PYFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_int64)(addresses["post"])
+        self._memory, self.address = _pages(MAX_THREADS * ctypes.sizeof(runtime.Slot))
+        self._slots = (runtime.Slot * MAX_THREADS).from_address(self.address)
+        self._scratch: list[mmap.mmap] = []
+        self._workers = 0
+        self.size = 0
+        caller = self._slots[0]
+        caller.acquire = _address(_acquire)
+        caller.release = _address(ctypes.pythonapi.PyThread_release_lock)
+        caller.give_way = _address(
+            ctypes.CDLL(None).sched_yield
+            if os.name == "posix"
+            else ctypes.CDLL("kernel32").SwitchToThread
+        )
+        # A daemon thread may still be inside a kernel when the interpreter frees its objects.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def resize(self, threads: int) -> None:
+        """Use this many threads, or as many as the system will give."""
+        for number in range(len(self._scratch), threads):
+            slot = self._slots[number]
+            pages, slot.scratch = _pages(_SCRATCH_BYTES)
+            slot.pool, slot.number, slot.lock = self.address, number, _new_lock()
+            _acquire(slot.lock, 1)
+            self._scratch.append(pages)
+        while self._workers + 1 < threads:
+            slot = self._slots[self._workers + 1]
+            slot.state = runtime.IDLE
+            if _start_thread(self._code.addresses["work"], ctypes.addressof(slot)) == -1:
+                break
+            self._workers += 1
+        self._slots[0].threads = min(threads, self._workers + 1)
+        self.size = threads
+
+    def stop(self) -> None:
+        self.size, self._slots[0].threads = 0, 1
+        while self._workers:
+            slot = self._slots[self._workers]
+            if slot.state != runtime.STOPPED:
+                self._post(self.address, ctypes.addressof(slot), runtime.STOP)
+            while slot.state != runtime.STOPPED:
+                time.sleep(0)
+            self._workers -= 1
+
+
+thread_pool = cache(ThreadPool)
+
+
+def stop_workers() -> None:
+    if thread_pool.cache_info().currsize:
+        thread_pool().stop()

@@ -1,0 +1,132 @@
+"""Forms: a dtype, a shape and the strides that place its elements in memory.
+
+Forms are interned, so caches can key on them by identity. Two equal forms are almost always one
+object, and nothing but speed depends on it.
+"""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from types import SimpleNamespace
+from typing import TypeAlias
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType
+
+Shape: TypeAlias = tuple[int, ...]
+
+# Far from both ends of the address space, so that no view of a ghost wraps around.
+_GHOST_ADDRESS = 1 << 62
+_read_word = ctypes.c_size_t.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
+def address_of(data: Data) -> int:
+    """Return `data.ctypes.data` in a tenth of the time.
+
+    NumPy's ABI puts the data pointer first after the object header: `PyArray_DATA` reads it there.
+    """
+    return _read_word(id(data) + _OBJECT_HEADER).value
+
+
+class Form:
+    """Strides count elements, and are 0 on axes of extent 1. `order` runs from the outermost."""
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.strides = strides
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.byte_strides = tuple(stride * dtype.itemsize for stride in strides)
+        long = (axis for axis, extent in enumerate(shape) if extent != 1)
+        self.order = tuple(sorted(long, key=lambda axis: -abs(strides[axis])))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether the elements fill one block of memory, upwards from the first."""
+        return self.strides == dense(self.dtype, self.shape, self.order).strides
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether two positions might share one element, as they do after broadcasting."""
+        span = 1
+        for axis in reversed(self.order):
+            if abs(self.strides[axis]) < span:
+                return self.size > 0
+            span += abs(self.strides[axis]) * (self.shape[axis] - 1)
+        return False
+
+    @cached_property
+    def ghost(self) -> Data:
+        """Return a NumPy array laid out like this one, whose elements are zero bytes wide.
+
+        It touches no memory, so NumPy's own indexing and reshaping can lay out a view of an array
+        that has not been computed. Its strides count elements: see `ghost_offset`.
+        """
+        interface = {
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": "|V0",
+            "descr": [],
+            "data": (_GHOST_ADDRESS, False),
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    @cached_property
+    def miniature(self) -> Data:
+        """Return ones with extents of at most 2, from which NumPy infers the same result layout."""
+        moving = [axis for axis in self.order if self.strides[axis]]
+        strides = [0] * len(self.shape)
+        for rank, axis in enumerate(reversed(moving)):
+            strides[axis] = self.dtype.itemsize << rank
+        shape = [min(extent, 2) for extent in self.shape]
+        return np.ndarray(shape, self.dtype, np.ones(1 << len(moving), self.dtype), 0, strides)
+
+    def over(self, data: Data, offset: int = 0) -> Data:
+        """Return the view of this form that starts `offset` elements after `data`'s first."""
+        interface = {
+            "shape": self.shape,
+            "strides": self.byte_strides,
+            "typestr": f"|V{self.dtype.itemsize}",
+            "data": (address_of(data) + offset * self.dtype.itemsize, not data.flags.writeable),
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=data)).view(
+            self.dtype
+        )
+
+
+def ghost_offset(ghost: Data) -> int:
+    """Return how many elements a view of a ghost starts after the ghost's first."""
+    return address_of(ghost) - _GHOST_ADDRESS
+
+
+_interned = lru_cache(tuning.FORM_CACHE_ENTRIES)(Form)
+
+
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def strided(dtype: DType, shape: Shape, strides: Shape, unit: int = 1) -> Form:
+    """Return the form whose strides, counted in elements, are `strides` divided by `unit`."""
+    steps = zip(shape, strides, strict=True)
+    return _interned(dtype, shape, tuple(0 if n == 1 else stride // unit for n, stride in steps))
+
+
+def form_of(data: Data) -> Form:
+    return strided(data.dtype, data.shape, data.strides, data.itemsize)
+
+
+def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Form:
+    """Return the gapless form with the axes in `order`, outermost first. The default is C's."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return strided(dtype, shape, tuple(strides))

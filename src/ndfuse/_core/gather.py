@@ -1,0 +1,27 @@
+"""Reading elements at positions that are themselves data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ndfuse._basics.form import Form, dense
+from ndfuse._core.apply import deferred
+from ndfuse._core.handle import current, value_of
+from ndfuse._engine.force import force
+from ndfuse._graph.step import gather_step
+from ndfuse._graph.value import Value
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def gather(x: NDArray, window: Form, offsets: NDArray) -> NDArray:
+    """Defer reading `x`'s memory through `window`, with each element moved by one of `offsets`.
+
+    `offsets` is int64, counts elements, and broadcasts to the window's shape. The caller has made
+    sure that every element read lies inside `x`.
+    """
+    if x._window is not None:
+        force(current(x._storage))
+    step = gather_step(dense(window.dtype, window.shape), window)
+    return deferred(Value(step, (value_of(x), value_of(offsets))), x, offsets)

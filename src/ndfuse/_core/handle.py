@@ -1,0 +1,205 @@
+"""What an array is made of, and how to get at its contents.
+
+An array is a window onto a `Storage`, which its views share. A storage holds the current `Value`.
+A small array that is in memory also keeps its NumPy data, so that most operations on it never see
+the other two; until it is viewed or deferred work reads it, it has no storage of its own.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.form import Form, address_of, form_of
+from ndfuse._engine.bounds import review
+from ndfuse._engine.force import force
+from ndfuse._graph.step import view_step
+from ndfuse._graph.value import Value, realised
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+class Storage:
+    """The memory that an array and its views share.
+
+    Attributes:
+        value: The current contents. While it is None they are in `data`, and nothing reads them.
+        is_shared: Code outside ndfuse can write to the memory.
+        is_plain: Operations need do nothing but compute.
+    """
+
+    __slots__ = ("data", "is_plain", "is_shared", "value")
+
+    def __init__(self, value: Value | None, data: Data | None = None) -> None:
+        self.value = value
+        self.data = data
+        self.is_plain = True
+        self.is_shared = False
+
+
+class Window(NamedTuple):
+    """Where a view lies in its storage. `offset` counts elements."""
+
+    form: Form
+    offset: int
+    is_writable: bool = True
+
+
+LOOSE = Storage(None)
+
+# The window of a view that has its NumPy data, and so can work the window out if it is ever needed.
+UNMEASURED: Any = object()
+
+
+class Handle:
+    """The state of an `NDArray`.
+
+    `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
+    results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
+    `best = total; total += 1` leaves `best` alone.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_is_number", "_storage", "_window")
+
+    _data: Data | None
+    _is_number: bool
+    _storage: Storage
+    _window: Window | None
+
+    def __init_subclass__(cls) -> None:
+        # The array class binds the operations as methods, so they cannot import it.
+        globals().setdefault("Array", cls)
+
+
+Array: type[NDArray]
+new = object.__new__
+
+
+def direct(result: Any) -> NDArray:
+    """Return an array for a small, fresh result of NumPy."""
+    array = new(Array)  # noqa: F821
+    if type(result) is not np.ndarray:
+        result = np.asarray(result)
+        array._is_number = True
+    array._data = result
+    array._storage = LOOSE
+    array._window = None
+    return array
+
+
+def holding(value: Value) -> NDArray:
+    """Return the array that owns `value`."""
+    if value.weight > tuning.REVIEW_WEIGHT:
+        review(value)
+    array = new(Array)  # noqa: F821
+    array._data = array._window = None
+    array._storage = Storage(value)
+    return array
+
+
+def like_numpy(result: NDArray) -> NDArray:
+    """Mark a result as a number if it has no axes."""
+    if not form_of_array(result).shape:
+        result._is_number = True
+    return result
+
+
+def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArray:
+    array = new(Array)  # noqa: F821
+    array._data = data
+    array._storage = storage
+    array._window = window
+    return array
+
+
+def adopt(result: Any) -> NDArray:
+    """Return an array for a NumPy result of any size that nothing else refers to."""
+    if isinstance(result, np.generic):
+        return direct(result)
+    data = np.asarray(result)
+    if not (data.flags.writeable and (data.flags.forc or form_of(data).is_dense)):
+        data = data.copy("K")
+    return direct(data) if data.size < tuning.DEFER_FROM else holding(realised(data))
+
+
+def sharing(data: Data) -> NDArray:
+    """Return an array over memory that others can write to."""
+    array = viewing(Storage(realised(data.view())), None, None)
+    share(array)
+    return array
+
+
+def share(x: NDArray) -> None:
+    storage = storage_of(x)
+    storage.is_shared, storage.is_plain = True, False
+
+
+def storage_of(x: NDArray) -> Storage:
+    if x._storage is LOOSE:
+        storage = Storage(None, x._data)
+        # No call comes between this test and the assignment, so no other thread does either.
+        if x._storage is LOOSE:
+            x._storage = storage
+    return x._storage
+
+
+def current(storage: Storage) -> Value:
+    """Return a storage's value."""
+    if storage.value is None:
+        assert storage.data is not None
+        value = realised(storage.data)
+        if storage.value is None:
+            storage.value = value
+    return storage.value
+
+
+def window_of(x: NDArray) -> Window | None:
+    if x._window is UNMEASURED:
+        data = x._data
+        assert data is not None
+        offset = (address_of(data) - current(x._storage).address) // data.itemsize
+        x._window = Window(form_of(data), offset, data.flags.writeable)
+    return x._window
+
+
+def form_of_array(x: NDArray) -> Form:
+    if x._data is not None:
+        return form_of(x._data)
+    return current(x._storage).step.form if x._window is None else x._window.form
+
+
+def seen_through(value: Value, window: Window | None) -> Value:
+    if window is None:
+        return value
+    form, offset, _ = window
+    if value.data is None:
+        return Value(view_step(form, offset), (value,))
+    return Value(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+
+
+def value_of(x: NDArray) -> Value:
+    """Return the array's contents as of now, whatever is written to it later."""
+    return seen_through(current(storage_of(x)), window_of(x))
+
+
+def is_pending(x: NDArray) -> bool:
+    value = x._storage.value
+    return value is not None and value.data is None
+
+
+def data_of(x: NDArray) -> Data:
+    """Return the array's memory, for reading at once. While it is referred to, it does not move."""
+    data = x._data
+    if data is None:
+        data = force(current(x._storage))
+        if x._window is not None:
+            data = x._window.form.over(data, x._window.offset)
+            if not x._window.is_writable:
+                data.flags.writeable = False
+        if data.size < tuning.DEFER_FROM:
+            x._data = data
+    return data

@@ -1,0 +1,194 @@
+"""The one way that an array's contents change.
+
+The rule: whatever still needs the old contents gets them, and every view and export sees the new.
+There are three ways to keep it, and `write` takes the cheapest that applies.
+
+1. *Rebind.* If all of a storage is overwritten and no NumPy view of it is alive, nothing is stored:
+   the storage takes a new, pending value. A run of in-place updates therefore fuses, and the engine
+   reuses the old memory when it finally runs.
+2. *Move.* If most of it is overwritten by work that reads it, as in a stencil, the result goes to
+   new memory, and the thin border that was not written is copied across.
+3. *Store.* Otherwise the pending readers of the old value are evaluated, or given a copy if that is
+   less work. The source is stored in place, fused, unless it reads what it overwrites.
+"""
+
+from __future__ import annotations
+
+from sys import getrefcount
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.form import Form, dense
+from ndfuse._core import handle
+from ndfuse._core.apply import call
+from ndfuse._core.convert import as_numpy, copied
+from ndfuse._core.handle import (
+    Storage,
+    Window,
+    current,
+    data_of,
+    form_of_array,
+    seen_through,
+    storage_of,
+    value_of,
+    window_of,
+)
+from ndfuse._core.overlap import borders, reads_what_it_writes
+from ndfuse._core.views import view
+from ndfuse._engine.bounds import review
+from ndfuse._engine.force import force, force_all, force_into, lock
+from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.step import View
+from ndfuse._graph.value import Value, descendants, held, realised
+from ndfuse._memory import pool
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+_probe = Storage(realised(np.empty(0)))
+_UNREAD = getrefcount(_probe.value)
+
+
+def is_unread(storage: Storage) -> bool:
+    """Whether nothing but the storage refers to its value."""
+    return storage.value is None or getrefcount(storage.value) == _UNREAD
+
+
+def _detach(storage: Storage) -> None:
+    """Leave a copy to all who refer to the value. The storage keeps its memory."""
+    old = current(storage)
+    data = force(old)
+    copy, address = pool.allocate(old.form)
+    np.copyto(copy, data)
+    storage.value = realised(data)
+    old.realise(old.step, copy, address)
+
+
+def _release(storage: Storage, source: Value | None) -> None:
+    """See that nothing needs the storage's contents any more, except in order to give `source`."""
+    if is_unread(storage) or storage.is_shared:
+        return
+    form = current(storage).form
+    if form.size >= tuning.DEFER_FROM and _outside_references(storage) == 0:
+        readers = [x for x in held(descendants([current(storage)])) if x is not source]
+        is_cheaper = sum(reader.form.nbytes for reader in readers) <= 2 * form.nbytes
+        if is_cheaper and not any(isinstance(reader.step, View) for reader in readers):
+            force_all(readers, with_siblings=False)
+            del readers
+            if source is not None or is_unread(storage):
+                return
+    _detach(storage)
+
+
+def _outside_references(storage: Storage) -> int:
+    readers = len(current(storage).readers())
+    return getrefcount(storage.value) - _UNREAD - readers
+
+
+def writable_data(x: NDArray, name: str) -> Data:
+    """Return the array's memory, for writing at once."""
+    data = data_of(x)
+    if not data.flags.writeable:
+        raise _read_only(name)
+    if not is_unread(x._storage):
+        with lock:
+            _release(x._storage, None)
+    return data
+
+
+def _read_only(name: str) -> ValueError:
+    return ValueError(f"{name}: needs a writable array, got a read-only one; write to its copy()")
+
+
+def _fitted(source: NDArray, form: Form, name: str) -> NDArray:
+    """Check that `source` broadcasts to `form`, once leading axes of extent 1 are dropped."""
+    shape = form_of_array(source).shape
+    if shape == form.shape:
+        return source
+    spare = max(0, len(shape) - len(form.shape))
+    targets = reversed((1,) * spare + form.shape)
+    if any(n not in (1, m) for n, m in zip(reversed(shape), targets, strict=False)):
+        raise ValueError(f"{name}: needs a value that broadcasts to {form.shape}, got {shape}")
+    return view(name, source, np.ndarray.__getitem__, (0,) * spare + (...,)) if spare else source
+
+
+def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = False) -> None:
+    """Cast and broadcast `source` into `destination`. A source that `is_fresh` is used up."""
+    form = form_of_array(destination)
+    if type(source) is not handle.Array:
+        dtype = None if isinstance(source, np.ndarray) else form.dtype
+        source = copied(as_numpy(source, dtype, name))
+    source = _fitted(source, form, name)
+    dtype = form_of_array(source).dtype
+    if dtype.kind == "c" and form.dtype.kind not in "cb":
+        raise TypeError(f"{name}: cannot store {dtype} in {form.dtype}; take its real part first")
+    if not (
+        form.size >= max(settings.direct_below, 1)
+        and is_compilable(form.dtype, dtype)
+        and not (source._storage.is_shared or form.repeats)
+    ):
+        contents = data_of(source)
+        call(name, np.copyto, writable_data(destination, name), contents, "unsafe")
+        return
+    storage, window = storage_of(destination), window_of(destination)
+    if window and not window.is_writable:
+        raise _read_only(name)
+    if storage.is_shared:
+        writable_data(destination, name)
+    if source._storage is storage and window_of(source) == window:
+        return
+    with lock:
+        if window is None and _may_move(storage):
+            value = value_of(source)
+            if not (is_fresh and value.step.form is form and source._window is None):
+                value = Value(copy_step(form), (value,))
+            storage.value = value
+            if value.weight > tuning.REVIEW_WEIGHT:
+                review(value)
+        else:
+            force(current(storage))
+            _store(storage, window or Window(form, 0), value_of(source))
+
+
+def _may_move(storage: Storage) -> bool:
+    value = current(storage)
+    return not storage.is_shared and (value.data is None or value.owns_memory())
+
+
+def _store(storage: Storage, window: Window, source: Value) -> None:
+    form = window.form
+    if not is_unread(storage) and _may_move(storage):
+        edges = borders(current(storage).form, window)
+        if edges is not None and reads_what_it_writes(current(storage), window, exactly=False):
+            _move(storage, window, source, edges)
+            return
+    _release(storage, source)
+    is_view = isinstance(source.step, View)
+    # A source that is still wanted afterwards can be read back from where it was stored.
+    is_mirrored = not is_view and (source.form.shape, source.form.dtype) == (form.shape, form.dtype)
+    if not is_unread(storage) and (
+        not (is_view or is_mirrored) or reads_what_it_writes(current(storage), window, exactly=True)
+    ):
+        if is_view:
+            source = Value(copy_step(dense(form.dtype, form.shape, form.order)), (source,))
+        force_all([source], with_siblings=False)
+    destination = form.over(force(current(storage)), window.offset)
+    is_spent = is_mirrored and source.data is None
+    copy = Value(copy_step(form), (source,))
+    force_into(destination, copy, is_spent)
+    if is_spent and source.data is None:
+        source.become(copy_step(source.form), seen_through(current(storage), window))
+
+
+def _move(storage: Storage, window: Window, source: Value, edges: list[tuple[slice, ...]]) -> None:
+    old = force(current(storage))
+    data, _ = pool.allocate(current(storage).form)
+    copy = Value(copy_step(window.form), (source,))
+    force_into(window.form.over(data, window.offset), copy, spent=True)
+    for edge in edges:
+        data[edge] = old[edge]
+    storage.value = realised(data)

@@ -1,0 +1,58 @@
+"""Evaluating a graph with NumPy, one step at a time, for when the compiler cannot be used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.form import dense
+from ndfuse._graph.step import Count, Gather, Map, Reduce, View, leaf_step
+from ndfuse._graph.value import Value, dependency_order
+from ndfuse._memory import pool
+
+
+def _data(value: Value) -> Data:
+    if isinstance(value.step, View):
+        offset = value.step.offset
+        if offset is None:
+            offset = value.constants[0] // value.form.dtype.itemsize
+        return value.form.over(_data(value.operands[0]), offset)
+    assert value.data is not None
+    return value.data
+
+
+def _compute(value: Value, into: Data) -> None:
+    step, operands = value.step, [_data(operand) for operand in value.operands]
+    if isinstance(step, Map):
+        arrays, constants = iter(operands), iter(value.constants)
+        result = step.reference(*(next(arrays if x is None else constants) for x in step.constants))
+    elif isinstance(step, Reduce):
+        result = step.reference(operands[0])
+    elif isinstance(step, Count):
+        result = step.form.over(np.arange(step.form.size))
+    else:
+        assert isinstance(step, Gather)
+        places = operands[1] + sum(
+            axis * stride
+            for axis, stride in zip(
+                np.indices(step.form.shape, sparse=True), step.window.strides, strict=True
+            )
+        )
+        first = int(np.min(places))
+        span = dense(step.form.dtype, (int(np.max(places)) - first + 1,))
+        result = span.over(operands[0], first)[places - first]
+    np.copyto(into, result, "unsafe")
+
+
+def interpret(targets: Sequence[Value], into: Data | None) -> None:
+    """Evaluate `targets`, or write the only one `into` an array."""
+    order = dependency_order(targets)[::-1]
+    with np.errstate(all="ignore"):
+        while order:
+            value = order.pop()
+            if into is not None and not order:
+                _compute(value, into)
+            elif value.data is None and not isinstance(value.step, View):
+                data, address = pool.allocate(value.form)
+                _compute(value, data)
+                value.realise(leaf_step(value.form), data, address)

@@ -1,0 +1,175 @@
+"""A kernel's statements before they are placed, and the placing of them into passes.
+
+Each item runs in the outermost block where all the loops that it depends on are open. Folds that
+do not depend on one another share a pass, and stores join the last pass over their loop.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType
+from ndfuse._engine.indexing import Axis, depth
+from ndfuse._ir.kernel import (
+    Compute,
+    Fold,
+    Linear,
+    Load,
+    Pass,
+    RowBuffer,
+    Statement,
+    Store,
+)
+
+
+class Item:
+    """A statement, what it reads, and the loops that it varies with. A fold also has its loop."""
+
+    __slots__ = ("args", "dtypes", "folds", "loops", "number", "statement")
+
+    def __init__(
+        self,
+        number: int,
+        statement: Statement | Fold,
+        args: tuple[Item, ...],
+        loops: frozenset[Axis],
+        dtypes: tuple[DType, ...],
+        folds: Axis | None = None,
+    ) -> None:
+        self.number = number
+        self.statement = statement
+        self.args = args
+        self.loops = loops
+        self.dtypes = dtypes
+        self.folds = folds
+
+
+class _Work(NamedTuple):
+    """What one pass is for."""
+
+    loop: Axis
+    folds: list[Item]
+    stores: list[Item]
+    reloads: dict[Item, Load]
+
+    @property
+    def roots(self) -> list[Item]:
+        return [arg for item in (*self.folds, *self.stores) for arg in item.args]
+
+
+def _needed(roots: Iterable[Item], known: Collection[Item]) -> list[Item]:
+    """Return what has to run to give `roots`, with arguments before their users."""
+    found, stack = set(), list(roots)
+    while stack:
+        item = stack.pop()
+        if item not in found and item not in known:
+            found.add(item)
+            stack += item.args
+    return sorted(found, key=lambda item: item.number)
+
+
+class Placer:
+    """`keepable` holds the loops along which a row of values may be kept between passes."""
+
+    def __init__(self, numbers: dict[Axis, int], keepable: Collection[Axis]) -> None:
+        self.numbers = numbers
+        self.keepable = keepable
+        self.row_buffers = 0
+
+    def body(self, stores: list[Item]) -> tuple[Statement, ...]:
+        return self._block(frozenset(), set(), [x for s in stores for x in s.args], stores)
+
+    def _block(
+        self, opened: frozenset[Axis], known: set[Item], roots: list[Item], stores: list[Item]
+    ) -> tuple[Statement, ...]:
+        # An item's level counts the passes of this block that must finish before it can run.
+        levels: dict[Item, int] = {}
+        plain: dict[int, list[Item]] = defaultdict(list)
+        passes: dict[tuple[int, Axis], _Work] = {}
+
+        def level_of(item: Item) -> int:
+            return max((levels.get(arg, 0) for arg in item.args), default=0)
+
+        def pass_at(level: int, loop: Axis) -> _Work:
+            return passes.setdefault((level, loop), _Work(loop, [], [], {}))
+
+        for item in _needed(roots, known):
+            levels[item] = level = level_of(item)
+            if item.loops <= opened and item.folds:
+                pass_at(level, item.folds).folds.append(item)
+                levels[item] += 1
+            elif item.loops <= opened:
+                plain[level].append(item)
+        inner: dict[Axis, list[Item]] = defaultdict(list)
+        for store in stores:
+            if store.loops != opened:
+                inner[min(store.loops - opened, key=depth)].append(store)
+        for loop, items in inner.items():
+            folding = [level for level, over in passes if over is loop]
+            pass_at(max(*map(level_of, items), *folding, 0), loop).stores.extend(items)
+        order = sorted(passes, key=lambda key: key[0])
+        self._keep_rows(opened, [passes[key] for key in order])
+
+        body: list[Statement] = []
+        known = set(known)
+        for level in range(max(levels.values(), default=0) + 1):
+            body += [_statement(item) for item in plain[level]]
+            known.update(plain[level])
+            for work in (passes[key] for key in order if key[0] == level):
+                body.append(self._pass(opened, known, work))
+                known.update(work.folds)
+        return (*body, *(_statement(store) for store in stores if store.loops == opened))
+
+    def _pass(self, opened: frozenset[Axis], known: set[Item], work: _Work) -> Pass:
+        body = self._block(opened | {work.loop}, known | {*work.reloads}, work.roots, work.stores)
+        folds = tuple(item.statement for item in work.folds if isinstance(item.statement, Fold))
+        return Pass(self.numbers[work.loop], (*work.reloads.values(), *body), folds)
+
+    def _keep_rows(self, opened: frozenset[Axis], passes: list[_Work]) -> None:
+        """Let a pass read back from a row buffer the costly values that an earlier one computed."""
+        if len(passes) < 2:
+            return
+        computed: dict[Item, _Work] = {}
+        costs: dict[Item, int] = {}
+        kept: dict[Item, Load] = {}
+        for work in (work for work in passes if work.loop in self.keepable):
+            scope = opened | {work.loop}
+            seen, stack = set(), work.roots
+            while stack:
+                item = stack.pop()
+                if item in seen or work.loop not in item.loops:
+                    continue
+                seen.add(item)
+                is_costly = costs.get(item, 0) >= tuning.KEEP_FROM_COST and len(item.dtypes) == 1
+                if is_costly and item not in kept and self.row_buffers < tuning.ROW_BUFFERS:
+                    kept[item] = self._keep(item, computed[item], scope)
+                if item in kept:
+                    work.reloads[item] = kept[item]
+                else:
+                    stack += item.args
+            for item in sorted(seen - {*kept}, key=lambda item: item.number):
+                if item.loops <= scope:
+                    computed.setdefault(item, work)
+                    costs[item] = _own_cost(item) + sum(costs.get(arg, 0) for arg in item.args)
+
+    def _keep(self, item: Item, producer: _Work, scope: frozenset[Axis]) -> Load:
+        row = RowBuffer(self.row_buffers * tuning.ROW_BUFFER_BYTES)
+        self.row_buffers += 1
+        at = Linear(((self.numbers[producer.loop], 1),))
+        store = Store(item.number, item.dtypes[0], row, at)
+        producer.stores.append(Item(-1, store, (item,), scope, ()))
+        return Load(item.number, item.dtypes[0], row, at)
+
+
+def _own_cost(item: Item) -> int:
+    if item.folds:
+        return item.folds.extent
+    return item.statement.cost if isinstance(item.statement, Compute) else 0
+
+
+def _statement(item: Item) -> Statement:
+    assert not isinstance(item.statement, Fold)
+    return item.statement

@@ -1,0 +1,166 @@
+"""A group's loops as they will run: joined where memory allows, unrolled if short, and tiled.
+
+Tiles depend on sizes alone, never on the number of threads, and so do the bits of every reduction.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ndfuse._basics import tuning
+from ndfuse._engine.indexing import Axis, Index, depth, volume
+from ndfuse._engine.schedule import Group, Instance
+from ndfuse._graph.step import Count
+
+
+def _accesses(group: Group) -> list[Index]:
+    """Return every index that becomes an address or a number."""
+    found = [root.instance.index for root in group.roots]
+    for instance in group.instances:
+        if instance.args is None or isinstance(instance.node.step, Count):
+            found.append(instance.index)
+        found.append(instance.position)
+    return found
+
+
+def axes_of(instance: Instance) -> tuple[Axis, ...]:
+    return (*instance.index.axes, *instance.folds)
+
+
+def joined_extents(group: Group) -> dict[Axis, int]:
+    """Return each loop's extent, outer loops first, after neighbours are joined.
+
+    Two loops join if every access steps over one exactly as it would by running off the end of the
+    other. The finer one takes the whole extent. The coarser one gets extent 1, and so stays at 0.
+    """
+    strides: dict[Axis, dict[int, int]] = defaultdict(dict)
+    for number, index in enumerate(_accesses(group)):
+        for axis, stride in index.terms:
+            strides[axis][number] = stride
+    folders: dict[Axis, set[Instance]] = defaultdict(set)
+    used: dict[Axis, None] = {}
+    for instance in group.instances:
+        for axis in axes_of(instance):
+            used.update(dict.fromkeys(axis.chain))
+        for axis in instance.folds:
+            folders[axis].add(instance)
+    extents = {axis: axis.extent for axis in sorted(used, key=depth)}
+    for inner in extents:
+        outer = next((axis for axis in reversed(inner.chain[:-1]) if extents[axis] > 1), None)
+        if outer is None or folders[outer] != folders[inner]:
+            continue
+        for coarse, fine in ((outer, inner), (inner, outer)):
+            if strides[coarse] == {n: step * extents[fine] for n, step in strides[fine].items()}:
+                extents[fine] *= extents[coarse]
+                extents[coarse] = 1
+                break
+    return extents
+
+
+def cost_of(instance: Instance) -> int:
+    return tuning.MEMORY_COST if instance.args is None else instance.node.step.cost
+
+
+def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
+    """Return the sets of loops that are worth unrolling, the surest first."""
+
+    def size(unrolled: frozenset[Axis]) -> int:
+        total = 0
+        for instance in group.instances:
+            copies = 1
+            for axis in unrolled.intersection(axes_of(instance)):
+                copies *= extents[axis]
+            total += copies * (1 + instance.node.step.cost)
+        return total
+
+    short = [axis for axis, extent in extents.items() if 1 < extent <= tuning.SHORT]
+    lengths = sorted({extents[axis] for axis in short})
+    options = [frozenset(axis for axis in short if extents[axis] <= n) for n in (1, *lengths)]
+    options[1:] = [option for option in options[1:] if size(option) <= tuning.UNROLL_BUDGET]
+    sure = [x for x in options if all(extents[axis] <= tuning.UNROLLED for axis in x)][-1]
+    return [sure] if sure is options[-1] else [sure, options[-1]]
+
+
+class Loops:
+    """The loops that are left to run.
+
+    Attributes:
+        rolled: The loop that each of the group's loops became, unless it was joined or unrolled.
+        unrolled: The extent of each of the group's loops that was unrolled.
+        tiles: The tile length of each loop that tasks share, outermost first.
+        static: The loops whose extent is compiled into the kernel.
+    """
+
+    def __init__(
+        self, group: Group, extents: dict[Axis, int], unrolled: frozenset[Axis], specialise: bool
+    ) -> None:
+        self.unrolled = {axis: extents[axis] for axis in extents if axis in unrolled}
+        self.rolled: dict[Axis, Axis] = {}
+        nearest = {group.top: Axis()}
+        for axis, extent in extents.items():
+            assert axis.parent is not None
+            nearest[axis] = nearest[axis.parent]
+            if extent > 1 and axis not in unrolled:
+                nearest[axis] = self.rolled[axis] = nearest[axis].child(extent)
+        self.all = list(dict.fromkeys(self.rolled.values()))
+        long = {outer for x in self.all if x.extent > tuning.SHORT for outer in x.chain}
+        self.static = set(self.all) - long if specialise else set()
+        self.tiles = self._tile(group)
+
+    def of(self, axes: Iterable[Axis]) -> list[Axis]:
+        return [self.rolled[axis] for axis in axes if axis in self.rolled]
+
+    def count(self, loop: Axis) -> int:
+        return -(-loop.extent // self.tiles[loop]) if loop in self.tiles else 1
+
+    def _shareable(self, group: Group) -> list[Axis]:
+        """Return the loops that surround every store, and that no task needs the whole of."""
+        shared = set(self.all) - self.static
+        for root in group.roots:
+            shared &= set(self.of(root.path))
+        split = {root.instance for root in group.roots if root.is_split}
+        for instance in group.instances:
+            if instance.folds and instance not in split:
+                shared -= set(self.of(instance.folds))
+                if instance.node.folded > tuning.SHORT:
+                    shared &= {x for loop in self.of(instance.index.axes) for x in loop.chain}
+        return sorted(shared, key=depth)
+
+    def _work(self, instance: Instance) -> int:
+        loops = self.of(axes_of(instance))
+        work = volume(max(loops, key=depth).chain) if loops else 1
+        for axis in axes_of(instance):
+            work *= self.unrolled.get(axis, 1)
+        return work
+
+    def _tile(self, group: Group) -> dict[Axis, int]:
+        work = sum(self._work(instance) * cost_of(instance) for instance in group.instances)
+        work += sum(self._work(root.instance) * tuning.MEMORY_COST for root in group.roots)
+        wanted = min(-(-work // tuning.TASK_COST), tuning.MAX_TASKS)
+        splits = [root.instance for root in group.roots if root.is_split]
+        folded = {loop for instance in splits for loop in self.of(instance.folds)}
+        partials = max(
+            1, min((x.node.folded for x in splits), default=1) // tuning.ROWS_PER_PARTIAL
+        )
+        widest: dict[Axis, int] = defaultdict(int)
+        for instance in group.instances:
+            for axis, stride in instance.index.terms if instance.args is None else ():
+                if axis in self.rolled:
+                    widest[self.rolled[axis]] = max(widest[self.rolled[axis]], abs(stride))
+        shared = self._shareable(group)
+        tiles = {loop: loop.extent for loop in shared}
+        if shared and splits and shared[-1] not in folded:
+            tiles[shared[-1]] = min(tiles[shared[-1]], tuning.COLUMN_TILE)
+            wanted //= -(-shared[-1].extent // tuning.COLUMN_TILE)
+        # Cutting the loop with the longest stride first gives each task compact memory.
+        for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
+            pieces = max(1, min(wanted, partials) if loop in folded else wanted)
+            tile = -(-tiles[loop] // pieces)
+            if loop is shared[-1] and widest[loop] <= tuning.SHORT:
+                tile += -tile % tuning.TILE_ALIGNMENT
+            pieces = -(-tiles[loop] // tile)
+            tiles[loop] = tile
+            wanted //= pieces
+            partials //= pieces if loop in folded else 1
+        return tiles

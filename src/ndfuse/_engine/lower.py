@@ -1,0 +1,288 @@
+"""Lowering a group to a kernel, with the arguments that one launch of it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, bool_, int64
+from ndfuse._engine.indexing import Axis, Index
+from ndfuse._engine.items import Item, Placer
+from ndfuse._engine.loops import Loops
+from ndfuse._engine.nodes import Node
+from ndfuse._engine.schedule import Group, Instance, Root
+from ndfuse._graph.step import Count, Gather, Map, Reduce, View
+from ndfuse._ir import kernel as ir
+from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
+
+
+class Partials:
+    """One part of the states that a split reduction's tasks leave: `chunks` for each result."""
+
+    def __init__(self, node: Node, dtype: DType, chunks: int) -> None:
+        self.node = node
+        self.dtype = dtype
+        self.chunks = chunks
+        self.nbytes = chunks * node.form.size * dtype.itemsize
+
+
+class Word(NamedTuple):
+    """An argument: a buffer's address, plus one of a node's constants, plus a fixed number."""
+
+    fixed: int
+    buffer: Node | Partials | None = None
+    constant: tuple[Node, int] | None = None
+
+
+class Launch(NamedTuple):
+    """`trips` gives each loop's extent as far as a cost model should know it."""
+
+    kernel: ir.Kernel
+    words: list[Word]
+    tasks: int
+    trips: tuple[int, ...]
+
+
+_Counters = dict[Axis, int]
+_LONG_TRIP = 256
+
+
+class Lowered:
+    """A group's launch, and the partial states of each of its split reductions."""
+
+    def __init__(self, group: Group, loops: Loops, specialise: bool) -> None:
+        self._loops = loops
+        self._numbers = {loop: number for number, loop in enumerate(loops.all)}
+        self._largest_static = tuning.SHORT if specialise else 1
+        self._words: list[Word] = []
+        self._arguments: dict[Hashable, ir.Argument] = {}
+        self._items: dict[Hashable, Item] = {}
+        self._results: dict[tuple[Instance, tuple[int, ...]], Item] = {}
+        self.partials: list[list[Partials]] = []
+
+        split = {root.instance for root in group.roots if root.is_split}
+        for instance in sorted(group.instances, key=lambda instance: instance.node.number):
+            if instance not in split:
+                for counters in self._copies(instance.index.axes):
+                    self._results[instance, (*counters.values(),)] = self._item(instance, counters)
+        stores = [store for root in reversed(group.roots) for store in self._stores(root)]
+        longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
+        keepable = {loop for loop in loops.all if loop.extent <= longest} - loops.static
+        body = Placer(self._numbers, keepable).body(stores)
+        kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body)
+        tasks = math.prod(map(loops.count, loops.tiles))
+        trips = tuple(x.extent if x.extent <= tuning.SHORT else _LONG_TRIP for x in loops.all)
+        self.launch = Launch(kernel, self._words, tasks, trips)
+
+    def _argument(self, word: Word, *meaning: Hashable) -> ir.Argument:
+        """Equal words share an argument only if they mean the same, and not by a chance of size."""
+        if (word, meaning) not in self._arguments:
+            self._arguments[word, meaning] = ir.Argument(len(self._words))
+            self._words.append(word)
+        return self._arguments[word, meaning]
+
+    def _loop(self, loop: Axis) -> ir.Loop:
+        if loop in self._loops.static:
+            return ir.Loop(loop.extent)
+        sizes = [loop.extent]
+        if loop in self._loops.tiles:
+            sizes += [self._loops.tiles[loop], self._loops.count(loop)]
+        return ir.Loop(*(self._argument(Word(size), loop, n) for n, size in enumerate(sizes)))
+
+    def _copies(self, axes: Sequence[Axis]) -> Iterator[_Counters]:
+        """Yield each setting of the unrolled loops among `axes`."""
+        unrolled = [axis for axis in axes if axis in self._loops.unrolled]
+        for values in product(*(range(self._loops.unrolled[axis]) for axis in unrolled)):
+            yield dict(zip(unrolled, values, strict=True))
+
+    def _result(self, instance: Instance, counters: _Counters) -> Item:
+        return self._results[
+            instance, tuple(counters[x] for x in instance.index.axes if x in counters)
+        ]
+
+    def _linear(self, index: Index, counters: _Counters) -> tuple[int, ir.Linear, frozenset[Axis]]:
+        """Split an index into its part known only at launch, the rest, and its loops."""
+        start, constant, terms, loops = index.constant, 0, [], []
+        for axis, stride in index.terms:
+            is_static = abs(stride) <= self._largest_static
+            if axis in counters and is_static:
+                constant += counters[axis] * stride
+            elif axis in counters:
+                start += counters[axis] * stride
+            elif axis in self._loops.rolled:
+                loops.append(loop := self._loops.rolled[axis])
+                size = stride if is_static else self._argument(Word(stride), loop)
+                terms.append((self._numbers[loop], size))
+        return start, ir.Linear(tuple(terms), constant), frozenset(loops)
+
+    def _pointer(self, node: Node, start: int) -> ir.Argument:
+        offset = start * node.form.dtype.itemsize
+        if isinstance(node.step, View):
+            return self._argument(Word(offset, node.operands[0], (node, 0)))
+        return self._argument(Word(offset, node))
+
+    def _make(
+        self,
+        kind: type,
+        fields: tuple[Hashable, ...],
+        dtypes: tuple[DType, ...],
+        args: tuple[Item, ...] = (),
+        loops: frozenset[Axis] = frozenset(),
+        folds: Axis | None = None,
+    ) -> Item:
+        """Return the item for a statement, which is made once however often it is asked for."""
+        key = (kind, fields, loops, folds)
+        if key not in self._items:
+            loops = loops.union(*(arg.loops for arg in args))
+            if folds:
+                loops -= {folds}
+            number = len(self._items)
+            self._items[key] = Item(number, kind(number, *fields), args, loops, dtypes, folds)
+        return self._items[key]
+
+    def _compute(self, function: ScalarFunction, *args: Item) -> Item:
+        dtypes, cost = describe(function, tuple(dtype for arg in args for dtype in arg.dtypes))
+        fields = (function, tuple(arg.number for arg in args), cost, dtypes)
+        return self._make(ir.Compute, fields, dtypes, args)
+
+    def _cast(self, item: Item, dtype: DType) -> Item:
+        return item if item.dtypes == (dtype,) else self._compute(caster(dtype), item)
+
+    def _load(self, instance: Instance, counters: _Counters, *indirect: Item) -> Item:
+        start, at, loops = self._linear(instance.index, counters)
+        dtype = instance.node.form.dtype
+        fields = (dtype, self._pointer(instance.node, start), at, *(x.number for x in indirect))
+        return self._make(ir.Load, fields, (dtype,), indirect, loops)
+
+    def _position(self, index: Index, counters: _Counters, dtype: DType) -> Item:
+        start, at, loops = self._linear(index, counters)
+        fields = (dtype, self._argument(Word(start), index) if start else 0, at)
+        return self._make(ir.Position, fields, (dtype,), (), loops)
+
+    def _item(self, instance: Instance, counters: _Counters) -> Item:
+        step = instance.node.step
+        if instance.args is None:
+            return self._load(instance, counters)
+        if isinstance(step, Count):
+            return self._position(instance.index, counters, int64)
+        if isinstance(step, Reduce):
+            state = self._fold(instance, counters, self._loops.of(instance.folds))
+            return self._compute(step.reducer.finish, state)
+        operands = (self._result(arg, counters) for arg in instance.args)
+        if isinstance(step, Gather):
+            return self._load(instance.args[0], counters, [*operands][1])
+        assert isinstance(step, Map)
+        scalars = (
+            self._make(
+                ir.Scalar, (word, self._argument(Word(0, None, (instance.node, n)))), (word,)
+            )
+            for n, word in enumerate(step.words)
+        )
+        args = [next(operands if word is None else scalars) for word in step.constants]
+        return self._compute(step.function, *map(self._cast, args, step.dtypes))
+
+    def _fold(self, instance: Instance, counters: _Counters, loops: list[Axis]) -> Item:
+        """Return the state of a reduction over its unrolled loops and `loops`."""
+        step = instance.node.step
+        assert isinstance(step, Reduce) and instance.args
+        reducer = step.reducer
+        copies = [counters | own for own in self._copies(instance.folds)]
+        copies.sort(key=lambda copy: sum(copy.get(x, 0) * n for x, n in instance.position.terms))
+        elements = []
+        for copy in copies:
+            element = [self._cast(self._result(instance.args[0], copy), step.dtype)]
+            if reducer.position is not None:
+                element.append(self._position(instance.position, copy, reducer.position))
+            elements.append(tuple(element))
+        if loops and len(elements) == 1:
+            function, args = reducer.step, elements[0]
+        else:
+            state = self._compute(reducer.start)
+            for element_args in elements:
+                state = self._compute(reducer.step, state, *element_args)
+            function, args = reducer.merge, (state,)
+        for loop in reversed(loops):
+            cost = describe(function, reducer.dtypes + tuple(d for x in args for d in x.dtypes))[1]
+            fields = (reducer, function, tuple(arg.number for arg in args), cost)
+            state = self._make(ir.Fold, fields, reducer.dtypes, args, folds=loop)
+            function, args = reducer.merge, (state,)
+        return args[0]
+
+    def _stores(self, root: Root) -> Iterator[Item]:
+        instance = root.instance
+        if root.is_split:
+            yield from self._partial_stores(root)
+            return
+        for counters in self._copies(instance.index.axes):
+            start, at, loops = self._linear(instance.index, counters)
+            item = self._result(instance, counters)
+            store = ir.Store(item.number, item.dtypes[0], self._pointer(instance.node, start), at)
+            yield Item(-1, store, (item,), loops, ())
+
+    def _partial_stores(self, root: Root) -> Iterator[Item]:
+        """Fold the innermost loops in registers, and those outside a kept loop through memory."""
+        instance, node, loops = root.instance, root.instance.node, self._loops
+        assert isinstance(node.step, Reduce)
+        reducer = node.step.reducer
+        folded, around = loops.of(instance.folds), loops.of(root.path)
+        chunks, chunk_terms = 1, []
+        for loop in (loop for loop in folded if loop in loops.tiles):
+            stride = self._argument(Word(chunks * node.form.size), loop, "chunks")
+            chunk_terms.append((~self._numbers[loop], stride))
+            chunks *= loops.count(loop)
+        parts = [Partials(node, dtype, chunks) for dtype in reducer.dtypes]
+        self.partials.append(parts)
+        while around and around[-1] in folded:
+            around.pop()
+        outer = [loop for loop in folded if loop in around]
+        scope = frozenset(around)
+        for counters in self._copies(instance.index.axes):
+            start, at, _ = self._linear(instance.index, counters)
+            at = at._replace(terms=(*chunk_terms, *at.terms))
+            places = [
+                (part.dtype, self._argument(Word(start * part.dtype.itemsize, part)), at)
+                for part in parts
+            ]
+            state = self._fold(instance, counters, folded[len(outer) :])
+            if outer:
+                fields = (tuple(self._numbers[loop] for loop in outer),)
+                is_first = self._make(ir.IsFirst, fields, (bool_,), (), frozenset(outer))
+                stored = [self._make(ir.Load, place, place[:1], (), scope) for place in places]
+                before = self._compute(reducer.restarted, is_first, *stored)
+                state = self._accumulate(reducer, before, state)
+            for part, place in enumerate(places):
+                yield Item(-1, ir.Store(state.number, *place, part), (state,), scope, ())
+
+    def _accumulate(self, reducer: Reducer, before: Item, state: Item) -> Item:
+        """Merge two states, by one cheaper step where the second holds a single element."""
+        statement = state.statement
+        is_step = isinstance(statement, ir.Compute) and statement.function == reducer.step
+        if is_step and not state.args[0].args and reducer.position is None:
+            return self._compute(reducer.step, before, *state.args[1:])
+        return self._compute(reducer.merge, before, state)
+
+
+def finishing(parts: list[Partials]) -> Launch:
+    """Return the launch that merges a split reduction's partial states, in a fixed order."""
+    node, chunks = parts[0].node, parts[0].chunks
+    assert isinstance(node.step, Reduce)
+    reducer, size = node.step.reducer, node.form.size
+    tile = tuning.TASK_COST // (chunks * len(parts) * 2 * tuning.MEMORY_COST)
+    tile += tuning.TILE_ALIGNMENT - tile % tuning.TILE_ALIGNMENT
+    tasks = -(-size // tile)
+    words = [Word(size), Word(tile), Word(tasks), Word(chunks), Word(0, node)]
+    words += [Word(0, part) for part in parts]
+    extent, length, count, chunk_count, output, *inputs = map(ir.Argument, range(len(words)))
+    at = ir.Linear(((0, 1), (1, extent)))
+    loads = tuple(ir.Load(n, part.dtype, inputs[n], at) for n, part in enumerate(parts))
+    state, result = len(parts), len(parts) + 1
+    body = (
+        ir.Pass(1, loads, (ir.Fold(state, reducer, reducer.merge, tuple(range(state)), 1),)),
+        ir.Compute(result, reducer.finish, (state,), 1, (node.form.dtype,)),
+        ir.Store(result, node.form.dtype, output, ir.Linear(((0, 1),))),
+    )
+    loops = (ir.Loop(extent, length, count), ir.Loop(chunk_count))
+    return Launch(ir.Kernel(loops, (ir.Pass(0, body),)), words, tasks, (_LONG_TRIP, _LONG_TRIP))

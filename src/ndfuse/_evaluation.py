@@ -1,0 +1,116 @@
+"""Running pending work on demand, and showing how it would run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._backends import cpu
+from ndfuse._engine.force import force, force_all, lock, survey
+from ndfuse._engine.lower import Launch
+from ndfuse._engine.nodes import nodes_of
+from ndfuse._engine.plan import Stage, stages_of
+from ndfuse._graph.value import Value
+from ndfuse._ir.kernel import Pass, statements
+
+
+def _pending(arrays: Iterable[Any], name: str) -> list[Value]:
+    found = []
+    for x in arrays:
+        if type(x) is NDArray:
+            value = x._storage.value
+            if value is not None and value.data is None:
+                found.append(value)
+        elif isinstance(x, list | tuple | dict):
+            found += _pending(x.values() if isinstance(x, dict) else x, name)
+        else:
+            raise TypeError(
+                f"{name}: needs arrays, or lists or dicts of them, got {type(x).__name__}"
+            )
+    return found
+
+
+def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
+    """Finish the work behind these arrays, or lists or dicts of them. Only timing needs this.
+
+    >>> nd.evaluate(nd.ones(100_000) * 2)
+    """
+    pending = _pending(arrays, "evaluate")
+    if len(pending) == 1:
+        force(pending[0])
+    elif pending:
+        force_all(pending)
+
+
+class KernelPlan(NamedTuple):
+    """One kernel of a plan.
+
+    Attributes:
+        operations: The names of the operations that it fuses, inputs first.
+        reads: The dtype and shape of each array that it reads from memory.
+        stores: For each array that it writes, its dtype and shape and why it has to be stored.
+    """
+
+    operations: tuple[str, ...]
+    reads: tuple[str, ...]
+    stores: tuple[tuple[str, str], ...]
+    launch: Launch
+
+    @property
+    def passes(self) -> int:
+        """How many innermost loops it has."""
+        nests = (x for x in statements(self.launch.kernel.body) if isinstance(x, Pass))
+        return sum(not any(isinstance(inner, Pass) for inner in nest.body) for nest in nests)
+
+    @property
+    def source(self) -> str:
+        """The generated code."""
+        return cpu.source(self.launch.kernel, self.launch.trips)
+
+    def __str__(self) -> str:
+        counts = Counter(self.operations)
+        fused = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in counts.items())
+        lines = [f"{fused} (passes: {self.passes}, tasks: {self.launch.tasks})"]
+        lines += [f"  reads  {', '.join(self.reads)}"] if self.reads else []
+        return "\n".join(lines + [f"  stores {form}: {reason}" for form, reason in self.stores])
+
+
+def _described(stage: Stage) -> KernelPlan:
+    instances = sorted(stage.group.instances, key=lambda instance: instance.node.number)
+    computed = dict.fromkeys(x.node for x in instances if x.args is not None)
+    read = dict.fromkeys(x.node for x in instances if x.args is None)
+    return KernelPlan(
+        tuple(node.step.name for node in computed),
+        tuple(str(node.form) for node in read),
+        tuple((str(root.instance.node.form), root.reason) for root in stage.group.roots),
+        stage.launches[0],
+    )
+
+
+class Explanation(NamedTuple):
+    """The kernels that would run, in order. Printing it shows why each cut was made."""
+
+    kernels: tuple[KernelPlan, ...]
+
+    def __repr__(self) -> str:
+        lines = (f"kernel {n}: {kernel}" for n, kernel in enumerate(self.kernels, 1))
+        return "\n".join(lines) or "nothing is pending"
+
+
+def explain(*arrays: NDArray | Iterable[Any]) -> Explanation:
+    """Return the plan for evaluating these arrays, without running or compiling it.
+
+    >>> x = nd.asarray(np.ones((1000, 1000)))
+    >>> with nd.config(mode="auto"):
+    ...     y = nd.softmax(2 * x)
+    >>> len(nd.explain(y).kernels)
+    1
+    """
+    with lock:
+        values = list(dict.fromkeys(_pending(arrays, "explain")))
+        if not values:
+            return Explanation(())
+        _, wanted, held = survey(values, with_siblings=True)
+        return Explanation(tuple(map(_described, stages_of(nodes_of(values, wanted, held)))))

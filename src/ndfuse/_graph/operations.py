@@ -1,0 +1,173 @@
+"""The kinds of primitive operation. One record holds all there is to know about an operation.
+
+NumPy is the authority on a result's dtype and layout: a step is made by running the reference on
+miniatures of the operands, so the deferred and the direct path cannot disagree.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import broadcast
+from ndfuse._basics.dtypes import Data, DType, bool_, float64, int64, kind_of, uint64
+from ndfuse._basics.form import Form, Shape, dense, form_of
+from ndfuse._basics.quiet import quiet
+from ndfuse._graph.step import Map, Reduce
+from ndfuse._ir.functions import Reducer, rounded
+from ndfuse._ir.scalar import Lowering
+
+# What is known of an argument: an array's form, or a scalar's type.
+Key: TypeAlias = Form | type
+Kind: TypeAlias = DType | type
+Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
+
+_WEAK = (int, float, complex)
+
+REGISTRY: "dict[str, Elementwise | Reduction]" = {}
+
+
+def is_compilable(*dtypes: DType) -> bool:
+    return all(dtype.kind != "c" for dtype in dtypes)
+
+
+def _like(miniature: Any, shape: Shape) -> Form:
+    small = form_of(np.asarray(miniature))
+    return dense(small.dtype, shape, small.order)
+
+
+def _word(kind: Kind, dtype: DType) -> DType:
+    """Return the dtype that carries a scalar to a kernel that needs it as `dtype`."""
+    if "f" in (kind_of(dtype), kind_of(np.dtype(kind))):
+        return float64
+    return uint64 if uint64 in (dtype, kind) else int64
+
+
+def _limits(dtypes: list[DType]) -> range:
+    ranges = [np.iinfo(dtype if dtype.kind in "iu" else int64) for dtype in dtypes]
+    return range(
+        max((x.min for x in ranges), default=0), min((x.max for x in ranges), default=0) + 1
+    )
+
+
+def as_result(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
+    """The signature of an operation that casts every argument to the dtype of its result."""
+    return (result,) * len(kinds)
+
+
+class Elementwise:
+    """An operation on each element of its broadcast arguments.
+
+    Args:
+        reference: Computes it with NumPy.
+        lowering: Computes one element in the kernel language, or is None if it always runs at once.
+        signature: Gives the dtypes to cast the arguments to, or None where it must run at once.
+            The default is the loop that the reference, a ufunc, would choose.
+        like: A cheaper function whose results have the reference's dtype and layout.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Any],
+        lowering: Lowering | None,
+        signature: Signature | None = None,
+        *,
+        like: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.reference = reference
+        self.like = like or reference
+        self.lowering = lowering
+        self.signature = signature or self._ufunc_signature
+        self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        REGISTRY.setdefault(name, self)
+
+    def _ufunc_signature(self, kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
+        assert isinstance(self.reference, np.ufunc)
+        dtypes = self.reference.resolve_dtypes((*kinds, None))[:-1]
+        return dtypes if len(set(dtypes)) == 1 else None
+
+    def _step(self, *keys: Key) -> Map | None:
+        """Return the step for these arguments, or None if it has to run at once."""
+        forms = [key for key in keys if isinstance(key, Form)]
+        shape = broadcast([form.shape for form in forms], self.name)
+        kinds = tuple(
+            key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
+            for key in keys
+        )
+        samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
+        try:
+            form = _like(quiet().run(self.like, *samples), shape)
+        except TypeError:
+            shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
+            raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
+        if not (self.lowering and form.size and is_compilable(form.dtype, *map(np.dtype, kinds))):
+            return None
+        dtypes = self.signature(kinds, form.dtype)
+        if dtypes is None:
+            return None
+        arguments = list(zip(keys, kinds, dtypes, strict=True))
+        words = tuple(None if isinstance(key, Form) else _word(*rest) for key, *rest in arguments)
+        limits = _limits([dtype for key, _, dtype in arguments if key is int])
+        function = rounded(self.lowering, form.dtype)
+        return Map(self.name, form, function, self.reference, dtypes, words, limits)
+
+
+class Reduction:
+    """An operation that folds some axes of one array.
+
+    Args:
+        reference: Computes it with NumPy, from the data, `axes`, `dtype` and `keepdims`.
+        reducer: From the dtypes of the operand and the result, and the number of elements that each
+            result folds, gives the dtype to cast the elements to, and the way to fold them.
+        has_identity: Whether folding no elements has a result.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[[Data, Any, DType | None, bool], Any],
+        reducer: Callable[[DType, DType, int], tuple[DType, Reducer]],
+        *,
+        has_identity: bool = True,
+    ) -> None:
+        self.name = name
+        self.reference = reference
+        self.reducer = reducer
+        self.has_identity = has_identity
+        self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        REGISTRY.setdefault(name, self)
+
+    def _step(
+        self, operand: Form, axes: tuple[int, ...], dtype: DType | None, keepdims: bool
+    ) -> Reduce | None:
+        if not self.has_identity and any(operand.shape[axis] == 0 for axis in axes):
+            raise ValueError(
+                f"{self.name}: needs at least one element along axes {axes}, "
+                f"got shape {operand.shape}"
+            )
+        if not (operand.size and is_compilable(operand.dtype, dtype or bool_)):
+            return None
+
+        def reference(data: Data) -> Any:
+            return self.reference(data, axes, dtype, keepdims)
+
+        extents = enumerate(operand.shape)
+        shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
+        form = _like(quiet().run(reference, operand.miniature), shape)
+        cast, reducer = self.reducer(operand.dtype, form.dtype, operand.size // form.size)
+        return Reduce(self.name, form, axes, cast, reducer, reference)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def copy_step(form: Form, scalar: type | None = None) -> Map:
+    """Return the step that casts and broadcasts its operand, or a scalar of a type, to `form`."""
+    word = None if scalar is None else _word(scalar, form.dtype)
+    return Map("copy", form, _same, _same, (form.dtype,), (word,))

@@ -1,0 +1,118 @@
+"""The ways to fold elements. Each gives nearly the same answer in any order, as lanes require."""
+
+from functools import cache
+
+import numpy as np
+
+from ndfuse._basics.dtypes import DType, bool_, float64, int64, kind_of
+from ndfuse._ir.functions import Reducer, caster
+from ndfuse._ir.scalar import Expr, Lowering, bits, convert, isnan, reinterpret, select
+
+
+def add(a: Expr, b: Expr) -> Expr:
+    return a | b if a.dtype == bool_ else a + b
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    return a & b if a.dtype == bool_ else a * b
+
+
+def maximum(a: Expr, b: Expr) -> Expr:
+    return select((a > b) | isnan(a) if a.kind == "f" else a > b, a, b)
+
+
+def minimum(a: Expr, b: Expr) -> Expr:
+    return select((a < b) | isnan(a) if a.kind == "f" else a < b, a, b)
+
+
+def extreme(dtype: DType, *, highest: bool) -> float:
+    if kind_of(dtype) == "f":
+        return np.inf if highest else -np.inf
+    if dtype == bool_:
+        return highest
+    return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+
+
+@cache
+def plain(combine: Lowering, identity: float, dtype: DType, result: DType) -> Reducer:
+    def step(state: Expr, x: Expr) -> Expr:
+        return combine(x, state)
+
+    return Reducer((dtype,), (identity,), step, step, caster(result))
+
+
+@cache
+def compensated_sum(result: DType) -> Reducer:
+    """Carry the rounding error of every float64 addition along (Knuth's two-sum)."""
+
+    def step(total: Expr, error: Expr, x: Expr) -> tuple[Expr, Expr]:
+        rounded = total + x
+        taken = rounded - total
+        return rounded, error + ((total - (rounded - taken)) + (x - taken))
+
+    def merge(total: Expr, error: Expr, other: Expr, other_error: Expr) -> tuple[Expr, Expr]:
+        return step(total, error + other_error, other)
+
+    def finish(total: Expr, error: Expr) -> Expr:
+        return caster(result)(select(abs(error) < np.inf, total + error, total))
+
+    return Reducer((float64, float64), (0.0, 0.0), step, merge, finish)
+
+
+_BIAS, _FRACTION_BITS = 1023, 52
+
+
+def _power_of_two(exponent: Expr) -> Expr:
+    return reinterpret((exponent + _BIAS) << _FRACTION_BITS, float64)
+
+
+def _scaled(x: Expr, exponent: Expr) -> tuple[Expr, Expr]:
+    """Move a power of two from `x` to `exponent`, so that `x` is near 1 unless it is special."""
+    own = ((bits(x) >> _FRACTION_BITS) & 0x7FF) - _BIAS
+    own = minimum(own, (own & 0) + (_BIAS - 1))
+    return x * _power_of_two(-own), exponent + own
+
+
+@cache
+def scaled_product(result: DType) -> Reducer:
+    """Keep the exponent apart, or one lane could overflow and another hold the zero: a NaN."""
+
+    def merge(
+        product: Expr, exponent: Expr, other: Expr, other_exponent: Expr
+    ) -> tuple[Expr, Expr]:
+        return _scaled(product * other, exponent + other_exponent)
+
+    def step(product: Expr, exponent: Expr, x: Expr) -> tuple[Expr, Expr]:
+        return merge(product, exponent, *_scaled(x, exponent & 0))
+
+    def finish(product: Expr, exponent: Expr) -> Expr:
+        limit = (exponent & 0) + 2 * (_BIAS - 1)
+        exponent = maximum(minimum(exponent, limit), -limit)
+        half = exponent >> 1
+        return caster(result)(product * _power_of_two(half) * _power_of_two(exponent - half))
+
+    return Reducer((float64, int64), (1.0, 0), step, merge, finish)
+
+
+@cache
+def first_best(dtype: DType, position: DType, *, highest: bool) -> Reducer:
+    """Find where the first extreme element is. NaN is more extreme than any number."""
+
+    def beats(a: Expr, b: Expr) -> Expr:
+        if a.kind == "f":
+            return ~(a <= b if highest else a >= b) & b.eq(b)
+        return a > b if highest else a < b
+
+    def step(best: Expr, where: Expr, x: Expr, at: Expr) -> tuple[Expr, Expr]:
+        wins = beats(x, best)
+        return select(wins, x, best), select(wins, at, where)
+
+    def merge(best: Expr, where: Expr, x: Expr, at: Expr) -> tuple[Expr, Expr]:
+        wins = beats(x, best) | (~beats(best, x) & (at < where))
+        return select(wins, x, best), select(wins, at, where)
+
+    # If no element beats the identity, they all equal it, and the first of them is at 0.
+    identity = (extreme(dtype, highest=not highest), 0)
+    return Reducer(
+        (dtype, position), identity, step, merge, lambda _, at: convert(at, int64), position
+    )

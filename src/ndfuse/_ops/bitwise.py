@@ -1,0 +1,105 @@
+"""Operations on bits. A negative count, or one of the width or more, shifts everything out."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import binary, unary
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ir.scalar import Expr, select
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+BITWISE_AND = Elementwise("bitwise_and", np.bitwise_and, operator.and_)
+
+
+def bitwise_and(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 & x2`.
+
+    >>> nd.bitwise_and([6, 5], 3).tolist()
+    [2, 1]
+    """
+    return binary(BITWISE_AND, x1, x2, out)
+
+
+BITWISE_OR = Elementwise("bitwise_or", np.bitwise_or, operator.or_)
+
+
+def bitwise_or(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 | x2`.
+
+    >>> nd.bitwise_or([6, 5], 3).tolist()
+    [7, 7]
+    """
+    return binary(BITWISE_OR, x1, x2, out)
+
+
+BITWISE_XOR = Elementwise("bitwise_xor", np.bitwise_xor, operator.xor)
+
+
+def bitwise_xor(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 ^ x2`.
+
+    >>> nd.bitwise_xor([6, 5], 3).tolist()
+    [5, 6]
+    """
+    return binary(BITWISE_XOR, x1, x2, out)
+
+
+BITWISE_INVERT = Elementwise("bitwise_invert", np.invert, operator.invert)
+
+
+def bitwise_invert(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `~x`.
+
+    >>> nd.bitwise_invert([0, 5]).tolist()
+    [-1, -6]
+    """
+    return unary(BITWISE_INVERT, x, out)
+
+
+def _last_bit(x: Expr) -> int:
+    return 8 * x.dtype.itemsize - 1
+
+
+def _fits(count: Expr) -> Expr:
+    return (count & ~_last_bit(count)).eq(0)
+
+
+def _left(x: Expr, count: Expr) -> Expr:
+    return select(_fits(count), x << (count & _last_bit(x)), 0)
+
+
+def _right(x: Expr, count: Expr) -> Expr:
+    emptied = x >> _last_bit(x) if x.kind == "i" else 0
+    return select(_fits(count), x >> (count & _last_bit(x)), emptied)
+
+
+BITWISE_LEFT_SHIFT = Elementwise("bitwise_left_shift", np.left_shift, _left)
+
+
+def bitwise_left_shift(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 << x2`.
+
+    >>> nd.bitwise_left_shift([1, 3], 2).tolist()
+    [4, 12]
+    """
+    return binary(BITWISE_LEFT_SHIFT, x1, x2, out)
+
+
+BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", np.right_shift, _right)
+
+
+def bitwise_right_shift(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 >> x2`, which keeps the sign.
+
+    >>> nd.bitwise_right_shift([8, -8], 2).tolist()
+    [2, -2]
+    """
+    return binary(BITWISE_RIGHT_SHIFT, x1, x2, out)

@@ -1,0 +1,80 @@
+"""Copies, and changes of dtype."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import as_order
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import Device, check_device
+from ndfuse._basics.dtypes import DType, as_dtype
+from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.quiet import quiet
+from ndfuse._core.apply import converted
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import direct, form_of_array
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def form_like(form: Form, dtype: DType, order: str) -> Form:
+    """Return the dense form that NumPy gives a copy made in `order`: C, F or K."""
+    return dense(dtype, form.shape, form_of(form.miniature.copy(order)).order)  # type: ignore[arg-type]
+
+
+def _copy(x: NDArray, dtype: DType, order: str) -> NDArray:
+    data = x._data
+    if data is not None and data.size < settings.direct_below and x._storage.is_plain:
+        return direct(quiet().run(data.astype, dtype, order))  # type: ignore[arg-type]
+    return converted(x, form_like(form_of_array(x), dtype, order))
+
+
+def copy(x: Operand, /, order: str = "K") -> NDArray:
+    """Return a copy that shares no memory with `x`. Order K keeps the axes' order in memory.
+
+    >>> nd.copy(nd.ones((2, 3)), order="F").strides
+    (8, 16)
+    """
+    x = as_array(x, "copy")
+    return _copy(x, x.dtype, as_order(order, "CFK", "copy"))
+
+
+def astype(
+    x: Operand,
+    dtype: DTypeLike,
+    /,
+    *,
+    copy: bool = True,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return `x` cast to `dtype`. With `copy=False`, that may be `x` itself.
+
+    Floats are truncated towards zero to give integers.
+
+    >>> nd.astype([1.9, -1.9], nd.int32).tolist()
+    [1, -1]
+    """
+    x, dtype = as_array(x, "astype"), as_dtype(dtype, "astype")
+    if device is not None:
+        check_device(device, "astype")
+    order = order if order == "K" else as_order(order, "CFK", "astype")
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise TypeError(f"astype: cannot cast {x.dtype} to {dtype}; take its real part first")
+    if not copy and x.dtype == dtype and (order == "K" or is_contiguous(x, order)):
+        return x
+    result = _copy(x, dtype, order)
+    if hasattr(x, "_is_number"):
+        result._is_number = True
+    return result
+
+
+def is_contiguous(x: NDArray, order: str) -> bool:
+    form = form_of_array(x)
+    return form.size == 0 or form.strides == form_like(form, form.dtype, order).strides

@@ -1,0 +1,135 @@
+"""Exponentials, logarithms and roots. Integers give floats, as in NumPy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import binary, unary
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ir import maths
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+EXP = Elementwise("exp", np.exp, maths.exp)
+
+
+def exp(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return e to the power `x`.
+
+    >>> nd.exp([0.0, 1.0]).round(4).tolist()
+    [1.0, 2.7183]
+    """
+    return unary(EXP, x, out)
+
+
+EXP2 = Elementwise("exp2", np.exp2, maths.exp2)
+
+
+def exp2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return 2 to the power `x`.
+
+    >>> nd.exp2([3.0, -1.0]).tolist()
+    [8.0, 0.5]
+    """
+    return unary(EXP2, x, out)
+
+
+EXPM1 = Elementwise("expm1", np.expm1, maths.expm1)
+
+
+def expm1(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `exp(x) - 1`, accurately near 0.
+
+    >>> nd.expm1([0.0, 1.0]).round(4).tolist()
+    [0.0, 1.7183]
+    """
+    return unary(EXPM1, x, out)
+
+
+LOG = Elementwise("log", np.log, maths.log)
+
+
+def log(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the natural logarithm.
+
+    >>> nd.log([1.0, 2.0]).round(4).tolist()
+    [0.0, 0.6931]
+    """
+    return unary(LOG, x, out)
+
+
+LOG2 = Elementwise("log2", np.log2, maths.log2)
+
+
+def log2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the logarithm to base 2.
+
+    >>> nd.log2([8.0, 0.5]).tolist()
+    [3.0, -1.0]
+    """
+    return unary(LOG2, x, out)
+
+
+LOG10 = Elementwise("log10", np.log10, maths.log10)
+
+
+def log10(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the logarithm to base 10.
+
+    >>> nd.log10([100.0]).tolist()
+    [2.0]
+    """
+    return unary(LOG10, x, out)
+
+
+LOG1P = Elementwise("log1p", np.log1p, maths.log1p)
+
+
+def log1p(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `log(1 + x)`, accurately near 0.
+
+    >>> nd.log1p([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.6931]
+    """
+    return unary(LOG1P, x, out)
+
+
+LOGADDEXP = Elementwise("logaddexp", np.logaddexp, maths.logaddexp)
+
+
+def logaddexp(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `log(exp(x1) + exp(x2))` without overflow.
+
+    >>> nd.logaddexp([1000.0], 1000.0).round(4).tolist()
+    [1000.6931]
+    """
+    return binary(LOGADDEXP, x1, x2, out)
+
+
+CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt)
+
+
+def cbrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the real cube root.
+
+    >>> nd.cbrt([-8.0, 27.0]).tolist()
+    [-2.0, 3.0]
+    """
+    return unary(CBRT, x, out)
+
+
+HYPOT = Elementwise("hypot", np.hypot, maths.hypot)
+
+
+def hypot(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `sqrt(x1**2 + x2**2)` without overflow.
+
+    >>> nd.hypot([3.0], 4.0).tolist()
+    [5.0]
+    """
+    return binary(HYPOT, x1, x2, out)

@@ -1,0 +1,68 @@
+"""Getting data out of an array. Each of these evaluates it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._basics.dtypes import Data
+from ndfuse._core.apply import call
+from ndfuse._core.handle import data_of, share
+from ndfuse._core.write import writable_data
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
+    """Return a NumPy view of the array's memory, which sees later writes. `np.array(x)` copies.
+
+    A `writable` view can change the array unseen, so work that reads the array is no longer
+    deferred.
+
+    >>> nd.arange(3).numpy()
+    array([0, 1, 2])
+    """
+    if writable:
+        data = writable_data(x, "numpy")
+        share(x)
+        return data.view()
+    data = data_of(x).view()
+    data.flags.writeable = False
+    return data
+
+
+def to_numpy(x: NDArray, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
+    return np.array(numpy(x), dtype, copy=copy)
+
+
+def tolist(x: NDArray, /) -> Any:
+    """Return the elements as nested lists of Python numbers.
+
+    >>> nd.ones((1, 2)).tolist()
+    [[1.0, 1.0]]
+    """
+    return data_of(x).tolist()
+
+
+def item(x: NDArray, /, *index: int) -> Any:
+    """Return one element as a Python number: the only one, or the one at `index`.
+
+    >>> nd.arange(6).reshape(2, 3).item(1, 0)
+    3
+    """
+    return call("item", np.ndarray.item, x, *index) if index else only_element(x, "item")
+
+
+def only_element(x: NDArray, name: str) -> Any:
+    if x.size != 1:
+        hint = "; use any() or all()" if name == "bool" else ""
+        kind = ValueError if name in ("bool", "item") else TypeError
+        raise kind(f"{name}: needs an array with one element, got shape {x.shape}{hint}")
+    return data_of(x).item()
+
+
+def text(x: NDArray) -> str:
+    return f"ND: {x.shape} {x.device} {x.dtype}\n{np.array2string(data_of(x), separator=', ')}"

@@ -1,0 +1,210 @@
+"""Comparisons, tests and choices."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._basics.dtypes import DType, bool_
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import binary, nary, unary
+from ndfuse._graph.operations import Elementwise, Kind, as_result
+from ndfuse._ir import scalar
+from ndfuse._ir.scalar import Expr, bits, constant
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+EQUAL = Elementwise("equal", np.equal, Expr.eq)
+
+
+def equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 == x2`.
+
+    >>> nd.equal([1, 2, 3], 2).tolist()
+    [False, True, False]
+    """
+    return binary(EQUAL, x1, x2, out)
+
+
+NOT_EQUAL = Elementwise("not_equal", np.not_equal, Expr.ne)
+
+
+def not_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 != x2`.
+
+    >>> nd.not_equal([1, 2, 3], 2).tolist()
+    [True, False, True]
+    """
+    return binary(NOT_EQUAL, x1, x2, out)
+
+
+LESS = Elementwise("less", np.less, operator.lt)
+
+
+def less(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 < x2`.
+
+    >>> nd.less([1, 2, 3], 2).tolist()
+    [True, False, False]
+    """
+    return binary(LESS, x1, x2, out)
+
+
+LESS_EQUAL = Elementwise("less_equal", np.less_equal, operator.le)
+
+
+def less_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 <= x2`.
+
+    >>> nd.less_equal([1, 2, 3], 2).tolist()
+    [True, True, False]
+    """
+    return binary(LESS_EQUAL, x1, x2, out)
+
+
+GREATER = Elementwise("greater", np.greater, operator.gt)
+
+
+def greater(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 > x2`.
+
+    >>> nd.greater([1, 2, 3], 2).tolist()
+    [False, False, True]
+    """
+    return binary(GREATER, x1, x2, out)
+
+
+GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, operator.ge)
+
+
+def greater_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 >= x2`.
+
+    >>> nd.greater_equal([1, 2, 3], 2).tolist()
+    [False, True, True]
+    """
+    return binary(GREATER_EQUAL, x1, x2, out)
+
+
+LOGICAL_AND = Elementwise("logical_and", np.logical_and, operator.and_, as_result)
+
+
+def logical_and(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether both are non-zero.
+
+    >>> nd.logical_and([True, False], True).tolist()
+    [True, False]
+    """
+    return binary(LOGICAL_AND, x1, x2, out)
+
+
+LOGICAL_OR = Elementwise("logical_or", np.logical_or, operator.or_, as_result)
+
+
+def logical_or(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether either is non-zero.
+
+    >>> nd.logical_or([True, False], True).tolist()
+    [True, True]
+    """
+    return binary(LOGICAL_OR, x1, x2, out)
+
+
+LOGICAL_XOR = Elementwise("logical_xor", np.logical_xor, operator.xor, as_result)
+
+
+def logical_xor(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether exactly one is non-zero.
+
+    >>> nd.logical_xor([True, False], True).tolist()
+    [False, True]
+    """
+    return binary(LOGICAL_XOR, x1, x2, out)
+
+
+LOGICAL_NOT = Elementwise("logical_not", np.logical_not, operator.invert, as_result)
+
+
+def logical_not(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether `x` is zero.
+
+    >>> nd.logical_not([0, 3]).tolist()
+    [True, False]
+    """
+    return unary(LOGICAL_NOT, x, out)
+
+
+ISNAN = Elementwise("isnan", np.isnan, scalar.isnan)
+
+
+def isnan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether `x` is NaN.
+
+    >>> nd.isnan([1.0, nd.nan]).tolist()
+    [False, True]
+    """
+    return unary(ISNAN, x, out)
+
+
+def _isinf(x: Expr) -> Expr:
+    return abs(x).eq(np.inf) if x.kind == "f" else constant(False, bool_)
+
+
+ISINF = Elementwise("isinf", np.isinf, _isinf)
+
+
+def isinf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether `x` is infinite.
+
+    >>> nd.isinf([1.0, -nd.inf]).tolist()
+    [False, True]
+    """
+    return unary(ISINF, x, out)
+
+
+def _isfinite(x: Expr) -> Expr:
+    return abs(x) < np.inf if x.kind == "f" else constant(True, bool_)
+
+
+ISFINITE = Elementwise("isfinite", np.isfinite, _isfinite)
+
+
+def isfinite(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether `x` is neither infinite nor NaN.
+
+    >>> nd.isfinite([1.0, nd.inf]).tolist()
+    [True, False]
+    """
+    return unary(ISFINITE, x, out)
+
+
+SIGNBIT = Elementwise("signbit", np.signbit, lambda x: bits(x) < 0)
+
+
+def signbit(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return whether the sign bit is set, as it is in -0.0.
+
+    >>> nd.signbit([1.0, -0.0]).tolist()
+    [False, True]
+    """
+    return unary(SIGNBIT, x, out)
+
+
+def _choice(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
+    return bool_, result, result
+
+
+WHERE = Elementwise("where", np.where, scalar.select, _choice)
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> NDArray:
+    """Return `x1` where `condition` is non-zero, and `x2` elsewhere.
+
+    >>> nd.where([True, False], [1, 2], -1).tolist()
+    [1, -1]
+    """
+    return nary(WHERE, condition, x1, x2)

@@ -1,0 +1,223 @@
+"""Reductions. Sums are accurate along every axis, on NumPy's path as well as in kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import (
+    Data,
+    DType,
+    as_dtype,
+    bool_,
+    complex128,
+    float32,
+    float64,
+    int32,
+    int64,
+    is_half,
+    kind_of,
+)
+from ndfuse._core.apply import reduce
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._graph.operations import Reduction
+from ndfuse._ir import reducers
+from ndfuse._ir.functions import Reducer
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+_add = np.add.reduce
+_PAIRWISE = (float32, float64)
+
+
+def _widened(dtype: DType) -> DType:
+    return float32 if is_half(dtype) else dtype
+
+
+def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
+    """NumPy adds pairwise only along contiguous memory. Elsewhere, use more digits or move it."""
+    result = data.dtype if dtype is None else dtype
+    if axes is None and result in _PAIRWISE and data.flags.forc:
+        return _add(data, None, dtype, None, keepdims)
+    if kind_of(result) not in "fc" or data.size <= tuning.PLAIN_SUM or not data.ndim:
+        return _add(data, axes, dtype, None, keepdims)
+    axes = np.lib.array_utils.normalize_axis_tuple(
+        range(data.ndim) if axes is None else axes, data.ndim
+    )
+    count = math.prod(data.shape[axis] for axis in axes)
+    is_pairwise = len(axes) == 1 and data.strides[axes[0]] == data.itemsize
+    if result in _PAIRWISE and (is_pairwise or count <= tuning.PLAIN_SUM):
+        return _add(data, axes, dtype, None, keepdims)
+    wide = complex128 if result.kind == "c" else float64
+    total = _add(data, axes, wide, None, keepdims)
+    if result == wide and count > tuning.NAIVE_FLOAT64_SUM and not is_pairwise:
+        rows = np.moveaxis(data, axes, range(-len(axes), 0)).astype(wide, "C")
+        exact = _add(rows.reshape(-1, count), 1).reshape(np.shape(total))
+        total = exact[()] if np.isscalar(total) else np.positive(exact, out=total)
+    return total.astype(result, copy=False)
+
+
+def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    if kind_of(result) != "f" or (count <= tuning.PLAIN_SUM and not is_half(result)):
+        return result, reducers.plain(reducers.add, 0, result, result)
+    if result == float64 and dtype.itemsize == 8:
+        return float64, reducers.compensated_sum(result)
+    return float64, reducers.plain(reducers.add, 0, float64, result)
+
+
+SUM = Reduction("sum", _accurate_sum, _summing)
+
+
+def sum(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Add the elements along `axis`, or all of them. Small integers and booleans give 64 bits.
+
+    >>> nd.sum([[1, 2], [3, 4]], axis=0).tolist()
+    [4, 6]
+    """
+    return reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
+
+
+def _with(ufunc: np.ufunc) -> Callable[[Data, Any, DType | None, bool], Any]:
+    return lambda data, axes, dtype, keepdims: ufunc.reduce(data, axes, dtype, None, keepdims)
+
+
+# For float64 terms whose total will be rounded to a narrower dtype.
+ROUGH_SUM = Reduction(
+    "sum", _with(np.add), lambda *_: (float64, reducers.plain(reducers.add, 0, float64, float64))
+)
+
+
+def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    if kind_of(result) == "f" and count > tuning.UNROLLED:
+        return float64, reducers.scaled_product(result)
+    return _widened(result), reducers.plain(reducers.multiply, 1, _widened(result), result)
+
+
+PROD = Reduction("prod", _with(np.multiply), _multiplying)
+
+
+def prod(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Multiply the elements along `axis`, or all of them.
+
+    >>> nd.prod([[1, 2], [3, 4]], axis=1).tolist()
+    [2, 12]
+    """
+    return reduce(PROD, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "prod"))
+
+
+def _extreme(name: str, ufunc: np.ufunc, *, highest: bool) -> Reduction:
+    def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+        combine = reducers.maximum if highest else reducers.minimum
+        identity = reducers.extreme(dtype, highest=not highest)
+        return _widened(dtype), reducers.plain(combine, identity, _widened(dtype), result)
+
+    return Reduction(name, _with(ufunc), reducer, has_identity=False)
+
+
+MAX = _extreme("max", np.maximum, highest=True)
+MIN = _extreme("min", np.minimum, highest=False)
+
+
+def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return the largest element along `axis`, or of all. It is NaN if any is.
+
+    >>> nd.max([[1, 5], [3, 4]], axis=1).tolist()
+    [5, 4]
+    """
+    return reduce(MAX, x, axis, keepdims)
+
+
+def min(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return the smallest element along `axis`, or of all. It is NaN if any is.
+
+    >>> nd.min([[1, 5], [3, 4]], axis=1).tolist()
+    [1, 3]
+    """
+    return reduce(MIN, x, axis, keepdims)
+
+
+def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduction:
+    def reference(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
+        if type(axes) is not tuple or len(axes) == 1:
+            return locate(data, axes[0] if type(axes) is tuple else axes, keepdims=keepdims)
+        kept = [axis for axis in range(data.ndim) if axis not in axes]
+        count = math.prod(data.shape[axis] for axis in axes)
+        rows = data.transpose(*kept, *sorted(axis % data.ndim for axis in axes)) if axes else data
+        found = locate(rows.reshape(*rows.shape[: len(kept)], count), -1)
+        return np.expand_dims(found, axes) if keepdims else found
+
+    def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+        position = int32 if count < 2**31 - 2**8 else int64
+        return _widened(dtype), reducers.first_best(_widened(dtype), position, highest=highest)
+
+    return Reduction(name, reference, reducer, has_identity=False)
+
+
+ARGMAX = _locating("argmax", np.ndarray.argmax, highest=True)
+ARGMIN = _locating("argmin", np.ndarray.argmin, highest=False)
+
+
+def _locate(op: Reduction, x: Operand, axis: Axes, keepdims: bool) -> NDArray:
+    if not (axis is None or type(axis) is int):
+        x = as_array(x, op.name)
+        axis = listed_axes(axis, x.ndim, op.name)
+    return reduce(op, x, axis, keepdims)
+
+
+def argmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return the position of the first largest element, or of the first NaN.
+
+    Over several axes, or all, the position counts through those axes in C order.
+
+    >>> nd.argmax([[1, 5], [7, 4]], axis=1).tolist()
+    [1, 0]
+    """
+    return _locate(ARGMAX, x, axis, keepdims)
+
+
+def argmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return the position of the first smallest element, or of the first NaN, as `argmax` does.
+
+    >>> nd.argmin([[3, 5], [7, 1]]).item()
+    3
+    """
+    return _locate(ARGMIN, x, axis, keepdims)
+
+
+ALL = Reduction(
+    "all",
+    _with(np.logical_and),
+    lambda *_: (bool_, reducers.plain(reducers.multiply, 1, bool_, bool_)),
+)
+ANY = Reduction(
+    "any", _with(np.logical_or), lambda *_: (bool_, reducers.plain(reducers.add, 0, bool_, bool_))
+)
+
+
+def all(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return whether every element along `axis`, or of the whole array, is non-zero.
+
+    >>> nd.all([[1, 0], [2, 3]], axis=1).tolist()
+    [False, True]
+    """
+    return reduce(ALL, x, axis, keepdims)
+
+
+def any(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return whether some element along `axis`, or of the whole array, is non-zero.
+
+    >>> nd.any([[0, 0], [0, 3]], axis=1).tolist()
+    [False, True]
+    """
+    return reduce(ANY, x, axis, keepdims)

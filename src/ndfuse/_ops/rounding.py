@@ -1,0 +1,140 @@
+"""Rounding, and the divisions that round. No integer division traps: dividing by zero gives 0."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._basics.dtypes import float32, float64, int32, int64
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import binary, into, unary
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ir import maths, scalar
+from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def _on_floats(rounding: Lowering) -> Lowering:
+    return lambda x: rounding(x) if x.kind == "f" else x
+
+
+FLOOR = Elementwise("floor", np.floor, _on_floats(scalar.floor))
+
+
+def floor(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Round down.
+
+    >>> nd.floor([-1.5, 1.5]).tolist()
+    [-2.0, 1.0]
+    """
+    return unary(FLOOR, x, out)
+
+
+CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil))
+
+
+def ceil(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Round up.
+
+    >>> nd.ceil([-1.5, 1.5]).tolist()
+    [-1.0, 2.0]
+    """
+    return unary(CEIL, x, out)
+
+
+TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc))
+
+
+def trunc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Round towards zero.
+
+    >>> nd.trunc([-1.5, 1.5]).tolist()
+    [-1.0, 1.0]
+    """
+    return unary(TRUNC, x, out)
+
+
+RINT = Elementwise("rint", np.rint, scalar.rint)
+
+
+def rint(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Round to the nearest whole number, ties to even, as a float.
+
+    >>> nd.rint([0.5, 1.5]).tolist()
+    [0.0, 2.0]
+    """
+    return unary(RINT, x, out)
+
+
+def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> NDArray:
+    """Round to `decimals` places, ties to even, and keep the dtype.
+
+    >>> nd.round([0.5, 1.5, 2.567]).tolist(), nd.round([2.567], 2).tolist()
+    ([0.0, 2.0, 3.0], [2.57])
+    """
+    x = as_array(x, "round")
+    if decimals >= 0 and x.dtype.kind in "iu":
+        return into(out, x.copy(), "round")
+    if decimals == 0:
+        return rint(x, out=out)
+    if x.dtype in (float32, float64) and 0 < decimals < 16:
+        return into(out, rint(x * 10.0**decimals) / 10.0**decimals, "round")
+    return into(out, at_once("round", np.round, x, decimals), "round")
+
+
+def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Return the floor of the quotient, and what is left. Both are 0 if `b` is."""
+    if a.dtype.itemsize < 8:
+        # Processors have no vector integer division, and these floats hold the operands exactly.
+        real, whole = (float64, int64) if a.dtype.itemsize == 4 else (float32, int32)
+        ratio = scalar.floor(convert(a, real) / convert(b, real))
+        quotient = convert(convert(ratio, whole), a.dtype)
+    elif a.kind == "u":
+        quotient = a / select(b.eq(0), 1, b)
+    else:
+        quotient = select(b.eq(-1), -a, a / select(b.eq(0) | b.eq(-1), 1, b))
+        quotient -= convert((quotient * b).ne(a) & ((a ^ b) < 0), a.dtype)
+    return select(b.eq(0), 0, quotient), select(b.eq(0), 0, a - quotient * b)
+
+
+def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Follow Python: the remainder is exact, with the divisor's sign, and the quotient fits it."""
+    left = maths.fmod(a, b)
+    overshot = left.ne(0) & ((b < 0) ^ (left < 0))
+    ratio = (a - left) / b - convert(overshot, a.dtype)
+    whole = scalar.floor(ratio)
+    whole = select(ratio - whole > 0.5, whole + 1, whole)
+    quotient = select(b.eq(0), a / b, select(ratio.eq(0), copysign(0, a / b), whole))
+    return quotient, select(left.eq(0), copysign(0, b), select(overshot, left + b, left))
+
+
+def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    return _float_divmod(a, b) if a.kind == "f" else _integer_divmod(a, b)
+
+
+FLOOR_DIVIDE = Elementwise("floor_divide", np.floor_divide, lambda a, b: _divmod(a, b)[0])
+
+
+def floor_divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 // x2`, the quotient rounded down.
+
+    >>> nd.floor_divide([7, -7], 2).tolist()
+    [3, -4]
+    """
+    return binary(FLOOR_DIVIDE, x1, x2, out)
+
+
+REMAINDER = Elementwise("remainder", np.remainder, lambda a, b: _divmod(a, b)[1])
+
+
+def remainder(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `x1 % x2`, which has the sign of `x2`.
+
+    >>> nd.remainder([7, -7], 3).tolist()
+    [1, 2]
+    """
+    return binary(REMAINDER, x1, x2, out)

@@ -1,0 +1,77 @@
+"""Special functions. They promote dtypes as `cbrt` does: real numbers only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, float64
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import unary
+from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._ir import maths
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def _special(name: str) -> Callable[[Data], Any]:
+    """Return SciPy's function. SciPy takes long to import, so only the direct path loads it."""
+
+    def reference(x: Data) -> Any:
+        dtype = np.cbrt.resolve_dtypes((x.dtype, None))[1]
+        import scipy.special
+
+        return getattr(scipy.special, name)(x, dtype=float64).astype(dtype, copy=False)
+
+    return reference
+
+
+ERF = Elementwise("erf", _special("erf"), maths.erf, as_result, like=np.cbrt)
+
+
+def erf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the error function.
+
+    >>> nd.erf([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.8427]
+    """
+    return unary(ERF, x, out)
+
+
+ERFC = Elementwise("erfc", _special("erfc"), maths.erfc, as_result, like=np.cbrt)
+
+
+def erfc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `1 - erf(x)`, accurately for large `x`.
+
+    >>> nd.erfc([0.0, 1.0]).round(4).tolist()
+    [1.0, 0.1573]
+    """
+    return unary(ERFC, x, out)
+
+
+ERFINV = Elementwise("erfinv", _special("erfinv"), maths.erfinv, as_result, like=np.cbrt)
+
+
+def erfinv(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse of the error function.
+
+    >>> nd.erfinv([0.0, 0.5]).round(4).tolist()
+    [0.0, 0.4769]
+    """
+    return unary(ERFINV, x, out)
+
+
+SIGMOID = Elementwise("sigmoid", _special("expit"), maths.sigmoid, as_result, like=np.cbrt)
+
+
+def sigmoid(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return `1 / (1 + exp(-x))`.
+
+    >>> nd.sigmoid([0.0, 2.0]).round(4).tolist()
+    [0.5, 0.8808]
+    """
+    return unary(SIGMOID, x, out)

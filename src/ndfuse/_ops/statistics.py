@@ -1,0 +1,141 @@
+"""Statistics and normalisations, composed from the primitives so that they fuse."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half, kind_of
+from ndfuse._core.apply import reduce
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._ops import arithmetic, reductions
+from ndfuse._ops.casting import astype
+from ndfuse._ops.exponentials import exp, log
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def inexact(dtype: DType) -> DType:
+    """Return the dtype of a mean of `dtype`."""
+    return dtype if kind_of(dtype) in "fc" else float64
+
+
+def _count(x: NDArray, axis: Axes, name: str) -> int:
+    if axis is None:
+        return x.size
+    shape = x.shape
+    return math.prod(shape[n] for n in listed_axes(axis, len(shape), name))
+
+
+def _wide_mean(x: NDArray, axis: Axes, keepdims: bool, count: float) -> NDArray:
+    wide = complex128 if x.dtype.kind == "c" else float64
+    return arithmetic.divide(reduce(reductions.SUM, x, axis, keepdims, wide), count)
+
+
+def mean(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Return the mean along `axis`, or of all elements. It is summed in double precision.
+
+    >>> nd.mean([[1, 2], [3, 5]], axis=0).tolist()
+    [2.0, 3.5]
+    """
+    x = as_array(x, "mean")
+    result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "mean")
+    return astype(_wide_mean(x, axis, keepdims, _count(x, axis, "mean")), result, copy=False)
+
+
+def _wide_variance(
+    x: NDArray, axis: Axes, keepdims: bool, correction: float, ddof: float | None, name: str
+) -> tuple[NDArray, DType]:
+    """Return the variance in double precision, and the dtype to round it to."""
+    if ddof is not None and correction:
+        raise ValueError(f"{name}: needs only one of correction and ddof, got both")
+    count = _count(x, axis, name)
+    deviation = arithmetic.subtract(x, _wide_mean(x, axis, True, count))
+    dtype = inexact(x.dtype)
+    if dtype.kind == "c":
+        deviation, dtype = arithmetic.abs(deviation), float64 if dtype == complex128 else float32
+    # Narrower results need no compensated sum: it would only refine digits that are then dropped.
+    total = reductions.SUM if dtype == float64 else reductions.ROUGH_SUM
+    squares = reduce(total, arithmetic.square(deviation), axis, keepdims)
+    return arithmetic.divide(squares, float(max(count - (ddof or correction), 0))), dtype
+
+
+def var(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
+) -> NDArray:
+    """Return the variance: squared deviations from the mean, over `count - correction`.
+
+    `ddof` is NumPy's name for `correction`.
+
+    >>> nd.var([1.0, 2.0, 3.0], correction=1).item()
+    1.0
+    """
+    variance, dtype = _wide_variance(as_array(x, "var"), axis, keepdims, correction, ddof, "var")
+    return astype(variance, dtype, copy=False)
+
+
+def std(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
+) -> NDArray:
+    """Return the standard deviation, the square root of `var`.
+
+    >>> nd.std([[0.0, 4.0], [1.0, 1.0]], axis=1).tolist()
+    [2.0, 0.0]
+    """
+    variance, dtype = _wide_variance(as_array(x, "std"), axis, keepdims, correction, ddof, "std")
+    return astype(arithmetic.sqrt(variance), dtype, copy=False)
+
+
+def _shifted(x: Operand, axis: Axes, temperature: float, name: str) -> tuple[NDArray, DType]:
+    """Return `x / temperature` less its maximum, so that `exp` is safe, and the result's dtype."""
+    x = as_array(x, name)
+    dtype = inexact(x.dtype)
+    if dtype.kind == "c":
+        raise TypeError(f"{name}: needs real numbers, got {dtype}")
+    if not temperature > 0:
+        raise ValueError(f"{name}: needs a temperature above 0, got {temperature}")
+    x = astype(x, float32 if is_half(dtype) else dtype, copy=False)
+    if _count(x, axis, name):
+        x = arithmetic.subtract(x, reductions.max(x, axis, keepdims=True))
+    return x if temperature == 1 else arithmetic.divide(x, float(temperature)), dtype
+
+
+def softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
+    """Return `exp(x / temperature)`, scaled to add up to 1 along `axis`, which may be several.
+
+    >>> nd.softmax([900.0, 900.0]).tolist()
+    [0.5, 0.5]
+    """
+    shifted, dtype = _shifted(x, axis, temperature, "softmax")
+    weights = exp(shifted)
+    scale = arithmetic.reciprocal(reductions.sum(weights, axis, keepdims=True))
+    return astype(arithmetic.multiply(weights, scale), dtype, copy=False)
+
+
+def log_softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
+    """Return the logarithm of `softmax`, accurately where that is tiny.
+
+    >>> nd.log_softmax([0.0, -1000.0]).tolist()
+    [0.0, -1000.0]
+    """
+    shifted, dtype = _shifted(x, axis, temperature, "log_softmax")
+    total = reductions.sum(exp(shifted), axis, keepdims=True)
+    return astype(arithmetic.subtract(shifted, log(total)), dtype, copy=False)

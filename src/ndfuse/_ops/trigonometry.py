@@ -1,0 +1,171 @@
+"""Circular and hyperbolic functions, and their inverses. Angles are in radians."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import binary, unary
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ir import maths
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+SIN = Elementwise("sin", np.sin, maths.sin)
+
+
+def sin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the sine.
+
+    >>> nd.sin([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.8415]
+    """
+    return unary(SIN, x, out)
+
+
+COS = Elementwise("cos", np.cos, maths.cos)
+
+
+def cos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the cosine.
+
+    >>> nd.cos([0.0, 1.0]).round(4).tolist()
+    [1.0, 0.5403]
+    """
+    return unary(COS, x, out)
+
+
+TAN = Elementwise("tan", np.tan, maths.tan)
+
+
+def tan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the tangent.
+
+    >>> nd.tan([0.0, 1.0]).round(4).tolist()
+    [0.0, 1.5574]
+    """
+    return unary(TAN, x, out)
+
+
+ASIN = Elementwise("asin", np.asin, maths.asin)
+
+
+def asin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse sine, from -pi/2 to pi/2.
+
+    >>> nd.asin([0.0, 1.0]).round(4).tolist()
+    [0.0, 1.5708]
+    """
+    return unary(ASIN, x, out)
+
+
+ACOS = Elementwise("acos", np.acos, maths.acos)
+
+
+def acos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse cosine, from 0 to pi.
+
+    >>> nd.acos([-1.0, 1.0]).round(4).tolist()
+    [3.1416, 0.0]
+    """
+    return unary(ACOS, x, out)
+
+
+ATAN = Elementwise("atan", np.atan, maths.atan)
+
+
+def atan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse tangent, from -pi/2 to pi/2.
+
+    >>> nd.atan([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.7854]
+    """
+    return unary(ATAN, x, out)
+
+
+ATAN2 = Elementwise("atan2", np.atan2, maths.atan2)
+
+
+def atan2(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the angle of the point whose y is `x1` and whose x is `x2`, from -pi to pi.
+
+    >>> nd.atan2([1.0, -1.0], -1.0).round(4).tolist()
+    [2.3562, -2.3562]
+    """
+    return binary(ATAN2, x1, x2, out)
+
+
+SINH = Elementwise("sinh", np.sinh, maths.sinh)
+
+
+def sinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the hyperbolic sine.
+
+    >>> nd.sinh([0.0, 1.0]).round(4).tolist()
+    [0.0, 1.1752]
+    """
+    return unary(SINH, x, out)
+
+
+COSH = Elementwise("cosh", np.cosh, maths.cosh)
+
+
+def cosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the hyperbolic cosine.
+
+    >>> nd.cosh([0.0, 1.0]).round(4).tolist()
+    [1.0, 1.5431]
+    """
+    return unary(COSH, x, out)
+
+
+TANH = Elementwise("tanh", np.tanh, maths.tanh)
+
+
+def tanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the hyperbolic tangent.
+
+    >>> nd.tanh([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.7616]
+    """
+    return unary(TANH, x, out)
+
+
+ASINH = Elementwise("asinh", np.asinh, maths.asinh)
+
+
+def asinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse hyperbolic sine.
+
+    >>> nd.asinh([0.0, 1.0]).round(4).tolist()
+    [0.0, 0.8814]
+    """
+    return unary(ASINH, x, out)
+
+
+ACOSH = Elementwise("acosh", np.acosh, maths.acosh)
+
+
+def acosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse hyperbolic cosine.
+
+    >>> nd.acosh([1.0, 2.0]).round(4).tolist()
+    [0.0, 1.317]
+    """
+    return unary(ACOSH, x, out)
+
+
+ATANH = Elementwise("atanh", np.atanh, maths.atanh)
+
+
+def atanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the inverse hyperbolic tangent.
+
+    >>> nd.atanh([0.0, 0.5]).round(4).tolist()
+    [0.0, 0.5493]
+    """
+    return unary(ATANH, x, out)
