@@ -42,6 +42,7 @@ from ndfuse._basics.dtypes import (
     uint32,
     uint64,
 )
+from ndfuse._basics.errors import ClosedArrayError, NonFiniteError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
 from ndfuse._ops.arithmetic import (
     abs,
@@ -169,10 +170,12 @@ else:
 
 
 __all__ = [
+    "ClosedArrayError",
     "Device",
     "Explanation",
     "KernelPlan",
     "NDArray",
+    "NonFiniteError",
     "abs",
     "absolute",
     "acos",

@@ -113,7 +113,8 @@ def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
         return filled(form, element)
     pool.check(form.nbytes)
     number = element.item()
-    return holding(Value(copy_step(form, type(number)), (), (number,)))
+    kind: Any = type(number)
+    return holding(Value(copy_step(form, kind), (), (number,)))
 
 
 def empty(

@@ -10,11 +10,12 @@ from typing import Any, final
 import numpy as np
 
 from ndfuse._array.operators import forward, in_place, reflected
+from ndfuse._array.ported import PortedMethods
 from ndfuse._basics.axes import ShapeLike
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import DType
 from ndfuse._basics.form import Shape
-from ndfuse._core.handle import Handle, data_of, form_of_array
+from ndfuse._core.handle import data_of, form_of_array
 from ndfuse._core.views import view
 from ndfuse._ops import (
     arithmetic,
@@ -35,7 +36,7 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 @final
-class NDArray(Handle):
+class NDArray(PortedMethods):
     """A mutable, strided, N-dimensional array. Make one with `nd.asarray`, `nd.zeros` and so on.
 
     It behaves as NumPy's does. Work on large arrays is deferred and fused, which changes only how
@@ -100,6 +101,17 @@ class NDArray(Handle):
     def device(self) -> Device:
         """Where the array's memory is."""
         return CPU
+
+    @property
+    def name(self) -> str | None:
+        """A label, which lists, files and error messages use. Results and views have none."""
+        return getattr(self, "_name", None)
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"name: needs a string or None, got {type(name).__name__}")
+        self._name = name
 
     @property
     def T(self) -> NDArray:

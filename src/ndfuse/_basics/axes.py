@@ -16,10 +16,14 @@ ShapeLike: TypeAlias = int | Sequence[int]
 MAX_RANK = 64
 
 
+def _is_iterable(given: Any) -> bool:
+    return type(given) is tuple or isinstance(given, Iterable)
+
+
 def integers(given: Any, operation: str, what: str) -> tuple[int, ...]:
     """Return one integer, or a sequence of them, as a tuple."""
     try:
-        if type(given) is int or not (isinstance(given, Iterable) and getattr(given, "ndim", 1)):
+        if type(given) is int or getattr(given, "shape", None) == () or not _is_iterable(given):
             return (operator.index(given),)
         return tuple(map(operator.index, given))
     except TypeError:

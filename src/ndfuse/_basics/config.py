@@ -38,21 +38,30 @@ def _default_cache_dir() -> str:
 
 
 class Settings:
-    """The values in force. `direct_below` is derived: smaller results skip the graph."""
+    """The values in force, and some that follow from them.
 
-    __slots__ = ("cache_dir", "default_float", "direct_below", "mode", "threads")
+    Attributes:
+        direct_below: Smaller results skip the graph.
+        is_watched: Every result has to be observed, and not only those of special arrays.
+        shortcut_below: Smaller results of plain arrays may skip `apply` altogether.
+    """
 
     mode: Mode
     threads: int
     cache_dir: str
     default_float: DType
+    check_finite: bool
     direct_below: int
+    is_watched: bool
+    shortcut_below: int
 
     def update(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             setattr(self, name, value)
         limits = {"auto": tuning.DEFER_FROM, "eager": sys.maxsize, "compiled": 0}
         self.direct_below = limits[self.mode]
+        self.is_watched = self.check_finite
+        self.shortcut_below = 0 if self.is_watched else self.direct_below
 
 
 def _checked(name: str, value: Any, source: str) -> Any:
@@ -83,7 +92,7 @@ def _from_environment() -> Settings:
         if os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
     found = Settings()
-    found.update({**values, "default_float": float64})
+    found.update({**values, "default_float": float64, "check_finite": False})
     return found
 
 
@@ -99,6 +108,8 @@ class config:
         threads: How many threads run a kernel. Results do not depend on it.
         cache_dir: Where compiled kernels are kept between runs; `""` keeps none.
         default_float: The dtype of Python floats and of the creation functions.
+        check_finite: Raise `NonFiniteError` at the first operation that turns finite numbers into
+            a NaN or an infinity. Every operation is then evaluated at once.
 
     The returned object has every setting as an attribute.
 
@@ -113,6 +124,7 @@ class config:
     threads: int
     cache_dir: str
     default_float: DType
+    check_finite: bool
 
     def __init__(
         self,
@@ -121,12 +133,14 @@ class config:
         threads: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         default_float: DTypeLike | None = None,
+        check_finite: bool | None = None,
     ) -> None:
         given = {
             "mode": mode,
             "threads": threads,
             "cache_dir": cache_dir,
             "default_float": default_float,
+            "check_finite": check_finite,
         }
         changes = {
             name: _checked(name, value, "config")

@@ -34,7 +34,8 @@ def load_bfloat16() -> DType:
     """Return bfloat16. Importing ml_dtypes takes 0.4 s, so only those who ask pay for it."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: DType) -> bool:

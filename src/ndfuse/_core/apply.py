@@ -13,7 +13,7 @@ import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import DType
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.form import Form
 from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
@@ -28,6 +28,7 @@ from ndfuse._core.handle import (
     like_numpy,
     value_of,
 )
+from ndfuse._core.observe import observed
 from ndfuse._engine.bounds import track_reduction
 from ndfuse._engine.force import force
 from ndfuse._graph.operations import Elementwise, Key, Reduction, copy_step, is_compilable
@@ -45,7 +46,7 @@ def apply(op: Elementwise, *args: Any) -> NDArray:
     operands: tuple[Value, ...] = ()
     constants: tuple[Any, ...] = ()
     keys: tuple[Key, ...] = ()
-    is_plain = True
+    is_plain = not settings.is_watched
     for arg in args:
         kind = type(arg)
         if kind is handle.Array:
@@ -91,7 +92,7 @@ def deferred(value: Value, *sources: Any) -> NDArray:
     for source in sources:
         if type(source) is handle.Array and source._storage.is_shared:
             force(value)
-    return holding(value)
+    return observed(value.step.name, holding(value), sources)
 
 
 def at_once(name: str, function: Callable[..., Any], *args: Any) -> NDArray:
@@ -100,17 +101,17 @@ def at_once(name: str, function: Callable[..., Any], *args: Any) -> NDArray:
     The function changes nothing, and its result shares no memory with its arguments. That result's
     shape depends on their shapes alone: otherwise use `from_data`.
     """
-    return adopt(call(name, function, *args))
+    return observed(name, adopt(call(name, function, *args)), args)
 
 
 def several_at_once(name: str, function: Callable[..., Any], *args: Any) -> tuple[NDArray, ...]:
     """Do as `at_once` does, for a function with several results."""
-    return tuple(map(adopt, call(name, function, *args)))
+    return tuple(observed(name, adopt(result), args) for result in call(name, function, *args))
 
 
 def from_data(name: str, function: Callable[..., Any], *args: Any) -> tuple[NDArray, ...]:
     """Do as `several_at_once` does, where the results' shapes depend on the elements."""
-    return tuple(map(adopt, call(name, function, *args)))
+    return several_at_once(name, function, *args)
 
 
 def call(name: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -124,7 +125,7 @@ def call(name: str, function: Callable[..., Any], *args: Any) -> Any:
 
 def named(error: Exception, name: str) -> Exception:
     """Return an error of the same kind whose message starts with the operation's name."""
-    kind = next(
+    kind: type[Exception] = next(
         kind for kind in type(error).__mro__ if not kind.__name__.startswith(("_", "UFunc"))
     )
     message = str(error)
@@ -138,7 +139,7 @@ def reduce(
     if type(x) is not handle.Array:
         x = as_array(x, op.name)
     data = x._data
-    if data is not None and data.size < settings.direct_below and x._storage.is_plain:
+    if data is not None and data.size < settings.shortcut_below and x._storage.is_plain:
         try:
             return direct(quiet().run(op.reference, data, axis, dtype, keepdims))
         except (TypeError, ValueError):
@@ -164,10 +165,14 @@ def converted(x: NDArray, form: Form) -> NDArray:
     """Return a copy of `x` that is cast and broadcast to a dense form."""
     if defers(form, x):
         return deferred(Value(copy_step(form), (value_of(x),)), x)
-    return filled(form, data_of(x))
+    return filled(form, x)
 
 
 def filled(form: Form, contents: Any) -> NDArray:
+    return at_once("copy", _filled, form, contents)
+
+
+def _filled(form: Form, contents: Any) -> Data:
     data, _ = pool.allocate(form)
-    quiet().run(np.copyto, data, contents, "unsafe")
-    return adopt(data)
+    np.copyto(data, contents, "unsafe")
+    return data

@@ -29,7 +29,7 @@ def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
         return into(out, unary(op, a), op.name)
     if type(a) is handle.Array:
         x = a._data
-        if x is not None and x.size < settings.direct_below and a._storage.is_plain:
+        if x is not None and x.size < settings.shortcut_below and a._storage.is_plain:
             try:
                 return direct(quiet().run(op.reference, x))
             except _REFUSALS:
@@ -41,23 +41,23 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
     x = y = None
     if type(a) is handle.Array:
         x = a._data
-        if x is None or x.size >= settings.direct_below or not a._storage.is_plain:
+        if x is None or x.size >= settings.shortcut_below or not a._storage.is_plain:
             pass
         elif type(b) is not handle.Array:
             y = b if type(b) in SCALARS else None
         elif b._storage.is_plain:
             y = b._data
-            if y is not None and x.size * y.size >= settings.direct_below and x.shape != y.shape:
+            if y is not None and x.size * y.size >= settings.shortcut_below and x.shape != y.shape:
                 return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)
     elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
         x, y = a, b._data
-        if y is not None and y.size >= settings.direct_below:
+        if y is not None and y.size >= settings.shortcut_below:
             y = None
     if y is not None:
         try:
             if out is None:
                 return direct(quiet().run(op.reference, x, y))
-            if out is a and type(op.reference) is np.ufunc and is_unread(a._storage):
+            if type(op.reference) is np.ufunc and a is out and is_unread(out._storage):
                 quiet().run(op.reference, x, y, out=x)
                 return out
         except _REFUSALS:
@@ -75,7 +75,7 @@ def nary(op: Elementwise, *args: Any) -> NDArray:
         else:
             return apply(op, *args)
     try:
-        if np.broadcast(*data).size < settings.direct_below:
+        if np.broadcast(*data).size < settings.shortcut_below:
             return direct(quiet().run(op.reference, *data))
     except _REFUSALS:
         pass

@@ -7,12 +7,14 @@ the other two; until it is viewed or deferred work reads it, it has no storage o
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
+from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Form, address_of, form_of
 from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force
@@ -23,22 +25,44 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+class Owner(Protocol):
+    """What the core needs of a manager."""
+
+    def take(self, x: NDArray, /) -> None:
+        """Own a new result, or learn of a new view of a storage that is owned already."""
+
+
 class Storage:
     """The memory that an array and its views share.
 
     Attributes:
         value: The current contents. While it is None they are in `data`, and nothing reads them.
         is_shared: Code outside ndfuse can write to the memory.
+        manager: Who closes it, if anyone does.
+        closed: Why it can no longer be used, once it cannot.
         is_plain: Operations need do nothing but compute.
     """
 
-    __slots__ = ("data", "is_plain", "is_shared", "value")
+    # What is seldom set has its default on the class, and costs a new storage nothing.
+    __slots__ = ("__dict__", "__weakref__", "data", "is_plain", "value")
 
-    def __init__(self, value: Value | None, data: Data | None = None) -> None:
+    is_shared = False
+    manager: Owner | None = None
+    closed: str | None = None
+
+    def __init__(self, value: Value | None) -> None:
         self.value = value
-        self.data = data
+        self.data: Data | None = None
         self.is_plain = True
-        self.is_shared = False
+
+    def refresh(self) -> None:
+        """Call this after changing an attribute that makes a storage special."""
+        self.is_plain = not (self.is_shared or self.closed) and self.manager is None
+
+    def close(self, reason: str) -> None:
+        """Let go of the memory. Pending work and exports keep what they need of it."""
+        self.closed, self.is_plain = reason, False
+        self.value = self.data = self.manager = None
 
 
 class Window(NamedTuple):
@@ -63,20 +87,29 @@ class Handle:
     `best = total; total += 1` leaves `best` alone.
     """
 
-    __slots__ = ("__weakref__", "_data", "_is_number", "_storage", "_window")
+    __slots__ = ("__weakref__", "_data", "_is_number", "_name", "_storage", "_window")
 
     _data: Data | None
     _is_number: bool
+    _name: str | None
     _storage: Storage
     _window: Window | None
 
     def __init_subclass__(cls) -> None:
         # The array class binds the operations as methods, so they cannot import it.
-        globals().setdefault("Array", cls)
+        globals()["Array"] = cls
 
 
 Array: type[NDArray]
 new = object.__new__
+
+# Each of these is called with every array that has new memory. It is empty unless one is needed.
+births: list[Callable[[NDArray], None]] = []
+
+
+def _announce(array: NDArray) -> None:
+    for listener in births.copy():
+        listener(array)
 
 
 def direct(result: Any) -> NDArray:
@@ -88,6 +121,8 @@ def direct(result: Any) -> NDArray:
     array._data = result
     array._storage = LOOSE
     array._window = None
+    if births:
+        _announce(array)
     return array
 
 
@@ -98,6 +133,8 @@ def holding(value: Value) -> NDArray:
     array = new(Array)  # noqa: F821
     array._data = array._window = None
     array._storage = Storage(value)
+    if births:
+        _announce(array)
     return array
 
 
@@ -113,6 +150,8 @@ def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArr
     array._data = data
     array._storage = storage
     array._window = window
+    if storage.manager is not None:
+        storage.manager.take(array)
     return array
 
 
@@ -128,7 +167,7 @@ def adopt(result: Any) -> NDArray:
 
 def sharing(data: Data) -> NDArray:
     """Return an array over memory that others can write to."""
-    array = viewing(Storage(realised(data.view())), None, None)
+    array = holding(realised(data.view()))
     share(array)
     return array
 
@@ -140,7 +179,8 @@ def share(x: NDArray) -> None:
 
 def storage_of(x: NDArray) -> Storage:
     if x._storage is LOOSE:
-        storage = Storage(None, x._data)
+        storage = Storage(None)
+        storage.data = x._data
         # No call comes between this test and the assignment, so no other thread does either.
         if x._storage is LOOSE:
             x._storage = storage
@@ -150,7 +190,8 @@ def storage_of(x: NDArray) -> Storage:
 def current(storage: Storage) -> Value:
     """Return a storage's value."""
     if storage.value is None:
-        assert storage.data is not None
+        if storage.data is None:
+            raise ClosedArrayError(storage.closed)
         value = realised(storage.data)
         if storage.value is None:
             storage.value = value
@@ -194,7 +235,7 @@ def is_pending(x: NDArray) -> bool:
 def data_of(x: NDArray) -> Data:
     """Return the array's memory, for reading at once. While it is referred to, it does not move."""
     data = x._data
-    if data is None:
+    if data is None or x._storage.closed:
         data = force(current(x._storage))
         if x._window is not None:
             data = x._window.form.over(data, x._window.offset)

@@ -26,9 +26,9 @@ def _overlap(value: Value, first: Window, second: Window, exactly: bool) -> bool
         return False
     if exactly:
         assert value.data is not None
-        views = [window.form.over(value.data, window.offset) for window in (first, second)]
+        one, other = (window.form.over(value.data, window.offset) for window in (first, second))
         with suppress(np.exceptions.TooHardError):
-            return np.shares_memory(*views, max_work=_MAX_OVERLAP_WORK)
+            return np.shares_memory(one, other, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     return True
 
 

@@ -29,7 +29,7 @@ def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) 
     """Return the view that `arrange(data, how)` makes. It must not look at any element."""
     data = x._data
     try:
-        if data is not None:
+        if data is not None and not x._storage.closed:
             data = arrange(data, how)
             storage = x._storage
             if storage is LOOSE:

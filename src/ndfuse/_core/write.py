@@ -100,6 +100,12 @@ def writable_data(x: NDArray, name: str) -> Data:
     return data
 
 
+def contents_for(destination: NDArray, source: NDArray) -> Data:
+    """Return the source's data, copied if storing it might change it. NumPy misses some cases."""
+    data = data_of(source)
+    return data.copy() if np.may_share_memory(data, data_of(destination)) else data
+
+
 def _read_only(name: str) -> ValueError:
     return ValueError(f"{name}: needs a writable array, got a read-only one; write to its copy()")
 
@@ -131,7 +137,7 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
         and is_compilable(form.dtype, dtype)
         and not (source._storage.is_shared or form.repeats)
     ):
-        contents = data_of(source)
+        contents = contents_for(destination, source)
         call(name, np.copyto, writable_data(destination, name), contents, "unsafe")
         return
     storage, window = storage_of(destination), window_of(destination)

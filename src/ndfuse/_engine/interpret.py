@@ -32,7 +32,7 @@ def _compute(value: Value, into: Data) -> None:
         result = step.form.over(np.arange(step.form.size))
     else:
         assert isinstance(step, Gather)
-        places = operands[1] + sum(
+        places: Data = operands[1] + sum(
             axis * stride
             for axis, stride in zip(
                 np.indices(step.form.shape, sparse=True), step.window.strides, strict=True

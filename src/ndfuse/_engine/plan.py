@@ -14,7 +14,7 @@ from ndfuse._engine.loops import Loops, axes_of, joined_extents, unrollings
 from ndfuse._engine.lower import Launch, Lowered, Partials, Word, finishing
 from ndfuse._engine.nodes import Node, nodes_of
 from ndfuse._engine.schedule import Group, schedule
-from ndfuse._graph.step import Gather, Leaf, Step, View, leaf_step
+from ndfuse._graph.step import Gather, Leaf, View, leaf_step
 from ndfuse._graph.value import Value
 from ndfuse._memory import pool
 
@@ -156,7 +156,7 @@ class Plan:
             frame += values[slot].constants
         if destination is not None:
             frame.append(destination)
-        results: list[tuple[Value, Step, Data, int]] = []
+        results: list[tuple[Value, Leaf, Data, int]] = []
         for slot, step, donor in self._outputs:
             if donor is not None and values[donor].owns_memory():
                 data, address = values[donor].data, values[donor].address

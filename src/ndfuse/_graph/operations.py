@@ -94,7 +94,7 @@ class Elementwise:
         """Return the step for these arguments, or None if it has to run at once."""
         forms = [key for key in keys if isinstance(key, Form)]
         shape = broadcast([form.shape for form in forms], self.name)
-        kinds = tuple(
+        kinds: tuple[Any, ...] = tuple(
             key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
             for key in keys
         )
@@ -110,7 +110,7 @@ class Elementwise:
         if dtypes is None:
             return None
         arguments = list(zip(keys, kinds, dtypes, strict=True))
-        words = tuple(None if isinstance(key, Form) else _word(*rest) for key, *rest in arguments)
+        words = tuple(None if type(key) is Form else _word(kind, to) for key, kind, to in arguments)
         limits = _limits([dtype for key, _, dtype in arguments if key is int])
         function = rounded(self.lowering, form.dtype)
         return Map(self.name, form, function, self.reference, dtypes, words, limits)
@@ -167,7 +167,7 @@ def _same(x: Any) -> Any:
 
 
 @lru_cache(tuning.FORM_CACHE_ENTRIES)
-def copy_step(form: Form, scalar: type | None = None) -> Map:
+def copy_step(form: Form, scalar: Any = None) -> Map:
     """Return the step that casts and broadcasts its operand, or a scalar of a type, to `form`."""
     word = None if scalar is None else _word(scalar, form.dtype)
     return Map("copy", form, _same, _same, (form.dtype,), (word,))

@@ -42,6 +42,7 @@ class Value:
     )
 
     address: int
+    weight: int
 
     def __init__(
         self, step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, ...] = ()

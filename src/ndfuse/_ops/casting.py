@@ -30,7 +30,7 @@ def form_like(form: Form, dtype: DType, order: str) -> Form:
 
 def _copy(x: NDArray, dtype: DType, order: str) -> NDArray:
     data = x._data
-    if data is not None and data.size < settings.direct_below and x._storage.is_plain:
+    if data is not None and data.size < settings.shortcut_below and x._storage.is_plain:
         return direct(quiet().run(data.astype, dtype, order))  # type: ignore[arg-type]
     return converted(x, form_like(form_of_array(x), dtype, order))
 

@@ -17,12 +17,12 @@ from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, defers, from_data
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
 from ndfuse._core.gather import gather
-from ndfuse._core.handle import data_of, direct, form_of_array, value_of
+from ndfuse._core.handle import data_of, direct, form_of_array, like_numpy, value_of
 from ndfuse._core.views import view
-from ndfuse._core.write import is_unread, writable_data, write
+from ndfuse._core.write import contents_for, is_unread, writable_data, write
 from ndfuse._engine.force import force_all
 from ndfuse._ops import reductions
-from ndfuse._ops.casting import astype
+from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import ravel
 
@@ -66,6 +66,8 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     if is_view:
         return view("index", x, subscript, key)
     if is_view is False:
+        if not x._storage.is_plain:
+            return like_numpy(copy(view("index", x, subscript, (*np.index_exp[key], ...))))
         try:
             return direct(data_of(x)[key])
         except IndexError as error:
@@ -95,9 +97,9 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     data = x._data
     if is_view is not None and data is not None and type(value) in (int, float):
         storage = x._storage
-        if data.size < settings.direct_below and storage.is_plain and is_unread(storage):
+        if data.size < settings.shortcut_below and storage.is_plain and is_unread(storage):
             try:
-                return quiet().run(store, data, key, value)
+                return quiet().run(data.__setitem__, key, value)
             except (IndexError, ValueError, OverflowError):
                 pass
     if is_view:
@@ -113,7 +115,7 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
         raise TypeError(
             f"assign: cannot store {value.dtype} in {x.dtype}; take its real part first"
         )
-    key, contents = _plain(key), data_of(value)
+    key, contents = _plain(key), contents_for(x, value)
     call("assign", store, writable_data(x, "assign"), key, contents)
     return None
 

@@ -44,7 +44,7 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
 
 
 def _by_blas(a: Data, b: Data, form: Form) -> Data:
-    return np.matmul(a, b, out=pool.allocate(form)[0])  # type: ignore[no-any-return]
+    return np.matmul(a, b, out=pool.allocate(form)[0])
 
 
 def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -58,7 +58,7 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     a, b = as_array(x1, "matmul"), as_array(x2, "matmul")
     x, y = a._data, b._data
     if x is not None and y is not None and a._storage.is_plain and b._storage.is_plain:
-        is_small = x.size * y.size < settings.direct_below
+        is_small = x.size * y.size < settings.shortcut_below
         if is_small and x.ndim < 3 > y.ndim and x.shape[-1:] == y.shape[:1] != ():
             return direct(quiet().run(np.matmul, x, y))
     left, right = a.shape, b.shape

@@ -33,7 +33,7 @@ from ndfuse._ir.functions import Reducer
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_add = np.add.reduce
+_add: Any = np.add.reduce
 _PAIRWISE = (float32, float64)
 
 
@@ -86,7 +86,7 @@ def sum(
     return reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
 
 
-def _with(ufunc: np.ufunc) -> Callable[[Data, Any, DType | None, bool], Any]:
+def _with(ufunc: Any) -> Callable[[Data, Any, DType | None, bool], Any]:
     return lambda data, axes, dtype, keepdims: ufunc.reduce(data, axes, dtype, None, keepdims)
 
 

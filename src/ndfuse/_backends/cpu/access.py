@@ -11,7 +11,7 @@ from ndfuse._basics.dtypes import DType, bool_, int32, int64, uint8
 class Lanes(NamedTuple):
     """How many lanes a vector has, and how many of the first are in use; None is all."""
 
-    count: int
+    width: int
     active: Register | int | None = None
 
 
@@ -25,8 +25,8 @@ def below(function: Function, numbers: Sequence[int], limit: Register | int) -> 
 
 def _mask(function: Function, lanes: Lanes) -> Register:
     if lanes.active is None:
-        return splat(True, bool_, lanes.count)
-    return below(function, range(lanes.count), lanes.active)
+        return splat(True, bool_, lanes.width)
+    return below(function, range(lanes.width), lanes.active)
 
 
 def _stored(dtype: DType) -> DType:
@@ -81,14 +81,14 @@ def store_scalar(function: Function, pointer: str, value: Register) -> None:
 
 
 def load_scattered(function: Function, pointers: str, dtype: DType, lanes: Lanes) -> Register:
-    zeros = splat(0, _stored(dtype), lanes.count)
+    zeros = splat(0, _stored(dtype), lanes.width)
     return _from_memory(function, gather(function, pointers, _mask(function, lanes), zeros), dtype)
 
 
 def store_scattered(function: Function, pointers: str, value: Register, lanes: Lanes) -> None:
     value = _to_memory(function, value)
-    name = f"llvm.masked.scatter.{suffix_of(value.dtype, lanes.count)}.v{lanes.count}p0"
-    args = (value, f"<{lanes.count} x ptr> {pointers}", "i32 1", _mask(function, lanes))
+    name = f"llvm.masked.scatter.{suffix_of(value.dtype, lanes.width)}.v{lanes.width}p0"
+    args = (value, f"<{lanes.width} x ptr> {pointers}", "i32 1", _mask(function, lanes))
     function.line(function.declared("void", name, *args))
 
 
@@ -105,7 +105,7 @@ def _spans(
     Only the `touched` fields are in the mask. If they are a range, the gaps between records
     may be touched too, though nothing after the last one.
     """
-    count = lanes.count
+    count = lanes.width
     spans = []
     for part in range(abs(stride)):
         if stride < 0:
@@ -177,7 +177,7 @@ def load_records(
 ) -> list[Register]:
     """Load the rising `fields` of records that lie `stride` elements apart, or -1."""
     spans = _spans(function, pointer, dtype, stride, range(fields[-1] + 1), lanes)
-    parts = [_read(function, at, _stored(dtype), lanes.count, mask) for at, mask in spans]
+    parts = [_read(function, at, _stored(dtype), lanes.width, mask) for at, mask in spans]
     loaded = [_reversed(function, parts[0])] if stride < 0 else deinterleave(function, parts)
     return [_from_memory(function, loaded[field], dtype) for field in fields]
 

@@ -85,9 +85,9 @@ class _Emitter:
 
     def lane_steps(self, stride: ir.Size, dtype: DType = int64) -> Register:
         if isinstance(stride, int):
-            return vector((lane * stride for lane in range(self.lanes.count)), dtype)
+            return vector((lane * stride for lane in range(self.lanes.width)), dtype)
         step = self.converted(self.size(stride), dtype)
-        return self.integer("mul", vector(range(self.lanes.count), dtype), step)
+        return self.integer("mul", vector(range(self.lanes.width), dtype), step)
 
     def pointer(self, statement: Access) -> str:
         if isinstance(statement.pointer, ir.RowBuffer):
@@ -148,7 +148,7 @@ class _Emitter:
         is_dense = is_dense_enough(cluster, stride)
         if isinstance(first, ir.Store):
             stores = [x for x in cluster if isinstance(x, ir.Store)]
-            values = [function.widen(self.results[x.source][x.part], lanes.count) for x in stores]
+            values = [function.widen(self.results[x.source][x.part], lanes.width) for x in stores]
             if not stride:
                 access.store_scalar(function, pointer, values[0])
             elif isinstance(stride, int) and is_dense:
@@ -182,7 +182,7 @@ class _Emitter:
 
     def identities(self, nest: ir.Pass) -> list[Register]:
         return [
-            splat(value, dtype, self.lanes.count)
+            splat(value, dtype, self.lanes.width)
             for fold in nest.folds
             for value, dtype in zip(fold.reducer.identity, fold.reducer.dtypes, strict=True)
         ]
@@ -194,9 +194,9 @@ class _Emitter:
         updated: list[Register] = []
         for fold, parts in zip(nest.folds, _states(nest, state), strict=True):
             updated += apply(function, fold.function, [*parts, *self.arguments(fold.args)])
-        updated = [function.widen(part, lanes.count) for part in updated]
+        updated = [function.widen(part, lanes.width) for part in updated]
         if updated and nest.loop == self.across and lanes.active is not None:
-            mask = access.below(function, range(lanes.count), lanes.active)
+            mask = access.below(function, range(lanes.width), lanes.active)
             updated = [
                 function.emit(f"select {mask}, {new}, {old}", new.dtype, new.lanes)
                 for new, old in zip(updated, state, strict=True)
