@@ -12,24 +12,32 @@ import numpy as np
 from ndfuse._array.operators import forward, in_place, reflected
 from ndfuse._array.ported import PortedMethods
 from ndfuse._basics.axes import ShapeLike
-from ndfuse._basics.device import CPU, Device
+from ndfuse._basics.device import CPU, Device, check_device
 from ndfuse._basics.dtypes import DType
 from ndfuse._basics.form import Shape
+from ndfuse._core.convert import Operand
 from ndfuse._core.handle import data_of, form_of_array
 from ndfuse._core.views import view
+from ndfuse._core.write import write
 from ndfuse._ops import (
     arithmetic,
     bitwise,
     casting,
+    contractions,
+    cumulative,
     exports,
     indexing,
+    joining,
     logic,
     powers,
     products,
     reductions,
     rounding,
+    searching,
     shaping,
+    sorting,
     statistics,
+    taking,
 )
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -123,6 +131,16 @@ class NDArray(PortedMethods):
         """A view with the last two axes exchanged."""
         return shaping.matrix_transpose(self)
 
+    @property
+    def real(self) -> NDArray:
+        """The real part: the array itself, unless it is complex, when it is a copy."""
+        return arithmetic.real(self) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> NDArray:
+        """A copy of the imaginary part."""
+        return arithmetic.imag(self)
+
     def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> NDArray:
         """Return `nd.reshape(self, shape)`. The extents may be given one by one."""
         return shaping.reshape(self, _spread(shape), order, copy=copy)
@@ -135,12 +153,33 @@ class NDArray(PortedMethods):
         """Return `nd.copy(self, order)`. As in NumPy, the method's default order is C."""
         return casting.copy(self, order)
 
+    def fill(self, value: Operand, /) -> None:
+        """Set every element to `value`."""
+        write(self, value, "fill")
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> NDArray:
+        """Return the array on `device`: itself, if it is there already."""
+        check_device(device, "to_device")
+        if stream is not None:
+            raise ValueError(f"to_device: needs no stream on {device}, got {stream!r}")
+        return self
+
     astype = casting.astype
     flatten = shaping.flatten
     ravel = shaping.ravel
     squeeze = shaping.squeeze
     swapaxes = shaping.swapaxes
-    take = indexing.take
+    diagonal = shaping.diagonal
+    take = taking.take
+    repeat = joining.repeat
+    sort = sorting.sort
+    argsort = sorting.argsort
+    searchsorted = searching.searchsorted
+    nonzero = searching.nonzero
+    cumsum = cumulative.cumsum
+    cumprod = cumulative.cumprod
+    trace = contractions.trace
+    conj = conjugate = arithmetic.conj
     clip = arithmetic.clip
     round = rounding.round
     matmul = products.matmul
@@ -162,6 +201,7 @@ class NDArray(PortedMethods):
     numpy = exports.numpy
     tolist = exports.tolist
     item = exports.item
+    tobytes = exports.tobytes
     __array__ = exports.to_numpy
     __repr__ = exports.text
 
@@ -217,6 +257,12 @@ class NDArray(PortedMethods):
     __rshift__ = forward(bitwise.bitwise_right_shift)
     __rrshift__ = reflected(bitwise.bitwise_right_shift)
     __irshift__ = in_place(bitwise.bitwise_right_shift)
+
+    def __divmod__(self, other: Operand, /) -> tuple[NDArray, NDArray]:
+        return rounding.divmod(self, other)
+
+    def __rdivmod__(self, other: Operand, /) -> tuple[NDArray, NDArray]:
+        return rounding.divmod(other, self)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse._basics.axes import as_order
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.apply import call
 from ndfuse._core.handle import data_of, share
@@ -45,6 +46,15 @@ def tolist(x: NDArray, /) -> Any:
     [[1.0, 1.0]]
     """
     return data_of(x).tolist()
+
+
+def tobytes(x: NDArray, /, order: str = "C") -> bytes:
+    """Return the elements' bytes, in C or F order.
+
+    >>> nd.asarray([1, 2], nd.uint8).tobytes().hex()
+    '0102'
+    """
+    return data_of(x).tobytes(as_order(order, "CF", "tobytes"))
 
 
 def item(x: NDArray, /, *index: int) -> Any:

@@ -8,23 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import bool_, int64
-from ndfuse._basics.form import dense, strided
+from ndfuse._basics.dtypes import bool_
 from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call, defers, from_data
-from ndfuse._core.convert import Operand, as_array, as_numpy, copied
-from ndfuse._core.gather import gather
-from ndfuse._core.handle import data_of, direct, form_of_array, like_numpy, value_of
+from ndfuse._core.apply import call, defers, from_data
+from ndfuse._core.convert import Operand, as_numpy, copied
+from ndfuse._core.handle import data_of, direct, form_of_array, like_numpy
 from ndfuse._core.views import view
 from ndfuse._core.write import contents_for, is_unread, writable_data, write
-from ndfuse._engine.force import force_all
-from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.logic import where
-from ndfuse._ops.shaping import ravel
+from ndfuse._ops.taking import take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -73,7 +68,7 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
         except IndexError as error:
             raise IndexError(f"index: {error}") from None
     if type(key) is handle.Array and key.dtype.kind in "iu" and key.ndim and x.ndim:
-        return _take(x, key, 0, "index")
+        return take(x, key, 0)
     key = _plain(key)
     if _is_view(x, key) is not None:
         return getitem(x, key)
@@ -118,40 +113,3 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     key, contents = _plain(key), contents_for(x, value)
     call("assign", store, writable_data(x, "assign"), key, contents)
     return None
-
-
-def _take(x: NDArray, indices: NDArray, axis: int, name: str) -> NDArray:
-    form = form_of_array(x)
-    before, extent, after = form.shape[:axis], form.shape[axis], form.shape[axis + 1 :]
-    shape = (*before, *indices.shape, *after)
-    if not defers(dense(form.dtype, shape), x, indices):
-        return at_once(name, np.take, x, indices, axis)
-    indices = astype(indices, int64, copy=False)
-    lowest, highest = reductions.min(indices), reductions.max(indices)
-    force_all([value_of(lowest), value_of(highest)])
-    for index in (int(lowest), int(highest)):
-        if not -extent <= index < extent:
-            raise IndexError(
-                f"{name}: index {index} is out of bounds for axis {axis} with size {extent}"
-            )
-    if int(lowest) < 0:
-        indices = where(indices < 0, indices + extent, indices)
-    strides = (*form.strides[:axis], *(0,) * indices.ndim, *form.strides[axis + 1 :])
-    offsets = (indices * form.strides[axis])[(..., *(None,) * len(after))]
-    return gather(x, strided(form.dtype, shape, strides), offsets)
-
-
-def take(x: Operand, indices: Operand, /, axis: int | None = None) -> NDArray:
-    """Return the slices of `x` at `indices` along `axis`. With no axis, `x` counts as flat.
-
-    >>> nd.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
-    [[5, 6], [1, 2]]
-    """
-    x, indices = as_array(x, "take"), as_array(indices, "take")
-    if indices.dtype.kind not in "iu":
-        if indices.size:
-            raise TypeError(f"take: needs integer indices, got {indices.dtype}")
-        indices = astype(indices, int64)
-    if axis is None:
-        x, axis = ravel(x), 0
-    return _take(x, indices, one_axis(axis, x.ndim, "take"), "take")

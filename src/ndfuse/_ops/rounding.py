@@ -138,3 +138,12 @@ def remainder(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDA
     [1, 2]
     """
     return binary(REMAINDER, x1, x2, out)
+
+
+def divmod(x1: Operand, x2: Operand, /) -> tuple[NDArray, NDArray]:
+    """Return `x1 // x2` and `x1 % x2`.
+
+    >>> [part.tolist() for part in nd.divmod([7, -7], 2)]
+    [[3, -4], [1, 1]]
+    """
+    return floor_divide(x1, x2), remainder(x1, x2)

@@ -165,3 +165,75 @@ def broadcast_to(x: Operand, /, shape: ShapeLike) -> NDArray:
     if broadcast((x.shape, shape), "broadcast_to") != shape:
         raise ValueError(f"broadcast_to: needs an array that fits shape {shape}, got {x.shape}")
     return view("broadcast_to", x, np.broadcast_to, shape)
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+    """Return the shape that arrays of these shapes broadcast to.
+
+    >>> nd.broadcast_shapes((2, 1), (3,))
+    (2, 3)
+    """
+    return broadcast([as_shape(shape, "broadcast_shapes") for shape in shapes], "broadcast_shapes")
+
+
+def broadcast_arrays(*arrays: Operand) -> tuple[NDArray, ...]:
+    """Return the arrays at their common shape. Those that had another become read-only views.
+
+    >>> [x.shape for x in nd.broadcast_arrays([[1], [2]], [1, 2, 3])]
+    [(2, 3), (2, 3)]
+    """
+    given = [as_array(x, "broadcast_arrays") for x in arrays]
+    shape = broadcast([x.shape for x in given], "broadcast_arrays")
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in given)
+
+
+def moveaxis(
+    x: Operand, source: int | Sequence[int], destination: int | Sequence[int], /
+) -> NDArray:
+    """Return a view with some axes moved to new positions. The others keep their order.
+
+    >>> nd.moveaxis(nd.zeros((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
+    x = as_array(x, "moveaxis")
+    rank = x.ndim
+    moved, places = (listed_axes(axes, rank, "moveaxis") for axes in (source, destination))
+    if len(moved) != len(places):
+        raise ValueError(f"moveaxis: needs a destination for each of {moved}, got {destination}")
+    axes = [n for n in range(rank) if n not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        axes.insert(place, axis)
+    return view("moveaxis", x, np.ndarray.transpose, axes)
+
+
+def flip(x: Operand, /, axis: Axes = None) -> NDArray:
+    """Return a view with the elements reversed along `axis`, or along every axis.
+
+    >>> nd.flip([[1, 2], [3, 4]], axis=1).tolist()
+    [[2, 1], [4, 3]]
+    """
+    x = as_array(x, "flip")
+    key = [slice(None)] * x.ndim
+    for n in listed_axes(axis, len(key), "flip"):
+        key[n] = slice(None, None, -1)
+    return view("flip", x, np.ndarray.__getitem__, (*key, ...))
+
+
+def _diagonal(data: Data, how: tuple[int, int, int]) -> Data:
+    return data.diagonal(*how)
+
+
+def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> NDArray:
+    """Return a read-only view of the diagonal `offset` places above the main one, as its last axis.
+
+    >>> nd.diagonal([[1, 2], [3, 4]]).tolist()
+    [1, 4]
+    """
+    x = as_array(x, "diagonal")
+    shape = x.shape
+    if len(shape) < 2:
+        raise ValueError(f"diagonal: needs at least 2 axes, got shape {shape}")
+    first, second = one_axis(axis1, len(shape), "diagonal"), one_axis(axis2, len(shape), "diagonal")
+    (offset,) = integers(offset, "diagonal", "the offset")
+    offset = min(max(offset, -shape[first]), shape[second])
+    return view("diagonal", x, _diagonal, (offset, first, second))

@@ -1,0 +1,176 @@
+"""Running totals and differences along one axis. Half-precision totals are kept in float32."""
+
+from __future__ import annotations
+
+import operator
+from operator import getitem as subscript
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import Data, DType, as_dtype, bool_, float32, is_half
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import into
+from ndfuse._core.views import view
+from ndfuse._ops.arithmetic import subtract
+from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.joining import concat
+from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.logic import not_equal
+from ndfuse._ops.shaping import broadcast_to, ravel
+from ndfuse._ops.shortcut import shortcut
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+# Down columns, NumPy walks one column at a time. Adding whole rows is quicker from this width.
+WIDE_ROW = 128
+
+
+def _accumulated(data: Data, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Data:
+    if data.size < tuning.DEFER_FROM:
+        return ufunc.accumulate(data, axis, dtype)
+    out = allocate_like(data, ufunc.accumulate(np.empty(0, data.dtype), 0, dtype).dtype)
+    is_wide = data.size >= WIDE_ROW * data.shape[axis] and data.dtype.kind != "c"
+    if is_wide and abs(data.strides[axis]) >= WIDE_ROW * data.itemsize and data.dtype == out.dtype:
+        rows, totals = np.moveaxis(data, axis, 0), np.moveaxis(out, axis, 0)
+        totals[0] = rows[0]
+        for previous, row, total in zip(totals, rows[1:], totals[1:], strict=False):
+            ufunc(previous, row, total)
+        return out
+    return by_lanes(lambda part, to: ufunc.accumulate(part, axis, dtype, to), data, out, axis)
+
+
+def _running(
+    name: str, ufunc: np.ufunc, x: NDArray, axis: int | None, dtype: DTypeLike | None, initial: bool
+) -> NDArray:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"{name}: needs an axis for an array of shape {x.shape}")
+    if not x.ndim:
+        x = ravel(x)
+    axis = 0 if axis is None else one_axis(axis, x.ndim, name)
+    wanted = None if dtype is None else as_dtype(dtype, name)
+    if wanted is not None:
+        x = astype(x, wanted, copy=False)
+    if is_half(x.dtype):
+        return astype(_running(name, ufunc, astype(x, float32), axis, None, initial), x.dtype)
+    totals = at_once(name, _accumulated, x, axis, wanted, ufunc)
+    if not initial:
+        return totals
+    return concat([_edge(np.array(ufunc.identity, totals.dtype), totals, axis), totals], axis)
+
+
+def cumulative_sum(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+    out: NDArray | None = None,
+) -> NDArray:
+    """Return the running sums along `axis`, which only a vector may leave out.
+
+    >>> nd.cumulative_sum([1, 2, 3], include_initial=True).tolist()
+    [0, 1, 3, 6]
+    """
+    name = "cumulative_sum"
+    return into(out, _running(name, np.add, as_array(x, name), axis, dtype, include_initial), name)
+
+
+def cumulative_prod(
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+    out: NDArray | None = None,
+) -> NDArray:
+    """Return the running products along `axis`, which only a vector may leave out.
+
+    >>> nd.cumulative_prod([2, 3, 4]).tolist()
+    [2, 6, 24]
+    """
+    name = "cumulative_prod"
+    totals = _running(name, np.multiply, as_array(x, name), axis, dtype, include_initial)
+    return into(out, totals, name)
+
+
+def cumsum(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: NDArray | None = None,
+) -> NDArray:
+    """Return `cumulative_sum`. With no axis, `x` counts as flat.
+
+    >>> nd.cumsum([[1, 2], [3, 4]]).tolist()
+    [1, 3, 6, 10]
+    """
+    x = as_array(x, "cumsum")
+    x = ravel(x) if axis is None and x.ndim > 1 else x
+    return into(out, _running("cumulative_sum", np.add, x, axis, dtype, False), "cumsum")
+
+
+def cumprod(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: NDArray | None = None,
+) -> NDArray:
+    """Return `cumulative_prod`. With no axis, `x` counts as flat.
+
+    >>> nd.cumprod([[1, 2], [3, 4]], axis=0).tolist()
+    [[1, 2], [3, 8]]
+    """
+    x = as_array(x, "cumprod")
+    x = ravel(x) if axis is None and x.ndim > 1 else x
+    return into(out, _running("cumulative_prod", np.multiply, x, axis, dtype, False), "cumprod")
+
+
+def _edge(value: Operand, x: NDArray, axis: int) -> NDArray:
+    """Return `value` as an array to join to `x`. A scalar fills one slice."""
+    edge = as_array(value, "diff")
+    return edge if edge.ndim else broadcast_to(edge, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+
+
+def diff(
+    x: Operand,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> NDArray:
+    """Return each element less the one before it along `axis`, taken `n` times over.
+
+    `prepend` and `append` are joined to `x` first. Booleans give whether neighbours differ.
+
+    >>> nd.diff([1, 4, 9, 16]).tolist()
+    [3, 5, 7]
+    """
+    x = as_array(x, "diff")
+    if prepend is append is None and n and (result := shortcut(np.diff, x, n, axis)) is not None:
+        return result
+    axis = one_axis(axis, x.ndim, "diff")
+    if operator.index(n) < 0:
+        raise ValueError(f"diff: needs an order of 0 or more, got {n}")
+    if n == 0:
+        return copy(x)
+    if prepend is not None or append is not None:
+        x = concat(
+            [_edge(each, x, axis) for each in (prepend, x, append) if each is not None], axis
+        )
+    before = (slice(None),) * axis
+    difference = not_equal if x.dtype == bool_ else subtract
+    for _ in range(min(n, x.shape[axis] + 1)):
+        later = view("diff", x, subscript, (*before, slice(1, None)))
+        x = difference(later, view("diff", x, subscript, (*before, slice(-1))))
+    return x

@@ -1,0 +1,103 @@
+"""Finding and counting elements."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_bfloat16
+from ndfuse._basics.form import dense
+from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import is_pending
+from ndfuse._memory import pool
+from ndfuse._ops import reductions
+from ndfuse._ops.casting import astype
+from ndfuse._ops.lanes import by_lanes
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def comparable(x: NDArray) -> NDArray:
+    """Return `x` in a dtype that NumPy orders properly: it misplaces the NaNs of bfloat16."""
+    return astype(x, float32) if is_bfloat16(x.dtype) else x
+
+
+def nonzero(x: Operand, /) -> tuple[NDArray, ...]:
+    """Return the indices of the non-zero elements in C order, as one array for each axis.
+
+    >>> [indices.tolist() for indices in nd.nonzero([[0, 7], [8, 0]])]
+    [[0, 1], [1, 0]]
+    """
+    x = as_array(x, "nonzero")
+    if not x.ndim:
+        raise ValueError("nonzero: needs an array with at least one axis, got a 0-d one")
+    if x.size < tuning.DEFER_FROM:
+        return from_data("nonzero", np.ndarray.nonzero, x)
+    return from_data("nonzero", _true_places, astype(x, bool_, copy=False))
+
+
+def _true_places(mask: Data) -> list[Data]:
+    """NumPy is quick only on a vector of booleans."""
+    places, indices = np.flatnonzero(mask), []
+    for extent in mask.shape[:0:-1]:
+        rows = places // extent
+        places -= rows * extent
+        indices.append(places)
+        places = rows
+    return [places, *reversed(indices)]
+
+
+def _count(data: Data) -> Any:
+    return np.int64(np.count_nonzero(data))
+
+
+def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return how many elements along `axis`, or in all, are non-zero.
+
+    >>> nd.count_nonzero([[0, 7], [8, 9]], axis=1).tolist()
+    [1, 2]
+    """
+    x = as_array(x, "count_nonzero")
+    if axis is not None:
+        axis = listed_axes(axis, x.ndim, "count_nonzero")
+    elif not (keepdims or is_pending(x)) and (x.size < tuning.DEFER_FROM or x.dtype.kind in "biu"):
+        return at_once("count_nonzero", _count, x)
+    return reductions.sum(astype(x, bool_, copy=False), axis, keepdims=keepdims)
+
+
+def _search(ordered: Data, values: Data, side: Any, sorter: Data | None) -> Any:
+    if values.size < tuning.DEFER_FROM:
+        return ordered.searchsorted(values, side, sorter)
+    # NumPy would convert the whole table again for each block.
+    table = np.ascontiguousarray(ordered, np.result_type(ordered, values))
+
+    def search(part: Data, out: Data) -> None:
+        out[...] = table.searchsorted(part, side, sorter)
+
+    return by_lanes(search, values, pool.allocate(dense(int64, values.shape))[0], -1)
+
+
+def searchsorted(
+    x1: Operand, x2: Operand, /, side: str = "left", sorter: Operand | None = None
+) -> NDArray:
+    """Return where each of `x2` would go in the ascending vector `x1`: left or right of its equals.
+
+    `sorter` gives the positions that sort `x1`, if it is not sorted itself.
+
+    >>> nd.searchsorted([10, 20, 30], [20, 25]).tolist()
+    [1, 2]
+    """
+    ordered, values = as_array(x1, "searchsorted"), as_array(x2, "searchsorted")
+    if ordered.ndim != 1:
+        raise ValueError(f"searchsorted: needs a vector to search, got shape {ordered.shape}")
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted: side must be 'left' or 'right', got {side!r}")
+    if sorter is not None:
+        sorter = as_array(sorter, "searchsorted")
+        sorter = astype(sorter, int64, copy=False) if sorter.dtype.kind == "u" else sorter
+    return at_once("searchsorted", _search, comparable(ordered), comparable(values), side, sorter)

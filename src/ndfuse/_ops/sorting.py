@@ -1,0 +1,163 @@
+"""Sorting. It is stable by default, and NaNs come last in either direction.
+
+NumPy's unstable sort is vectorised, and ten times quicker than its stable one. So it does the work
+wherever the two cannot be told apart, and positions are sorted as the low bits of their keys.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
+from ndfuse._basics.form import dense
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._memory import pool
+from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.shaping import ravel
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+# Up to these sizes, NumPy's stable sorts take less time than avoiding them does.
+STABLE_SORT_UP_TO = 128
+STABLE_ARGSORT_UP_TO = 1024
+
+_KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
+
+
+def _reversing(data: Data) -> np.ufunc:
+    """Return the function that is its own inverse and reverses the order of all but NaNs."""
+    return np.invert if data.dtype.kind in "biu" else np.negative
+
+
+def _has_distinct_equals(data: Data) -> bool:
+    """Whether elements that compare equal may differ, as 0.0 and -0.0 do."""
+    if data.dtype.kind != "f":
+        return data.dtype.kind == "c"
+    return bool(data.view(f"i{data.itemsize}").min() == -(1 << 8 * data.itemsize - 1))
+
+
+def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
+    if descending:
+        _reversing(data)(data, out)
+    else:
+        out[...] = data
+    is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or _has_distinct_equals(out)
+    out.sort(axis, "stable" if is_stable else None)
+    if descending:
+        _reversing(out)(out, out)
+
+
+def _sorted(data: Data, axis: int, descending: bool) -> Data:
+    if is_bfloat16(data.dtype):
+        return _sorted(data.astype(float32), axis, descending).astype(data.dtype)
+    if data.size >= tuning.DEFER_FROM:
+        out = allocate_like(data, data.dtype)
+        return by_lanes(partial(_sort_into, axis, descending), data, out, axis)
+    out = np.empty_like(data)
+    _sort_into(axis, descending, data, out)
+    return out
+
+
+def _ordinals(data: Data) -> Data:
+    """Return new, unsigned integers in the order of real numbers, equal where those are."""
+    if data.dtype.kind == "f":
+        numbers = np.add(data, 0, order="C")  # This makes -0.0 into 0.0.
+        is_nan = np.isnan(numbers)
+        data = numbers.view(f"i{data.itemsize}")
+        highest = np.iinfo(data.dtype).max
+        data ^= (data >> 8 * data.itemsize - 1) & highest
+        data[is_nan] = highest
+    return np.subtract(data, data.min(), order="C").view(f"u{data.itemsize}")
+
+
+def _argsort_rows(data: Data, out: Data) -> None:
+    """Sort words that hold as many of a key's high bits as fit above its position."""
+    count = data.shape[-1]
+    keys = _ordinals(data)
+    width = (count - 1).bit_length()
+    lost = max(int(keys.max()).bit_length() + width - 64, 0)
+    words = out.view(uint64) if out.flags.c_contiguous else np.empty(out.shape, uint64)
+    np.left_shift(keys >> lost if lost else keys, width, words, dtype=uint64)
+    words |= np.arange(count, dtype=uint64)
+    words.sort()
+    if lost:
+        _settle_ties(words.reshape(-1), keys.reshape(-1), count, width)
+    np.bitwise_and(words.view(int64), (1 << width) - 1, out)
+
+
+def _settle_ties(words: Data, keys: Data, count: int, width: int) -> None:
+    """Order by their whole keys the neighbours whose high bits are equal."""
+    is_tied = np.zeros(words.size + 1, bool)
+    is_tied[1:-1] = (words[1:] ^ words[:-1]) < 1 << width
+    places = np.flatnonzero(is_tied[1:] | is_tied[:-1])
+    tied = words[places]
+    row_starts = places - places % count
+    whole = keys[row_starts + (tied.view(int64) & (1 << width) - 1)]
+    words[places] = tied[np.lexsort((whole, row_starts))]
+
+
+def _argsort_into(axis: int, data: Data, out: Data) -> None:
+    _argsort_rows(data.swapaxes(axis, -1), out.swapaxes(axis, -1))
+
+
+def _positions(data: Data, axis: int, descending: bool) -> Data:
+    if is_half(data.dtype):
+        data = data.astype(float32)
+    if descending:
+        data = _reversing(data)(data)
+    if data.size <= STABLE_ARGSORT_UP_TO or data.itemsize <= 2 or data.dtype.kind == "c":
+        return data.argsort(axis, "stable")
+    out = pool.allocate(dense(int64, data.shape))[0]
+    return by_lanes(partial(_argsort_into, axis), data, out, axis)
+
+
+def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray, int]:
+    if kind not in _KINDS:
+        raise ValueError(f"{name}: kind must be one of {_KINDS}, got {kind!r}")
+    x = as_array(x, name)
+    return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))
+
+
+def sort(
+    x: Operand,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> NDArray:
+    """Return a sorted copy, with NaNs last. With no axis, `x` counts as flat.
+
+    The sort is always stable, which satisfies every `stable` and NumPy's every `kind`.
+
+    >>> nd.sort([2.0, nd.nan, 3.0, 1.0], descending=True).tolist()
+    [3.0, 2.0, 1.0, nan]
+    """
+    x, axis = _along("sort", x, axis, kind)
+    return at_once("sort", _sorted, x, axis, descending)
+
+
+def argsort(
+    x: Operand,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> NDArray:
+    """Return the positions along `axis` that `sort` takes its elements from. Ties keep their order.
+
+    >>> nd.argsort([30, 10, 30, 20], descending=True).tolist()
+    [0, 2, 3, 1]
+    """
+    x, axis = _along("argsort", x, axis, kind)
+    return at_once("argsort", _positions, x, axis, descending)

@@ -1,0 +1,146 @@
+"""Reading elements at integer positions. Large reads are deferred; bounds are checked at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import getitem as subscript
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._basics.axes import as_shape, broadcast, one_axis
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, int64
+from ndfuse._basics.form import Form, dense, strided
+from ndfuse._core.apply import at_once, defers
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import into
+from ndfuse._core.gather import gather
+from ndfuse._core.handle import form_of_array, like_numpy, value_of
+from ndfuse._core.views import view
+from ndfuse._engine.force import force_all
+from ndfuse._memory import pool
+from ndfuse._ops import reductions
+from ndfuse._ops.arithmetic import add, clip
+from ndfuse._ops.casting import astype
+from ndfuse._ops.logic import where
+from ndfuse._ops.rounding import remainder
+from ndfuse._ops.shaping import permute_dims, ravel
+from ndfuse._ops.shortcut import shortcut
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def in_bounds(indices: NDArray, extent: int, axis: int, name: str) -> NDArray:
+    """Return non-empty `indices` as int64 counted from the start, if all lie within `extent`."""
+    indices = astype(indices, int64, copy=False)
+    lowest, highest = reductions.min(indices), reductions.max(indices)
+    force_all([value_of(lowest), value_of(highest)])
+    for index in (int(lowest), int(highest)):
+        if not -extent <= index < extent:
+            raise IndexError(
+                f"{name}: index {index} is out of bounds for axis {axis} with size {extent}"
+            )
+    return where(indices < 0, indices + extent, indices) if int(lowest) < 0 else indices
+
+
+def gathered(
+    x: NDArray, form: Form, axes: Sequence[int | None], indices: Mapping[int, NDArray]
+) -> NDArray:
+    """Defer a read of `x` whose result has a dense form.
+
+    Args:
+        axes: For each axis of the result, the axis of `x` that it runs along, if it does.
+        indices: For each other axis of `x`, positions that are `in_bounds` and broadcast to `form`.
+    """
+    pool.check(form.nbytes)
+    strides = form_of_array(x).strides
+    moves = (index if strides[n] == 1 else index * strides[n] for n, index in indices.items())
+    offsets = reduce(add, moves)
+    steps = tuple(0 if axis is None else strides[axis] for axis in axes)
+    if list(form.order) == sorted(form.order):
+        return gather(x, strided(form.dtype, form.shape, steps), offsets)
+    order = [*(n for n, extent in enumerate(form.shape) if extent == 1), *form.order]
+    offsets = view("index", offsets, subscript, (*(None,) * (len(axes) - offsets.ndim), ...))
+    shape, steps = (tuple(items[n] for n in order) for items in (form.shape, steps))
+    result = gather(x, strided(form.dtype, shape, steps), permute_dims(offsets, order))
+    return permute_dims(result, [order.index(n) for n in range(len(order))])
+
+
+def _as_indices(indices: Operand, name: str) -> NDArray:
+    indices = as_array(indices, name)
+    if indices.dtype.kind in "iu":
+        return indices
+    if indices.size:
+        raise TypeError(f"{name}: needs integer indices, got {indices.dtype}")
+    return astype(indices, int64)
+
+
+def take(
+    x: Operand,
+    indices: Operand,
+    /,
+    axis: int | None = None,
+    out: NDArray | None = None,
+    mode: str = "raise",
+) -> NDArray:
+    """Return the slices of `x` at `indices` along `axis`. With no axis, `x` counts as flat.
+
+    `mode` says what to do with an index out of range: "raise", "wrap" it round, or "clip" it.
+
+    >>> nd.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
+    [[5, 6], [1, 2]]
+    """
+    if out is not None:
+        return into(out, take(x, indices, axis, mode=mode), "take")
+    x, indices = as_array(x, "take"), _as_indices(indices, "take")
+    if axis is None and x.ndim != 1:
+        x = ravel(x)
+    axis = 0 if axis is None else one_axis(axis, x.ndim, "take")
+    extents = x.shape
+    if mode != "raise":
+        if mode not in ("wrap", "clip"):
+            raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
+        indices, extent = astype(indices, int64, copy=False), extents[axis]
+        indices = remainder(indices, extent) if mode == "wrap" else clip(indices, 0, extent - 1)
+    is_small = x.size * indices.size < settings.shortcut_below * extents[axis]
+    if is_small and (result := shortcut(np.ndarray.take, x, indices, axis)) is not None:
+        return result
+    shape = (*extents[:axis], *indices.shape, *extents[axis + 1 :])
+    form = dense(x.dtype, as_shape(shape, "take", x.itemsize))
+    if not defers(form, x, indices):
+        return at_once("take", np.ndarray.take, x, indices, axis)
+    after = range(axis + 1, x.ndim)
+    places = in_bounds(indices, extents[axis], axis, "take")[(..., *(None,) * len(after))]
+    axes = (*range(axis), *(None,) * indices.ndim, *after)
+    return like_numpy(gathered(x, form, axes, {axis: places}))
+
+
+def _taken_along(data: Data, indices: Data, axis: int) -> Data:
+    return np.ascontiguousarray(np.take_along_axis(data, indices, axis))
+
+
+def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> NDArray:
+    """Pick from each lane of `x` along `axis` by the same lane of `indices`. Other axes broadcast.
+
+    >>> nd.take_along_axis([[10, 20], [30, 40]], [[1], [0]]).tolist()
+    [[20], [30]]
+    """
+    name = "take_along_axis"
+    x, indices = as_array(x, name), _as_indices(indices, name)
+    if axis is None:
+        x, axis = ravel(x), 0
+    extents = x.shape
+    axis = one_axis(axis, len(extents), name)
+    if indices.ndim != len(extents):
+        raise ValueError(f"{name}: needs indices with {x.ndim} axes, got shape {indices.shape}")
+    if x.size * indices.size < settings.direct_below:
+        return at_once(name, _taken_along, x, indices, axis)
+    lanes = (*extents[:axis], 1, *extents[axis + 1 :])
+    form = dense(x.dtype, broadcast((lanes, indices.shape), name))
+    if not defers(form, x, indices):
+        return at_once(name, _taken_along, x, indices, axis)
+    axes = [None if n == axis else n for n in range(len(extents))]
+    return gathered(x, form, axes, {axis: in_bounds(indices, extents[axis], axis, name)})
