@@ -1,0 +1,52 @@
+"""Converting angles between degrees and radians."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, float32, is_half
+from ndfuse._core.convert import Operand
+from ndfuse._core.dispatch import unary
+from ndfuse._graph.operations import Elementwise, as_result
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def _scaling(factor: float) -> Callable[[Data], Any]:
+    """Return a reference with the kernel's bits. NumPy's own round the factor twice in float32."""
+
+    def reference(x: Data) -> Any:
+        dtype = np.cbrt.resolve_dtypes((x.dtype, None))[1]
+        scaled = np.multiply(x, factor, dtype=float32 if is_half(dtype) else dtype)
+        return scaled.astype(dtype, copy=False)
+
+    return reference
+
+
+DEGREES = Elementwise("degrees", _scaling(180 / math.pi), lambda x: x * (180 / math.pi), as_result)
+
+
+def degrees(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Convert radians to degrees.
+
+    >>> nd.degrees([0.0, nd.pi]).tolist()
+    [0.0, 180.0]
+    """
+    return unary(DEGREES, x, out)
+
+
+RADIANS = Elementwise("radians", _scaling(math.pi / 180), lambda x: x * (math.pi / 180), as_result)
+
+
+def radians(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Convert degrees to radians.
+
+    >>> nd.radians([0, 180]).round(4).tolist()
+    [0.0, 3.1416]
+    """
+    return unary(RADIANS, x, out)

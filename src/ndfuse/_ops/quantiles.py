@@ -1,0 +1,163 @@
+"""Medians and quantiles, read off sorted rows. Vectorised sorting beats NumPy's own selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import Data, float32, float64, int64, is_half
+from ndfuse._core.apply import several_at_once
+from ndfuse._core.convert import Operand
+from ndfuse._core.handle import like_numpy
+from ndfuse._ops import reductions
+from ndfuse._ops.activations import real_array, widened
+from ndfuse._ops.casting import astype
+from ndfuse._ops.logic import isnan, where
+from ndfuse._ops.shaping import permute_dims, reshape
+from ndfuse._ops.sorting import sort
+from ndfuse._ops.statistics import inexact
+from ndfuse._ops.taking import take_along_axis
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def _plotting(alpha: float, beta: float) -> Callable[[Any, Data], Any]:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+# Where quantile `q` lies among `n` sorted elements, counted from 0 (Hyndman and Fan, 1996).
+_PLACES: dict[str, Callable[[Any, Data], Any]] = {
+    "linear": lambda n, q: (n - 1) * q,
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+    "midpoint": lambda n, q: (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2,
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+    "interpolated_inverted_cdf": _plotting(0, 1),
+    "hazen": _plotting(0.5, 0.5),
+    "weibull": _plotting(0, 0),
+    "median_unbiased": _plotting(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+}
+# These pick an element, and so keep the dtype.
+_PICKING = frozenset(("lower", "higher", "nearest", "inverted_cdf", "closest_observation"))
+
+
+def _neighbours(count: Any, q: Data, whole: int, method: str) -> tuple[Data, Data, Data]:
+    """Return the positions either side of each quantile, and how far it is from the first."""
+    if q.size and not 0 <= q.min() <= q.max() <= whole:
+        raise ValueError(f"needs q from 0 to {whole}, got {q.min() if q.min() < 0 else q.max()}")
+    places = _PLACES[method](count, q.astype(float64).ravel() / whole)
+    places = np.maximum(np.minimum(places, count - 1), 0)
+    below = places.astype(int64)
+    return below, np.ceil(places).astype(int64), places - below
+
+
+def _between(low: NDArray, high: NDArray, share: NDArray) -> NDArray:
+    """Interpolate from the nearer end, or by weights if the ends are too far apart to subtract."""
+    gap = high - low
+    nearer = where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    weighted = where(low == high, low, low * (1 - share) + high * share)
+    return where(gap < math.inf, nearer, weighted)
+
+
+def _sorted_rows(x: NDArray, axes: tuple[int, ...]) -> NDArray:
+    """Return a matrix with a sorted row for each result. An empty row becomes one NaN."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    rows, count = (math.prod(x.shape[axis] for axis in group) for group in (kept, axes))
+    x = reshape(permute_dims(x, (*kept, *axes)), (rows, count))
+    if not count:
+        return reductions.sum(widened(x)[0], 1, keepdims=True) + math.nan
+    return sort(astype(x, float32) if is_half(x.dtype) else x)
+
+
+def _shaped(
+    x: NDArray, found: NDArray, axes: tuple[int, ...], keepdims: bool, *first: int
+) -> NDArray:
+    extents = enumerate(x.shape)
+    shape = (1 if axis in axes else n for axis, n in extents if keepdims or axis not in axes)
+    return like_numpy(reshape(found, (*first, *shape)))
+
+
+def quantiles(
+    name: str,
+    x: Operand,
+    q: Operand,
+    axis: Axes,
+    method: str,
+    keepdims: bool,
+    *,
+    whole: int = 1,
+    skips_nan: bool = False,
+) -> NDArray:
+    """Return the quantiles at `q / whole`."""
+    if method not in _PLACES:
+        raise ValueError(f"{name}: method must be one of {', '.join(_PLACES)}, got {method!r}")
+    x, q = real_array(x, name), real_array(q, name)
+    axes = listed_axes(axis, x.ndim, name)
+    rows = _sorted_rows(x, axes)
+    count = reductions.sum(rows == rows, 1, keepdims=True) if skips_nan else rows.shape[1]
+    below, above, share = several_at_once(name, _neighbours, count, q, whole, method)
+    if not skips_nan:
+        below, above = below[None], above[None]
+    found = take_along_axis(rows, below, axis=1)
+    dtype = x.dtype if method in _PICKING and x.size else inexact(x.dtype)
+    if method not in _PICKING:
+        high = take_along_axis(rows, above, axis=1)
+        found = _between(astype(found, float64), astype(high, float64), share)
+    if not skips_nan:
+        found = _unless_nan(rows, found)
+    return _shaped(x, astype(found.T, dtype, copy=False), axes, keepdims, *q.shape)
+
+
+def _unless_nan(rows: NDArray, found: NDArray) -> NDArray:
+    """NaN sorts last, and spoils every result of its row."""
+    last = rows[:, -1:]
+    return where(isnan(last), last, found) if rows.dtype.kind == "f" else found
+
+
+def quantile(
+    x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> NDArray:
+    """Return the value that a share `q` of the elements lie below, by any of NumPy's methods.
+
+    The axes of `q` come first in the result. Floats keep their dtype. A NaN gives NaN.
+
+    >>> nd.quantile([1, 2, 3, 5], [0.5, 1]).tolist()
+    [2.5, 5.0]
+    """
+    return quantiles("quantile", x, q, axis, method, keepdims)
+
+
+def percentile(
+    x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> NDArray:
+    """Return `quantile` with `q` from 0 to 100.
+
+    >>> nd.percentile([[1, 2], [3, 7]], 25, axis=1).tolist()
+    [1.25, 4.0]
+    """
+    return quantiles("percentile", x, q, axis, method, keepdims, whole=100)
+
+
+def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return the middle element along `axis`, or the mean of the middle two. A NaN gives NaN.
+
+    >>> nd.median([[1, 9, 2], [3, 4, 8]], axis=1).tolist()
+    [2.0, 4.0]
+    """
+    x = real_array(x, "median")
+    axes = listed_axes(axis, x.ndim, "median")
+    rows = _sorted_rows(x, axes)
+    count = rows.shape[1]
+    middle = astype(rows[:, (count - 1) // 2 : count // 2 + 1], float64)
+    low, high = middle[:, :1], middle[:, -1:]
+    found = _unless_nan(rows, where(low == high, low, low * 0.5 + high * 0.5))
+    return _shaped(x, astype(found, inexact(x.dtype), copy=False), axes, keepdims)

@@ -1,0 +1,101 @@
+"""Updating slices in place at positions that are data. The cost follows the updates alone."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import Data, DType, int64, kind_of
+from ndfuse._core import handle
+from ndfuse._core.apply import call
+from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.write import contents_for, writable_data
+from ndfuse._ops.casting import astype
+from ndfuse._ops.shaping import broadcast_to
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+Update: TypeAlias = Literal["assign", "add", "sub", "mul", "div", "min", "max"]
+
+_NAME = "scatter_update"
+_UFUNCS: dict[str, np.ufunc | None] = {
+    "assign": None,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def scatter(data: Data, indices: Data, updates: Data, op: Update, axis: int) -> None:
+    """Update `data` in place. `updates` has its dtype, and the shape that `take` would give."""
+    if not indices.size:
+        return
+    before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+    lowest, highest = int(indices.min()), int(indices.max())
+    for index in (lowest, highest):
+        if not -extent <= index < extent:
+            raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
+    indices = indices.astype(int64, copy=False).ravel()
+    updates = updates.reshape(*before, indices.size, *after)
+    key, ufunc = (*(slice(None),) * axis, indices), _UFUNCS[op]
+    if ufunc is None:
+        data[key] = updates
+    elif data.ndim > 1 and data.flags.c_contiguous:
+        # `at` is several times faster on one axis.
+        rows = np.arange(math.prod(before))[:, None] * extent + indices % extent
+        places = rows[..., None] * math.prod(after) + np.arange(math.prod(after))
+        ufunc.at(data.reshape(-1), places.ravel(), updates.ravel())
+    else:
+        ufunc.at(data, key, updates)  # type: ignore[arg-type]
+
+
+def _as_updates(updates: Operand, dtype: DType) -> NDArray:
+    given = as_array(updates, _NAME)
+    if given.size and _KIND_RANKS[kind_of(given.dtype)] > _KIND_RANKS[kind_of(dtype)]:
+        raise TypeError(f"{_NAME}: cannot store {given.dtype} updates in a {dtype} array")
+    if isinstance(updates, int | float | list | tuple):
+        return copied(as_numpy(updates, dtype, _NAME))
+    return astype(given, dtype, copy=False)
+
+
+def scatter_update(
+    x: NDArray, indices: Operand, updates: Operand, /, op: Update = "assign", axis: int = 0
+) -> NDArray:
+    """Update the slices of `x` at `indices` along `axis`, in place, and return `x`.
+
+    `updates` broadcasts to the shape of `take(x, indices, axis)`. `op` is `"assign"`, `"add"`,
+    `"sub"`, `"mul"`, `"div"`, `"min"` or `"max"`. Updates apply in the order of `indices`: each
+    repeat of an index counts, and the last assignment wins.
+
+    >>> nd.scatter_update(nd.zeros(3), [2, 0, 2], [5.0, 6.0, 7.0], op="add").tolist()
+    [6.0, 0.0, 12.0]
+    """
+    if type(x) is not handle.Array:
+        raise TypeError(f"{_NAME}: needs an NDArray to update, got {type(x).__name__}")
+    if op not in _UFUNCS:
+        raise ValueError(f"{_NAME}: op must be one of {', '.join(_UFUNCS)}, got {op!r}")
+    if (op == "div" and kind_of(x.dtype) not in "fc") or (op == "sub" and x.dtype.kind == "b"):
+        raise TypeError(f"{_NAME}: op {op!r} is not defined for dtype {x.dtype}")
+    axis, indices = one_axis(axis, x.ndim, _NAME), as_array(indices, _NAME)
+    if indices.size and indices.dtype.kind not in "iu":
+        raise TypeError(f"{_NAME}: needs integer indices, got {indices.dtype}")
+    updates = _as_updates(updates, x.dtype)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if updates.shape != shape:
+        try:
+            updates = broadcast_to(updates, shape)
+        except ValueError:
+            raise ValueError(
+                f"{_NAME}: needs updates that broadcast to {shape}, got {updates.shape}"
+            ) from None
+    places, contents = contents_for(x, indices), contents_for(x, updates)
+    call(_NAME, scatter, writable_data(x, _NAME), places, contents, op, axis)
+    return x
