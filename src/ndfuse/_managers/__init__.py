@@ -1,0 +1,1 @@
+"""Optional ownership of arrays: managers, workspaces and the buffer pool's controls."""
