@@ -33,7 +33,7 @@ SHRUNK = {
     "REVIEW_WEIGHT": 40,
     "CUT_WEIGHT": 20,
     "CACHED_BYTES": 512,
-    "MOVE_FROM_SHARE": 0.3,
+    "MOST_OF_AN_ARRAY": 0.3,
 }
 
 

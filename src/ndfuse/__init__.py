@@ -23,6 +23,7 @@ from ndfuse._array.creation import (
     zeros_like,
 )
 from ndfuse._array.ndarray import NDArray
+from ndfuse._array.ndlist import NDList
 from ndfuse._basics import dtypes as _dtypes
 from ndfuse._basics.config import config
 from ndfuse._basics.device import Device, cpu
@@ -43,7 +44,53 @@ from ndfuse._basics.dtypes import (
     uint64,
 )
 from ndfuse._basics.errors import ClosedArrayError, NonFiniteError
+from ndfuse._core.ledger import ByteCapError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
+from ndfuse._extras.binning import bincount, digitize, histogram, unique
+from ndfuse._extras.calculus import convolve, correlate, gradient, interp, polyval, trapezoid
+from ndfuse._extras.einsum import einsum
+from ndfuse._extras.elementary import fmod, heaviside, isneginf, isposinf, sinc
+from ndfuse._extras.missing import (
+    fmax,
+    fmin,
+    nan_to_num,
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmedian,
+    nanmin,
+    nanpercentile,
+    nanprod,
+    nanquantile,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from ndfuse._extras.padding import pad, sliding_window_view
+from ndfuse._extras.patterns import diag, diagflat, geomspace, identity, logspace, one_hot
+from ndfuse._extras.stacking import (
+    append,
+    ascontiguousarray,
+    asfortranarray,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    column_stack,
+    dstack,
+    hstack,
+    vstack,
+)
+from ndfuse._extras.summaries import average, corrcoef, cov, cumulative_max, cumulative_min, ptp
+from ndfuse._io.api import decode, encode, load, save
+from ndfuse._io.errors import FormatError
+from ndfuse._managers.manager import NDManager
+from ndfuse._managers.pool import pool_bytes, trim_pool
+from ndfuse._managers.workspace import Workspace
+from ndfuse._ops.activations import gelu, logsumexp, relu, silu, softplus
+from ndfuse._ops.angles import degrees, radians
 from ndfuse._ops.arithmetic import (
     abs,
     add,
@@ -74,6 +121,10 @@ from ndfuse._ops.bitwise import (
     bitwise_xor,
 )
 from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.closeness import allclose, array_equal, isclose
+from ndfuse._ops.contractions import tensordot, trace, tril, triu, vecdot
+from ndfuse._ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+from ndfuse._ops.dots import dot, inner, kron, outer, vdot
 from ndfuse._ops.exponentials import (
     cbrt,
     exp,
@@ -87,6 +138,9 @@ from ndfuse._ops.exponentials import (
     logaddexp,
 )
 from ndfuse._ops.indexing import take
+from ndfuse._ops.joining import concat, repeat, roll, stack, tile, unstack
+from ndfuse._ops.layouts import as_strided, frombuffer, strides_for, tensors_along
+from ndfuse._ops.locating import argwhere, flatnonzero, topk
 from ndfuse._ops.logic import (
     equal,
     greater,
@@ -104,23 +158,36 @@ from ndfuse._ops.logic import (
     signbit,
     where,
 )
+from ndfuse._ops.ndindex import NDIndex
 from ndfuse._ops.powers import pow
 from ndfuse._ops.products import matmul
+from ndfuse._ops.promotion import can_cast, finfo, iinfo, isdtype, result_type
+from ndfuse._ops.quantiles import median, percentile, quantile
 from ndfuse._ops.reductions import all, any, argmax, argmin, max, min, prod, sum
-from ndfuse._ops.rounding import ceil, floor, floor_divide, remainder, rint, round, trunc
+from ndfuse._ops.rounding import ceil, divmod, floor, floor_divide, remainder, rint, round, trunc
+from ndfuse._ops.scatter import scatter_update
+from ndfuse._ops.searching import count_nonzero, nonzero, searchsorted
 from ndfuse._ops.shaping import (
+    broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
+    diagonal,
     expand_dims,
     flatten,
+    flip,
     matrix_transpose,
+    moveaxis,
     permute_dims,
     ravel,
     reshape,
     squeeze,
     swapaxes,
 )
+from ndfuse._ops.sorting import argsort, sort
 from ndfuse._ops.special import erf, erfc, erfinv, sigmoid
+from ndfuse._ops.splitting import array_split, hsplit, split, vsplit
 from ndfuse._ops.statistics import log_softmax, mean, softmax, std, var
+from ndfuse._ops.taking import take_along_axis
 from ndfuse._ops.trigonometry import (
     acos,
     acosh,
@@ -151,38 +218,57 @@ arcsinh = asinh
 arctan = atan
 arctan2 = atan2
 arctanh = atanh
+concatenate = concat
+conjugate = conj
+deg2rad = radians
 invert = bitwise_invert
 left_shift = bitwise_left_shift
 mod = remainder
 power = pow
+rad2deg = degrees
 right_shift = bitwise_right_shift
 transpose = permute_dims
+true_divide = divide
 
 # These take long to import, so they load on first use.
 if _typing.TYPE_CHECKING:
+    from ndfuse import blas as blas
+    from ndfuse import random as random
+    from ndfuse import sparse as sparse
+
     bfloat16: _dtypes.DType
 else:
 
     def __getattr__(name: str) -> object:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
+        if name in ("blas", "random", "sparse"):
+            return _importlib.import_module(f"ndfuse.{name}")
         raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
 
 
 __all__ = [
+    "ByteCapError",
     "ClosedArrayError",
     "Device",
     "Explanation",
+    "FormatError",
     "KernelPlan",
     "NDArray",
+    "NDIndex",
+    "NDList",
+    "NDManager",
     "NonFiniteError",
+    "Workspace",
     "abs",
     "absolute",
     "acos",
     "acosh",
     "add",
     "all",
+    "allclose",
     "any",
+    "append",
     "arange",
     "arccos",
     "arccosh",
@@ -193,14 +279,26 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
+    "argwhere",
     "array",
+    "array_equal",
+    "array_split",
+    "as_strided",
     "asarray",
+    "ascontiguousarray",
+    "asfortranarray",
     "asin",
     "asinh",
     "astype",
     "atan",
     "atan2",
     "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "average",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -208,23 +306,54 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "bool",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "cbrt",
     "ceil",
     "clip",
+    "column_stack",
     "complex64",
     "complex128",
+    "concat",
+    "concatenate",
     "config",
     "conj",
+    "conjugate",
+    "convolve",
     "copy",
     "copysign",
+    "corrcoef",
+    "correlate",
     "cos",
     "cosh",
+    "count_nonzero",
+    "cov",
     "cpu",
+    "cumprod",
+    "cumsum",
+    "cumulative_max",
+    "cumulative_min",
+    "cumulative_prod",
+    "cumulative_sum",
+    "decode",
+    "deg2rad",
+    "degrees",
+    "diag",
+    "diagflat",
+    "diagonal",
+    "diff",
+    "digitize",
     "divide",
+    "divmod",
+    "dot",
+    "dstack",
     "e",
+    "einsum",
     "empty",
     "empty_like",
+    "encode",
     "equal",
     "erf",
     "erfc",
@@ -236,31 +365,55 @@ __all__ = [
     "explain",
     "expm1",
     "eye",
+    "finfo",
+    "flatnonzero",
     "flatten",
+    "flip",
     "float16",
     "float32",
     "float64",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "frombuffer",
     "full",
     "full_like",
+    "gelu",
+    "geomspace",
+    "gradient",
     "greater",
     "greater_equal",
+    "heaviside",
+    "histogram",
+    "hsplit",
+    "hstack",
     "hypot",
+    "identity",
+    "iinfo",
     "imag",
     "inf",
+    "inner",
     "int8",
     "int16",
     "int32",
     "int64",
+    "interp",
     "invert",
+    "isclose",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "kron",
     "left_shift",
     "less",
     "less_equal",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -271,59 +424,121 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logspace",
+    "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mod",
+    "moveaxis",
     "multiply",
     "nan",
+    "nan_to_num",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmedian",
+    "nanmin",
+    "nanpercentile",
+    "nanprod",
+    "nanquantile",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "newaxis",
     "nextafter",
+    "nonzero",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
+    "outer",
+    "pad",
+    "percentile",
     "permute_dims",
     "pi",
+    "polyval",
+    "pool_bytes",
     "positive",
     "pow",
     "power",
     "prod",
+    "ptp",
+    "quantile",
+    "rad2deg",
+    "radians",
     "ravel",
     "real",
     "reciprocal",
+    "relu",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
     "right_shift",
     "rint",
+    "roll",
     "round",
+    "save",
+    "scatter_update",
+    "searchsorted",
     "sigmoid",
     "sign",
     "signbit",
+    "silu",
     "sin",
+    "sinc",
     "sinh",
+    "sliding_window_view",
     "softmax",
+    "softplus",
+    "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "std",
+    "strides_for",
     "subtract",
     "sum",
     "swapaxes",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tensors_along",
+    "tile",
+    "topk",
+    "trace",
     "transpose",
+    "trapezoid",
+    "tril",
+    "trim_pool",
+    "triu",
+    "true_divide",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique",
+    "unstack",
     "var",
+    "vdot",
+    "vecdot",
+    "vsplit",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

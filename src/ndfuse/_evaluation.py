@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu
-from ndfuse._engine.force import force, force_all, lock, survey
+from ndfuse._engine.force import force_all, lock, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
-from ndfuse._engine.plan import Stage, stages_of
+from ndfuse._engine.stages import Stage, stages_of
 from ndfuse._graph.value import Value
 from ndfuse._ir.kernel import Pass, statements
 
@@ -38,10 +38,7 @@ def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
     >>> nd.evaluate(nd.ones(100_000) * 2)
     """
     pending = _pending(arrays, "evaluate")
-    if len(pending) == 1:
-        force(pending[0])
-    elif pending:
-        force_all(pending)
+    force_all(pending)
 
 
 class KernelPlan(NamedTuple):

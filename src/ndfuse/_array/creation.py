@@ -20,7 +20,7 @@ from ndfuse._core.convert import Operand, as_array, as_numpy, copied
 from ndfuse._core.handle import adopt, form_of_array, holding, sharing
 from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import count_step
-from ndfuse._graph.value import Value
+from ndfuse._graph.value import pending
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype, form_like
 from ndfuse._ops.logic import where
@@ -114,7 +114,7 @@ def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
     pool.check(form.nbytes)
     number = element.item()
     kind: Any = type(number)
-    return holding(Value(copy_step(form, kind), (), (number,)))
+    return holding(pending(copy_step(form, kind), (), (number,)))
 
 
 def empty(
@@ -232,7 +232,7 @@ def full_like(
 def counting(form: Form) -> NDArray:
     """Return 0, 1, 2, ... in the order of an int64 form's memory, deferred."""
     pool.check(form.nbytes)
-    return holding(Value(count_step("arange", form)))
+    return holding(pending(count_step("arange", form)))
 
 
 def _number(value: Any, name: str) -> int | float:

@@ -19,7 +19,7 @@ from ndfuse._basics.dtypes import Data, DType
 Shape: TypeAlias = tuple[int, ...]
 
 # Far from both ends of the address space, so that no view of a ghost wraps around.
-_GHOST_ADDRESS = 1 << 62
+GHOST_ADDRESS = 1 << 62
 _read_word = ctypes.c_size_t.from_address
 _OBJECT_HEADER = object.__basicsize__
 
@@ -64,18 +64,25 @@ class Form:
         return False
 
     @cached_property
+    def span(self) -> tuple[int, int]:
+        """Return the offsets of the lowest and the highest element from the first."""
+        moves = [step * (n - 1) for step, n in zip(self.strides, self.shape, strict=True)]
+        return sum(x for x in moves if x < 0), sum(x for x in moves if x > 0)
+
+    @cached_property
     def ghost(self) -> Data:
         """Return a NumPy array laid out like this one, whose elements are zero bytes wide.
 
         It touches no memory, so NumPy's own indexing and reshaping can lay out a view of an array
-        that has not been computed. Its strides count elements: see `ghost_offset`.
+        that has not been computed. Its strides, and its distance from `GHOST_ADDRESS`, count
+        elements.
         """
         interface = {
             "shape": self.shape,
             "strides": self.strides,
             "typestr": "|V0",
             "descr": [],
-            "data": (_GHOST_ADDRESS, False),
+            "data": (GHOST_ADDRESS, False),
             "version": 3,
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -90,23 +97,27 @@ class Form:
         shape = [min(extent, 2) for extent in self.shape]
         return np.ndarray(shape, self.dtype, np.ones(1 << len(moving), self.dtype), 0, strides)
 
-    def over(self, data: Data, offset: int = 0) -> Data:
-        """Return the view of this form that starts `offset` elements after `data`'s first."""
+    def at(self, address: int, owner: object = None, is_writable: bool = True) -> Data:
+        """Return the array of this form that starts at `address`, in `owner`'s memory."""
+        is_native = self.dtype.kind != "V"
         interface = {
             "shape": self.shape,
             "strides": self.byte_strides,
-            "typestr": f"|V{self.dtype.itemsize}",
-            "data": (address_of(data) + offset * self.dtype.itemsize, not data.flags.writeable),
+            "typestr": self._typestr,
+            "data": (address, not is_writable),
             "version": 3,
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=data)).view(
-            self.dtype
-        )
+        data = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        return data if is_native else data.view(self.dtype)
 
+    @cached_property
+    def _typestr(self) -> str:
+        return self.dtype.str
 
-def ghost_offset(ghost: Data) -> int:
-    """Return how many elements a view of a ghost starts after the ghost's first."""
-    return address_of(ghost) - _GHOST_ADDRESS
+    def over(self, data: Data, offset: int = 0) -> Data:
+        """Return the view of this form that starts `offset` elements after `data`'s first."""
+        address = address_of(data) + offset * self.dtype.itemsize
+        return self.at(address, data, data.flags.writeable)
 
 
 _interned = lru_cache(tuning.FORM_CACHE_ENTRIES)(Form)

@@ -19,10 +19,15 @@ BYTES_PER_WEIGHT = 1 << 19
 
 # Pending work may keep this much memory alive that the program has dropped.
 PINNED_BYTES = 128 << 20
-PENDING_REDUCTIONS = 32
 
-# A stencil that overwrites this share of an array goes to new memory, and the rest is copied.
-MOVE_FROM_SHARE = 0.7
+# Pending reductions are looked over when there are this many, or when a new one is not light.
+PENDING_REDUCTIONS = 32
+LIGHT_REDUCTION = 24
+
+# A stencil that overwrites this share of an array goes to new memory, and the rest is copied. For
+# arrays up to DEFER_PATCH_BYTES even that is deferred: it saves time, and takes a spare buffer.
+MOST_OF_AN_ARRAY = 0.7
+DEFER_PATCH_BYTES = 8 << 20
 
 # How much other pending work is examined for results that can share a kernel with the one wanted.
 SIBLING_SEARCH = 96
@@ -42,6 +47,10 @@ TINY_KERNEL = 256
 # unless each element costs more than KEEP_EXPANDED_COST.
 EXPANSION = 4
 KEEP_EXPANDED_COST = 300
+
+# A value that the program refers to, and that costs no more than this, is stored only on its second
+# use.
+KEEP_HELD_COST = 48
 
 # Costs of reading or writing one element of a large array, and of one more kernel in all.
 MEMORY_COST = 6
@@ -78,8 +87,11 @@ PEEL_BELOW = 24
 
 # Idle workers poll this many times, about 0.3 ms, and then sleep. A sleeper takes 5 us of the
 # caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay.
-SPINS = 16_000
+SPINS = 12_000
 WAKE_FROM_TASKS = 4
+
+# Every 5 us a waiting thread offers its core to others, such as the threads of BLAS.
+SPINS_PER_YIELD = 256
 
 # Caches and pools -------------------------------------------------------------------------------
 

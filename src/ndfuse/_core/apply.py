@@ -32,7 +32,7 @@ from ndfuse._core.observe import observed
 from ndfuse._engine.bounds import track_reduction
 from ndfuse._engine.force import force
 from ndfuse._graph.operations import Elementwise, Key, Reduction, copy_step, is_compilable
-from ndfuse._graph.value import Value
+from ndfuse._graph.value import Value, pending
 from ndfuse._memory import pool
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def apply(op: Elementwise, *args: Any) -> NDArray:
             if type(constant) is int and constant not in step.limits:
                 break
         else:
-            result = Value(step, operands, constants)
+            result = pending(step, operands, constants)
             if is_plain and step.form.shape:
                 return holding(result)
             return like_numpy(deferred(result, *args))
@@ -82,7 +82,7 @@ def defers_after(*args: Any) -> bool:
     """Whether small work on these should join the pending work that it needs."""
     if settings.direct_below != NEVER:
         for arg in args:
-            if type(arg) is handle.Array and is_pending(arg):
+            if type(arg) is handle.Array and arg._data is None and is_pending(arg):
                 return True
     return False
 
@@ -145,26 +145,29 @@ def reduce(
         except (TypeError, ValueError):
             pass
     form = form_of_array(x)
-    axes = tuple(sorted(listed_axes(axis, len(form.shape), op.name)))
-    step = op.step(form, axes, dtype, bool(keepdims))
+    if not (axis is None or type(axis) is int):
+        axis = listed_axes(axis, len(form.shape), op.name)
+    axes, step = op.step(form, axis, dtype, bool(keepdims))
     if step is None or not (form.size >= settings.direct_below or defers_after(x)):
         return at_once(op.name, op.reference, x, axes, dtype, bool(keepdims))
-    value = Value(step, (value_of(x),))
+    value = pending(step, (value_of(x),))
     track_reduction(value)
+    if x._storage.is_plain and not settings.is_watched and step.form.shape:
+        return holding(value)
     return like_numpy(deferred(value, x))
 
 
 def defers(form: Form, *sources: NDArray) -> bool:
     """Whether to defer making an array of this form out of `sources`."""
-    dtypes = (form_of_array(source).dtype for source in sources)
-    is_due = form.size >= settings.direct_below or defers_after(*sources)
-    return is_due and form.size > 0 and is_compilable(form.dtype, *dtypes)
+    if not (form.size >= settings.direct_below or defers_after(*sources)):
+        return False
+    return form.size > 0 and is_compilable(form.dtype, *[source.dtype for source in sources])
 
 
 def converted(x: NDArray, form: Form) -> NDArray:
     """Return a copy of `x` that is cast and broadcast to a dense form."""
     if defers(form, x):
-        return deferred(Value(copy_step(form), (value_of(x),)), x)
+        return deferred(pending(copy_step(form), (value_of(x),)), x)
     return filled(form, x)
 
 

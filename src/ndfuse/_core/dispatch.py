@@ -14,13 +14,15 @@ from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
 from ndfuse._core.apply import apply
 from ndfuse._core.convert import SCALARS
-from ndfuse._core.handle import direct, form_of_array
+from ndfuse._core.handle import direct, form_of_array, holding, value_of
 from ndfuse._core.write import is_unread, write
 from ndfuse._graph.operations import Elementwise
+from ndfuse._graph.value import Value, pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
+_REALS = (float, int)
 _REFUSALS = (TypeError, ValueError, OverflowError)
 
 
@@ -41,6 +43,8 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
     x = y = None
     if type(a) is handle.Array:
         x = a._data
+        if x is None and out is None:
+            return _joined(op, a, b)
         if x is None or x.size >= settings.shortcut_below or not a._storage.is_plain:
             pass
         elif type(b) is not handle.Array:
@@ -51,6 +55,8 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
                 return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)
     elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
         x, y = a, b._data
+        if y is None and out is None:
+            return _joined(op, a, b)
         if y is not None and y.size >= settings.shortcut_below:
             y = None
     if y is not None:
@@ -63,6 +69,33 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
         except _REFUSALS:
             pass
     return apply(op, a, b) if out is None else into(out, apply(op, a, b), op.name)
+
+
+def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
+    """Defer the commonest work a quarter sooner than `apply`: large results of plain arrays."""
+    array = handle.Array
+    constants: tuple[float, ...] = ()
+    x = y = None
+    if type(a) is array and a._storage.is_plain:
+        x = (a._window is None and a._storage.value) or value_of(a)
+    if type(b) is array and b._storage.is_plain:
+        y = (b._window is None and b._storage.value) or value_of(b)
+    operands: tuple[Value, ...]
+    if x and y:
+        step, operands = op.step(x.step.form, y.step.form), (x, y)
+    elif x and type(b) in _REALS:
+        step, operands, constants = op.step(x.step.form, type(b)), (x,), (b,)
+    elif y and type(a) in _REALS:
+        step, operands, constants = op.step(type(a), y.step.form), (y,), (a,)
+    else:
+        return apply(op, a, b)
+    if step is None or step.form.size <= settings.direct_below or settings.is_watched:
+        return apply(op, a, b)
+    if not step.form.shape or (
+        constants and type(constants[0]) is int and constants[0] not in step.limits
+    ):
+        return apply(op, a, b)
+    return holding(pending(step, operands, constants))
 
 
 def nary(op: Elementwise, *args: Any) -> NDArray:

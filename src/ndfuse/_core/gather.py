@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import deferred
-from ndfuse._core.handle import current, value_of
-from ndfuse._engine.force import force
+from ndfuse._core.handle import value_of
 from ndfuse._graph.step import gather_step
-from ndfuse._graph.value import Value
+from ndfuse._graph.value import pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -21,7 +20,5 @@ def gather(x: NDArray, window: Form, offsets: NDArray) -> NDArray:
     `offsets` is int64, counts elements, and broadcasts to the window's shape. The caller has made
     sure that every element read lies inside `x`.
     """
-    if x._window is not None:
-        force(current(x._storage))
     step = gather_step(dense(window.dtype, window.shape), window)
-    return deferred(Value(step, (value_of(x), value_of(offsets))), x, offsets)
+    return deferred(pending(step, (value_of(x), value_of(offsets))), x, offsets)

@@ -19,7 +19,7 @@ from ndfuse._basics.form import Form, address_of, form_of
 from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force
 from ndfuse._graph.step import view_step
-from ndfuse._graph.value import Value, realised
+from ndfuse._graph.value import Value, pending, realised
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -84,13 +84,14 @@ class Handle:
 
     `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
     results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
-    `best = total; total += 1` leaves `best` alone.
+    `best = total; total += 1` leaves `best` alone. `_is_view` is set only on a view of the whole.
     """
 
-    __slots__ = ("__weakref__", "_data", "_is_number", "_name", "_storage", "_window")
+    __slots__ = ("__weakref__", "_data", "_is_number", "_is_view", "_name", "_storage", "_window")
 
     _data: Data | None
     _is_number: bool
+    _is_view: bool
     _name: str | None
     _storage: Storage
     _window: Window | None
@@ -132,7 +133,8 @@ def holding(value: Value) -> NDArray:
         review(value)
     array = new(Array)  # noqa: F821
     array._data = array._window = None
-    array._storage = Storage(value)
+    array._storage = storage = new(Storage)
+    storage.value, storage.data, storage.is_plain = value, None, True
     if births:
         _announce(array)
     return array
@@ -210,7 +212,9 @@ def window_of(x: NDArray) -> Window | None:
 def form_of_array(x: NDArray) -> Form:
     if x._data is not None:
         return form_of(x._data)
-    return current(x._storage).step.form if x._window is None else x._window.form
+    if x._window is None:
+        return (x._storage.value or current(x._storage)).step.form
+    return x._window.form
 
 
 def seen_through(value: Value, window: Window | None) -> Value:
@@ -218,13 +222,16 @@ def seen_through(value: Value, window: Window | None) -> Value:
         return value
     form, offset, _ = window
     if value.data is None:
-        return Value(view_step(form, offset), (value,))
-    return Value(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+        return pending(view_step(form, offset), (value,))
+    return pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
 
 
 def value_of(x: NDArray) -> Value:
     """Return the array's contents as of now, whatever is written to it later."""
-    return seen_through(current(storage_of(x)), window_of(x))
+    value, window = x._storage.value or current(storage_of(x)), x._window
+    if window is None:
+        return value
+    return seen_through(value, window_of(x) if window is UNMEASURED else window)
 
 
 def is_pending(x: NDArray) -> bool:
@@ -235,7 +242,7 @@ def is_pending(x: NDArray) -> bool:
 def data_of(x: NDArray) -> Data:
     """Return the array's memory, for reading at once. While it is referred to, it does not move."""
     data = x._data
-    if data is None or x._storage.closed:
+    if data is None or not (x._storage.is_plain or x._storage.closed is None):
         data = force(current(x._storage))
         if x._window is not None:
             data = x._window.form.over(data, x._window.offset)

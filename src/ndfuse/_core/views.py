@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import ghost_offset, strided
+from ndfuse._basics.form import GHOST_ADDRESS, address_of, strided
 from ndfuse._core.apply import named
 from ndfuse._core.handle import (
     LOOSE,
@@ -24,30 +24,35 @@ from ndfuse._core.handle import (
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
+# A named tuple's own constructor takes three times as long.
+_tuple = tuple.__new__
+
 
 def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) -> NDArray:
     """Return the view that `arrange(data, how)` makes. It must not look at any element."""
-    data = x._data
+    data, storage = x._data, x._storage
     try:
-        if data is not None and not x._storage.closed:
+        if data is not None and (storage.is_plain or not storage.closed):
             data = arrange(data, how)
-            storage = x._storage
             if storage is LOOSE:
                 storage = storage_of(x)
             if data.size < tuning.DEFER_FROM:
                 return viewing(storage, UNMEASURED, data)
-        whole = current(x._storage)
-        form, offset, is_writable = window_of(x) or (whole.step.form, 0, True)
+        whole = (storage.value or current(storage)).step.form
+        window = x._window and window_of(x)
+        form, offset, is_writable = window or (whole, 0, True)
         ghost = arrange(form.ghost, how)
     except (TypeError, ValueError, IndexError) as error:
         raise named(error, name) from None
     form = strided(form.dtype, ghost.shape, ghost.strides)
-    offset += ghost_offset(ghost)
+    offset += address_of(ghost) - GHOST_ADDRESS
     is_writable = is_writable and ghost.flags.writeable
-    if form is whole.step.form and not offset and is_writable:
-        return viewing(x._storage, None, None)
-    result = viewing(x._storage, Window(form, offset, is_writable), None)
+    if form is whole and not offset and is_writable:
+        result = viewing(storage, None, None)
+        result._is_view = True
+        return result
+    result = viewing(storage, _tuple(Window, (form, offset, is_writable)), None)
     # A small piece of a large array is worked on directly, so the array has to be in memory.
-    if form.size < settings.direct_below <= whole.step.form.size:
+    if form.size < settings.direct_below <= whole.size:
         data_of(result)
     return result

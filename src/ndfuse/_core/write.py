@@ -6,8 +6,8 @@ There are three ways to keep it, and `write` takes the cheapest that applies.
 1. *Rebind.* If all of a storage is overwritten and no NumPy view of it is alive, nothing is stored:
    the storage takes a new, pending value. A run of in-place updates therefore fuses, and the engine
    reuses the old memory when it finally runs.
-2. *Move.* If most of it is overwritten by work that reads it, as in a stencil, the result goes to
-   new memory, and the thin border that was not written is copied across.
+2. *Patch.* If most of it is overwritten by work that reads it, as in a stencil, the storage takes a
+   value that will be put together in new memory, from the source and the old value's thin border.
 3. *Store.* Otherwise the pending readers of the old value are evaluated, or given a copy if that is
    less work. The source is stored in place, fused, unless it reads what it overwrites.
 """
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics import tuning
+from ndfuse._basics.boxes import borders
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, dense
@@ -37,14 +38,13 @@ from ndfuse._core.handle import (
     value_of,
     window_of,
 )
-from ndfuse._core.overlap import borders, reads_what_it_writes
+from ndfuse._core.overlap import reads_what_it_writes
 from ndfuse._core.views import view
 from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force, force_all, force_into, lock
 from ndfuse._graph.operations import copy_step, is_compilable
-from ndfuse._graph.step import View
-from ndfuse._graph.value import Value, descendants, held, realised
-from ndfuse._memory import pool
+from ndfuse._graph.step import View, patch_step
+from ndfuse._graph.value import Value, descendants, held, pending, realised
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -61,11 +61,9 @@ def is_unread(storage: Storage) -> bool:
 def _detach(storage: Storage) -> None:
     """Leave a copy to all who refer to the value. The storage keeps its memory."""
     old = current(storage)
-    data = force(old)
-    copy, address = pool.allocate(old.form)
-    np.copyto(copy, data)
-    storage.value = realised(data)
-    old.realise(old.step, copy, address)
+    kept = realised(force(old))
+    old.move_to_copy()
+    storage.value = kept
 
 
 def _release(storage: Storage, source: Value | None) -> None:
@@ -151,13 +149,18 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
         if window is None and _may_move(storage):
             value = value_of(source)
             if not (is_fresh and value.step.form is form and source._window is None):
-                value = Value(copy_step(form), (value,))
+                value = pending(copy_step(form), (value,))
             storage.value = value
-            if value.weight > tuning.REVIEW_WEIGHT:
-                review(value)
+        elif window and _may_move(storage) and _patch(storage, window, value_of(source)):
+            value = current(storage)
+            if form.nbytes > tuning.DEFER_PATCH_BYTES:
+                force_all([value], with_siblings=False)
         else:
             force(current(storage))
             _store(storage, window or Window(form, 0), value_of(source))
+            return
+        if value.weight > tuning.REVIEW_WEIGHT:
+            review(value)
 
 
 def _may_move(storage: Storage) -> bool:
@@ -165,13 +168,20 @@ def _may_move(storage: Storage) -> bool:
     return not storage.is_shared and (value.data is None or value.owns_memory())
 
 
+def _patch(storage: Storage, window: Window, source: Value) -> bool:
+    """Give the storage a value that is the old one but for the window, if that is the best way."""
+    old = current(storage)
+    whole, (form, offset, _) = old.form, window
+    if borders(whole, form, offset) is None or not (
+        old.data is None or reads_what_it_writes(old, window, exactly=False)
+    ):
+        return False
+    storage.value = pending(patch_step(whole, ((form, offset),), True), (old, source))
+    return True
+
+
 def _store(storage: Storage, window: Window, source: Value) -> None:
     form = window.form
-    if not is_unread(storage) and _may_move(storage):
-        edges = borders(current(storage).form, window)
-        if edges is not None and reads_what_it_writes(current(storage), window, exactly=False):
-            _move(storage, window, source, edges)
-            return
     _release(storage, source)
     is_view = isinstance(source.step, View)
     # A source that is still wanted afterwards can be read back from where it was stored.
@@ -180,21 +190,11 @@ def _store(storage: Storage, window: Window, source: Value) -> None:
         not (is_view or is_mirrored) or reads_what_it_writes(current(storage), window, exactly=True)
     ):
         if is_view:
-            source = Value(copy_step(dense(form.dtype, form.shape, form.order)), (source,))
+            source = pending(copy_step(dense(form.dtype, form.shape, form.order)), (source,))
         force_all([source], with_siblings=False)
     destination = form.over(force(current(storage)), window.offset)
     is_spent = is_mirrored and source.data is None
-    copy = Value(copy_step(form), (source,))
+    copy = pending(copy_step(form), (source,))
     force_into(destination, copy, is_spent)
     if is_spent and source.data is None:
         source.become(copy_step(source.form), seen_through(current(storage), window))
-
-
-def _move(storage: Storage, window: Window, source: Value, edges: list[tuple[slice, ...]]) -> None:
-    old = force(current(storage))
-    data, _ = pool.allocate(current(storage).form)
-    copy = Value(copy_step(window.form), (source,))
-    force_into(window.form.over(data, window.offset), copy, spent=True)
-    for edge in edges:
-        data[edge] = old[edge]
-    storage.value = realised(data)

@@ -3,7 +3,6 @@
 What is evaluated, and when, depends only on the values that are alive.
 """
 
-from collections import deque
 from itertools import accumulate
 from weakref import ref
 
@@ -64,7 +63,7 @@ def review(root: Value) -> None:
             force_all([root] if is_small else _narrowest_cut(root), with_siblings=False)
 
 
-_reductions: deque[ref[Value]] = deque()
+_reductions: list[ref[Value]] = []
 
 
 def track_reduction(value: Value) -> None:
@@ -72,16 +71,15 @@ def track_reduction(value: Value) -> None:
 
     `totals.append(batch.sum())` in a loop builds no long graph, yet each one pins its batch.
     """
-    with lock:
-        if _reductions:
+    if value.weight > tuning.LIGHT_REDUCTION or len(_reductions) >= tuning.PENDING_REDUCTIONS:
+        with lock:
             alive = [x for item in _reductions if (x := item()) is not None and x.data is None]
-            _reductions.clear()
+            _reductions[:] = map(ref, alive)
             if len(alive) >= tuning.PENDING_REDUCTIONS:
-                force(alive.pop(0))
+                force(alive[0])
             if sum(x.weight for x in alive) * tuning.BYTES_PER_WEIGHT > tuning.PINNED_BYTES:
                 _finish_pinning(alive)
-            _reductions.extend(map(ref, alive))
-        _reductions.append(ref(value))
+    _reductions.append(ref(value))
 
 
 def _finish_pinning(reductions: list[Value]) -> None:

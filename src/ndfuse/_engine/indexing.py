@@ -62,6 +62,15 @@ class Index(NamedTuple):
         around = rolled[-1].chain if rolled else ()
         return volume({*self.axes, *(axis for axis in around if axis.extent > tuning.UNROLLED)})
 
+    def bounds(self) -> tuple[int, int]:
+        """Return its lowest and its highest value."""
+        moves = [stride * (axis.extent - 1) for axis, stride in self.terms]
+        below, above = sum(x for x in moves if x < 0), sum(x for x in moves if x > 0)
+        return self.constant + below, self.constant + above
+
+    def is_apart_from(self, other: Index) -> bool:
+        return self.bounds()[1] < other.bounds()[0] or other.bounds()[1] < self.bounds()[0]
+
     def covers(self, form: Form) -> bool:
         """Whether it visits each element of a dense form exactly once, in loops of its own."""
         step = 1
@@ -103,9 +112,8 @@ def coordinates(index: Index, form: Form) -> list[Index] | None:
     found = []
     for number, (first, extent) in enumerate(zip(start, form.shape, strict=True)):
         terms = tuple((axis, at[number] - first) for axis, at in steps if at[number] != first)
-        moves = [step * (axis.extent - 1) for axis, step in terms]
-        lowest, highest = sum(m for m in moves if m < 0), sum(m for m in moves if m > 0)
-        if first + lowest < 0 or first + highest >= extent:
-            return None
         found.append(Index(terms, first))
+        lowest, highest = found[-1].bounds()
+        if lowest < 0 or highest >= extent:
+            return None
     return found

@@ -6,23 +6,25 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import dense
-from ndfuse._graph.step import Count, Gather, Map, Reduce, View, leaf_step
+from ndfuse._graph.step import Count, Gather, Map, Patch, Reduce, View, leaf_step
 from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
 
 
 def _data(value: Value) -> Data:
     if isinstance(value.step, View):
-        offset = value.step.offset
-        if offset is None:
-            offset = value.constants[0] // value.form.dtype.itemsize
-        return value.form.over(_data(value.operands[0]), offset)
+        return value.form.over(_data(value.operands[0]), value.view_offset())
     assert value.data is not None
     return value.data
 
 
 def _compute(value: Value, into: Data) -> None:
     step, operands = value.step, [_data(operand) for operand in value.operands]
+    if isinstance(step, Patch):
+        places = ((step.form, 0),) * step.has_base + step.places
+        for (form, offset), operand in zip(places, operands, strict=True):
+            np.copyto(form.over(into, offset), operand, "unsafe")
+        return
     if isinstance(step, Map):
         arrays, constants = iter(operands), iter(value.constants)
         result = step.reference(*(next(arrays if x is None else constants) for x in step.constants))
@@ -32,15 +34,15 @@ def _compute(value: Value, into: Data) -> None:
         result = step.form.over(np.arange(step.form.size))
     else:
         assert isinstance(step, Gather)
-        places: Data = operands[1] + sum(
+        offsets: Data = operands[1] + sum(
             axis * stride
             for axis, stride in zip(
                 np.indices(step.form.shape, sparse=True), step.window.strides, strict=True
             )
         )
-        first = int(np.min(places))
-        span = dense(step.form.dtype, (int(np.max(places)) - first + 1,))
-        result = span.over(operands[0], first)[places - first]
+        first = int(np.min(offsets))
+        span = dense(step.form.dtype, (int(np.max(offsets)) - first + 1,))
+        result = span.over(operands[0], first)[offsets - first]
     np.copyto(into, result, "unsafe")
 
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ndfuse._basics import tuning
+from ndfuse._engine.groups import Group, Instance
 from ndfuse._engine.indexing import Axis, Index, depth, volume
-from ndfuse._engine.schedule import Group, Instance
 from ndfuse._graph.step import Count
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, int64
+from ndfuse._engine.groups import Group, Instance, Root
 from ndfuse._engine.indexing import Axis, Index
 from ndfuse._engine.items import Item, Placer
 from ndfuse._engine.loops import Loops
 from ndfuse._engine.nodes import Node
-from ndfuse._engine.schedule import Group, Instance, Root
 from ndfuse._graph.step import Count, Gather, Map, Reduce, View
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
@@ -35,6 +35,13 @@ class Word(NamedTuple):
     fixed: int
     buffer: Node | Partials | None = None
     constant: tuple[Node, int] | None = None
+
+
+def pointer_to(node: Node, start: int = 0) -> Word:
+    """Return the word that points `start` elements into a node that is in memory."""
+    owner, offset = node.memory()
+    shift = (node, 0) if isinstance(node.step, View) else None
+    return Word((start + offset) * node.form.dtype.itemsize, owner, shift)
 
 
 class Launch(NamedTuple):
@@ -119,10 +126,7 @@ class Lowered:
         return start, ir.Linear(tuple(terms), constant), frozenset(loops)
 
     def _pointer(self, node: Node, start: int) -> ir.Argument:
-        offset = start * node.form.dtype.itemsize
-        if isinstance(node.step, View):
-            return self._argument(Word(offset, node.operands[0], (node, 0)))
-        return self._argument(Word(offset, node))
+        return self._argument(pointer_to(node, start))
 
     def _make(
         self,
@@ -273,7 +277,7 @@ def finishing(parts: list[Partials]) -> Launch:
     tile = tuning.TASK_COST // (chunks * len(parts) * 2 * tuning.MEMORY_COST)
     tile += tuning.TILE_ALIGNMENT - tile % tuning.TILE_ALIGNMENT
     tasks = -(-size // tile)
-    words = [Word(size), Word(tile), Word(tasks), Word(chunks), Word(0, node)]
+    words = [Word(size), Word(tile), Word(tasks), Word(chunks), pointer_to(node)]
     words += [Word(0, part) for part in parts]
     extent, length, count, chunk_count, output, *inputs = map(ir.Argument, range(len(words)))
     at = ir.Linear(((0, 1), (1, extent)))

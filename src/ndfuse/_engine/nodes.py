@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ndfuse._basics import tuning
-from ndfuse._graph.step import Count, Leaf, Reduce, Step, View
+from ndfuse._basics.form import Form
+from ndfuse._graph.operations import copy_step
+from ndfuse._graph.step import Call, Count, Leaf, Part, Patch, Reduce, Step, View
 from ndfuse._graph.value import Value, dependency_order
 
 _COSTLY = 10**6
 
 
 class Node:
-    """One value of the graph.
+    """One value of the graph, or one piece of a patch.
 
     Attributes:
         slot: Where its value is in the traced list.
         is_wanted: It is what the caller asked for.
         is_held: Something outside the graph refers to it.
         is_output: It is wanted, or it is held and worth keeping, so it outlives the plan.
+        home: The node whose memory it is stored in, if not its own, and the offset there.
         reach: The size of the largest array that it comes from, and at most its own.
         sources: One bit for each array that it comes from.
         cost: Of computing one element from values that are in memory.
@@ -31,20 +34,24 @@ class Node:
         self.form = step.form
         self.operands = operands
         self.is_wanted = self.is_held = self.is_output = False
+        self.home: tuple[Node, int] | None = None
         self.cost = 0
-        is_source = isinstance(step, Leaf | Count)
-        reach = max((operand.reach for operand in operands), default=self.form.size * is_source)
+        is_source = isinstance(step, Leaf | Count | Part | Patch)
+        reach = self.form.size if is_source else max((x.reach for x in operands), default=0)
         self.reach: int = min(reach, self.form.size)
         self.sources: int = is_source << number
-        for operand in operands:
+        for operand in () if is_source else operands:
             self.sources |= operand.sources
 
     @property
+    def base(self) -> Node:
+        """Return the node that a view is of, or this one."""
+        return self.operands[0] if isinstance(self.step, View) else self
+
+    @property
     def is_in_memory(self) -> bool:
-        step = self.step
-        return isinstance(step, Leaf) or (
-            isinstance(step, View) and isinstance(self.operands[0].step, Leaf)
-        )
+        """Whether its elements are always read, and never computed in place."""
+        return isinstance(self.base.step, Leaf | Part | Patch)
 
     @property
     def is_expanded(self) -> bool:
@@ -56,7 +63,20 @@ class Node:
         """Return how many elements a reduction folds into each result."""
         return self.operands[0].form.size // self.form.size
 
-    def _estimate(self) -> None:
+    def memory(self) -> tuple[Node, int]:
+        """Return the node that owns the memory which this one is in, and the offset there."""
+        node, offset = self.base, 0
+        while node.home:
+            node, offset = node.home[0], offset + node.home[1]
+        return node, offset
+
+    def piece(self, place: tuple[Form, int], source: Node) -> Node:
+        """Return a node that stores `source` at a place in this one's memory."""
+        piece = Node(self.number, -1, copy_step(place[0]), (source,))
+        piece.home = (self, place[1])
+        return piece
+
+    def estimate(self) -> None:
         def reading(operand: Node, size: int) -> int:
             if operand.form.size < size or operand.form.repeats:
                 return 1
@@ -79,22 +99,39 @@ def nodes_of(values: Sequence[Value], wanted: int, held: Sequence[bool]) -> list
         slot = slots[value]
         operands = tuple(by_value[operand] for operand in value.operands)
         # Each output needs a buffer of its own, and constants may differ between calls.
-        is_unique = slot < wanted or held[slot] or value.constants or value.data is not None
+        is_unique = slot < wanted or held[slot] or value.constants or isinstance(value.step, Leaf)
         work = value if is_unique else (value.step, operands)
         if work not in by_work:
             by_work[work] = Node(len(by_work), slot, value.step, operands)
         node = by_value[value] = by_work[work]
         node.is_wanted, node.is_held = slot < wanted, held[slot]
     nodes = list(by_work.values())
-    largest = max(max(node.reach, node.form.size * node.is_wanted) for node in nodes)
-    for node in nodes:
-        node._estimate()
-        node.is_output = node.is_wanted or (node.is_held and _is_worth_keeping(node, largest))
+    _choose_outputs(nodes)
     return nodes
 
 
-def _is_worth_keeping(node: Node, largest: int) -> bool:
-    """A held value that is not kept stays pending, and is computed again if it is ever needed."""
-    if isinstance(node.step, Leaf | View | Count) or not node.operands:
-        return False
-    return node.form.size <= tuning.EXPANSION * largest or node.cost > tuning.KEEP_EXPANDED_COST
+def _choose_outputs(nodes: list[Node]) -> None:
+    """Decide which held values to keep. The others stay pending, to be computed again if need be.
+
+    Most named temporaries are never used again, so a cheap one is not kept the first time, unless
+    leaving it pending would keep more alive than the program does.
+    """
+    largest = max(max(node.reach, node.form.size * node.is_wanted) for node in nodes)
+    is_light: dict[Node, bool] = {}
+    for node in nodes:
+        node.estimate()
+        step = node.step
+        if isinstance(step, Leaf):
+            is_light[node] = node.is_held or node.form.size < tuning.DEFER_FROM
+            continue
+        is_light[node] = not (step.is_repeated or isinstance(step, Reduce | Patch | Call)) and all(
+            is_light[operand] or operand.is_output for operand in node.operands
+        )
+        if not node.operands or isinstance(step, View | Call):
+            is_kept = False
+        elif node.form.size > tuning.EXPANSION * largest:
+            is_kept = node.cost > tuning.KEEP_EXPANDED_COST
+        else:
+            is_cheap = is_light[node] and node.cost <= tuning.KEEP_HELD_COST
+            is_kept = not is_cheap or node.form.size < tuning.DEFER_FROM
+        node.is_output = node.is_wanted or (node.is_held and is_kept)

@@ -10,69 +10,15 @@ index that has only the row's counter in it.
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
 
 from ndfuse._basics import tuning
+from ndfuse._basics.boxes import borders
 from ndfuse._basics.dtypes import int64
-from ndfuse._basics.form import Form, dense
-from ndfuse._engine.indexing import Axis, Index, address, coordinates, counter, volume
+from ndfuse._basics.form import Form, Shape, dense
+from ndfuse._engine.groups import Group, Instance, Root
+from ndfuse._engine.indexing import Index, address, coordinates, counter, volume
 from ndfuse._engine.nodes import Node
-from ndfuse._graph.step import Gather, Leaf, Reduce, View
-
-
-class Instance:
-    """A node at one index of one group. With no `args` it is read from memory.
-
-    A reduction folds the loops `folds`, and `position` numbers the elements that it meets.
-    """
-
-    __slots__ = ("args", "folds", "group", "index", "node", "position")
-
-    def __init__(self, node: Node, group: Group, index: Index) -> None:
-        self.node = node
-        self.group = group
-        self.index = index
-        self.args: list[Instance] | None = None
-        self.folds: tuple[Axis, ...] = ()
-        self.position = Index()
-
-
-class Root(NamedTuple):
-    """An instance that its group stores.
-
-    A split reduction stores one partial state for each task's share of `instance.folds`.
-    """
-
-    instance: Instance
-    path: tuple[Axis, ...]
-    is_split: bool
-    reason: str
-
-
-class Group:
-    """`spine` holds the loops that surround all of its roots: threads share those."""
-
-    def __init__(self, rank: int) -> None:
-        self.rank = rank
-        self.top = Axis()
-        self.roots: list[Root] = []
-        self.instances: list[Instance] = []
-        self.spine: tuple[Axis, ...] = ()
-        self.sources = 0
-
-    def accepts(self, path: tuple[Axis, ...]) -> bool:
-        """Whether a root in these loops leaves the threads enough to share."""
-        common = _common(self.spine, path)
-        return common == self.spine == path or volume(common) >= tuning.PARALLEL_ROWS
-
-    def add(self, root: Root) -> None:
-        self.spine = _common(self.spine, root.path) if self.roots else root.path
-        self.sources |= root.instance.node.sources
-        self.roots.append(root)
-
-
-def _common(first: tuple[Axis, ...], second: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    return tuple(a for a, b in zip(first, second, strict=False) if a is b)
+from ndfuse._graph.step import Call, Count, Gather, Leaf, Part, Patch, Reduce, View, view_step
 
 
 def _loop_order(form: Form) -> list[int]:
@@ -104,15 +50,94 @@ class _Scheduler:
     def __init__(self, nodes: list[Node]) -> None:
         self.groups: list[Group] = []
         self.demands: dict[Node, dict[tuple[Group, Index], Instance]] = defaultdict(dict)
-        self.gathered = {node.operands[0] for node in nodes if isinstance(node.step, Gather)}
+        # Nodes that have to be whole and in memory before their readers start, and why.
+        self.needed_whole: dict[Node, str] = {}
+        # A node with a floor must be stored by a group of higher rank.
+        self.floors: dict[Node, int] = defaultdict(lambda: -1)
+        # The patches that have each node as their base, with the root that stores the new part.
+        self.heirs: dict[Node, list[tuple[Node, Instance]]] = defaultdict(list)
+        self.parts: dict[Node, list[Node]] = defaultdict(list)
         self.large = sum(
-            node.sources
+            1 << node.number
             for node in nodes
-            if isinstance(node.step, Leaf) and node.form.size > tuning.SHORT
+            if node.form.size > tuning.SHORT and not isinstance(node.step, Count)
         )
         for node in reversed(nodes):
-            if not node.is_in_memory:
+            self.complete_patches(node)
+            if isinstance(node.step, Patch):
+                self.place_patch(node, node.step)
+            elif isinstance(node.step, Part):
+                self.parts[node.operands[0]].append(node)
+            elif isinstance(node.step, Call):
+                self.place_call(node)
+            elif not isinstance(node.step, Leaf | View):
                 self.place(node)
+
+    def first_reader(self, node: Node) -> int:
+        ranks = [group.rank for group, _ in self.demands[node]]
+        return max([self.floors[node], *ranks])
+
+    def new_group(self) -> Group:
+        self.groups.append(Group(len(self.groups)))
+        return self.groups[-1]
+
+    def place_call(self, node: Node) -> None:
+        group = self.new_group()
+        group.call, group.parts = node, self.parts[node]
+        for operand in node.operands:
+            self.needed_whole[operand.base] = f"{node.step.name} runs in a library"
+        group.instances = [self.read(operand, group, []) for operand in node.operands]
+
+    def place_piece(self, piece: Node, floor: int) -> Instance:
+        self.floors[piece] = floor
+        return self.store(piece, [], "it is part of an array that is being assigned to")
+
+    def place_patch(self, node: Node, step: Patch) -> None:
+        """Store the new parts. The rest waits until it is known who else reads the base."""
+        node.is_output |= node.is_held
+        sources = node.operands[step.has_base :]
+        for place, source in zip(step.places, sources, strict=True):
+            root = self.place_piece(node.piece(place, source), self.first_reader(node))
+        if step.has_base:
+            self.heirs[node.operands[0]].append((node, root))
+
+    def complete_patches(self, base: Node) -> None:
+        """Give the patches of `base` their other elements: its very memory if that is free."""
+        heirs = self.heirs.pop(base, [])
+        for patch, root in heirs:
+            assert isinstance(patch.step, Patch)
+            edges = borders(base.form, *patch.step.places[0])
+            is_stored_anyway = base.is_in_memory or edges is None
+            if len(heirs) == 1 and is_stored_anyway and self.may_overwrite(base, root):
+                patch.home = (base, 0)
+                self.floors[base] = max(self.floors[base], root.group.rank)
+                self.needed_whole[base] = "part of it is then assigned to"
+            elif edges is None:
+                self.place_piece(patch.piece((base.form, 0), base), root.group.rank)
+            else:
+                for edge in edges:
+                    view = Node(base.number, -1, view_step(*edge), (base,))
+                    self.place_piece(patch.piece(edge, view), self.first_reader(patch))
+
+    def may_overwrite(self, base: Node, root: Instance) -> bool:
+        """Whether all who read `base` are done with each element before `root` is stored over it."""
+        if base.is_held or base.is_wanted:
+            return False
+        assert root.node.home is not None
+        written = root.index._replace(constant=root.node.home[1])
+        # Where a view of a leaf starts is known only at run time.
+        readers = [x for x in self.demands if x.base is base and self.demands[x]]
+        return all(
+            group.rank > root.group.rank
+            or (
+                group is root.group
+                and reader is base
+                and base not in self.needed_whole
+                and (index == written or index.is_apart_from(written))
+            )
+            for reader in readers
+            for group, index in self.demands[reader]
+        )
 
     def demand(self, node: Node, group: Group, index: Index) -> Instance:
         if (group, index) not in self.demands[node]:
@@ -132,10 +157,8 @@ class _Scheduler:
     def reason_to_store(self, node: Node, instances: list[Instance]) -> str:
         if node.is_output:
             return "it was asked for" if node.is_wanted else "the program still refers to it"
-        if node in self.gathered:
-            return "it is read at positions that depend on data"
-        if isinstance(node.step, View):
-            return ""
+        if node in self.needed_whole:
+            return self.needed_whole[node]
         for instance in instances:
             if obstacle := self.obstacle(instance):
                 return obstacle
@@ -160,12 +183,13 @@ class _Scheduler:
                 return "its reduction ends only when all threads have finished"
         return ""
 
-    def store(self, node: Node, instances: list[Instance], reason: str) -> None:
+    def store(self, node: Node, instances: list[Instance], reason: str) -> Instance:
         """Make `node` a root of the last group that can take it, so that it sits by its readers."""
         is_split = isinstance(node.step, Reduce) and not _folds_in_place(node, node.form.size)
-        first_reader = max((instance.group.rank for instance in instances), default=-1)
+        first_reader = self.first_reader(node)
+        node.is_output |= node.is_held
         local = [instance for instance in instances if instance.group.rank == first_reader]
-        if len(local) == 1 and not is_split and node not in self.gathered:
+        if len(local) == 1 and not is_split and node not in self.needed_whole:
             (instance,) = local
             group, path = instance.group, instance.index.axes
             if (
@@ -175,7 +199,7 @@ class _Scheduler:
             ):
                 group.add(Root(instance, path, False, reason))
                 self.expand(instance)
-                return
+                return instance
         domain, order = _domain(node, is_split)
         extents = [domain.shape[axis] for axis in order]
         for group in self.groups[first_reader + 1 :]:
@@ -183,8 +207,7 @@ class _Scheduler:
             if is_related and group.accepts(group.top.nest(extents)):
                 break
         else:
-            group = Group(len(self.groups))
-            self.groups.append(group)
+            group = self.new_group()
         path = group.top.nest(extents)
         at = [Index()] * len(domain.shape)
         for axis, loop in zip(order, path, strict=True):
@@ -198,6 +221,7 @@ class _Scheduler:
             instance = self.demand(node, group, address(at, node.form.strides))
             self.expand(instance, at)
         group.add(Root(instance, path, is_split, reason))
+        return instance
 
     def expand(self, instance: Instance, at: list[Index] | None = None) -> None:
         """Compute an instance in place, by demanding its operands."""
@@ -218,20 +242,20 @@ class _Scheduler:
             self.fold(instance, [counter(loops[n]) if n in loops else x for n, x in enumerate(at)])
         elif isinstance(step, Gather):
             source, offsets = node.operands
-            instance.args = [
-                self.demand(source, group, address(at, step.window.strides)),
-                self.read(offsets, group, at),
-            ]
+            self.needed_whole[source.base] = "it is read at positions that depend on data"
+            window = self.read(source, group, at, step.window.strides)
+            instance.args = [window, self.read(offsets, group, at)]
         else:
             instance.args = [self.read(operand, group, at) for operand in node.operands]
 
-    def read(self, node: Node, group: Group, at: list[Index]) -> Instance:
+    def read(
+        self, node: Node, group: Group, at: list[Index], strides: Shape | None = None
+    ) -> Instance:
         """Demand an operand at its reader's coordinates. A view of pending work is seen through."""
+        strides = node.form.strides if strides is None else strides
         if isinstance(node.step, View) and node.step.offset is not None:
-            return self.demand(
-                node.operands[0], group, address(at, node.form.strides, node.step.offset)
-            )
-        return self.demand(node, group, address(at, node.form.strides))
+            return self.demand(node.base, group, address(at, strides, node.step.offset))
+        return self.demand(node, group, address(at, strides))
 
     def fold(self, instance: Instance, at: list[Index]) -> None:
         step, operand = instance.node.step, instance.node.operands[0]

@@ -11,8 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ndfuse._basics import tuning
-from ndfuse._basics.axes import broadcast
-from ndfuse._basics.dtypes import Data, DType, bool_, float64, int64, kind_of, uint64
+from ndfuse._basics.axes import Axes, broadcast, listed_axes
+from ndfuse._basics.dtypes import (
+    Data,
+    DType,
+    bool_,
+    complex64,
+    complex128,
+    float64,
+    int64,
+    kind_of,
+    uint64,
+)
 from ndfuse._basics.form import Form, Shape, dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import Map, Reduce
@@ -24,13 +34,14 @@ Key: TypeAlias = Form | type
 Kind: TypeAlias = DType | type
 Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
 
+_COMPLEX = frozenset((complex64, complex128))
 _WEAK = (int, float, complex)
 
 REGISTRY: "dict[str, Elementwise | Reduction]" = {}
 
 
 def is_compilable(*dtypes: DType) -> bool:
-    return all(dtype.kind != "c" for dtype in dtypes)
+    return _COMPLEX.isdisjoint(dtypes)
 
 
 def _like(miniature: Any, shape: Shape) -> Form:
@@ -142,15 +153,19 @@ class Reduction:
         REGISTRY.setdefault(name, self)
 
     def _step(
-        self, operand: Form, axes: tuple[int, ...], dtype: DType | None, keepdims: bool
-    ) -> Reduce | None:
+        self, operand: Form, axis: Axes, dtype: DType | None, keepdims: bool
+    ) -> tuple[tuple[int, ...], Reduce | None]:
+        """Return the axes in order, and the step, or None if it has to run at once."""
+        axes = tuple(sorted(listed_axes(axis, len(operand.shape), self.name)))
+        if axes != axis:
+            return self.step(operand, axes, dtype, keepdims)
         if not self.has_identity and any(operand.shape[axis] == 0 for axis in axes):
             raise ValueError(
                 f"{self.name}: needs at least one element along axes {axes}, "
                 f"got shape {operand.shape}"
             )
         if not (operand.size and is_compilable(operand.dtype, dtype or bool_)):
-            return None
+            return axes, None
 
         def reference(data: Data) -> Any:
             return self.reference(data, axes, dtype, keepdims)
@@ -159,7 +174,7 @@ class Reduction:
         shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
         form = _like(quiet().run(reference, operand.miniature), shape)
         cast, reducer = self.reducer(operand.dtype, form.dtype, operand.size // form.size)
-        return Reduce(self.name, form, axes, cast, reducer, reference)
+        return axes, Reduce(self.name, form, axes, cast, reducer, reference)
 
 
 def _same(x: Any) -> Any:

@@ -4,13 +4,14 @@ A step holds no data and no scalar's value, so it is shared by every call with t
 graph's steps identify its plan.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64
-from ndfuse._basics.form import Form
+from ndfuse._basics.form import Form, dense
 from ndfuse._ir.functions import Reducer, describe
 from ndfuse._ir.scalar import Lowering
 
@@ -18,7 +19,9 @@ from ndfuse._ir.scalar import Lowering
 class Step:
     """`words` gives the dtype in which each of a value's constants reaches a kernel."""
 
-    __slots__ = ("cost", "form", "name", "weight", "words")
+    __slots__ = ("_repeated", "cost", "form", "name", "weight", "words")
+
+    _repeated: "Step"
 
     def __init__(self, name: str, form: Form, cost: int = 0, words: tuple[DType, ...] = ()) -> None:
         self.name = name
@@ -27,6 +30,17 @@ class Step:
         self.words = words
         is_small = form.size < tuning.DEFER_FROM
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
+
+    def repeated(self) -> "Step":
+        """Return the twin that marks a value which has been computed once, and was not kept."""
+        if not hasattr(self, "_repeated"):
+            twin = copy(self)
+            self._repeated = twin._repeated = twin
+        return self._repeated
+
+    @property
+    def is_repeated(self) -> bool:
+        return getattr(self, "_repeated", None) is self
 
 
 class Leaf(Step):
@@ -121,6 +135,55 @@ class Gather(Step):
         self.window = window
 
 
+class Patch(Step):
+    """Store operands, cast and broadcast, in `places`: each is a form and an offset in the result.
+
+    With `has_base`, one more operand comes first, and gives every element that is not stored.
+    Without it, the places fill the result and do not overlap.
+    """
+
+    __slots__ = ("has_base", "places")
+
+    def __init__(self, form: Form, places: tuple[tuple[Form, int], ...], has_base: bool) -> None:
+        super().__init__("assign", form)
+        self.places = places
+        self.has_base = has_base
+        self.weight += len(places)
+
+
+class Call(Step):
+    """Call `function(*operands)` on NumPy data, for arrays of the forms `results`.
+
+    Only traced functions defer such calls. The value itself holds nothing: `Part`s do.
+    """
+
+    __slots__ = ("function", "results")
+
+    def __init__(
+        self, name: str, function: Callable[..., Sequence[Any]], results: tuple[Form, ...]
+    ) -> None:
+        super().__init__(name, dense(int64, ()))
+        self.function = function
+        self.results = results
+
+
+class Product(Call):
+    """A call that multiplies two matrices of one float dtype, which a back end may do by itself."""
+
+    __slots__ = ()
+
+
+class Part(Step):
+    """One result of a call."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, call: Call, number: int) -> None:
+        super().__init__(call.name, call.results[number])
+        self.number = number
+
+
+patch_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Patch)
 leaf_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Leaf)
 view_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(View)
 count_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Count)

@@ -19,9 +19,11 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, address_of, form_of
-from ndfuse._graph.step import Step, leaf_step
+from ndfuse._graph.step import Step, View, leaf_step
+from ndfuse._memory import pool
 
-_serials = count()
+_new = object.__new__
+_next_serial = count().__next__
 _SPARE_READERS = 16
 
 
@@ -41,28 +43,15 @@ class Value:
         "weight",
     )
 
+    step: Step
+    operands: tuple[Value, ...]
+    constants: tuple[Any, ...]
+    data: Data | None
     address: int
     weight: int
-
-    def __init__(
-        self, step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, ...] = ()
-    ) -> None:
-        self.step = step
-        self.operands = operands
-        self.constants = constants
-        self.data: Data | None = None
-        self.serial = next(_serials)
-        self._readers: list[ref[Value]] = []
-        self._room = _SPARE_READERS
-        weight = step.weight
-        me = ref(self)
-        for operand in operands:
-            weight += operand.weight
-            readers = operand._readers
-            readers.append(me)
-            if len(readers) > operand._room:
-                operand.readers()
-        self.weight = weight
+    serial: int
+    _readers: list[ref[Value]]
+    _room: int
 
     @property
     def form(self) -> Form:
@@ -73,7 +62,7 @@ class Value:
         alive = dict.fromkeys(reader() for reader in self._readers.copy())
         found = [r for r in alive if r is not None for operand in r.operands if operand is self]
         self._readers = [ref(reader) for reader in found]
-        self._room = 2 * len(found) + _SPARE_READERS
+        self._room = len(found) + _SPARE_READERS
         return found
 
     def realise(self, step: Step, data: Data, address: int) -> None:
@@ -83,6 +72,20 @@ class Value:
         self.weight = step.weight
         self.data = data
         self.operands = self.constants = ()
+
+    def move_to_copy(self) -> None:
+        """Leave the memory to whoever else refers to it."""
+        assert self.data is not None
+        copy, address = pool.allocate(self.form)
+        np.copyto(copy, self.data)
+        self.realise(self.step, copy, address)
+
+    def view_offset(self) -> int:
+        """Return how many elements into its operand a view starts."""
+        assert isinstance(self.step, View)
+        if self.step.offset is None:
+            return int(self.constants[0]) // self.form.dtype.itemsize
+        return self.step.offset
 
     def become(self, step: Step, operand: Value) -> None:
         """Stand for the same contents by other means."""
@@ -96,9 +99,31 @@ class Value:
         )
 
 
+def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, ...] = ()) -> Value:
+    """Return a new value. Every deferred operation pays for this, and `__init__` costs more."""
+    value = _new(Value)
+    value.step = step
+    value.operands = operands
+    value.constants = constants
+    value.data = None
+    value.serial = _next_serial()
+    value._readers = []
+    value._room = _SPARE_READERS
+    weight = step.weight
+    reader = ref(value)
+    for operand in operands:
+        weight += operand.weight
+        operand._readers.append(reader)
+        operand._room -= 1
+        if operand._room < 0:
+            operand.readers()
+    value.weight = weight
+    return value
+
+
 def realised(data: Data) -> Value:
     step = leaf_step(form_of(data))
-    value = Value(step)
+    value = pending(step)
     value.address = address_of(data)
     value.data = data
     return value

@@ -59,8 +59,8 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     x, y = a._data, b._data
     if x is not None and y is not None and a._storage.is_plain and b._storage.is_plain:
         is_small = x.size * y.size < settings.shortcut_below
-        if is_small and x.ndim < 3 > y.ndim and x.shape[-1:] == y.shape[:1] != ():
-            return direct(quiet().run(np.matmul, x, y))
+        if is_small and 0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y):
+            return direct(quiet().run(x.dot, y))
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(

@@ -43,10 +43,10 @@ def _widened(dtype: DType) -> DType:
 
 def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
     """NumPy adds pairwise only along contiguous memory. Elsewhere, use more digits or move it."""
+    if data.size <= tuning.PLAIN_SUM and data.itemsize > 2:
+        return _add(data, axes, dtype, None, keepdims)
     result = data.dtype if dtype is None else dtype
-    if axes is None and result in _PAIRWISE and data.flags.forc:
-        return _add(data, None, dtype, None, keepdims)
-    if kind_of(result) not in "fc" or data.size <= tuning.PLAIN_SUM or not data.ndim:
+    if kind_of(result) not in "fc" or (axes is None and result in _PAIRWISE and data.flags.forc):
         return _add(data, axes, dtype, None, keepdims)
     axes = np.lib.array_utils.normalize_axis_tuple(
         range(data.ndim) if axes is None else axes, data.ndim

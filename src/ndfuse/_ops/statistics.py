@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
+from functools import cache
+from operator import truediv
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import Axes, listed_axes
-from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half, kind_of
+from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import binary
+from ndfuse._graph.operations import Elementwise, Kind
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import exp, log
@@ -21,19 +26,33 @@ if TYPE_CHECKING:
 
 def inexact(dtype: DType) -> DType:
     """Return the dtype of a mean of `dtype`."""
-    return dtype if kind_of(dtype) in "fc" else float64
+    return dtype if dtype.kind not in "biu" else float64
 
 
 def _count(x: NDArray, axis: Axes, name: str) -> int:
     if axis is None:
         return x.size
     shape = x.shape
+    if type(axis) is int and -len(shape) <= axis < len(shape):
+        return shape[axis]
     return math.prod(shape[n] for n in listed_axes(axis, len(shape), name))
 
 
-def _wide_mean(x: NDArray, axis: Axes, keepdims: bool, count: float) -> NDArray:
+@cache
+def _quotient(dtype: DType) -> Elementwise:
+    """Return the division of a double-precision total by a count, rounded to `dtype`."""
+    return Elementwise(
+        "divide", lambda total, count: np.divide(total, count).astype(dtype), truediv, _as_given
+    )
+
+
+def _as_given(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
+    return float64, float64
+
+
+def _mean(x: NDArray, axis: Axes, keepdims: bool, count: int, dtype: DType) -> NDArray:
     wide = complex128 if x.dtype.kind == "c" else float64
-    return arithmetic.divide(reduce(reductions.SUM, x, axis, keepdims, wide), count)
+    return binary(_quotient(dtype), reduce(reductions.SUM, x, axis, keepdims, wide), float(count))
 
 
 def mean(
@@ -46,7 +65,7 @@ def mean(
     """
     x = as_array(x, "mean")
     result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "mean")
-    return astype(_wide_mean(x, axis, keepdims, _count(x, axis, "mean")), result, copy=False)
+    return _mean(x, axis, keepdims, _count(x, axis, "mean"), result)
 
 
 def _wide_variance(
@@ -56,8 +75,9 @@ def _wide_variance(
     if ddof is not None and correction:
         raise ValueError(f"{name}: needs only one of correction and ddof, got both")
     count = _count(x, axis, name)
-    deviation = arithmetic.subtract(x, _wide_mean(x, axis, True, count))
     dtype = inexact(x.dtype)
+    centre = _mean(x, axis, True, count, complex128 if dtype.kind == "c" else float64)
+    deviation = arithmetic.subtract(x, centre)
     if dtype.kind == "c":
         deviation, dtype = arithmetic.abs(deviation), float64 if dtype == complex128 else float32
     # Narrower results need no compensated sum: it would only refine digits that are then dropped.

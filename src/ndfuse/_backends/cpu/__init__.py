@@ -1,6 +1,17 @@
 """The CPU back end, and the only importer of llvmlite."""
 
-from ndfuse._backends.cpu.program import CompileError, Program, estimate, source
+from ndfuse._backends.cpu.calls import calling, failure
+from ndfuse._backends.cpu.program import CompileError, Launch, Program, estimate, running, source
 from ndfuse._backends.cpu.threads import stop_workers
 
-__all__ = ["CompileError", "Program", "estimate", "source", "stop_workers"]
+__all__ = [
+    "CompileError",
+    "Launch",
+    "Program",
+    "calling",
+    "estimate",
+    "failure",
+    "running",
+    "source",
+    "stop_workers",
+]

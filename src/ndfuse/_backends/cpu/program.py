@@ -1,9 +1,10 @@
 """Programs: a plan's launches, compiled and laid out for the runtime to execute in one call."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ndfuse._backends.cpu.emit import assembly
 from ndfuse._backends.cpu.jit import Code
@@ -22,6 +23,23 @@ class CompileError(RuntimeError):
     """Machine code could not be made or loaded, as where executable memory is forbidden."""
 
 
+class Launch(NamedTuple):
+    """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it."""
+
+    address: int
+    owner: object
+    tasks: int
+    words: Words
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        raise CompileError(str(error)) from error
+
+
 def target() -> Target:
     """Return the processor that kernels are made for."""
     return host()
@@ -36,33 +54,36 @@ def source(kernel: Kernel, trips: Trips) -> str:
 
 
 @lru_cache(tuning.KERNEL_CACHE_ENTRIES)
-def _loaded(text: str, processor: Target) -> Code:
-    return Code(text, processor, "kernel")
+def loaded(text: str, processor: Target) -> Code:
+    with compiling():
+        return Code(text, processor, "kernel")
 
 
 @lru_cache(tuning.KERNEL_CACHE_ENTRIES)
 def _compiled(kernel: Kernel, trips: Trips, processor: Target) -> Code:
-    return _loaded(assembly(kernel, trips, processor), processor)
+    return loaded(assembly(kernel, trips, processor), processor)
+
+
+def running(kernel: Kernel, trips: Trips, tasks: int, words: Words) -> Launch:
+    code = _compiled(kernel, trips, target())
+    return Launch(code.addresses["kernel"], code, tasks, words)
 
 
 class Program:
-    """Each launch is a kernel, its trips, its number of tasks, and its words (see `runtime`)."""
-
-    def __init__(self, launches: Sequence[tuple[Kernel, Trips, int, Words]]) -> None:
-        try:
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        with compiling():
             self._pool = thread_pool()
-            self._code = [_compiled(kernel, trips, target()) for kernel, trips, _, _ in launches]
-        except (RuntimeError, OSError) as error:
-            raise CompileError(str(error)) from error
+        self.launches = launches
         table = [len(launches)]
-        for code, (_, _, tasks, words) in zip(self._code, launches, strict=True):
-            table += [code.addresses["kernel"], tasks, len(words)]
-            table += [part for word in words for part in word]
+        for launch in launches:
+            table += [launch.address, launch.tasks, len(launch.words)]
+            table += [part for word in launch.words for part in word]
         self._table = (ctypes.c_int64 * len(table))(*table)
-        self._launch = partial(self._pool.run, self._pool.address, ctypes.addressof(self._table))
+        pointers = map(ctypes.c_void_p, (self._pool.address, ctypes.addressof(self._table)))
+        self._launch = partial(self._pool.run, *pointers)
 
-    def prepare(self) -> Callable[[bytes], None]:
-        """Return the function that takes a frame. It runs no Python, and so is never cut short."""
+    def prepare(self) -> Callable[[bytes], int]:
+        """Return the function that takes a frame. Its result is non-zero if a launch gave up."""
         if self._pool.size != settings.threads:
             self._pool.resize(settings.threads)
         return self._launch

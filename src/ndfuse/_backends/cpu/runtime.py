@@ -2,7 +2,8 @@
 
 `run(pool, program, frame)` executes a whole plan. A program is a table of 64-bit words: the number
 of launches, then for each its kernel, its number of tasks, its number of arguments, and three words
-for each argument, which is `frame[first] + frame[second] + third`.
+for each argument, which is `frame[first] + frame[second] + third`. It returns early, and non-zero,
+if a launch sets `gave_up`.
 
 The pool is an array of 128-byte slots, one for each thread; slot 0 is the caller's. A thread gets
 a run of tasks, so that it meets the same memory in one kernel after another, and takes from the
@@ -26,7 +27,7 @@ class Slot(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("next", "end", "scratch", "pool", "lock", "number", "arguments", "threads"),
-            *("state", "kernel", "acquire", "release", "give_way", "spare1", "spare2", "spare3"),
+            *("state", "kernel", "acquire", "release", "give_way", "gave_up", "spare2", "spare3"),
         )
     ]
 
@@ -83,15 +84,22 @@ entry:
   {_read("pool", "ptr", "own")}
   {_read("lock", "ptr", "own")}
   {_read("acquire", "ptr", "pool")}
+  {_read("give_way", "ptr", "pool")}
   %state = {_at("own", "state")}
   br label %poll
 poll:
-  %spins = phi i64 [0, %entry], [%spun, %wait], [0, %start], [0, %finish], [0, %tire], [0, %sleep]
+  %spins = phi i64 [%spun, %wait], [%spun, %yield],
+    [0, %entry], [0, %start], [0, %finish], [0, %tire], [0, %sleep]
   %seen = load atomic i64, ptr %state acquire, align 8
   switch i64 %seen, label %wait [i64 {POSTED}, label %start i64 {STOP}, label %stop]
 wait:
   {pause}
   %spun = add i64 %spins, 1
+  %round = and i64 %spun, {tuning.SPINS_PER_YIELD - 1}
+  %eager = icmp ne i64 %round, 0
+  br i1 %eager, label %poll, label %yield
+yield:
+  call i32 %give_way()
   %patient = icmp slt i64 %spun, {tuning.SPINS}
   br i1 %patient, label %poll, label %tire
 tire:
@@ -182,7 +190,7 @@ poll:
 wait:
   {pause}
   %spun = add i64 %spins, 1
-  %patient = icmp slt i64 %spun, {tuning.SPINS // 16}
+  %patient = icmp slt i64 %spun, {tuning.SPINS_PER_YIELD}
   br i1 %patient, label %poll, label %yield
 yield:
   call i32 %give_way()
@@ -195,7 +203,7 @@ done:
   ret void
 }}
 
-define void @run(ptr %pool, ptr %program, ptr %frame) nounwind {{
+define i32 @run(ptr %pool, ptr %program, ptr %frame) nounwind {{
 entry:
   {_read("threads", "i64", "pool")}
   {_read("scratch", "ptr", "pool")}
@@ -254,10 +262,15 @@ alone:
 launched:
   call void @llvm.stackrestore(ptr %mark)
   %left.next = sub i64 %left, 1
-  %again = icmp sgt i64 %left.next, 0
+  {_read("gave_up", "i64", "pool")}
+  %unfinished = icmp sgt i64 %left.next, 0
+  %willing = icmp eq i64 %gave_up, 0
+  %again = and i1 %unfinished, %willing
   br i1 %again, label %launch, label %done
 done:
-  ret void
+  store i64 0, ptr %gave_up.at
+  %status = trunc i64 %gave_up to i32
+  ret i32 %status
 }}
 
 declare ptr @llvm.stacksave()

@@ -45,7 +45,9 @@ class ThreadPool:
         # The runtime is a few short loops: optimising them would only lengthen the first call.
         self._code = Code(runtime.assembly(host()), host(), "run", "work", "post", optimisation=0)
         addresses = self._code.addresses
-        self.run = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_char_p)(addresses["run"])
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int)(addresses["run"])
+        # Arguments are always pointers already, and checking them would double the cost of a call.
+        self.run.argtypes = None  # type: ignore[assignment]
         self._post = ctypes.PYFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_int64)(addresses["post"])
         self._memory, self.address = _pages(MAX_THREADS * ctypes.sizeof(runtime.Slot))
         self._slots = (runtime.Slot * MAX_THREADS).from_address(self.address)
@@ -79,6 +81,10 @@ class ThreadPool:
             self._workers += 1
         self._slots[0].threads = min(threads, self._workers + 1)
         self.size = threads
+
+    def give_up(self) -> None:
+        """Make the program that is running stop after its current launch."""
+        self._slots[0].gave_up = 1
 
     def stop(self) -> None:
         self.size, self._slots[0].threads = 0, 1

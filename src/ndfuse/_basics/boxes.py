@@ -1,0 +1,29 @@
+"""Rectangular parts of dense arrays."""
+
+from functools import lru_cache
+
+from ndfuse._basics import tuning
+from ndfuse._basics.form import Form, strided
+
+
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def borders(whole: Form, part: Form, offset: int) -> tuple[tuple[Form, int], ...] | None:
+    """Return disjoint places that cover what `part` leaves out, if it is a large box."""
+    if part.size < whole.size * tuning.MOST_OF_AN_ARRAY or part.strides != whole.strides:
+        return None
+    found = []
+    shape, corner = list(whole.shape), 0
+    for axis in whole.order:
+        stride, extent = whole.strides[axis], whole.shape[axis]
+        start = offset // stride % extent
+        stop = start + part.shape[axis]
+        if stop > extent:
+            return None
+        for first, end in ((0, start), (stop, extent)):
+            if first < end:
+                shape[axis] = end - first
+                found.append(
+                    (strided(whole.dtype, tuple(shape), whole.strides), corner + first * stride)
+                )
+        shape[axis], corner = stop - start, corner + start * stride
+    return tuple(found)

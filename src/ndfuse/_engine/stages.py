@@ -1,0 +1,53 @@
+"""From a graph to its launches: each group is lowered in the way that looks quickest."""
+
+from typing import NamedTuple
+
+from ndfuse._backends import cpu
+from ndfuse._basics import tuning
+from ndfuse._engine.groups import Group
+from ndfuse._engine.indexing import volume
+from ndfuse._engine.loops import Loops, axes_of, joined_extents, unrollings
+from ndfuse._engine.lower import Launch, Lowered, Word, finishing, pointer_to
+from ndfuse._engine.nodes import Node
+from ndfuse._engine.schedule import schedule
+from ndfuse._graph.step import Call, Part
+
+
+class Stage(NamedTuple):
+    """A group, and its kernel followed by those that finish its split reductions.
+
+    For a call there is no kernel, and `words` point at its operands and then at its results.
+    """
+
+    group: Group
+    launches: list[Launch]
+    words: list[Word]
+
+
+def _kernel_stage(group: Group) -> Stage:
+    extents = joined_extents(group)
+    iterations = max(volume(axes_of(instance)) for instance in group.instances)
+    specialise = iterations >= tuning.TINY_KERNEL
+    options = [
+        Lowered(group, Loops(group, extents, unrolled, specialise), specialise)
+        for unrolled in (unrollings(group, extents) if specialise else [frozenset()])
+    ]
+    if len(options) > 1:
+        options.sort(key=lambda option: cpu.estimate(option.launch.kernel, option.launch.trips))
+    launches = [options[0].launch, *map(finishing, options[0].partials)]
+    return Stage(group, launches, [word for launch in launches for word in launch.words])
+
+
+def _call_stage(group: Group) -> Stage:
+    """A result that nothing uses gets a null pointer."""
+    assert group.call is not None and isinstance(group.call.step, Call)
+    results = [Word(0)] * len(group.call.step.results)
+    for part in group.parts:
+        assert isinstance(part.step, Part)
+        results[part.step.number] = pointer_to(part)
+    operands = [pointer_to(instance.node, instance.index.constant) for instance in group.instances]
+    return Stage(group, [], operands + results)
+
+
+def stages_of(nodes: list[Node]) -> list[Stage]:
+    return [_call_stage(x) if x.call else _kernel_stage(x) for x in schedule(nodes)]
