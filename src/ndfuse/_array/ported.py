@@ -32,6 +32,7 @@ from ndfuse._ops import (
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
     from ndfuse._managers.manager import NDManager
+    from ndfuse._sparse.array import SparseArray
 
 
 class PortedMethods(Handle):
@@ -93,6 +94,12 @@ class PortedMethods(Handle):
     def to_dense(self) -> NDArray:
         """Return a copy, as a sparse array's `to_dense` does."""
         return cast("NDArray", self).copy()
+
+    def to_sparse(self, format: str = "csr") -> SparseArray:
+        """Return the elements that are not 0, as `"csr"`, `"coo"` or `"row_sparse"`."""
+        from ndfuse._sparse.build import to_sparse
+
+        return to_sparse(cast("NDArray", self), format)
 
     def encode(self) -> bytes:
         """Return the array and its name in DJL's binary format, which `nd.decode` reads."""

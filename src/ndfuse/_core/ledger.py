@@ -19,7 +19,7 @@ from weakref import ref
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Form, form_of
 from ndfuse._core.handle import Storage, current, form_of_array, storage_of
-from ndfuse._core.temporaries import working_space
+from ndfuse._core.temporaries import Call
 from ndfuse._engine.force import lock
 
 if TYPE_CHECKING:
@@ -137,15 +137,21 @@ class Ledger:
                 continue
             used, needed = book.nbytes, nbytes
             if newcomer is not None:
-                temporaries, is_temporary = working_space(newcomer)
-                claims = book.claims.intersection(storage.manager for storage in temporaries)
-                used -= sum(claim.nbytes for claim in claims)
-                needed = 0 if is_temporary else nbytes
+                used, needed = book._without_temporaries(newcomer, nbytes)
             if used + needed > book.cap:
                 raise ByteCapError(
                     f"{book}: needs {nbytes:,} bytes for an array, but holds {used:,} "
                     f"and has max_bytes={book.cap:,}"
                 )
+
+    def _without_temporaries(self, newcomer: NDArray, nbytes: int) -> tuple[int, int]:
+        """Return how many bytes the program holds, and how many the newcomer adds to those."""
+        call = Call()
+        storages = call.temporaries().union(storage() for storage in call.excused())
+        claims = self.claims.intersection(storage.manager for storage in storages if storage)
+        call.excused().add(ref(newcomer._storage))
+        used = self.nbytes - sum(claim.nbytes for claim in claims)
+        return used, 0 if call.is_working_space(newcomer) else nbytes
 
     def take(self, x: NDArray, *, is_result: bool = True) -> None:
         """Own an array that has no owner."""

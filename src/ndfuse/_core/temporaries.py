@@ -8,6 +8,7 @@ instead, and only at the moment when a cap would otherwise be exceeded.
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from traceback import walk_stack
@@ -43,17 +44,37 @@ def _writes(frame: FrameType) -> bool:
     return frame.f_code.co_name in _WRITERS or type(frame.f_locals.get("out")) is handle.Array
 
 
-def working_space(newcomer: NDArray) -> tuple[set[Storage], bool]:
-    """Return the temporaries of the call in progress, and whether to count `newcomer` as one.
+class Call:
+    """The outermost call into ndfuse that is in progress on this thread."""
 
-    It is one if it is about to be written to another array, or if a step of a composite operation
-    made it and it has no more elements than an operand. Should it turn out to be that operation's
-    result, the next operation finds it held.
-    """
-    stack = (frame for frame, _ in walk_stack(inspect.currentframe().f_back))  # type: ignore[union-attr]
-    frames = list(takewhile(lambda frame: _module(frame).startswith("ndfuse."), stack))
-    entry = inspect.getargvalues(frames[-1])
-    operands = list(_arrays(entry.locals.get(name or "") for name in (*entry.args, entry.varargs)))
-    in_use = {x._storage for frame in frames for x in _arrays(frame.f_locals.values())}
-    is_step = sum(map(_is_operation, frames)) > 1 and any(x.size >= newcomer.size for x in operands)
-    return in_use - {x._storage for x in operands}, is_step or any(map(_writes, frames))
+    def __init__(self) -> None:
+        # The caller's frame holds this object, and would make a cycle that keeps arrays alive.
+        stack = (frame for frame, _ in walk_stack(sys._getframe(2)))
+        self._frames = list(takewhile(lambda frame: _module(frame).startswith("ndfuse."), stack))
+        entry = inspect.getargvalues(self._frames[-1])
+        names = (*entry.args, entry.varargs or "")
+        self._operands = list(_arrays(map(entry.locals.get, names)))
+
+    def temporaries(self) -> set[Storage]:
+        """Return the storages that its variables hold, other than its operands."""
+        held = (x for frame in self._frames for x in _arrays(frame.f_locals.values()))
+        return {x._storage for x in held} - {x._storage for x in self._operands}
+
+    def excused(self) -> set[Any]:
+        """Return a set that lasts as long as the call, for what was let past a cap during it.
+
+        A temporary in the middle of an expression is in no variable, and is known only from this.
+        """
+        found: set[Any] = self._frames[-1].f_locals.setdefault("<excused>", set())
+        return found
+
+    def is_working_space(self, x: NDArray) -> bool:
+        """Whether to count a new array as a temporary.
+
+        It is one if it is about to be written to another array, or if a step of a composite made it
+        and it has no more elements than an operand. Should it turn out to be the composite's
+        result, the next call finds it held.
+        """
+        is_step = sum(map(_is_operation, self._frames)) > 1
+        is_modest = any(operand.size >= x.size for operand in self._operands)
+        return (is_step and is_modest) or any(map(_writes, self._frames))
