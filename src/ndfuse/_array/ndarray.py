@@ -9,6 +9,7 @@ from typing import Any, final
 
 import numpy as np
 
+from ndfuse._array import dlpack, notebook, pickling, protocols
 from ndfuse._array.operators import forward, in_place, reflected
 from ndfuse._array.ported import PortedMethods
 from ndfuse._basics.axes import ShapeLike
@@ -60,7 +61,7 @@ class NDArray(PortedMethods):
 
     __slots__ = ()
 
-    # NumPy's operators defer to ours, so `ndarray + NDArray` is an NDArray.
+    # Among arrays of several types, Dask chooses the functions of the one with the highest.
     __array_priority__ = 100
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -133,13 +134,13 @@ class NDArray(PortedMethods):
 
     @property
     def real(self) -> NDArray:
-        """The real part: the array itself, unless it is complex, when it is a copy."""
-        return arithmetic.real(self) if self.dtype.kind == "c" else self
+        """The real part: the array itself, or a read-only copy if it is complex."""
+        return _read_only(arithmetic.real(self)) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> NDArray:
-        """A copy of the imaginary part."""
-        return arithmetic.imag(self)
+        """A read-only copy of the imaginary part."""
+        return _read_only(arithmetic.imag(self))
 
     def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> NDArray:
         """Return `nd.reshape(self, shape)`. The extents may be given one by one."""
@@ -203,7 +204,16 @@ class NDArray(PortedMethods):
     item = exports.item
     tobytes = exports.tobytes
     __array__ = exports.to_numpy
+    __array_struct__ = property(exports.structure)
+    __array_interface__ = property(exports.interface)
+    __array_ufunc__ = protocols.array_ufunc
+    __array_function__ = protocols.array_function
+    __dlpack__ = dlpack.to_capsule
+    __dlpack_device__ = dlpack.device_of
+    __reduce_ex__ = pickling.reduce
+    __copy__ = __deepcopy__ = pickling.duplicate
     __repr__ = exports.text
+    _repr_html_ = notebook.as_html
 
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
@@ -272,6 +282,15 @@ class NDArray(PortedMethods):
     def __iter__(self) -> Iterator[NDArray]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: Any, /) -> bool:
+        return (found := self.__eq__(value)) is not NotImplemented and bool(found.any())
+
+    def __round__(self, digits: int | None = None, /) -> Any:
+        return round(exports.only_element(self, "round")) if digits is None else self.round(digits)
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + (0 if self._storage.closed else self.nbytes)
+
     def __bool__(self) -> bool:
         return bool(exports.only_element(self, "bool"))
 
@@ -301,3 +320,8 @@ class NDArray(PortedMethods):
 def _spread(items: tuple[Any, ...]) -> Any:
     """Return the sequence that was given whole, or item by item."""
     return items[0] if len(items) == 1 else items
+
+
+def _read_only(part: NDArray) -> NDArray:
+    """NumPy's `z.real` is a view, so a write to our copy has to fail, and not be lost."""
+    return shaping.broadcast_to(part, part.shape) if part.ndim else part

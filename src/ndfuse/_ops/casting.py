@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
@@ -47,16 +48,18 @@ def copy(x: Operand, /, order: str = "K") -> NDArray:
 
 def astype(
     x: Operand,
-    dtype: DTypeLike,
     /,
+    dtype: DTypeLike,
     *,
     copy: bool = True,
     device: Device | None = None,
     order: str = "K",
+    casting: Any = "unsafe",
 ) -> NDArray:
     """Return `x` cast to `dtype`. With `copy=False`, that may be `x` itself.
 
-    Floats are truncated towards zero to give integers.
+    Floats are truncated towards zero to give integers. `casting` is NumPy's limit on what may be
+    lost, such as "safe".
 
     >>> nd.astype([1.9, -1.9], nd.int32).tolist()
     [1, -1]
@@ -67,6 +70,8 @@ def astype(
     order = order if order == "K" else as_order(order, "CFK", "astype")
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise TypeError(f"astype: cannot cast {x.dtype} to {dtype}; take its real part first")
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"astype: cannot cast {x.dtype} to {dtype} with casting={casting!r}")
     if not copy and x.dtype == dtype and (order == "K" or is_contiguous(x, order)):
         return x
     result = _copy(x, dtype, order)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import binary, unary
-from ndfuse._graph.operations import Elementwise
+from ndfuse._graph.operations import Elementwise, as_result
 from ndfuse._ir import maths
 
 if TYPE_CHECKING:
@@ -39,7 +39,16 @@ def exp2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(EXP2, x, out)
 
 
-EXPM1 = Elementwise("expm1", np.expm1, maths.expm1)
+def _expm1(x: Any) -> Any:
+    """NumPy's complex `expm1` lacks the standard's special values, which follow from `exp`'s."""
+    result = np.expm1(x)
+    if result.dtype.kind != "c":
+        return result
+    is_special = ~np.isfinite(result) | ~np.isfinite(x) | (x == 0)
+    return np.where(is_special, np.exp(x) - 1, result)[()] if is_special.any() else result
+
+
+EXPM1 = Elementwise("expm1", _expm1, maths.expm1, as_result)
 
 
 def expm1(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

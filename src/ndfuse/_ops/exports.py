@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import as_order
-from ndfuse._basics.dtypes import Data
+from ndfuse._basics.dtypes import Data, is_bfloat16
 from ndfuse._core.apply import call
-from ndfuse._core.handle import data_of, share
+from ndfuse._core.handle import Storage, data_of, share, storage_of
 from ndfuse._core.write import writable_data
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+_pinned: WeakKeyDictionary[Storage, Data] = WeakKeyDictionary()
 
 
 def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
@@ -37,6 +40,24 @@ def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
 
 def to_numpy(x: NDArray, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
     return np.array(numpy(x), dtype, copy=copy)
+
+
+def _describable(x: NDArray) -> Data:
+    if is_bfloat16(x.dtype):
+        raise AttributeError("NumPy's array interface has no way to describe bfloat16")
+    return numpy(x)
+
+
+def structure(x: NDArray) -> Any:
+    """NumPy asks for this before `interface`. It holds the memory for only as long as it lives."""
+    return _describable(x).__array_struct__
+
+
+def interface(x: NDArray) -> dict[str, Any]:
+    """Describe the memory, read-only. It then stays at that address for as long as `x` lives."""
+    data = _pinned[storage_of(x)] = _describable(x)
+    # Readers such as Pillow take missing strides to mean that there is a buffer to ask for.
+    return {**data.__array_interface__, "strides": data.strides}
 
 
 def tolist(x: NDArray, /) -> Any:
@@ -75,4 +96,6 @@ def only_element(x: NDArray, name: str) -> Any:
 
 
 def text(x: NDArray) -> str:
+    if x._storage.closed:
+        return f"ND: closed ({x._storage.closed})"
     return f"ND: {x.shape} {x.device} {x.dtype}\n{np.array2string(data_of(x), separator=', ')}"

@@ -1,54 +1,58 @@
-"""Reading and writing by index. Basic indices give views, and a full integer index gives a copy."""
+"""Reading and writing by index. Basic indices give views, and a full integer index gives a copy.
+
+Advanced indices give copies, with the shape and the memory layout that NumPy gives them.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from operator import getitem as subscript
 from operator import setitem as store
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import as_shape, broadcast
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import bool_
+from ndfuse._basics.dtypes import Data, bool_, int64
+from ndfuse._basics.form import dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
-from ndfuse._core.apply import call, defers, from_data
+from ndfuse._core.apply import at_once, call, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied
 from ndfuse._core.handle import data_of, direct, form_of_array, like_numpy
 from ndfuse._core.views import view
 from ndfuse._core.write import contents_for, is_unread, writable_data, write
 from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
 from ndfuse._ops.logic import where
-from ndfuse._ops.taking import take
+from ndfuse._ops.searching import nonzero
+from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.taking import gathered, in_bounds
+from ndfuse._ops.taking import take as take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_INTEGERS = frozenset(
-    (int, *(kind for kind in np.sctypeDict.values() if issubclass(kind, np.integer)))
-)
-_BASIC = _INTEGERS | {slice, type(None), type(...)}
+# NumPy copies each run of a mask in turn. Listing the positions is quicker for shorter runs.
+SHORT_RUN = 32
 
 
 def _is_view(x: NDArray, key: Any) -> bool | None:
     """Return True for a key that gives a view, False for one element, None if it is advanced."""
     kind = type(key)
     if kind is not tuple:
-        return x.ndim > 1 if kind in _INTEGERS else kind in _BASIC or None
+        return x.ndim > 1 if kind in INTEGERS else kind in BASIC or None
     kinds = set(map(type, key))
-    if kinds <= _INTEGERS:
+    if kinds <= INTEGERS:
         return len(key) < x.ndim
-    return kinds <= _BASIC or None
+    return kinds <= BASIC or None
 
 
-def _plain(key: Any) -> Any:
-    """Return a key for NumPy. A 0-d integer array counts as an integer, as NumPy's scalars do."""
-    if type(key) is tuple:
-        return tuple(map(_plain, key))
-    if type(key) is not handle.Array:
-        return key
-    data = data_of(key)
-    return int(data) if hasattr(key, "_is_number") and data.dtype.kind in "iu" else data
+def _element(name: str, x: NDArray, key: Any) -> NDArray:
+    return view(name, x, subscript, (*np.index_exp[key], ...))
 
 
 def getitem(x: NDArray, key: Any, /) -> NDArray:
@@ -62,22 +66,110 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
         return view("index", x, subscript, key)
     if is_view is False:
         if not x._storage.is_plain:
-            return like_numpy(copy(view("index", x, subscript, (*np.index_exp[key], ...))))
+            return like_numpy(copy(_element("index", x, key)))
         try:
             return direct(data_of(x)[key])
-        except IndexError as error:
+        except (IndexError, OverflowError) as error:
             raise IndexError(f"index: {error}") from None
-    if type(key) is handle.Array and key.dtype.kind in "iu" and key.ndim and x.ndim:
-        return take(x, key, 0)
-    key = _plain(key)
-    if _is_view(x, key) is not None:
-        return getitem(x, key)
-    return from_data("index", _fresh_subscript, x, key)[0]
+    if (
+        type(key) is handle.Array
+        and key.ndim
+        and (result := shortcut(subscript, x, key)) is not None
+    ):
+        return result
+    pattern, arrays = split(key, x.ndim, "index")
+    if not arrays:
+        return getitem(x, pattern)
+    is_large = x.size >= settings.direct_below
+    has_mask = False
+    for array in arrays:
+        has_mask = has_mask or array.dtype.kind == "b"
+        is_large = is_large or array.size >= settings.direct_below
+    if is_large and (result := _deferred(x, pattern, arrays)) is not None:
+        return result
+    if has_mask:
+        return from_data("index", _masked, x, pattern, *arrays)[0]
+    return at_once("index", _picked, x, pattern, *arrays)
 
 
-def _fresh_subscript(data: Any, key: Any) -> Any:
-    result = data[key]
-    return (result.copy() if np.may_share_memory(result, data) else result,)
+def _picked(data: Data, pattern: Sequence[Any], *arrays: Data) -> Any:
+    return data[joined(pattern, arrays)]
+
+
+def _masked(data: Data, pattern: Sequence[Any], *arrays: Data) -> tuple[Data]:
+    mask = arrays[0]
+    is_whole = len(pattern) == 1 and mask.shape == data.shape
+    if is_whole and data.size >= tuning.DEFER_FROM and data.flags.c_contiguous:
+        flat = mask.reshape(-1)
+        if np.count_nonzero(flat[1:] != flat[:-1]) * SHORT_RUN > flat.size:
+            return (data.take(np.flatnonzero(flat)),)
+    return (_picked(data, pattern, *arrays),)
+
+
+def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDArray | None:
+    """Return a gather, or None to leave the index to NumPy: it is small, unusual or wrong."""
+    spans = [array.ndim if array.dtype == bool_ else 1 for array in arrays]
+    named = sum(spans) + sum(type(item) in INTEGERS or type(item) is slice for item in pattern)
+    if (
+        0 in spans
+        or named > x.ndim
+        or (len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim)
+    ):
+        return None
+    basic: list[Any] = []
+    found: dict[int, NDArray] = {}
+    advanced: list[int] = []
+    axis = first = 0
+    for place, item in enumerate(joined(pattern, arrays)):
+        if type(item) is handle.Array or type(item) in INTEGERS:
+            first = first if advanced else axis
+            advanced.append(place)
+        if type(item) is handle.Array:
+            found[axis] = item
+            span = spans[len(found) - 1]
+            basic += [slice(None)] * span
+            axis += span
+        else:
+            basic.append(item)
+            axis += x.ndim - named if item is ... else type(item) not in INTEGERS
+    source = view("index", x, subscript, tuple(basic))
+    indices: dict[int, NDArray] = {}
+    for axis, array in found.items():
+        if array.dtype != bool_:
+            indices[axis] = array
+        elif array.shape == source.shape[axis : axis + array.ndim]:
+            indices.update(enumerate(nonzero(array), axis))
+        else:
+            return None
+    # The indices' axes stay in place unless something else stands between them.
+    is_together = advanced[-1] - advanced[0] == len(advanced) - 1
+    return _gather(source, indices, first if is_together else 0)
+
+
+def _gather(x: NDArray, indices: dict[int, NDArray], first: int) -> NDArray | None:
+    """Index some axes of `x`. The indices' own axes start at `first` in the result."""
+    try:
+        picked = broadcast([index.shape for index in indices.values()], "index")
+    except ValueError:
+        return None
+    source = form_of_array(x)
+    kept = [axis for axis in range(x.ndim) if axis not in indices]
+    axes = [*kept[:first], *(None,) * len(picked), *kept[first:]]
+    extents = iter(picked)
+    shape = [next(extents) if axis is None else source.shape[axis] for axis in axes]
+    size = math.prod(as_shape(shape, "index", x.itemsize))
+    if not (shape and x.size and defers(dense(x.dtype, (size,)), x, *indices.values())):
+        return None
+    zeros = (np.zeros_like(form_of_array(index).miniature, int64) for index in indices.values())
+    sample = np.asarray(source.miniature.transpose(*indices, *kept)[tuple(zeros)])
+    sample = np.moveaxis(sample, range(len(picked)), range(first, first + len(picked)))
+    form = dense(x.dtype, tuple(shape), form_of(sample).order)
+    spare = (..., *(None,) * (len(kept) - first))
+    try:
+        places = {n: in_bounds(index, source.shape[n], n, "index") for n, index in indices.items()}
+    except IndexError:
+        return None
+    return gathered(x, form, axes, {n: index[spare] for n, index in places.items()})
 
 
 def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
@@ -100,16 +192,35 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     if is_view:
         return write(view("assign", x, subscript, key), value, "assign")
     if type(value) is not handle.Array:
-        value = copied(
-            as_numpy(value, None if isinstance(value, np.ndarray) else x.dtype, "assign")
-        )
-    is_mask = type(key) is handle.Array and key.dtype == bool_ and key.shape == x.shape
-    if is_mask and not value.ndim and defers(form_of_array(x), key, value):
-        return write(x, where(key, astype(value, x.dtype, copy=False), x), "assign", is_fresh=True)
+        dtype = None if isinstance(value, np.ndarray) else x.dtype
+        value = copied(as_numpy(value, dtype, "assign"))
+    if is_view is False:
+        is_plain = x._storage.is_plain and value._storage.is_plain and not settings.is_watched
+        if is_plain and value.dtype == x.dtype and not value.ndim:
+            return _assign(x, value, np.index_exp[key])
+        return write(_element("assign", x, key), value, "assign")
+    pattern, arrays = split(key, x.ndim, "assign")
+    if not arrays:
+        return setitem(x, pattern, value)
     if value.dtype.kind == "c" and x.dtype.kind not in "cb":
         raise TypeError(
             f"assign: cannot store {value.dtype} in {x.dtype}; take its real part first"
         )
-    key, contents = _plain(key), contents_for(x, value)
+    mask = arrays[0]
+    is_mask = pattern == (ARRAY,) and mask.dtype == bool_ and mask.shape == x.shape
+    if (
+        is_mask
+        and not value.ndim
+        and defers(form := form_of_array(x), mask, value)
+        and not form.repeats
+    ):
+        chosen = where(mask, astype(value, x.dtype, copy=False), x)
+        return write(x, chosen, "assign", is_fresh=True)
+    return _assign(x, value, pattern, *arrays)
+
+
+def _assign(x: NDArray, value: NDArray, pattern: Sequence[Any], *arrays: NDArray) -> None:
+    """Store through NumPy, which checks every index and the value's shape before it writes."""
+    key = joined(pattern, [contents_for(x, array) for array in arrays])
+    contents = contents_for(x, value)
     call("assign", store, writable_data(x, "assign"), key, contents)
-    return None

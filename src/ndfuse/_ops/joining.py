@@ -252,3 +252,26 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> NDArray:
     if counts.shape not in ((), (1,), (extent,)):
         raise ValueError(f"repeat: needs one count or {extent}, got shape {counts.shape}")
     return from_data("repeat", _repeated, x, astype(counts, int64, copy=False), axis)[0]
+
+
+def meshgrid(*arrays: Operand, indexing: str = "xy", sparse: bool = False) -> tuple[NDArray, ...]:
+    """Return each vector spread over the grid that they span. Large grids fuse into their uses.
+
+    `indexing` is "ij" to keep the axes in order, or "xy" to exchange the first two. With `sparse`,
+    the other axes have extent 1.
+
+    >>> [grid.tolist() for grid in nd.meshgrid([1, 2], [3], indexing="ij")]
+    [[[1], [2]], [[3], [3]]]
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    vectors = [as_array(x, "meshgrid") for x in arrays]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = [vectors[n].size for n in axes]
+    grids = []
+    for axis, vector in zip(axes, vectors, strict=True):
+        compact = [extent if n == axis else 1 for n, extent in enumerate(shape)]
+        grids.append(_spread(vector, compact, compact if sparse else shape, "meshgrid"))
+    return tuple(grids)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ndfuse._basics.dtypes import float32, float64, int32, int64
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into, unary
-from ndfuse._graph.operations import Elementwise
+from ndfuse._graph.operations import Elementwise, as_result
 from ndfuse._ir import maths, scalar
 from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
 
@@ -116,11 +116,29 @@ def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return _float_divmod(a, b) if a.kind == "f" else _integer_divmod(a, b)
 
 
-FLOOR_DIVIDE = Elementwise("floor_divide", np.floor_divide, lambda a, b: _divmod(a, b)[0])
+def _floor_divide(a: Any, b: Any) -> Any:
+    """With an infinite operand the standard asks for the plain quotient, unlike NumPy."""
+    result = np.floor_divide(a, b)
+    if result.dtype.kind in "iu":
+        return result
+    a, b = np.asarray(a, result.dtype), np.asarray(b, result.dtype)
+    if not (np.count_nonzero(np.isinf(a)) or np.count_nonzero(np.isinf(b))):
+        return result
+    return np.divide(a, b, out=np.asarray(result), where=np.isinf(a) | np.isinf(b))[()]
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    whole = _divmod(a, b)[0]
+    if a.kind != "f":
+        return whole
+    return select(abs(a).eq(np.inf) | abs(b).eq(np.inf), a / b, whole)
+
+
+FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide, _quotient, as_result)
 
 
 def floor_divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
-    """Return `x1 // x2`, the quotient rounded down.
+    """Return `x1 // x2`, the quotient rounded down. If either is infinite, it is `x1 / x2`.
 
     >>> nd.floor_divide([7, -7], 2).tolist()
     [3, -4]

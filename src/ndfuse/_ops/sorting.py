@@ -54,9 +54,9 @@ def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
         _reversing(out)(out, out)
 
 
-def _sorted(data: Data, axis: int, descending: bool) -> Data:
+def sorted_data(data: Data, axis: int, descending: bool) -> Data:
     if is_bfloat16(data.dtype):
-        return _sorted(data.astype(float32), axis, descending).astype(data.dtype)
+        return sorted_data(data.astype(float32), axis, descending).astype(data.dtype)
     if data.size >= tuning.DEFER_FROM:
         out = allocate_like(data, data.dtype)
         return by_lanes(partial(_sort_into, axis, descending), data, out, axis)
@@ -107,7 +107,7 @@ def _argsort_into(axis: int, data: Data, out: Data) -> None:
     _argsort_rows(data.swapaxes(axis, -1), out.swapaxes(axis, -1))
 
 
-def _positions(data: Data, axis: int, descending: bool) -> Data:
+def sorting_positions(data: Data, axis: int, descending: bool) -> Data:
     if is_half(data.dtype):
         data = data.astype(float32)
     if descending:
@@ -142,7 +142,7 @@ def sort(
     [3.0, 2.0, 1.0, nan]
     """
     x, axis = _along("sort", x, axis, kind)
-    return at_once("sort", _sorted, x, axis, descending)
+    return at_once("sort", sorted_data, x, axis, descending)
 
 
 def argsort(
@@ -160,4 +160,4 @@ def argsort(
     [0, 2, 3, 1]
     """
     x, axis = _along("argsort", x, axis, kind)
-    return at_once("argsort", _positions, x, axis, descending)
+    return at_once("argsort", sorting_positions, x, axis, descending)

@@ -1,0 +1,63 @@
+"""What the library can do, in the form that the Array API standard asks for."""
+
+from typing import Any
+
+from ndfuse._basics import dtypes
+from ndfuse._basics.axes import MAX_RANK
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU, Device, check_device
+from ndfuse._basics.dtypes import DType
+from ndfuse._ops.promotion import isdtype
+
+# The standard allows only its own dtypes to be listed, so the 16-bit floats are not.
+_LISTED = (
+    dtypes.bool_,
+    *dtypes.INTEGERS,
+    dtypes.float32,
+    dtypes.float64,
+    dtypes.complex64,
+    dtypes.complex128,
+)
+
+
+class Info:
+    """The library's capabilities, devices and dtypes."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """Return which of the standard's optional features there are."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> Device:
+        """Return where new arrays are made."""
+        return CPU
+
+    def devices(self) -> tuple[Device, ...]:
+        """Return every device that can hold arrays."""
+        return (CPU,)
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        """Return the dtypes that Python's numbers and indices are given."""
+        check_device(device, "default_dtypes")
+        is_single = settings.default_float == dtypes.float32
+        return {
+            "real floating": settings.default_float,
+            "complex floating": dtypes.complex64 if is_single else dtypes.complex128,
+            "integral": dtypes.int64,
+            "indexing": dtypes.int64,
+        }
+
+    def dtypes(
+        self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
+        """Return the standard's dtypes by name: all, or those of a kind that `isdtype` knows."""
+        check_device(device, "dtypes")
+        return {dtype.name: dtype for dtype in _LISTED if kind is None or isdtype(dtype, kind)}
+
+
+def __array_namespace_info__() -> Info:
+    """Return the standard's inspection utilities.
+
+    >>> nd.__array_namespace_info__().default_device()
+    cpu()
+    """
+    return Info()

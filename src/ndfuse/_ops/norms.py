@@ -1,0 +1,112 @@
+"""Norms, composed so that they fuse. Powers of narrow floats are summed in double precision."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import Data, float32, float64, kind_of
+from ndfuse._core.apply import reduce
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._ops import arithmetic, reductions
+from ndfuse._ops.casting import astype
+from ndfuse._ops.lapack import matrices, svdvals
+from ndfuse._ops.logic import not_equal
+from ndfuse._ops.powers import pow
+from ndfuse._ops.shaping import expand_dims, moveaxis
+from ndfuse._ops.shortcut import shortcut
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def _length(data: Data) -> Any:
+    wide = data.ravel("K").astype(float64, copy=False)
+    return data.dtype.type(math.sqrt(wide.dot(wide)))
+
+
+def _largest(x: NDArray, axis: Axes, keepdims: bool) -> NDArray:
+    """Return the maximum of magnitudes, which is 0 if there are none."""
+    return (reductions.max if x.size else reductions.sum)(x, axis, keepdims=keepdims)
+
+
+def vector_norm(
+    x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> NDArray:
+    """Return `sum(abs(x) ** ord) ** (1 / ord)` along `axis`, or over all elements.
+
+    The orders `inf` and `-inf` give the largest and smallest magnitude, and 0 counts non-zeros.
+
+    >>> nd.linalg.vector_norm([3.0, -4.0]).item()
+    5.0
+    """
+    x = as_array(x, "vector_norm")
+    is_length = ord == 2 and axis is None and not keepdims and x.dtype in (float32, float64)
+    if is_length and (result := shortcut(_length, x)) is not None:
+        return result
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise ValueError(f"vector_norm: needs a number as its order, got {ord!r}")
+    axis = None if axis is None else listed_axes(axis, x.ndim, "vector_norm")
+    if kind_of(x.dtype) not in "fc":
+        x = astype(x, float64)
+    if ord != 2 or x.dtype.kind == "c":
+        x = arithmetic.abs(x)
+    if ord == math.inf:
+        return _largest(x, axis, keepdims)
+    if ord == -math.inf:
+        return reductions.min(x, axis, keepdims=keepdims)
+    if ord == 1:
+        return reductions.sum(x, axis, keepdims=keepdims)
+    if ord == 0:
+        return astype(reductions.sum(not_equal(x, 0), axis, keepdims=keepdims), x.dtype)
+    wide = astype(x, float64, copy=False)
+    terms = arithmetic.square(wide) if ord == 2 else pow(wide, float(ord))
+    total = reduce(reductions.SUM if wide is x else reductions.ROUGH_SUM, terms, axis, keepdims)
+    root = arithmetic.sqrt(total) if ord == 2 else pow(total, 1 / float(ord))
+    return astype(root, x.dtype, copy=False)
+
+
+def matrix_norm(
+    x: Operand, /, *, keepdims: bool = False, ord: float | str | None = "fro"
+) -> NDArray:
+    """Return the norm of each matrix: "fro", "nuc", or the operator norm of order 1, 2 or `inf`.
+
+    A negative order takes the smallest where the positive one takes the largest.
+
+    >>> nd.linalg.matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1).item()
+    6.0
+    """
+    x = matrices(x, "matrix_norm")
+    if ord in ("fro", "f", None):
+        return vector_norm(x, axis=None if x.ndim == 2 else (-2, -1), keepdims=keepdims)
+    if ord in (2, -2, "nuc"):
+        sizes = svdvals(x)
+    elif ord in (1, -1, math.inf, -math.inf):
+        sizes = vector_norm(x, axis=-2 if ord in (1, -1) else -1, ord=1)
+    else:
+        raise ValueError(f"matrix_norm: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
+    outer = 1 if isinstance(ord, str) else math.copysign(math.inf, ord)
+    result = vector_norm(sizes, axis=-1, ord=outer)
+    return expand_dims(result, (-2, -1)) if keepdims else result
+
+
+def norm(x: Operand, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> NDArray:
+    """Return `vector_norm` along one axis or `matrix_norm` along two, as NumPy does.
+
+    With neither `ord` nor `axis`, it is the 2-norm of all the elements.
+
+    >>> nd.linalg.norm([[3.0, 4.0], [0.0, 1.0]], axis=1).tolist()
+    [5.0, 1.0]
+    """
+    if ord is None and axis is None:
+        return vector_norm(x, keepdims=keepdims)
+    x = as_array(x, "norm")
+    axes = listed_axes(axis, x.ndim, "norm")
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError(f"norm: needs one or two axes, got {axes}")
+    result = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
+    return expand_dims(result, axes) if keepdims else result

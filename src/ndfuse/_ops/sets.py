@@ -1,0 +1,113 @@
+"""Distinct elements, in ascending order, and membership. Arrays count as flat."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, int64
+from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._ops.casting import astype
+from ndfuse._ops.searching import comparable
+from ndfuse._ops.sorting import sorted_data, sorting_positions
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+class UniqueAllResult(NamedTuple):
+    values: NDArray
+    indices: NDArray
+    inverse_indices: NDArray
+    counts: NDArray
+
+
+class UniqueCountsResult(NamedTuple):
+    values: NDArray
+    counts: NDArray
+
+
+class UniqueInverseResult(NamedTuple):
+    values: NDArray
+    inverse_indices: NDArray
+
+
+def _distinct(data: Data, index: bool, inverse: bool, counts: bool) -> list[Data]:
+    flat = data.reshape(-1)
+    if index or inverse:
+        order = sorting_positions(flat, 0, False)
+        ordered = flat.take(order)
+    else:
+        ordered = sorted_data(flat, 0, False)
+    is_first = np.ones(flat.size, bool)
+    np.not_equal(ordered[1:], ordered[:-1], is_first[1:])
+    starts = is_first.nonzero()[0]
+    found = [ordered.take(starts)]
+    if index:
+        found.append(order.take(starts))
+    if inverse:
+        groups = np.empty(flat.size, int64)
+        groups[order] = is_first.cumsum() - 1
+        found.append(groups.reshape(data.shape))
+    if counts:
+        sizes = np.empty_like(starts)
+        sizes[:-1], sizes[-1:] = starts[1:], flat.size
+        found.append(np.subtract(sizes, starts, sizes))
+    return found
+
+
+def unique_values(x: Operand, /) -> NDArray:
+    """Return the distinct elements. No NaN equals another.
+
+    >>> nd.unique_values([3, 1, 3]).tolist()
+    [1, 3]
+    """
+    return from_data("unique", _distinct, as_array(x, "unique"), False, False, False)[0]
+
+
+def unique_counts(x: Operand, /) -> UniqueCountsResult:
+    """Return the distinct elements, and how often each occurs.
+
+    >>> nd.unique_counts([3, 1, 3]).counts.tolist()
+    [1, 2]
+    """
+    x = as_array(x, "unique")
+    return UniqueCountsResult(*from_data("unique", _distinct, x, False, False, True))
+
+
+def unique_inverse(x: Operand, /) -> UniqueInverseResult:
+    """Return the distinct elements, and the indices into them that give `x`.
+
+    >>> nd.unique_inverse([3, 1, 3]).inverse_indices.tolist()
+    [1, 0, 1]
+    """
+    x = as_array(x, "unique")
+    return UniqueInverseResult(*from_data("unique", _distinct, x, False, True, False))
+
+
+def unique_all(x: Operand, /) -> UniqueAllResult:
+    """Return the distinct elements, where each first occurs, the inverse indices and the counts.
+
+    >>> nd.unique_all([3, 1, 3]).indices.tolist()
+    [1, 0]
+    """
+    x = as_array(x, "unique")
+    return UniqueAllResult(*from_data("unique", _distinct, x, True, True, True))
+
+
+def _contained(data: Data, members: Data, invert: bool) -> Data:
+    return np.isin(data, members, invert=invert)
+
+
+def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> NDArray:
+    """Return whether each element of `x1` is among those of `x2`, or with `invert` is not.
+
+    >>> nd.isin([1, 2, 3], [3, 1]).tolist()
+    [True, False, True]
+    """
+    x, members = as_array(x1, "isin"), as_array(x2, "isin")
+    if type(x2) is float and x.dtype.kind not in "biu":
+        members = astype(members, x.dtype)
+    return at_once("isin", _contained, comparable(x), comparable(members), bool(invert))
