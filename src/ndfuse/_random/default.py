@@ -1,0 +1,52 @@
+"""The default generator, and the functions that only it has."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.dtypes import int64
+from ndfuse._core.convert import Operand
+from ndfuse._random.generator import Generator
+from ndfuse._random.parameters import Size
+from ndfuse._random.stream import Seed
+
+generator = Generator()
+
+
+def default_rng(seed: Seed | Generator = None) -> Generator:
+    """Return a new generator, or `seed` if it is a generator already.
+
+    >>> nd.random.default_rng(0).random(3).shape
+    (3,)
+    """
+    return seed if isinstance(seed, Generator) else Generator(seed)
+
+
+def rand(*shape: int, dtype: DTypeLike | None = None) -> NDArray:
+    """Return `random(shape)`.
+
+    >>> nd.random.rand(2, 3).shape
+    (2, 3)
+    """
+    return generator.random(shape, dtype)
+
+
+def randn(*shape: int, dtype: DTypeLike | None = None) -> NDArray:
+    """Return `standard_normal(shape)`.
+
+    >>> nd.random.randn(2, 3).shape
+    (2, 3)
+    """
+    return generator.standard_normal(shape, dtype)
+
+
+def randint(
+    low: Operand, high: Operand | None = None, size: Size = None, dtype: DTypeLike = int64
+) -> NDArray:
+    """Return `integers(low, high, size, dtype)`.
+
+    >>> nd.random.randint(5, 6).item()
+    5
+    """
+    return generator.integers(low, high, size, dtype)

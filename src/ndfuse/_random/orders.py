@@ -1,0 +1,60 @@
+"""Random orders and samples, as functions of random numbers that were drawn already."""
+
+import math
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, float64, int64
+
+# Above this share of a population, shuffling all of it is quicker than discarding repeats.
+SPARSE_SHARE = 4
+
+
+def untied(packed: Data, words: Data, mask: int) -> Data:
+    """Return the positions that `mask` picks from sorted words, with ties put right by `words`."""
+    ties = np.flatnonzero(packed[1:] ^ packed[:-1] <= mask)
+    order: Data = (packed & mask).view(int64)
+    places = np.union1d(ties, ties + 1)
+    order[places] = order[places][words[order[places]].argsort(kind="stable")]
+    return order
+
+
+def draws_for(count: int, population: int) -> int:
+    """Return how many draws hold `count` distinct ones, but for a chance below 2**-64.
+
+    It is Chernoff's bound on the repeats, for a sample of at most `1 / SPARSE_SHARE`.
+    """
+    return count + 3 * count * count // population + 64
+
+
+def distinct(draws: Data, order: Data, count: int) -> Data:
+    """Return `count` of the distinct draws, in an order made from a permutation of them all."""
+    ordered = np.sort(draws)
+    found: Data = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return found[order[order < found.size][:count]]
+
+
+def as_weights(p: Data, needed: int) -> Data:
+    """Check probabilities, to the precision of their dtype. So many are `needed` above 0."""
+    weights = p.astype(float64)
+    total, tolerance = weights.sum(), {2: 2.0**-6, 4: 2.0**-12}.get(p.itemsize, 2.0**-26)
+    if not weights.min(initial=0) >= 0:
+        raise ValueError(f"needs probabilities of 0 or more, got {weights.min()}")
+    if not math.isclose(total, 1, abs_tol=tolerance):
+        raise ValueError(f"needs probabilities that add up to 1, got {total}")
+    if needed > 1 and (possible := np.count_nonzero(weights)) < needed:
+        raise ValueError(f"needs {needed} probabilities above 0 for that sample, got {possible}")
+    return weights
+
+
+def weighted(weights: Data, uniforms: Data) -> Data:
+    totals = weights.cumsum()
+    totals /= totals[-1]
+    return totals.searchsorted(uniforms, side="right")
+
+
+def weighted_distinct(weights: Data, exponentials: Data, count: int) -> Data:
+    """Return the first `count` to arrive, each at its own rate (Efraimidis and Spirakis, 2006)."""
+    times = np.where(weights > 0, np.minimum(exponentials / weights, np.finfo(float).max), np.inf)
+    first = times.argpartition(max(count - 1, 0))[:count]
+    return first[times[first].argsort(kind="stable")]

@@ -1,0 +1,110 @@
+"""A generator's state: a key, and the next unused counter. No counter is handed out twice."""
+
+import operator
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
+from weakref import WeakSet
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from ndfuse._random.primitives import Word
+
+Seed: TypeAlias = int | Sequence[int] | SeedSequence | None
+
+_lock = threading.RLock()
+_unseeded: "WeakSet[Stream]" = WeakSet()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for stream in list(_unseeded):
+        stream.seed()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _as_sequence(seed: Seed) -> SeedSequence:
+    if isinstance(seed, SeedSequence):
+        return SeedSequence(seed.entropy, spawn_key=seed.spawn_key, pool_size=seed.pool_size)
+    try:
+        if seed is None:
+            return SeedSequence()
+        if np.ndim(seed):
+            return SeedSequence(list(map(operator.index, seed)))  # type: ignore[arg-type]
+        return SeedSequence(operator.index(seed))  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed: needs one or more integers from 0 up, got {seed!r}") from None
+
+
+class Stream:
+    """The part of a generator that knows of no distribution."""
+
+    _key: int
+    _counter: int
+    _sequence: SeedSequence
+
+    def __init__(self, seed: Seed = None) -> None:
+        self.seed(seed)
+
+    def seed(self, seed: Seed = None) -> None:
+        """Start again from `seed`, or from the operating system's entropy.
+
+        A generator without a seed takes new entropy after a fork, so that workers differ.
+
+        >>> rng = nd.random.Generator(7)
+        >>> first = rng.random().item()
+        >>> rng.seed(7)
+        >>> rng.random().item() == first
+        True
+        """
+        self._start(_as_sequence(seed), is_seeded=seed is not None)
+
+    def _start(self, sequence: SeedSequence, *, is_seeded: bool) -> None:
+        # The first counter is random too, so two streams overlap only if 128 bits nearly agree.
+        key, counter = sequence.generate_state(2, np.uint64).tolist()
+        self.__setstate__((key, counter, sequence, is_seeded))
+
+    def _reserve(self, count: int) -> tuple[Word, Word]:
+        """Return the key and the first of `count` fresh counters. Every draw gets them here."""
+        with _lock:
+            first = self._counter
+            self._counter = (first + count) & 0xFFFFFFFFFFFFFFFF
+            return self._key, first
+
+    def spawn(self, n_children: int) -> list[Self]:
+        """Return generators that are independent of this one, of each other and of earlier ones.
+
+        They depend on the seed and on how many were spawned before, but not on what was drawn.
+
+        >>> first, second = nd.random.Generator(7).spawn(2)
+        >>> first.random().item() == second.random().item()
+        False
+        """
+        if operator.index(n_children) < 0:
+            raise ValueError(f"spawn: needs 0 or more children, got {n_children}")
+        with _lock:
+            sequences = self._sequence.spawn(n_children)
+        children = [object.__new__(type(self)) for _ in sequences]
+        for child, sequence in zip(children, sequences, strict=True):
+            child._start(sequence, is_seeded=self not in _unseeded)
+        return children
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with _lock:
+            # A copy must count its own children.
+            sequence = SeedSequence(**self._sequence.state)
+            return self._key, self._counter, sequence, self not in _unseeded
+
+    def __setstate__(self, state: tuple[int, int, SeedSequence, bool]) -> None:
+        with _lock:
+            self._key, self._counter, self._sequence, is_seeded = state
+            if is_seeded:
+                _unseeded.discard(self)
+            else:
+                _unseeded.add(self)
