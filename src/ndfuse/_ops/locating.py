@@ -55,8 +55,9 @@ def _best_mask(rows: Data, k: int, largest: bool) -> Data:
     if np.count_nonzero(chosen) == k * len(rows) and not np.isnan(edge).any():
         return chosen
     is_nan, is_nan_edge = np.isnan(rows), np.isnan(edge)
-    ties = (rows == edge) | (is_nan & is_nan_edge)
-    chosen = np.where(is_nan_edge, not largest, chosen) & ~ties
+    ties: Data = (rows == edge) | (is_nan & is_nan_edge)
+    chosen = np.where(is_nan_edge, not largest, chosen)
+    chosen &= ~ties
     wanted = k - np.count_nonzero(chosen, axis=1, keepdims=True)
     chosen |= ties & (ties.cumsum(axis=1) <= wanted)
     return chosen
@@ -73,7 +74,8 @@ def best_indices(data: Data, k: int, axis: int, largest: bool) -> Data:
         found = np.take_along_axis(places, order, axis=1) % rows.shape[1]
     else:
         found = np.empty(0, int64)
-    return np.moveaxis(found.reshape(*moved.shape[:-1], k), -1, axis)
+    indices: Data = np.moveaxis(found.reshape(*moved.shape[:-1], k), -1, axis)
+    return indices
 
 
 def topk(x: Operand, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from ndfuse._basics.axes import one_axis
-from ndfuse._basics.dtypes import Data, DType, int64, kind_of
+from ndfuse._basics.dtypes import Data, DType, int64, kind_of, uint64
 from ndfuse._core import handle
 from ndfuse._core.apply import call
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
@@ -39,22 +39,27 @@ def scatter(data: Data, indices: Data, updates: Data, op: Update, axis: int) -> 
     if not indices.size:
         return
     before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
-    lowest, highest = int(indices.min()), int(indices.max())
-    for index in (lowest, highest):
-        if not -extent <= index < extent:
-            raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
+    ufunc: Any = _UFUNCS[op]
+    is_flattened = ufunc is not None and data.ndim > 1 and data.flags.c_contiguous
+    # NumPy checks all the indices before it writes, but only those that it is given as they are.
+    if is_flattened or indices.dtype == uint64:
+        for index in (int(indices.min()), int(indices.max())):
+            if not -extent <= index < extent:
+                raise IndexError(
+                    f"index {index} is out of bounds for axis {axis} with size {extent}"
+                )
     indices = indices.astype(int64, copy=False).ravel()
     updates = updates.reshape(*before, indices.size, *after)
-    key, ufunc = (*(slice(None),) * axis, indices), _UFUNCS[op]
+    key: Any = (*(slice(None),) * axis, indices)
     if ufunc is None:
         data[key] = updates
-    elif data.ndim > 1 and data.flags.c_contiguous:
+    elif is_flattened:
         # `at` is several times faster on one axis.
         rows = np.arange(math.prod(before))[:, None] * extent + indices % extent
         places = rows[..., None] * math.prod(after) + np.arange(math.prod(after))
         ufunc.at(data.reshape(-1), places.ravel(), updates.ravel())
     else:
-        ufunc.at(data, key, updates)  # type: ignore[arg-type]
+        ufunc.at(data, key, updates)
 
 
 def _as_updates(updates: Operand, dtype: DType) -> NDArray:

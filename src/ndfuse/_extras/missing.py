@@ -1,0 +1,301 @@
+"""Functions that treat NaN as a missing value. They fuse, and none warns when nothing is left."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import (
+    Data,
+    DType,
+    as_dtype,
+    complex128,
+    float32,
+    float64,
+    is_half,
+    kind_of,
+)
+from ndfuse._core.apply import at_once, reduce
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import binary
+from ndfuse._graph.operations import Elementwise, Reduction
+from ndfuse._ir import reducers, scalar
+from ndfuse._ir.functions import Reducer
+from ndfuse._ir.scalar import Expr, select
+from ndfuse._ops import arithmetic, cumulative, reductions
+from ndfuse._ops.activations import real_array
+from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.logic import isnan, where
+from ndfuse._ops.promotion import finfo
+from ndfuse._ops.quantiles import quantiles
+from ndfuse._ops.statistics import inexact
+
+
+def _replaced(x: NDArray, condition: NDArray, value: Any) -> NDArray:
+    return astype(where(condition, value, x), x.dtype, copy=False)
+
+
+def _filled(x: Operand, value: int, name: str) -> NDArray:
+    x = as_array(x, name)
+    return _replaced(x, isnan(x), value) if kind_of(x.dtype) in "fc" else x
+
+
+def nan_to_num(
+    x: Operand, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> NDArray:
+    """Return a copy with NaN and the infinities replaced: by default, by 0 and the largest floats.
+
+    >>> nd.nan_to_num([nd.nan, nd.inf, 2.0], posinf=9).tolist()
+    [0.0, 9.0, 2.0]
+    """
+    x = as_array(x, "nan_to_num")
+    if x.dtype.kind == "c":
+        return at_once("nan_to_num", np.nan_to_num, x, True, nan, posinf, neginf)
+    if kind_of(x.dtype) != "f":
+        return copy(x)
+    largest = finfo(x.dtype).max
+    result = _replaced(x, x == math.inf, largest if posinf is None else posinf)
+    result = _replaced(result, x == -math.inf, -largest if neginf is None else neginf)
+    return _replaced(result, isnan(x), nan)
+
+
+def _larger(a: Expr, b: Expr) -> Expr:
+    return select((a > b) | scalar.isnan(b) if a.kind == "f" else a > b, a, b)
+
+
+def _smaller(a: Expr, b: Expr) -> Expr:
+    return select((a < b) | scalar.isnan(b) if a.kind == "f" else a < b, a, b)
+
+
+FMAX = Elementwise("fmax", np.fmax, _larger)
+FMIN = Elementwise("fmin", np.fmin, _smaller)
+
+
+def fmax(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the larger of each pair, or the one that is not NaN.
+
+    >>> nd.fmax([1.0, nd.nan], 0.0).tolist()
+    [1.0, 0.0]
+    """
+    return binary(FMAX, x1, x2, out)
+
+
+def fmin(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+    """Return the smaller of each pair, or the one that is not NaN.
+
+    >>> nd.fmin([1.0, nd.nan], 2.0).tolist()
+    [1.0, 2.0]
+    """
+    return binary(FMIN, x1, x2, out)
+
+
+def nansum(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Return `sum` without the NaNs.
+
+    >>> nd.nansum([1.0, nd.nan, 2.0]).item()
+    3.0
+    """
+    return reductions.sum(_filled(x, 0, "nansum"), axis, dtype, keepdims=keepdims)
+
+
+def nanprod(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Return `prod` without the NaNs.
+
+    >>> nd.nanprod([3.0, nd.nan, 2.0]).item()
+    6.0
+    """
+    return reductions.prod(_filled(x, 1, "nanprod"), axis, dtype, keepdims=keepdims)
+
+
+def nancumsum(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
+    """Return `cumsum` with each NaN counted as 0.
+
+    >>> nd.nancumsum([1.0, nd.nan, 2.0]).tolist()
+    [1.0, 1.0, 3.0]
+    """
+    return cumulative.cumsum(_filled(x, 0, "nancumsum"), axis, dtype)
+
+
+def nancumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
+    """Return `cumprod` with each NaN counted as 1.
+
+    >>> nd.nancumprod([3.0, nd.nan, 2.0]).tolist()
+    [3.0, 3.0, 6.0]
+    """
+    return cumulative.cumprod(_filled(x, 1, "nancumprod"), axis, dtype)
+
+
+def _wide_mean(x: NDArray, axis: Axes, keepdims: bool, name: str) -> NDArray:
+    axes, wide = listed_axes(axis, x.ndim, name), complex128 if x.dtype.kind == "c" else float64
+    total = reductions.sum(_filled(x, 0, name), axes, wide, keepdims=keepdims)
+    return total / reductions.sum(x == x, axes, keepdims=keepdims)
+
+
+def nanmean(
+    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> NDArray:
+    """Return `mean` without the NaNs.
+
+    >>> nd.nanmean([1.0, nd.nan, 2.0]).item()
+    1.5
+    """
+    x = as_array(x, "nanmean")
+    result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "nanmean")
+    return astype(_wide_mean(x, axis, keepdims, "nanmean"), result, copy=False)
+
+
+def _wide_variance(
+    x: Operand, axis: Axes, keepdims: bool, correction: float, ddof: float | None, name: str
+) -> tuple[NDArray, DType]:
+    if ddof is not None and correction:
+        raise ValueError(f"{name}: needs only one of correction and ddof, got both")
+    x = as_array(x, name)
+    is_present = x == x
+    deviation = arithmetic.abs(where(is_present, x - _wide_mean(x, axis, True, name), 0))
+    squares = reductions.sum(arithmetic.square(deviation), axis, keepdims=keepdims)
+    freedom = reductions.sum(is_present, axis, keepdims=keepdims) - float(ddof or correction)
+    return squares / where(freedom > 0, freedom, math.nan), finfo(inexact(x.dtype)).dtype
+
+
+def nanvar(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
+) -> NDArray:
+    """Return `var` without the NaNs.
+
+    >>> nd.nanvar([1.0, nd.nan, 3.0]).item()
+    1.0
+    """
+    variance, dtype = _wide_variance(x, axis, keepdims, correction, ddof, "nanvar")
+    return astype(variance, dtype, copy=False)
+
+
+def nanstd(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
+) -> NDArray:
+    """Return `std` without the NaNs.
+
+    >>> nd.nanstd([1.0, nd.nan, 5.0]).item()
+    2.0
+    """
+    variance, dtype = _wide_variance(x, axis, keepdims, correction, ddof, "nanstd")
+    return astype(arithmetic.sqrt(variance), dtype, copy=False)
+
+
+def _skipping(name: str, ufunc: Any, combine: Callable[[Expr, Expr], Expr]) -> Reduction:
+    """Return a reduction of floats, whose identity is NaN."""
+
+    def reference(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
+        return ufunc.reduce(data, axes, dtype, None, keepdims)
+
+    def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+        working = float32 if is_half(dtype) else dtype
+        return working, reducers.plain(combine, math.nan, working, result)
+
+    return Reduction(name, reference, reducer, has_identity=False)
+
+
+NANMAX = _skipping("nanmax", np.fmax, _larger)
+NANMIN = _skipping("nanmin", np.fmin, _smaller)
+
+
+def nanmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return `max` without the NaNs.
+
+    >>> nd.nanmax([1.0, nd.nan, 2.0]).item()
+    2.0
+    """
+    x = as_array(x, "nanmax")
+    return reduce(NANMAX if kind_of(x.dtype) in "fc" else reductions.MAX, x, axis, keepdims)
+
+
+def nanmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return `min` without the NaNs.
+
+    >>> nd.nanmin([1.0, nd.nan, 2.0]).item()
+    1.0
+    """
+    x = as_array(x, "nanmin")
+    return reduce(NANMIN if kind_of(x.dtype) in "fc" else reductions.MIN, x, axis, keepdims)
+
+
+def _present(best: Data) -> Data:
+    if np.isnan(best).any():
+        raise ValueError("needs a number in every slice, got one that is all NaN")
+    return best.copy()
+
+
+def _located(name: str, x: NDArray, best: NDArray, axis: Axes, keepdims: bool) -> NDArray:
+    return reductions.argmax(x == at_once(name, _present, best), axis, keepdims=keepdims)
+
+
+def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return `argmax` without the NaNs. A slice with nothing else raises ValueError.
+
+    >>> nd.nanargmax([1.0, nd.nan, 2.0]).item()
+    2
+    """
+    x = real_array(x, "nanargmax")
+    return _located("nanargmax", x, nanmax(x, axis, keepdims=True), axis, keepdims)
+
+
+def nanargmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return `argmin` without the NaNs. A slice with nothing else raises ValueError.
+
+    >>> nd.nanargmin([nd.nan, 1.0, 2.0]).item()
+    1
+    """
+    x = real_array(x, "nanargmin")
+    return _located("nanargmin", x, nanmin(x, axis, keepdims=True), axis, keepdims)
+
+
+def nanmedian(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+    """Return `median` without the NaNs.
+
+    >>> nd.nanmedian([1.0, nd.nan, 2.0]).item()
+    1.5
+    """
+    return quantiles("nanmedian", x, 0.5, axis, "linear", keepdims, skips_nan=True)
+
+
+def nanquantile(
+    x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> NDArray:
+    """Return `quantile` without the NaNs.
+
+    >>> nd.nanquantile([1.0, nd.nan, 2.0], 0.25).item()
+    1.25
+    """
+    return quantiles("nanquantile", x, q, axis, method, keepdims, skips_nan=True)
+
+
+def nanpercentile(
+    x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> NDArray:
+    """Return `percentile` without the NaNs.
+
+    >>> nd.nanpercentile([1.0, nd.nan, 2.0], 25).item()
+    1.25
+    """
+    return quantiles("nanpercentile", x, q, axis, method, keepdims, whole=100, skips_nan=True)

@@ -1,0 +1,144 @@
+"""Borders round an array, and windows that slide over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.form import Form, dense
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import Operand, as_array, as_numpy
+from ndfuse._core.handle import adopt, is_pending
+from ndfuse._core.observe import observed
+from ndfuse._memory import pool
+from ndfuse._ops.casting import astype
+from ndfuse._ops.layouts import as_strided, order_of
+from ndfuse._ops.shaping import broadcast_to
+
+
+def _mirrored(places: Data, period: int, turn: int) -> Data:
+    places = places % period
+    folded: Data = np.minimum(places, turn - places)
+    return folded
+
+
+# Which of `n` elements is seen at each place outside them.
+_SOURCES: dict[str, Callable[[Data, int], Data]] = {
+    "edge": lambda places, n: np.minimum(np.maximum(places, 0), n - 1),
+    "wrap": lambda places, n: places % n,
+    "reflect": lambda places, n: _mirrored(places, max(2 * n - 2, 1), 2 * n - 2),
+    "symmetric": lambda places, n: _mirrored(places, 2 * n, 2 * n - 1),
+}
+
+
+def _widths(pad_width: Any, rank: int) -> list[list[int]]:
+    if type(pad_width) is int and pad_width >= 0:
+        return [[pad_width, pad_width]] * rank
+    given = as_numpy(pad_width, None, "pad")
+    if given.size and given.dtype.kind not in "iu":
+        raise TypeError(f"pad: needs integer widths, got {pad_width!r}")
+    if given.min(initial=0) < 0:
+        raise ValueError(f"pad: needs widths of 0 or more, got {pad_width}")
+    _check_pairs(given.shape, rank, "widths")
+    widths: list[list[int]] = np.broadcast_to(given, (rank, 2)).tolist()
+    return widths
+
+
+def _check_pairs(shape: Sequence[int], rank: int, what: str) -> None:
+    if shape not in ((), (1,), (2,), (1, 1), (1, 2), (rank, 1), (rank, 2)):
+        raise ValueError(f"pad: needs {what} that broadcast to ({rank}, 2), got shape {shape}")
+
+
+def is_settled(x: NDArray) -> bool:
+    """Whether composing gains nothing: there is no work to fuse with, and nothing is watching."""
+    return not (settings.is_watched or is_pending(x))
+
+
+def _fill(result: Any, x: Any, widths: list[list[int]], mode: str, values: Any) -> None:
+    """Write `x` and its border into `result`. The arrays are all NumPy's or all ours."""
+    inside = [slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True)]
+    result[(*inside, ...)] = x
+    for axis, (before, after) in enumerate(widths if result.size else ()):
+        # Earlier axes have their borders already, and so give the corners.
+        whole, rest, end = (slice(None),) * axis, inside[axis + 1 :], inside[axis].stop
+        for side, (start, stop) in enumerate(((0, before), (end, end + after))):
+            if start == stop:
+                continue
+            if mode == "constant":
+                border = values if isinstance(values, int | float | complex) else values[axis, side]
+            else:
+                places = _SOURCES[mode](np.arange(start - before, stop - before), x.shape[axis])
+                border = result[(*whole, places + before, *rest)]
+            result[(*whole, slice(start, stop), *rest)] = border
+
+
+def _padded(form: Form, *args: Any) -> Data:
+    result, _ = pool.allocate(form)
+    _fill(result, *args)
+    return result
+
+
+def pad(
+    x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
+) -> NDArray:
+    """Return `x` inside a border: one width, a pair for before and after, or a pair for each axis.
+
+    The border holds `constant_values`, given as the widths are and by default 0, or in the other
+    modes elements of `x`. Before `1 2 3`, "edge" puts `1 1`, "reflect" `3 2`, "symmetric" `2 1` and
+    "wrap" `2 3`.
+
+    >>> nd.pad([1, 2, 3], (2, 1), "reflect").tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
+    x = as_array(x, "pad")
+    widths, extents = _widths(pad_width, x.ndim), x.shape
+    values = 0 if constant_values is None else constant_values
+    if mode == "constant":
+        if not isinstance(values, int | float | complex):
+            values = as_array(values, "pad")
+            _check_pairs(values.shape, x.ndim, "constant_values")
+            values = broadcast_to(astype(values, x.dtype, copy=False), (x.ndim, 2))
+    elif mode not in _SOURCES:
+        raise ValueError(f"pad: mode must be one of constant, {', '.join(_SOURCES)}, got {mode!r}")
+    elif constant_values is not None:
+        raise ValueError(f"pad: constant_values needs mode 'constant', got {mode!r}")
+    elif any(pair != [0, 0] and not extent for pair, extent in zip(widths, extents, strict=True)):
+        raise ValueError(f"pad: needs elements to repeat in mode {mode!r}, got shape {extents}")
+    padded = [n + before + after for (before, after), n in zip(widths, extents, strict=True)]
+    shape = as_shape(padded, "pad", x.itemsize)
+    form = dense(x.dtype, shape, range(x.ndim)[:: -1 if order_of(x) == "F" else 1])
+    if is_settled(x):
+        return at_once("pad", _padded, form, x, widths, mode, values)
+    result = adopt(pool.allocate(form)[0])
+    _fill(result, x, widths, mode, values)
+    return observed("pad", result, [x, values])
+
+
+def sliding_window_view(
+    x: Operand, /, window_shape: ShapeLike, axis: Axes = None, *, writeable: bool = False
+) -> NDArray:
+    """Return a view of every window along `axis`, or along all axes. Window axes come last.
+
+    A reduction over the windows fuses, and copies nothing.
+
+    >>> nd.sliding_window_view(nd.arange(4), 2).sum(axis=-1).tolist()
+    [1, 3, 5]
+    """
+    name = "sliding_window_view"
+    x, window = as_array(x, name), as_shape(window_shape, name)
+    given = range(x.ndim) if axis is None else integers(axis, name, "axes")
+    axes, shape = [one_axis(n, x.ndim, name) for n in given], list(x.shape)
+    if len(axes) != len(window):
+        raise ValueError(f"{name}: needs a window extent for each of axes {axes}, got {window}")
+    for n, extent in zip(axes, window, strict=True):
+        if extent > shape[n]:
+            raise ValueError(f"{name}: needs a window that fits in {x.shape}, got {window}")
+        shape[n] -= extent - 1
+    strides = (*x.strides, *(x.strides[n] for n in axes))
+    return as_strided(x, (*shape, *window), strides, writeable=writeable)
