@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from ndfuse.cli import _bench, _demo
+from ndfuse.cli import _bench, _convert, _demo, _info
 from ndfuse.cli._errors import CommandError
 
-COMMANDS = {"bench": _bench, "demo": _demo}
+COMMANDS = {"bench": _bench, "demo": _demo, "info": _info, "convert": _convert}
 
 
 class _Parser(argparse.ArgumentParser):

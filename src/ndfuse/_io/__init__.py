@@ -1,0 +1,1 @@
+"""Files: one module for each format, between `source` and `sink`, and `storage` under those."""

@@ -1,0 +1,123 @@
+"""`save`, `load`, `encode` and `decode`. The formats load on first use, to keep imports quick."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from ndfuse._io.storage import Location, Options
+
+
+def save(
+    target: Location,
+    arrays: Any,
+    format: str | None = None,
+    *,
+    storage_options: Options = None,
+    compress: bool = False,
+    header: Sequence[str] | None = None,
+) -> None:
+    """Write an array, a list of them or a dict of them to a path, a URL or a binary file.
+
+    A path or URL gets the whole new file or keeps the old one. What the format cannot hold is an
+    error, raised before anything is written.
+
+    Args:
+        target: Its suffix picks the format. With no known suffix, a lone dense array is saved as
+            npy and anything else as mxnet.
+        arrays: A dict's keys and an `NDList`'s names are saved; a plain list has only positions.
+        format: mxnet, djl, djl_list, nd4j, nd4j_text, npy, npz, safetensors, csv or tsv.
+        storage_options: Passed to the URL's fsspec file system.
+        compress: Deflate an npz file.
+        header: Names for the columns of a csv or tsv file.
+
+    >>> import io
+    >>> file = io.BytesIO()
+    >>> nd.save(file, {"weight": nd.ones((2, 2)), "bias": nd.zeros(2)})
+    >>> list(nd.load(io.BytesIO(file.getvalue())))
+    ['weight', 'bias']
+    """
+    from ndfuse._io import files
+
+    files.save(target, arrays, format, storage_options, compress, header)
+
+
+def load(
+    source: Location,
+    format: str | None = None,
+    *,
+    mmap: bool = False,
+    storage_options: Options = None,
+    dtype: DTypeLike | None = None,
+    columns: Sequence[int | str] | None = None,
+    header: int | None = None,
+    footer: int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Any:
+    """Read a path, a URL or the rest of a binary file. Its bytes tell the format.
+
+    The result is an array for a one-array format; a dict in file order if every array has its own
+    name; and otherwise an `NDList`. A damaged file raises `FormatError`. No code in it is run.
+
+    Args:
+        format: Read as this format, whatever the first bytes say.
+        mmap: Map a local file, and give read-only arrays over it.
+        storage_options: Passed to the URL's fsspec file system.
+        dtype: This and the rest are for CSV and TSV. The default is the default float.
+        columns: Which to read, by position or by name.
+        header: How many rows come before the numbers, blank ones aside.
+        footer: How many rows to drop from the end, such as totals.
+        delimiter: The character between cells.
+        decimal: The decimal mark, "." or ",".
+        encoding: The text's encoding.
+
+    >>> import io
+    >>> nd.load(io.BytesIO(b"width;height\\n1,5;2\\n3;4,25\\n")).tolist()
+    [[1.5, 2.0], [3.0, 4.25]]
+    """
+    from ndfuse._io import files
+
+    given = {
+        "dtype": dtype,
+        "columns": columns,
+        "header": header,
+        "footer": footer,
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "encoding": encoding,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    return files.load(source, format, mmap, storage_options, options)
+
+
+def encode(arrays: Any, /) -> bytes:
+    """Return the bytes that DJL's `encode` gives for an array, or for a list or dict of them.
+
+    >>> nd.encode(nd.zeros(2))[:6]
+    b'\\x00\\x04NDAR'
+    """
+    file = io.BytesIO()
+    try:
+        save(file, arrays, "djl")
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("save:", "encode:", 1)) from None
+    return file.getvalue()
+
+
+def decode(data: bytes | bytearray | memoryview, /) -> Any:
+    """Return the array or the `NDList` in `data`: what `encode` gave, or any file's contents.
+
+    >>> nd.decode(nd.encode(nd.arange(3))).tolist()
+    [0, 1, 2]
+    """
+    from ndfuse._io import files
+
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"decode: needs bytes, got {type(data).__name__}")
+    return files.decode(data)

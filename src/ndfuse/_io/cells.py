@@ -1,0 +1,75 @@
+"""Numbers as people and spreadsheets write them. A cell has one reading here, or none."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_MISSING = frozenset(("", "-", "–", "—", "?", "na", "n/a", "#n/a", "null", "none", "<na>"))  # noqa: RUF001
+_WORDS = {"true": "1", "false": "0", "∞": "inf", "-∞": "-inf"}
+_SPECIAL = re.compile(r"[+-]?(?:nan|inf|infinity)")
+# Spaces of every width have become plain ones by the time that these are used.
+_GROUPING = {".": ",' ", ",": ".' "}
+_TIDY = str.maketrans("−–’", "--'")  # noqa: RUF001
+_CURRENCY = "[$¢£¥€₹₩₽₺₪฿]"
+_DRESSED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[+-])? ?(?:{_CURRENCY} ?)?(?P<late_sign>[-(])?"
+    r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?:e(?P<exponent>[+-]?\d{1,9}))?"
+    rf" ?(?:{_CURRENCY}|(?P<percent>%))?(?P<close>[-)])?",
+    re.ASCII,
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[1-9]\d{{0,2}}([{others}])(?:\d{{2,3}}\1)*\d{{3}}|\d+|(?=[{mark}]\d))(?:[{mark}]\d*)?"
+    )
+    for mark, others in _GROUPING.items()
+}
+
+
+def _tidied(cell: str) -> str:
+    # Superscripts and fractions must not become plain digits, so only widths are normalised.
+    if not cell.isascii():
+        cell = "".join(
+            unicodedata.normalize("NFKC", character)
+            if unicodedata.category(character) != "No"
+            else character
+            for character in cell
+            if unicodedata.category(character) != "Cf"
+        ).translate(_TIDY)
+    # A spreadsheet keeps a number as text with a leading apostrophe, or as ="007".
+    return cell.strip().removeprefix("=").strip("\"'").lower()
+
+
+def is_missing(cell: str) -> bool:
+    return _tidied(cell) in _MISSING
+
+
+def plain(cell: str, decimal: str) -> str | None:
+    """Return the cell as Python would write it, "nan" if it is missing, or None if it is text."""
+    cell = _tidied(cell)
+    if cell in _MISSING:
+        return "nan"
+    if cell in _WORDS or _SPECIAL.fullmatch(cell):
+        return _WORDS.get(cell, cell)
+    found = _DRESSED.fullmatch(cell)
+    if not found or not _DIGITS[decimal].fullmatch(found["digits"]):
+        return None
+    marks = "".join(filter(None, found.group("open", "sign", "late_sign", "close")))
+    if marks not in ("", "+", "-", "()"):
+        return None
+    digits = re.sub(f"[{_GROUPING[decimal]}]", "", found["digits"]).replace(",", ".")
+    exponent = int(found["exponent"] or 0) - (2 if found["percent"] else 0)
+    return ("-" if marks in ("-", "()") else "") + digits + (f"e{exponent}" if exponent else "")
+
+
+def is_number(cell: str) -> bool:
+    return not is_missing(cell) and (plain(cell, ".") or plain(cell, ",")) is not None
+
+
+def proven_mark(cells: Iterable[str]) -> str | None:
+    """Return the decimal mark of the first cell that can be read with only one."""
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = [mark for mark in _GROUPING if plain(cell, mark)]
+            if len(marks) == 1:
+                return marks[0]
+    return None

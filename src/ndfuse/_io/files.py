@@ -1,0 +1,156 @@
+"""Between users' arrays and the formats' entries."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._array.ndlist import NDList
+from ndfuse._core.convert import as_numpy
+from ndfuse._core.handle import adopt, data_of, sharing
+from ndfuse._io import formats, storage
+from ndfuse._io.entry import Entry
+from ndfuse._io.formats import Format
+from ndfuse._io.source import Progress, Source
+from ndfuse._io.storage import Location, Options
+from ndfuse._sparse import build
+from ndfuse._sparse.array import SparseArray
+
+
+def save(
+    target: Location,
+    arrays: Any,
+    format: str | None,
+    storage_options: Options,
+    compress: bool,
+    header: Sequence[str] | None,
+) -> None:
+    entries, is_lone = _entries(arrays)
+    is_lone_dense = is_lone and isinstance(entries[0].contents, np.ndarray)
+    name = storage.name_of(target)
+    if hasattr(target, "write"):
+        # A file from gzip.open and its kin does its own compressing.
+        name = re.sub(r"\.(gz|bz2|xz|zst)$", "", name)
+    chosen = formats.for_saving(name, format, is_lone_dense)
+    if chosen.name == "djl" and not is_lone:
+        chosen = formats.FORMATS["djl_list"]
+    if chosen.holds == "one" and not is_lone:
+        raise ValueError(
+            f"save: {chosen.name} needs a lone array, got a {type(arrays).__name__} of "
+            f"{len(entries)}; make it one array, or choose npz, safetensors or mxnet"
+        )
+    options: dict[str, Any] = {}
+    if compress:
+        options |= _only_for(("npz",), chosen, "save", compress=True)
+    if header is not None:
+        options |= _only_for(("csv", "tsv"), chosen, "save", header=header)
+    write(target, entries, chosen, storage_options, **options)
+
+
+def write(
+    target: Location,
+    entries: Sequence[Entry],
+    format: Format,
+    storage_options: Options = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> None:
+    assert format.write is not None
+    with storage.writing(target, storage_options, progress) as sink:
+        format.write(sink, entries, **options)
+
+
+def _only_for(
+    names: Sequence[str], format: Format, operation: str, **options: Any
+) -> dict[str, Any]:
+    if options and format.name not in names:
+        raise ValueError(
+            f"{operation}: {next(iter(options))} is for {' and '.join(names)} files, "
+            f"got {format.name}"
+        )
+    return options
+
+
+def _entries(arrays: Any) -> tuple[list[Entry], bool]:
+    """Return what is to be saved, and whether it is a lone array."""
+    if isinstance(arrays, Mapping) and not hasattr(arrays, "tocsr"):
+        for name in arrays:
+            if not isinstance(name, str):
+                raise TypeError(f"save: needs strings as names, got {name!r:.40}")
+        return [_entry(name, array) for name, array in arrays.items()], False
+    if isinstance(arrays, NDList):
+        return [_entry(getattr(array, "name", None), array) for array in arrays], False
+    # A list of numbers, or of lists of them, is one array, as it is everywhere else.
+    if isinstance(arrays, list | tuple) and (not arrays or any(map(_is_entry, arrays))):
+        return [_entry(None, array) for array in arrays], False
+    if arrays is None:
+        raise TypeError("save: needs arrays, got None")
+    name = arrays.name if isinstance(arrays, NDArray | SparseArray) else None
+    return [_entry(name, arrays)], True
+
+
+def _is_entry(x: Any) -> bool:
+    return x is None or (hasattr(x, "shape") and not isinstance(x, np.generic))
+
+
+def _entry(name: str | None, array: Any) -> Entry:
+    if array is None or isinstance(array, SparseArray):
+        return Entry(name, array)
+    if hasattr(array, "tocsr"):
+        return Entry(name, build.from_scipy(array))
+    data = data_of(array) if isinstance(array, NDArray) else as_numpy(array, None, "save")
+    return Entry(name, data)
+
+
+def load(
+    source: Location,
+    format: str | None,
+    mmap: bool,
+    storage_options: Options,
+    options: dict[str, Any],
+) -> Any:
+    with storage.reading(source, storage_options, "map" if mmap else "read") as opened:
+        found, entries = read(opened, format, **options)
+    arrays = NDList(map(as_loaded, entries))
+    names = [entry.name for entry in entries]
+    if found.holds == "one":
+        return arrays[0]
+    is_keyed = None not in names and len(set(names)) == len(names)
+    if is_keyed and (found.holds == "names" or (found.holds == "either" and names)):
+        return dict(zip(names, arrays, strict=True))
+    # SciPy's npz is a lone sparse array.
+    return arrays[0] if found.name == "npz" and names == [None] else arrays
+
+
+def read(source: Source, name: str | None = None, **options: Any) -> tuple[Format, list[Entry]]:
+    format = formats.recognise(source) if name is None else formats.named(name, "load")
+    if format.is_text and source.access == "map":
+        raise source.unmappable("it is text")
+    entries = format.read(source, **_only_for(("csv", "tsv"), format, "load", **options))
+    source.finish()
+    return format, entries
+
+
+def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
+    name, contents = entry
+    if contents is None:
+        return None
+    array: NDArray | SparseArray
+    if isinstance(contents, np.ndarray):
+        # Another process can change a mapped file.
+        array = adopt(contents) if contents.flags.writeable else sharing(contents)
+    else:
+        array = contents
+    array.name = name
+    return array
+
+
+def decode(data: bytes | bytearray | memoryview) -> Any:
+    format, entries = read(Source("<bytes>", io.BytesIO(data), memoryview(data).nbytes))
+    arrays = NDList(map(as_loaded, entries))
+    return arrays[0] if format.holds == "one" else arrays

@@ -1,0 +1,63 @@
+"""NumPy's `.npy`. NumPy parses and writes the header; object arrays, being pickles, are refused."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from tokenize import TokenError
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from ndfuse._basics.dtypes import STANDARD, Data, DType
+from ndfuse._basics.form import Shape
+from ndfuse._io.entry import Entry, code_for, dense_contents
+from ndfuse._io.sink import Sink
+from ndfuse._io.source import Source
+
+SIGNATURE = numpy_format.MAGIC_PREFIX
+
+_DTYPES = {dtype: dtype.name for dtype in STANDARD}
+
+
+def read_header(source: Source) -> tuple[Shape, bool, DType]:
+    """Return the shape, whether the order is Fortran's, and the dtype as stored."""
+    signature, version, _ = source.numbers("6sBB", "the signature")
+    if signature != SIGNATURE or not 1 <= version <= 3:
+        raise source.error("needs the signature of an npy file of version 1 to 3", 0)
+    start = source.offset
+    length = source.number("<H" if version == 1 else "<I", "the header's length")
+    # Version 3 differs from 2 only in the field names of records, which are refused anyway.
+    header = io.BytesIO(length.to_bytes(4, "little") + source.take(length, "the header"))
+    try:
+        return numpy_format.read_array_header_2_0(header)
+    except (ValueError, TypeError, SyntaxError, IndexError, TokenError, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise source.error(f"the header is damaged: {cause:.200}", start) from None
+
+
+def read_values(source: Source, shape: Shape, is_fortran: bool, dtype: DType) -> Data:
+    native = dtype if dtype.isnative else dtype.newbyteorder()
+    if native not in STANDARD:
+        known = {"O": "pickled objects, which are never loaded", "S": "strings", "U": "strings"}
+        raise source.error(f"needs numbers or booleans, got {known.get(dtype.kind, dtype)}")
+    order = range(len(shape))[:: -1 if is_fortran else 1]
+    return source.array(np.dtype(native.name), not dtype.isnative, shape, order)
+
+
+def read(source: Source) -> list[Entry]:
+    return [Entry(None, read_values(source, *read_header(source)))]
+
+
+def contents(entry: Entry, format: str) -> Data:
+    """NumPy would write bfloat16 as anonymous bytes."""
+    data = dense_contents(entry, format)
+    code_for(data.dtype, _DTYPES, format)
+    return data
+
+
+def write(sink: Sink, entries: Sequence[Entry]) -> None:
+    data = contents(entries[0], "npy")
+    header = numpy_format.header_data_from_array_1_0(data)
+    numpy_format.write_array_header_1_0(sink, header)
+    sink.array(data.T if header["fortran_order"] else data, "=")

@@ -1,0 +1,93 @@
+"""Safetensors. Its library checks the header and writes the file.
+
+The values are read here, since the library has no read-only map for NumPy and reads a file object
+only as a whole, at twice the memory.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ndfuse._io.entry import Entry, code_for, dense_contents, distinct_names, stored_dtype
+from ndfuse._io.sink import Sink
+from ndfuse._io.source import Source
+
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_RESERVED_NAME = "__metadata__"
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
+@contextmanager
+def _local_path(source: Source, header: bytes) -> Iterator[str]:
+    """The library needs a path. A header followed by a hole is as good as the whole file."""
+    if source.path is not None:
+        yield source.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "header")
+        with open(path, "wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            file.truncate(source.size)
+        yield path
+
+
+def read(source: Source) -> list[Entry]:
+    from safetensors import SafetensorError, safe_open
+
+    header = source.take(source.number("<Q", "the header's length"), "the header")
+    try:
+        with _local_path(source, header) as path, safe_open(path, "numpy") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            layouts = [(name, x.get_dtype(), x.get_shape()) for name, x in slices.items()]
+    except SafetensorError as error:
+        raise source.error(f"the file is truncated or damaged: {error!s:.200}", 8) from None
+    # The library has checked that the arrays follow each other with no gaps.
+    entries = []
+    for name, code, shape in layouts:
+        if code not in _DTYPES:
+            raise source.error(f"{name!r} has the dtype {code}, which ndfuse lacks")
+        entries.append(Entry(name, source.array(*stored_dtype(_DTYPES[code], "<"), shape)))
+    return entries
+
+
+def write(sink: Sink, entries: Sequence[Entry]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save, save_file
+
+    arrays = {}
+    for name, entry in zip(distinct_names(entries, "safetensors"), entries, strict=True):
+        if name == _RESERVED_NAME:
+            raise ValueError(f"save: safetensors cannot hold the name {name!r}")
+        data = dense_contents(entry, "safetensors")
+        code_for(data.dtype, _DTYPES, "safetensors")
+        # The library takes the memory as it lies, whatever the strides.
+        arrays[name] = np.asarray(data, order="C")
+    try:
+        if sink.path is None:
+            sink.write(save(arrays))
+        else:
+            save_file(arrays, sink.path)
+    except SafetensorError as error:
+        if "I/O" not in str(error):
+            raise ValueError(f"save: {error}") from None
+        found = re.search(r"os error (\d+)", str(error))
+        number = int(found[1]) if found else errno.EIO
+        raise OSError(number, os.strerror(number)) from None
+    sink.advance(sum(data.nbytes for data in arrays.values()))

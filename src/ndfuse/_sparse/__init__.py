@@ -1,0 +1,1 @@
+"""Sparse arrays: `array` wraps `parts`, the operations work on those, and `kernels` on NumPy."""

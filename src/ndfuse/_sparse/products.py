@@ -1,0 +1,50 @@
+"""Matrix products. A COO or CSR array meets a dense one in `times_dense` and nowhere else."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.form import Shape
+from ndfuse._core.apply import at_once, from_data
+from ndfuse._sparse import kernels
+from ndfuse._sparse.parts import Parts, to_dense
+
+
+def times_dense(matrix: Parts, is_transposed: bool, dense: NDArray) -> NDArray:
+    """Multiply a CSR matrix, or its transpose, by a dense array along that array's first axis.
+
+    It is linear in `dense`, and its adjoint is the same call with `is_transposed` negated.
+    """
+    kernel = kernels.csr_times_dense
+    # Our own copy of a transposed operand is tiled, and NumPy's is not.
+    dense = dense.astype(dense.dtype, copy=False, order="C")
+    return at_once("sparse_matmul", kernel, *matrix.arrays, dense, matrix.shape, is_transposed)
+
+
+def check_shapes(left: Shape, right: Shape) -> None:
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(
+            "matmul: needs the last axis of the first array to match the second-to-last of the "
+            f"second, got shapes {left} and {right}"
+        )
+
+
+def rows_times_dense(rows: Parts, is_transposed: bool, dense: NDArray) -> NDArray:
+    """Do as `times_dense` does for a row-sparse matrix, whose stored rows go to BLAS."""
+    others = dense.shape[1:]
+    if is_transposed:
+        dense = dense[rows.keys]
+    stored = rows.values.T if is_transposed else rows.values
+    product = stored @ dense.reshape(len(dense), math.prod(others))
+    product = product.reshape(len(product), *others)
+    if is_transposed:
+        return product
+    return to_dense(replace(rows, shape=(rows.shape[0], *others), values=product))
+
+
+def times_sparse(left: Parts, right: Parts) -> Parts:
+    arrays = (*left.arrays, *right.arrays)
+    values, columns, pointers = from_data("matmul", kernels.csr_times_csr, *arrays, *right.shape)
+    return Parts("csr", (left.shape[0], right.shape[1]), values, columns, pointers, is_sorted=False)
