@@ -109,6 +109,20 @@ def test_dlpack_with_pytorch(dtype, size):
     back = nd.from_dlpack(tensor)
     back[0, 0] = 1
     assert (back.dtype, x[0].tolist()) == (x.dtype, [1, 1])
+    assert torch.from_dlpack(x[::-1])[-1].tolist() == [1, 1]
+    assert torch.from_dlpack(x[:1][::-1]).tolist() == [[1, 1]]
+
+
+def test_reversed_axes_are_exported_as_a_read_only_copy():
+    x = nd.arange(3)[::-1]
+    exported = np.from_dlpack(x)
+    assert (exported.tolist(), exported.strides, exported.flags.writeable) == (
+        [2, 1, 0],
+        (8,),
+        False,
+    )
+    with pytest.raises(BufferError, match="dlpack: needs a copy"):
+        np.from_dlpack(x, copy=False)
 
 
 def test_the_array_interface_keeps_its_address():

@@ -105,6 +105,13 @@ def _form_like(
     return form_like(form, dtype, as_order(order, "CFK", name))
 
 
+def _beside(result: NDArray, x: Operand) -> NDArray:
+    """Return a result that was modelled on `x`, once it has joined the manager of `x`."""
+    if isinstance(x, NDArray) and result._storage.manager is None and x._storage.manager:
+        x._storage.manager.take(result)
+    return result
+
+
 def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
     if isinstance(fill_value, NDArray) or np.ndim(fill_value):
         return converted(broadcast_to(as_array(fill_value, name), form.shape), form)
@@ -187,7 +194,8 @@ def empty_like(
     >>> nd.empty_like([1, 2]).shape
     (2,)
     """
-    return adopt(pool.allocate(_form_like("empty_like", x, dtype, device, order))[0])
+    memory, _ = pool.allocate(_form_like("empty_like", x, dtype, device, order))
+    return _beside(adopt(memory), x)
 
 
 def zeros_like(
@@ -198,7 +206,7 @@ def zeros_like(
     >>> nd.zeros_like([1, 2]).tolist()
     [0, 0]
     """
-    return _full("zeros_like", _form_like("zeros_like", x, dtype, device, order), 0)
+    return _beside(_full("zeros_like", _form_like("zeros_like", x, dtype, device, order), 0), x)
 
 
 def ones_like(
@@ -209,7 +217,7 @@ def ones_like(
     >>> nd.ones_like([3.0, 4.0]).tolist()
     [1.0, 1.0]
     """
-    return _full("ones_like", _form_like("ones_like", x, dtype, device, order), 1)
+    return _beside(_full("ones_like", _form_like("ones_like", x, dtype, device, order), 1), x)
 
 
 def full_like(
@@ -226,7 +234,9 @@ def full_like(
     >>> nd.full_like([1, 2], 9).tolist()
     [9, 9]
     """
-    return _full("full_like", _form_like("full_like", x, dtype, device, order), fill_value)
+    return _beside(
+        _full("full_like", _form_like("full_like", x, dtype, device, order), fill_value), x
+    )
 
 
 def counting(form: Form) -> NDArray:

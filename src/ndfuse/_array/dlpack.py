@@ -86,8 +86,17 @@ def to_capsule(
     copy: bool | None = None,
 ) -> Any:
     """Return a DLPack capsule. Unless it is a copy, work that reads `x` is no longer deferred."""
-    is_shared = not copy and data_of(x).flags.writeable
-    data = writable_data(x, "dlpack").view() if is_shared else exports.numpy(x)
+    data = exports.numpy(x)
+    is_reversed = data.size > 1 and min(data.strides) < 0
+    is_shared = not (copy or is_reversed) and data_of(x).flags.writeable
+    if is_shared:
+        data = writable_data(x, "dlpack").view()
+    elif is_reversed and not copy:
+        # PyTorch ends the process on a negative stride. A write to this copy must not pass unseen.
+        if copy is False:
+            raise BufferError("dlpack: needs a copy to export reversed axes, but got copy=False")
+        data = data.copy()
+        data.flags.writeable = False
     is_recoded = is_bfloat16(data.dtype)
     source: Any = data.view(uint16) if is_recoded else data
     capsule = source.__dlpack__(

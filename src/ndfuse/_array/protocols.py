@@ -37,7 +37,7 @@ _MODULES = {
 _FUNCTION_NAMES = {"amax": "max", "amin": "min", "around": "round"}
 _PARAMETER_NAMES = {"a_min": "min", "a_max": "max"}
 _SCIPY_NAMES = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "expit": "sigmoid"}
-_REDUCTIONS = {
+_REDUCTIONS: dict[np.ufunc, Function] = {
     np.add: np.sum,
     np.multiply: np.prod,
     np.maximum: np.max,
@@ -56,7 +56,7 @@ _MUTATORS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, n
 _DESCRIBERS = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type)
 
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
-_UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+_UNSET: Any = np._NoValue
 
 
 def _exported(module: str, name: str) -> Function | None:

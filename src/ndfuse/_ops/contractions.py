@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import broadcast, integers, listed_axes, one_axis
-from ndfuse._basics.dtypes import float32, is_half
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, float32, float64, is_half
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once
+from ndfuse._core.apply import at_once, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import is_pending
@@ -43,6 +44,10 @@ def _paired_axes(
     return first, listed_axes(axes[1], len(right), "tensordot")
 
 
+def _contracted(a: Data, b: Data, axes: tuple[Shape, Shape]) -> Any:
+    return np.tensordot(a, b, axes)[()]
+
+
 def tensordot(
     x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2
 ) -> NDArray:
@@ -54,6 +59,8 @@ def tensordot(
     a, b = as_array(x1, "tensordot"), as_array(x2, "tensordot")
     left, right = a.shape, b.shape
     first, second = _paired_axes(axes, left, right)
+    if a.itemsize > 2 and (result := shortcut(_contracted, a, b, (first, second))) is not None:
+        return result
     summed = [left[n] for n in first]
     if summed != [right[n] for n in second]:
         raise ValueError(
@@ -93,11 +100,17 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1, out: NDArray | None =
         return into(out, result, "vecdot")
     a, b = vector_axis(a, b, axis, "vecdot")
     dtype = result_type(a, b)
-    if dtype.kind == "c" and not (is_pending(a) or is_pending(b)):
+    is_one_sum = a.ndim == b.ndim == 1 and a.dtype == b.dtype == float64
+    is_for_blas = (dtype.kind == "c" or is_one_sum) and not settings.is_watched
+    if is_for_blas and not (is_pending(a) or is_pending(b)):
         return into(out, at_once("vecdot", np.vecdot, a, b), "vecdot")
     wide = float32 if is_half(dtype) else dtype
     terms = multiply(conj(a) if a.dtype.kind == "c" else astype(a, wide, copy=False), b)
-    return into(out, astype(reductions.sum(terms, -1, wide), dtype, copy=False), "vecdot")
+    # A compensated sum would take three times as long as BLAS, which does without one too.
+    total = reduce(
+        reductions.ROUGH_SUM if wide == float64 else reductions.SUM, terms, -1, False, wide
+    )
+    return into(out, astype(total, dtype, copy=False), "vecdot")
 
 
 def trace(
@@ -114,6 +127,12 @@ def trace(
     >>> nd.trace([[1, 2], [3, 4]]).item()
     5
     """
+    x = as_array(x, "trace")
+    # However large a matrix in memory is, its diagonal is short.
+    is_plain = x._storage.is_plain and not (settings.is_watched or is_pending(x))
+    is_usual = type(offset) is int and (axis1, axis2, dtype, x.ndim) == (0, 1, None, 2)
+    if is_plain and is_usual and x.itemsize > 2 and abs(offset) < x.size:
+        return into(out, at_once("trace", np.ndarray.trace, x, offset), "trace")
     return into(out, reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype), "trace")
 
 

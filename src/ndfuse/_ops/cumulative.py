@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 # Down columns, NumPy walks one column at a time. Adding whole rows is quicker from this width.
 WIDE_ROW = 128
 
+# NumPy releases the GIL only while it accumulates more than 500 lanes.
+FREE_LANES = 512
+
 
 def _accumulated(data: Data, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Data:
     if data.size < tuning.DEFER_FROM:
@@ -42,7 +45,9 @@ def _accumulated(data: Data, axis: int, dtype: DType | None, ufunc: np.ufunc) ->
         for previous, row, total in zip(totals, rows[1:], totals[1:], strict=False):
             ufunc(previous, row, total)
         return out
-    return by_lanes(lambda part, to: ufunc.accumulate(part, axis, dtype, to), data, out, axis)
+    return by_lanes(
+        lambda part, to: ufunc.accumulate(part, axis, dtype, to), data, out, axis, FREE_LANES
+    )
 
 
 def _running(

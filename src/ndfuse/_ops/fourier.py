@@ -31,12 +31,19 @@ _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ort
 
 
 def _transformed(data: Data, n: int, axis: int, norm: str | None, name: str) -> Any:
-    function = getattr(np.fft, name)
     if data.size < tuning.DEFER_FROM:
-        return function(data, n, axis, norm)
+        return getattr(np.fft, name)(data, n, axis, norm)
+    # SciPy's takes long to import, but keeps its plans and does not widen single precision.
+    import scipy.fft
+
+    function = getattr(scipy.fft, name)
+
+    def transform(part: Data, out: Data) -> None:
+        out[...] = function(part, n, axis, norm)
+
     dtype = function(np.zeros(2, data.dtype)).dtype
     out = allocate_like(data, dtype, axis, n // 2 + 1 if name == "rfft" else n)
-    return by_lanes(lambda part, to: function(part, n, axis, norm, to), data, out, axis)
+    return by_lanes(transform, data, out, axis)
 
 
 def _opposite(norm: str | None, name: str) -> str:

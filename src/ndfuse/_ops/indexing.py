@@ -22,10 +22,10 @@ from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied
-from ndfuse._core.handle import data_of, direct, form_of_array, like_numpy
+from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, like_numpy
 from ndfuse._core.views import view
 from ndfuse._core.write import contents_for, is_unread, writable_data, write
-from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.casting import astype, copy, is_contiguous
 from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
 from ndfuse._ops.logic import where
 from ndfuse._ops.searching import nonzero
@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 
 # NumPy copies each run of a mask in turn. Listing the positions is quicker for shorter runs.
 SHORT_RUN = 32
+
+# Runs are counted at every so many elements: a prime, so that no row length keeps in step.
+SAMPLE_STEP = 509
 
 
 def _is_view(x: NDArray, key: Any) -> bool | None:
@@ -71,12 +74,13 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
             return direct(data_of(x)[key])
         except (IndexError, OverflowError) as error:
             raise IndexError(f"index: {error}") from None
-    if (
-        type(key) is handle.Array
-        and key.ndim
-        and (result := shortcut(subscript, x, key)) is not None
-    ):
-        return result
+    items = key if type(key) is tuple else (key,)
+    for item in items:
+        # With such an array among the items, NumPy's result is a copy.
+        if type(item) is handle.Array and item.ndim:
+            if (result := shortcut(_subscript, x, *items)) is not None:
+                return result
+            break
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
@@ -92,6 +96,10 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     return at_once("index", _picked, x, pattern, *arrays)
 
 
+def _subscript(data: Data, *key: Any) -> Any:
+    return data[key]
+
+
 def _picked(data: Data, pattern: Sequence[Any], *arrays: Data) -> Any:
     return data[joined(pattern, arrays)]
 
@@ -101,7 +109,8 @@ def _masked(data: Data, pattern: Sequence[Any], *arrays: Data) -> tuple[Data]:
     is_whole = len(pattern) == 1 and mask.shape == data.shape
     if is_whole and data.size >= tuning.DEFER_FROM and data.flags.c_contiguous:
         flat = mask.reshape(-1)
-        if np.count_nonzero(flat[1:] != flat[:-1]) * SHORT_RUN > flat.size:
+        changes = flat[1::SAMPLE_STEP] != flat[:-1:SAMPLE_STEP]
+        if np.count_nonzero(changes) * SHORT_RUN > changes.size:
             return (data.take(np.flatnonzero(flat)),)
     return (_picked(data, pattern, *arrays),)
 
@@ -116,6 +125,8 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
         or (len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim)
     ):
         return None
+    if len(pattern) == arrays[0].ndim == 1 and is_contiguous(x, "C"):
+        return _rows(x, arrays[0])
     basic: list[Any] = []
     found: dict[int, NDArray] = {}
     advanced: list[int] = []
@@ -144,6 +155,16 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
     # The indices' axes stay in place unless something else stands between them.
     is_together = advanced[-1] - advanced[0] == len(advanced) - 1
     return _gather(source, indices, first if is_together else 0)
+
+
+def _rows(x: NDArray, index: NDArray) -> NDArray | None:
+    """The commonest case has `take`'s layout, which is much quicker to work out."""
+    if index.dtype == bool_:
+        return take(x, nonzero(index)[0], 0) if index.size == len(x) else None
+    try:
+        return take(x, index, 0)
+    except IndexError:
+        return None
 
 
 def _gather(x: NDArray, indices: dict[int, NDArray], first: int) -> NDArray | None:
@@ -182,11 +203,14 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     """
     is_view = type(key) is slice or _is_view(x, key)
     data = x._data
-    if is_view is not None and data is not None and type(value) in (int, float):
-        storage = x._storage
-        if data.size < settings.shortcut_below and storage.is_plain and is_unread(storage):
+    if data is not None and type(value) in (int, float) and data.size < settings.shortcut_below:
+        storage, plain_key = x._storage, key
+        if is_view is None:
+            is_apart = type(key) is handle.Array and key._storage is LOOSE and key is not x
+            plain_key = key._data if is_apart else ARRAY
+        if plain_key is not ARRAY and storage.is_plain and is_unread(storage):
             try:
-                return quiet().run(data.__setitem__, key, value)
+                return quiet().run(data.__setitem__, plain_key, value)
             except (IndexError, ValueError, OverflowError):
                 pass
     if is_view:

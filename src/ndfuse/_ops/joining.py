@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
+import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import getitem as subscript
 from typing import TYPE_CHECKING, Any
 
@@ -13,25 +16,29 @@ from numpy.typing import DTypeLike
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, one_axis
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data, as_dtype, int64
+from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
 from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, converted, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
-from ndfuse._core.handle import adopt, form_of_array
+from ndfuse._core.handle import adopt, form_of_array, is_pending
 from ndfuse._core.observe import observed
 from ndfuse._core.views import view
 from ndfuse._core.write import write
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype, form_like
-from ndfuse._ops.shaping import broadcast_to, expand_dims, ravel, reshape
+from ndfuse._ops.lanes import allocate_like
+from ndfuse._ops.shaping import broadcast_to, ravel, reshape
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 _ALL = slice(None)
+
+# A kernel takes 8 us more than NumPy to start copying a piece, which threads repay from this size.
+THREADED_COPY = 1 << 19
 
 
 def _listed(arrays: Iterable[Operand], name: str) -> list[NDArray]:
@@ -51,36 +58,53 @@ def _assembled(name: str, form: Form, pieces: Sequence[tuple[Any, NDArray]]) -> 
     return observed(name, result, [piece for _, piece in pieces])
 
 
-def _joined_form(forms: list[Form], axis: int, dtype: DTypeLike | None, name: str) -> Form:
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _joined_sample(forms: tuple[Form, ...], axis: int, dtype: DType | None, name: str) -> Form:
+    """Return the dtype and order that NumPy gives a join of arrays with these forms."""
     first = forms[0].shape
-    distinct = list(dict.fromkeys(forms))
-    for form in distinct:
-        shape = form.shape
+    for shape in (form.shape for form in forms):
+        if name == "stack" and shape != first:
+            raise ValueError(f"stack: needs arrays of one shape, got {first} and {shape}")
         others = shape[:axis] + shape[axis + 1 :]
         if len(shape) != len(first) or others != first[:axis] + first[axis + 1 :]:
             raise ValueError(
-                f"{name}: needs shapes that differ only along axis {axis}, "
-                f"got {first} and {shape} (array {forms.index(form)})"
+                f"concat: needs shapes that differ only along axis {axis}, got {first} and {shape}"
             )
-    samples = [form.miniature for form in distinct] * min(len(forms), 2)
-    wanted = None if dtype is None else as_dtype(dtype, name)
-    sample = call(name, lambda: np.concatenate(samples, axis, dtype=wanted))
-    shape = (*first[:axis], sum(form.shape[axis] for form in forms), *first[axis + 1 :])
-    return dense(sample.dtype, as_shape(shape, name, sample.itemsize), form_of(sample).order)
+    samples = [form.miniature for form in forms] * 2
+    join = np.stack if name == "stack" else np.concatenate
+    return form_of(call(name, lambda: join(samples, axis, dtype=dtype)))
 
 
 def _concatenated(form: Form, axis: int, *pieces: Data) -> Data:
     return np.concatenate(pieces, axis, out=pool.allocate(form)[0])
 
 
+def _stacked(form: Form, axis: int, *pieces: Data) -> Data:
+    key = (*(_ALL,) * axis, None)
+    return _concatenated(form, axis, *[piece[key] for piece in pieces])
+
+
+def _suits_kernels(form: Form, axis: int, pieces: list[NDArray]) -> bool:
+    size = form.size // len(pieces)
+    if size < max(settings.direct_below, 1):
+        return False
+    is_interleaved = form.strides[axis] == 1 and form.shape[axis] <= tuning.UNROLLED
+    return size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
+
+
 def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str) -> NDArray:
     forms = [form_of_array(piece) for piece in pieces]
-    axis = one_axis(axis, len(forms[0].shape), name)
-    form = _joined_form(forms, axis, dtype, name)
-    if form.size < max(settings.direct_below, 1) * len(pieces):
-        return at_once("concat", _concatenated, form, axis, *pieces)
-    ends = itertools.accumulate((each.shape[axis] for each in forms), initial=0)
-    keys = [(*(_ALL,) * axis, slice(*span)) for span in itertools.pairwise(ends)]
+    first, is_stack = forms[0].shape, name == "stack"
+    axis = one_axis(axis, len(first) + is_stack, name)
+    wanted = None if dtype is None else as_dtype(dtype, name)
+    sample = _joined_sample(tuple(dict.fromkeys(forms)), axis, wanted, name)
+    extents = [1] * len(forms) if is_stack else [form.shape[axis] for form in forms]
+    shape = (*first[:axis], sum(extents), *first[axis + (not is_stack) :])
+    form = dense(sample.dtype, as_shape(shape, name, sample.dtype.itemsize), sample.order)
+    if not _suits_kernels(form, axis, pieces):
+        return at_once(name, _stacked if is_stack else _concatenated, form, axis, *pieces)
+    spans = itertools.pairwise(itertools.accumulate(extents, initial=0))
+    keys = [(*(_ALL,) * axis, span[0] if is_stack else slice(*span), ...) for span in spans]
     return _assembled(name, form, list(zip(keys, pieces, strict=True)))
 
 
@@ -127,18 +151,9 @@ def stack(
     [[1, 3], [2, 4]]
     """
     pieces = _listed(arrays, "stack")
-    shape = pieces[0].shape
-    axis = one_axis(axis, len(shape) + 1, "stack")
+    axis = one_axis(axis, pieces[0].ndim + 1, "stack")
     result = shortcut(_stack, axis, *pieces) if dtype is None else None
-    if result is None:
-        for number, piece in enumerate(pieces):
-            if piece.shape != shape:
-                raise ValueError(
-                    f"stack: needs arrays of one shape, got {shape} and {piece.shape} "
-                    f"(array {number})"
-                )
-        result = _joined([expand_dims(piece, axis) for piece in pieces], axis, dtype, "stack")
-    return into(out, result, "stack")
+    return into(out, _joined(pieces, axis, dtype, "stack") if result is None else result, "stack")
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
@@ -153,7 +168,8 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
 
 
 def _rolled(data: Data, moves: list[tuple[Any, Any]]) -> Data:
-    result = np.empty_like(data)
+    is_small = data.size < tuning.DEFER_FROM
+    result = np.empty_like(data) if is_small else allocate_like(data, data.dtype)
     for target, source in moves:
         result[target] = data[source]
     return result
@@ -181,21 +197,29 @@ def roll(x: Operand, /, shift: int | Sequence[int], axis: Axes = None) -> NDArra
         n = total % (extent or 1)
         halves = [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(_ALL, _ALL)]
         moves = [((*to, a), (*source, b)) for to, source in moves for a, b in halves]
-    if (result := shortcut(_rolled, x, moves)) is not None:
-        return result
+    if not (is_pending(x) or settings.is_watched):
+        return at_once("roll", _rolled, x, moves)
     pieces = [((*to, ...), view("roll", x, subscript, (*source, ...))) for to, source in moves]
     return _assembled("roll", form_like(form_of_array(x), x.dtype, "K"), pieces)
 
 
-def _spread(x: NDArray, compact: Sequence[int], full: Sequence[int], name: str) -> NDArray:
-    """Return a C-ordered copy of `x`, given axes of extent 1 by `compact` and broadcast."""
+def _copies(data: Data, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]) -> Data:
+    result = np.empty(shape, data.dtype)
+    result.reshape(full)[...] = data.reshape(compact)
+    return result
+
+
+def _spread(
+    name: str, x: NDArray, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]
+) -> NDArray:
+    """Return a C-ordered array of `shape`: `x` reshaped to `compact` and broadcast to `full`."""
+    is_small = math.prod(full) < tuning.DEFER_FROM
+    if is_small and (result := shortcut(_copies, x, compact, full, shape)) is not None:
+        return result
     form = dense(x.dtype, as_shape(full, name, x.itemsize))
     pool.check(form.nbytes)
-    return converted(broadcast_to(reshape(x, compact), form.shape), form)
-
-
-def _tiled(data: Data, shape: Sequence[int], counts: Sequence[int]) -> Data:
-    return np.asarray(np.tile(data, counts), order="C").reshape(shape)
+    result = converted(broadcast_to(reshape(x, compact), form.shape), form)
+    return result if shape is full else reshape(result, shape)
 
 
 def tile(x: Operand, repetitions: int | Sequence[int], /) -> NDArray:
@@ -210,16 +234,13 @@ def tile(x: Operand, repetitions: int | Sequence[int], /) -> NDArray:
     extents = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (len(extents) - len(counts)) + counts, extents, strict=True))
     shape = [count * extent for count, extent in pairs]
-    is_small = x.size * max(counts, default=1) ** len(counts) < tuning.DEFER_FROM
-    if is_small and (result := shortcut(_tiled, x, shape, counts)) is not None:
-        return result
     compact = [n for _, extent in pairs for n in (1, extent)]
-    return reshape(_spread(x, compact, [n for pair in pairs for n in pair], "tile"), shape)
+    return _spread("tile", x, compact, [n for pair in pairs for n in pair], shape)
 
 
 def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
-    extent = data.shape[axis]
-    if counts.size and (counts.min() < 0 or counts.sum(dtype=float) * extent / counts.size > 2**60):
+    # NumPy's sum of the counts can overflow. As unsigned numbers, the negative ones are huge too.
+    if int(counts.view(np.uint64).max(initial=0)) * max(data.shape[axis], 1) > sys.maxsize:
         raise ValueError(f"needs counts of 0 or more that memory can hold, got {counts}")
     return (data.repeat(counts, axis),)
 
@@ -242,10 +263,8 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> NDArray:
         count = int(repeats)
         if count < 0:
             raise ValueError(f"repeat: needs a count of 0 or more, got {count}")
-        copies = _spread(
-            x, (*before, extent, 1, *after), (*before, extent, count, *after), "repeat"
-        )
-        return reshape(copies, (*before, extent * count, *after))
+        compact, full = ((*before, extent, n, *after) for n in (1, count))
+        return _spread("repeat", x, compact, full, (*before, extent * count, *after))
     counts = as_array(repeats, "repeat")
     if counts.dtype.kind not in "iub" and counts.size:
         raise TypeError(f"repeat: needs integer counts, got {counts.dtype}")
@@ -273,5 +292,6 @@ def meshgrid(*arrays: Operand, indexing: str = "xy", sparse: bool = False) -> tu
     grids = []
     for axis, vector in zip(axes, vectors, strict=True):
         compact = [extent if n == axis else 1 for n, extent in enumerate(shape)]
-        grids.append(_spread(vector, compact, compact if sparse else shape, "meshgrid"))
+        full = compact if sparse else shape
+        grids.append(_spread("meshgrid", vector, compact, full, full))
     return tuple(grids)

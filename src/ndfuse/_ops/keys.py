@@ -14,6 +14,7 @@ import numpy as np
 from ndfuse._basics.dtypes import int64
 from ndfuse._core import handle
 from ndfuse._core.convert import as_numpy, copied
+from ndfuse._ops.ndindex import NDIndex
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -53,6 +54,8 @@ def split(key: Any, rank: int, name: str) -> tuple[tuple[Any, ...], list[NDArray
     An integer that an operation gave counts as an integer, as NumPy's scalars do. It is read only
     if that makes the result a view.
     """
+    if type(key) is NDIndex:
+        key = key.key
     pattern, arrays = [], []
     are_numbers = True
     for item in key if isinstance(key, tuple) else (key,):

@@ -30,8 +30,10 @@ def allocate_like(data: Data, dtype: DType, axis: int = 0, extent: int | None = 
     return pool.allocate(dense(dtype, tuple(shape), order))[0]
 
 
-def by_lanes(function: Callable[[Data, Data], object], data: Data, out: Data, axis: int) -> Data:
-    """Call `function(data, out)` on blocks that are whole along `axis`, and return `out`."""
+def by_lanes(
+    function: Callable[[Data, Data], object], data: Data, out: Data, axis: int, fewest: int = 1
+) -> Data:
+    """Call `function(data, out)` on blocks of at least `fewest` whole lanes along `axis`."""
     across = [n for n in form_of(data).order if n != axis] if data.size >= 2 * BLOCK else []
     if not across:
         function(data, out)
@@ -39,7 +41,8 @@ def by_lanes(function: Callable[[Data, Data], object], data: Data, out: Data, ax
     cut = next((n for n in across if data.shape[n] >= 8), across[0])
     extent = data.shape[cut]
     is_innermost = abs(data.strides[cut]) == data.itemsize
-    step = max(BLOCK * extent // data.size, SHORTEST_RUN if is_innermost else 1)
+    block = max(BLOCK, fewest * data.shape[axis])
+    step = max(block * extent // data.size, SHORTEST_RUN if is_innermost else 1)
     keys = [(*(slice(None),) * cut, slice(n, n + step)) for n in range(0, extent, step)]
     unclaimed = iter(keys)
     errors: list[BaseException] = []

@@ -7,15 +7,17 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._basics.axes import Axes, listed_axes
-from ndfuse._basics.dtypes import Data, float32, float64, kind_of
+from ndfuse._basics.dtypes import Data, complex64, complex128, float32, float64, kind_of
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import is_pending
 from ndfuse._ops import arithmetic, reductions
-from ndfuse._ops.casting import astype
+from ndfuse._ops.casting import astype, is_contiguous
+from ndfuse._ops.contractions import vecdot
 from ndfuse._ops.lapack import matrices, svdvals
 from ndfuse._ops.logic import not_equal
 from ndfuse._ops.powers import pow
-from ndfuse._ops.shaping import expand_dims, moveaxis
+from ndfuse._ops.shaping import expand_dims, moveaxis, ravel
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
@@ -51,6 +53,11 @@ def vector_norm(
     axis = None if axis is None else listed_axes(axis, x.ndim, "vector_norm")
     if kind_of(x.dtype) not in "fc":
         x = astype(x, float64)
+    is_double = x.dtype == float64 and not is_pending(x) and is_contiguous(x, "C")
+    if ord == 2 and axis is None and not keepdims and (is_double or x.dtype.kind == "c"):
+        flat = ravel(x if is_double else astype(x, complex128, copy=False))
+        length = arithmetic.sqrt(vecdot(flat, flat).real)
+        return astype(length, float32) if x.dtype == complex64 else length
     if ord != 2 or x.dtype.kind == "c":
         x = arithmetic.abs(x)
     if ord == math.inf:
@@ -63,7 +70,7 @@ def vector_norm(
         return astype(reductions.sum(not_equal(x, 0), axis, keepdims=keepdims), x.dtype)
     wide = astype(x, float64, copy=False)
     terms = arithmetic.square(wide) if ord == 2 else pow(wide, float(ord))
-    total = reduce(reductions.SUM if wide is x else reductions.ROUGH_SUM, terms, axis, keepdims)
+    total = reduce(reductions.ROUGH_SUM, terms, axis, keepdims)
     root = arithmetic.sqrt(total) if ord == 2 else pow(total, 1 / float(ord))
     return astype(root, x.dtype, copy=False)
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._basics.dtypes import DType, as_dtype, is_bfloat16, kind_of
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.dtypes import Data, DType, as_dtype, is_bfloat16, kind_of
 
 _KINDS = {
     "bool": "b",
@@ -42,10 +41,11 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     if any(isinstance(x, np.dtype) and is_bfloat16(x) for x in given):
         # Only NumPy's ufuncs know how bfloat16 mixes with other dtypes.
         samples = sorted(given, key=lambda x: not isinstance(x, np.dtype))
-        total = np.zeros(0, samples[0])
+        total: Data = np.zeros(0, samples[0])
         for x in samples[1:]:
-            total = quiet().run(np.add, total, np.zeros(0, x) if isinstance(x, np.dtype) else x)
-        return total.dtype
+            total = total + (np.zeros(0, x) if isinstance(x, np.dtype) else type(x)())
+        dtype: DType = total.dtype
+        return dtype
     return np.result_type(*given)
 
 
@@ -113,7 +113,7 @@ def finfo(type: Any, /) -> FloatInfo:
     if is_bfloat16(dtype):
         import ml_dtypes
 
-        info = ml_dtypes.finfo(dtype)
+        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     else:
         info = np.finfo(dtype)
     names = ("eps", "max", "min", "smallest_normal", "smallest_subnormal", "tiny", "resolution")

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 STABLE_SORT_UP_TO = 128
 STABLE_ARGSORT_UP_TO = 1024
 
+# This many elements show nearly every unsorted lane to be so.
+GLANCE = 16
+
 _KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
 
@@ -36,10 +39,7 @@ def _reversing(data: Data) -> np.ufunc:
     return np.invert if data.dtype.kind in "biu" else np.negative
 
 
-def _has_distinct_equals(data: Data) -> bool:
-    """Whether elements that compare equal may differ, as 0.0 and -0.0 do."""
-    if data.dtype.kind != "f":
-        return data.dtype.kind == "c"
+def _has_negative_zero(data: Data) -> bool:
     return bool(data.view(f"i{data.itemsize}").min() == -(1 << 8 * data.itemsize - 1))
 
 
@@ -48,10 +48,14 @@ def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
         _reversing(data)(data, out)
     else:
         out[...] = data
-    is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or _has_distinct_equals(out)
+    is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or out.dtype.kind == "c"
     out.sort(axis, "stable" if is_stable else None)
     if descending:
         _reversing(out)(out, out)
+    # The two zeros are the only real numbers that are equal and yet differ.
+    if not is_stable and data.dtype.kind == "f" and _has_negative_zero(data):
+        lanes, ordered = data.swapaxes(axis, -1), out.swapaxes(axis, -1)
+        ordered[ordered == 0] = np.extract(lanes == 0, lanes)
 
 
 def sorted_data(data: Data, axis: int, descending: bool) -> Data:
@@ -74,12 +78,20 @@ def _ordinals(data: Data) -> Data:
         highest = np.iinfo(data.dtype).max
         data ^= (data >> 8 * data.itemsize - 1) & highest
         data[is_nan] = highest
-    return np.subtract(data, data.min(), order="C").view(f"u{data.itemsize}")
+    distances: Data = np.subtract(data, data.min(), order="C")
+    return distances.view(f"u{data.itemsize}")
+
+
+def _is_ascending(data: Data) -> bool:
+    return bool((data[..., 1:] >= data[..., :-1]).all())
 
 
 def _argsort_rows(data: Data, out: Data) -> None:
     """Sort words that hold as many of a key's high bits as fit above its position."""
     count = data.shape[-1]
+    if _is_ascending(data[..., :GLANCE]) and _is_ascending(data):
+        out[...] = np.arange(count)
+        return
     keys = _ordinals(data)
     width = (count - 1).bit_length()
     lost = max(int(keys.max()).bit_length() + width - 64, 0)
@@ -88,19 +100,25 @@ def _argsort_rows(data: Data, out: Data) -> None:
     words |= np.arange(count, dtype=uint64)
     words.sort()
     if lost:
-        _settle_ties(words.reshape(-1), keys.reshape(-1), count, width)
+        _settle_ties(words.reshape(-1, count), keys.reshape(-1, count), width)
     np.bitwise_and(words.view(int64), (1 << width) - 1, out)
 
 
-def _settle_ties(words: Data, keys: Data, count: int, width: int) -> None:
+def _settle_ties(words: Data, keys: Data, width: int) -> None:
     """Order by their whole keys the neighbours whose high bits are equal."""
-    is_tied = np.zeros(words.size + 1, bool)
-    is_tied[1:-1] = (words[1:] ^ words[:-1]) < 1 << width
+    count, low = words.shape[1], (1 << width) - 1
+    flat = words.reshape(-1)
+    is_tied = np.zeros(flat.size + 1, bool)
+    np.less_equal(flat[1:] ^ flat[:-1], low, is_tied[1:-1])
+    # Many ties usually come from keys that are wholly equal, and those are in order already.
+    if np.count_nonzero(is_tied) * GLANCE > flat.size:
+        places = words.view(int64) & low
+        places += np.arange(0, flat.size, count)[:, None]
+        if _is_ascending(keys.take(places)):
+            return
     places = np.flatnonzero(is_tied[1:] | is_tied[:-1])
-    tied = words[places]
-    row_starts = places - places % count
-    whole = keys[row_starts + (tied.view(int64) & (1 << width) - 1)]
-    words[places] = tied[np.lexsort((whole, row_starts))]
+    tied, row_starts = flat[places], places // count * count
+    flat[places] = tied[np.lexsort((keys.take(row_starts + (tied.view(int64) & low)), row_starts))]
 
 
 def _argsort_into(axis: int, data: Data, out: Data) -> None:
