@@ -22,6 +22,8 @@ from ndfuse._array.creation import (
     zeros,
     zeros_like,
 )
+from ndfuse._array.dlpack import from_dlpack
+from ndfuse._array.inspection import __array_namespace_info__
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics import dtypes as _dtypes
@@ -138,7 +140,7 @@ from ndfuse._ops.exponentials import (
     logaddexp,
 )
 from ndfuse._ops.indexing import take
-from ndfuse._ops.joining import concat, repeat, roll, stack, tile, unstack
+from ndfuse._ops.joining import concat, meshgrid, repeat, roll, stack, tile, unstack
 from ndfuse._ops.layouts import as_strided, frombuffer, strides_for, tensors_along
 from ndfuse._ops.locating import argwhere, flatnonzero, topk
 from ndfuse._ops.logic import (
@@ -158,6 +160,7 @@ from ndfuse._ops.logic import (
     signbit,
     where,
 )
+from ndfuse._ops.matrices import cross
 from ndfuse._ops.ndindex import NDIndex
 from ndfuse._ops.powers import pow
 from ndfuse._ops.products import matmul
@@ -167,6 +170,7 @@ from ndfuse._ops.reductions import all, any, argmax, argmin, max, min, prod, sum
 from ndfuse._ops.rounding import ceil, divmod, floor, floor_divide, remainder, rint, round, trunc
 from ndfuse._ops.scatter import scatter_update
 from ndfuse._ops.searching import count_nonzero, nonzero, searchsorted
+from ndfuse._ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from ndfuse._ops.shaping import (
     broadcast_arrays,
     broadcast_shapes,
@@ -218,6 +222,7 @@ arcsinh = asinh
 arctan = atan
 arctan2 = atan2
 arctanh = atanh
+bool_ = bool
 concatenate = concat
 conjugate = conj
 deg2rad = radians
@@ -233,6 +238,9 @@ true_divide = divide
 # These take long to import, so they load on first use.
 if _typing.TYPE_CHECKING:
     from ndfuse import blas as blas
+    from ndfuse import fft as fft
+    from ndfuse import lib as lib
+    from ndfuse import linalg as linalg
     from ndfuse import random as random
     from ndfuse import sparse as sparse
 
@@ -242,7 +250,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
-        if name in ("blas", "random", "sparse"):
+        if name in ("blas", "fft", "lib", "linalg", "random", "sparse"):
             return _importlib.import_module(f"ndfuse.{name}")
         raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
 
@@ -260,6 +268,7 @@ __all__ = [
     "NDManager",
     "NonFiniteError",
     "Workspace",
+    "__array_namespace_info__",
     "abs",
     "absolute",
     "acos",
@@ -306,6 +315,7 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "bool",
+    "bool_",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
@@ -331,6 +341,7 @@ __all__ = [
     "count_nonzero",
     "cov",
     "cpu",
+    "cross",
     "cumprod",
     "cumsum",
     "cumulative_max",
@@ -377,6 +388,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "from_dlpack",
     "frombuffer",
     "full",
     "full_like",
@@ -404,6 +416,7 @@ __all__ = [
     "isclose",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "isneginf",
@@ -432,6 +445,7 @@ __all__ = [
     "maximum",
     "mean",
     "median",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -533,6 +547,10 @@ __all__ = [
     "uint32",
     "uint64",
     "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vdot",

@@ -13,6 +13,7 @@ from ndfuse._engine.force import lock
 from ndfuse._ops import (
     angles,
     arithmetic,
+    attaching,
     closeness,
     dots,
     exponentials,
@@ -41,6 +42,18 @@ class PortedMethods(Handle):
     __slots__ = ("_uid",)
 
     _uid: str
+
+    attach_gradient = attaching.attach_gradient
+
+    @property
+    def gradient(self) -> NDArray:
+        """The gradient that `attach_gradient` asked for. Each backward pass writes to it."""
+        return attaching.gradient(cast("NDArray", self))
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether a gradient is attached."""
+        return self._storage.gradient is not None
 
     @property
     def manager(self) -> NDManager | None:

@@ -51,6 +51,7 @@ class Settings:
     cache_dir: str
     default_float: DType
     check_finite: bool
+    watchers: int
     direct_below: int
     is_watched: bool
     shortcut_below: int
@@ -60,7 +61,10 @@ class Settings:
             setattr(self, name, value)
         limits = {"auto": tuning.DEFER_FROM, "eager": sys.maxsize, "compiled": 0}
         self.direct_below = limits[self.mode]
-        self.is_watched = self.check_finite
+        self.derive()
+
+    def derive(self) -> None:
+        self.is_watched = self.check_finite or self.watchers > 0
         self.shortcut_below = 0 if self.is_watched else self.direct_below
 
 
@@ -92,7 +96,7 @@ def _from_environment() -> Settings:
         if os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
     found = Settings()
-    found.update({**values, "default_float": float64, "check_finite": False})
+    found.update({**values, "default_float": float64, "check_finite": False, "watchers": 0})
     return found
 
 

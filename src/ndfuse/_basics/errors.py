@@ -10,3 +10,27 @@ class ClosedArrayError(RuntimeError):
 
 class NonFiniteError(FloatingPointError):
     """Under `nd.config(check_finite=True)`, an operation made a NaN or an infinity."""
+
+
+class GradientError(RuntimeError):
+    """A gradient was asked for that cannot be given, or would have been wrong.
+
+    If a value should count as a constant, pass it through `nd.stop_gradient`. To give an operation
+    a derivative of your own, wrap it in `nd.custom_gradient`.
+    """
+
+
+class TracingError(RuntimeError):
+    """A function under `nd.jit` did something that a replay could not repeat.
+
+    While it is traced its arrays have shapes and no elements. Use `nd.where` in place of `if`,
+    return what you want to look at, update arrays in place, and draw from `nd.random`.
+    """
+
+
+def unreadable() -> TracingError:
+    return TracingError(
+        "nd.jit: the function needs an array's elements while it is being traced, but they differ "
+        "from call to call. Use nd.where in place of `if` and of boolean indexing, keep numbers as "
+        "0-d arrays, and return what you want to print or hand to NumPy"
+    )

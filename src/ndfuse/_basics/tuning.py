@@ -99,6 +99,10 @@ FORM_CACHE_ENTRIES = 8192
 STEP_CACHE_ENTRIES = 2048
 PLAN_CACHE_ENTRIES = 1024
 KERNEL_CACHE_ENTRIES = 1024
+JIT_CACHE_ENTRIES = 64
+
+# A replay keeps its temporaries between calls if they are this small.
+KEPT_TEMPORARY_BYTES = 256 << 10
 DISK_CACHE_BYTES = 256 << 20
 
 # Below POOL_FROM_BYTES malloc reuses memory by itself. Above it, fresh pages cost five times what

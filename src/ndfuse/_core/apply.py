@@ -6,7 +6,7 @@ It runs now if its result is small and its operands are in memory.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.form import Form
 from ndfuse._basics.quiet import quiet
+from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS, as_array
 from ndfuse._core.handle import (
@@ -28,10 +29,19 @@ from ndfuse._core.handle import (
     like_numpy,
     value_of,
 )
-from ndfuse._core.observe import observed
+from ndfuse._core.observe import claimed, observed
+from ndfuse._core.tape import record
 from ndfuse._engine.bounds import track_reduction
 from ndfuse._engine.force import force
-from ndfuse._graph.operations import Elementwise, Key, Reduction, copy_step, is_compilable
+from ndfuse._graph.operations import (
+    Derivative,
+    Elementwise,
+    Key,
+    Reduction,
+    copy_step,
+    is_compilable,
+    unchanged,
+)
 from ndfuse._graph.value import Value, pending
 from ndfuse._memory import pool
 
@@ -43,75 +53,96 @@ NEVER = sys.maxsize
 
 def apply(op: Elementwise, *args: Any) -> NDArray:
     """Apply an elementwise operation to arrays, scalars, or anything that converts to an array."""
-    operands: tuple[Value, ...] = ()
-    constants: tuple[Any, ...] = ()
+    arrays, is_special = [], settings.is_watched
     keys: tuple[Key, ...] = ()
-    is_plain = not settings.is_watched
+    constants: tuple[Any, ...] = ()
     for arg in args:
-        kind = type(arg)
-        if kind is handle.Array:
-            storage = arg._storage
-            value = storage.value
-            if value is None or arg._window is not None:
-                value = value_of(arg)
-            if not storage.is_plain:
-                is_plain = False
-            operands += (value,)
-            keys += (value.step.form,)
-        elif kind in SCALARS:
+        if type(arg) is handle.Array:
+            arrays.append(arg)
+            keys += (form_of_array(arg),)
+            is_special = is_special or not arg._storage.is_plain
+        elif type(arg) in SCALARS:
             constants += (arg,)
-            keys += (kind,)
+            keys += (type(arg),)
         else:
             return apply(op, *(x if type(x) in SCALARS else as_array(x, op.name) for x in args))
-    if not operands:
+    if not arrays:
         return apply(op, as_array(args[0], op.name), *args[1:])
     step = op.step(*keys)
-    if step is not None and (step.form.size >= settings.direct_below or defers_after(*args)):
+    if step is not None and (step.form.size >= settings.direct_below or defers_after(*arrays)):
         for constant in constants:
             if type(constant) is int and constant not in step.limits:
                 break
         else:
-            result = pending(step, operands, constants)
-            if is_plain and step.form.shape:
+            result = pending(step, tuple(map(value_of, arrays)), constants)
+            if step.form.shape and not is_special:
                 return holding(result)
-            return like_numpy(deferred(result, *args))
-    return at_once(op.name, op.reference, *args)
+            return like_numpy(deferred(result, *args, derivative=op.derivative))
+    return at_once(op.name, op.reference, *args, derivative=op.derivative)
 
 
 def defers_after(*args: Any) -> bool:
     """Whether small work on these should join the pending work that it needs."""
     if settings.direct_below != NEVER:
         for arg in args:
-            if type(arg) is handle.Array and arg._data is None and is_pending(arg):
+            if type(arg) is handle.Array and is_pending(arg):
                 return True
     return False
 
 
-def deferred(value: Value, *sources: Any) -> NDArray:
+def deferred(value: Value, *args: Any, derivative: Derivative | None = None) -> NDArray:
     """Return the array for new work. If it reads memory that others can write to, finish it."""
-    for source in sources:
-        if type(source) is handle.Array and source._storage.is_shared:
+    for arg in args:
+        if type(arg) is handle.Array and arg._storage.is_shared and not is_tracing():
             force(value)
-    return observed(value.step.name, holding(value), sources)
+    return observed(value.step.name, holding(value), args, derivative)
 
 
-def at_once(name: str, function: Callable[..., Any], *args: Any) -> NDArray:
+def at_once(
+    name: str, function: Callable[..., Any], *args: Any, derivative: Derivative | None = None
+) -> NDArray:
     """Call NumPy now, with the arrays among `args` replaced by their data.
 
     The function changes nothing, and its result shares no memory with its arguments. That result's
-    shape depends on their shapes alone: otherwise use `from_data`.
+    shape depends on their shapes alone: otherwise use `from_data`. While a function is being
+    traced, the call is deferred instead.
     """
-    return observed(name, adopt(call(name, function, *args)), args)
+    if settings.is_watched and is_tracing() and defers_after(*args):
+        (result,) = _traced(name, lambda *data: (function(*data),), args)
+    else:
+        result = adopt(call(name, function, *args))
+    return observed(name, result, args, derivative)
 
 
-def several_at_once(name: str, function: Callable[..., Any], *args: Any) -> tuple[NDArray, ...]:
+def several_at_once(
+    name: str, function: Callable[..., Any], *args: Any, derivative: Derivative | None = None
+) -> tuple[NDArray, ...]:
     """Do as `at_once` does, for a function with several results."""
-    return tuple(observed(name, adopt(result), args) for result in call(name, function, *args))
+    if is_tracing() and defers_after(*args):
+        return _together(name, _traced(name, function, args), args, derivative)
+    return from_data(name, function, *args, derivative=derivative)
 
 
-def from_data(name: str, function: Callable[..., Any], *args: Any) -> tuple[NDArray, ...]:
+def from_data(
+    name: str, function: Callable[..., Any], *args: Any, derivative: Derivative | None = None
+) -> tuple[NDArray, ...]:
     """Do as `several_at_once` does, where the results' shapes depend on the elements."""
-    return several_at_once(name, function, *args)
+    return _together(name, list(map(adopt, call(name, function, *args))), args, derivative)
+
+
+def _together(
+    name: str, results: list[NDArray], args: Sequence[Any], derivative: Derivative | None
+) -> tuple[NDArray, ...]:
+    if settings.watchers:
+        record(name, derivative, results, args)
+    return tuple(claimed(name, result, args) for result in results)
+
+
+def _traced(name: str, function: Callable[..., Any], args: Sequence[Any]) -> list[NDArray]:
+    def quietly(*data: Any) -> Any:
+        return call(name, function, *data)
+
+    return tracing.get().call(name, quietly, args)  # type: ignore[no-any-return]
 
 
 def call(name: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -147,14 +178,14 @@ def reduce(
     form = form_of_array(x)
     if not (axis is None or type(axis) is int):
         axis = listed_axes(axis, len(form.shape), op.name)
-    axes, step = op.step(form, axis, dtype, bool(keepdims))
+    axes, step = op.step(form, axis, dtype, keepdims := bool(keepdims))
     if step is None or not (form.size >= settings.direct_below or defers_after(x)):
-        return at_once(op.name, op.reference, x, axes, dtype, bool(keepdims))
+        return at_once(op.name, op.reference, x, axes, dtype, keepdims, derivative=op.derivative)
     value = pending(step, (value_of(x),))
     track_reduction(value)
     if x._storage.is_plain and not settings.is_watched and step.form.shape:
         return holding(value)
-    return like_numpy(deferred(value, x))
+    return like_numpy(deferred(value, x, axes, dtype, keepdims, derivative=op.derivative))
 
 
 def defers(form: Form, *sources: NDArray) -> bool:
@@ -167,12 +198,12 @@ def defers(form: Form, *sources: NDArray) -> bool:
 def converted(x: NDArray, form: Form) -> NDArray:
     """Return a copy of `x` that is cast and broadcast to a dense form."""
     if defers(form, x):
-        return deferred(pending(copy_step(form), (value_of(x),)), x)
+        return deferred(pending(copy_step(form), (value_of(x),)), x, derivative=(unchanged,))
     return filled(form, x)
 
 
 def filled(form: Form, contents: Any) -> NDArray:
-    return at_once("copy", _filled, form, contents)
+    return at_once("copy", _filled, form, contents, derivative=(None, unchanged))
 
 
 def _filled(form: Form, contents: Any) -> Data:

@@ -11,10 +11,12 @@ import numpy as np
 
 from ndfuse._basics.config import settings
 from ndfuse._basics.quiet import quiet
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import apply
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.handle import direct, form_of_array, holding, value_of
+from ndfuse._core.observe import observed
 from ndfuse._core.write import is_unread, write
 from ndfuse._graph.operations import Elementwise
 from ndfuse._graph.value import Value, pending
@@ -31,19 +33,21 @@ def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
         return into(out, unary(op, a), op.name)
     if type(a) is handle.Array:
         x = a._data
-        if x is not None and x.size < settings.shortcut_below and a._storage.is_plain:
+        if x is None:
+            return _joined(op, a, None)
+        if x.size < settings.shortcut_below and a._storage.is_plain:
             try:
                 return direct(quiet().run(op.reference, x))
             except _REFUSALS:
                 pass
-    return apply(op, a)
+    return nary(op, a)
 
 
 def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArray:
     x = y = None
     if type(a) is handle.Array:
         x = a._data
-        if x is None and out is None:
+        if x is None and out is None and b is not None:
             return _joined(op, a, b)
         if x is None or x.size >= settings.shortcut_below or not a._storage.is_plain:
             pass
@@ -52,7 +56,7 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
         elif b._storage.is_plain:
             y = b._data
             if y is not None and x.size * y.size >= settings.shortcut_below and x.shape != y.shape:
-                return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)
+                y = None
     elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
         x, y = a, b._data
         if y is None and out is None:
@@ -68,51 +72,58 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
                 return out
         except _REFUSALS:
             pass
-    return apply(op, a, b) if out is None else into(out, apply(op, a, b), op.name)
+    return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)
 
 
 def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
-    """Defer the commonest work a quarter sooner than `apply`: large results of plain arrays."""
-    array = handle.Array
+    """Defer the commonest work in half the time of `apply`: large results of plain arrays."""
     constants: tuple[float, ...] = ()
-    x = y = None
-    if type(a) is array and a._storage.is_plain:
-        x = (a._window is None and a._storage.value) or value_of(a)
-    if type(b) is array and b._storage.is_plain:
-        y = (b._window is None and b._storage.value) or value_of(b)
     operands: tuple[Value, ...]
+    x = y = step = None
+    if not settings.is_watched:
+        if type(a) is handle.Array and a._storage.is_plain:
+            x = (a._window is None and a._storage.value) or value_of(a)
+        if type(b) is handle.Array and b._storage.is_plain:
+            y = (b._window is None and b._storage.value) or value_of(b)
     if x and y:
         step, operands = op.step(x.step.form, y.step.form), (x, y)
+    elif x and b is None:
+        step, operands = op.step(x.step.form), (x,)
     elif x and type(b) in _REALS:
         step, operands, constants = op.step(x.step.form, type(b)), (x,), (b,)
     elif y and type(a) in _REALS:
         step, operands, constants = op.step(type(a), y.step.form), (y,), (a,)
-    else:
-        return apply(op, a, b)
-    if step is None or step.form.size <= settings.direct_below or settings.is_watched:
-        return apply(op, a, b)
-    if not step.form.shape or (
-        constants and type(constants[0]) is int and constants[0] not in step.limits
+    if (
+        step is not None
+        and step.form.size > settings.direct_below + 1
+        and not (constants and type(constants[0]) is int and constants[0] not in step.limits)
     ):
-        return apply(op, a, b)
-    return holding(pending(step, operands, constants))
+        return holding(pending(step, operands, constants))
+    return apply(op, a) if b is None else apply(op, a, b)
 
 
 def nary(op: Elementwise, *args: Any) -> NDArray:
-    data = []
+    data, bound, is_special = [], 1, settings.is_watched
     for arg in args:
-        if type(arg) is handle.Array and arg._data is not None and arg._storage.is_plain:
+        if type(arg) is handle.Array and arg._data is not None and not arg._storage.closed:
             data.append(arg._data)
-        elif type(arg) in SCALARS and data:
+            bound *= arg._data.size
+            is_special = is_special or not arg._storage.is_plain
+        elif type(arg) in SCALARS and (data or (len(args) == 2 and type(args[1]) is handle.Array)):
             data.append(arg)
         else:
             return apply(op, *args)
+    if is_special and is_tracing():
+        return apply(op, *args)
     try:
-        if np.broadcast(*data).size < settings.shortcut_below:
-            return direct(quiet().run(op.reference, *data))
+        is_small = bound < settings.direct_below or np.broadcast(*data).size < settings.direct_below
+        found = quiet().run(op.reference, *data) if is_small else None
     except _REFUSALS:
-        pass
-    return apply(op, *args)
+        found = None
+    if found is None:
+        return apply(op, *args)
+    result = direct(found)
+    return observed(op.name, result, args, op.derivative) if is_special else result
 
 
 def into(out: NDArray | None, result: NDArray, name: str) -> NDArray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import deferred
 from ndfuse._core.handle import value_of
+from ndfuse._graph.operations import Derivative
 from ndfuse._graph.step import gather_step
 from ndfuse._graph.value import pending
 
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def gather(x: NDArray, window: Form, offsets: NDArray) -> NDArray:
+def gather(
+    x: NDArray, window: Form, offsets: NDArray, derivative: Derivative | None = None
+) -> NDArray:
     """Defer reading `x`'s memory through `window`, with each element moved by one of `offsets`.
 
     `offsets` is int64, counts elements, and broadcasts to the window's shape. The caller has made
     sure that every element read lies inside `x`.
     """
     step = gather_step(dense(window.dtype, window.shape), window)
-    return deferred(pending(step, (value_of(x), value_of(offsets))), x, offsets)
+    value = pending(step, (value_of(x), value_of(offsets)))
+    return deferred(value, x, window, offsets, derivative=derivative)

@@ -8,14 +8,17 @@ the other two; until it is viewed or deferred work reads it, it has no storage o
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Form, address_of, form_of
+from ndfuse._basics.watch import tracing
 from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force
 from ndfuse._graph.step import view_step
@@ -40,6 +43,8 @@ class Storage:
         is_shared: Code outside ndfuse can write to the memory.
         manager: Who closes it, if anyone does.
         closed: Why it can no longer be used, once it cannot.
+        nodes: What each gradient tape knows its contents by.
+        gradient: Where a gradient collector puts its gradient, if one is attached.
         is_plain: Operations need do nothing but compute.
     """
 
@@ -49,6 +54,8 @@ class Storage:
     is_shared = False
     manager: Owner | None = None
     closed: str | None = None
+    nodes: dict[Any, Any] = MappingProxyType({})  # type: ignore[assignment]
+    gradient: Any = None
 
     def __init__(self, value: Value | None) -> None:
         self.value = value
@@ -62,7 +69,7 @@ class Storage:
     def close(self, reason: str) -> None:
         """Let go of the memory. Pending work and exports keep what they need of it."""
         self.closed, self.is_plain = reason, False
-        self.value = self.data = self.manager = None
+        self.value = self.data = self.manager = self.gradient = None
 
 
 class Window(NamedTuple):
@@ -200,6 +207,17 @@ def current(storage: Storage) -> Value:
     return storage.value
 
 
+def latest(storage: Storage) -> Value:
+    """Return a storage's value as this thread sees it: a trace has values of its own."""
+    if settings.is_watched and (trace := tracing.get()):
+        return trace.latest(storage)  # type: ignore[no-any-return]
+    return current(storage)
+
+
+def form_of_storage(storage: Storage) -> Form:
+    return current(storage).form if storage.data is None else form_of(storage.data)
+
+
 def window_of(x: NDArray) -> Window | None:
     if x._window is UNMEASURED:
         data = x._data
@@ -228,19 +246,25 @@ def seen_through(value: Value, window: Window | None) -> Value:
 
 def value_of(x: NDArray) -> Value:
     """Return the array's contents as of now, whatever is written to it later."""
-    value, window = x._storage.value or current(storage_of(x)), x._window
+    value, window = x._storage.value, x._window
+    if value is None or settings.is_watched:
+        value = latest(storage_of(x))
     if window is None:
         return value
     return seen_through(value, window_of(x) if window is UNMEASURED else window)
 
 
 def is_pending(x: NDArray) -> bool:
+    if settings.is_watched and (trace := tracing.get()):
+        return trace.is_pending(x)  # type: ignore[no-any-return]
     value = x._storage.value
     return value is not None and value.data is None
 
 
 def data_of(x: NDArray) -> Data:
     """Return the array's memory, for reading at once. While it is referred to, it does not move."""
+    if settings.is_watched and (trace := tracing.get()):
+        trace.check_readable(x)
     data = x._data
     if data is None or not (x._storage.is_plain or x._storage.closed is None):
         data = force(current(x._storage))

@@ -1,4 +1,4 @@
-"""What happens to a result besides being computed: it joins a manager, and it may be checked.
+"""What happens to a result besides being computed: it joins a manager, is recorded, is checked.
 
 Operations on plain arrays come here only while a setting asks to watch them.
 """
@@ -15,13 +15,24 @@ from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.errors import NonFiniteError
 from ndfuse._core import handle
 from ndfuse._core.handle import data_of
+from ndfuse._core.tape import record
+from ndfuse._graph.operations import Derivative
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def observed(name: str, result: NDArray, args: Sequence[Any]) -> NDArray:
+def observed(
+    name: str, result: NDArray, args: Sequence[Any], derivative: Derivative | None = None
+) -> NDArray:
     """Return `result`, which the operation `name` has just made from `args`."""
+    if settings.watchers:
+        record(name, derivative, result, args)
+    return claimed(name, result, args)
+
+
+def claimed(name: str, result: NDArray, args: Sequence[Any]) -> NDArray:
+    """Do as `observed` does, for a result whose making is on the tapes already."""
     if result._storage.manager is None:
         for arg in args:
             if type(arg) is handle.Array and arg._storage.manager is not None:

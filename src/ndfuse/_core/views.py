@@ -9,6 +9,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import GHOST_ADDRESS, address_of, strided
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import named
 from ndfuse._core.handle import (
     LOOSE,
@@ -53,6 +54,6 @@ def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) 
         return result
     result = viewing(storage, _tuple(Window, (form, offset, is_writable)), None)
     # A small piece of a large array is worked on directly, so the array has to be in memory.
-    if form.size < settings.direct_below <= whole.size:
+    if form.size < settings.direct_below <= whole.size and not is_tracing():
         data_of(result)
     return result

@@ -14,6 +14,7 @@ There are three ways to keep it, and `write` takes the cheapest that applies.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +24,11 @@ from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
+from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import Form, dense
+from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import call
+from ndfuse._core.apply import at_once, call
 from ndfuse._core.convert import as_numpy, copied
 from ndfuse._core.handle import (
     Storage,
@@ -39,10 +42,11 @@ from ndfuse._core.handle import (
     window_of,
 )
 from ndfuse._core.overlap import reads_what_it_writes
+from ndfuse._core.tape import after_write, check_unrecorded, is_recorded
 from ndfuse._core.views import view
 from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force, force_all, force_into, lock
-from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.operations import Derivative, copy_step, is_compilable
 from ndfuse._graph.step import View, patch_step
 from ndfuse._graph.value import Value, descendants, held, pending, realised
 
@@ -88,7 +92,38 @@ def _outside_references(storage: Storage) -> int:
 
 
 def writable_data(x: NDArray, name: str) -> Data:
-    """Return the array's memory, for writing at once."""
+    """Return the array's memory, for writing at once, behind the back of any gradient tape."""
+    check_unrecorded(x, name)
+    if is_tracing():
+        raise unreadable()
+    return _released(x, name)
+
+
+def mutate(
+    name: str,
+    function: Callable[..., None],
+    x: NDArray,
+    *args: Any,
+    derivative: Derivative | None = None,
+) -> None:
+    """Call `function`, which changes the data of `x` in place, given that of the other arrays.
+
+    The rules of `derivative` are those of the operation that returns a changed copy of `x`.
+    """
+    if not (is_tracing() or is_recorded(x, *args)):
+        given = [contents_for(x, arg) if type(arg) is handle.Array else arg for arg in args]
+        call(name, function, _released(x, name), *given)
+        return
+
+    def on_a_copy(data: Data, *others: Any) -> Data:
+        data = data.copy("K")
+        function(data, *others)
+        return data
+
+    write(x, at_once(name, on_a_copy, x, *args, derivative=derivative), name, is_fresh=True)
+
+
+def _released(x: NDArray, name: str) -> Data:
     data = data_of(x)
     if not data.flags.writeable:
         raise _read_only(name)
@@ -130,19 +165,36 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
     dtype = form_of_array(source).dtype
     if dtype.kind == "c" and form.dtype.kind not in "cb":
         raise TypeError(f"{name}: cannot store {dtype} in {form.dtype}; take its real part first")
+    if not settings.is_watched:
+        return _write(destination, source, form, name, is_fresh)
+    note = after_write(destination, source)
+    if trace := tracing.get():
+        _check_window(destination, name)
+        trace.write(destination, source)
+    else:
+        _write(destination, source, form, name, is_fresh)
+    return note()
+
+
+def _check_window(destination: NDArray, name: str) -> None:
+    window, value = window_of(destination), destination._storage.value
+    if (window and not window.is_writable) or (
+        value and value.data is not None and not value.data.flags.writeable
+    ):
+        raise _read_only(name)
+
+
+def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fresh: bool) -> None:
     if not (
         form.size >= max(settings.direct_below, 1)
-        and is_compilable(form.dtype, dtype)
+        and is_compilable(form.dtype, source.dtype)
         and not (source._storage.is_shared or form.repeats)
     ):
         contents = contents_for(destination, source)
-        call(name, np.copyto, writable_data(destination, name), contents, "unsafe")
+        call(name, np.copyto, _released(destination, name), contents, "unsafe")
         return
     storage, window = storage_of(destination), window_of(destination)
-    if window and not window.is_writable:
-        raise _read_only(name)
-    if storage.is_shared:
-        writable_data(destination, name)
+    _check_window(destination, name)
     if source._storage is storage and window_of(source) == window:
         return
     with lock:

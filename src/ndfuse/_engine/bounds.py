@@ -7,6 +7,7 @@ from itertools import accumulate
 from weakref import ref
 
 from ndfuse._basics import tuning
+from ndfuse._basics.watch import is_tracing
 from ndfuse._engine.force import force, force_all, lock
 from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, ancestors, held
@@ -52,6 +53,9 @@ def _weigh(root: Value) -> tuple[int, int]:
 
 def review(root: Value) -> None:
     """Measure the graph behind a heavy value, and evaluate some of it if it really is too large."""
+    if is_tracing():
+        root.weight = 0
+        return
     with lock:
         while root.data is None:
             steps, root.weight = _weigh(root)
@@ -71,6 +75,8 @@ def track_reduction(value: Value) -> None:
 
     `totals.append(batch.sum())` in a loop builds no long graph, yet each one pins its batch.
     """
+    if is_tracing():
+        return
     if value.weight > tuning.LIGHT_REDUCTION or len(_reductions) >= tuning.PENDING_REDUCTIONS:
         with lock:
             alive = [x for item in _reductions if (x := item()) is not None and x.data is None]

@@ -16,10 +16,12 @@ from operator import gt
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
+from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import address_of
+from ndfuse._basics.watch import is_tracing
 from ndfuse._engine.interpret import interpret
 from ndfuse._engine.plan import Plan
-from ndfuse._graph.step import View
+from ndfuse._graph.step import Placeholder, View
 from ndfuse._graph.value import LISTED, Value, descendants, references
 
 lock = threading.RLock()
@@ -47,6 +49,8 @@ class _Structure:
         slots = {value: slot for slot, value in enumerate(values)}
         self.inside = [LISTED] * len(values)
         for value in values:
+            if isinstance(value.step, Placeholder):
+                raise unreadable()
             for operand in value.operands:
                 self.inside[slots[operand]] += 1
         self.interior = [slot >= wanted and bool(v.operands) for slot, v in enumerate(values)]
@@ -103,7 +107,7 @@ def survey(
     wanted = len(values)
     structure = _trace(values, in_place)
     held = tuple(map(gt, references(values), structure.inside))
-    if with_siblings and any(compress(held, structure.interior)):
+    if with_siblings and any(compress(held, structure.interior)) and not is_tracing():
         shared = list(
             compress(compress(values, structure.interior), compress(held, structure.interior))
         )

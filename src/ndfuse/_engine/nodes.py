@@ -134,4 +134,6 @@ def _choose_outputs(nodes: list[Node]) -> None:
         else:
             is_cheap = is_light[node] and node.cost <= tuning.KEEP_HELD_COST
             is_kept = not is_cheap or node.form.size < tuning.DEFER_FROM
-        node.is_output = node.is_wanted or (node.is_held and is_kept)
+        node.is_output = (node.is_wanted and not isinstance(step, Call)) or (
+            node.is_held and is_kept
+        )

@@ -34,6 +34,11 @@ Key: TypeAlias = Form | type
 Kind: TypeAlias = DType | type
 Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
 
+# A rule for each argument: `_core/tape.py` says how they are written. With no rules at all the
+# derivative is zero, and with None in place of them, asking for it is an error.
+Derivative: TypeAlias = tuple[Callable[..., Any] | None, ...]
+CONSTANT: Derivative = ()
+
 _COMPLEX = frozenset((complex64, complex128))
 _WEAK = (int, float, complex)
 
@@ -87,10 +92,12 @@ class Elementwise:
         signature: Signature | None = None,
         *,
         like: Callable[..., Any] | None = None,
+        derivative: Derivative | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.like = like or reference
+        self.derivative = derivative
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
@@ -135,6 +142,7 @@ class Reduction:
         reducer: From the dtypes of the operand and the result, and the number of elements that each
             result folds, gives the dtype to cast the elements to, and the way to fold them.
         has_identity: Whether folding no elements has a result.
+        derivative: Its rule gets the reference's arguments.
     """
 
     def __init__(
@@ -144,11 +152,13 @@ class Reduction:
         reducer: Callable[[DType, DType, int], tuple[DType, Reducer]],
         *,
         has_identity: bool = True,
+        derivative: Derivative | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.reducer = reducer
         self.has_identity = has_identity
+        self.derivative = derivative
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
         REGISTRY.setdefault(name, self)
 
@@ -179,6 +189,11 @@ class Reduction:
 
 def _same(x: Any) -> Any:
     return x
+
+
+def unchanged(g: Any, *_: Any) -> Any:
+    """The rule of an argument that is only copied, cast, broadcast or added."""
+    return g
 
 
 @lru_cache(tuning.FORM_CACHE_ENTRIES)

@@ -53,6 +53,12 @@ class Leaf(Step):
         self.weight = 1 + form.nbytes // tuning.BYTES_PER_WEIGHT
 
 
+class Placeholder(Leaf):
+    """An input of a function that is being traced. It has no data, and cannot be evaluated."""
+
+    __slots__ = ()
+
+
 class Map(Step):
     """Apply `function` to each element of the broadcast arguments, once cast to `dtypes`.
 

@@ -10,6 +10,12 @@ from weakref import WeakSet
 import numpy as np
 from numpy.random import SeedSequence
 
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import uint64
+from ndfuse._basics.errors import TracingError
+from ndfuse._basics.form import dense
+from ndfuse._basics.watch import is_tracing, tracing
+from ndfuse._core.trace import Trace
 from ndfuse._random.primitives import Word
 
 Seed: TypeAlias = int | Sequence[int] | SeedSequence | None
@@ -42,6 +48,28 @@ def _as_sequence(seed: Seed) -> SeedSequence:
         raise type(error)(f"seed: needs one or more integers from 0 up, got {seed!r}") from None
 
 
+_RESTARTED = object()
+
+
+class _Reservation:
+    """All the counters that one replay of a traced function takes from a stream."""
+
+    def __init__(self, stream: "Stream", trace: Trace) -> None:
+        self._count = 0
+        self._state = trace.feed(
+            dense(uint64, (2,)), lambda: np.array(stream._reserve(self._count), uint64)
+        )
+
+    def take(self, count: int) -> tuple[Word, Word]:
+        self._count += count
+        return self._state[0, ...], self._state[1, ...] + (self._count - count)
+
+
+def _refuse_in_trace(what: str) -> None:
+    if is_tracing():
+        raise TracingError(f"nd.jit: a replay would not {what} again; do that outside the function")
+
+
 class Stream:
     """The part of a generator that knows of no distribution."""
 
@@ -63,6 +91,11 @@ class Stream:
         >>> rng.random().item() == first
         True
         """
+        if hasattr(self, "_key"):
+            _refuse_in_trace("seed a generator")
+        elif is_tracing() and seed is not None:
+            # A generator that the function makes from a seed gives the same draws every time.
+            tracing.get().memo[self] = _RESTARTED
         self._start(_as_sequence(seed), is_seeded=seed is not None)
 
     def _start(self, sequence: SeedSequence, *, is_seeded: bool) -> None:
@@ -72,6 +105,11 @@ class Stream:
 
     def _reserve(self, count: int) -> tuple[Word, Word]:
         """Return the key and the first of `count` fresh counters. Every draw gets them here."""
+        trace = tracing.get() if settings.is_watched else None
+        if trace and trace.memo.get(self) is not _RESTARTED:
+            if self not in trace.memo:
+                trace.memo[self] = _Reservation(self, trace)
+            return trace.memo[self].take(count)  # type: ignore[no-any-return]
         with _lock:
             first = self._counter
             self._counter = (first + count) & 0xFFFFFFFFFFFFFFFF
@@ -86,6 +124,7 @@ class Stream:
         >>> first.random().item() == second.random().item()
         False
         """
+        _refuse_in_trace("spawn generators")
         if operator.index(n_children) < 0:
             raise ValueError(f"spawn: needs 0 or more children, got {n_children}")
         with _lock:

@@ -1,6 +1,7 @@
 """The CPU back end, and the only importer of llvmlite."""
 
 from ndfuse._backends.cpu.calls import calling, failure
+from ndfuse._backends.cpu.products import blas_layout
 from ndfuse._backends.cpu.program import CompileError, Launch, Program, estimate, running, source
 from ndfuse._backends.cpu.threads import stop_workers
 
@@ -8,6 +9,7 @@ __all__ = [
     "CompileError",
     "Launch",
     "Program",
+    "blas_layout",
     "calling",
     "estimate",
     "failure",

@@ -27,7 +27,7 @@ def failure() -> BaseException:
 def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
     """Return the launch of a call whose `words` point at its operands and then at its results."""
     if isinstance(step, Product):
-        return multiplying(*operands, step.results[0], words)  # type: ignore[call-arg, arg-type]
+        return multiplying(operands[0], operands[1], words)
 
     def kernel(addresses: Any, task: int, scratch: int) -> None:
         try:

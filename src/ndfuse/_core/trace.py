@@ -1,0 +1,189 @@
+"""Tracing: running a function on arrays that have no elements, to get the graph of all it does.
+
+No real array changes meanwhile. An array that the function did not make is given a placeholder the
+first time that it is read, and every write goes to an overlay that only this thread sees.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.errors import TracingError, unreadable
+from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._core import handle
+from ndfuse._core.handle import (
+    Storage,
+    Window,
+    current,
+    direct,
+    form_of_array,
+    form_of_storage,
+    holding,
+    storage_of,
+    value_of,
+    viewing,
+    window_of,
+)
+from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.step import Call, Part, Placeholder, patch_step
+from ndfuse._graph.value import Value, dependency_order, pending
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+class Trace:
+    """What one run of a function has read and written.
+
+    Attributes:
+        inputs: The placeholder of each storage that comes from outside, arguments included.
+        overlay: The latest value of those, and of every other storage that was written to.
+        feeds: Storages that stand for data which a function gives afresh for each replay.
+        windows: Where in its storage each argument lies that has gaps or repeats.
+        calls: The library calls. A replay makes them all, used or not, since they may raise.
+        memo: For other layers to keep what they need during this trace.
+    """
+
+    def __init__(self) -> None:
+        self.inputs: dict[Storage, Value] = {}
+        self.overlay: dict[Storage, Value] = {}
+        self.feeds: dict[Storage, Callable[[], Data]] = {}
+        self.windows: dict[Storage, Window] = {}
+        self.calls: list[Value] = []
+        self.memo: dict[Any, Any] = {}
+        self.own: set[Storage] = set()
+
+    def adopt(self, storage: Storage) -> None:
+        """Count a storage as made by the function."""
+        self.own.add(storage)
+
+    def is_outside(self, storage: Storage) -> bool:
+        return storage not in self.own or storage.is_shared
+
+    def latest(self, storage: Storage) -> Value:
+        if storage not in self.overlay:
+            if not self.is_outside(storage) or not form_of_storage(storage).size:
+                return current(storage)
+            self.inputs[storage] = self.overlay[storage] = _placeholder(form_of_storage(storage))
+        return self.overlay[storage]
+
+    def is_pending(self, x: NDArray) -> bool:
+        return self.latest(storage_of(x)).data is None and x.size > 0
+
+    def check_readable(self, x: NDArray) -> None:
+        """Raise unless the array is a constant, whose elements are the same in every replay."""
+        if x.size and (self.latest(storage_of(x)) is not current(x._storage)):
+            raise unreadable()
+
+    def stand_in(self, form: Form) -> NDArray:
+        """Return an input laid out as `form`. Its storage spans just its elements."""
+        if not form.size:
+            return direct(np.empty(form.shape, form.dtype))
+        low, high = form.span
+        whole = form if form.is_dense else dense(form.dtype, (high - low + 1,))
+        storage = Storage(_placeholder(whole))
+        self.adopt(storage)
+        self.inputs[storage] = self.overlay[storage] = _placeholder(whole)
+        if not form.is_dense:
+            self.windows[storage] = Window(form, -low, not form.repeats)
+        return viewing(storage, self.windows.get(storage), None)
+
+    def feed(self, form: Form, supply: Callable[[], Data]) -> NDArray:
+        x = self.stand_in(form)
+        self.feeds[x._storage] = supply
+        return x
+
+    def write(self, destination: NDArray, source: NDArray) -> None:
+        storage, window = storage_of(destination), window_of(destination)
+        old = self.latest(storage)
+        form, offset, _ = window or Window(old.form, 0)
+        if not form.size:
+            return
+        if not old.form.is_dense:
+            raise TracingError(
+                "nd.jit: pass shared memory that has gaps as an argument to write to it"
+            )
+        new = value_of(source)
+        if not is_compilable(form.dtype, new.form.dtype) or form.repeats:
+            call = Call("assign", lambda *data: [_assigned(form, offset, *data)], (old.form,))
+            new = pending(Part(call, 0), (pending(call, (old, new)),))
+        elif window is None:
+            new = pending(copy_step(form), (new,))
+        else:
+            new = pending(patch_step(old.form, ((form, offset),), True), (old, new))
+        self.overlay[storage] = new
+
+    def call(
+        self, name: str, function: Callable[..., Sequence[Any]], args: Sequence[Any]
+    ) -> list[NDArray]:
+        """Defer a library call. Running it once on made-up data tells the forms of its results."""
+        places = [n for n, x in enumerate(args) if type(x) is handle.Array and x.size]
+        fixed = [None if n in places else _plain(x) for n, x in enumerate(args)]
+
+        def with_data(*data: Data) -> Sequence[Any]:
+            given = fixed.copy()
+            for place, item in zip(places, data, strict=True):
+                given[place] = item
+            return function(*given)
+
+        samples = with_data(*(_sample(form_of_array(args[n])) for n in places))
+        forms = (form_of(np.asarray(sample)) for sample in samples)
+        step = Call(name, with_data, tuple(dense(x.dtype, x.shape, x.order) for x in forms))
+        self.calls.append(call := pending(step, tuple(value_of(args[n]) for n in places)))
+        results = results_of(call)
+        for result, sample in zip(results, samples, strict=True):
+            if isinstance(sample, np.generic):
+                result._is_number = True
+        return results
+
+    def finish(self) -> None:
+        """Close what the function made that depends on its inputs, in case it kept any of them."""
+        reason = (
+            "this array was made while nd.jit traced a function; return it, to have its elements"
+        )
+        variable = set(self.inputs.values())
+        values = [storage.value for storage in self.own if storage.value]
+        for value in dependency_order(values):
+            if not variable.isdisjoint(value.operands):
+                variable.add(value)
+        for storage in self.own:
+            if not storage.is_shared and (storage in self.overlay or storage.value in variable):
+                storage.close(reason)
+
+
+def results_of(call: Value) -> list[NDArray]:
+    step = call.step
+    assert isinstance(step, Call)
+    return [
+        holding(pending(Part(step, n), (call,))) if x.size else direct(np.empty(x.shape, x.dtype))
+        for n, x in enumerate(step.results)
+    ]
+
+
+def _plain(arg: Any) -> Any:
+    return np.empty(arg.shape, arg.dtype) if type(arg) is handle.Array else arg
+
+
+def _placeholder(form: Form) -> Value:
+    return pending(Placeholder(form))
+
+
+def _assigned(form: Form, offset: int, old: Data, source: Data) -> Data:
+    new = old.copy("K")
+    np.copyto(form.over(new, offset), source, "unsafe")
+    return new
+
+
+def _sample(form: Form) -> Data:
+    """Return data that any function takes: valid as indices, as weights and as a matrix."""
+    data = np.ones_like(form.miniature, shape=form.shape)
+    if form.dtype.kind in "iu":
+        data[...] = 0
+    elif data.ndim > 1:
+        diagonal = np.arange(min(form.shape[-2:]))
+        data[..., diagonal, diagonal] = 2
+    return data
