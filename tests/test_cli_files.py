@@ -1,6 +1,7 @@
 """`ndfuse info` and `ndfuse convert`."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def test_statistics_of_long_huge_and_empty_arrays(capsys):
     assert (huge["mean"], huge["std"], empty["mean"], flags["mean"]) == (0, 1.5e308, None, 0.5)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files with holes")
 def test_info_does_not_read_the_values(capsys):
     with open("vast.npy", "wb") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (2**34,)}

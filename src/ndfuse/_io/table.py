@@ -57,6 +57,7 @@ class _Text:
         self._encoding = encoding
         declared = _DECLARATION.match(next(self._lines(), "").lstrip("\ufeff"))
         self._has_declaration = bool(declared)
+        self.is_guessed = not (delimiter or declared)
         self.delimiter = delimiter or (declared and declared[1]) or self._find_delimiter()
 
     def _lines(self) -> Iterator[str]:
@@ -119,6 +120,10 @@ class _Table:
         self.layout: Layout = layout
         self.columns = None if columns is None else [self._position(key) for key in columns]
         self.width = layout.width if self.columns is None else len(self.columns)
+        if text.is_guessed:
+            self._check_split(sample)
+        if columns is None:
+            self._drop_margins(sample[layout.start :])
 
     def _position(self, key: int | str) -> int:
         names, width = self.layout.names[: self.layout.width], self.layout.width
@@ -156,16 +161,29 @@ class _Table:
     def error(self, lines: list[int], flat: list[str], at: int, cause: str) -> FormatError:
         row, column = divmod(at, self.width)
         column = column if self.columns is None else self.columns[column]
-        return self.text.error(lines[row], f"{flat[at]!r:.60} in column {column} {cause}")
+        return self.text.error(lines[row], f"{flat[at][:60]!r} in column {column} {cause}")
 
-    def without_margins(self, data: Data) -> Data:
+    def _drop_margins(self, sample: list[Row]) -> None:
         """Drop blank, nameless columns at the sides, as a trailing delimiter makes."""
-        if self.columns is not None or not np.isnan(data[:, [0, -1]]).all(0).any():
-            return data
-        used = {n for n, name in enumerate(self.layout.names[: self.width]) if name}
-        for _, flat in self.batches():
-            used |= {n for n in range(self.width) if any(map(str.strip, flat[n :: self.width]))}
-        return data[:, min(used) : max(used) + 1].copy()
+        width = self.layout.width
+        rows = (self.layout.names, *sample)
+        used = {n for row in rows for n, cell in enumerate(row[:width]) if cell.strip()}
+        if not {0, width - 1} <= used:
+            for _, flat in self.batches():
+                used |= {n for n in range(width) if any(map(str.strip, flat[n::width]))}
+            self.columns = list(range(min(used), max(used) + 1))
+            self.width = len(self.columns)
+
+    def _check_split(self, sample: list[Row]) -> None:
+        """Under a single name, 1,5 or 1 234 is as likely one number as two."""
+        start, width, _, names = self.layout
+        delimiter = self.text.delimiter
+        if sum(map(bool, names)) == 1 < width and len(sample[start - 1]) == 1:
+            wholes = [delimiter.join(row) for row in sample[start:]]
+            if all(map(cells.is_number, wholes)):
+                line, _ = next(islice(self.text.rows(), start, None))
+                cause = f"{wholes[0][:60]!r} could be one cell or {width}; pass delimiter="
+                raise self.text.error(line, f"{cause}';' for one, or {delimiter!r}")
 
 
 class _Numbers:
@@ -178,15 +196,20 @@ class _Numbers:
     def _find_mark(self) -> str:
         doubt = None
         # Where semicolons part the cells, 1.234 may well be over a thousand.
-        doubtful = re.compile("[.,]" if self._table.text.delimiter == ";" else ",")
+        trusts_points = self._table.text.delimiter != ";"
+        doubtful = re.compile("," if trusts_points else "[.,]")
         for lines, flat in self._table.batches():
-            if mark := cells.proven_mark(flat):
+            # A version number or an address is no proof of decimal commas.
+            proofs = (
+                cell for cell in flat if not trusts_points or "," in cell or cell.count(".") < 2
+            )
+            if mark := cells.proven_mark(proofs):
                 return mark
             for at, cell in enumerate(flat if doubt is None else ()):
                 if doubtful.search(cell) and cells.is_number(cell):
                     doubt = (lines, flat, at)
                     break
-            if doubt is None and self._table.text.delimiter != ";" and "." in "".join(flat):
+            if doubt is None and trusts_points and "." in "".join(flat):
                 break
         if doubt is not None:
             cause = "could have a decimal mark or a thousands mark; pass decimal='.' or ','"
@@ -294,7 +317,7 @@ def read(
         data = numbers.floats(wanted, may_round=dtype is not None or wanted != float64)
     else:
         data = numbers.integers(wanted)
-    return [Entry(None, table.without_margins(data.reshape(-1, table.width)))]
+    return [Entry(None, data.reshape(-1, table.width))]
 
 
 def write(

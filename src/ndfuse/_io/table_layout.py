@@ -92,4 +92,7 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout | None:
     if _is_words(names) and sum(map(bool, names)) > 1 and len(names) > width:
         # Under a header with more names than that, the rows are cut short.
         needed = width = max(width, filled_width(names))
+    elif 1 < len(names) == needed - 1:
+        # R gives no name to its column of row names.
+        names = ["", *names]
     return Layout(start, width, needed, [name.strip() for name in names])
