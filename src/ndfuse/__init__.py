@@ -26,6 +26,9 @@ from ndfuse._array.dlpack import from_dlpack
 from ndfuse._array.inspection import __array_namespace_info__
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
+from ndfuse._autograd.collector import GradientCollector
+from ndfuse._autograd.functional import grad, hessian, jacobian, value_and_grad, vjp
+from ndfuse._autograd.overrides import custom_gradient, stop_gradient
 from ndfuse._basics import dtypes as _dtypes
 from ndfuse._basics.config import config
 from ndfuse._basics.device import Device, cpu
@@ -45,7 +48,7 @@ from ndfuse._basics.dtypes import (
     uint32,
     uint64,
 )
-from ndfuse._basics.errors import ClosedArrayError, NonFiniteError
+from ndfuse._basics.errors import ClosedArrayError, GradientError, NonFiniteError, TracingError
 from ndfuse._core.ledger import ByteCapError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
 from ndfuse._extras.binning import bincount, digitize, histogram, unique
@@ -88,6 +91,7 @@ from ndfuse._extras.stacking import (
 from ndfuse._extras.summaries import average, corrcoef, cov, cumulative_max, cumulative_min, ptp
 from ndfuse._io.api import decode, encode, load, save
 from ndfuse._io.errors import FormatError
+from ndfuse._jit import jit
 from ndfuse._managers.manager import NDManager
 from ndfuse._managers.pool import pool_bytes, trim_pool
 from ndfuse._managers.workspace import Workspace
@@ -261,12 +265,15 @@ __all__ = [
     "Device",
     "Explanation",
     "FormatError",
+    "GradientCollector",
+    "GradientError",
     "KernelPlan",
     "NDArray",
     "NDIndex",
     "NDList",
     "NDManager",
     "NonFiniteError",
+    "TracingError",
     "Workspace",
     "__array_namespace_info__",
     "abs",
@@ -348,6 +355,7 @@ __all__ = [
     "cumulative_min",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_gradient",
     "decode",
     "deg2rad",
     "degrees",
@@ -394,10 +402,12 @@ __all__ = [
     "full_like",
     "gelu",
     "geomspace",
+    "grad",
     "gradient",
     "greater",
     "greater_equal",
     "heaviside",
+    "hessian",
     "histogram",
     "hsplit",
     "hstack",
@@ -421,6 +431,8 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "jacobian",
+    "jit",
     "kron",
     "left_shift",
     "less",
@@ -522,6 +534,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "strides_for",
     "subtract",
     "sum",
@@ -552,9 +565,11 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vdot",
     "vecdot",
+    "vjp",
     "vsplit",
     "vstack",
     "where",

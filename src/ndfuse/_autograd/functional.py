@@ -39,7 +39,7 @@ class _Recording:
         self, name: str, function: Callable[..., Any], primals: Any, has_aux: bool
     ) -> None:
         leaves: list[Any] = []
-        self.name = name
+        self.aux: Any
         self.structure = flatten(primals, leaves)
         tape = Tape()
         given = [copy(_differentiable(x, name)) for x in leaves]

@@ -69,7 +69,7 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
                 return direct(quiet().run(op.reference, x, y))
             if type(op.reference) is np.ufunc and a is out and is_unread(out._storage):
                 quiet().run(op.reference, x, y, out=x)
-                return out
+                return out  # type: ignore[no-any-return]
         except _REFUSALS:
             pass
     return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)

@@ -49,7 +49,7 @@ _next_serial = count().__next__
 
 
 class Node:
-    """An array at one moment. With no parents, it is one that gradients are taken with respect to."""
+    """An array at one moment. A plain node is one that gradients are taken with respect to."""
 
     __slots__ = ("__weakref__", "form", "parents", "saved", "serial")
 
@@ -73,7 +73,7 @@ class Selected(Node):
 
 
 class Viewed(Node):
-    """A window on the parent. `saved` has the form that the parent had in memory, and the window."""
+    """A window on the parent. `saved` has the parent's form in memory, and the window."""
 
     __slots__ = ()
 
@@ -96,7 +96,7 @@ class Tape:
 
 
 class VariableTape(Tape):
-    """A tape that follows the arrays which have a gradient attached, from where it first meets them."""
+    """A tape that follows arrays with a gradient attached, from where it first meets them."""
 
     is_strict = False
 
@@ -232,8 +232,9 @@ def record(
     for tape in sorted({tape for nodes in known for tape in nodes}, key=_by_serial):
         parents = [nodes.get(tape) for nodes in known]
         reads: set[int] = set()
-        for place, parent in enumerate(parents) if derivative else ():
-            rule = derivative[place] if parent and place < len(derivative) else None
+        rules = derivative or ()
+        for place, parent in enumerate(parents) if rules else ():
+            rule = rules[place] if parent and place < len(rules) else None
             if rule is None:
                 parents[place] = None
             else:

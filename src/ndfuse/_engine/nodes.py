@@ -66,8 +66,8 @@ class Node:
     def memory(self) -> tuple[Node, int]:
         """Return the node that owns the memory which this one is in, and the offset there."""
         node, offset = self.base, 0
-        while node.home:
-            node, offset = node.home[0], offset + node.home[1]
+        while home := node.home:
+            node, offset = home[0], offset + home[1]
         return node, offset
 
     def piece(self, place: tuple[Form, int], source: Node) -> Node:

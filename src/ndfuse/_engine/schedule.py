@@ -120,7 +120,7 @@ class _Scheduler:
                     self.place_piece(patch.piece(edge, view), self.first_reader(patch))
 
     def may_overwrite(self, base: Node, root: Instance) -> bool:
-        """Whether all who read `base` are done with each element before `root` is stored over it."""
+        """Whether all who read `base` are done with each element before `root` overwrites it."""
         if base.is_held or base.is_wanted:
             return False
         assert root.node.home is not None

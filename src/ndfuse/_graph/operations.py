@@ -100,7 +100,7 @@ class Elementwise:
         self.derivative = derivative
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature
-        self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        self.step: Callable[..., Map | None] = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
         REGISTRY.setdefault(name, self)
 
     def _ufunc_signature(self, kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:

@@ -132,7 +132,7 @@ class Entry:
         return results[0] if self._structure is None else unflatten(self._structure, iter(results))
 
     def follow(self, changed: list[Guard] | None) -> bool:
-        """Follow names to other arrays of the same form. Return whether that is all that changed."""
+        """Follow names to other arrays of the same form. Return whether nothing else changed."""
         if changed is None:
             return False
         swaps: dict[Storage, NDArray] = {}

@@ -46,7 +46,7 @@ class _ByIdentity:
         return isinstance(other, _ByIdentity) and other.value is self.value
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> object:
     if type(value) in _BY_VALUE or (type(value) is float and value and value == value):
         return type(value), value
     if isinstance(value, float | complex | np.generic | np.dtype | slice):
@@ -132,7 +132,7 @@ class Jitted(Generic[P, R]):
         ):
             return self._directly(args, keywords, leaves)
 
-        key = [structure, settings.default_float, VariableTape.attachments]
+        key: list[Any] = [structure, settings.default_float, VariableTape.attachments]
         data: dict[int, Data] = {}
         is_plain = True
         for place, x in enumerate(leaves):
@@ -168,7 +168,8 @@ class Jitted(Generic[P, R]):
             elif settings.is_watched and is_recorded(x):
                 return self._directly(args, keywords, leaves)
             else:
-                x, is_plain = data_of(x), is_plain and x._storage.is_plain
+                is_plain = is_plain and x._storage.is_plain
+                x = data_of(x)
             sources.append(x)
         if written := entry.replay.written:
             owners = [leaves[x] if type(x) is int else x for x in entry.sources]

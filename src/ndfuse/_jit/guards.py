@@ -102,8 +102,8 @@ class Guards:
     def _watch(self, name: str, read: Callable[[], Any], restore: Callable[[Any], Any]) -> None:
         if len(self.places) >= MAX_GUARDS:
             raise TracingError(
-                f"nd.jit: the function can reach over {MAX_GUARDS:,} Python values, through {name}; "
-                "pass what it needs as arguments"
+                f"nd.jit: the function can reach over {MAX_GUARDS:,} Python values, through "
+                f"{name}; pass what it needs as arguments"
             )
         self.places.append(guard := Guard(name, read, restore))
         if type(guard.value) is not NDArray:
@@ -147,8 +147,9 @@ class Guards:
             self._watch(f"the length of {name}", value.__len__, lambda _: None)
             for key in value if isinstance(value, dict) else ():
                 self._entry(f"{name}[{key!r}]", value, key)
-            for n in range(len(value)) if isinstance(value, list) else ():
-                self._watch(f"{name}[{n}]", partial(value.__getitem__, n), lambda _: None)
+            if isinstance(value, list):
+                for n in range(len(value)):
+                    self._watch(f"{name}[{n}]", partial(value.__getitem__, n), lambda _: None)
         elif not isinstance(value, ModuleType | type) or not _is_installed(
             value.__name__ if isinstance(value, ModuleType) else value.__module__
         ):
@@ -175,8 +176,8 @@ class Guards:
 
     def _attributes(self, name: str, owner: Any, done: set[str]) -> None:
         own = getattr(owner, "__dict__", {})
-        classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-        classes = [kind for kind in classes if not _is_installed(kind.__module__)]
+        lineage = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+        classes = [kind for kind in lineage if not _is_installed(kind.__module__)]
         for attribute in sorted(self._names - done):
             done.add(attribute)
             path = f"{name}.{attribute}"

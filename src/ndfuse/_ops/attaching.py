@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def attach_gradient(x: NDArray, /) -> None:
-    """Ask every `nd.GradientCollector` for the gradient of this array, and of those it is a view of.
+    """Ask every `nd.GradientCollector` for the gradient of this array and all its views.
 
     >>> x = nd.ones(2)
     >>> x.attach_gradient()

@@ -19,7 +19,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def blas_layout(form: Form) -> tuple[str, int] | None:
-    """Return how Fortran reads a matrix's transpose: whether to transpose it, and its row length."""
+    """Return the flag and leading dimension with which BLAS reads a matrix's transpose."""
     (rows, columns), (down, across) = form.shape, form.strides
     if max(rows, columns, down, across) > _LARGEST:
         return None
@@ -39,7 +39,7 @@ def _gemm(dtype: DType) -> int:
 
 
 def _stub(dtype: DType) -> str:
-    """Fortran takes everything by address. On a little-endian machine a word's is its low part's."""
+    """Fortran takes everything by address. A little-endian word starts with its low part."""
     words = "\n".join(f"%at{n} = getelementptr i64, ptr %arguments, i64 {n}" for n in range(12))
     return f"""
 @one = private constant {type_of(dtype)} {literal(1, dtype)}
