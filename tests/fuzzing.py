@@ -23,6 +23,10 @@ LARGEST = 12_000
 # With these limits, small arrays take every path that large ones do.
 SHRUNK = {
     "DEFER_FROM": 24,
+    "CHAIN_FROM": 12,
+    "DEFER_PRODUCT_WORK": 48,
+    "PRODUCT_SLAB_BYTES": 2048,
+    "DEFER_PATCH_BYTES": 2000,
     "POOL_FROM_BYTES": 64,
     "TASK_COST": 3000,
     "TINY_KERNEL": 16,
@@ -144,6 +148,10 @@ class Writer:
             axis = self.random.randrange(rank)
             forms += [f"({b} - {a}.max({axis}, keepdims=True))"]
             forms += [f"({b} + {a}.sum({axis}, keepdims=True) % 9)"]
+            depth = self.value(a).shape[-1]
+            forms += [
+                f"({a} % 5 @ ({self.fitting((depth, depth))} % 3 + xp.zeros({(depth,) * 2})))"
+            ] * (depth <= 70)
         return choose(forms)
 
     def tame(self, text):

@@ -23,6 +23,8 @@ def _pending(arrays: Iterable[Any], name: str) -> list[Value]:
             value = x._storage.value
             if value is not None and value.data is None:
                 found.append(value)
+            elif name == "evaluate":
+                x._chain = 0
         elif isinstance(x, list | tuple | dict):
             found += _pending(x.values() if isinstance(x, dict) else x, name)
         else:
@@ -53,23 +55,26 @@ class KernelPlan(NamedTuple):
     operations: tuple[str, ...]
     reads: tuple[str, ...]
     stores: tuple[tuple[str, str], ...]
-    launch: Launch
+    launch: Launch | None
 
     @property
     def passes(self) -> int:
         """How many innermost loops it has."""
-        nests = (x for x in statements(self.launch.kernel.body) if isinstance(x, Pass))
+        body = self.launch.kernel.body if self.launch else ()
+        nests = (x for x in statements(body) if isinstance(x, Pass))
         return sum(not any(isinstance(inner, Pass) for inner in nest.body) for nest in nests)
 
     @property
     def source(self) -> str:
-        """The generated code."""
-        return cpu.source(self.launch.kernel, self.launch.trips)
+        """The generated code. A matrix product has none of its own."""
+        return cpu.source(self.launch.kernel, self.launch.trips) if self.launch else ""
 
     def __str__(self) -> str:
         counts = Counter(self.operations)
         fused = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in counts.items())
-        lines = [f"{fused} (passes: {self.passes}, tasks: {self.launch.tasks})"]
+        lines = [
+            f"{fused} (passes: {self.passes}, tasks: {self.launch.tasks})" if self.launch else fused
+        ]
         lines += [f"  reads  {', '.join(self.reads)}"] if self.reads else []
         return "\n".join(lines + [f"  stores {form}: {reason}" for form, reason in self.stores])
 
@@ -78,6 +83,11 @@ def _described(stage: Stage) -> KernelPlan:
     instances = sorted(stage.group.instances, key=lambda instance: instance.node.number)
     computed = dict.fromkeys(x.node for x in instances if x.args is not None)
     read = dict.fromkeys(x.node for x in instances if x.args is None)
+    if call := stage.group.call:
+        stores = tuple((str(part.form), "it is not fused") for part in stage.group.parts)
+        return KernelPlan(
+            (call.step.name,), tuple(str(x.form) for x in call.operands), stores, None
+        )
     return KernelPlan(
         tuple(node.step.name for node in computed),
         tuple(str(node.form) for node in read),

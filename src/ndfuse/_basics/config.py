@@ -44,6 +44,8 @@ class Settings:
         direct_below: Smaller results skip the graph.
         is_watched: Every result has to be observed, and not only those of special arrays.
         shortcut_below: Smaller results of plain arrays may skip `apply` altogether.
+        chain_from: From this size, a long enough chain of elementwise operations is deferred.
+        tiny_below: The lower of those two.
     """
 
     mode: Mode
@@ -55,6 +57,8 @@ class Settings:
     direct_below: int
     is_watched: bool
     shortcut_below: int
+    chain_from: int
+    tiny_below: int
 
     def update(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
@@ -66,6 +70,11 @@ class Settings:
     def derive(self) -> None:
         self.is_watched = self.check_finite or self.watchers > 0
         self.shortcut_below = 0 if self.is_watched else self.direct_below
+        is_auto = self.mode == "auto"
+        self.chain_from = (
+            min(tuning.CHAIN_FROM, self.direct_below) if is_auto else self.direct_below
+        )
+        self.tiny_below = min(self.shortcut_below, self.chain_from)
 
 
 def _checked(name: str, value: Any, source: str) -> Any:

@@ -8,6 +8,11 @@ Measurements are from two cores of AMD Zen 5. Costs count vector instructions pe
 # Results with fewer elements run at once on NumPy. A launch costs about what NumPy takes to add two
 # float32 arrays of this size.
 DEFER_FROM = 1 << 15
+WHOLE_REDUCTION_FACTOR = 2
+
+# From this size, fusing pays once this many operations have followed one another.
+CHAIN_FROM = 1 << 13
+LONG_CHAIN = 3
 
 # A pending value's weight over-estimates the graph behind it. Past REVIEW_WEIGHT the graph is
 # measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
@@ -119,8 +124,25 @@ PLAIN_SUM = 16
 # On NumPy's path, float64 columns up to this long are added in turn: 13 digits at the very worst.
 NAIVE_FLOAT64_SUM = 1024
 
+# A fused product adds this many float32 terms in float32, across lanes, and more in float64.
+FLOAT32_DOT = 4096
+
 # Matrix products --------------------------------------------------------------------------------
 
 # A product is fused, and not given to BLAS, if it sums this few terms or has this few results.
 FUSED_DEPTH = 8
 FUSED_RESULTS = 64
+
+# Up to this many multiplications for each matrix, our own product is as quick as BLAS, and can be
+# deferred. It repays a launch from DEFER_PRODUCT_WORK.
+OWN_PRODUCT_WORK = 1 << 31
+DEFER_PRODUCT_WORK = 1 << 19
+
+# A slab of the second matrix fills two thirds of the first-level cache. Copying it costs 3% when it
+# serves this many rows.
+PRODUCT_SLAB_BYTES = 32 << 10
+PRODUCT_CHUNK_ROWS = 192
+
+# A product is cut into more tasks, up to this many, while each has this many vector operations.
+PRODUCT_TASKS = 16
+PRODUCT_TASK_WORK = 20_000

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
@@ -42,6 +43,7 @@ from ndfuse._graph.operations import (
     is_compilable,
     unchanged,
 )
+from ndfuse._graph.step import Patch
 from ndfuse._graph.value import Value, pending
 from ndfuse._memory import pool
 
@@ -51,7 +53,7 @@ if TYPE_CHECKING:
 NEVER = sys.maxsize
 
 
-def apply(op: Elementwise, *args: Any) -> NDArray:
+def apply(op: Elementwise, *args: Any, defer: bool = False) -> NDArray:
     """Apply an elementwise operation to arrays, scalars, or anything that converts to an array."""
     arrays, is_special = [], settings.is_watched
     keys: tuple[Key, ...] = ()
@@ -69,7 +71,7 @@ def apply(op: Elementwise, *args: Any) -> NDArray:
     if not arrays:
         return apply(op, as_array(args[0], op.name), *args[1:])
     step = op.step(*keys)
-    if step is not None and (step.form.size >= settings.direct_below or defers_after(*arrays)):
+    if step and (defer or step.form.size >= settings.direct_below or defers_after(*arrays)):
         for constant in constants:
             if type(constant) is int and constant not in step.limits:
                 break
@@ -179,7 +181,10 @@ def reduce(
     if not (axis is None or type(axis) is int):
         axis = listed_axes(axis, len(form.shape), op.name)
     axes, step = op.step(form, axis, dtype, keepdims := bool(keepdims))
-    if step is None or not (form.size >= settings.direct_below or defers_after(x)):
+    # NumPy folds contiguous memory so quickly that a launch pays only for more of it.
+    is_quick = axis is None and settings.direct_below == tuning.DEFER_FROM and form.is_dense
+    is_due = form.size >= settings.direct_below * (tuning.WHOLE_REDUCTION_FACTOR if is_quick else 1)
+    if step is None or not (is_due or defers_after(x)):
         return at_once(op.name, op.reference, x, axes, dtype, keepdims, derivative=op.derivative)
     value = pending(step, (value_of(x),))
     track_reduction(value)
@@ -200,6 +205,11 @@ def converted(x: NDArray, form: Form) -> NDArray:
     if defers(form, x):
         return deferred(pending(copy_step(form), (value_of(x),)), x, derivative=(unchanged,))
     return filled(form, x)
+
+
+def assembled(step: Patch, pieces: Sequence[NDArray]) -> NDArray:
+    """Defer putting an array together, with each piece at its place. No tape sees this."""
+    return deferred(pending(step, tuple(map(value_of, pieces))), *pieces)
 
 
 def filled(form: Form, contents: Any) -> NDArray:

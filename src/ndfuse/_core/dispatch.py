@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import apply
+from ndfuse._core.apply import apply, defers_after
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.handle import direct, form_of_array, holding, value_of
 from ndfuse._core.observe import observed
@@ -35,7 +36,7 @@ def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
         x = a._data
         if x is None:
             return _joined(op, a, None)
-        if x.size < settings.shortcut_below and a._storage.is_plain:
+        if x.size < settings.tiny_below and a._storage.is_plain:
             try:
                 return direct(quiet().run(op.reference, x))
             except _REFUSALS:
@@ -49,19 +50,19 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
         x = a._data
         if x is None and out is None and b is not None:
             return _joined(op, a, b)
-        if x is None or x.size >= settings.shortcut_below or not a._storage.is_plain:
+        if x is None or x.size >= settings.tiny_below or not a._storage.is_plain:
             pass
         elif type(b) is not handle.Array:
             y = b if type(b) in SCALARS else None
         elif b._storage.is_plain:
             y = b._data
-            if y is not None and x.size * y.size >= settings.shortcut_below and x.shape != y.shape:
+            if y is not None and x.size * y.size >= settings.tiny_below and x.shape != y.shape:
                 y = None
     elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
         x, y = a, b._data
         if y is None and out is None:
             return _joined(op, a, b)
-        if y is not None and y.size >= settings.shortcut_below:
+        if y is not None and y.size >= settings.tiny_below:
             y = None
     if y is not None:
         try:
@@ -95,7 +96,8 @@ def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
         step, operands, constants = op.step(type(a), y.step.form), (y,), (a,)
     if (
         step is not None
-        and step.form.size > settings.direct_below + 1
+        and step.form.shape
+        and (step.form.size >= settings.direct_below or defers_after(a, b))
         and not (constants and type(constants[0]) is int and constants[0] not in step.limits)
     ):
         return holding(pending(step, operands, constants))
@@ -103,7 +105,12 @@ def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
 
 
 def nary(op: Elementwise, *args: Any) -> NDArray:
-    data, bound, is_special = [], 1, settings.is_watched
+    """Apply an operation to any number of arguments.
+
+    At middling sizes one operation is quicker on NumPy, and several are quicker fused. So such
+    results count the work behind them, and the operation that makes the chain long is deferred.
+    """
+    data, bound, chain, is_special = [], 1, 0, settings.is_watched
     for arg in args:
         if type(arg) is handle.Array and arg._data is not None and not arg._storage.closed:
             data.append(arg._data)
@@ -116,13 +123,21 @@ def nary(op: Elementwise, *args: Any) -> NDArray:
     if is_special and is_tracing():
         return apply(op, *args)
     try:
-        is_small = bound < settings.direct_below or np.broadcast(*data).size < settings.direct_below
-        found = quiet().run(op.reference, *data) if is_small else None
+        size = bound if bound < settings.chain_from else np.broadcast(*data).size
+        if settings.chain_from <= size < settings.direct_below:
+            for arg in args:
+                chain += getattr(arg, "_chain", 0)
+            if chain >= tuning.LONG_CHAIN:
+                return apply(op, *args, defer=True)
+            chain += 1
+        found = quiet().run(op.reference, *data) if size < settings.direct_below else None
     except _REFUSALS:
         found = None
     if found is None:
         return apply(op, *args)
     result = direct(found)
+    if chain:
+        result._chain = chain
     return observed(op.name, result, args, op.derivative) if is_special else result
 
 

@@ -92,10 +92,21 @@ class Handle:
     `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
     results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
     `best = total; total += 1` leaves `best` alone. `_is_view` is set only on a view of the whole.
+    `_chain` is set only on mid-sized results of NumPy: see `dispatch.nary`.
     """
 
-    __slots__ = ("__weakref__", "_data", "_is_number", "_is_view", "_name", "_storage", "_window")
+    __slots__ = (
+        "__weakref__",
+        "_chain",
+        "_data",
+        "_is_number",
+        "_is_view",
+        "_name",
+        "_storage",
+        "_window",
+    )
 
+    _chain: int
     _data: Data | None
     _is_number: bool
     _is_view: bool

@@ -54,6 +54,6 @@ def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) 
         return result
     result = viewing(storage, _tuple(Window, (form, offset, is_writable)), None)
     # A small piece of a large array is worked on directly, so the array has to be in memory.
-    if form.size < settings.direct_below <= whole.size and not is_tracing():
+    if form.size < settings.chain_from and settings.direct_below <= whole.size and not is_tracing():
         data_of(result)
     return result

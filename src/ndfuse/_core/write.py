@@ -6,8 +6,8 @@ There are three ways to keep it, and `write` takes the cheapest that applies.
 1. *Rebind.* If all of a storage is overwritten and no NumPy view of it is alive, nothing is stored:
    the storage takes a new, pending value. A run of in-place updates therefore fuses, and the engine
    reuses the old memory when it finally runs.
-2. *Patch.* If most of it is overwritten by work that reads it, as in a stencil, the storage takes a
-   value that will be put together in new memory, from the source and the old value's thin border.
+2. *Patch.* If most of it is overwritten as in a stencil, the storage takes a value that will be put
+   together from the source and the old value's thin border.
 3. *Store.* Otherwise the pending readers of the old value are evaluated, or given a copy if that is
    less work. The source is stored in place, fused, unless it reads what it overwrites.
 """
@@ -225,7 +225,9 @@ def _patch(storage: Storage, window: Window, source: Value) -> bool:
     old = current(storage)
     whole, (form, offset, _) = old.form, window
     if borders(whole, form, offset) is None or not (
-        old.data is None or reads_what_it_writes(old, window, exactly=False)
+        old.data is None
+        or form.nbytes <= tuning.DEFER_PATCH_BYTES
+        or reads_what_it_writes(old, window, exactly=False)
     ):
         return False
     storage.value = pending(patch_step(whole, ((form, offset),), True), (old, source))

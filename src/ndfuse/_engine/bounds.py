@@ -63,7 +63,7 @@ def review(root: Value) -> None:
             may_pin = root.weight * tuning.BYTES_PER_WEIGHT > allowance
             if steps <= tuning.CUT_WEIGHT and not (may_pin and _pinned_bytes(root) > allowance):
                 return
-            is_small = root.form.size < tuning.DEFER_FROM
+            is_small = root.form.size < tuning.CHAIN_FROM
             force_all([root] if is_small else _narrowest_cut(root), with_siblings=False)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import dense
-from ndfuse._graph.step import Count, Gather, Map, Patch, Reduce, View, leaf_step
+from ndfuse._graph.step import Count, Gather, Map, Patch, Product, Reduce, View, leaf_step
 from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
 
@@ -30,6 +30,8 @@ def _compute(value: Value, into: Data) -> None:
         result = step.reference(*(next(arrays if x is None else constants) for x in step.constants))
     elif isinstance(step, Reduce):
         result = step.reference(operands[0])
+    elif isinstance(step, Product):
+        (result,) = step.function(*operands)
     elif isinstance(step, Count):
         result = step.form.over(np.arange(step.form.size))
     else:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ndfuse._basics import tuning
 from ndfuse._basics.form import Form
 from ndfuse._graph.operations import copy_step
-from ndfuse._graph.step import Call, Count, Leaf, Part, Patch, Reduce, Step, View
+from ndfuse._graph.step import Call, Count, Leaf, Part, Patch, Product, Reduce, Step, View
 from ndfuse._graph.value import Value, dependency_order
 
 _COSTLY = 10**6
@@ -36,7 +36,7 @@ class Node:
         self.is_wanted = self.is_held = self.is_output = False
         self.home: tuple[Node, int] | None = None
         self.cost = 0
-        is_source = isinstance(step, Leaf | Count | Part | Patch)
+        is_source = isinstance(step, Leaf | Count | Part | Patch | Product)
         reach = self.form.size if is_source else max((x.reach for x in operands), default=0)
         self.reach: int = min(reach, self.form.size)
         self.sources: int = is_source << number
@@ -51,7 +51,7 @@ class Node:
     @property
     def is_in_memory(self) -> bool:
         """Whether its elements are always read, and never computed in place."""
-        return isinstance(self.base.step, Leaf | Part | Patch)
+        return isinstance(self.base.step, Leaf | Part | Patch | Product)
 
     @property
     def is_expanded(self) -> bool:
@@ -127,13 +127,13 @@ def _choose_outputs(nodes: list[Node]) -> None:
         is_light[node] = not (step.is_repeated or isinstance(step, Reduce | Patch | Call)) and all(
             is_light[operand] or operand.is_output for operand in node.operands
         )
-        if not node.operands or isinstance(step, View | Call):
+        if not node.operands or isinstance(step, View) or type(step) is Call:
             is_kept = False
+        elif node.is_in_memory:
+            is_kept = True
         elif node.form.size > tuning.EXPANSION * largest:
             is_kept = node.cost > tuning.KEEP_EXPANDED_COST
         else:
             is_cheap = is_light[node] and node.cost <= tuning.KEEP_HELD_COST
-            is_kept = not is_cheap or node.form.size < tuning.DEFER_FROM
-        node.is_output = (node.is_wanted and not isinstance(step, Call)) or (
-            node.is_held and is_kept
-        )
+            is_kept = not is_cheap or node.form.size < tuning.CHAIN_FROM
+        node.is_output = (node.is_wanted and type(step) is not Call) or (node.is_held and is_kept)

@@ -18,7 +18,18 @@ from ndfuse._basics.form import Form, Shape, dense
 from ndfuse._engine.groups import Group, Instance, Root
 from ndfuse._engine.indexing import Index, address, coordinates, counter, volume
 from ndfuse._engine.nodes import Node
-from ndfuse._graph.step import Call, Count, Gather, Leaf, Part, Patch, Reduce, View, view_step
+from ndfuse._graph.step import (
+    Call,
+    Count,
+    Gather,
+    Leaf,
+    Part,
+    Patch,
+    Product,
+    Reduce,
+    View,
+    view_step,
+)
 
 
 def _loop_order(form: Form) -> list[int]:
@@ -83,9 +94,12 @@ class _Scheduler:
 
     def place_call(self, node: Node) -> None:
         group = self.new_group()
-        group.call, group.parts = node, self.parts[node]
+        group.call, group.parts = (
+            node,
+            [node] if isinstance(node.step, Product) else self.parts[node],
+        )
         for operand in node.operands:
-            self.needed_whole[operand.base] = f"{node.step.name} runs in a library"
+            self.needed_whole[operand.base] = f"{node.step.name} needs the whole of it"
         group.instances = [self.read(operand, group, []) for operand in node.operands]
 
     def place_piece(self, piece: Node, floor: int) -> Instance:
@@ -94,7 +108,6 @@ class _Scheduler:
 
     def place_patch(self, node: Node, step: Patch) -> None:
         """Store the new parts. The rest waits until it is known who else reads the base."""
-        node.is_output |= node.is_held
         sources = node.operands[step.has_base :]
         for place, source in zip(step.places, sources, strict=True):
             root = self.place_piece(node.piece(place, source), self.first_reader(node))

@@ -43,8 +43,7 @@ def _call_stage(group: Group) -> Stage:
     assert group.call is not None and isinstance(group.call.step, Call)
     results = [Word(0)] * len(group.call.step.results)
     for part in group.parts:
-        assert isinstance(part.step, Part)
-        results[part.step.number] = pointer_to(part)
+        results[part.step.number if isinstance(part.step, Part) else 0] = pointer_to(part)
     operands = [pointer_to(instance.node, instance.index.constant) for instance in group.instances]
     return Stage(group, [], operands + results)
 

@@ -28,7 +28,7 @@ class Step:
         self.form = form
         self.cost = cost
         self.words = words
-        is_small = form.size < tuning.DEFER_FROM
+        is_small = form.size < tuning.CHAIN_FROM
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
 
     def repeated(self) -> "Step":
@@ -174,9 +174,17 @@ class Call(Step):
 
 
 class Product(Call):
-    """A call that multiplies two matrices of one float dtype, which a back end may do by itself."""
+    """A product of (stacks of) float matrices, which a back end may do without Python.
+
+    Unlike other calls it is its own result, and is deferred outside traces too.
+    """
 
     __slots__ = ()
+
+    def __init__(self, form: Form) -> None:
+        Step.__init__(self, "matmul", form)
+        self.function = lambda a, b: [a @ b]
+        self.results = (form,)
 
 
 class Part(Step):
@@ -189,6 +197,7 @@ class Part(Step):
         self.number = number
 
 
+product_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Product)
 patch_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Patch)
 leaf_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Leaf)
 view_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(View)

@@ -1,9 +1,10 @@
-"""Matrix products. BLAS takes them, except for shapes that it is bad at, which fuse instead."""
+"""Matrix products. Thin ones fuse, middling ones have a kernel of ours, and BLAS takes the rest."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.form import Form, dense
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once, defers
+from ndfuse._core.apply import at_once, deferred, defers_after, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
-from ndfuse._core.handle import direct, form_of_array, is_pending, like_numpy, value_of
-from ndfuse._core.observe import observed
-from ndfuse._core.trace import results_of
-from ndfuse._graph.step import Product
+from ndfuse._core.handle import direct, form_of_array, like_numpy, value_of
+from ndfuse._graph.operations import Reduction, is_compilable
+from ndfuse._graph.step import product_step
 from ndfuse._graph.value import pending
+from ndfuse._ir import reducers
+from ndfuse._ir.functions import Reducer
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
 from ndfuse._ops.arithmetic import conj
@@ -32,22 +34,49 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def _is_better_fused(a: NDArray, b: NDArray, dtype: DType) -> bool:
-    """BLAS has no integers, and spends its time packing when a matrix is very thin."""
-    rows, depth = a.shape[-2:] if a.ndim > 1 else (1, a.size)
-    columns = b.shape[-1] if b.ndim > 1 else 1
-    if is_half(dtype):
-        return False
-    if dtype.kind != "f" or depth <= tuning.FUSED_DEPTH or rows * columns <= tuning.FUSED_RESULTS:
-        return True
-    return (columns == 1 and is_pending(a)) or (rows == 1 and is_pending(b))
+class _Shapes(NamedTuple):
+    """What follows from the operands' forms. `work` counts multiplications."""
+
+    result: Form
+    work: int
+    is_thin: bool
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _shapes(a: Form, b: Form) -> _Shapes:
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(
+            "matmul: needs the last axis of the first array to match the second-to-last of the "
+            f"second, got shapes {left} and {right}"
+        )
+    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
+    dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
+    result = dense(dtype, (*broadcast((left[:-2], right[:-2]), "matmul"), *rows, *columns))
+    # BLAS has no integers, and spends its time packing when a matrix is very thin.
+    is_thin = not is_half(dtype) and (
+        dtype.kind != "f"
+        or left[-1] <= tuning.FUSED_DEPTH
+        or math.prod(rows + columns) <= tuning.FUSED_RESULTS
+        or 1 in (math.prod(rows), math.prod(columns))
+    )
+    return _Shapes(result, result.size * left[-1], is_thin)
+
+
+def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    """Add as BLAS does, in the result's own precision, unless that would lose too many digits."""
+    wide = float64 if result == float32 and count > tuning.FLOAT32_DOT else result
+    return wide, reducers.plain(reducers.add, 0, wide, result)
+
+
+_DOT = Reduction("sum", reductions.SUM.reference, _summing, derivative=reductions.SUM.derivative)
 
 
 def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     if b.ndim == 1:
-        return reductions.sum(a * b, -1, dtype)
+        return reduce(_DOT, a * b, -1, False, dtype)
     terms = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :])
-    return reductions.sum(terms, -2, dtype)
+    return reduce(_DOT, terms, -2, False, dtype)
 
 
 def _by_blas(a: Data, b: Data, form: Form) -> Data:
@@ -77,14 +106,20 @@ def _by_second(g: NDArray, _y: Form, a: NDArray, _b: Form, *_: Any) -> NDArray:
     return found[..., 0] if len(_b.shape) == 1 else found
 
 
-def _traced(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
-    """Return a product of matrices that a replay gives straight to BLAS."""
-    a, b = (astype(x, dtype, copy=False) for x in (a, b))
-    a, b = (x if cpu.blas_layout(form_of_array(x)) else x.copy() for x in (a, b))
-    form = dense(dtype, (a.shape[0], b.shape[1]))
-    step = Product("matmul", lambda *data: [np.matmul(*data)], (form,))
-    (result,) = results_of(pending(step, (value_of(a), value_of(b))))
-    return observed("matmul", result, (a, b), (_by_first, _by_second))
+def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
+    """Return a product that a plan does without Python: by our own kernel or, traced, by BLAS."""
+    a, b = astype(a, form.dtype, copy=False), astype(b, form.dtype, copy=False)
+    if not _is_own(form_of_array(a), form_of_array(b)):
+        if not (is_tracing() and b.ndim == 2):
+            return None
+        if a.ndim > 2:
+            return matmul(a.reshape(-1, a.shape[-1]), b).reshape(form.shape)
+        a, b = (x if cpu.blas_layout(form_of_array(x)) else x.copy() for x in (a, b))
+    value = pending(product_step(form), (value_of(a), value_of(b)))
+    return deferred(value, a, b, derivative=(_by_first, _by_second))
+
+
+_is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)
 
 
 def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -101,20 +136,14 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
         is_small = x.size * y.size < settings.shortcut_below
         if is_small and 0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y):
             return direct(quiet().run(x.dot, y))
-    left, right = a.shape, b.shape
-    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
-        raise ValueError(
-            "matmul: needs the last axis of the first array to match the second-to-last of the "
-            f"second, got shapes {left} and {right}"
-        )
-    batch = broadcast((left[:-2], right[:-2]), "matmul")
-    shape = (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
-    dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
-    terms = dense(dtype, (math.prod(shape) * left[-1],))
-    if _is_better_fused(a, b, dtype) and defers(terms, a, b):
-        return astype(_fused(a, b, dtype), dtype, copy=False, order="C")
-    if b.ndim <= 2 and dtype in (float32, float64) and terms.size and is_tracing():
-        rows = a.reshape(-1, left[-1])
-        return like_numpy(_traced(rows, b[:, None] if b.ndim == 1 else b, dtype).reshape(shape))
-    form = dense(dtype, shape)
+    form, work, is_thin = _shapes(form_of_array(a), form_of_array(b))
+    # One pass over a matrix takes BLAS as long as several operations take NumPy.
+    scale = tuning.DEFER_PRODUCT_WORK // tuning.DEFER_FROM
+    is_vector = a.ndim == 1 or b.ndim == 1
+    is_due = work >= settings.direct_below * (1 if is_thin and not is_vector else scale)
+    if work and is_compilable(form.dtype) and (is_due or defers_after(a, b)):
+        if is_thin:
+            return astype(_fused(a, b, form.dtype), form.dtype, copy=False, order="C")
+        if form.dtype in (float32, float64) and (result := _deferred(a, b, form)) is not None:
+            return result
     return like_numpy(at_once("matmul", _by_blas, a, b, form, derivative=(_by_first, _by_second)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.cpu.products import multiplying
+from ndfuse._backends.cpu import gemm, products
 from ndfuse._backends.cpu.program import Launch, Words
 from ndfuse._backends.cpu.threads import thread_pool
 from ndfuse._basics.form import Form
@@ -27,7 +27,8 @@ def failure() -> BaseException:
 def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
     """Return the launch of a call whose `words` point at its operands and then at its results."""
     if isinstance(step, Product):
-        return multiplying(operands[0], operands[1], words)
+        a, b = operands
+        return (gemm if gemm.suits(a, b) else products).multiplying(a, b, words)
 
     def kernel(addresses: Any, task: int, scratch: int) -> None:
         try:

@@ -1,0 +1,232 @@
+"""Our own matrix product, for sizes at which calling BLAS costs more than BLAS saves.
+
+BLAS has a second pool of threads, which spin for milliseconds after a call and slow the kernels
+around it. This one runs as tasks on ours. Each task takes some rows of the result and one panel of
+its columns. It copies a slab of that panel of `b` into the first-level cache, and keeps a tile of
+the result in registers while it runs down the slab. Each element is summed in one fixed order.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from ndfuse._backends.cpu import access
+from ndfuse._backends.cpu.access import Lanes
+from ndfuse._backends.cpu.assembly import Function, Register, splat
+from ndfuse._backends.cpu.instructions import apply
+from ndfuse._backends.cpu.program import Launch, Words, loaded, target
+from ndfuse._backends.cpu.target import Target
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, int32, int64
+from ndfuse._basics.form import Form
+from ndfuse._ir.scalar import Expr, convert, fma, select
+
+_REGISTER_BYTES = 64
+
+# Rows in a tile that is 1, 2, 3 or 4 registers wide: 32 registers hold it and its operands.
+_TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6}
+
+
+class _Sizes(NamedTuple):
+    """The kernel's arguments after the three pointers. Strides count elements."""
+
+    rows: int
+    columns: int
+    depth: int
+    a_row: int
+    a_depth: int
+    b_stride: int
+    slab: int
+    panels: int
+    chunk: int
+    chunks: int
+    inner_batch: int
+    a_inner: int
+    b_inner: int
+    a_outer: int
+    b_outer: int
+
+
+def _batch(a: Form, b: Form) -> list[tuple[int, int, int]]:
+    """Return the extent and both strides of each joined batch axis, innermost first."""
+    found: list[tuple[int, int, int]] = []
+    for axis in range(-3, -max(len(a.shape), len(b.shape)) - 1, -1):
+        (n, first), (m, second) = (
+            (x.shape[axis], x.strides[axis]) if len(x.shape) >= -axis else (1, 0) for x in (a, b)
+        )
+        if found and (first, second) == (found[-1][0] * found[-1][1], found[-1][0] * found[-1][2]):
+            found[-1] = (found[-1][0] * max(n, m), *found[-1][1:])
+        elif max(n, m) > 1:
+            found.append((max(n, m), first, second))
+    return found
+
+
+def suits(a: Form, b: Form) -> bool:
+    """Whether to multiply these here. It has been tuned only for processors with AVX-512."""
+    work = a.shape[-2] * a.shape[-1] * b.shape[-1]
+    is_contiguous = 1 in b.strides[-2:] or b.shape[-1] == 1 == b.shape[-2]
+    return (
+        target().has_masks
+        and work <= tuning.OWN_PRODUCT_WORK
+        and is_contiguous
+        and len(_batch(a, b)) <= 2
+    )
+
+
+def multiplying(a: Form, b: Form, words: Words) -> Launch:
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    lanes = _REGISTER_BYTES // a.dtype.itemsize
+    registers = -(-columns // lanes)
+    # A narrower tile is a little slower, and may leave fewer of its columns empty.
+    width = (
+        min((4, 3), key=lambda n: -(-registers // n) * (n + 0.2)) if registers > 4 else registers
+    )
+    panels, tile = -(-registers // width), _TILE_ROWS[width]
+    slabs = -(-depth * width * _REGISTER_BYTES // tuning.PRODUCT_SLAB_BYTES)
+    inner, outer = (*_batch(a, b), (1, 0, 0), (1, 0, 0))[:2]
+    batch = inner[0] * outer[0]
+    work = rows * depth * registers * batch
+    wanted = min(work // tuning.PRODUCT_TASK_WORK, tuning.PRODUCT_TASKS)
+    chunks = max(
+        -(-rows // tuning.PRODUCT_CHUNK_ROWS),
+        min(-(-wanted // (panels * batch)), rows // (4 * tile)),
+        1,
+    )
+    chunk = -(-rows // (chunks * tile)) * tile
+    chunks = -(-rows // chunk)
+    is_transposed = b.strides[-1] != 1 and (columns > 1 or b.strides[-2] == 1)
+    sizes = _Sizes(
+        *(rows, columns, depth, *a.strides[-2:], b.strides[-1 if is_transposed else -2]),
+        *(-(-depth // slabs), panels, chunk, chunks, *inner, *outer[1:]),
+    )
+    code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
+    fixed = ((0, 0, size) for size in sizes)
+    return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*words, *fixed])
+
+
+def _least(a: Expr, b: Expr | int) -> Expr:
+    return select(a < b, a, b)
+
+
+class _Writer:
+    def __init__(self, dtype: DType, width: int, processor: Target) -> None:
+        self.function = function = Function(processor)
+        self.dtype, self.width = dtype, width
+        self.lanes = _REGISTER_BYTES // dtype.itemsize
+        words = [
+            access.advance(function, "%arguments", int64, n) for n in range(3 + len(_Sizes._fields))
+        ]
+        self.a, self.b, self.c = (function.named(f"load ptr, ptr {word}") for word in words[:3])
+        loads = (access.load_scalar(function, word, int64) for word in words[3:])
+        self.size = dict(zip(_Sizes._fields, loads, strict=True))
+
+    def of(self, formula: Callable[..., Expr], *values: Register) -> Register:
+        """Emit integer arithmetic. The formula's parameters after `values` name the sizes."""
+        names = formula.__code__.co_varnames[len(values) : formula.__code__.co_argcount]
+        return apply(self.function, formula, [*values, *(self.size[name] for name in names)])[0]
+
+    def at(self, pointer: str, elements: Register | int) -> str:
+        return access.advance(self.function, pointer, self.dtype, elements)
+
+    def first(self, count: Register) -> Lanes:
+        """Return the first `count` lanes, which may be none or more than all."""
+        return Lanes(self.lanes, self.of(lambda n: convert(_least(n, self.lanes), int32), count))
+
+    def load(self, pointer: str, lanes: Lanes) -> Register:
+        return access.load_records(self.function, pointer, self.dtype, 1, [0], lanes)[0]
+
+    def store(self, pointer: str, value: Register, lanes: Lanes) -> None:
+        access.store_records(self.function, pointer, 1, {0: value}, lanes)
+
+    def pack(self, b: str, count: Register, masks: list[Lanes]) -> None:
+        with self.function.loop(splat(0, int64), count, 1, []) as k:
+            source = self.at(b, self.of(lambda k, b_stride: k * b_stride, k))
+            packed = self.at("%scratch", self.of(lambda k: k * (self.width * self.lanes), k))
+            for n, mask in enumerate(masks):
+                value = self.load(self.at(source, n * self.lanes), mask)
+                self.store(self.at(packed, n * self.lanes), value, Lanes(self.lanes))
+
+    def pack_transposed(self, b: str, count: Register, left: Register) -> None:
+        """Transpose square blocks. Columns past the last repeat it, and are never stored."""
+        function, lanes, panel = self.function, self.lanes, self.width * self.lanes
+        with (
+            function.loop(splat(0, int64), splat(panel, int64), lanes, []) as column,
+            function.loop(splat(0, int64), count, lanes, []) as k,
+        ):
+            mask, lines = self.first(self.of(lambda count, k: count - k, count, k)), []
+            for n in range(lanes):
+                line = self.of(lambda at, left: _least(at + n, left - 1), column, left)  # noqa: B023
+                start = self.of(lambda line, k, b_stride: line * b_stride + k, line, k)
+                lines.append(self.load(self.at(b, start), mask))
+            packed = self.at("%scratch", self.of(lambda k, at: k * panel + at, k, column))
+            for n, value in enumerate(access.deinterleave(function, lines)):
+                self.store(self.at(packed, n * panel), value, Lanes(lanes))
+
+    def tile(
+        self, a: str, c: str, row: Register, count: Register, masks: list[Lanes], is_later: Register
+    ) -> None:
+        """Add one slab's share to a tile. Rows past the last repeat it, and are never stored."""
+        function, lanes, width = self.function, self.lanes, self.width
+        numbers = [self.of(lambda row: row + n, row) for n in range(_TILE_ROWS[width])]  # noqa: B023
+        starts = [
+            self.at(a, self.of(lambda n, rows, a_row: _least(n, rows - 1) * a_row, n))
+            for n in numbers
+        ]
+        sums = [splat(0, self.dtype, lanes)] * (len(numbers) * width)
+        with function.loop(splat(0, int64), count, 1, sums) as k:
+            packed = self.at("%scratch", self.of(lambda k: k * (width * lanes), k))
+            right = [self.load(self.at(packed, n * lanes), Lanes(lanes)) for n in range(width)]
+            along = self.of(lambda k, a_depth: k * a_depth, k)
+            for r, start in enumerate(starts):
+                left = function.widen(
+                    access.load_scalar(function, self.at(start, along), self.dtype), lanes
+                )
+                for n, value in enumerate(right, r * width):
+                    (sums[n],) = apply(function, fma, [left, value, sums[n]])
+        for r, number in enumerate(numbers):
+            with function.only_if(self.of(lambda n, rows: n < rows, number), []):
+                line = self.at(c, self.of(lambda n, columns: n * columns, number))
+                places = [self.at(line, n * lanes) for n in range(width)]
+                totals = sums[r * width : (r + 1) * width]
+                with function.only_if(is_later, totals):
+                    totals[:] = [
+                        self.of(lambda x, y: x + y, total, self.load(place, mask))
+                        for total, place, mask in zip(totals, places, masks, strict=True)
+                    ]
+                for total, place, mask in zip(totals, places, masks, strict=True):
+                    self.store(place, total, mask)
+
+
+@cache
+def _assembly(dtype: DType, width: int, is_transposed: bool, processor: Target) -> str:
+    writer = _Writer(dtype, width, processor)
+    function, of, at = writer.function, writer.of, writer.at
+    task = Register("%task", int64)
+    group = of(lambda task, panels: task / panels, task)
+    batch = of(lambda group, chunks: group / chunks, group)
+    outer = of(lambda batch, inner_batch: batch / inner_batch, batch)
+    inner = of(lambda batch, outer, inner_batch: batch - outer * inner_batch, batch, outer)
+    column = of(
+        lambda task, group, panels: (task - group * panels) * (width * writer.lanes), task, group
+    )
+    top = of(lambda group, batch, chunks, chunk: (group - batch * chunks) * chunk, group, batch)
+    bottom = of(lambda top, chunk, rows: _least(top + chunk, rows), top)
+    a = at(writer.a, of(lambda i, o, a_inner, a_outer: i * a_inner + o * a_outer, inner, outer))
+    b = at(writer.b, of(lambda i, o, b_inner, b_outer: i * b_inner + o * b_outer, inner, outer))
+    c = at(writer.c, of(lambda n, at, rows, columns: n * rows * columns + at, batch, column))
+    left = of(lambda column, columns: columns - column, column)
+    masks = [writer.first(of(lambda x: x - n * writer.lanes, left)) for n in range(width)]  # noqa: B023
+    slabs = of(lambda depth, slab: (depth + slab - 1) / slab)
+    with function.loop(splat(0, int64), slabs, 1, []) as number:
+        k = of(lambda number, slab: number * slab, number)
+        count = of(lambda k, depth, slab: _least(depth - k, slab), k)
+        if is_transposed:
+            writer.pack_transposed(
+                at(b, of(lambda k, n, b_stride: n * b_stride + k, k, column)), count, left
+            )
+        else:
+            writer.pack(at(b, of(lambda k, n, b_stride: k * b_stride + n, k, column)), count, masks)
+        slab, is_later = at(a, of(lambda k, a_depth: k * a_depth, k)), of(lambda k: k > 0, k)
+        with function.loop(top, bottom, _TILE_ROWS[width], []) as row:
+            writer.tile(slab, c, row, count, masks, is_later)
+    return function.module("void @kernel(ptr %arguments, i64 %task, ptr %scratch)")
