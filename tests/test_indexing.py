@@ -118,6 +118,12 @@ def test_an_array_may_index_itself():
     assert x.tolist() == [2, 3, 0, 1]
 
 
+def test_an_ndindex_is_a_key():
+    x = nd.arange(6).reshape(2, 3)
+    x[nd.NDIndex("1:, {}", 2)] = 9
+    assert x[nd.NDIndex("-1")].tolist() == [3, 4, 9]
+
+
 def test_the_last_duplicate_wins():
     x = nd.zeros(3)
     x[[2, 0, 2]] = [5, 6, 7]

@@ -1,5 +1,7 @@
 """NumPy's own functions, called on our arrays."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 from oracle import assert_same, check, sample
@@ -37,6 +39,7 @@ CALLS = {
     "fft": lambda x: (np.fft.rfft(x), np.fft.fft2(x)),
     "another module's sqrt": lambda x: np.emath.sqrt(x),
     "lacking": lambda x: (np.interp(x, [0, 1], [2, 5]), np.cov(x[:3]), np.gradient(x)),
+    "other containers": lambda x: np.choose(x > 0, deque([x, -x])),
     "einsum": lambda x: np.einsum("ij,ij->i", x, x, optimize=True),
     "pad": lambda x: (
         np.pad(x, 1),

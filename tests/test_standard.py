@@ -88,6 +88,20 @@ def test_inspection():
         assert info.default_dtypes()["complex floating"] == nd.asarray(1j).dtype == nd.complex64
 
 
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_lists_may_hold_arrays(is_watched):
+    x = nd.arange(3)
+    with nd.config(check_finite=is_watched):
+        assert_same(nd.asarray([[0.5, x[1], 7], x]), [np.array([0.5, 1, 7]), np.arange(3.0)])
+
+
+def test_far_diagonals_are_empty():
+    for k in (2**70, -(2**70)):
+        assert not nd.eye(2, k=k).any()
+        assert nd.diagonal(nd.eye(2), k).size == nd.trace(nd.eye(2), k) == 0
+        assert nd.tril(nd.eye(2), k).any() == (k > 0)
+
+
 def test_python_protocols():
     x = nd.asarray([1.26, 3.0])
     assert (3 in x, 2 in x, "3" in x) == (True, False, False)

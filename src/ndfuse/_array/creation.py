@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.axes import ShapeLike, as_order, as_shape
+from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device, check_device
 from ndfuse._basics.dtypes import DType, as_dtype, float64, int64
@@ -23,6 +23,7 @@ from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.joining import stack
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to, reshape
 
@@ -52,6 +53,9 @@ def asarray(
         if copy is False and result is not obj:
             raise _needs_copy(f"{form_of_array(obj)} to {form_of_array(result)} in order {order}")
         return result
+    if settings.is_watched and copy is not False and _has_arrays(obj):
+        # NumPy would read them unseen, and so cut them off from gradients and tracing.
+        return asarray(stack([asarray(row, wanted) for row in obj]), order=order)
     if copy is not False:
         return copied(as_numpy(obj, wanted, "asarray"), order)
     try:
@@ -62,6 +66,12 @@ def asarray(
     if as_dtype(data.dtype, "asarray") != data.dtype or not is_whole:
         raise _needs_copy(f"{data.dtype.str} data with strides {data.strides}")
     return sharing(data)
+
+
+def _has_arrays(rows: Any) -> bool:
+    if not isinstance(rows, list | tuple):
+        return False
+    return any(isinstance(row, NDArray) or _has_arrays(row) for row in rows)
 
 
 def _needs_copy(what: str) -> ValueError:
@@ -329,4 +339,6 @@ def eye(
     [[1, 0], [0, 1]]
     """
     form = _form("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
-    return converted(arange(form.shape[0])[:, None] + k == arange(form.shape[1]), form)
+    pool.check(form.nbytes)
+    (k,), (rows, columns) = integers(k, "eye", "the diagonal"), form.shape
+    return converted(arange(rows)[:, None] + min(max(k, -rows), columns) == arange(columns), form)

@@ -252,4 +252,6 @@ def array_function(
         out = values[0]
     if "overwrite_input" in kwargs:
         kwargs = {**kwargs, "overwrite_input": False}
-    return _otherwise(refusal, function.__name__, function, args, kwargs, (out,))
+    # NumPy's dispatcher would come back here for arrays in a container that we do not look into.
+    plain = getattr(function, "__wrapped__", function)
+    return _otherwise(refusal, function.__name__, plain, args, kwargs, (out,))

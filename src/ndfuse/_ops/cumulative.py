@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from operator import getitem as subscript
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
-from ndfuse._basics.axes import one_axis
+from ndfuse._basics.axes import integers, one_axis
 from ndfuse._basics.dtypes import Data, DType, as_dtype, bool_, float32, is_half
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
@@ -165,7 +164,7 @@ def diff(
     if prepend is append is None and n and (result := shortcut(np.diff, x, n, axis)) is not None:
         return result
     axis = one_axis(axis, x.ndim, "diff")
-    if operator.index(n) < 0:
+    if integers(n, "diff", "the order")[0] < 0:
         raise ValueError(f"diff: needs an order of 0 or more, got {n}")
     if n == 0:
         return copy(x)

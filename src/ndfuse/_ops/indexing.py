@@ -68,7 +68,7 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     if is_view:
         return view("index", x, subscript, key)
     if is_view is False:
-        if not x._storage.is_plain:
+        if settings.is_watched or not x._storage.is_plain:
             return like_numpy(copy(_element("index", x, key)))
         try:
             return direct(data_of(x)[key])
