@@ -17,6 +17,7 @@ from ndfuse._basics.form import address_of, form_of
 from ndfuse._core import handle
 from ndfuse._core.apply import from_data
 from ndfuse._core.handle import Window, current, data_of, storage_of, viewing
+from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import write
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ def on_numpy(
     """Return `function(*args, **kwargs)`. Of the arguments, it changes those that are `written`."""
     given = _leaves((args, kwargs))
     arrays = list({id(x): x for x in given if type(x) is handle.Array}.values())
+    for x in arrays:
+        check_unrecorded(x, f"numpy.{name}")
     foreign = [x for x in given if isinstance(x, np.ndarray)]
     targets = [x for x in arrays if any(x is target for target in written)]
     known: dict[int, Any] = {id(x): x for x in written if isinstance(x, np.ndarray)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, float32, is_bfloat16
-from ndfuse._ops import exports
+from ndfuse._core.handle import data_of
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -67,4 +67,4 @@ def as_html(x: NDArray, /) -> str | None:
     if x._storage.closed or not (x.ndim and x.size):
         return None
     title = html.escape(f"{x.name or 'ND'}: {x.shape} {x.device} {x.dtype}")
-    return f"<div><code>{title}</code>{_tables(exports.numpy(x))}</div>"
+    return f"<div><code>{title}</code>{_tables(data_of(x))}</div>"

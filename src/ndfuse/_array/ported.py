@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ndfuse._array import adapters
 from ndfuse._array.adapters import assigning
@@ -46,9 +46,19 @@ class PortedMethods(Handle):
     attach_gradient = attaching.attach_gradient
 
     @property
-    def gradient(self) -> NDArray:
-        """The gradient that `attach_gradient` asked for. Each backward pass writes to it."""
-        return attaching.gradient(cast("NDArray", self))
+    def gradient(self) -> Any:
+        """The gradient that `attach_gradient` asked for.
+
+        A dense one is an `NDArray` that each backward pass writes to. A row-sparse one is a
+        `SparseArray` that each replaces.
+        """
+        found = attaching.gradient(cast("NDArray", self))
+        if not isinstance(found, attaching.RowGradient):
+            return found
+        from ndfuse._sparse.array import wrap
+        from ndfuse._sparse.parts import Parts
+
+        return wrap(Parts("row_sparse", found.form.shape, found.values, found.rows))
 
     @property
     def has_gradient(self) -> bool:

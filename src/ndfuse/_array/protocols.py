@@ -19,6 +19,7 @@ import numpy as np
 from ndfuse._array.fallback import on_numpy
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import float32, float64
+from ndfuse._basics.errors import GradientError
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.dispatch import into
@@ -90,7 +91,7 @@ def _otherwise(refusal: Exception | None, *call: Any) -> Any:
     """Let NumPy try. If it refuses as well, our error is the better worded."""
     try:
         return on_numpy(*call)
-    except _REFUSALS:
+    except (*_REFUSALS, GradientError):
         if refusal is None:
             raise
     raise refusal

@@ -11,13 +11,23 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._autograd.backward import backward
-from ndfuse._basics.errors import GradientError
-from ndfuse._basics.watch import add_watchers
+from ndfuse._autograd.backward import backward, conjugated
+from ndfuse._autograd.totals import Total, laid_out, through
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import int64
+from ndfuse._basics.errors import GradientError, TracingError
+from ndfuse._basics.watch import add_watchers, is_tracing
+from ndfuse._core.apply import from_data
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import Storage
-from ndfuse._core.tape import Node, VariableTape, collecting, forget, nodes_of
+from ndfuse._core.handle import Storage, direct, form_of_storage
+from ndfuse._core.ledger import outside
+from ndfuse._core.tape import Node, Rows, VariableTape, collecting, forget, nodes_of
 from ndfuse._core.write import write
+from ndfuse._engine.force import force_all
+from ndfuse._ops.adjoints import merged_rows
+from ndfuse._ops.attaching import RowGradient
+from ndfuse._ops.joining import concat
+from ndfuse._ops.locating import flatnonzero
 
 
 @contextmanager
@@ -92,24 +102,65 @@ class GradientCollector:
             )
         if target.dtype.kind in "biuc":
             raise TypeError(f"backward: needs a real floating-point target, got {target.dtype}")
+        seed = direct(np.array(1, target.dtype))
+        if gradient is not None:
+            seed = as_array(gradient, "backward")
+        if seed.shape not in ((), target.shape):
+            raise ValueError(
+                f"backward: needs a gradient of shape {target.shape}, got {seed.shape}"
+            )
         with paused():
-            seed = as_array(np.ones((), target.dtype) if gradient is None else gradient, "backward")
-            if seed.shape not in ((), target.shape):
-                raise ValueError(
-                    f"backward: needs a gradient of shape {target.shape}, got {seed.shape}"
-                )
-            found = backward([(node, seed)] if node else [])
-            parts: dict[Storage, list[NDArray]] = {storage: [] for storage in tape.used}
-            for source, g in found.items():
-                parts[tape.sources[source]].append(g)
-            for storage, gradients in parts.items():
-                if storage.gradient is not None:
-                    _deliver(storage.gradient, gradients, accumulate)
+            parts: dict[Storage, list[Total]] = {storage: [] for storage in tape.used}
+            for source, total in backward([(node, seed)] if node else []).items():
+                parts[tape.sources[source]].append(total)
+            _deliver(parts, accumulate)
         self._roots = [root for root in self._roots if root()] + ([ref(node)] if node else [])
         tape.has_run = True
 
 
-def _deliver(gradient: NDArray, parts: list[NDArray], accumulate: bool) -> None:
-    if parts or not accumulate:
-        terms = [gradient] * accumulate + parts
-        write(gradient, sum(terms[1:], terms[0]) if terms else 0, "backward")
+def _deliver(parts: dict[Storage, list[Total]], accumulate: bool) -> None:
+    sums: list[tuple[NDArray, NDArray | int]] = []
+    for storage, totals in parts.items():
+        gradient = storage.gradient
+        if type(gradient) is RowGradient:
+            _deliver_rows(storage, totals, accumulate)
+        elif gradient is not None and (totals or not accumulate):
+            terms = [gradient] * accumulate + [conjugated(total.value()) for total in totals]
+            sums.append((gradient, sum(terms[1:], terms[0]) if terms else 0))
+    # Writing a small gradient evaluates it. Together they share the work that leads to them.
+    small = (g for _, g in sums if isinstance(g, NDArray) and g._data is None)
+    values = [g._storage.value for g in small if g.size < settings.direct_below]
+    if values and not is_tracing():
+        force_all([value for value in values if value])
+    for gradient, g in sums:
+        write(gradient, g, "backward")
+
+
+def _deliver_rows(storage: Storage, totals: list[Total], accumulate: bool) -> None:
+    if is_tracing():
+        raise TracingError(
+            "nd.jit: the size of a row-sparse gradient differs from call to call; "
+            "call backward outside the function"
+        )
+    gradient: RowGradient = storage.gradient
+    form = gradient.form
+    parts = [Rows(gradient.rows, conjugated(gradient.values))] * accumulate
+    for total in totals:
+        found = total.as_rows(form)
+        if found is None:
+            g = through(laid_out(total.value(), form_of_storage(storage)), form)
+            rows = flatnonzero(g.any(tuple(range(1, g.ndim))))
+            found = [Rows(rows, g[rows])]
+        parts += found
+    with outside():
+        if not parts:
+            storage.gradient = RowGradient(form)
+            return
+        indices = _joined([part.indices.astype(int64).reshape(-1) for part in parts])
+        values = _joined([x.reshape(rows.size, *form.shape[1:]) for rows, x in parts])
+        gradient.rows, values = from_data("backward", merged_rows, indices, values, form.shape)
+        gradient.values = conjugated(values)
+
+
+def _joined(pieces: list[NDArray]) -> NDArray:
+    return pieces[0] if len(pieces) == 1 else concat(pieces)

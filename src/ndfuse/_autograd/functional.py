@@ -8,15 +8,16 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ndfuse._array.creation import eye, zeros, zeros_like
+from ndfuse._array.creation import eye, zeros
 from ndfuse._array.ndarray import NDArray
-from ndfuse._autograd.backward import backward
+from ndfuse._autograd.backward import backward, conjugated
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
-from ndfuse._basics.watch import add_watchers
+from ndfuse._basics.watch import add_watchers, is_tracing
 from ndfuse._core.convert import as_array
-from ndfuse._core.handle import form_of_array, storage_of
-from ndfuse._core.tape import Node, Tape, forget, nodes_of
+from ndfuse._core.handle import direct, form_of_array, storage_of
+from ndfuse._core.ledger import with_owner_of
+from ndfuse._core.tape import Node, Tape, forget, frozen, is_recorded, nodes_of
 from ndfuse._ops.casting import copy
 from ndfuse._ops.joining import stack
 
@@ -32,6 +33,12 @@ def _differentiable(x: Any, name: str) -> NDArray:
     return array
 
 
+def _private(x: NDArray) -> NDArray:
+    """Return a copy of an argument. A trace writes to no memory, so it can do without."""
+    is_free = is_tracing() and x._window is None and not is_recorded(x)
+    return frozen(x) if is_free and form_of_array(x).is_dense else copy(x)
+
+
 class _Recording:
     """One run of a function on a tape, with respect to the arrays in `primals`."""
 
@@ -42,11 +49,12 @@ class _Recording:
         self.aux: Any
         self.structure = flatten(primals, leaves)
         tape = Tape()
-        given = [copy(_differentiable(x, name)) for x in leaves]
+        self.primals = [_differentiable(x, name) for x in leaves]
+        given = list(map(_private, self.primals))
         self.sources = [Node(form_of_array(x)) for x in given]
         for x, source in zip(given, self.sources, strict=True):
             storage = storage_of(x)
-            storage.nodes = {**storage.nodes, tape: source}
+            storage.nodes = {**storage.nodes, tape: source} if storage.nodes else {tape: source}
         tape.is_active = True
         add_watchers(1)
         try:
@@ -65,17 +73,22 @@ class _Recording:
             tape.is_active = False
             add_watchers(-1)
 
-    def pull_back(self, seeds: Sequence[NDArray]) -> list[NDArray]:
+    def pull_back(self, seeds: Sequence[NDArray | None], is_last: bool = False) -> list[NDArray]:
         """Return a gradient, with memory of its own, for each of the flattened primals."""
-        found = backward((node, g) for node, g in zip(self.nodes, seeds, strict=True) if node)
-        taken = {id(seed._storage) for seed in seeds} | {id(seed) for seed in seeds}
+        pairs = zip(self.nodes, seeds, strict=True)
+        found = backward([(node, g) for node, g in pairs if node and g is not None], is_last)
+        # An array that is the whole of its storage is the only such array.
+        taken = set(map(id, seeds))
         gradients = []
-        for source in self.sources:
-            g = found[source] if source in found else zeros(source.form.shape, source.form.dtype)
-            if g._window is not None or not taken.isdisjoint((id(g), id(storage_of(g)))):
+        for x, source in zip(self.primals, self.sources, strict=True):
+            if source in found:
+                g = conjugated(found[source].value())
+            else:
+                g = zeros(source.form.shape, source.form.dtype)
+            if g._window is not None or id(g) in taken or hasattr(g, "_is_view"):
                 g = copy(g)
-            taken.add(id(storage_of(g)))
-            gradients.append(g)
+            taken.add(id(g))
+            gradients.append(g if x._storage.manager is None else with_owner_of(x, g))
         return gradients
 
     def rebuilt(self, leaves: Sequence[Any]) -> Any:
@@ -90,6 +103,11 @@ def _record(
     keywords: dict[str, Any],
     has_aux: bool,
 ) -> _Recording:
+    if type(argnums) is int and 0 <= argnums < len(args):
+        before, after = args[:argnums], args[argnums + 1 :]
+        return _Recording(
+            name, lambda x: function(*before, x, *after, **keywords), args[argnums], has_aux
+        )
     places = [argnums] if isinstance(argnums, int) else list(argnums)
     if not all(-len(args) <= n < len(args) for n in places) or len(
         {n % len(args) for n in places}
@@ -136,8 +154,8 @@ def value_and_grad(
                 f"grad: needs a function that returns one real number, got {shown}; "
                 "sum it, or use nd.jacobian or nd.vjp"
             )
-        gradients = run.pull_back([as_array(np.ones(value.shape, value.dtype), "grad")])
-        forget(run.nodes)
+        seed = direct(np.array(1, value.dtype, ndmin=value.ndim))
+        gradients = run.pull_back([seed], is_last=True)
         return (value, run.aux) if has_aux else value, run.rebuilt(gradients)
 
     return differentiated
@@ -207,7 +225,8 @@ def jacobian(function: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Ca
         for n, output in enumerate(run.outputs):
             if kind_of(output.dtype) != "f":
                 raise TypeError(f"jacobian: needs real floating-point outputs, got {output.dtype}")
-            seeds, rows = list(map(zeros_like, run.outputs)), []
+            seeds: list[NDArray | None] = [None] * len(run.outputs)
+            rows = []
             for k in range(output.size):
                 seeds[n] = eye(1, output.size, k, output.dtype).reshape(output.shape)
                 rows.append(run.pull_back(seeds))

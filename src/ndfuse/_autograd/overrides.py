@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-from ndfuse._array.creation import zeros
 from ndfuse._array.ndarray import NDArray
+from ndfuse._autograd.backward import conjugated
 from ndfuse._basics.errors import GradientError
+from ndfuse._basics.form import Shape
 from ndfuse._basics.trees import map_leaves
 from ndfuse._core.convert import as_array
 from ndfuse._core.observe import observed
-from ndfuse._core.tape import is_recorded, nodes_of
+from ndfuse._core.tape import is_recorded
 from ndfuse._ops.casting import copy
 
 R = TypeVar("R")
@@ -32,6 +33,11 @@ def stop_gradient(x: R, /) -> R:
     3.0
     """
     return map_leaves(_constant, x)  # type: ignore[no-any-return]
+
+
+def _spreads_to(shape: Shape, wider: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(wider), strict=False)
+    return len(shape) <= len(wider) and all(n in (1, m) for n, m in pairs)
 
 
 def custom_gradient(
@@ -64,26 +70,24 @@ def custom_gradient(
                 f"{name}: its result depends on an array that is being differentiated and is not "
                 "one of its positional arguments"
             )
-        last: list[Any] = [None, None]
 
-        def rule_for(place: int) -> Callable[..., NDArray]:
-            def rule(g: NDArray, *_: Any) -> NDArray:
-                if last[0] is not g:
-                    found = pull_back(g)
-                    last[:] = g, found if isinstance(found, tuple | list) else (found,)
-                if len(last[1]) != len(args):
-                    raise TypeError(f"{name}: needs {len(args)} gradients, got {len(last[1])}")
-                found = (
-                    zeros((), g.dtype) if last[1][place] is None else as_array(last[1][place], name)
-                )
-                # How it depends on the arguments is unknown, so differentiating again is an error.
-                if is_recorded(*kept):
-                    return observed(f"the gradient of {name}", copy(found), kept)
-                return found
+        def checked(found: Any, x: Any, arrays: list[Any]) -> NDArray | None:
+            if found is None or type(x) is not NDArray:
+                return None
+            g = as_array(found, name)
+            if g.ndim and not _spreads_to(x.shape, g.shape):
+                raise ValueError(f"{name}: needs a gradient of shape {x.shape}, got {g.shape}")
+            g = _constant(conjugated(g))
+            # How it depends on the arguments is unknown, so differentiating again is an error.
+            return observed(f"the gradient of {name}", g, arrays)
 
-            return rule
+        def rule(g: NDArray, _y: Any, *given: Any) -> tuple[NDArray | None, ...]:
+            found = pull_back(_constant(conjugated(g)))
+            found = found if isinstance(found, tuple | list) else (found,)
+            if len(found) != len(given):
+                raise TypeError(f"{name}: needs {len(given)} gradients, got {len(found)}")
+            return tuple(checked(a, x, [g, *given]) for a, x in zip(found, given, strict=True))
 
-        kept = [copy(x) for x in args if type(x) is NDArray and len(nodes_of(x)) > 1]
-        return observed(name, copy(result), args, tuple(map(rule_for, range(len(args)))))
+        return observed(name, copy(result), args, (rule,) * len(args))
 
     return wrapped

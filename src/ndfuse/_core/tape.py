@@ -5,9 +5,15 @@ its views follow. What a derivative reads is frozen when it is recorded, so late
 
 An operation's `Derivative` has a rule for each argument, or None for those that it is constant in.
 A rule is called as `rule(g, result, *args)`, and gives that argument's gradient from the result's,
-`g`. It need not undo broadcasting or casts. An array is kept for it only if the parameter's name
-does not start with an underscore; otherwise the rule gets just the array's form. The rule of an
-operation with several results gets lists of them, and of their gradients.
+`g`. It need not undo broadcasting or casts, and must not write to what it is given.
+
+- An array is kept for a rule only if the parameter's name does not start with an underscore.
+  Otherwise the rule may get just the array's form.
+- In place of an array it may return None for zero, `Rows`, or a tuple with an entry for every
+  argument: it is then called once for all the arguments that it is the rule of.
+- With several results it gets a list of them, and of their gradients, with None for unused ones.
+- A complex `g` stands for the change `real(g * dy)`, so a holomorphic function needs no conjugates.
+  Users see the conjugate of that, which points uphill.
 """
 
 from __future__ import annotations
@@ -18,7 +24,7 @@ from functools import cache
 from inspect import CO_VARARGS
 from itertools import count
 from types import CodeType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
 from ndfuse._basics import tuning
@@ -28,6 +34,7 @@ from ndfuse._basics.form import Form, dense
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
 from ndfuse._core.handle import (
+    LOOSE,
     Storage,
     Window,
     data_of,
@@ -39,7 +46,7 @@ from ndfuse._core.handle import (
     viewing,
     window_of,
 )
-from ndfuse._graph.operations import Derivative, copy_step
+from ndfuse._graph.operations import CONSTANT, Derivative, copy_step
 from ndfuse._graph.value import pending
 
 if TYPE_CHECKING:
@@ -82,6 +89,13 @@ class Assigned(Node):
     """The first parent, with the second stored in the window `saved`."""
 
     __slots__ = ()
+
+
+class Rows(NamedTuple):
+    """A gradient that is zero but for `values`, which are added at `indices` on the first axis."""
+
+    indices: NDArray
+    values: NDArray
 
 
 class Tape:
@@ -165,94 +179,129 @@ def check_unrecorded(x: NDArray, name: str, *, is_number: bool = False) -> None:
         )
 
 
+def no_derivative(name: str, how: str = "") -> GradientError:
+    return GradientError(
+        f"{name}: has no derivative{how}; use nd.stop_gradient on what is meant as a constant, or "
+        "give it one with nd.custom_gradient"
+    )
+
+
+def refusing(name: str, argument: str) -> Callable[..., NoReturn]:
+    """Return the rule of an argument that the result depends on in a way that is not known."""
+
+    def rule(*_: Any) -> NoReturn:
+        raise no_derivative(name, f" by {argument}")
+
+    return rule
+
+
 def frozen(x: NDArray) -> NDArray:
-    """Return an array that keeps the contents that `x` has now. It must never be written to."""
-    storage = Storage(None)
+    """Return a constant that keeps the contents that `x` has now. It must never be written to."""
     if is_tracing():
-        storage.value = latest(storage_of(x))
+        storage = Storage(latest(storage_of(x)))
         tracing.get().adopt(storage)
         return viewing(storage, window_of(x), None)
-    if x._data is not None or x._storage.is_shared:
-        data = data_of(x).copy("K")
-        if data.size < tuning.DEFER_FROM:
-            return viewing(handle.LOOSE, None, data)
-        storage.data = data
-    elif (form := form_of_array(x)).size >= tuning.DEFER_FROM:
+    if x._data is not None and not x._storage.closed and x._data.size < tuning.DEFER_FROM:
+        return viewing(LOOSE, None, x._data.copy("K"))
+    storage, form = Storage(None), form_of_array(x)
+    if x._data is not None or x._storage.is_shared or not form.size:
+        storage.data = data_of(x).copy("K")
+    elif form.size >= tuning.DEFER_FROM:
         storage.value = latest(x._storage)
         return viewing(storage, x._window, None)
-    elif form.size:
+    else:
         value = value_of(x)
         storage.value = pending(copy_step(dense(form.dtype, form.shape, form.order)), (value,))
-    else:
-        storage.data = data_of(x).copy()
     return viewing(storage, None, None)
 
 
-def _kept(x: NDArray, tape: Tape, nodes: Nodes) -> NDArray:
+def constant(x: NDArray) -> NDArray:
+    """Return `x` as no tape knows it, for reading only."""
+    return frozen(x) if settings.watchers and _whole_nodes(x._storage) else x
+
+
+def _kept(x: NDArray, tape: Tape) -> NDArray:
     """Freeze an array for a rule of `tape`, still known to the tapes around that one."""
     kept = frozen(x)
-    if len(nodes) > (tape in nodes):
-        nodes = nodes if kept._window is None else _whole_nodes(x._storage)
-        storage_of(kept).nodes = {t: node for t, node in nodes.items() if t.serial < tape.serial}
+    if settings.watchers > 1:
+        nodes = nodes_of(x) if kept._window is None else _whole_nodes(x._storage)
+        if outer := {t: node for t, node in nodes.items() if t.serial < tape.serial}:
+            storage_of(kept).nodes = outer
     return kept
 
 
 @cache
-def _reads(code: CodeType) -> frozenset[int]:
-    """Return which of a result and its arguments a rule reads, counting the result as 0."""
+def _reads(code: CodeType) -> int:
+    """Return a bit for each of a result and its arguments that a rule reads, from the lowest."""
     names = code.co_varnames[1 : code.co_argcount]
-    found = {place for place, name in enumerate(names) if not name.startswith("_")}
-    if (
-        code.co_flags & CO_VARARGS
-        and code.co_varnames[code.co_argcount + code.co_kwonlyargcount] != "_"
-    ):
-        found.update(range(len(names), _MAX_ARGUMENTS))
-    return frozenset(found)
-
-
-_MAX_ARGUMENTS = 80
-_NO_NODES: Nodes = {}
+    found = sum(1 << place for place, name in enumerate(names) if not name.startswith("_"))
+    has_rest = code.co_flags & CO_VARARGS
+    if has_rest and code.co_varnames[code.co_argcount + code.co_kwonlyargcount] != "_":
+        found |= -1 << len(names)
+    return found
 
 
 def record(
     name: str, derivative: Derivative | None, result: NDArray | list[NDArray], args: Sequence[Any]
 ) -> None:
-    """Note an operation on every tape that is recording one of its arguments."""
-    if derivative == ():
+    """Note an operation on every tape that is recording one of its arguments.
+
+    A result is new, and spans its storage, if perhaps as a view.
+    """
+    if derivative == CONSTANT:
         return
-    known = [nodes_of(x) if type(x) is handle.Array else _NO_NODES for x in args]
-    if not any(known):
+    found: dict[Tape, list[Node | None]] = {}
+    for place, x in enumerate(args if derivative is None else args[: len(derivative)]):
+        if (
+            type(x) is handle.Array
+            and (x._storage.nodes or x._storage.gradient is not None)
+            and (derivative is None or derivative[place])
+        ):
+            for tape, node in nodes_of(x).items():
+                if tape not in found:
+                    found[tape] = [None] * len(args)
+                found[tape][place] = node
+    if not found:
         return
-    is_single = not isinstance(result, list)
-    results: list[NDArray] = [result] if is_single else result  # type: ignore[assignment, list-item]
-    forms = [form_of_array(x) for x in results]
-    if is_single and forms[0].dtype.kind in "biu":
+    is_single = type(result) is not list
+    outputs: Any = result
+    form = form_of_array(outputs if is_single else outputs[0])
+    if is_single and form.dtype.kind in "biu":
         return
-    made: list[Nodes] = [{} for _ in results]
-    for tape in sorted({tape for nodes in known for tape in nodes}, key=_by_serial):
-        parents = [nodes.get(tape) for nodes in known]
-        reads: set[int] = set()
-        rules = derivative or ()
-        for place, parent in enumerate(parents) if rules else ():
-            rule = rules[place] if parent and place < len(rules) else None
-            if rule is None:
-                parents[place] = None
-            else:
+    # Outer tapes come first, so that what an inner one keeps of the result is known to them.
+    for tape in found if len(found) == 1 else sorted(found, key=_by_serial):
+        parents, reads = found[tape], 0
+        rule: Any
+        for parent, rule in zip(parents, derivative or (), strict=False):
+            if parent:
                 reads |= _reads(rule.__code__)
-        if not any(parents):
-            continue
-        outputs = [_kept(x, tape, made[n]) for n, x in enumerate(results)] if 0 in reads else forms
-        saved = [outputs[0] if is_single else outputs]
+        saved: list[Any] = [form, *args]
+        if reads & 1:
+            saved[0] = _kept(outputs, tape) if is_single else [_kept(x, tape) for x in outputs]
+        elif not is_single:
+            saved[0] = list(map(form_of_array, outputs))
         for place, x in enumerate(args, 1):
             if type(x) is handle.Array:
-                x = _kept(x, tape, known[place - 1]) if place in reads else form_of_array(x)
-            saved.append(x)
-        node = Applied(forms[0], parents, (name, derivative, saved))
-        for number, form in enumerate(forms):
-            if form.dtype.kind not in "biu":
-                made[number][tape] = node if is_single else Selected(form, (node,), number)
-    for x, nodes in zip(results, made, strict=True):
-        storage_of(x).nodes = nodes
+                if reads >> place & 1:
+                    saved[place] = _kept(x, tape)
+                else:
+                    parent = parents[place - 1]
+                    saved[place] = parent.form if parent else form_of_array(x)
+        node = Applied(form, parents, (name, derivative, saved))
+        if is_single:
+            _know(outputs, tape, node)
+        else:
+            for number, x in enumerate(outputs):
+                if x.dtype.kind not in "biu":
+                    _know(x, tape, Selected(form_of_array(x), (node,), number))
+
+
+def _know(result: NDArray, tape: Tape, node: Node) -> None:
+    storage = storage_of(result)
+    if result._window is not None:
+        whole = form_of_storage(storage)
+        node = Viewed(whole, (node,), (node.form, Window(whole, 0)))
+    storage.nodes = {**storage.nodes, tape: node} if storage.nodes else {tape: node}
 
 
 def _by_serial(tape: Tape) -> int:
@@ -265,6 +314,8 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
     before, written = _whole_nodes(storage), nodes_of(source)
     whole = form_of_storage(storage)
     window = window_of(destination) or Window(whole, 0)
+    if (before or written) and window.is_writable and window.form.repeats:
+        raise no_derivative("assign", " through a view that overlaps itself")
 
     def note() -> None:
         nodes: Nodes = {

@@ -14,6 +14,7 @@ from ndfuse._basics.dtypes import Data, float32, float64, int64, is_bfloat16, is
 from ndfuse._core.apply import at_once, defers, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array
+from ndfuse._core.tape import constant, is_recorded
 from ndfuse._ops import reductions
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
@@ -43,7 +44,15 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
     if weights is not None:
         weights = astype(real_array(weights, "bincount"), float64, copy=False)
     x = astype(x, int64, copy=False)
-    return from_data("bincount", lambda *args: (np.bincount(*args),), x, weights, minlength)[0]
+    derivative = (None, lambda g, _y, x, *_: take(g[0], x))
+    return from_data(
+        "bincount",
+        lambda *args: (np.bincount(*args),),
+        x,
+        weights,
+        minlength,
+        derivative=derivative,
+    )[0]
 
 
 def digitize(x: Operand, /, bins: Operand, right: bool = False) -> NDArray:
@@ -134,6 +143,10 @@ def unique(
     axis = None if axis is None else one_axis(axis, x.ndim, "unique")
     # For the values alone NumPy would hash, which is several times slower than its sorting.
     asked = wanted if any(wanted) else (False, False, True)
+    if is_recorded(x):
+        found = unique(constant(x), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+        values = take(x, found[1], axis)
+        return (values, *found[2 - bool(return_index) :]) if any(wanted) else values
     find = partial(np.unique, axis=axis, equal_nan=equal_nan)
     values, *rest = from_data("unique", find, comparable(x), *asked)
     values = astype(values, x.dtype) if is_bfloat16(x.dtype) else values

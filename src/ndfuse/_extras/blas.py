@@ -19,6 +19,8 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import per_length, root
+from ndfuse._ops.contractions import tril, triu
 from ndfuse._ops.logic import where
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.statistics import inexact
@@ -122,8 +124,9 @@ def nrm2(x: Operand, /) -> NDArray:
     dtype, a = _operands("nrm2", x=(x, 1))
     a = arithmetic.abs(a) if dtype == np.complex64 else a
     if a.dtype != float32:
-        return at_once("nrm2", _double_norm, a)
-    length = arithmetic.sqrt(reductions.sum(arithmetic.square(astype(a, float64))))
+        derivative = (lambda g, y, x: g * per_length(arithmetic.conj(x), y),)
+        return at_once("nrm2", _double_norm, a, derivative=derivative)
+    length = root(reductions.sum(arithmetic.square(astype(a, float64))))
     return astype(length, dtype if is_half(dtype) else float32)
 
 
@@ -239,9 +242,19 @@ def solved(a: Data, b: Data, lower: bool, unit_diagonal: bool) -> Data:
     return found
 
 
+def _by_both(
+    g: NDArray, y: NDArray, a: NDArray, _b: Any, lower: bool, unit_diagonal: bool
+) -> tuple[NDArray, NDArray]:
+    by_b = _solve("trsm", a.T, g, not lower, unit_diagonal)
+    by_a = -(by_b[:, None] * y if y.ndim == 1 else by_b @ y.T)
+    return tril(by_a, -unit_diagonal) if lower else triu(by_a, int(unit_diagonal)), by_b
+
+
 def _solve(name: str, a: NDArray, b: NDArray, lower: bool, unit_diagonal: bool) -> NDArray:
     _check_shape(a, b.shape[:1] * 2, "a", name)
-    return at_once(name, solved, a, b, bool(lower), bool(unit_diagonal))
+    return at_once(
+        name, solved, a, b, bool(lower), bool(unit_diagonal), derivative=(_by_both, _by_both)
+    )
 
 
 def trsv(

@@ -14,18 +14,25 @@ from ndfuse._basics.dtypes import float32, float64, is_half, kind_of
 from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once, defers
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import like_numpy
+from ndfuse._core.tape import is_recorded
 from ndfuse._extras.binning import at_least_single
 from ndfuse._extras.padding import pad, sliding_window_view
 from ndfuse._extras.stacking import atleast_1d
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one
 from ndfuse._ops.cumulative import diff
 from ndfuse._ops.joining import concat
+from ndfuse._ops.logic import where
 from ndfuse._ops.promotion import result_type
-from ndfuse._ops.searching import comparable
+from ndfuse._ops.searching import comparable, searchsorted
 from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.sorting import argsort
 from ndfuse._ops.splitting import sliced
+from ndfuse._ops.taking import take
 
 # Longer filters are quicker as NumPy applies them, with one call to BLAS for each result.
 _FUSED_TAPS = 128
@@ -154,7 +161,33 @@ def interp(
     """
     places = astype(real_array(x, "interp"), float64, copy=False)
     points, values = at_least_single(xp, "interp"), comparable(as_array(fp, "interp"))
-    return at_once("interp", np.interp, places, points, values, left, right, period)
+    given = (places, points, values, left, right, period)
+    if not is_recorded(*given):
+        return at_once("interp", np.interp, *given)
+    # NumPy checks the arguments.
+    at_once("interp", np.interp, 0.0, *given[1:], derivative=CONSTANT)
+    return _interpolated(*given)
+
+
+def _interpolated(
+    x: NDArray, points: NDArray, values: NDArray, left: Any, right: Any, period: Any
+) -> NDArray:
+    """Do as `interp` does, by operations that have derivatives."""
+    points, values = astype(points, float64), astype(values, result_type(values, float64))
+    if period is not None:
+        period, left, right = abs(period), None, None
+        x, points = x % period, points % period
+        order = argsort(points)
+        points, values = take(points, order), take(values, order)
+        points = concat([points[-1:] - period, points, points[:1] + period])
+        values = concat([values[-1:], values, values[:1]])
+    above = searchsorted(points, x, "right").clip(None, points.size - 1)
+    below = (above - 1).clip(0)
+    start, width = take(points, below), take(points, above) - take(points, below)
+    low, high = take(values, below), take(values, above)
+    inside = where(width == 0, high, low + (high - low) / where(width == 0, 1, width) * (x - start))
+    inside = where(x > points[-1], values[-1] if right is None else right, inside)
+    return like_numpy(where(x < points[0], values[0] if left is None else left, inside))
 
 
 def _signals(a: Operand, b: Operand, mode: str, name: str) -> tuple[NDArray, NDArray]:
@@ -166,7 +199,24 @@ def _signals(a: Operand, b: Operand, mode: str, name: str) -> tuple[NDArray, NDA
     return a, b
 
 
+def _correlated(g: NDArray, other: NDArray, size: int) -> NDArray:
+    """Return the gradient of one vector in a convolution, which has `size` elements."""
+    missing = size + other.size - 1 - g.size
+    whole = pad(g, (missing // 2, missing - missing // 2)) if missing else g
+    return _convolved(whole, other[::-1], "valid")
+
+
+_CONVOLUTION = (
+    lambda g, _y, _a, b, _mode: _correlated(g, b, _a.size),
+    lambda g, _y, a, _b, _mode: _correlated(g, a, _b.size),
+)
+
+
 def _convolved(a: NDArray, b: NDArray, mode: str) -> NDArray:
+    return as_one("convolve", _filtered, a, b, mode, derivative=_CONVOLUTION)
+
+
+def _filtered(a: NDArray, b: NDArray, mode: str) -> NDArray:
     dtype = result_type(a, b)
     working = float32 if is_half(dtype) else dtype
     signal, taps = (

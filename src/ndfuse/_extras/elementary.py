@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into
-from ndfuse._graph.operations import Elementwise
+from ndfuse._graph.operations import Elementwise, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops import rounding
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one
 from ndfuse._ops.logic import equal, where
-from ndfuse._ops.trigonometry import sin
+from ndfuse._ops.trigonometry import cos, sin
 
 
 def _fmod(a: Expr, b: Expr) -> Expr:
@@ -27,7 +29,12 @@ def _fmod(a: Expr, b: Expr) -> Expr:
     return left if a.kind == "u" else select(left.ne(0) & ((a ^ b) < 0), left - b, left)
 
 
-FMOD = Elementwise("fmod", np.fmod, _fmod)
+FMOD = Elementwise(
+    "fmod",
+    np.fmod,
+    _fmod,
+    derivative=(unchanged, lambda g, y, a, b: g * rounding.rint((y - a) / b)),
+)
 
 
 def fmod(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -43,7 +50,12 @@ def _step(x: Expr, at_zero: Expr) -> Expr:
     return select(x.eq(0), at_zero, select(x.eq(x), convert(x > 0, x.dtype), x))
 
 
-HEAVISIDE = Elementwise("heaviside", np.heaviside, _step)
+HEAVISIDE = Elementwise(
+    "heaviside",
+    np.heaviside,
+    _step,
+    derivative=(None, lambda g, _y, x, _at_zero: where(x == 0, g, 0)),
+)
 
 
 def heaviside(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -55,6 +67,21 @@ def heaviside(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDA
     return binary(HEAVISIDE, x1, x2, out)
 
 
+def _sinc(x: NDArray) -> NDArray:
+    angle = where(x == 0, 1, x * math.pi)
+    return where(x == 0, 1, sin(angle) / angle)
+
+
+def _by_sinc(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+    """Near 0 the quotient cancels, and eight terms of its series are exact to the last digit."""
+    is_near = abs(x) < 0.25
+    angle = where(is_near, x, 0) * math.pi
+    series: Any = 0
+    for n in range(8, 0, -1):
+        series = series * angle * angle + (-1) ** n * 2 * n * math.pi / math.factorial(2 * n + 1)
+    return g * where(is_near, series * angle, (cos(x * math.pi) - y) / where(is_near, 1, x))
+
+
 def sinc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `sin(pi * x) / (pi * x)`, and 1 at 0.
 
@@ -62,8 +89,8 @@ def sinc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     [1.0, 0.6366]
     """
     x, dtype = widened(as_array(x, "sinc"))
-    angle = where(x == 0, 1, x * math.pi)
-    return into(out, astype(where(x == 0, 1, sin(angle) / angle), dtype, copy=False), "sinc")
+    result = as_one("sinc", _sinc, x, derivative=(_by_sinc,))
+    return into(out, astype(result, dtype, copy=False), "sinc")
 
 
 def isposinf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

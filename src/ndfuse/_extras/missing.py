@@ -21,17 +21,19 @@ from ndfuse._basics.dtypes import (
     is_half,
     kind_of,
 )
+from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary
-from ndfuse._graph.operations import Elementwise, Reduction
+from ndfuse._graph.operations import CONSTANT, Elementwise, Reduction
 from ndfuse._ir import reducers, scalar
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._ops import arithmetic, cumulative, reductions
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype, copy
-from ndfuse._ops.logic import isnan, where
+from ndfuse._ops.composites import root
+from ndfuse._ops.logic import isfinite, isnan, where
 from ndfuse._ops.promotion import finfo
 from ndfuse._ops.quantiles import quantiles
 from ndfuse._ops.statistics import inexact
@@ -46,6 +48,10 @@ def _filled(x: Operand, value: int, name: str) -> NDArray:
     return _replaced(x, isnan(x), value) if kind_of(x.dtype) in "fc" else x
 
 
+def _by_finite_parts(g: NDArray, _y: Any, x: NDArray, *_: Any) -> NDArray:
+    return where(isfinite(x.real), g.real, 0) + where(isfinite(x.imag), g.imag, 0) * 1j
+
+
 def nan_to_num(
     x: Operand, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> NDArray:
@@ -56,7 +62,16 @@ def nan_to_num(
     """
     x = as_array(x, "nan_to_num")
     if x.dtype.kind == "c":
-        return at_once("nan_to_num", np.nan_to_num, x, True, nan, posinf, neginf)
+        return at_once(
+            "nan_to_num",
+            np.nan_to_num,
+            x,
+            True,
+            nan,
+            posinf,
+            neginf,
+            derivative=(_by_finite_parts,),
+        )
     if kind_of(x.dtype) != "f":
         return copy(x)
     largest = finfo(x.dtype).max
@@ -73,8 +88,13 @@ def _smaller(a: Expr, b: Expr) -> Expr:
     return select((a < b) | scalar.isnan(b) if a.kind == "f" else a < b, a, b)
 
 
-FMAX = Elementwise("fmax", np.fmax, _larger)
-FMIN = Elementwise("fmin", np.fmin, _smaller)
+def _by_chosen(g: NDArray, y: NDArray, a: Any, b: Any) -> tuple[NDArray, NDArray]:
+    share = where((y == a) & (y == b), g * 0.5, g)
+    return where(y == a, share, 0), where(y == b, share, 0)
+
+
+FMAX = Elementwise("fmax", np.fmax, _larger, derivative=(_by_chosen, _by_chosen))
+FMIN = Elementwise("fmin", np.fmin, _smaller, derivative=(_by_chosen, _by_chosen))
 
 
 def fmax(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -161,7 +181,8 @@ def _wide_variance(
         raise ValueError(f"{name}: needs only one of correction and ddof, got both")
     x = as_array(x, name)
     is_present = x == x
-    deviation = arithmetic.abs(where(is_present, x - _wide_mean(x, axis, True, name), 0))
+    deviation = where(is_present, x - _wide_mean(x, axis, True, name), 0)
+    deviation = arithmetic.abs(deviation) if x.dtype.kind == "c" else deviation
     squares = reductions.sum(arithmetic.square(deviation), axis, keepdims=keepdims)
     freedom = reductions.sum(is_present, axis, keepdims=keepdims) - float(ddof or correction)
     return squares / where(freedom > 0, freedom, math.nan), finfo(inexact(x.dtype)).dtype
@@ -175,14 +196,15 @@ def nanvar(
     correction: float = 0.0,
     keepdims: bool = False,
     ddof: float | None = None,
+    dtype: DTypeLike | None = None,
 ) -> NDArray:
     """Return `var` without the NaNs.
 
     >>> nd.nanvar([1.0, nd.nan, 3.0]).item()
     1.0
     """
-    variance, dtype = _wide_variance(x, axis, keepdims, correction, ddof, "nanvar")
-    return astype(variance, dtype, copy=False)
+    variance, usual = _wide_variance(x, axis, keepdims, correction, ddof, "nanvar")
+    return astype(variance, usual if dtype is None else dtype, copy=False)
 
 
 def nanstd(
@@ -193,14 +215,19 @@ def nanstd(
     correction: float = 0.0,
     keepdims: bool = False,
     ddof: float | None = None,
+    dtype: DTypeLike | None = None,
 ) -> NDArray:
     """Return `std` without the NaNs.
 
     >>> nd.nanstd([1.0, nd.nan, 5.0]).item()
     2.0
     """
-    variance, dtype = _wide_variance(x, axis, keepdims, correction, ddof, "nanstd")
-    return astype(arithmetic.sqrt(variance), dtype, copy=False)
+    variance, usual = _wide_variance(x, axis, keepdims, correction, ddof, "nanstd")
+    return astype(root(variance), usual if dtype is None else dtype, copy=False)
+
+
+def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
+    return reductions.shared_among(x == reductions.with_axes(y, axes, keepdims), g, axes, keepdims)
 
 
 def _skipping(name: str, ufunc: Any, combine: Callable[[Expr, Expr], Expr]) -> Reduction:
@@ -213,7 +240,7 @@ def _skipping(name: str, ufunc: Any, combine: Callable[[Expr, Expr], Expr]) -> R
         working = float32 if is_half(dtype) else dtype
         return working, reducers.plain(combine, math.nan, working, result)
 
-    return Reduction(name, reference, reducer, has_identity=False)
+    return Reduction(name, reference, reducer, has_identity=False, derivative=(_by_best,))
 
 
 NANMAX = _skipping("nanmax", np.fmax, _larger)
@@ -247,7 +274,8 @@ def _present(best: Data) -> Data:
 
 
 def _located(name: str, x: NDArray, best: NDArray, axis: Axes, keepdims: bool) -> NDArray:
-    return reductions.argmax(x == at_once(name, _present, best), axis, keepdims=keepdims)
+    best = at_once(name, _present, best, derivative=CONSTANT)
+    return reductions.argmax(x == best, axis, keepdims=keepdims)
 
 
 def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:

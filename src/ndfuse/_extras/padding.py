@@ -14,10 +14,11 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy
-from ndfuse._core.handle import adopt, is_pending
-from ndfuse._core.observe import observed
+from ndfuse._core.handle import is_pending
+from ndfuse._core.observe import claimed
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import blank
 from ndfuse._ops.layouts import as_strided, order_of
 from ndfuse._ops.shaping import broadcast_to
 
@@ -115,9 +116,9 @@ def pad(
     form = dense(x.dtype, shape, range(x.ndim)[:: -1 if order_of(x) == "F" else 1])
     if is_settled(x):
         return at_once("pad", _padded, form, x, widths, mode, values)
-    result = adopt(pool.allocate(form)[0])
+    result = blank(form)
     _fill(result, x, widths, mode, values)
-    return observed("pad", result, [x, values])
+    return claimed("pad", result, [x, values])
 
 
 def sliding_window_view(

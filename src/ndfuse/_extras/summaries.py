@@ -15,8 +15,10 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
 from ndfuse._extras.stacking import atleast_1d, atleast_2d, vstack
+from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.activations import real_array, widened
+from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.promotion import result_type
@@ -51,13 +53,25 @@ def _accumulated(data: Data, axis: int, ufunc: np.ufunc) -> Data:
     return by_lanes(lambda part, to: ufunc.accumulate(part, axis, None, to), data, out, axis)
 
 
+def _latest(data: Data, is_record: Data, axis: int) -> Data:
+    """Return, for each place, the last element so far that is marked."""
+    places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
+    return np.take_along_axis(data, np.maximum.accumulate(places * is_record, axis), axis)
+
+
+def _by_record(g: NDArray, y: NDArray, x: NDArray, axis: int, _ufunc: Any) -> NDArray:
+    return put_back(g, x, _latest, (x == y) | (x != x), axis)
+
+
 def _running(
     name: str, ufunc: np.ufunc, x: Operand, axis: int | None, out: NDArray | None
 ) -> NDArray:
     x = atleast_1d(real_array(x, name))
     if axis is None and x.ndim > 1:
         raise ValueError(f"{name}: needs an axis for an array of shape {x.shape}")
-    return into(out, at_once(name, _accumulated, x, one_axis(axis or 0, x.ndim, name), ufunc), name)
+    axis = one_axis(axis or 0, x.ndim, name)
+    result = at_once(name, _accumulated, x, axis, ufunc, derivative=(_by_record,))
+    return into(out, result, name)
 
 
 def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
@@ -111,7 +125,8 @@ def average(
         dtype = result_type(inexact(x.dtype), weights)
         weights = widened(astype(weights, dtype, copy=False))[0]
         sums = reductions.sum(x * weights, axes, keepdims=keepdims)
-        total = at_once("average", _nonzero, reductions.sum(weights, axes, keepdims=keepdims))
+        total = reductions.sum(weights, axes, keepdims=keepdims)
+        total = at_once("average", _nonzero, total, derivative=(unchanged,))
         result = astype(sums / total, dtype, copy=False)
     if not returned:
         return result
@@ -131,6 +146,11 @@ def _checked_weights(weights: Data, count: int, is_whole: bool) -> Data:
     if not (weights >= 0).all() or (is_whole and (weights % 1).any()):
         raise ValueError("needs weights of 0 or more, and whole numbers as fweights")
     return weights.astype(float64)
+
+
+def _weights(given: Operand, count: int, is_whole: bool) -> NDArray:
+    weights = real_array(given, "cov")
+    return at_once("cov", _checked_weights, weights, count, is_whole, derivative=(unchanged,))
 
 
 def cov(
@@ -159,7 +179,7 @@ def cov(
     rows, count = widened(astype(rows, result, copy=False))[0], rows.shape[1]
     ddof = int(not bias) if ddof is None else ddof
     repeats, importance = (
-        1 if w is None else at_once("cov", _checked_weights, real_array(w, "cov"), count, is_whole)
+        1 if w is None else _weights(w, count, is_whole)
         for w, is_whole in ((fweights, True), (aweights, False))
     )
     weights = repeats * importance

@@ -13,6 +13,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._core.convert import as_numpy
 from ndfuse._core.handle import adopt, data_of, sharing
+from ndfuse._core.tape import check_unrecorded
 from ndfuse._io import formats, storage
 from ndfuse._io.entry import Entry
 from ndfuse._io.formats import Format
@@ -99,6 +100,8 @@ def _is_entry(x: Any) -> bool:
 
 
 def _entry(name: str | None, array: Any) -> Entry:
+    if isinstance(array, NDArray | SparseArray):
+        check_unrecorded(array if isinstance(array, NDArray) else array.data, "save")
     if array is None or isinstance(array, SparseArray):
         return Entry(name, array)
     if hasattr(array, "tocsr"):

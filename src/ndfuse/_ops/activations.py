@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import DType, float32, is_half
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
+from ndfuse._core.dispatch import into, unary
+from ndfuse._core.tape import constant
+from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._ir import reducers, scalar
 from ndfuse._ops import reductions
-from ndfuse._ops.arithmetic import maximum
+from ndfuse._ops.arithmetic import clip, maximum
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one
 from ndfuse._ops.exponentials import exp, log, logaddexp
 from ndfuse._ops.logic import isfinite, where
 from ndfuse._ops.special import erfc, sigmoid
@@ -37,13 +43,22 @@ def widened(x: NDArray) -> tuple[NDArray, DType]:
     return astype(x, float32 if is_half(dtype) else dtype, copy=False), dtype
 
 
+RELU = Elementwise(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda x: reducers.maximum(x, scalar.constant(0, x.dtype)),
+    as_result,
+    derivative=(lambda g, y, _x: where(y > 0, g, 0),),
+)
+
+
 def relu(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
-    """Return `maximum(x, 0)`.
+    """Return `maximum(x, 0)`. Its derivative at 0 is 0.
 
     >>> nd.relu([-1.0, 2.0]).tolist()
     [0.0, 2.0]
     """
-    return maximum(real_array(x, "relu"), 0, out=out)
+    return unary(RELU, real_array(x, "relu"), out)
 
 
 def softplus(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -56,6 +71,16 @@ def softplus(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return into(out, astype(logaddexp(x, 0.0), dtype, copy=False), "softplus")
 
 
+def _silu(x: NDArray) -> NDArray:
+    return maximum(x, _SHUT) * sigmoid(x)
+
+
+def _by_silu(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    x = clip(x, _SHUT, -_SHUT)
+    gate = sigmoid(x)
+    return g * (gate * (1 + x * (1 - gate)))
+
+
 def silu(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `x * sigmoid(x)`.
 
@@ -63,7 +88,32 @@ def silu(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     [0.0, 0.7311]
     """
     x, dtype = widened(real_array(x, "silu"))
-    return into(out, astype(maximum(x, _SHUT) * sigmoid(x), dtype, copy=False), "silu")
+    result = as_one("silu", _silu, x, derivative=(_by_silu,))
+    return into(out, astype(result, dtype, copy=False), "silu")
+
+
+_CUBIC, _SCALE = 0.044715, math.sqrt(8 / math.pi)
+
+
+def _gate(x: NDArray, approximate: bool) -> NDArray:
+    # `1 + erf` and `1 + tanh` would cancel for negative `x`.
+    if approximate:
+        return sigmoid((x * x * _CUBIC + 1) * x * _SCALE)
+    return erfc(x * -math.sqrt(0.5)) * 0.5
+
+
+def _gelu(x: NDArray, approximate: bool) -> NDArray:
+    return maximum(x, _SHUT) * _gate(x, approximate)
+
+
+def _by_gelu(g: NDArray, _y: Any, x: NDArray, approximate: bool) -> NDArray:
+    x = clip(x, _SHUT, -_SHUT)
+    gate = _gate(x, approximate)
+    if approximate:
+        slope = gate * (1 - gate) * (x * x * (3 * _CUBIC * _SCALE) + _SCALE)
+    else:
+        slope = exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
+    return g * (gate + x * slope)
 
 
 def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None) -> NDArray:
@@ -75,12 +125,8 @@ def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None
     if not isinstance(approximate, bool):
         raise TypeError(f"gelu: approximate must be True or False, got {approximate!r}")
     x, dtype = widened(real_array(x, "gelu"))
-    # `1 + erf` and `1 + tanh` would cancel for negative `x`.
-    if approximate:
-        gate = sigmoid((x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi))
-    else:
-        gate = erfc(x * -math.sqrt(0.5)) * 0.5
-    return into(out, astype(maximum(x, _SHUT) * gate, dtype, copy=False), "gelu")
+    result = as_one("gelu", _gelu, x, approximate, derivative=(_by_gelu,))
+    return into(out, astype(result, dtype, copy=False), "gelu")
 
 
 def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
@@ -93,7 +139,7 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
     axes = listed_axes(axis, x.ndim, "logsumexp")
     if not x.size:
         return astype(log(reductions.sum(x, axes, keepdims=keepdims)), dtype, copy=False)
-    top = reductions.max(x, axes, keepdims=True)
+    top = reductions.max(constant(x), axes, keepdims=True)
     shift = where(isfinite(top), top, 0)
     result = log(reductions.sum(exp(x - shift), axes, keepdims=True)) + shift
     return astype(result if keepdims else without_axes(result, axes), dtype, copy=False)

@@ -28,7 +28,13 @@ def _scaling(factor: float) -> Callable[[Data], Any]:
     return reference
 
 
-DEGREES = Elementwise("degrees", _scaling(180 / math.pi), lambda x: x * (180 / math.pi), as_result)
+DEGREES = Elementwise(
+    "degrees",
+    _scaling(180 / math.pi),
+    lambda x: x * (180 / math.pi),
+    as_result,
+    derivative=(lambda g, *_: degrees(g),),
+)
 
 
 def degrees(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -40,7 +46,13 @@ def degrees(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(DEGREES, x, out)
 
 
-RADIANS = Elementwise("radians", _scaling(math.pi / 180), lambda x: x * (math.pi / 180), as_result)
+RADIANS = Elementwise(
+    "radians",
+    _scaling(math.pi / 180),
+    lambda x: x * (math.pi / 180),
+    as_result,
+    derivative=(lambda g, *_: radians(g),),
+)
 
 
 def radians(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

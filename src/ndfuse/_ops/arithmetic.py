@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into, unary
-from ndfuse._graph.operations import Elementwise, Kind, as_result
+from ndfuse._core.tape import is_recorded
+from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, as_result, unchanged
 from ndfuse._ir import maths, reducers, scalar
 from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._ops.composites import per_length
+from ndfuse._ops.logic import where
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-ADD = Elementwise("add", np.add, reducers.add)
+ADD = Elementwise("add", np.add, reducers.add, derivative=(unchanged, unchanged))
 
 
 def add(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -30,7 +33,11 @@ def add(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return binary(ADD, x1, x2, out)
 
 
-SUBTRACT = Elementwise("subtract", np.subtract, operator.sub)
+def _negated(g: NDArray, *_: Any) -> NDArray:
+    return unary(NEGATIVE, g)
+
+
+SUBTRACT = Elementwise("subtract", np.subtract, operator.sub, derivative=(unchanged, _negated))
 
 
 def subtract(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -42,7 +49,12 @@ def subtract(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDAr
     return binary(SUBTRACT, x1, x2, out)
 
 
-MULTIPLY = Elementwise("multiply", np.multiply, reducers.multiply)
+MULTIPLY = Elementwise(
+    "multiply",
+    np.multiply,
+    reducers.multiply,
+    derivative=(lambda g, _y, _a, b: multiply(g, b), lambda g, _y, a, _b: multiply(g, a)),
+)
 
 
 def multiply(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -54,7 +66,12 @@ def multiply(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDAr
     return binary(MULTIPLY, x1, x2, out)
 
 
-DIVIDE = Elementwise("divide", np.divide, operator.truediv)
+DIVIDE = Elementwise(
+    "divide",
+    np.divide,
+    operator.truediv,
+    derivative=(lambda g, _y, _a, b: divide(g, b), lambda g, y, _a, b: -(g / b) * y),
+)
 
 
 def divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -66,7 +83,7 @@ def divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     return binary(DIVIDE, x1, x2, out)
 
 
-NEGATIVE = Elementwise("negative", np.negative, operator.neg)
+NEGATIVE = Elementwise("negative", np.negative, operator.neg, derivative=(_negated,))
 
 
 def negative(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -78,7 +95,7 @@ def negative(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(NEGATIVE, x, out)
 
 
-POSITIVE = Elementwise("positive", np.positive, lambda x: x)
+POSITIVE = Elementwise("positive", np.positive, lambda x: x, derivative=(unchanged,))
 
 
 def positive(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -90,7 +107,11 @@ def positive(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(POSITIVE, x, out)
 
 
-ABS = Elementwise("abs", np.absolute, operator.abs)
+def _by_magnitude(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    return g * (conj(sign(x)) if x.dtype.kind == "c" else sign(x))
+
+
+ABS = Elementwise("abs", np.absolute, operator.abs, derivative=(_by_magnitude,))
 
 
 def abs(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -107,7 +128,15 @@ def _sign(x: Expr) -> Expr:
     return select(scalar.isnan(x), x, sign) if x.kind == "f" else sign
 
 
-SIGN = Elementwise("sign", np.sign, _sign)
+SIGN = Elementwise("sign", np.sign, _sign, derivative=CONSTANT)
+
+
+def _by_direction(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+    return per_length(imag(g * y), abs(x)) * conj(y) * 1j
+
+
+# The sign of a complex number is no step function: it turns with the number.
+DIRECTION = Elementwise("direction", np.sign, None, derivative=(_by_direction,))
 
 
 def sign(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -116,10 +145,13 @@ def sign(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.sign([-3.0, 0.0, 2.0]).tolist()
     [-1.0, 0.0, 1.0]
     """
-    return unary(SIGN, x, out)
+    is_turning = is_recorded(x) and as_array(x, "sign").dtype.kind == "c"
+    return unary(DIRECTION if is_turning else SIGN, x, out)
 
 
-SQUARE = Elementwise("square", np.square, lambda x: reducers.multiply(x, x))
+SQUARE = Elementwise(
+    "square", np.square, lambda x: reducers.multiply(x, x), derivative=(lambda g, _y, x: g * 2 * x,)
+)
 
 
 def square(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -131,7 +163,7 @@ def square(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(SQUARE, x, out)
 
 
-SQRT = Elementwise("sqrt", np.sqrt, scalar.sqrt)
+SQRT = Elementwise("sqrt", np.sqrt, scalar.sqrt, derivative=(lambda g, y, _x: g * 0.5 / y,))
 
 
 def sqrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -147,7 +179,13 @@ def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
     return None if result.kind in "iu" else (result,)
 
 
-RECIPROCAL = Elementwise("reciprocal", np.reciprocal, lambda x: 1 / x, _floats_only)
+RECIPROCAL = Elementwise(
+    "reciprocal",
+    np.reciprocal,
+    lambda x: 1 / x,
+    _floats_only,
+    derivative=(lambda g, y, _x: -g * y * y,),
+)
 
 
 def reciprocal(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -159,7 +197,14 @@ def reciprocal(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(RECIPROCAL, x, out)
 
 
-MAXIMUM = Elementwise("maximum", np.maximum, reducers.maximum)
+def _unless_below(g: NDArray, a: Any, b: Any) -> NDArray:
+    """Return all of `g` where `a` is the larger, and half where the two tie."""
+    return where(a < b, 0, where(a == b, g * 0.5, g))
+
+
+_LARGER = (lambda g, _y, a, b: _unless_below(g, a, b), lambda g, _y, a, b: _unless_below(g, b, a))
+
+MAXIMUM = Elementwise("maximum", np.maximum, reducers.maximum, derivative=_LARGER)
 
 
 def maximum(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -171,7 +216,7 @@ def maximum(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArr
     return binary(MAXIMUM, x1, x2, out)
 
 
-MINIMUM = Elementwise("minimum", np.minimum, reducers.minimum)
+MINIMUM = Elementwise("minimum", np.minimum, reducers.minimum, derivative=_LARGER[::-1])
 
 
 def minimum(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -206,7 +251,12 @@ def clip(
     return maximum(x, min, out=out) if max is None else minimum(maximum(x, min), max, out=out)
 
 
-COPYSIGN = Elementwise("copysign", np.copysign, scalar.copysign)
+COPYSIGN = Elementwise(
+    "copysign",
+    np.copysign,
+    scalar.copysign,
+    derivative=(lambda g, y, x, _sign: g * sign(x) * sign(y),),
+)
 
 
 def copysign(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -222,7 +272,9 @@ def _unless_half(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
     return None if result.itemsize == 2 else (result, result)
 
 
-NEXTAFTER = Elementwise("nextafter", np.nextafter, maths.nextafter, _unless_half)
+NEXTAFTER = Elementwise(
+    "nextafter", np.nextafter, maths.nextafter, _unless_half, derivative=(unchanged,)
+)
 
 
 def nextafter(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -234,7 +286,7 @@ def nextafter(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDA
     return binary(NEXTAFTER, x1, x2, out)
 
 
-CONJ = Elementwise("conj", np.conjugate, lambda x: x)
+CONJ = Elementwise("conj", np.conjugate, lambda x: x, derivative=(lambda g, *_: conj(g),))
 
 
 def conj(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -246,7 +298,9 @@ def conj(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(CONJ, x, out)
 
 
-REAL = Elementwise("real", lambda x: np.array(x.real), lambda x: x, as_result)
+REAL = Elementwise(
+    "real", lambda x: np.array(x.real), lambda x: x, as_result, derivative=(unchanged,)
+)
 
 
 def real(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -263,6 +317,7 @@ IMAG = Elementwise(
     lambda x: np.array(x.imag) if x.dtype.kind == "c" else np.zeros_like(x),
     lambda x: scalar.constant(0, x.dtype),
     as_result,
+    derivative=(lambda g, _y, _x: g * -1j if _x.dtype.kind == "c" else None,),
 )
 
 

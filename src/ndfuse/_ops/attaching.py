@@ -6,19 +6,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ndfuse._basics.dtypes import kind_of
+from ndfuse._basics.dtypes import int64, kind_of
 from ndfuse._basics.errors import GradientError
-from ndfuse._core import ledger
+from ndfuse._basics.form import Form
+from ndfuse._core import handle, ledger
 from ndfuse._core.apply import converted
-from ndfuse._core.handle import direct, form_of_storage, storage_of, viewing, window_of
+from ndfuse._core.handle import (
+    direct,
+    form_of_array,
+    form_of_storage,
+    storage_of,
+    viewing,
+    window_of,
+)
 from ndfuse._core.tape import VariableTape
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def attach_gradient(x: NDArray, /) -> None:
+class RowGradient:
+    """A row-sparse gradient of the view that has `form`: ascending rows, and their values."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.rows = direct(np.empty(0, int64))
+        self.values = direct(np.empty((0, *form.shape[1:]), form.dtype))
+
+
+def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
     """Ask every `nd.GradientCollector` for the gradient of this array and all its views.
+
+    A `"row_sparse"` gradient holds only the rows that were looked up, and costs only as much.
 
     >>> x = nd.ones(2)
     >>> x.attach_gradient()
@@ -27,24 +46,47 @@ def attach_gradient(x: NDArray, /) -> None:
     """
     if kind_of(x.dtype) not in "fc":
         raise TypeError(f"attach_gradient: needs a floating-point array, got {x.dtype}")
+    if format not in ("dense", "row_sparse"):
+        raise ValueError(f"attach_gradient: format must be 'dense' or 'row_sparse', got {format!r}")
     storage = storage_of(x)
-    if storage.gradient is None:
-        form = form_of_storage(storage)
-        if not form.is_dense:
-            raise ValueError("attach_gradient: needs an array whose memory has no gaps; copy it")
-        with ledger.outside():
-            storage.gradient = converted(direct(np.zeros((), form.dtype)), form)
-        VariableTape.attachments += 1
+    whole, form = form_of_storage(storage), form_of_array(x)
+    if not whole.is_dense:
+        raise ValueError("attach_gradient: needs an array whose memory has no gaps; copy it")
+    with ledger.outside():
+        if format == "dense":
+            if type(storage.gradient) is handle.Array:
+                return
+            storage.gradient = converted(direct(np.zeros((), whole.dtype)), whole)
+        elif not (form.shape and form.is_dense and form.size == whole.size):
+            raise ValueError(
+                "attach_gradient: a row-sparse gradient needs a whole array with at least one "
+                f"axis, got {form} in {whole}"
+            )
+        elif type(storage.gradient) is not RowGradient or storage.gradient.form is not form:
+            storage.gradient = RowGradient(form)
+    VariableTape.attachments += 1
 
 
-def gradient(x: NDArray, /) -> NDArray:
-    """Return the attached gradient, which follows its array from manager to manager."""
-    whole: NDArray | None = x._storage.gradient
+def _beside(x: NDArray, part: NDArray) -> None:
+    claim, own = ledger.claim_of(x), ledger.claim_of(part)
+    if claim and not (own and own.ledger is claim.ledger):
+        claim.ledger.attach(part)
+    elif own and not claim:
+        ledger.detach(part)
+
+
+def gradient(x: NDArray, /) -> NDArray | RowGradient:
+    """Return the attached gradient. What is returned belongs to the array's manager."""
+    whole: NDArray | RowGradient | None = x._storage.gradient
     if whole is None:
         x.shape  # noqa: B018  A closed array has its own error.
         raise GradientError("gradient: none is attached; call x.attach_gradient() before recording")
-    claim, own = ledger.claim_of(x), ledger.claim_of(whole)
-    if claim and not (own and own.ledger is claim.ledger):
-        claim.ledger.attach(whole)
+    if isinstance(whole, RowGradient):
+        if form_of_array(x) is not whole.form:
+            raise GradientError("gradient: only the array that it was attached to has a sparse one")
+        _beside(x, whole.rows)
+        _beside(x, whole.values)
+        return whole
+    _beside(x, whole)
     window = window_of(x)
     return whole if window is None else viewing(storage_of(whole), window, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import getitem as subscript
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,10 +17,10 @@ from ndfuse._core.dispatch import into
 from ndfuse._core.views import view
 from ndfuse._ops.arithmetic import subtract
 from ndfuse._ops.casting import astype, copy
-from ndfuse._ops.joining import concat
+from ndfuse._ops.joining import concat, stack
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.logic import not_equal
-from ndfuse._ops.shaping import broadcast_to, ravel
+from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
@@ -49,6 +49,31 @@ def _accumulated(data: Data, axis: int, dtype: DType | None, ufunc: np.ufunc) ->
     )
 
 
+def _by_term(g: NDArray, _y: Any, _x: Any, axis: int, *_: Any) -> NDArray:
+    return flip(cumulative_sum(flip(g, axis), axis=axis), axis)
+
+
+def _from_the_end(terms: NDArray, factors: NDArray) -> NDArray:
+    """Solve `s[n] = terms[n] + factors[n] * s[n + 1]` along the first axis, by merging pairs."""
+    count = len(terms)
+    if count <= 1:
+        return terms
+    nothing = terms[:1].zeros_like()
+    if count % 2:
+        return _from_the_end(concat([terms, nothing]), concat([factors, nothing]))[:count]
+    even = _from_the_end(terms[::2] + factors[::2] * terms[1::2], factors[::2] * factors[1::2])
+    odd = concat([terms[1:-1:2] + factors[1:-1:2] * even[1:], terms[-1:]])
+    return stack([even, odd], 1).reshape(terms.shape)
+
+
+def _by_factor(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
+    """No factor is divided out, so zeros are no special case."""
+    g, y, x = (moveaxis(each, axis, 0) for each in (g, y, x))
+    one = y[:1].ones_like()
+    found = concat([one, y[:-1]]) * _from_the_end(g, concat([x[1:], one]))
+    return moveaxis(found, 0, axis)
+
+
 def _running(
     name: str, ufunc: np.ufunc, x: NDArray, axis: int | None, dtype: DTypeLike | None, initial: bool
 ) -> NDArray:
@@ -62,7 +87,8 @@ def _running(
         x = astype(x, wanted, copy=False)
     if is_half(x.dtype):
         return astype(_running(name, ufunc, astype(x, float32), axis, None, initial), x.dtype)
-    totals = at_once(name, _accumulated, x, axis, wanted, ufunc)
+    derivative = (_by_term if ufunc is np.add else _by_factor,)
+    totals = at_once(name, _accumulated, x, axis, wanted, ufunc, derivative=derivative)
     if not initial:
         return totals
     return concat([_edge(np.array(ufunc.identity, totals.dtype), totals, axis), totals], axis)

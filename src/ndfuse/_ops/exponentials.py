@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._core import handle
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import Elementwise, as_result
 from ndfuse._ir import maths
+from ndfuse._ops.composites import per_length
+from ndfuse._ops.logic import isinf, where
+from ndfuse._ops.special import sigmoid
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-EXP = Elementwise("exp", np.exp, maths.exp)
+EXP = Elementwise("exp", np.exp, maths.exp, derivative=(lambda g, y, _x: g * y,))
 
 
 def exp(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -27,7 +32,7 @@ def exp(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(EXP, x, out)
 
 
-EXP2 = Elementwise("exp2", np.exp2, maths.exp2)
+EXP2 = Elementwise("exp2", np.exp2, maths.exp2, derivative=(lambda g, y, _x: g * math.log(2) * y,))
 
 
 def exp2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -48,7 +53,9 @@ def _expm1(x: Any) -> Any:
     return np.where(is_special, np.exp(x) - 1, result)[()] if is_special.any() else result
 
 
-EXPM1 = Elementwise("expm1", _expm1, maths.expm1, as_result)
+EXPM1 = Elementwise(
+    "expm1", _expm1, maths.expm1, as_result, derivative=(lambda g, _y, x: g * exp(x),)
+)
 
 
 def expm1(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -60,7 +67,7 @@ def expm1(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(EXPM1, x, out)
 
 
-LOG = Elementwise("log", np.log, maths.log)
+LOG = Elementwise("log", np.log, maths.log, derivative=(lambda g, _y, x: g / x,))
 
 
 def log(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -72,7 +79,9 @@ def log(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(LOG, x, out)
 
 
-LOG2 = Elementwise("log2", np.log2, maths.log2)
+LOG2 = Elementwise(
+    "log2", np.log2, maths.log2, derivative=(lambda g, _y, x: g * math.log2(math.e) / x,)
+)
 
 
 def log2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -84,7 +93,9 @@ def log2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(LOG2, x, out)
 
 
-LOG10 = Elementwise("log10", np.log10, maths.log10)
+LOG10 = Elementwise(
+    "log10", np.log10, maths.log10, derivative=(lambda g, _y, x: g * math.log10(math.e) / x,)
+)
 
 
 def log10(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -96,7 +107,7 @@ def log10(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(LOG10, x, out)
 
 
-LOG1P = Elementwise("log1p", np.log1p, maths.log1p)
+LOG1P = Elementwise("log1p", np.log1p, maths.log1p, derivative=(lambda g, _y, x: g / (x + 1),))
 
 
 def log1p(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -108,7 +119,19 @@ def log1p(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(LOG1P, x, out)
 
 
-LOGADDEXP = Elementwise("logaddexp", np.logaddexp, maths.logaddexp)
+def _share(g: NDArray, a: Any, b: Any) -> NDArray:
+    """Return the part of `g` that falls to `a`. Equal infinities get half each."""
+    if type(b) is not handle.Array and math.isfinite(b):
+        return g * sigmoid(a - b if b else a)
+    return g * sigmoid(where(isinf(a) & (a == b), 0, a - b))
+
+
+LOGADDEXP = Elementwise(
+    "logaddexp",
+    np.logaddexp,
+    maths.logaddexp,
+    derivative=(lambda g, _y, a, b: _share(g, a, b), lambda g, _y, a, b: _share(g, b, a)),
+)
 
 
 def logaddexp(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -120,7 +143,7 @@ def logaddexp(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDA
     return binary(LOGADDEXP, x1, x2, out)
 
 
-CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt)
+CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt, derivative=(lambda g, y, _x: g / (y * y * 3),))
 
 
 def cbrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -132,7 +155,12 @@ def cbrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(CBRT, x, out)
 
 
-HYPOT = Elementwise("hypot", np.hypot, maths.hypot)
+HYPOT = Elementwise(
+    "hypot",
+    np.hypot,
+    maths.hypot,
+    derivative=(lambda g, y, a, _b: g * per_length(a, y), lambda g, y, _a, b: g * per_length(b, y)),
+)
 
 
 def hypot(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:

@@ -12,6 +12,7 @@ from ndfuse._basics.axes import as_order
 from ndfuse._basics.dtypes import Data, is_bfloat16
 from ndfuse._core.apply import call
 from ndfuse._core.handle import Storage, data_of, share, storage_of
+from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import writable_data
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
         data = writable_data(x, "numpy")
         share(x)
         return data.view()
+    check_unrecorded(x, "numpy")
     data = data_of(x).view()
     data.flags.writeable = False
     return data
@@ -66,6 +68,7 @@ def tolist(x: NDArray, /) -> Any:
     >>> nd.ones((1, 2)).tolist()
     [[1.0, 1.0]]
     """
+    check_unrecorded(x, "tolist", is_number=True)
     return data_of(x).tolist()
 
 
@@ -75,6 +78,7 @@ def tobytes(x: NDArray, /, order: str = "C") -> bytes:
     >>> nd.asarray([1, 2], nd.uint8).tobytes().hex()
     '0102'
     """
+    check_unrecorded(x, "tobytes")
     return data_of(x).tobytes(as_order(order, "CF", "tobytes"))
 
 
@@ -84,7 +88,10 @@ def item(x: NDArray, /, *index: int) -> Any:
     >>> nd.arange(6).reshape(2, 3).item(1, 0)
     3
     """
-    return call("item", np.ndarray.item, x, *index) if index else only_element(x, "item")
+    if not index:
+        return only_element(x, "item")
+    check_unrecorded(x, "item", is_number=True)
+    return call("item", np.ndarray.item, x, *index)
 
 
 def only_element(x: NDArray, name: str) -> Any:
@@ -92,6 +99,9 @@ def only_element(x: NDArray, name: str) -> Any:
         hint = "; use any() or all()" if name == "bool" else ""
         kind = ValueError if name in ("bool", "item") else TypeError
         raise kind(f"{name}: needs an array with one element, got shape {x.shape}{hint}")
+    # Truth and whole numbers are step functions, so they lose no derivative.
+    if name not in ("bool", "int", "round"):
+        check_unrecorded(x, name, is_number=True)
     return data_of(x).item()
 
 

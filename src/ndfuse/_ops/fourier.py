@@ -21,7 +21,7 @@ from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype, copy
-from ndfuse._ops.joining import roll
+from ndfuse._ops.joining import concat, roll
 from ndfuse._ops.lanes import allocate_like, by_lanes
 
 if TYPE_CHECKING:
@@ -65,9 +65,24 @@ def _along(name: str, x: Operand, n: int | None, axis: int, norm: str | None) ->
         raise ValueError(f"{name}: needs a length of 1 or more, got {n}")
     if name == "rfft" and dtype.kind == "c":
         raise TypeError(f"rfft: needs real numbers, got {dtype}")
-    return at_once(
-        name, _transformed, astype(x, float32) if is_half(dtype) else x, n, axis, norm, name
-    )
+    x = astype(x, float32) if is_half(dtype) else x
+    return at_once(name, _transformed, x, n, axis, norm, name, derivative=(_by_signal,))
+
+
+def _by_signal(g: NDArray, _y: Any, _x: Any, n: int, axis: int, norm: Any, name: str) -> NDArray:
+    """The matrix of a transform is symmetric."""
+    if name == "irfft":
+        # All but the first term, and the last of an even length, also stand for their mirror image.
+        terms = np.arange(n // 2 + 1).reshape(-1, *(1,) * (g.ndim - axis - 1))
+        counts = (1 + (2 * terms % n != 0)).astype(g.dtype)
+        found = conj(_along("rfft", g, n, axis, _OPPOSITE[norm])) * counts
+    else:
+        found = _along("fft" if name == "rfft" else name, g, n, axis, norm)
+    missing = _x.shape[axis] - found.shape[axis]
+    if missing <= 0:
+        return found[(*(slice(None),) * axis, slice(_x.shape[axis]))]
+    shape = (*found.shape[:axis], missing, *found.shape[axis + 1 :])
+    return concat([found, np.zeros(shape, found.dtype)], axis)
 
 
 def _over(

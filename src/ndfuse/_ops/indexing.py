@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from operator import getitem as subscript
-from operator import setitem as store
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,18 +16,23 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, int64
-from ndfuse._basics.form import dense, form_of
+from ndfuse._basics.errors import unreadable
+from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._basics.quiet import quiet
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call, defers, from_data
+from ndfuse._core.apply import at_once, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied
-from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, like_numpy
+from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, is_pending, like_numpy
+from ndfuse._core.tape import Rows
 from ndfuse._core.views import view
-from ndfuse._core.write import contents_for, is_unread, writable_data, write
-from ndfuse._ops.casting import astype, copy, is_contiguous
+from ndfuse._core.write import is_unread, mutate, write
+from ndfuse._ops.adjoints import put_back
+from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
 from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
 from ndfuse._ops.logic import where
 from ndfuse._ops.searching import nonzero
+from ndfuse._ops.shaping import permute_dims
 from ndfuse._ops.shortcut import shortcut
 from ndfuse._ops.taking import gathered, in_bounds
 from ndfuse._ops.taking import take as take
@@ -84,7 +88,7 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
-    is_large = x.size >= settings.direct_below
+    is_large = x.size >= settings.direct_below or is_tracing()
     has_mask = False
     for array in arrays:
         has_mask = has_mask or array.dtype.kind == "b"
@@ -92,8 +96,25 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     if is_large and (result := _deferred(x, pattern, arrays)) is not None:
         return result
     if has_mask:
-        return from_data("index", _masked, x, pattern, *arrays)[0]
-    return at_once("index", _picked, x, pattern, *arrays)
+        return from_data("index", _masked, x, pattern, *arrays, derivative=(_by_masked,))[0]
+    return at_once("index", _picked, x, pattern, *arrays, derivative=(_by_picked,))
+
+
+def _is_rows(pattern: Sequence[Any]) -> bool:
+    """Whether the only array comes first, and the other axes are taken whole."""
+    return pattern[0] is ARRAY and all(
+        item is ... or (type(item) is slice and item == slice(None)) for item in pattern[1:]
+    )
+
+
+def _by_picked(
+    g: NDArray, _y: Form, _x: Form, pattern: Sequence[Any], *arrays: NDArray
+) -> NDArray | Rows:
+    return Rows(arrays[0], g) if _is_rows(pattern) else put_back(g, _x, _picked, pattern, *arrays)
+
+
+def _by_masked(g: list[NDArray], _y: Any, _x: Form, *key: Any) -> NDArray:
+    return put_back(g[0], _x, _masked, *key)
 
 
 def _subscript(data: Data, *key: Any) -> Any:
@@ -125,7 +146,8 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
         or (len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim)
     ):
         return None
-    if len(pattern) == arrays[0].ndim == 1 and is_contiguous(x, "C"):
+    is_plain = arrays[0].ndim and spans[0] == 1 and pattern.count(...) < 2 and _is_rows(pattern)
+    if is_plain and is_contiguous(x, "C"):
         return _rows(x, arrays[0])
     basic: list[Any] = []
     found: dict[int, NDArray] = {}
@@ -161,8 +183,16 @@ def _rows(x: NDArray, index: NDArray) -> NDArray | None:
     """The commonest case has `take`'s layout, which is much quicker to work out."""
     if index.dtype == bool_:
         return take(x, nonzero(index)[0], 0) if index.size == len(x) else None
+    form = form_like(form_of_array(index), int64, "K")
     try:
-        return take(x, index, 0)
+        if list(form.order) == sorted(form.order):
+            return take(x, index, 0)
+        # NumPy lays the rows out as the index is.
+        order = [*(axis for axis in range(index.ndim) if axis not in form.order), *form.order]
+        rows = take(x, permute_dims(index, order), 0)
+        return permute_dims(
+            rows, [*map(order.index, range(index.ndim)), *range(index.ndim, rows.ndim)]
+        )
     except IndexError:
         return None
 
@@ -245,6 +275,38 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
 
 def _assign(x: NDArray, value: NDArray, pattern: Sequence[Any], *arrays: NDArray) -> None:
     """Store through NumPy, which checks every index and the value's shape before it writes."""
-    key = joined(pattern, [contents_for(x, array) for array in arrays])
-    contents = contents_for(x, value)
-    call("assign", store, writable_data(x, "assign"), key, contents)
+    try:
+        mutate("assign", _store, x, value, pattern, *arrays, derivative=(_by_kept, _by_stored))
+    except ValueError:
+        # How many values a mask takes is not known while it is traced.
+        if is_tracing() and any(mask.dtype == bool_ and is_pending(mask) for mask in arrays):
+            raise unreadable() from None
+        raise
+
+
+def _store(data: Data, value: Data, pattern: Sequence[Any], *arrays: Data) -> None:
+    data[joined(pattern, arrays)] = value
+
+
+def _by_kept(g: NDArray, _y: Form, _x: Form, _value: Form, *key: Any) -> NDArray:
+    rest = copy(g)
+    _assign(rest, direct(np.zeros((), g.dtype)), *key)
+    return rest
+
+
+def _are_last(shape: Sequence[int], pattern: Sequence[Any], *arrays: Data) -> Any:
+    """Return which of the values assigned at a key are not overwritten by later ones."""
+    key, owners = joined(pattern, arrays), np.empty(shape, int64)
+    picked = owners[key]
+    numbers = np.arange(picked.size).reshape(picked.shape)
+    owners[key] = numbers
+    return owners[key] == numbers
+
+
+def _by_stored(
+    g: NDArray, _y: Form, _x: Form, _value: Form, pattern: Sequence[Any], *arrays: NDArray
+) -> NDArray:
+    found = getitem(g, joined(pattern, arrays))
+    if all(array.dtype == bool_ for array in arrays):
+        return found
+    return where(at_once("assign", _are_last, g.shape, pattern, *arrays), found, 0)

@@ -18,16 +18,19 @@ from ndfuse._basics.axes import Axes, as_shape, integers, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
 from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, converted, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
-from ndfuse._core.handle import adopt, form_of_array, is_pending
-from ndfuse._core.observe import observed
+from ndfuse._core.handle import form_of_array, is_pending
+from ndfuse._core.observe import claimed
 from ndfuse._core.views import view
 from ndfuse._core.write import write
 from ndfuse._memory import pool
+from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.composites import as_one, blank
 from ndfuse._ops.lanes import allocate_like
 from ndfuse._ops.shaping import broadcast_to, ravel, reshape
 from ndfuse._ops.shortcut import shortcut
@@ -41,6 +44,10 @@ _ALL = slice(None)
 THREADED_COPY = 1 << 19
 
 
+# In a trace each piece becomes a kernel. Past this many, one call to NumPy is the quicker.
+TRACED_PIECES = 16
+
+
 def _listed(arrays: Iterable[Operand], name: str) -> list[NDArray]:
     if type(arrays) not in (list, tuple) and not isinstance(arrays, Iterable):
         raise TypeError(f"{name}: needs a sequence of arrays, got {type(arrays).__name__}")
@@ -52,10 +59,10 @@ def _listed(arrays: Iterable[Operand], name: str) -> list[NDArray]:
 
 def _assembled(name: str, form: Form, pieces: Sequence[tuple[Any, NDArray]]) -> NDArray:
     """Return the array that has each piece at its key."""
-    result = adopt(pool.allocate(form)[0])
+    result = blank(form)
     for key, piece in pieces:
         write(view(name, result, subscript, key), piece, name)
-    return observed(name, result, [piece for _, piece in pieces])
+    return claimed(name, result, [piece for _, piece in pieces])
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
@@ -85,6 +92,8 @@ def _stacked(form: Form, axis: int, *pieces: Data) -> Data:
 
 
 def _suits_kernels(form: Form, axis: int, pieces: list[NDArray]) -> bool:
+    if is_tracing():
+        return form.size > 0 and len(pieces) <= TRACED_PIECES and any(map(is_pending, pieces))
     size = form.size // len(pieces)
     if size < max(settings.direct_below, 1):
         return False
@@ -101,11 +110,29 @@ def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str
     extents = [1] * len(forms) if is_stack else [form.shape[axis] for form in forms]
     shape = (*first[:axis], sum(extents), *first[axis + (not is_stack) :])
     form = dense(sample.dtype, as_shape(shape, name, sample.dtype.itemsize), sample.order)
+    derivative = (None, None, *(_by_slices if is_stack else _by_runs,) * len(pieces))
     if not _suits_kernels(form, axis, pieces):
-        return at_once(name, _stacked if is_stack else _concatenated, form, axis, *pieces)
+        join = _stacked if is_stack else _concatenated
+        return at_once(name, join, form, axis, *pieces, derivative=derivative)
+
+    def by_kernels(form: Form, axis: int, *pieces: NDArray) -> NDArray:
+        keys = _keys(axis, extents, is_stack)
+        return _assembled(name, form, list(zip(keys, pieces, strict=True)))
+
+    return as_one(name, by_kernels, form, axis, *pieces, derivative=derivative)
+
+
+def _keys(axis: int, extents: Sequence[int], is_stack: bool) -> list[Any]:
     spans = itertools.pairwise(itertools.accumulate(extents, initial=0))
-    keys = [(*(_ALL,) * axis, span[0] if is_stack else slice(*span), ...) for span in spans]
-    return _assembled(name, form, list(zip(keys, pieces, strict=True)))
+    return [(*(_ALL,) * axis, span[0] if is_stack else slice(*span), ...) for span in spans]
+
+
+def _by_slices(g: NDArray, _y: Form, _form: Form, axis: int, *_: Form) -> tuple[Any, ...]:
+    return None, None, *unstack(g, axis=axis)
+
+
+def _by_runs(g: NDArray, _y: Form, _form: Form, axis: int, *_: Form) -> tuple[Any, ...]:
+    return None, None, *(g[key] for key in _keys(axis, [form.shape[axis] for form in _], False))
 
 
 def _concatenate(axis: int, *pieces: Data) -> Data:
@@ -197,10 +224,22 @@ def roll(x: Operand, /, shift: int | Sequence[int], axis: Axes = None) -> NDArra
         n = total % (extent or 1)
         halves = [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(_ALL, _ALL)]
         moves = [((*to, a), (*source, b)) for to, source in moves for a, b in halves]
-    if not (is_pending(x) or settings.is_watched):
-        return at_once("roll", _rolled, x, moves)
+    return _moved(x, moves)
+
+
+def _moved(x: NDArray, moves: list[tuple[Any, Any]]) -> NDArray:
+    if not is_pending(x):
+        return at_once("roll", _rolled, x, moves, derivative=(_by_moving_back,))
+    return as_one("roll", _moved_by_kernels, x, moves, derivative=(_by_moving_back,))
+
+
+def _moved_by_kernels(x: NDArray, moves: list[tuple[Any, Any]]) -> NDArray:
     pieces = [((*to, ...), view("roll", x, subscript, (*source, ...))) for to, source in moves]
     return _assembled("roll", form_like(form_of_array(x), x.dtype, "K"), pieces)
+
+
+def _by_moving_back(g: NDArray, _y: Form, _x: Form, moves: list[tuple[Any, Any]]) -> NDArray:
+    return _moved(g, [(source, to) for to, source in moves])
 
 
 def _copies(data: Data, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]) -> Data:
@@ -270,7 +309,9 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> NDArray:
         raise TypeError(f"repeat: needs integer counts, got {counts.dtype}")
     if counts.shape not in ((), (1,), (extent,)):
         raise ValueError(f"repeat: needs one count or {extent}, got shape {counts.shape}")
-    return from_data("repeat", _repeated, x, astype(counts, int64, copy=False), axis)[0]
+    counts = astype(counts, int64, copy=False)
+    derivative = (lambda g, _y, _x, counts, axis: put_back(g[0], _x, _repeated, counts, axis),)
+    return from_data("repeat", _repeated, x, counts, axis, derivative=derivative)[0]
 
 
 def meshgrid(*arrays: Operand, indexing: str = "xy", sparse: bool = False) -> tuple[NDArray, ...]:

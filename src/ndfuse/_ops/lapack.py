@@ -17,9 +17,14 @@ from ndfuse._basics.axes import listed_axes
 from ndfuse._basics.dtypes import Data, complex64, float32, float64, is_half, kind_of
 from ndfuse._core.apply import at_once, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.tape import is_recorded
+from ndfuse._graph.operations import CONSTANT
+from ndfuse._ops import factor_rules
 from ndfuse._ops.casting import astype
+from ndfuse._ops.factor_rules import adjoint, bar, on_triangle
 from ndfuse._ops.promotion import finfo, result_type
 from ndfuse._ops.shaping import permute_dims, reshape
+from ndfuse._ops.taking import take_along_axis
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -67,12 +72,15 @@ def _narrowed(result: NDArray, *sources: NDArray) -> NDArray:
     return astype(result, dtype) if is_half(dtype) else result
 
 
-def _one(name: str, function: Callable[..., Any], x: NDArray, *args: Any) -> NDArray:
-    return _narrowed(at_once(name, function, _widened(x), *args), x)
+def _one(name: str, function: Callable[..., Any], rule: Any, x: NDArray, *args: Any) -> NDArray:
+    return _narrowed(at_once(name, function, _widened(x), *args, derivative=(rule,)), x)
 
 
-def _several(name: str, function: Callable[..., Any], x: NDArray, *args: Any) -> list[NDArray]:
-    return [_narrowed(part, x) for part in several_at_once(name, function, _widened(x), *args)]
+def _several(
+    name: str, function: Callable[..., Any], rule: Any, x: NDArray, *args: Any
+) -> list[NDArray]:
+    found = several_at_once(name, function, _widened(x), *args, derivative=(rule,))
+    return [_narrowed(part, x) for part in found]
 
 
 def _if_finite(function: Callable[..., Any], data: Data, *args: Any) -> Any:
@@ -86,13 +94,37 @@ def _cholesky(data: Data, upper: bool) -> Data:
     return np.linalg.cholesky(data, upper=upper)
 
 
+def _by_cholesky(g: NDArray, y: NDArray, _x: Any, upper: bool) -> NDArray:
+    g, lower = (adjoint(g), y.mT) if upper else (g, bar(y))
+    return on_triangle(factor_rules.of_cholesky(g, lower, solve), upper)
+
+
 def cholesky(x: Operand, /, *, upper: bool = False) -> NDArray:
     """Return the lower triangular `L` with `L @ L.mT.conj() == x`, or its conjugate transpose.
 
     >>> nd.linalg.cholesky([[4.0, 2.0], [2.0, 2.0]]).tolist()
     [[2.0, 0.0], [1.0, 1.0]]
     """
-    return _one("cholesky", _cholesky, matrices(x, "cholesky", square=True), upper)
+    return _one("cholesky", _cholesky, _by_cholesky, matrices(x, "cholesky", square=True), upper)
+
+
+def _cofactors(data: Data) -> Any:
+    """Return the determinant times the transposed inverse, or what that tends to if singular."""
+    sizes = np.linalg.det(data)[..., None, None]
+    if sizes.all() or not np.isfinite(data).all():
+        return sizes * np.linalg.inv(data).mT
+    u, s, vh = np.linalg.svd(data)
+    others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None]).prod(-2, keepdims=True)
+    return np.linalg.det(u @ vh)[..., None, None] * ((u * others) @ vh).conj()
+
+
+def _by_cofactors(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+    turned = inv(x).mT
+    return (g * y).sum((-2, -1), keepdims=True) * turned - y @ g.mT @ turned
+
+
+def _by_det(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    return g[..., None, None] * _one("det", _cofactors, _by_cofactors, x)
 
 
 def det(x: Operand, /) -> NDArray:
@@ -101,7 +133,15 @@ def det(x: Operand, /) -> NDArray:
     >>> nd.linalg.det([[0.0, 1.0], [1.0, 0.0]]).item()
     -1.0
     """
-    return _one("det", np.linalg.det, matrices(x, "det", square=True))
+    return _one("det", np.linalg.det, _by_det, matrices(x, "det", square=True))
+
+
+def _by_slogdet(g: list[Any], y: list[NDArray], x: NDArray) -> NDArray | None:
+    by_sign, scale = g
+    if by_sign is not None and x.dtype.kind == "c":
+        turn = (by_sign * y[0]).imag * 1j
+        scale = turn if scale is None else scale + turn
+    return None if scale is None else scale[..., None, None] * inv(x).mT
 
 
 def slogdet(x: Operand, /) -> SlogdetResult:
@@ -111,7 +151,11 @@ def slogdet(x: Operand, /) -> SlogdetResult:
     -1.0
     """
     x = matrices(x, "slogdet", square=True)
-    return SlogdetResult(*_several("slogdet", np.linalg.slogdet, x))
+    return SlogdetResult(*_several("slogdet", np.linalg.slogdet, _by_slogdet, x))
+
+
+def _by_inv(g: NDArray, y: NDArray, _x: Any) -> NDArray:
+    return -(y.mT @ g @ y.mT)
 
 
 def inv(x: Operand, /) -> NDArray:
@@ -120,7 +164,15 @@ def inv(x: Operand, /) -> NDArray:
     >>> nd.linalg.inv([[2.0, 0.0], [0.0, 4.0]]).tolist()
     [[0.5, 0.0], [0.0, 0.25]]
     """
-    return _one("inv", np.linalg.inv, matrices(x, "inv", square=True))
+    return _one("inv", np.linalg.inv, _by_inv, matrices(x, "inv", square=True))
+
+
+def _by_system(g: NDArray, y: NDArray, a: NDArray, _b: Any) -> tuple[NDArray, NDArray]:
+    if len(_b.shape) == 1:
+        by_b = solve(a.mT, g[..., None])
+        return -by_b * y[..., None, :], by_b[..., 0]
+    by_b = solve(a.mT, g)
+    return -by_b @ y.mT, by_b
 
 
 def solve(x1: Operand, x2: Operand, /) -> NDArray:
@@ -132,7 +184,9 @@ def solve(x1: Operand, x2: Operand, /) -> NDArray:
     a, b = matrices(x1, "solve", square=True), as_array(x2, "solve")
     if b.shape[-2:][:1] != a.shape[-1:]:
         raise ValueError(f"solve: needs as many rows on each side, got {a.shape} and {b.shape}")
-    return _narrowed(at_once("solve", np.linalg.solve, _widened(a), _widened(b)), a, b)
+    derivative = (_by_system, _by_system)
+    found = at_once("solve", np.linalg.solve, _widened(a), _widened(b), derivative=derivative)
+    return _narrowed(found, a, b)
 
 
 def _as_complex(data: Data) -> Data:
@@ -143,17 +197,40 @@ def _eig(data: Data) -> list[Data]:
     return [_as_complex(part) for part in np.linalg.eig(data)]
 
 
+def _by_eig(g: list[Any], y: Sequence[NDArray], _x: Any) -> NDArray:
+    return factor_rules.of_eig(g[0], g[1], bar(y[0]), bar(y[1]), solve)
+
+
 def eig(x: Operand, /) -> EigResult:
     """Return the eigenvalues, and unit eigenvectors as columns. Both are always complex.
 
     >>> nd.linalg.eig([[0.0, -1.0], [1.0, 0.0]]).eigenvalues.imag.round(6).tolist()
     [1.0, -1.0]
     """
-    return EigResult(*_several("eig", _eig, matrices(x, "eig", square=True)))
+    return EigResult(*_several("eig", _eig, _by_eig, matrices(x, "eig", square=True)))
 
 
 def _eigvals(data: Data) -> Data:
     return _as_complex(np.linalg.eigvals(data))
+
+
+def _by_eigvals(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+    """LAPACK may order the values otherwise when it finds the vectors too."""
+    found = eig(x)
+    order = at_once("eigvals", _matched, found.eigenvalues, y)
+    return _by_eig([take_along_axis(g, order), None], found, x)
+
+
+def _matched(values: Data, others: Data) -> Data:
+    """Return where each of the values is among the same ones in another order."""
+    if np.allclose(values, others, rtol=0, atol=np.finfo(values.dtype).eps * abs(values).sum()):
+        return np.broadcast_to(np.arange(values.shape[-1]), values.shape).copy()
+    from scipy.optimize import linear_sum_assignment
+
+    order = np.empty(values.shape, np.int64)
+    for place in np.ndindex(values.shape[:-1]):
+        order[place] = linear_sum_assignment(abs(values[place][:, None] - others[place]))[1]
+    return order
 
 
 def eigvals(x: Operand, /) -> NDArray:
@@ -162,7 +239,15 @@ def eigvals(x: Operand, /) -> NDArray:
     >>> nd.linalg.eigvals([[2.0, 1.0], [0.0, 3.0]]).tolist()
     [(2+0j), (3+0j)]
     """
-    return _one("eigvals", _eigvals, matrices(x, "eigvals", square=True))
+    return _one("eigvals", _eigvals, _by_eigvals, matrices(x, "eigvals", square=True))
+
+
+def _by_eigh(g: list[Any], y: Sequence[NDArray], _x: Any, UPLO: str) -> NDArray:
+    return on_triangle(factor_rules.of_eigh(g[0], g[1], y[0], bar(y[1])), UPLO in "Uu")
+
+
+def _by_eigvalsh(g: NDArray, _y: Any, x: NDArray, UPLO: str) -> NDArray:
+    return _by_eigh([g, None], eigh(x, UPLO), x, UPLO)
 
 
 def eigh(x: Operand, /, UPLO: str = "L") -> EigResult:
@@ -173,7 +258,9 @@ def eigh(x: Operand, /, UPLO: str = "L") -> EigResult:
     >>> nd.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues.round(6).tolist()
     [1.0, 3.0]
     """
-    return EigResult(*_several("eigh", np.linalg.eigh, matrices(x, "eigh", square=True), UPLO))
+    return EigResult(
+        *_several("eigh", np.linalg.eigh, _by_eigh, matrices(x, "eigh", square=True), UPLO)
+    )
 
 
 def eigvalsh(x: Operand, /, UPLO: str = "L") -> NDArray:
@@ -182,7 +269,13 @@ def eigvalsh(x: Operand, /, UPLO: str = "L") -> NDArray:
     >>> nd.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]).round(6).tolist()
     [1.0, 3.0]
     """
-    return _one("eigvalsh", np.linalg.eigvalsh, matrices(x, "eigvalsh", square=True), UPLO)
+    return _one(
+        "eigvalsh", np.linalg.eigvalsh, _by_eigvalsh, matrices(x, "eigvalsh", square=True), UPLO
+    )
+
+
+def _by_qr(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
+    return factor_rules.of_qr(g[0], g[1], bar(y[0]), bar(y[1]), solve)
 
 
 @overload
@@ -201,14 +294,22 @@ def qr(x: Operand, /, mode: str = "reduced") -> QRResult | NDArray:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
     if mode == "r":
-        return _one("qr", np.linalg.qr, x, mode)
-    return QRResult(*_several("qr", np.linalg.qr, x, mode))
+        return _one("qr", np.linalg.qr, lambda g, _y, x, _mode: _by_qr([None, g], qr(x)), x, mode)
+    return QRResult(*_several("qr", np.linalg.qr, _by_qr, x, mode))
 
 
 _svd = partial(_if_finite, np.linalg.svd)
 _svdvals = partial(_if_finite, np.linalg.svdvals)
 _pinv = partial(_if_finite, np.linalg.pinv)
 _lstsq = partial(_if_finite, np.linalg.lstsq)
+
+
+def _by_svd(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
+    return factor_rules.of_svd(g[0], g[1], g[2], bar(y[0]), y[1], bar(y[2]))
+
+
+def _by_svdvals(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    return _by_svd([None, g, None], svd(x, full_matrices=False))
 
 
 @overload
@@ -226,7 +327,9 @@ def svd(x: Operand, /, full_matrices: bool = True, compute_uv: bool = True) -> S
     [3.0, 2.0]
     """
     x = matrices(x, "svd")
-    return SVDResult(*_several("svd", _svd, x, full_matrices)) if compute_uv else svdvals(x)
+    return (
+        SVDResult(*_several("svd", _svd, _by_svd, x, full_matrices)) if compute_uv else svdvals(x)
+    )
 
 
 def svdvals(x: Operand, /) -> NDArray:
@@ -235,7 +338,7 @@ def svdvals(x: Operand, /) -> NDArray:
     >>> nd.linalg.svdvals([[0.0, 2.0], [3.0, 0.0]]).round(6).tolist()
     [3.0, 2.0]
     """
-    return _one("svdvals", _svdvals, matrices(x, "svdvals"))
+    return _one("svdvals", _svdvals, _by_svdvals, matrices(x, "svdvals"))
 
 
 def _tolerance(x: NDArray, rtol: Operand | None, name: str) -> Any:
@@ -244,6 +347,10 @@ def _tolerance(x: NDArray, rtol: Operand | None, name: str) -> Any:
     dtype = x.dtype if kind_of(x.dtype) in "fc" else float64
     # At half precision, the usual bound would reach 1 for a matrix of a few hundred rows.
     return finfo(dtype).eps * (1 if is_half(dtype) else max(x.shape[-2:]))
+
+
+def _by_pinv(g: NDArray, y: NDArray, x: NDArray, *_: Any) -> NDArray:
+    return factor_rules.of_pinv(g, bar(x), bar(y))
 
 
 def pinv(x: Operand, /, *, rtol: Operand | None = None) -> NDArray:
@@ -255,7 +362,7 @@ def pinv(x: Operand, /, *, rtol: Operand | None = None) -> NDArray:
     [[0.5, 0.0], [0.0, 0.0]]
     """
     x = matrices(x, "pinv")
-    return _one("pinv", _pinv, x, _tolerance(x, rtol, "pinv"))
+    return _one("pinv", _pinv, _by_pinv, x, _tolerance(x, rtol, "pinv"))
 
 
 def _rank(values: Data, rtol: Any) -> Any:
@@ -269,8 +376,24 @@ def matrix_rank(x: Operand, /, *, rtol: Operand | None = None) -> NDArray:
     1
     """
     x = matrices(x, "matrix_rank")
-    values = at_once("matrix_rank", _svdvals, _widened(x))
+    values = at_once("matrix_rank", _svdvals, _widened(x), derivative=CONSTANT)
     return at_once("matrix_rank", _rank, values, _tolerance(x, rtol, "matrix_rank"))
+
+
+def _by_fit(g: list[Any], y: list[NDArray], a: NDArray, b: NDArray, rcond: Any) -> tuple[Any, Any]:
+    by_x, by_squares, _, by_values = g
+    columns = (..., None) if b.ndim == 1 else ...
+    x, targets = y[0][columns], b[columns]
+    by_a, by_b = a.zeros_like(), targets.zeros_like()
+    if by_x is not None:
+        inverse = pinv(a, rtol=None if rcond is None else max(float(rcond), finfo(x.dtype).eps))
+        by_a, by_b = _by_pinv(by_x[columns] @ targets.T, inverse, a), inverse.T @ by_x[columns]
+    if by_squares is not None and by_squares.size:
+        by_misses = bar(targets - a @ x) * by_squares * 2
+        by_a, by_b = by_a - by_misses @ x.T, by_b + by_misses
+    if by_values is not None:
+        by_a = by_a + _by_svdvals(by_values, None, a)
+    return by_a, by_b.reshape(b.shape)
 
 
 def lstsq(a: Operand, b: Operand, /, rcond: float | None = None) -> tuple[NDArray, ...]:
@@ -287,7 +410,9 @@ def lstsq(a: Operand, b: Operand, /, rcond: float | None = None) -> tuple[NDArra
             f"lstsq: needs a matrix, and a vector or matrix of as many rows, "
             f"got {a.shape} and {b.shape}"
         )
-    found = from_data("lstsq", _lstsq, _widened(a), _widened(b), rcond)
+    found = from_data(
+        "lstsq", _lstsq, _widened(a), _widened(b), rcond, derivative=(_by_fit, _by_fit)
+    )
     return tuple(_narrowed(part, a, b) for part in found)
 
 
@@ -297,7 +422,16 @@ def cond(x: Operand, /, p: float | str | None = None) -> NDArray:
     >>> nd.linalg.cond([[4.0, 0.0], [0.0, 2.0]]).item()
     2.0
     """
-    return _one("cond", partial(_if_finite, np.linalg.cond), matrices(x, "cond"), p)
+    x = matrices(x, "cond")
+    if not is_recorded(x):
+        return _one("cond", partial(_if_finite, np.linalg.cond), None, x, p)
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    # The norms build on this module.
+    from ndfuse._ops.norms import matrix_norm
+
+    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
 
 
 def _unfolded(x: NDArray, split: int, name: str) -> NDArray:

@@ -198,7 +198,17 @@ def _choice(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
     return bool_, result, result
 
 
-WHERE = Elementwise("where", np.where, scalar.select, _choice)
+WHERE = Elementwise(
+    "where",
+    np.where,
+    scalar.select,
+    _choice,
+    derivative=(
+        None,
+        lambda g, _y, is_first, *_: where(is_first, g, 0),
+        lambda g, _y, is_first, *_: where(is_first, 0, g),
+    ),
+)
 
 
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> NDArray:

@@ -10,12 +10,14 @@ from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, complex64, complex128, float32, float64, kind_of
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import is_pending
+from ndfuse._core.handle import is_pending, like_numpy
+from ndfuse._core.tape import is_recorded
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype, is_contiguous
+from ndfuse._ops.composites import root
 from ndfuse._ops.contractions import vecdot
 from ndfuse._ops.lapack import matrices, svdvals
-from ndfuse._ops.logic import not_equal
+from ndfuse._ops.logic import not_equal, where
 from ndfuse._ops.powers import pow
 from ndfuse._ops.shaping import expand_dims, moveaxis, ravel
 from ndfuse._ops.shortcut import shortcut
@@ -56,7 +58,7 @@ def vector_norm(
     is_double = x.dtype == float64 and not is_pending(x) and is_contiguous(x, "C")
     if ord == 2 and axis is None and not keepdims and (is_double or x.dtype.kind == "c"):
         flat = ravel(x if is_double else astype(x, complex128, copy=False))
-        length = arithmetic.sqrt(vecdot(flat, flat).real)
+        length = root(vecdot(flat, flat).real)
         return astype(length, float32) if x.dtype == complex64 else length
     if ord != 2 or x.dtype.kind == "c":
         x = arithmetic.abs(x)
@@ -71,8 +73,14 @@ def vector_norm(
     wide = astype(x, float64, copy=False)
     terms = arithmetic.square(wide) if ord == 2 else pow(wide, float(ord))
     total = reduce(reductions.ROUGH_SUM, terms, axis, keepdims)
-    root = arithmetic.sqrt(total) if ord == 2 else pow(total, 1 / float(ord))
-    return astype(root, x.dtype, copy=False)
+    if ord == 2:
+        length = root(total)
+    elif ord > 0 and is_recorded(total):
+        # The slope at 0 is infinite, and would make the gradient NaN.
+        length = like_numpy(where(total == 0, 0, pow(where(total == 0, 1, total), 1 / float(ord))))
+    else:
+        length = pow(total, 1 / float(ord))
+    return astype(length, x.dtype, copy=False)
 
 
 def matrix_norm(

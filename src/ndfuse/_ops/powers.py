@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, float32, float64, kind_of
-from ndfuse._core.convert import Operand
+from ndfuse._core import handle
+from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, unary
-from ndfuse._graph.operations import Elementwise, Kind
+from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
+from ndfuse._ops.casting import astype
+from ndfuse._ops.exponentials import log
+from ndfuse._ops.logic import where
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -25,7 +29,20 @@ def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
     return (result,) * len(kinds) if kind_of(result) == "f" else None
 
 
-POW = Elementwise("pow", np.power, maths.pow, _floats_only)
+def _by_base(g: NDArray, _y: Any, x: NDArray, exponent: Any) -> NDArray | None:
+    if type(exponent) is not handle.Array:
+        number = exponent.item() if isinstance(exponent, np.generic) else exponent
+        return g * pow(astype(x, g.dtype, copy=False), number - 1) * number if number else None
+    exponent = astype(exponent, g.dtype, copy=False)
+    return g * exponent * pow(x, where((exponent == 0) & (x == 0), 1, exponent - 1))
+
+
+def _by_exponent(g: NDArray, y: NDArray, x: Any, _exponent: Any) -> NDArray:
+    x = astype(as_array(x, "pow"), y.dtype, copy=False)
+    return g * y * log(where(x == 0, 1, x))
+
+
+POW = Elementwise("pow", np.power, maths.pow, _floats_only, derivative=(_by_base, _by_exponent))
 
 
 def _by_squaring(x: Expr, count: int) -> Expr:
@@ -82,12 +99,21 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     def signature(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
         return (result,) if exponent >= 0 else _floats_only(kinds, result)
 
+    def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+        return g * exponent * (x if exponent == 2 else pow(x, exponent - 1))
+
+    # The next power down is not compiled in.
+    def by_quotient(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+        return g * exponent * (y / x)
+
+    rule = by_base if exponent - 1 in _COMPILED_IN else by_quotient
     return Elementwise(
         "pow",
         lambda x: np.power(x, exponent),
         partial(_power, exponent),
         signature,
         like=lambda x: np.power(x, abs(exponent)),
+        derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
     )
 
 

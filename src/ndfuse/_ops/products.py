@@ -27,8 +27,9 @@ from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
-from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one
+from ndfuse._ops.promotion import result_type
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -74,17 +75,14 @@ _DOT = Reduction("sum", reductions.SUM.reference, _summing, derivative=reduction
 
 def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     if b.ndim == 1:
-        return reduce(_DOT, a * b, -1, False, dtype)
-    terms = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :])
-    return reduce(_DOT, terms, -2, False, dtype)
+        terms, axis = a * b, -1
+    else:
+        terms, axis = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2
+    return astype(reduce(_DOT, terms, axis, False, dtype), dtype, copy=False, order="C")
 
 
 def _by_blas(a: Data, b: Data, form: Form) -> Data:
     return np.matmul(a, b, out=pool.allocate(form)[0])
-
-
-def _adjoint(x: NDArray) -> NDArray:
-    return (conj(x) if x.dtype.kind == "c" else x).mT
 
 
 def _as_matrices(g: NDArray, a: Form | NDArray, b: Form | NDArray) -> NDArray:
@@ -94,16 +92,23 @@ def _as_matrices(g: NDArray, a: Form | NDArray, b: Form | NDArray) -> NDArray:
 
 
 def _by_first(g: NDArray, _y: Form, _a: Form, b: NDArray, *_: Any) -> NDArray:
-    found = matmul(_as_matrices(g, _a, b), _adjoint(b[:, None] if b.ndim == 1 else b))
+    if b.ndim <= 2:
+        return matmul(g, b.T) if b.ndim == 2 else g[..., None] * b
+    found = matmul(_as_matrices(g, _a, b), b.mT)
     return found[..., 0, :] if len(_a.shape) == 1 else found
 
 
 def _by_second(g: NDArray, _y: Form, a: NDArray, _b: Form, *_: Any) -> NDArray:
+    if a.ndim == 2 and len(_b.shape) <= 2:
+        return matmul(a.T, g)
     g, a = _as_matrices(g, a, _b), a[None] if a.ndim == 1 else a
     if len(_b.shape) <= 2 < a.ndim and a.size and g.size:
         a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
-    found = matmul(_adjoint(a), g)
+    found = matmul(a.mT, g)
     return found[..., 0] if len(_b.shape) == 1 else found
+
+
+_RULES = (_by_first, _by_second)
 
 
 def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
@@ -116,7 +121,7 @@ def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
             return matmul(a.reshape(-1, a.shape[-1]), b).reshape(form.shape)
         a, b = (x if cpu.blas_layout(form_of_array(x)) else x.copy() for x in (a, b))
     value = pending(product_step(form), (value_of(a), value_of(b)))
-    return deferred(value, a, b, derivative=(_by_first, _by_second))
+    return deferred(value, a, b, derivative=_RULES)
 
 
 _is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)
@@ -133,9 +138,12 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     a, b = as_array(x1, "matmul"), as_array(x2, "matmul")
     x, y = a._data, b._data
     if x is not None and y is not None and a._storage.is_plain and b._storage.is_plain:
-        is_small = x.size * y.size < settings.shortcut_below
+        is_small = x.size * y.size < settings.shortcut_below and x.itemsize > 2
         if is_small and 0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y):
             return direct(quiet().run(x.dot, y))
+    if a.itemsize == 2 and is_half(dtype := result_type(a, b)):
+        # BLAS has no half precision, and NumPy's own loop takes a hundred times as long.
+        return astype(matmul(astype(a, float32), astype(b, float32)), dtype)
     form, work, is_thin = _shapes(form_of_array(a), form_of_array(b))
     # One pass over a matrix takes BLAS as long as several operations take NumPy.
     scale = tuning.DEFER_PRODUCT_WORK // tuning.DEFER_FROM
@@ -143,7 +151,9 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     is_due = work >= settings.direct_below * (1 if is_thin and not is_vector else scale)
     if work and is_compilable(form.dtype) and (is_due or defers_after(a, b)):
         if is_thin:
-            return astype(_fused(a, b, form.dtype), form.dtype, copy=False, order="C")
+            return as_one("matmul", _fused, a, b, form.dtype, derivative=_RULES)
         if form.dtype in (float32, float64) and (result := _deferred(a, b, form)) is not None:
             return result
-    return like_numpy(at_once("matmul", _by_blas, a, b, form, derivative=(_by_first, _by_second)))
+    if form.size < tuning.CHAIN_FROM and a.ndim == b.ndim == 2:
+        return at_once("matmul", np.matmul, a, b, derivative=_RULES)
+    return like_numpy(at_once("matmul", _by_blas, a, b, form, derivative=_RULES))

@@ -10,9 +10,10 @@ import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, float32, float64, int64, is_half
-from ndfuse._core.apply import several_at_once
+from ndfuse._core.apply import at_once, several_at_once
 from ndfuse._core.convert import Operand
 from ndfuse._core.handle import like_numpy
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import reductions
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
@@ -60,6 +61,21 @@ def _neighbours(count: Any, q: Data, whole: int, method: str) -> tuple[Data, Dat
     return below, np.ceil(places).astype(int64), places - below
 
 
+def _slopes(count: Any, q: Data, whole: int, method: str) -> Data:
+    """Return how quickly each place moves with `q`, for a method that interpolates."""
+    place, shares = _PLACES[method], q.astype(float64).ravel() / whole
+    is_inside = (place(count, shares) > 0) & (place(count, shares) < count - 1)
+    slopes: Data = is_inside * (place(count, np.ones(1)) - place(count, np.zeros(1))) / whole
+    return slopes
+
+
+def _by_q(g: list[NDArray], _y: Any, count: Any, q: NDArray, whole: int, method: str) -> Any:
+    if method in _PICKING or method in ("midpoint", "averaged_inverted_cdf"):
+        return None
+    moves = g[2] * at_once("quantile", _slopes, count, q, whole, method, derivative=CONSTANT)
+    return reshape(moves if moves.ndim == 1 else reductions.sum(moves, 0), q.shape)
+
+
 def _between(low: NDArray, high: NDArray, share: NDArray) -> NDArray:
     """Interpolate from the nearer end, or by weights if the ends are too far apart to subtract."""
     gap = high - low
@@ -104,7 +120,9 @@ def quantiles(
     axes = listed_axes(axis, x.ndim, name)
     rows = _sorted_rows(x, axes)
     count = reductions.sum(rows == rows, 1, keepdims=True) if skips_nan else rows.shape[1]
-    below, above, share = several_at_once(name, _neighbours, count, q, whole, method)
+    below, above, share = several_at_once(
+        name, _neighbours, count, q, whole, method, derivative=(None, _by_q)
+    )
     if not skips_nan:
         below, above = below[None], above[None]
     found = take_along_axis(rows, below, axis=1)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
+from operator import getitem as subscript
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
@@ -24,11 +27,15 @@ from ndfuse._basics.dtypes import (
     is_half,
     kind_of,
 )
+from ndfuse._basics.form import Form, Shape
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import into
+from ndfuse._core.views import view
 from ndfuse._graph.operations import Reduction
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
+from ndfuse._ops.logic import where
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -48,10 +55,11 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
     result = data.dtype if dtype is None else dtype
     if kind_of(result) not in "fc" or (axes is None and result in _PAIRWISE and data.flags.forc):
         return _add(data, axes, dtype, None, keepdims)
-    axes = np.lib.array_utils.normalize_axis_tuple(
-        range(data.ndim) if axes is None else axes, data.ndim
-    )
-    count = math.prod(data.shape[axis] for axis in axes)
+    if type(axes) is int and -data.ndim <= axes < data.ndim:
+        axes = (axes % data.ndim,)
+    else:
+        axes = normalize_axis_tuple(range(data.ndim) if axes is None else axes, data.ndim)
+    count = math.prod(map(data.shape.__getitem__, axes))
     is_pairwise = len(axes) == 1 and data.strides[axes[0]] == data.itemsize
     if result in _PAIRWISE and (is_pairwise or count <= tuning.PLAIN_SUM):
         return _add(data, axes, dtype, None, keepdims)
@@ -72,18 +80,41 @@ def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
     return float64, reducers.plain(reducers.add, 0, float64, result)
 
 
-SUM = Reduction("sum", _accurate_sum, _summing)
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def _restoring(rank: int, axes: Shape) -> tuple[Any, ...]:
+    return tuple(None if axis in axes else slice(None) for axis in range(rank))
+
+
+def with_axes(x: NDArray, axes: Shape, keepdims: bool) -> NDArray:
+    """Return a reduction's result, or its gradient, ready to broadcast against the operand."""
+    if keepdims or not (axes and x.ndim) or axes[-1] == len(axes) - 1:
+        return x
+    return view("gradient", x, subscript, _restoring(x.ndim + len(axes), axes))
+
+
+def _by_term(g: NDArray, _y: Form, _x: Form, axes: Shape, _dtype: Any, keepdims: bool) -> NDArray:
+    return with_axes(g, axes, keepdims)
+
+
+SUM = Reduction("sum", _accurate_sum, _summing, derivative=(_by_term,))
 
 
 def sum(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    out: NDArray | None = None,
 ) -> NDArray:
     """Add the elements along `axis`, or all of them. Small integers and booleans give 64 bits.
 
     >>> nd.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
     """
-    return reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
+    result = reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
+    return result if out is None else into(out, result, "sum")
 
 
 def _with(ufunc: Any) -> Callable[[Data, Any, DType | None, bool], Any]:
@@ -92,7 +123,10 @@ def _with(ufunc: Any) -> Callable[[Data, Any, DType | None, bool], Any]:
 
 # For float64 terms whose total will be rounded to a narrower dtype.
 ROUGH_SUM = Reduction(
-    "sum", _with(np.add), lambda *_: (float64, reducers.plain(reducers.add, 0, float64, float64))
+    "sum",
+    _with(np.add),
+    lambda *_: (float64, reducers.plain(reducers.add, 0, float64, float64)),
+    derivative=(_by_term,),
 )
 
 
@@ -102,18 +136,49 @@ def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reduce
     return _widened(result), reducers.plain(reducers.multiply, 1, _widened(result), result)
 
 
-PROD = Reduction("prod", _with(np.multiply), _multiplying)
+def _by_factor(g: NDArray, _y: Form, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
+    """Multiply the factors before each by those after it. Dividing by it would fail at 0."""
+    if not x.size:
+        return x
+    order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
+    moved = x.astype(g.dtype, copy=False).transpose(order)
+    rows = moved.reshape(-1, math.prod(x.shape[axis] for axis in axes))
+    before, after = rows.ones_like(), rows.ones_like()
+    before[:, 1:] = rows[:, :-1].cumprod(1)
+    after[:, -2::-1] = rows[:, :0:-1].cumprod(1)
+    others = (before * after).reshape(moved.shape).transpose(np.argsort(order).tolist())
+    return with_axes(g, axes, keepdims) * others
+
+
+PROD = Reduction("prod", _with(np.multiply), _multiplying, derivative=(_by_factor,))
 
 
 def prod(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    out: NDArray | None = None,
 ) -> NDArray:
     """Multiply the elements along `axis`, or all of them.
 
     >>> nd.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    return reduce(PROD, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "prod"))
+    result = reduce(PROD, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "prod"))
+    return result if out is None else into(out, result, "prod")
+
+
+def shared_among(is_best: NDArray, g: NDArray, axes: Shape, keepdims: bool) -> NDArray:
+    """Give the elements that tie for an extreme equal shares of its gradient."""
+    count = sum(is_best, axes, keepdims=True).astype(_widened(g.dtype))
+    return where(is_best, with_axes(g, axes, keepdims) / count, 0)
+
+
+def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
+    return shared_among((x == with_axes(y, axes, keepdims)) | (x != x), g, axes, keepdims)
 
 
 def _extreme(name: str, ufunc: np.ufunc, *, highest: bool) -> Reduction:
@@ -122,29 +187,35 @@ def _extreme(name: str, ufunc: np.ufunc, *, highest: bool) -> Reduction:
         identity = reducers.extreme(dtype, highest=not highest)
         return _widened(dtype), reducers.plain(combine, identity, _widened(dtype), result)
 
-    return Reduction(name, _with(ufunc), reducer, has_identity=False)
+    return Reduction(name, _with(ufunc), reducer, has_identity=False, derivative=(_by_best,))
 
 
 MAX = _extreme("max", np.maximum, highest=True)
 MIN = _extreme("min", np.minimum, highest=False)
 
 
-def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def max(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return the largest element along `axis`, or of all. It is NaN if any is.
 
     >>> nd.max([[1, 5], [3, 4]], axis=1).tolist()
     [5, 4]
     """
-    return reduce(MAX, x, axis, keepdims)
+    result = reduce(MAX, x, axis, keepdims)
+    return result if out is None else into(out, result, "max")
 
 
-def min(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def min(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return the smallest element along `axis`, or of all. It is NaN if any is.
 
     >>> nd.min([[1, 5], [3, 4]], axis=1).tolist()
     [1, 3]
     """
-    return reduce(MIN, x, axis, keepdims)
+    result = reduce(MIN, x, axis, keepdims)
+    return result if out is None else into(out, result, "min")
 
 
 def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduction:
@@ -175,7 +246,9 @@ def _locate(op: Reduction, x: Operand, axis: Axes, keepdims: bool) -> NDArray:
     return reduce(op, x, axis, keepdims)
 
 
-def argmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def argmax(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return the position of the first largest element, or of the first NaN.
 
     Over several axes, or all, the position counts through those axes in C order.
@@ -183,16 +256,20 @@ def argmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArr
     >>> nd.argmax([[1, 5], [7, 4]], axis=1).tolist()
     [1, 0]
     """
-    return _locate(ARGMAX, x, axis, keepdims)
+    result = _locate(ARGMAX, x, axis, keepdims)
+    return result if out is None else into(out, result, "argmax")
 
 
-def argmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def argmin(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return the position of the first smallest element, or of the first NaN, as `argmax` does.
 
     >>> nd.argmin([[3, 5], [7, 1]]).item()
     3
     """
-    return _locate(ARGMIN, x, axis, keepdims)
+    result = _locate(ARGMIN, x, axis, keepdims)
+    return result if out is None else into(out, result, "argmin")
 
 
 ALL = Reduction(
@@ -205,19 +282,25 @@ ANY = Reduction(
 )
 
 
-def all(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def all(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return whether every element along `axis`, or of the whole array, is non-zero.
 
     >>> nd.all([[1, 0], [2, 3]], axis=1).tolist()
     [False, True]
     """
-    return reduce(ALL, x, axis, keepdims)
+    result = reduce(ALL, x, axis, keepdims)
+    return result if out is None else into(out, result, "all")
 
 
-def any(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
+def any(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+) -> NDArray:
     """Return whether some element along `axis`, or of the whole array, is non-zero.
 
     >>> nd.any([[0, 0], [0, 3]], axis=1).tolist()
     [False, True]
     """
-    return reduce(ANY, x, axis, keepdims)
+    result = reduce(ANY, x, axis, keepdims)
+    return result if out is None else into(out, result, "any")

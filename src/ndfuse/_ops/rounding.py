@@ -10,7 +10,7 @@ from ndfuse._basics.dtypes import float32, float64, int32, int64
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into, unary
-from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, unchanged
 from ndfuse._ir import maths, scalar
 from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
 
@@ -22,7 +22,7 @@ def _on_floats(rounding: Lowering) -> Lowering:
     return lambda x: rounding(x) if x.kind == "f" else x
 
 
-FLOOR = Elementwise("floor", np.floor, _on_floats(scalar.floor))
+FLOOR = Elementwise("floor", np.floor, _on_floats(scalar.floor), derivative=CONSTANT)
 
 
 def floor(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -34,7 +34,7 @@ def floor(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(FLOOR, x, out)
 
 
-CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil))
+CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil), derivative=CONSTANT)
 
 
 def ceil(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -46,7 +46,7 @@ def ceil(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(CEIL, x, out)
 
 
-TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc))
+TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc), derivative=CONSTANT)
 
 
 def trunc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -58,7 +58,7 @@ def trunc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(TRUNC, x, out)
 
 
-RINT = Elementwise("rint", np.rint, scalar.rint)
+RINT = Elementwise("rint", np.rint, scalar.rint, derivative=CONSTANT)
 
 
 def rint(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -83,7 +83,7 @@ def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> ND
         return rint(x, out=out)
     if x.dtype in (float32, float64) and 0 < decimals < 16:
         return into(out, rint(x * 10.0**decimals) / 10.0**decimals, "round")
-    return into(out, at_once("round", np.round, x, decimals), "round")
+    return into(out, at_once("round", np.round, x, decimals, derivative=CONSTANT), "round")
 
 
 def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -134,7 +134,7 @@ def _quotient(a: Expr, b: Expr) -> Expr:
     return select(abs(a).eq(np.inf) | abs(b).eq(np.inf), a / b, whole)
 
 
-FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide, _quotient, as_result)
+FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide, _quotient, as_result, derivative=CONSTANT)
 
 
 def floor_divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -146,7 +146,12 @@ def floor_divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> 
     return binary(FLOOR_DIVIDE, x1, x2, out)
 
 
-REMAINDER = Elementwise("remainder", np.remainder, lambda a, b: _divmod(a, b)[1])
+REMAINDER = Elementwise(
+    "remainder",
+    np.remainder,
+    lambda a, b: _divmod(a, b)[1],
+    derivative=(unchanged, lambda g, y, a, b: g * rint((y - a) / b)),
+)
 
 
 def remainder(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:

@@ -9,11 +9,13 @@ import numpy as np
 
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, DType, int64, kind_of, uint64
+from ndfuse._basics.form import Form
 from ndfuse._core import handle
-from ndfuse._core.apply import call
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
-from ndfuse._core.write import contents_for, writable_data
+from ndfuse._core.write import mutate
+from ndfuse._graph.operations import Derivative, unchanged
 from ndfuse._ops.casting import astype
+from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to
 
 if TYPE_CHECKING:
@@ -101,6 +103,69 @@ def scatter_update(
             raise ValueError(
                 f"{_NAME}: needs updates that broadcast to {shape}, got {updates.shape}"
             ) from None
-    places, contents = contents_for(x, indices), contents_for(x, updates)
-    call(_NAME, scatter, writable_data(x, _NAME), places, contents, op, axis)
+    mutate(_NAME, scatter, x, indices, updates, op, axis, derivative=_RULES[op])
     return x
+
+
+def _updated(x: NDArray, indices: NDArray, updates: Any, op: Update, axis: int) -> NDArray:
+    return scatter_update(x.copy("K"), indices, updates, op, axis)
+
+
+def _by_kept(g: NDArray, _y: Form, _x: Form, indices: NDArray, _u: Form, _: Any, axis: int) -> Any:
+    return _updated(g, indices, 0, "assign", axis)
+
+
+def _by_term(g: NDArray, _y: Form, _x: Form, indices: NDArray, _u: Form, op: str, axis: int) -> Any:
+    found = g.take(indices, axis)
+    if op != "assign":
+        return found if op == "add" else -found
+    numbers = copied(np.arange(indices.size).reshape(indices.shape))
+    last = _updated(copied(np.zeros(g.shape[axis], int64)), indices, numbers, "assign", 0)
+    return where((last.take(indices) == numbers)[(..., *(None,) * (g.ndim - axis - 1))], found, 0)
+
+
+def _by_scaled(g: NDArray, _y: Form, _x: Form, *args: Any) -> NDArray:
+    return _updated(g, *args)
+
+
+def _by_divisor(
+    g: NDArray, y: NDArray, _x: Form, indices: NDArray, updates: NDArray, _: Any, axis: int
+) -> NDArray:
+    return -(g * y).take(indices, axis) / updates
+
+
+def _by_factor(
+    g: NDArray, _y: Form, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
+) -> NDArray:
+    """Divide each factor out of the product of those that are not 0, and count the others."""
+    is_zero = updates == 0
+    safe = where(is_zero, 1, updates)
+    product = (g * _updated(x, indices, safe, "mul", axis)).take(indices, axis) / safe
+
+    def of_others(terms: NDArray) -> NDArray:
+        totals = _updated(x.zeros_like().astype(terms.dtype), indices, terms, "add", axis)
+        return totals.take(indices, axis) - terms
+
+    # With one other zero the result is 0, but it still changes with that zero.
+    count, zero = of_others(astype(is_zero, int64)), of_others(where(is_zero, updates, 0))
+    return where(count == 0, product, where(count == 1, product * zero, 0))
+
+
+def _by_best(
+    g: NDArray, y: NDArray, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
+) -> tuple[NDArray, None, NDArray]:
+    stays, wins = x == y, updates == y.take(indices, axis)
+    count = _updated(astype(stays, int64), indices, astype(wins, int64), "add", axis)
+    share = g / astype(count, g.dtype)
+    return where(stays, share, 0), None, where(wins, share.take(indices, axis), 0)
+
+
+_RULES: dict[str, Derivative] = {
+    "assign": (_by_kept, None, _by_term),
+    "add": (unchanged, None, _by_term),
+    "sub": (unchanged, None, _by_term),
+    "mul": (_by_scaled, None, _by_factor),
+    "div": (_by_scaled, None, _by_divisor),
+    "min": (_by_best, None, _by_best),
+    "max": (_by_best, None, _by_best),
+}

@@ -9,9 +9,12 @@ import numpy as np
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.tape import is_recorded
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.casting import astype
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.sorting import sorted_data, sorting_positions
+from ndfuse._ops.taking import take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -58,13 +61,21 @@ def _distinct(data: Data, index: bool, inverse: bool, counts: bool) -> list[Data
     return found
 
 
+def _unique(x: Operand, index: bool, inverse: bool, counts: bool) -> tuple[NDArray, ...]:
+    x = as_array(x, "unique")
+    if not is_recorded(x):
+        return from_data("unique", _distinct, x, index, inverse, counts)
+    _, firsts, *rest = from_data("unique", _distinct, x, True, inverse, counts, derivative=CONSTANT)
+    return take(x, firsts), *(firsts,) * index, *rest
+
+
 def unique_values(x: Operand, /) -> NDArray:
     """Return the distinct elements. No NaN equals another.
 
     >>> nd.unique_values([3, 1, 3]).tolist()
     [1, 3]
     """
-    return from_data("unique", _distinct, as_array(x, "unique"), False, False, False)[0]
+    return _unique(x, False, False, False)[0]
 
 
 def unique_counts(x: Operand, /) -> UniqueCountsResult:
@@ -73,8 +84,7 @@ def unique_counts(x: Operand, /) -> UniqueCountsResult:
     >>> nd.unique_counts([3, 1, 3]).counts.tolist()
     [1, 2]
     """
-    x = as_array(x, "unique")
-    return UniqueCountsResult(*from_data("unique", _distinct, x, False, False, True))
+    return UniqueCountsResult(*_unique(x, False, False, True))
 
 
 def unique_inverse(x: Operand, /) -> UniqueInverseResult:
@@ -83,8 +93,7 @@ def unique_inverse(x: Operand, /) -> UniqueInverseResult:
     >>> nd.unique_inverse([3, 1, 3]).inverse_indices.tolist()
     [1, 0, 1]
     """
-    x = as_array(x, "unique")
-    return UniqueInverseResult(*from_data("unique", _distinct, x, False, True, False))
+    return UniqueInverseResult(*_unique(x, False, True, False))
 
 
 def unique_all(x: Operand, /) -> UniqueAllResult:
@@ -93,8 +102,7 @@ def unique_all(x: Operand, /) -> UniqueAllResult:
     >>> nd.unique_all([3, 1, 3]).indices.tolist()
     [1, 0]
     """
-    x = as_array(x, "unique")
-    return UniqueAllResult(*from_data("unique", _distinct, x, True, True, True))
+    return UniqueAllResult(*_unique(x, True, True, True))
 
 
 def _contained(data: Data, members: Data, invert: bool) -> Data:

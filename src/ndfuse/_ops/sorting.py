@@ -18,6 +18,7 @@ from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._memory import pool
+from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.shaping import ravel
 
@@ -143,6 +144,10 @@ def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray,
     return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))
 
 
+def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -> NDArray:
+    return put_back(g, x, np.take_along_axis, argsort(x, axis, descending=descending), axis)
+
+
 def sort(
     x: Operand,
     /,
@@ -160,7 +165,7 @@ def sort(
     [3.0, 2.0, 1.0, nan]
     """
     x, axis = _along("sort", x, axis, kind)
-    return at_once("sort", sorted_data, x, axis, descending)
+    return at_once("sort", sorted_data, x, axis, descending, derivative=(_by_unsorted,))
 
 
 def argsort(

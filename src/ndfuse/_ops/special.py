@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,16 @@ def _special(name: str) -> Callable[[Data], Any]:
     return reference
 
 
-ERF = Elementwise("erf", _special("erf"), maths.erf, as_result, like=np.cbrt)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+ERF = Elementwise(
+    "erf",
+    _special("erf"),
+    maths.erf,
+    as_result,
+    like=np.cbrt,
+    derivative=(lambda g, _y, x: g * _ERF_SLOPE * (-x * x).exp(),),
+)
 
 
 def erf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -41,7 +51,14 @@ def erf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ERF, x, out)
 
 
-ERFC = Elementwise("erfc", _special("erfc"), maths.erfc, as_result, like=np.cbrt)
+ERFC = Elementwise(
+    "erfc",
+    _special("erfc"),
+    maths.erfc,
+    as_result,
+    like=np.cbrt,
+    derivative=(lambda g, _y, x: g * -_ERF_SLOPE * (-x * x).exp(),),
+)
 
 
 def erfc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -53,7 +70,14 @@ def erfc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ERFC, x, out)
 
 
-ERFINV = Elementwise("erfinv", _special("erfinv"), maths.erfinv, as_result, like=np.cbrt)
+ERFINV = Elementwise(
+    "erfinv",
+    _special("erfinv"),
+    maths.erfinv,
+    as_result,
+    like=np.cbrt,
+    derivative=(lambda g, y, _x: g * (1 / _ERF_SLOPE) * (y * y).exp(),),
+)
 
 
 def erfinv(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -65,7 +89,14 @@ def erfinv(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ERFINV, x, out)
 
 
-SIGMOID = Elementwise("sigmoid", _special("expit"), maths.sigmoid, as_result, like=np.cbrt)
+SIGMOID = Elementwise(
+    "sigmoid",
+    _special("expit"),
+    maths.sigmoid,
+    as_result,
+    like=np.cbrt,
+    derivative=(lambda g, y, _x: g * (y * (1 - y)),),
+)
 
 
 def sigmoid(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from operator import truediv
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,10 +15,11 @@ from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary
+from ndfuse._core.dispatch import binary, into
 from ndfuse._graph.operations import Elementwise, Kind
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one, root
 from ndfuse._ops.exponentials import exp, log
 
 if TYPE_CHECKING:
@@ -42,7 +44,13 @@ def _count(x: NDArray, axis: Axes, name: str) -> int:
 def _quotient(dtype: DType) -> Elementwise:
     """Return the division of a double-precision total by a count, rounded to `dtype`."""
     return Elementwise(
-        "divide", lambda total, count: np.divide(total, count).astype(dtype), truediv, _as_given
+        "divide",
+        lambda total, count: np.divide(total, count).astype(dtype),
+        truediv,
+        _as_given,
+        derivative=(
+            lambda g, _y, _total, count: (astype(g, float32) if is_half(dtype) else g) / count,
+        ),
     )
 
 
@@ -56,7 +64,13 @@ def _mean(x: NDArray, axis: Axes, keepdims: bool, count: int, dtype: DType) -> N
 
 
 def mean(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    out: NDArray | None = None,
 ) -> NDArray:
     """Return the mean along `axis`, or of all elements. It is summed in double precision.
 
@@ -65,7 +79,28 @@ def mean(
     """
     x = as_array(x, "mean")
     result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "mean")
-    return _mean(x, axis, keepdims, _count(x, axis, "mean"), result)
+    return into(out, _mean(x, axis, keepdims, _count(x, axis, "mean"), result), "mean")
+
+
+def _spread(x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float) -> NDArray:
+    deviation = arithmetic.subtract(x, centre)
+    if x.dtype.kind == "c":
+        deviation = arithmetic.abs(deviation)
+    # Narrower results need no compensated sum: it would only refine digits that are then dropped.
+    is_double = inexact(x.dtype) in (float64, complex128)
+    total = reductions.SUM if is_double else reductions.ROUGH_SUM
+    return arithmetic.divide(reduce(total, arithmetic.square(deviation), axis, keepdims), freedom)
+
+
+def _by_sample(
+    g: NDArray, _y: Any, x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float
+) -> NDArray:
+    """The centre needs no rule: it is where the variance is least."""
+    dtype = float32 if is_half(x.dtype) else x.dtype
+    g = reductions.with_axes(g, tuple(sorted(listed_axes(axis, x.ndim, "var"))), keepdims)
+    deviation = x - astype(centre, dtype, copy=False)
+    scale = astype(g * 2 / freedom, dtype, copy=False)
+    return scale * (arithmetic.conj(deviation) if dtype.kind == "c" else deviation)
 
 
 def _wide_variance(
@@ -77,13 +112,13 @@ def _wide_variance(
     count = _count(x, axis, name)
     dtype = inexact(x.dtype)
     centre = _mean(x, axis, True, count, complex128 if dtype.kind == "c" else float64)
-    deviation = arithmetic.subtract(x, centre)
     if dtype.kind == "c":
-        deviation, dtype = arithmetic.abs(deviation), float64 if dtype == complex128 else float32
-    # Narrower results need no compensated sum: it would only refine digits that are then dropped.
-    total = reductions.SUM if dtype == float64 else reductions.ROUGH_SUM
-    squares = reduce(total, arithmetic.square(deviation), axis, keepdims)
-    return arithmetic.divide(squares, float(max(count - (ddof or correction), 0))), dtype
+        dtype = float64 if dtype == complex128 else float32
+    freedom = float(max(count - (ddof or correction), 0))
+    axis = axis if axis is None or type(axis) is int else listed_axes(axis, x.ndim, name)
+    return as_one(
+        name, _spread, x, centre, axis, keepdims, freedom, derivative=(_by_sample,)
+    ), dtype
 
 
 def var(
@@ -94,6 +129,8 @@ def var(
     correction: float = 0.0,
     keepdims: bool = False,
     ddof: float | None = None,
+    dtype: DTypeLike | None = None,
+    out: NDArray | None = None,
 ) -> NDArray:
     """Return the variance: squared deviations from the mean, over `count - correction`.
 
@@ -102,8 +139,8 @@ def var(
     >>> nd.var([1.0, 2.0, 3.0], correction=1).item()
     1.0
     """
-    variance, dtype = _wide_variance(as_array(x, "var"), axis, keepdims, correction, ddof, "var")
-    return astype(variance, dtype, copy=False)
+    variance, usual = _wide_variance(as_array(x, "var"), axis, keepdims, correction, ddof, "var")
+    return into(out, astype(variance, usual if dtype is None else dtype, copy=False), "var")
 
 
 def std(
@@ -114,28 +151,59 @@ def std(
     correction: float = 0.0,
     keepdims: bool = False,
     ddof: float | None = None,
+    dtype: DTypeLike | None = None,
+    out: NDArray | None = None,
 ) -> NDArray:
     """Return the standard deviation, the square root of `var`.
 
     >>> nd.std([[0.0, 4.0], [1.0, 1.0]], axis=1).tolist()
     [2.0, 0.0]
     """
-    variance, dtype = _wide_variance(as_array(x, "std"), axis, keepdims, correction, ddof, "std")
-    return astype(arithmetic.sqrt(variance), dtype, copy=False)
+    variance, usual = _wide_variance(as_array(x, "std"), axis, keepdims, correction, ddof, "std")
+    return into(out, astype(root(variance), usual if dtype is None else dtype, copy=False), "std")
 
 
-def _shifted(x: Operand, axis: Axes, temperature: float, name: str) -> tuple[NDArray, DType]:
-    """Return `x / temperature` less its maximum, so that `exp` is safe, and the result's dtype."""
+def _normalised(
+    name: str,
+    function: Callable[..., NDArray],
+    rule: Callable[..., NDArray],
+    x: Operand,
+    axis: Axes,
+    temperature: float,
+) -> NDArray:
     x = as_array(x, name)
     dtype = inexact(x.dtype)
     if dtype.kind == "c":
         raise TypeError(f"{name}: needs real numbers, got {dtype}")
     if not temperature > 0:
         raise ValueError(f"{name}: needs a temperature above 0, got {temperature}")
-    x = astype(x, float32 if is_half(dtype) else dtype, copy=False)
-    if _count(x, axis, name):
+    if not (type(axis) is int and -x.ndim <= axis < x.ndim):
+        axis = listed_axes(axis, x.ndim, name)
+    if x.dtype != dtype or dtype.itemsize == 2:
+        x = astype(x, float32 if is_half(dtype) else dtype)
+    result = as_one(name, function, x, axis, float(temperature), derivative=(rule,))
+    return result if dtype.itemsize > 2 else astype(result, dtype)
+
+
+def _cooled(x: NDArray, temperature: float) -> NDArray:
+    return x if temperature == 1 else arithmetic.divide(x, temperature)
+
+
+def _shifted(x: NDArray, axis: Axes, temperature: float) -> NDArray:
+    """Return `x / temperature` less its maximum, so that `exp` is safe."""
+    if x.size:
         x = arithmetic.subtract(x, reductions.max(x, axis, keepdims=True))
-    return x if temperature == 1 else arithmetic.divide(x, float(temperature)), dtype
+    return _cooled(x, temperature)
+
+
+def _softmax(x: NDArray, axis: Axes, temperature: float) -> NDArray:
+    weights = exp(_shifted(x, axis, temperature))
+    scale = arithmetic.reciprocal(reductions.sum(weights, axis, keepdims=True))
+    return arithmetic.multiply(weights, scale)
+
+
+def _by_softmax(g: NDArray, y: NDArray, _x: Any, axis: Axes, temperature: float) -> NDArray:
+    return _cooled(y * (g - reductions.sum(g * y, axis, keepdims=True)), temperature)
 
 
 def softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
@@ -144,10 +212,16 @@ def softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDAr
     >>> nd.softmax([900.0, 900.0]).tolist()
     [0.5, 0.5]
     """
-    shifted, dtype = _shifted(x, axis, temperature, "softmax")
-    weights = exp(shifted)
-    scale = arithmetic.reciprocal(reductions.sum(weights, axis, keepdims=True))
-    return astype(arithmetic.multiply(weights, scale), dtype, copy=False)
+    return _normalised("softmax", _softmax, _by_softmax, x, axis, temperature)
+
+
+def _log_softmax(x: NDArray, axis: Axes, temperature: float) -> NDArray:
+    shifted = _shifted(x, axis, temperature)
+    return arithmetic.subtract(shifted, log(reductions.sum(exp(shifted), axis, keepdims=True)))
+
+
+def _by_log_softmax(g: NDArray, y: NDArray, _x: Any, axis: Axes, temperature: float) -> NDArray:
+    return _cooled(g - exp(y) * reductions.sum(g, axis, keepdims=True), temperature)
 
 
 def log_softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
@@ -156,6 +230,4 @@ def log_softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> 
     >>> nd.log_softmax([0.0, -1000.0]).tolist()
     [0.0, -1000.0]
     """
-    shifted, dtype = _shifted(x, axis, temperature, "log_softmax")
-    total = reductions.sum(exp(shifted), axis, keepdims=True)
-    return astype(arithmetic.subtract(shifted, log(total)), dtype, copy=False)
+    return _normalised("log_softmax", _log_softmax, _by_log_softmax, x, axis, temperature)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import getitem as subscript
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,37 +14,76 @@ from ndfuse._basics.axes import as_shape, broadcast, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import Form, dense, strided
-from ndfuse._core.apply import at_once, defers
+from ndfuse._basics.watch import is_tracing
+from ndfuse._core.apply import at_once, defers, filled
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.gather import gather
-from ndfuse._core.handle import form_of_array, like_numpy, value_of
+from ndfuse._core.handle import data_of, form_of_array, is_pending, like_numpy, value_of
+from ndfuse._core.observe import observed
+from ndfuse._core.tape import Rows, record
 from ndfuse._core.views import view
 from ndfuse._engine.force import force_all
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
+from ndfuse._ops.adjoints import add_rows, put_back, scattered
 from ndfuse._ops.arithmetic import add, clip
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.rounding import remainder
-from ndfuse._ops.shaping import permute_dims, ravel
+from ndfuse._ops.shaping import broadcast_to, moveaxis, permute_dims, ravel
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def in_bounds(indices: NDArray, extent: int, axis: int, name: str) -> NDArray:
-    """Return non-empty `indices` as int64 counted from the start, if all lie within `extent`."""
-    indices = astype(indices, int64, copy=False)
-    lowest, highest = reductions.min(indices), reductions.max(indices)
-    force_all([value_of(lowest), value_of(highest)])
+def _checked(lowest: Any, highest: Any, extent: int, axis: int, name: str) -> np.int64:
     for index in (int(lowest), int(highest)):
         if not -extent <= index < extent:
             raise IndexError(
                 f"{name}: index {index} is out of bounds for axis {axis} with size {extent}"
             )
+    return np.int64(0)
+
+
+def in_bounds(indices: NDArray, extent: int, axis: int, name: str) -> NDArray:
+    """Return non-empty `indices` as int64 counted from the start, if all lie within `extent`."""
+    indices = astype(indices, int64, copy=False)
+    lowest, highest = reductions.min(indices), reductions.max(indices)
+    if is_tracing() and is_pending(indices):
+        # Adding the check's result keeps a replay from reading anything before it has passed.
+        zero = at_once(name, _checked, lowest, highest, extent, axis, name)
+        return where(indices < 0, indices + extent, indices) + zero
+    force_all([value_of(lowest), value_of(highest)])
+    _checked(lowest, highest, extent, axis, name)
     return where(indices < 0, indices + extent, indices) if int(lowest) < 0 else indices
+
+
+def _counting(extent: int, axis: int, rank: int) -> Data:
+    return np.arange(extent).reshape(-1, *(1,) * (rank - axis - 1))
+
+
+def _by_gathered(
+    g: NDArray, _y: Form, _x: Form, axes: Sequence[int | None], indexed: Sequence[int], *at: NDArray
+) -> NDArray:
+    shape, indices = _x.shape, dict(zip(indexed, at, strict=True))
+    is_pairs = len(shape) == len(at) == 2 and g.shape == shape[:1] == at[0].shape
+    if is_pairs and not is_pending(at[0]) and (data_of(at[0]) == np.arange(shape[0])).all():
+        # It is `x[arange(len(x)), columns]`.
+        g, axes, indices = g[:, None], (0, None), {1: at[1][..., None]}
+    (axis, index), *others = indices.items()
+    is_lanes = list(axes) == [None if n == axis else n for n in range(len(shape))]
+    if is_lanes and not others and g.shape[axis] == 1:
+        # With one element from each lane, nothing has to be added up, and it fuses.
+        return where(index == _counting(shape[axis], axis, g.ndim), g, 0)
+    steps = [math.prod(shape[n + 1 :]) for n in range(len(shape))]
+    moves = [index * steps[n] for n, index in indices.items()]
+    for place, n in enumerate(axes):
+        if n is not None:
+            moves.append(as_array(_counting(shape[n], place, g.ndim) * steps[n], "gradient"))
+    return scattered(g, broadcast_to(reduce(add, moves), g.shape), shape)
 
 
 def gathered(
@@ -55,17 +95,26 @@ def gathered(
         axes: For each axis of the result, the axis of `x` that it runs along, if it does.
         indices: For each other axis of `x`, positions that are `in_bounds` and broadcast to `form`.
     """
+    result = _gathered(x, form, axes, indices)
+    if settings.watchers:
+        record("index", (_by_gathered,), result, (x, axes, tuple(indices), *indices.values()))
+    return result
+
+
+def _gathered(
+    x: NDArray, form: Form, axes: Sequence[int | None], indices: Mapping[int, NDArray]
+) -> NDArray:
     pool.check(form.nbytes)
     strides = form_of_array(x).strides
     moves = (index if strides[n] == 1 else index * strides[n] for n, index in indices.items())
     offsets = reduce(add, moves)
     steps = tuple(0 if axis is None else strides[axis] for axis in axes)
     if list(form.order) == sorted(form.order):
-        return gather(x, strided(form.dtype, form.shape, steps), offsets)
+        return gather(x, strided(form.dtype, form.shape, steps), offsets, CONSTANT)
     order = [*(n for n, extent in enumerate(form.shape) if extent == 1), *form.order]
     offsets = view("index", offsets, subscript, (*(None,) * (len(axes) - offsets.ndim), ...))
     shape, steps = (tuple(items[n] for n in order) for items in (form.shape, steps))
-    result = gather(x, strided(form.dtype, shape, steps), permute_dims(offsets, order))
+    result = gather(x, strided(form.dtype, shape, steps), permute_dims(offsets, order), CONSTANT)
     return permute_dims(result, [order.index(n) for n in range(len(order))])
 
 
@@ -76,6 +125,15 @@ def _as_indices(indices: Operand, name: str) -> NDArray:
     if indices.size:
         raise TypeError(f"{name}: needs integer indices, got {indices.dtype}")
     return astype(indices, int64)
+
+
+def _by_taken(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> NDArray | Rows:
+    if not axis:
+        return Rows(indices, g)
+    shape = (_x.shape[axis], *_x.shape[:axis], *_x.shape[axis + 1 :])
+    total = filled(dense(g.dtype, shape), 0)
+    add_rows(total, indices, moveaxis(g, range(axis, axis + indices.ndim), range(indices.ndim)))
+    return moveaxis(total, 0, axis)
 
 
 def take(
@@ -111,15 +169,20 @@ def take(
     shape = (*extents[:axis], *indices.shape, *extents[axis + 1 :])
     form = dense(x.dtype, as_shape(shape, "take", x.itemsize))
     if not defers(form, x, indices):
-        return at_once("take", np.ndarray.take, x, indices, axis)
+        return at_once("take", np.ndarray.take, x, indices, axis, derivative=(_by_taken,))
     after = range(axis + 1, x.ndim)
     places = in_bounds(indices, extents[axis], axis, "take")[(..., *(None,) * len(after))]
     axes = (*range(axis), *(None,) * indices.ndim, *after)
-    return like_numpy(gathered(x, form, axes, {axis: places}))
+    result = _gathered(x, form, axes, {axis: places})
+    return like_numpy(observed("take", result, (x, indices, axis), (_by_taken,)))
 
 
 def _taken_along(data: Data, indices: Data, axis: int) -> Data:
     return np.ascontiguousarray(np.take_along_axis(data, indices, axis))
+
+
+def _by_lane(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> NDArray:
+    return put_back(g, _x, _taken_along, indices, axis)
 
 
 def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> NDArray:
@@ -136,11 +199,11 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> N
     axis = one_axis(axis, len(extents), name)
     if indices.ndim != len(extents):
         raise ValueError(f"{name}: needs indices with {x.ndim} axes, got shape {indices.shape}")
-    if x.size * indices.size < settings.direct_below:
-        return at_once(name, _taken_along, x, indices, axis)
+    if x.size * indices.size < settings.direct_below and not is_tracing():
+        return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
     lanes = (*extents[:axis], 1, *extents[axis + 1 :])
     form = dense(x.dtype, broadcast((lanes, indices.shape), name))
     if not defers(form, x, indices):
-        return at_once(name, _taken_along, x, indices, axis)
+        return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
     axes = [None if n == axis else n for n in range(len(extents))]
     return gathered(x, form, axes, {axis: in_bounds(indices, extents[axis], axis, name)})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ir import maths
+from ndfuse._ops.arithmetic import sqrt
+from ndfuse._ops.composites import per_length
+from ndfuse._ops.exponentials import hypot
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-SIN = Elementwise("sin", np.sin, maths.sin)
+SIN = Elementwise("sin", np.sin, maths.sin, derivative=(lambda g, _y, x: g * cos(x),))
 
 
 def sin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -27,7 +30,7 @@ def sin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(SIN, x, out)
 
 
-COS = Elementwise("cos", np.cos, maths.cos)
+COS = Elementwise("cos", np.cos, maths.cos, derivative=(lambda g, _y, x: -g * sin(x),))
 
 
 def cos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -39,7 +42,7 @@ def cos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(COS, x, out)
 
 
-TAN = Elementwise("tan", np.tan, maths.tan)
+TAN = Elementwise("tan", np.tan, maths.tan, derivative=(lambda g, y, _x: g * (y * y + 1),))
 
 
 def tan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -51,7 +54,9 @@ def tan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(TAN, x, out)
 
 
-ASIN = Elementwise("asin", np.asin, maths.asin)
+ASIN = Elementwise(
+    "asin", np.asin, maths.asin, derivative=(lambda g, _y, x: g / sqrt((1 - x) * (1 + x)),)
+)
 
 
 def asin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -63,7 +68,9 @@ def asin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ASIN, x, out)
 
 
-ACOS = Elementwise("acos", np.acos, maths.acos)
+ACOS = Elementwise(
+    "acos", np.acos, maths.acos, derivative=(lambda g, _y, x: -g / sqrt((1 - x) * (1 + x)),)
+)
 
 
 def acos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -75,7 +82,7 @@ def acos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ACOS, x, out)
 
 
-ATAN = Elementwise("atan", np.atan, maths.atan)
+ATAN = Elementwise("atan", np.atan, maths.atan, derivative=(lambda g, _y, x: g / (x * x + 1),))
 
 
 def atan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -87,7 +94,21 @@ def atan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ATAN, x, out)
 
 
-ATAN2 = Elementwise("atan2", np.atan2, maths.atan2)
+def _per_square(x: Any, a: Any, b: Any) -> NDArray:
+    """Return `x / (a**2 + b**2)` without overflow, and 0 at the origin."""
+    length = hypot(a, b)
+    return per_length(per_length(x, length), length)
+
+
+ATAN2 = Elementwise(
+    "atan2",
+    np.atan2,
+    maths.atan2,
+    derivative=(
+        lambda g, _y, a, b: g * _per_square(b, a, b),
+        lambda g, _y, a, b: -g * _per_square(a, a, b),
+    ),
+)
 
 
 def atan2(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -99,7 +120,7 @@ def atan2(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray
     return binary(ATAN2, x1, x2, out)
 
 
-SINH = Elementwise("sinh", np.sinh, maths.sinh)
+SINH = Elementwise("sinh", np.sinh, maths.sinh, derivative=(lambda g, _y, x: g * cosh(x),))
 
 
 def sinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -111,7 +132,7 @@ def sinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(SINH, x, out)
 
 
-COSH = Elementwise("cosh", np.cosh, maths.cosh)
+COSH = Elementwise("cosh", np.cosh, maths.cosh, derivative=(lambda g, _y, x: g * sinh(x),))
 
 
 def cosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -123,7 +144,7 @@ def cosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(COSH, x, out)
 
 
-TANH = Elementwise("tanh", np.tanh, maths.tanh)
+TANH = Elementwise("tanh", np.tanh, maths.tanh, derivative=(lambda g, y, _x: g * (1 - y * y),))
 
 
 def tanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -135,7 +156,12 @@ def tanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(TANH, x, out)
 
 
-ASINH = Elementwise("asinh", np.asinh, maths.asinh)
+ASINH = Elementwise(
+    "asinh",
+    np.asinh,
+    maths.asinh,
+    derivative=(lambda g, _y, x: g / (sqrt(x * x + 1) if x.dtype.kind == "c" else hypot(x, 1)),),
+)
 
 
 def asinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -147,7 +173,9 @@ def asinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ASINH, x, out)
 
 
-ACOSH = Elementwise("acosh", np.acosh, maths.acosh)
+ACOSH = Elementwise(
+    "acosh", np.acosh, maths.acosh, derivative=(lambda g, _y, x: g / (sqrt(x - 1) * sqrt(x + 1)),)
+)
 
 
 def acosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -159,7 +187,9 @@ def acosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ACOSH, x, out)
 
 
-ATANH = Elementwise("atanh", np.atanh, maths.atanh)
+ATANH = Elementwise(
+    "atanh", np.atanh, maths.atanh, derivative=(lambda g, _y, x: g / ((1 - x) * (1 + x)),)
+)
 
 
 def atanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

@@ -17,7 +17,8 @@ from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import like_numpy
-from ndfuse._core.write import writable_data, write
+from ndfuse._core.write import write
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.shaping import reshape
 from ndfuse._ops.sorting import argsort, sort
@@ -45,7 +46,10 @@ def _extent(x: Any, axis: int) -> int:
     """Return how many items `shuffle` would move, once it is sure that it can."""
     if isinstance(x, NDArray | np.ndarray):
         extent: int = x.shape[one_axis(axis, x.ndim, "shuffle")]
-        if not (writable_data(x, "shuffle") if isinstance(x, NDArray) else x).flags.writeable:
+        if isinstance(x, NDArray):
+            # This changes nothing, and raises if the real write would.
+            write(x, x, "shuffle")
+        elif not x.flags.writeable:
             raise ValueError("shuffle: needs a writable array, got a read-only one")
         return extent
     if not isinstance(x, MutableSequence):
@@ -131,7 +135,10 @@ class Generator(Distributions):
 
     def _by_weight(self, p: NDArray, shape: Shape, replace: bool) -> NDArray:
         count = math.prod(shape)
-        weights = at_once("choice", orders.as_weights, p, 0 if replace else count)
+        needed = 0 if replace else count
+        # The test is a call of its own, since a trace tries each call on made-up numbers.
+        are_right = at_once("choice", orders.are_weights, p, needed)
+        weights = at_once("choice", orders.as_weights, are_right, p, needed, derivative=CONSTANT)
         if replace or count <= 1:
             uniforms = self._draw(primitives.UNIFORM[float64], shape)
             return at_once("choice", orders.weighted, weights, uniforms)

@@ -34,17 +34,27 @@ def distinct(draws: Data, order: Data, count: int) -> Data:
     return found[order[order < found.size][:count]]
 
 
-def as_weights(p: Data, needed: int) -> Data:
-    """Check probabilities, to the precision of their dtype. So many are `needed` above 0."""
-    weights = p.astype(float64)
+def flaw_of(p: Data, needed: int) -> str:
+    """Test probabilities, to the precision of their dtype. So many are `needed` above 0."""
+    weights = p.astype(float64, copy=False)
     total, tolerance = weights.sum(), {2: 2.0**-6, 4: 2.0**-12}.get(p.itemsize, 2.0**-26)
     if not weights.min(initial=0) >= 0:
-        raise ValueError(f"needs probabilities of 0 or more, got {weights.min()}")
+        return f"needs probabilities of 0 or more, got {weights.min()}"
     if not math.isclose(total, 1, abs_tol=tolerance):
-        raise ValueError(f"needs probabilities that add up to 1, got {total}")
+        return f"needs probabilities that add up to 1, got {total}"
     if needed > 1 and (possible := np.count_nonzero(weights)) < needed:
-        raise ValueError(f"needs {needed} probabilities above 0 for that sample, got {possible}")
-    return weights
+        return f"needs {needed} probabilities above 0 for that sample, got {possible}"
+    return ""
+
+
+def are_weights(p: Data, needed: int) -> np.bool_:
+    return np.bool_(not flaw_of(p, needed))
+
+
+def as_weights(are_right: Data, p: Data, needed: int) -> Data:
+    if not are_right:
+        raise ValueError(flaw_of(p, needed))
+    return p.astype(float64)
 
 
 def weighted(weights: Data, uniforms: Data) -> Data:

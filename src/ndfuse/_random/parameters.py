@@ -21,8 +21,9 @@ from ndfuse._basics.dtypes import (
     uint64,
 )
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, named, several_at_once
+from ndfuse._core.apply import at_once, several_at_once
 from ndfuse._core.convert import Operand
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.promotion import finfo
@@ -71,27 +72,27 @@ def shape_for(size: Size, name: str, *parameters: Any) -> Shape:
     return joint
 
 
-def _verify(need: str, holds: Callable[..., Any], *args: Any) -> Any:
-    is_right = np.asarray(holds(*args))
+def _verify(need: str, verdicts: Any, *args: Any) -> Any:
+    is_right = np.asarray(verdicts)
     if not is_right.all():
         wrong = (np.broadcast_to(x, is_right.shape).flat[is_right.argmin()] for x in args)
         raise ValueError(f"needs {need}, got {' and '.join(map(str, wrong))}")
     return np.True_
 
 
-def require(name: str, need: str, holds: Callable[..., Any], *parameters: Parameter) -> None:
-    if NDArray in map(type, parameters) or not holds(*parameters):
-        at_once(name, _verify, need, holds, *parameters)
+def require(name: str, need: str, holds: Callable[..., Any], *parameters: Any) -> None:
+    """The test is a call of its own, since a trace tries each call on made-up parameters."""
+    if NDArray in map(type, parameters):
+        at_once(name, _verify, need, at_once(name, holds, *parameters), *parameters)
+    elif not holds(*parameters):
+        at_once(name, _verify, need, False, *parameters)
 
 
 def _derived(name: str, derive: Callable[..., Any], *args: Any) -> tuple[Any, ...]:
     """Return what `derive` makes of parameters: Python numbers from those, and else arrays."""
     if NDArray in map(type, args):
-        return several_at_once(name, derive, *args)
-    try:
-        return tuple(derive(*args))
-    except ValueError as error:
-        raise named(error, name) from None
+        return several_at_once(name, derive, *args, derivative=CONSTANT)
+    return tuple(derive(*args))
 
 
 def _upper_tail(x: Any) -> Any:
@@ -135,7 +136,7 @@ def _wrapped(x: Any) -> Any:
     return x % 2**64 if type(x) is int else x.astype(uint64)
 
 
-def _interval(low: Any, high: Any, endpoint: bool, dtype: DType) -> tuple[Any, Any]:
+def _check_interval(low: Any, high: Any, endpoint: bool, dtype: DType, name: str) -> None:
     if dtype.kind == "b":
         least, most = 0, 1
     else:
@@ -146,8 +147,13 @@ def _interval(low: Any, high: Any, endpoint: bool, dtype: DType) -> tuple[Any, A
     def fits(low: Any, high: Any) -> Any:
         return (least <= low) & (low <= high if endpoint else low < high) & (high <= beyond)
 
-    if fits(low, high) is not True:
-        _verify(f"{least} <= low {'<=' if endpoint else '<'} high <= {beyond}", fits, low, high)
+    if type(low) is not int or type(high) is not int or not fits(low, high):
+        require(
+            name, f"{least} <= low {'<=' if endpoint else '<'} high <= {beyond}", fits, low, high
+        )
+
+
+def _interval(low: Any, high: Any, endpoint: bool) -> tuple[Any, Any]:
     if type(low) is type(high) is int:
         return (low + 2**63) % 2**64 - 2**63, (high - low + endpoint) % 2**64
     first, last = (np.asarray(_wrapped(x), uint64) for x in (low, high))
@@ -160,4 +166,5 @@ def interval(
     """Return the first integer as an int64, and how many there are as a uint64. Both wrap."""
     if dtype.kind not in "iub":
         raise TypeError(f"{name}: needs an integer or boolean dtype, got {dtype}")
-    return _derived(name, _interval, low, high, endpoint, dtype)
+    _check_interval(low, high, endpoint, dtype, name)
+    return _derived(name, _interval, low, high, endpoint)

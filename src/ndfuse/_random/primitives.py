@@ -20,12 +20,16 @@ from ndfuse._basics.dtypes import Data, DType, float32, float64, int64, uint32, 
 from ndfuse._basics.form import Shape, dense
 from ndfuse._basics.quiet import quiet
 from ndfuse._core.apply import apply, defers
+from ndfuse._core.convert import as_array
 from ndfuse._core.handle import adopt, direct
 from ndfuse._engine.force import force
-from ndfuse._graph.operations import Elementwise
+from ndfuse._graph.operations import CONSTANT, Derivative, Elementwise
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._ir.scalar import Expr, Lowering, bits, convert, rarely, select
+from ndfuse._ops.exponentials import exp
+from ndfuse._ops.logic import isinf, where
+from ndfuse._ops.special import erfc
 from ndfuse._random import transforms
 from ndfuse._random.reference import Reference
 from ndfuse._random.threefry import joined, threefry
@@ -46,11 +50,15 @@ _HOT_AFTER = 64
 _LOWER_STREAM = 0x9E3779B97F4A7C15
 
 
-def _primitive(name: str, lowering: Lowering, *parameters: DType) -> Elementwise:
+def _primitive(
+    name: str, lowering: Lowering, *parameters: DType, derivative: Derivative = CONSTANT
+) -> Elementwise:
     """Return the operation on positions, a key, a counter and these parameters."""
     dtypes = (uint64, uint64, uint64, *parameters)
     reference = Reference(lowering, *dtypes)
-    return Elementwise(name, reference, lowering, lambda *_: dtypes, like=reference.like)
+    return Elementwise(
+        name, reference, lowering, lambda *_: dtypes, like=reference.like, derivative=derivative
+    )
 
 
 def _of_bits(transform: Callable[..., Expr]) -> Lowering:
@@ -84,6 +92,23 @@ def _integer(place: Expr, key: Expr, counter: Expr, span: Expr) -> Expr:
     return bits(select(span.eq(0), word, scaled))
 
 
+def _by_bounds(
+    g: NDArray, y: NDArray, _place: Any, _key: Any, _counter: Any, lower: Any, upper: Any, *_: Any
+) -> tuple[NDArray | None, ...]:
+    """A draw keeps its share of the probability between the bounds as they move."""
+    a, b = (x if type(x) is NDArray else as_array(np.float64(x), "normal") for x in (lower, upper))
+    # Probabilities are counted from the nearer tail, where they keep their digits.
+    side = where(a > 0, math.sqrt(0.5), -math.sqrt(0.5))
+    below, at, above = (erfc(where(isinf(x), 99 * x.clip(-1, 1), x) * side) for x in (a, y, b))
+
+    def by(bound: NDArray, share: NDArray) -> NDArray:
+        finite = where(isinf(bound), y, bound)
+        return where(isinf(bound), 0, g * share * exp((y - finite) * (y + finite) * 0.5))
+
+    width = above - below
+    return None, None, None, by(a, (above - at) / width), by(b, (at - below) / width)
+
+
 BITS = _primitive("random_bits", _of_bits(joined))
 INTEGER = _primitive("random_integer", _integer, uint64)
 # `INTEGER` for a span of `2 ** (32 - shift)`, in half as many registers.
@@ -94,7 +119,10 @@ UNIFORM = _in_each_precision("uniform", transforms.uniform)
 NORMAL = _in_each_precision("normal", transforms.normal)
 EXPONENTIAL = _in_each_precision("exponential", transforms.exponential)
 TRUNCATED_NORMAL = _primitive(
-    "random_truncated_normal", _of_bits(transforms.truncated_normal), *[float64] * 5
+    "random_truncated_normal",
+    _of_bits(transforms.truncated_normal),
+    *[float64] * 5,
+    derivative=(None, None, None, _by_bounds, _by_bounds),
 )
 
 _runs: Counter[Elementwise] = Counter()

@@ -18,6 +18,7 @@ from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Shape
 from ndfuse._core.convert import SCALARS, Operand, as_array
 from ndfuse._core.handle import data_of
+from ndfuse._core.tape import check_unrecorded
 from ndfuse._ops import arithmetic as dense
 from ndfuse._ops.shaping import broadcast_to
 from ndfuse._sparse import arithmetic, kernels, parts, products, rows
@@ -181,6 +182,7 @@ class SparseArray:
         """Return a copy as SciPy's `csr_array`, or else as its `coo_array`."""
         from scipy.sparse import coo_array
 
+        check_unrecorded(self._stored.values, "to_scipy")
         if is_half(self.dtype):
             raise TypeError(f"to_scipy: SciPy has no {self.dtype}; call astype(nd.float32) first")
         if self.sparse_format == "csr":

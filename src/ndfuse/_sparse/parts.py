@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -101,7 +101,18 @@ def from_dense(x: NDArray, format: Format) -> Parts:
 
 def to_dense(x: Parts) -> NDArray:
     kernel = kernels.csr_dense if x.format == "csr" else kernels.scattered
-    return at_once("to_dense", kernel, *x.arrays, x.shape)
+    rule = _by_csr_values if x.format == "csr" else _by_values
+    return at_once("to_dense", kernel, *x.arrays, x.shape, derivative=(rule,))
+
+
+def _by_values(g: NDArray, _y: Any, _values: Any, keys: NDArray, _shape: Shape) -> NDArray:
+    return g.take(keys, None if len(_values.shape) == 1 else 0)
+
+
+def _by_csr_values(
+    g: NDArray, _y: Any, _values: Any, columns: NDArray, pointers: NDArray, shape: Shape
+) -> NDArray:
+    return g.take(at_once("to_dense", kernels.csr_keys, columns, pointers, shape[1]))
 
 
 def _elements_of_rows(values: Data, rows: Data, row_size: int) -> tuple[Data, Data]:

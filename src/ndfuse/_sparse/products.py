@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._sparse import kernels
-from ndfuse._sparse.parts import Parts, to_dense
+from ndfuse._sparse.parts import Parts, coordinate, to_dense
 
 
 def times_dense(matrix: Parts, is_transposed: bool, dense: NDArray) -> NDArray:
@@ -20,7 +21,46 @@ def times_dense(matrix: Parts, is_transposed: bool, dense: NDArray) -> NDArray:
     kernel = kernels.csr_times_dense
     # Our own copy of a transposed operand is tiled, and NumPy's is not.
     dense = dense.astype(dense.dtype, copy=False, order="C")
-    return at_once("sparse_matmul", kernel, *matrix.arrays, dense, matrix.shape, is_transposed)
+    return at_once(
+        "sparse_matmul",
+        kernel,
+        *matrix.arrays,
+        dense,
+        matrix.shape,
+        is_transposed,
+        derivative=_RULES,
+    )
+
+
+def _by_dense(
+    g: NDArray,
+    _y: Any,
+    values: NDArray,
+    columns: NDArray,
+    pointers: NDArray,
+    _dense: Any,
+    shape: Shape,
+    is_transposed: bool,
+) -> NDArray:
+    return times_dense(Parts("csr", shape, values, columns, pointers), not is_transposed, g)
+
+
+def _by_values(
+    g: NDArray,
+    _y: Any,
+    _values: Any,
+    columns: NDArray,
+    pointers: NDArray,
+    dense: NDArray,
+    shape: Shape,
+    is_transposed: bool,
+) -> NDArray:
+    rows = coordinate(Parts("csr", shape, _values, columns, pointers), 0)
+    left, right = (dense, g) if is_transposed else (g, dense)
+    return (left.take(rows, 0) * right.take(columns, 0)).sum(tuple(range(1, g.ndim)))
+
+
+_RULES = (_by_values, None, None, _by_dense)
 
 
 def check_shapes(left: Shape, right: Shape) -> None:

@@ -1,0 +1,92 @@
+"""Adding gradients back at the positions that elements were read from.
+
+Repeated positions are added in double precision. The positions are known to be in range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, float64, int32, int64
+from ndfuse._basics.form import Form, Shape
+from ndfuse._basics.watch import is_tracing
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import copied
+from ndfuse._core.write import mutate
+from ndfuse._graph.operations import unchanged
+from ndfuse._ops.logic import where
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+# With this many times more rows than indices, sorting the indices beats a total for every row.
+_MANY_ROWS = 16
+
+# A kernel compares this many pairs of positions in the time that a replay takes to call NumPy.
+_FUSED_PAIRS = 1 << 16
+
+
+def _totals(rows: Data, values: Data, shape: Shape) -> Data:
+    if values.dtype.kind == "c":
+        return _totals(rows, values.real, shape) + 1j * _totals(rows, values.imag, shape)
+    width = math.prod(shape[1:])
+    places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
+    weights = values.astype(float64, "C", copy=False).ravel()
+    return np.bincount(places, weights, math.prod(shape)).reshape(shape)
+
+
+def _from_start(indices: Data, extent: int) -> Data:
+    return indices.astype(int64, copy=False).ravel() % max(extent, 1)
+
+
+def merged_rows(indices: Data, values: Data, shape: Shape) -> tuple[Data, Data]:
+    """Return the distinct rows that `indices` name in an array of `shape`, and each one's total."""
+    rows, groups = np.unique(_from_start(indices, shape[0]), return_inverse=True)
+    return rows, _totals(groups, values, (len(rows), *shape[1:])).astype(values.dtype, copy=False)
+
+
+def _add_rows(data: Data, indices: Data, values: Data) -> None:
+    if len(data) > _MANY_ROWS * indices.size:
+        rows, totals = merged_rows(indices, values, data.shape)
+        data[rows] += totals
+    else:
+        data += _totals(_from_start(indices, len(data)), values, data.shape).astype(data.dtype)
+
+
+def add_rows(x: NDArray, indices: NDArray, values: NDArray) -> None:
+    """Add to `x`, in place, values that have the shape of `x[indices]`."""
+    derivative = (unchanged, None, lambda g, _y, _x, indices, _values: g.take(indices, 0))
+    mutate("gradient", _add_rows, x, indices, values, derivative=derivative)
+
+
+def _scattered(values: Data, places: Data, shape: Shape) -> Data:
+    size = math.prod(shape)
+    if size <= max(_MANY_ROWS * places.size, _FUSED_PAIRS):
+        return _totals(places.ravel(), values, (size,)).reshape(shape).astype(values.dtype)
+    found = np.zeros(shape, values.dtype)
+    _add_rows(found.reshape(-1), places, values)
+    return found
+
+
+def scattered(values: NDArray, places: NDArray, shape: Shape) -> NDArray:
+    """Return zeros with each value added at its place, which counts from 0 in C order."""
+    size = math.prod(shape)
+    if is_tracing() and 0 < size * values.size <= _FUSED_PAIRS:
+        is_here = places.astype(int32).reshape(-1, 1) == copied(np.arange(size, dtype=int32))
+        return where(is_here, values.reshape(-1, 1), 0).sum(0).reshape(shape)
+    derivative = (lambda g, _y, _values, places, _shape: g.take(places),)
+    return at_once("gradient", _scattered, values, places, shape, derivative=derivative)
+
+
+def _numbered(function: Callable[..., Any], shape: Shape, *args: Any) -> Any:
+    found = function(np.arange(math.prod(shape)).reshape(shape), *args)
+    return found[0] if type(found) is tuple else found
+
+
+def put_back(g: NDArray, form: Form | NDArray, function: Callable[..., Any], *args: Any) -> NDArray:
+    """Return the gradient of the data, of this form, that `function(data, *args)` picks from."""
+    return scattered(g, at_once("gradient", _numbered, function, form.shape, *args), form.shape)

@@ -1,0 +1,57 @@
+"""What composite operations need in order to differentiate and trace well."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics.form import Form
+from ndfuse._basics.watch import is_tracing
+from ndfuse._core import handle
+from ndfuse._core.dispatch import unary
+from ndfuse._core.handle import adopt, holding
+from ndfuse._core.observe import observed
+from ndfuse._core.tape import constant, is_recorded
+from ndfuse._graph.operations import Derivative, Elementwise, copy_step, is_compilable
+from ndfuse._graph.value import pending
+from ndfuse._ir import scalar
+from ndfuse._memory import pool
+from ndfuse._ops.logic import where
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def as_one(
+    name: str, function: Callable[..., NDArray], *args: Any, derivative: Derivative
+) -> NDArray:
+    """Return `function(*args)`, a new array, which tapes see as one operation."""
+    if not is_recorded(*args):
+        return function(*args)
+    result = function(*[constant(x) if type(x) is handle.Array else x for x in args])
+    return observed(name, result, args, derivative)
+
+
+def blank(form: Form) -> NDArray:
+    """Return an array to fill by writes. In a trace, memory would be a constant to copy."""
+    if is_tracing() and form.size and is_compilable(form.dtype):
+        return holding(pending(copy_step(form, int), (), (0,)))
+    return adopt(pool.allocate(form)[0])
+
+
+def per_length(x: NDArray | float, length: NDArray) -> NDArray:
+    """Return `x / length`, or 0 where the length is 0: the least slope at the tip of a cone."""
+    return x / where(length == 0, math.inf, length)
+
+
+ROOT = Elementwise(
+    "root", np.sqrt, scalar.sqrt, derivative=(lambda g, y, _x: per_length(g * 0.5, y),)
+)
+
+
+def root(squares: NDArray) -> NDArray:
+    """Return the `sqrt` of a sum of squares. Its gradient at 0 is 0, and not NaN."""
+    return unary(ROOT, squares)
