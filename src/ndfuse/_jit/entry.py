@@ -19,7 +19,9 @@ from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
 from ndfuse._core.handle import Storage, direct, form_of_array, storage_of, viewing
 from ndfuse._core.ledger import outside
+from ndfuse._core.tape import VariableTape
 from ndfuse._core.trace import Trace
+from ndfuse._jit.arguments import wrapped
 from ndfuse._jit.guards import Guard, Guards
 from ndfuse._jit.replay import Replay
 
@@ -47,42 +49,68 @@ def _is_swappable(x: Any) -> bool:
     return type(x) is NDArray and x._window is None and x._storage.gradient is None
 
 
+def _refusal(what: str, cure: str) -> TracingError:
+    return TracingError(f"nd.jit: the function {what}, which a replay would not do. {cure}")
+
+
 class Entry:
-    """`data` has the elements of those of the flattened arguments that a replay takes afresh.
+    """One trace. `data` has the elements of the flattened arguments that a replay takes afresh.
 
     Attributes:
-        sources: For each input of the replay: an argument's place, an array that the function
-            refers to, or a function that supplies the data.
+        captured: The other arrays that a replay reads or writes, each the whole of its storage.
+        feeds: Functions that supply the rest of its data.
+        attachments: How many gradients had been attached when that was last looked into.
     """
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, keywords: Any, data: dict[int, Data]
+        self,
+        function: Callable[..., Any],
+        guards: Guards,
+        arguments: tuple[Any, Any],
+        data: dict[int, Data],
     ) -> None:
         leaves: list[Any] = []
-        structure = flatten((args, keywords), leaves)
-        self.guards = Guards(function, [x for n, x in enumerate(leaves) if n not in data])
+        structure = flatten(arguments, leaves)
+        self.guards = guards
+        reached = [storage_of(x) for x in guards.every_array() if x._storage.gradient is None]
         try:
             with _tracing() as trace:
-                places = {}
+                stand_ins = {}
                 for place, item in data.items():
-                    x = trace.stand_in(form_of(item))
+                    x = stand_ins[id(leaves[place])] = trace.stand_in(form_of(item))
                     if hasattr(leaves[place], "_is_number"):
                         x._is_number = True
-                    leaves[place], places[x._storage] = x, place
-                results = self._call(function, structure, leaves)
-                self.replay = Replay(trace, results)
+                given = [storage_of(x) for x in stand_ins.values()]
+                results = self._call(function, structure, [stand_ins.get(id(x), x) for x in leaves])
+                self._check_arrays(given, reached)
+                self.replay = Replay(trace, given, results)
         finally:
-            changed = self.guards.undo()
+            changed = guards.undo()
         if changed:
-            raise TracingError(
-                f"nd.jit: the function changes {changed[0]}, which a replay would not do. Keep "
-                "state in arrays and update them in place (`x[...] = new`, `x += step`), return "
-                "new values, and draw random numbers from nd.random"
+            raise _refusal(
+                f"changes {changed[0]}",
+                "Keep state in arrays and update them in place (`x[...] = new`, `x += step`), "
+                "return new values, and draw random numbers from nd.random",
             )
-        self.sources: list[Any] = [
-            places[x] if x in places else trace.feeds.get(x) or viewing(x, None, None)
-            for x in self.replay.sources
-        ]
+        self.feeds = list(trace.feeds.values())
+        self._forms = {x: first.form for x, first in trace.inputs.items() if trace.is_outside(x)}
+        self._gradients = {storage: storage.gradient for storage in self._forms}
+        self.attachments = VariableTape.attachments
+        self._capture(self.replay.captured)
+
+    def _capture(self, storages: list[Storage]) -> None:
+        self.storages = frozenset(storages)
+        self.captured = [viewing(storage, None, None) for storage in storages]
+
+    @staticmethod
+    def _check_arrays(given: list[Storage], reached: list[Storage]) -> None:
+        attached = [storage for storage in given + reached if storage.gradient is not None]
+        for storage in attached:
+            storage.gradient = None
+        if attached:
+            raise _refusal("attaches a gradient to an array from outside", "Do that before")
+        if any(storage.closed or storage.manager for storage in given):
+            raise _refusal("closes an argument or gives it to a manager", "Do that outside it")
 
     def _call(
         self, function: Callable[..., Any], structure: Any, leaves: list[Any]
@@ -93,9 +121,9 @@ class Entry:
         self._structure = flatten(function(*args, **keywords), outputs)
         after: list[Any] = []
         if flatten((args, keywords), after) != structure or any(map(is_not, after, leaves)):
-            raise TracingError(
-                "nd.jit: the function changes a list or dict that it was given, which a replay "
-                "would not do. Update the arrays in place (`x[...] = new`), or return new ones"
+            raise _refusal(
+                "changes a list or dict that it was given",
+                "Update the arrays in place (`x[...] = new`), or return new ones",
             )
         arguments = {id(x): place for place, x in enumerate(leaves)}
         results: list[NDArray] = []
@@ -119,11 +147,14 @@ class Entry:
         self._is_all_results = len(results) == len(outputs)
         return results
 
+    def is_like(self, other: Entry) -> bool:
+        return repr(self._picks) == repr(other._picks) and self.replay.is_like(other.replay)
+
     def returned(self, results: list[NDArray], leaves: Any) -> Any:
         """Return what the function would have."""
         if not self._is_all_results:
             makers = {
-                "argument": leaves.__getitem__,
+                "argument": lambda place: wrapped(leaves[place]),
                 "result": results.__getitem__,
                 "empty": lambda form: direct(np.empty(form.shape, form.dtype)),
                 "constant": lambda x: x,
@@ -131,25 +162,40 @@ class Entry:
             results = [makers[kind](which) for kind, which in self._picks]
         return results[0] if self._structure is None else unflatten(self._structure, iter(results))
 
-    def follow(self, changed: list[Guard] | None) -> bool:
+    def is_current(self) -> bool:
+        """Whether a replay would do what the function would."""
+        if self.attachments != VariableTape.attachments:
+            if any(x.gradient is not y and not x.closed for x, y in self._gradients.items()):
+                return False
+            self.attachments = VariableTape.attachments
+        changed = self.guards.changed()
+        return changed == [] or (changed is not None and self._follow(changed))
+
+    def _follow(self, changed: list[Guard]) -> bool:
         """Follow names to other arrays of the same form. Return whether nothing else changed."""
-        if changed is None:
-            return False
-        swaps: dict[Storage, NDArray] = {}
+        swaps: dict[Storage, Storage] = {}
         for guard in changed:
             old, new = guard.value, guard.read()
             if not (
                 _is_swappable(old)
                 and _is_swappable(new)
-                and form_of_array(old) is form_of_array(new)
-                and swaps.setdefault(storage_of(old), new) is new
+                and not (new._storage.closed or new._storage.is_shared)
+                and self._forms.get(old._storage) is form_of_array(new)
+                and self._gradients[old._storage] is None
+                and hasattr(old, "_is_number") == hasattr(new, "_is_number")
+                and swaps.setdefault(old._storage, storage_of(new)) is new._storage
             ):
                 return False
-        others = [guard.value for guard in self.guards.places if guard not in changed]
-        if any(type(x) is NDArray and x._storage in swaps for x in others + self.guards.arrays):
+        moved = set(changed)
+        others = [x.value for x in self.guards.places if x not in moved] + self.guards.arrays
+        forms = {swaps.get(storage, storage): form for storage, form in self._forms.items()}
+        if len(forms) < len(self._forms) or any(
+            type(x) is NDArray and x._storage in swaps for x in others
+        ):
             return False
-        for n, source in enumerate(self.sources):
-            if type(source) is NDArray and source._storage in swaps:
-                self.sources[n] = viewing(storage_of(swaps[source._storage]), None, None)
+        self._forms = forms
+        self._gradients = {swaps.get(x, x): gradient for x, gradient in self._gradients.items()}
+        self.replay.captured = [swaps.get(x, x) for x in self.replay.captured]
+        self._capture(self.replay.captured)
         self.guards.accept(changed)
         return True

@@ -1,8 +1,8 @@
 """Watching the Python state that a traced function can reach, so that a replay is never stale.
 
 The search starts at the function and its arguments. It follows the globals, closure cells and
-attributes whose names appear in the code that it has met, and every item of lists and dicts. It
-enters the program's own functions and classes, and not those of installed packages.
+attributes whose names appear in the code that it has met, and every item of a container. It enters
+the program's own functions and classes, and not those of libraries.
 """
 
 from __future__ import annotations
@@ -10,53 +10,63 @@ from __future__ import annotations
 import pickle
 import random
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable
-from functools import cache, partial
-from operator import call, is_
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+import threading
+from array import array
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from inspect import unwrap
+from io import IOBase
+from operator import call, eq, is_
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
+from ndfuse._jit.code import is_library, names_in
 from ndfuse._random.stream import Stream
 
+# Checking this many takes milliseconds, which no replay would win back.
 MAX_GUARDS = 100_000
 
 _MISSING: Any = object()
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
-# Python calls these without the code naming them.
-_IMPLICIT = frozenset(("__call__", "__getitem__", "__iter__", "__wrapped__"))
+# Special methods run without being named. These are left out, since they name every attribute.
+_CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
+_BOOKKEEPING = {"__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__"}
 
+# Code that uses one of these can get at any attribute.
+_REFLECTIVE = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple"}
 
-@cache
-def _is_installed(module_name: str | None) -> bool:
-    """Whether a module is a library's. Of ndfuse's own, those that keep state are searched too."""
-    name = module_name or ""
-    if name.partition(".")[0] == "ndfuse":
-        return not name.startswith(("ndfuse._optim", "ndfuse._bench"))
-    path = getattr(sys.modules.get(name), "__file__", None)
-    return name in sys.builtin_module_names or bool(path and path.startswith(_INSTALLED))
-
-
-def _names(code: CodeType) -> set[str]:
-    found = set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            found |= _names(constant)
-        elif isinstance(constant, str) and constant.isidentifier():
-            found.add(constant)
-    return found
+# Code that uses one of these may get another value each time, with no state to show for it.
+_VOLATILE = {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "Generator"}
+_VOLATILE |= {"urandom", "secrets", "uuid4", "now", "time", "time_ns", "perf_counter", "monotonic"}
 
 
 def is_same(a: Any, b: Any) -> bool:
     """Whether one may stand for the other: 1 may not for 1.0, nor 0.0 for -0.0."""
-    return a is b or (type(a) is type(b) and isinstance(a, _IMMUTABLE) and repr(a) == repr(b))
+    if a is b or type(a) is not type(b) or not isinstance(a, _IMMUTABLE):
+        return a is b
+    return bool(a == b) if isinstance(a, int | str | bytes) else repr(a) == repr(b)
+
+
+def _ignore(_: Any) -> None:
+    pass
 
 
 class Guard:
@@ -70,27 +80,42 @@ class Guard:
 
 
 class Guards:
-    """A snapshot of all that a function and its arguments can reach."""
+    """A snapshot of all that a function and its arguments can reach.
+
+    Attributes:
+        arrays: Those that are reached other than straight from a place, such as through a tuple.
+        buffers: The NumPy arrays, whose elements are compared for each replay.
+        is_volatile: The function may read a clock, an iterator or fresh entropy.
+    """
 
     def __init__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
         self.places: list[Guard] = []
-        # Arrays that are reached other than straight from a place, such as through a tuple.
         self.arrays: list[NDArray] = []
+        self.buffers: list[Data] = []
+        self.is_volatile = False
+        self._home = _package_of(function)
+        self._contents: list[Guard] = []
         self._containers: list[tuple[str, Any, Any]] = []
-        self._buffers: list[tuple[str, np.ndarray[Any, Any], bytes]] = []
-        self._generators: list[tuple[str, Any]] = [("NumPy's global generator", np.random)]
-        self._generators.append(("the random module", random))
-        self._names = set(_IMPLICIT)
-        self._seen: dict[int, Any] = {}
-        self._objects: list[tuple[str, Any, set[str]]] = []
+        self._states = [
+            _state_of("NumPy's global generator", np.random),
+            _state_of("the state of the random module", random),
+        ]
+        self._names = {"__wrapped__"}
+        self._assigned: set[str] = set()
+        self._globals: set[str] = set()
+        self._seen: dict[Any, Any] = {}
+        self._objects: list[tuple[str, Any, set[tuple[str, bool]]]] = []
         self._stack = [("the function", function), *(("an argument", x) for x in arguments)]
         while self._stack:
             while self._stack:
                 self._visit(*self._stack.pop())
             for entry in self._objects.copy():
                 self._attributes(*entry)
-        self._states = [_state(generator) for _, generator in self._generators]
+        self.is_volatile |= not _VOLATILE.isdisjoint(self._names | self._globals)
         self.accept([])
+
+    def every_array(self) -> list[NDArray]:
+        return self.arrays + [x.value for x in self.places if type(x.value) is NDArray]
 
     def accept(self, changed: list[Guard]) -> None:
         """Expect from now on what these places hold."""
@@ -99,7 +124,12 @@ class Guards:
         self._reads = [guard.read for guard in self.places]
         self._values = [guard.value for guard in self.places]
 
-    def _watch(self, name: str, read: Callable[[], Any], restore: Callable[[Any], Any]) -> None:
+    def _is_library(self, module: str | None) -> bool:
+        return is_library(module, self._home)
+
+    def _watch(
+        self, name: str, read: Callable[[], Any], restore: Callable[[Any], Any] = _ignore
+    ) -> None:
         if len(self.places) >= MAX_GUARDS:
             raise TracingError(
                 f"nd.jit: the function can reach over {MAX_GUARDS:,} Python values, through "
@@ -113,12 +143,19 @@ class Guards:
         def restore(value: Any) -> None:
             mapping.pop(key) if value is _MISSING else mapping.__setitem__(key, value)
 
-        self._watch(name, partial(mapping.get, key, _MISSING), restore)
+        if (id(mapping), key) not in self._seen:
+            self._seen[id(mapping), key] = mapping
+            read = partial(mapping.get, key, _MISSING)
+            self._watch(name, read, restore if isinstance(mapping, dict) else _ignore)
 
-    def _attribute(self, name: str, owner: Any, attribute: str) -> None:
-        self._watch(
-            name, partial(getattr, owner, attribute, _MISSING), partial(setattr, owner, attribute)
-        )
+    def _attribute(self, name: str, owner: Any, attribute: str, holder: Any = None) -> None:
+        """`holder` is the `__dict__` of a class, whose attributes must not be bound as it reads."""
+
+        def restore(value: Any) -> None:
+            delattr(owner, attribute) if value is _MISSING else setattr(owner, attribute, value)
+
+        read = partial(getattr, owner) if holder is None else holder.get
+        self._watch(name, partial(read, attribute, _MISSING), restore)
 
     def _visit(self, name: str, value: Any) -> None:
         if type(value) is NDArray:
@@ -132,109 +169,185 @@ class Guards:
             self._stack += [("self", value.__self__), (name, value.__func__)]
         elif isinstance(value, partial):
             self._stack += [(name, x) for x in (value.func, value.args, value.keywords)]
-        elif isinstance(value, property | staticmethod | classmethod):
-            self._stack.append(
-                (name, value.fget if isinstance(value, property) else value.__func__)
-            )
+        elif isinstance(value, property):
+            self._stack += [(name, value.fget), (name, value.fset)]
+        elif isinstance(value, staticmethod | classmethod):
+            self._stack.append((name, value.__func__))
         elif isinstance(value, np.ndarray):
-            self._buffers.append((name, value, value.tobytes()))
+            self._buffer(name, np.asarray(value))
+        elif isinstance(value, bytearray | array | memoryview):
+            self._contents.append(Guard(name, partial(bytes, value), _ignore))
+        elif isinstance(value, random.SystemRandom):
+            self.is_volatile = True
         elif isinstance(value, _GENERATORS):
-            self._generators.append((name, value))
-        elif isinstance(value, tuple):
-            self._stack += [(f"{name}[{n}]", item) for n, item in enumerate(value)]
-        elif isinstance(value, list | dict | set):
-            self._containers.append((name, value, value.copy()))
-            self._watch(f"the length of {name}", value.__len__, lambda _: None)
-            for key in value if isinstance(value, dict) else ():
-                self._entry(f"{name}[{key!r}]", value, key)
-            if isinstance(value, list):
-                for n in range(len(value)):
-                    self._watch(f"{name}[{n}]", partial(value.__getitem__, n), lambda _: None)
-        elif not isinstance(value, ModuleType | type) or not _is_installed(
-            value.__name__ if isinstance(value, ModuleType) else value.__module__
-        ):
+            self._states.append(_state_of(name, value))
+        elif isinstance(value, ContextVar):
+            self._watch(name, partial(value.get, _MISSING))
+        elif not isinstance(value, ModuleType | type):
+            self._items(name, value)
+            self.is_volatile |= isinstance(value, Iterator) and not isinstance(value, IOBase)
+            if type(value) not in (tuple, list, dict, object, type(None)):
+                self._objects.append((name, value, set()))
+        elif not self._is_library(_module_of(value)):
             self._objects.append((name, value, set()))
 
-    def _function(self, function: FunctionType) -> None:
-        if hasattr(function, "__wrapped__"):
-            self._stack.append((function.__name__, function.__wrapped__))
-        if _is_installed(function.__module__) and not hasattr(function, "__wrapped__"):
-            return
-        code = function.__code__
-        if not _is_installed(function.__globals__.get("__name__")):
-            names = _names(code)
-            self._names |= names
-            for name in sorted(names & function.__globals__.keys()):
-                self._entry(name, function.__globals__, name)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if _is_filled(cell):
-                self._attribute(name, cell, "cell_contents")
-        self._stack += [
-            ("a default", function.__defaults__),
-            ("a default", function.__kwdefaults__),
-        ]
+    def _buffer(self, name: str, data: Data) -> None:
+        def restore(contents: bytes) -> None:
+            if data.flags.writeable and not data.dtype.hasobject:
+                data[...] = np.frombuffer(contents, data.dtype).reshape(data.shape)
 
-    def _attributes(self, name: str, owner: Any, done: set[str]) -> None:
-        own = getattr(owner, "__dict__", {})
-        lineage = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-        classes = [kind for kind in lineage if not _is_installed(kind.__module__)]
-        for attribute in sorted(self._names - done):
-            done.add(attribute)
-            path = f"{name}.{attribute}"
-            inherited = next(
-                (vars(x)[attribute] for x in classes if attribute in vars(x)), _MISSING
-            )
-            if attribute in own and isinstance(own, dict):
-                self._entry(path, own, attribute)
-            elif inherited is _MISSING:
+        self.buffers.append(data)
+        self._contents.append(Guard(name, data.tobytes, restore))
+
+    def _items(self, name: str, value: Any) -> None:
+        if isinstance(value, list | dict | set | deque):
+            self._containers.append((name, value, list(_pairs_or_items(value))))
+        if isinstance(value, tuple | frozenset):
+            self._stack += [(f"{name}[{n}]", item) for n, item in enumerate(value)]
+        elif isinstance(value, set):
+            self._watch(name, partial(eq, value, frozenset(value)))
+        elif isinstance(value, list | deque):
+            self._watch(f"the length of {name}", value.__len__)
+            for n in range(len(value)):
+                self._watch(f"{name}[{n}]", partial(value.__getitem__, n))
+        elif isinstance(value, dict | MappingProxyType):
+            keys = tuple(value)
+            self._watch(f"the keys of {name}", lambda: tuple(value) == keys)
+            for key in keys:
+                self._entry(f"{name}[{key!r}]", value, key)
+        elif isinstance(value, UserDict | UserList | ChainMap):
+            self._attribute(name, value, "maps" if isinstance(value, ChainMap) else "data")
+        elif isinstance(value, BuiltinMethodType):
+            # A method of a built-in type, such as `log.append` or `options.get`.
+            self._stack.append((name, value.__self__))
+            self._globals.add(value.__name__)
+
+    def _function(self, function: FunctionType) -> None:
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        is_own = not self._is_library(function.__globals__.get("__name__"))
+        for name, cell in cells:
+            with suppress(ValueError):  # The cell is empty.
+                if is_own:
+                    self._attribute(name, cell, "cell_contents")
+                elif callable(cell.cell_contents):
+                    self._stack.append((name, cell.cell_contents))
+        if not is_own:
+            self._stack.append((function.__name__, getattr(function, "__wrapped__", None)))
+            return
+        names, scope = names_in(function.__code__), function.__globals__
+        self._names |= names.attributes | names.assigned_attributes
+        self._assigned |= names.assigned_attributes
+        self._globals |= names.read | names.imported
+        read = names.read | names.attributes if "globals" in names.read else names.read
+        for name in sorted(read & scope.keys() | names.assigned):
+            self._entry(name, scope, name)
+        self._stack += [(name, sys.modules.get(name)) for name in sorted(names.imported)]
+        self._stack += [("a default", x) for x in (function.__defaults__, function.__kwdefaults__)]
+        self._objects.append((function.__name__, function, set()))
+
+    def _attributes(self, name: str, owner: Any, done: set[tuple[str, bool]]) -> None:
+        """Watch those of an object's attributes that have been named since it was last met."""
+        is_class = isinstance(owner, type)
+        lineage = owner.__mro__ if is_class else type(owner).__mro__
+        classes = [kind for kind in lineage if not self._is_library(kind.__module__)]
+        own = None if is_class else getattr(owner, "__dict__", None)
+        is_record = bool(classes) or isinstance(owner, SimpleNamespace)
+        is_reflective = not _REFLECTIVE.isdisjoint(self._names | self._globals)
+        if is_record and is_reflective and own is not None and id(own) not in self._seen:
+            self._stack.append((f"vars({name})", own))
+        special = {x for kind in classes for x, y in vars(kind).items() if _is_special(x, y)}
+        special -= _BOOKKEEPING if is_class else _BOOKKEEPING | _CONSTRUCTORS
+        # Of ndfuse's own classes, those that keep state say where.
+        wanted = self._names.union(special, getattr(type(owner), "_traced_state", ()))
+        if is_record and is_reflective:
+            wanted.update(x for kind in classes for x, y in vars(kind).items() if _is_slot(y))
+        for attribute in sorted(wanted - {"__dict__", "__class__"}):
+            is_assigned = attribute in self._assigned and (is_record or type(owner) is ModuleType)
+            if (attribute, is_assigned) in done:
                 continue
-            elif hasattr(inherited, "__get__") and not isinstance(inherited, MemberDescriptorType):
-                self._stack.append((path, inherited))
-            else:
+            done.add((attribute, is_assigned))
+            path = f"{name}.{attribute}"
+            is_inherited = any(attribute in vars(kind) for kind in classes)
+            is_own = own is not None and (attribute in own or is_inherited or is_assigned)
+            if (not is_class and any(_is_slot(vars(x).get(attribute)) for x in lineage)) or (
+                is_own and isinstance(owner, threading.local) and not is_inherited
+            ):
                 self._attribute(path, owner, attribute)
+                continue
+            if is_own:
+                self._entry(path, own, attribute)
+            for kind in classes if is_inherited or (is_class and is_assigned) else ():
+                if (id(kind), attribute) not in self._seen:
+                    self._seen[id(kind), attribute] = kind
+                    self._attribute(path, kind, attribute, vars(kind))
 
     def changed(self) -> list[Guard] | None:
         """Return the places that hold something else now, or None if more than that has changed."""
-        try:
-            values = list(map(call, self._reads))
-        except IndexError:
-            return None
-        for _, array, contents in self._buffers:
-            if array.tobytes() != contents:
+        for guard in self._contents:
+            if guard.read() != guard.value:
                 return None
-        if all(map(is_, values, self._values)):
-            return []
-        pairs = zip(self.places, values, strict=True)
-        return [guard for guard, value in pairs if not is_same(value, guard.value)]
+        try:
+            if all(map(is_, map(call, self._reads), self._values)):
+                return []
+            return [guard for guard in self.places if not is_same(guard.read(), guard.value)]
+        except (IndexError, ValueError):  # A list has shrunk, or a cell has been emptied.
+            return None
 
     def undo(self) -> list[str]:
-        """Put back what has changed since the snapshot, as far as can be, and return its names."""
+        """Put back what has changed since the snapshot, and return its names."""
         found = []
         for name, container, before in self._containers:
-            if len(container) != len(before) or not all(map(is_, container, before)):
+            if len(container) != len(before) or not _holds(container, before):
                 found.append(name)
                 container.clear()
-                (container.extend if isinstance(container, list) else container.update)(before)
-        for guard in self.places:
+                add = container.extend if isinstance(container, list | deque) else container.update
+                add(dict(before) if isinstance(container, dict) else before)
+        for guard in self.places + self._contents + self._states:
             if not is_same(guard.read(), guard.value):
                 found.append(guard.name)
                 guard.restore(guard.value)
-        found += [name for name, array, contents in self._buffers if array.tobytes() != contents]
-        states = zip(self._generators, self._states, strict=True)
-        self._containers = []
-        return found + [name for (name, generator), state in states if _state(generator) != state]
+        self._containers, self._states, self._seen, self._objects = [], [], {}, []
+        return found
 
 
-def _is_filled(cell: CellType) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
+def _pairs_or_items(container: Any) -> Any:
+    return container.items() if isinstance(container, dict) else container
 
 
-def _state(generator: Any) -> bytes:
+def _holds(container: Any, before: list[Any]) -> bool:
+    """The values of a dict have guards of their own, which can name the entry."""
+    if isinstance(container, dict):
+        return list(container) == [key for key, _ in before]
+    if isinstance(container, set):
+        return container.issuperset(before)
+    return all(map(is_same, container, before))
+
+
+def _is_special(name: str, value: Any) -> bool:
+    return name.startswith("__") and isinstance(value, FunctionType | staticmethod)
+
+
+def _is_slot(value: Any) -> bool:
+    """The members of built-in types are left out: some make a new object each time."""
+    return isinstance(value, MemberDescriptorType) and "__slots__" in vars(value.__objclass__)
+
+
+def _module_of(value: Any) -> str | None:
+    return value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+
+
+def _package_of(function: Any) -> str:
+    while isinstance(function := unwrap(function), partial):
+        function = function.func
+    return (_module_of(function) or "").partition(".")[0]
+
+
+def _state_of(name: str, generator: Any) -> Guard:
     if isinstance(generator, np.random.Generator):
-        return pickle.dumps(generator.bit_generator.state)
-    read = generator.get_state if hasattr(generator, "get_state") else generator.getstate
-    return pickle.dumps(read())
+        bits = generator.bit_generator
+        read, write = partial(getattr, bits, "state"), partial(setattr, bits, "state")
+    elif hasattr(generator, "get_state"):
+        read, write = partial(generator.get_state, legacy=False), generator.set_state
+    else:
+        read, write = generator.getstate, generator.setstate
+    return Guard(name, lambda: pickle.dumps(read()), lambda state: write(pickle.loads(state)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,16 @@ from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, address_of, dense
-from ndfuse._core.handle import Window, adopt, direct, value_of
+from ndfuse._core.handle import Storage, Window, adopt, direct, value_of
 from ndfuse._core.trace import Trace
 from ndfuse._engine.force import lock
 from ndfuse._engine.plan import Plan
 from ndfuse._graph.operations import copy_step, is_compilable
-from ndfuse._graph.step import Call, Leaf, Part, Placeholder, View
+from ndfuse._graph.step import Call, Leaf, Part, Patch, Placeholder, View
 from ndfuse._graph.value import Value, dependency_order, pending
 from ndfuse._memory import Block, pool
+
+_WORD = struct.calcsize("q")
 
 
 def _copy(value: Value) -> Value:
@@ -30,60 +33,103 @@ def _copy(value: Value) -> Value:
     return pending(Part(call, 0), (pending(call, (value,)),))
 
 
+def _bases(value: Value) -> list[Value]:
+    """Return a value and those that it patches, any of whose memory it may take over."""
+    found = [value]
+    while isinstance(step := found[-1].step, Patch) and step.has_base:
+        found.append(found[-1].operands[0])
+    return found
+
+
+def _returned(results: Sequence[NDArray], finals: Iterable[Value]) -> list[Value]:
+    """Return the results' values, so that each gets memory of its own."""
+    taken, found = set(finals), []
+    for value in map(value_of, results):
+        is_fresh = value not in taken and not isinstance(_bases(value)[-1].step, Leaf | View)
+        found.append(value if is_fresh else _copy(value))
+        taken.add(value)
+    return found
+
+
 class Replay:
     """The work of a trace that leads to `results`, or to what the function wrote to its inputs.
 
+    A run that raises has written to none of its inputs.
+
+    Args:
+        arguments: The stand-ins for the function's arguments.
+
     Attributes:
-        sources: The storages from outside that it needs. `run` takes their data, in this order.
+        captured: The storages from outside that it needs. `run` takes the data of the arguments,
+            then of these, then of the trace's feeds.
         written: The positions of those that it writes to.
     """
 
-    def __init__(self, trace: Trace, results: Sequence[NDArray]) -> None:
-        finals = {
-            storage: trace.overlay[storage]
-            for storage, first in trace.inputs.items()
-            if trace.overlay[storage] is not first
-        }
-        # Every result gets memory of its own.
-        returned: list[Value] = []
-        for value in map(value_of, results):
-            is_taken = value in returned or value in finals.values()
-            returned.append(
-                _copy(value) if is_taken or isinstance(value.step, Leaf | View) else value
-            )
-        wanted = [*trace.calls, *returned, *finals.values()]
+    def __init__(
+        self, trace: Trace, arguments: Sequence[Storage], results: Sequence[NDArray]
+    ) -> None:
+        finals = {x: trace.overlay[x] for x, y in trace.inputs.items() if trace.overlay[x] is not y}
+        wanted = [*trace.calls, *_returned(results, finals.values()), *finals.values()]
         values = list(dict.fromkeys((*wanted, *dependency_order(wanted))))
         slots = {value: slot for slot, value in enumerate(values)}
-        self.sources = [x for x, first in trace.inputs.items() if first in slots or x in finals]
-        self.written = [n for n, storage in enumerate(self.sources) if storage in finals]
+        used = [x for x, first in trace.inputs.items() if first in slots or x in finals]
+        given = {*arguments, *trace.feeds}
+        self.captured = [storage for storage in used if storage not in given]
+        sources = [*arguments, *self.captured, *trace.feeds]
+        self.written = frozenset(n for n, storage in enumerate(sources) if storage in finals)
         self._numbers = [n for n, x in enumerate(results) if hasattr(x, "_is_number")]
         self._count = len(results)
         self.plan: Plan | None = None
-        if wanted:
-            pairs = ((final, trace.inputs[storage]) for storage, final in finals.items())
-            donors = {slots[final]: slots[first] for final, first in pairs if first in slots}
-            held = [isinstance(x.step, Leaf) and slots[x] not in donors.values() for x in values]
-            self.plan = Plan(values, len(wanted), held, donors=donors)
-            self._lay_out_frame(self.plan, values, trace)
-
-    def _lay_out_frame(self, plan: Plan, values: list[Value], trace: Trace) -> None:
-        """Fill in the frame's fixed words, and note where each run's addresses go."""
-        self._frame: list[Any] = [0]
+        self._frame: list[Any] = []
         self._constants: list[Data] = []
+        self._steps = [(value.step.name, value.form) for value in values]
+        if not wanted:
+            return
+        # The calls run before all that they do not depend on, so the rest is safe to do in place.
+        early = set(dependency_order(trace.calls))
+        in_place = {
+            storage: slots[first]
+            for storage, final in finals.items()
+            if (first := trace.inputs[storage]) in slots
+            and all(x is first or x not in early for x in _bases(final))
+            and not any(isinstance(x.step, Patch) and x in early for x in first.readers())
+        }
+        free = set(in_place.values())
+        held = [isinstance(x.step, Leaf) and slot not in free for slot, x in enumerate(values)]
+        # The gaps of an argument are someone else's, so it can be patched but never replaced.
+        donors = {slots[finals[x]]: n for x, n in in_place.items() if x not in trace.windows}
+        self.plan = Plan(values, len(wanted), held, donors=donors)
+        self._lay_out_frame(self.plan, values, trace, sources)
+
+    def is_like(self, other: Replay) -> bool:
+        """Whether another trace of the same function found the same work and the same constants."""
+
+        def summary(x: Replay) -> Any:
+            scalars = [word for word in x._frame if type(word) is bytes]
+            return x._steps, x.captured, scalars, [data.tobytes() for data in x._constants]
+
+        return bool(summary(self) == summary(other))
+
+    def _lay_out_frame(
+        self, plan: Plan, values: list[Value], trace: Trace, storages: list[Storage]
+    ) -> None:
+        """Fill in the frame's fixed words, and note where each run's addresses go."""
+        frame = self._frame = [0]
         self._given: list[tuple[int, int, int]] = []
         self._made: list[tuple[int, Form]] = []
         self._copies: list[tuple[int, int, Window | None]] = []
         sources = {
             value: (n, trace.windows.get(storage))
-            for n, storage in enumerate(self.sources)
+            for n, storage in enumerate(storages)
+            if storage in trace.inputs
             for value in (trace.inputs[storage], trace.overlay[storage])
         }
 
         def given(value: Value) -> None:
             source, window = sources[value]
             before = window.offset * window.form.dtype.itemsize if window else 0
-            self._given.append((len(self._frame), source, before))
-            self._frame.append(0)
+            self._given.append((len(frame), source, before))
+            frame.append(0)
 
         for value in (values[slot] for slot in plan.inputs):
             if isinstance(value.step, Placeholder):
@@ -91,21 +137,25 @@ class Replay:
             else:
                 assert value.data is not None
                 self._constants.append(value.data.copy("K"))
-                self._frame.append(address_of(self._constants[-1]))
-        for slot in plan.constants:
-            self._frame += values[slot].constants
+                frame.append(address_of(self._constants[-1]))
+        # A trace's scalars never change, so they are packed once, as a single field.
+        start, after = len(frame), len(plan.outputs) + bool(plan.temporary_bytes)
+        scalars = [word for slot in plan.constants for word in values[slot].constants]
+        packed = plan.pack(*frame, *scalars, *[0] * after)
+        frame.append(packed[_WORD * start : _WORD * (start + len(scalars))])
+        self._pack = struct.Struct(f"{start}q{len(frame[-1])}s{after}q").pack
         for slot, step, donor in plan.outputs:
             if donor is not None:
                 given(values[slot])
                 continue
             if values[slot] in sources:
                 self._copies.append((len(self._made), *sources[values[slot]]))
-            self._made.append((len(self._frame), step.form))
-            self._frame.append(0)
+            self._made.append((len(frame), step.form))
+            frame.append(0)
         self._borrows = plan.temporary_bytes > tuning.KEPT_TEMPORARY_BYTES
         if plan.temporary_bytes:
             self._block = None if self._borrows else Block(plan.temporary_bytes)
-            self._frame.append(self._block.address if self._block else 0)
+            frame.append(self._block.address if self._block else 0)
 
     def run(self, sources: Sequence[Data]) -> list[NDArray]:
         plan = self.plan
@@ -114,7 +164,7 @@ class Replay:
         frame = self._frame.copy()
         for place, source, before in self._given:
             frame[place] = address_of(sources[source]) - before
-        made = []
+        made: list[Any] = []
         for place, form in self._made:
             data, frame[place] = pool.allocate(form)
             made.append(data)
@@ -122,16 +172,17 @@ class Replay:
             block = pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            if plan.program.prepare()(plan.pack(*frame)):
+            if plan.program.prepare()(self._pack(*frame)):
                 raise cpu.failure()
         if self._borrows:
             pool.give_back(block)
-        for number, source, window in self._copies:
-            data = window.form.over(made[number], window.offset) if window else made[number]
-            np.copyto(sources[source], data)
-        results = []
-        for data in made[: self._count]:
-            results.append(direct(data) if data.size < tuning.DEFER_FROM else adopt(data))
+        if self._copies:
+            for number, source, window in self._copies:
+                data = window.form.over(made[number], window.offset) if window else made[number]
+                np.copyto(sources[source], data)
+            del made[self._count :]
+        for number, data in enumerate(made):
+            made[number] = direct(data) if data.size < tuning.DEFER_FROM else adopt(data)
         for number in self._numbers:
-            results[number]._is_number = True
-        return results
+            made[number]._is_number = True
+        return made

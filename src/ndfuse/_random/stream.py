@@ -135,6 +135,7 @@ class Stream:
         return children
 
     def __getstate__(self) -> tuple[Any, ...]:
+        _refuse_in_trace("copy or save a generator")
         with _lock:
             # A copy must count its own children.
             sequence = SeedSequence(**self._sequence.state)

@@ -1,0 +1,142 @@
+"""A call's arguments: which trace they select, and whether a replay may write to them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.creation import asarray
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import STANDARD, Data
+from ndfuse._core.handle import LOOSE, Storage, data_of
+from ndfuse._core.write import is_unread, writable_data
+
+_BY_VALUE = frozenset((type(None), bool, int, str, bytes, range, type(...)))
+NUMPY = frozenset((np.ndarray, np.memmap))
+LEAVES = frozenset((NDArray, float, *NUMPY, *_BY_VALUE))
+
+# NumPy gives up on proving two arrays apart after this many steps, which ordinary views never need.
+_OVERLAP_WORK: Any = 1000
+
+
+class _ByIdentity:
+    """A static argument that is compared by identity, and kept alive so that it stays unique."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.value is self.value
+
+
+def _static_key(value: Any) -> object:
+    if type(value) in _BY_VALUE or (type(value) is float and value and value == value):
+        return type(value), value
+    if isinstance(value, np.generic):
+        return value.dtype.str, type(value), value.tobytes()
+    if isinstance(value, float | complex | np.dtype):
+        return type(value), repr(value)
+    if isinstance(value, slice):
+        return slice, *map(_static_key, (value.start, value.stop, value.step))
+    if isinstance(value, MethodType):
+        return _ByIdentity(value.__self__), _ByIdentity(value.__func__)
+    return _ByIdentity(value)
+
+
+def _is_usable(data: Data) -> bool:
+    """Whether kernels can read NumPy's data where it is."""
+    is_whole = data.dtype.kind != "c" or not any(step % data.itemsize for step in data.strides)
+    return data.dtype in STANDARD and data.flags.aligned and is_whole
+
+
+def wrapped(x: Any) -> Any:
+    """Return a NumPy argument as an array. If that takes a copy, writing to it is an error."""
+    if type(x) not in NUMPY:
+        return x
+    if not _is_usable(x):
+        x = np.asarray(asarray(x))
+    return asarray(x, copy=False)
+
+
+def signature_of(
+    structure: Hashable, leaves: Sequence[Any]
+) -> tuple[Hashable, dict[int, Data], bool]:
+    """Return the key of a call's traces, its arrays' data by place, and whether all are plain."""
+    key: list[Any] = [structure, settings.default_float]
+    data: dict[int, Data] = {}
+    places: dict[int, int] = {}
+    is_plain = True
+    for place, x in enumerate(leaves):
+        if type(x) is NDArray and x._storage.gradient is None:
+            item = x._data
+            if item is None or not x._storage.is_plain:
+                item, is_plain = data_of(x), is_plain and x._storage.is_plain
+        elif type(x) in NUMPY:
+            item = x if _is_usable(x) else data_of(wrapped(x))
+        else:
+            key.append(_static_key(x))
+            continue
+        if (first := places.setdefault(id(x), place)) == place:
+            key += item.dtype, item.shape or hasattr(x, "_is_number"), item.strides
+            data[place] = item
+        else:
+            key.append(first)
+    return tuple(key), data, is_plain
+
+
+def overlap(
+    owners: Sequence[Any],
+    sources: Sequence[Data],
+    written: frozenset[int],
+    captured: frozenset[Storage],
+    is_plain: bool,
+) -> bool:
+    """Whether memory that a replay writes to is also another of its inputs.
+
+    `owners` are the arguments and then the captured arrays, which are distinct storages.
+    """
+    suspects, seen = [], set()
+    for n in range(len(owners) - len(captured)):
+        x = owners[n]
+        if type(x) is not NDArray:
+            # NumPy can see an array's memory only through an export that is read-only or shared.
+            if n in written or not x.flags.writeable:
+                suspects.append(n)
+        elif (storage := x._storage) is not LOOSE:
+            if storage in seen or storage in captured:
+                suspects.append(n)
+            seen.add(storage)
+    if not is_plain:
+        suspects += [n for n, x in enumerate(owners) if type(x) is NDArray and x._storage.is_shared]
+    for n in range(len(owners), len(sources)):
+        if not sources[n].flags.writeable:
+            suspects.append(n)
+    for n in suspects:
+        for m in range(len(sources)) if n in written else written:
+            if n != m and np.may_share_memory(sources[n], sources[m], _OVERLAP_WORK):
+                return True
+    return False
+
+
+def made_writable(
+    owners: Sequence[Any], sources: list[Data], written: frozenset[int], arguments: int
+) -> None:
+    """See that nothing needs what a replay is about to overwrite, or raise if it may not."""
+    for n in written:
+        x = owners[n]
+        if type(x) is NDArray:
+            if not is_unread(x._storage) or (n < arguments and not sources[n].flags.writeable):
+                sources[n] = writable_data(x, "jit")
+        elif not sources[n].flags.writeable:
+            raise ValueError(
+                "jit: needs a writable, aligned NumPy array in order to update it in place"
+            )

@@ -1,0 +1,1 @@
+"""Optimisers, built from ordinary operations and `nd.jit`."""

@@ -1,0 +1,78 @@
+"""Checks of what an optimiser is given. They all come before anything is changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.dtypes import kind_of
+from ndfuse._basics.trees import flatten, unflatten
+from ndfuse._core.convert import as_array
+from ndfuse._core.handle import storage_of, window_of
+from ndfuse._sparse.array import SparseArray
+
+
+def number(value: Any, name: str, operation: str, below: float = math.inf) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{operation}: needs a number for {name}, got {type(value).__name__}")
+    if not 0 <= float(value) < below:
+        raise ValueError(f"{operation}: needs 0 <= {name} < {below}, got {value}")
+    return float(value)
+
+
+def parameters_of(tree: Any, operation: str) -> tuple[Hashable, tuple[NDArray, ...]]:
+    """Return the structure and the leaves of some parameters."""
+    structure = flatten(tree, leaves := [])
+    if not leaves:
+        raise ValueError(f"{operation}: needs at least one parameter, got none")
+    places = set()
+    for x in leaves:
+        if type(x) is not NDArray or kind_of(x.dtype) != "f":
+            got = x.dtype if type(x) is NDArray else type(x).__name__
+            raise TypeError(
+                f"{operation}: needs NDArrays of real floats, or lists and dicts of them, got {got}"
+            )
+        check_writable(x, operation)
+        places.add((storage_of(x), window_of(x)))
+    if len(places) < len(leaves):
+        raise ValueError(f"{operation}: needs distinct parameters, got the same array twice")
+    return structure, tuple(leaves)
+
+
+def check_writable(x: NDArray, operation: str) -> None:
+    window, value = window_of(x), x._storage.value
+    data = x._data if value is None else value.data
+    if (window and not window.is_writable) or (data is not None and not data.flags.writeable):
+        raise ValueError(f"{operation}: needs a writable array, got a read-only one")
+
+
+def matched(structure: Any, gradients: Any) -> list[Any]:
+    """Return the gradients in the order of the parameters. Dicts are matched by key."""
+    if structure is None:
+        return [gradients]
+    _, keys, *children = structure
+    if keys is not False:
+        is_alike = isinstance(gradients, dict) and gradients.keys() == set(keys)
+    else:
+        is_alike = isinstance(gradients, list | tuple) and len(gradients) == len(children)
+    if not is_alike:
+        wanted, got = _outline(structure), _outline(flatten(gradients, []))
+        raise ValueError(f"step: needs gradients nested as {wanted:.200}, got {got:.200}")
+    items = gradients if keys is False else map(gradients.__getitem__, keys)
+    return [x for child, item in zip(children, items, strict=True) for x in matched(child, item)]
+
+
+def _outline(structure: Any) -> str:
+    return repr(unflatten(structure, iter(lambda: "x", None)))
+
+
+def gradient_for(parameter: NDArray, gradient: Any) -> NDArray | SparseArray:
+    found = gradient if type(gradient) is SparseArray else as_array(gradient, "step")
+    if found.shape != parameter.shape:
+        raise ValueError(f"step: needs a gradient of shape {parameter.shape}, got {found.shape}")
+    if found.dtype.kind == "c":
+        raise TypeError(f"step: needs a real gradient, got {found.dtype}")
+    return found.to_sparse("row_sparse") if isinstance(found, SparseArray) else found
