@@ -24,6 +24,8 @@ LARGEST = 12_000
 SHRUNK = {
     "DEFER_FROM": 24,
     "CHAIN_FROM": 12,
+    "STREAM_FROM_BYTES": 2000,
+    "STRIP_COLUMNS": 8,
     "DEFER_PRODUCT_WORK": 48,
     "PRODUCT_SLAB_BYTES": 2048,
     "DEFER_PATCH_BYTES": 2000,
@@ -148,6 +150,7 @@ class Writer:
             axis = self.random.randrange(rank)
             forms += [f"({b} - {a}.max({axis}, keepdims=True))"]
             forms += [f"({b} + {a}.sum({axis}, keepdims=True) % 9)"]
+            forms += [f"({b} + xp.cumsum({a}, axis={axis}) % 9)"]
             depth = self.value(a).shape[-1]
             forms += [
                 f"({a} % 5 @ ({self.fitting((depth, depth))} % 3 + xp.zeros({(depth,) * 2})))"

@@ -245,6 +245,8 @@ if _typing.TYPE_CHECKING:
     from ndfuse import fft as fft
     from ndfuse import lib as lib
     from ndfuse import linalg as linalg
+    from ndfuse import metrics as metrics
+    from ndfuse import optim as optim
     from ndfuse import random as random
     from ndfuse import sparse as sparse
 
@@ -254,7 +256,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
-        if name in ("blas", "fft", "lib", "linalg", "random", "sparse"):
+        if name in ("blas", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse"):
             return _importlib.import_module(f"ndfuse.{name}")
         raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
 

@@ -53,12 +53,16 @@ TINY_KERNEL = 256
 EXPANSION = 4
 KEEP_EXPANDED_COST = 300
 
-# A value that the program refers to, and that costs no more than this, is stored only on its second
-# use.
-KEEP_HELD_COST = 48
+# A value that the program refers to, and that costs no more than this many reads, is stored only on
+# its second use.
+KEEP_HELD_READS = 8
 
-# Costs of reading or writing one element of a large array, and of one more kernel in all.
+# Costs of reading or writing one element of an array that fits the last cache, and of one that does
+# not; of one step of a scan, which is not vectorised; and of one more kernel in all.
 MEMORY_COST = 6
+MAIN_MEMORY_COST = 24
+LAST_CACHE_BYTES = 16 << 20
+SCAN_COST = 24
 KERNEL_COST = 50_000
 MAX_RECOMPUTATIONS = 64
 
@@ -84,11 +88,24 @@ TASK_COST = 400_000
 MAX_TASKS = 512
 TILE_ALIGNMENT = 64
 
+# Tasks that walk down all the rows take at least this many columns, which prefetching needs.
+STRIP_COLUMNS = 512
+
 # The CPU back end -------------------------------------------------------------------------------
 
 # Loop bodies up to this cost work on two registers at once, and have their own masked tail.
 DOUBLE_LANES_BELOW = 48
 PEEL_BELOW = 24
+
+# How far ahead a masked load asks for memory. Without it, such loops run three times slower.
+PREFETCH_BYTES = 2048
+
+# A kernel that stores more than this writes past the caches, and so need not read what it replaces.
+STREAM_FROM_BYTES = 24 << 20
+
+# A transposed read takes this many bytes from each of this many rows at a time.
+TRANSPOSE_BYTES = 128
+TRANSPOSE_WIDTH = 256
 
 # Idle workers poll this many times, about 0.3 ms, and then sleep. A sleeper takes 5 us of the
 # caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay.

@@ -12,7 +12,8 @@ from ndfuse._engine.nodes import Node
 class Instance:
     """A node at one index of one group. With no `args` it is read from memory.
 
-    A reduction folds the loops `folds`, and `position` numbers the elements that it meets.
+    A reduction or a scan runs along the loops `folds`, and `position` numbers the elements that a
+    reduction meets.
     """
 
     __slots__ = ("args", "folds", "group", "index", "node", "position")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import dense
-from ndfuse._graph.step import Count, Gather, Map, Patch, Product, Reduce, View, leaf_step
+from ndfuse._graph.step import Count, Gather, Map, Patch, Product, Reduce, Scan, View, leaf_step
 from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
 
@@ -28,7 +28,7 @@ def _compute(value: Value, into: Data) -> None:
     if isinstance(step, Map):
         arrays, constants = iter(operands), iter(value.constants)
         result = step.reference(*(next(arrays if x is None else constants) for x in step.constants))
-    elif isinstance(step, Reduce):
+    elif isinstance(step, Reduce | Scan):
         result = step.reference(operands[0])
     elif isinstance(step, Product):
         (result,) = step.function(*operands)

@@ -20,6 +20,7 @@ from ndfuse._ir.kernel import (
     Load,
     Pass,
     RowBuffer,
+    Running,
     Statement,
     Store,
 )
@@ -167,7 +168,7 @@ class Placer:
 def _own_cost(item: Item) -> int:
     if item.folds:
         return item.folds.extent
-    return item.statement.cost if isinstance(item.statement, Compute) else 0
+    return item.statement.cost if isinstance(item.statement, Compute | Running) else 0
 
 
 def _statement(item: Item) -> Statement:

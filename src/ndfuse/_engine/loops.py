@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from ndfuse._basics import tuning
 from ndfuse._engine.groups import Group, Instance
 from ndfuse._engine.indexing import Axis, Index, depth, volume
-from ndfuse._graph.step import Count
+from ndfuse._graph.step import Count, Scan
 
 
 def _accesses(group: Group) -> list[Index]:
@@ -25,7 +25,7 @@ def _accesses(group: Group) -> list[Index]:
 
 
 def axes_of(instance: Instance) -> tuple[Axis, ...]:
-    return (*instance.index.axes, *instance.folds)
+    return tuple(dict.fromkeys((*instance.index.axes, *instance.folds)))
 
 
 def joined_extents(group: Group) -> dict[Axis, int]:
@@ -74,7 +74,8 @@ def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
             total += copies * (1 + instance.node.step.cost)
         return total
 
-    short = [axis for axis, extent in extents.items() if 1 < extent <= tuning.SHORT]
+    scanned = {a for x in group.instances if isinstance(x.node.step, Scan) for a in x.folds}
+    short = [x for x, extent in extents.items() if 1 < extent <= tuning.SHORT and x not in scanned]
     lengths = sorted({extents[axis] for axis in short})
     options = [frozenset(axis for axis in short if extents[axis] <= n) for n in (1, *lengths)]
     options[1:] = [option for option in options[1:] if size(option) <= tuning.UNROLL_BUDGET]
@@ -144,21 +145,29 @@ class Loops:
             1, min((x.node.folded for x in splits), default=1) // tuning.ROWS_PER_PARTIAL
         )
         widest: dict[Axis, int] = defaultdict(int)
-        for instance in group.instances:
-            for axis, stride in instance.index.terms if instance.args is None else ():
-                if axis in self.rolled:
-                    widest[self.rolled[axis]] = max(widest[self.rolled[axis]], abs(stride))
+        narrowest: dict[Axis, int] = {}
+        for index in _accesses(group):
+            for axis, stride in index.terms:
+                if loop := self.rolled.get(axis):
+                    widest[loop] = max(widest[loop], abs(stride))
+                    narrowest[loop] = min(narrowest.get(loop, abs(stride)), abs(stride))
         shared = self._shareable(group)
         tiles = {loop: loop.extent for loop in shared}
         if shared and splits and shared[-1] not in folded:
             tiles[shared[-1]] = min(tiles[shared[-1]], tuning.COLUMN_TILE)
             wanted //= -(-shared[-1].extent // tuning.COLUMN_TILE)
         # Cutting the loop with the longest stride first gives each task compact memory.
+        is_crossed = any(instance.node.crossing is not None for instance in group.instances)
         for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
             pieces = max(1, min(wanted, partials) if loop in folded else wanted)
             tile = -(-tiles[loop] // pieces)
-            if loop is shared[-1] and widest[loop] <= tuning.SHORT:
-                tile += -tile % tuning.TILE_ALIGNMENT
+            if not tiles.keys() >= {*loop.chain} and widest[loop] == 1:
+                tile = max(tile, min(tuning.STRIP_COLUMNS, tiles[loop] // 2))
+            if narrowest.get(loop, 1) <= tuning.SHORT:
+                # Lanes may run along this loop. Heavier iterations come in narrower vectors.
+                is_heavy = work > loop.extent * tuning.TASK_COST // tuning.TILE_ALIGNMENT
+                lanes = tuning.TILE_ALIGNMENT // (4 if is_heavy and not is_crossed else 1)
+                tile += -tile % lanes if loop.extent >= 4 * lanes or not is_heavy else 0
             pieces = -(-tiles[loop] // tile)
             tiles[loop] = tile
             wanted //= pieces

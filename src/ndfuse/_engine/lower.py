@@ -14,9 +14,10 @@ from ndfuse._engine.indexing import Axis, Index
 from ndfuse._engine.items import Item, Placer
 from ndfuse._engine.loops import Loops
 from ndfuse._engine.nodes import Node
-from ndfuse._graph.step import Count, Gather, Map, Reduce, View
+from ndfuse._graph.step import Count, Gather, Map, Reduce, Scan, View
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
+from ndfuse._ir.scalar import Expr, select
 
 
 class Partials:
@@ -57,6 +58,10 @@ _Counters = dict[Axis, int]
 _LONG_TRIP = 256
 
 
+def _zero_if(condition: Expr, value: Expr) -> Expr:
+    return select(condition, 0, value)
+
+
 class Lowered:
     """A group's launch, and the partial states of each of its split reductions."""
 
@@ -79,7 +84,9 @@ class Lowered:
         longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
         keepable = {loop for loop in loops.all if loop.extent <= longest} - loops.static
         body = Placer(self._numbers, keepable).body(stores)
-        kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body)
+        stored = sum(x.instance.node.form.nbytes for x in group.roots if not x.is_split)
+        is_huge = self._argument(Word(stored > tuning.STREAM_FROM_BYTES), "is huge")
+        kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)
         tasks = math.prod(map(loops.count, loops.tiles))
         trips = tuple(x.extent if x.extent <= tuning.SHORT else _LONG_TRIP for x in loops.all)
         self.launch = Launch(kernel, self._words, tasks, trips)
@@ -176,6 +183,8 @@ class Lowered:
             state = self._fold(instance, counters, self._loops.of(instance.folds))
             return self._compute(step.reducer.finish, state)
         operands = (self._result(arg, counters) for arg in instance.args)
+        if isinstance(step, Scan):
+            return self._scan(instance, counters, self._cast(next(operands), step.form.dtype))
         if isinstance(step, Gather):
             return self._load(instance.args[0], counters, [*operands][1])
         assert isinstance(step, Map)
@@ -187,6 +196,26 @@ class Lowered:
         )
         args = [next(operands if word is None else scalars) for word in step.constants]
         return self._compute(step.function, *map(self._cast, args, step.dtypes))
+
+    def _scan(self, instance: Instance, counters: _Counters, element: Item) -> Item:
+        """Carry the total in a register along the innermost loop, or else read it back."""
+        step = instance.node.step
+        assert isinstance(step, Scan)
+        (loop,), dtype = self._loops.of(instance.folds), step.form.dtype
+        start, at, loops = self._linear(instance.index, counters)
+        if instance.folds[0] is instance.index.axes[-1]:
+            fields = (step.function, element.number, step.identity, dtype, step.cost)
+            return self._make(ir.Running, fields, (dtype,), (element,), loops)
+        is_first = self._make(
+            ir.IsFirst, ((self._numbers[loop],),), (bool_,), (), frozenset((loop,))
+        )
+        word = self._argument(Word(-step.form.strides[step.axis]), loop, "back")
+        back = self._compute(_zero_if, is_first, self._make(ir.Scalar, (int64, word), (int64,)))
+        fields_of_load = (dtype, self._pointer(instance.node, start), at, back.number)
+        previous = self._make(ir.Load, fields_of_load, (dtype,), (back,), loops)
+        return self._compute(
+            select, is_first, element, self._compute(step.function, previous, element)
+        )
 
     def _fold(self, instance: Instance, counters: _Counters, loops: list[Axis]) -> Item:
         """Return the state of a reduction over its unrolled loops and `loops`."""
@@ -223,6 +252,11 @@ class Lowered:
         for counters in self._copies(instance.index.axes):
             start, at, loops = self._linear(instance.index, counters)
             item = self._result(instance, counters)
+            # Pieces that interleave, as the columns of a stack do, are stored as whole records.
+            stride = at.terms[-1][1] if at.terms else 1
+            if instance.node.home and isinstance(stride, int) and stride > 1:
+                field = (start + instance.node.memory()[1]) % stride
+                start, at = start - field, at._replace(constant=at.constant + field)
             store = ir.Store(item.number, item.dtypes[0], self._pointer(instance.node, start), at)
             yield Item(-1, store, (item,), loops, ())
 

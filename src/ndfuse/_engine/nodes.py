@@ -7,7 +7,20 @@ from collections.abc import Sequence
 from ndfuse._basics import tuning
 from ndfuse._basics.form import Form
 from ndfuse._graph.operations import copy_step
-from ndfuse._graph.step import Call, Count, Leaf, Part, Patch, Product, Reduce, Step, View
+from ndfuse._graph.step import (
+    Call,
+    Count,
+    Leaf,
+    Map,
+    Part,
+    Patch,
+    Product,
+    Reduce,
+    Scan,
+    Step,
+    View,
+    view_step,
+)
 from ndfuse._graph.value import Value, dependency_order
 
 _COSTLY = 10**6
@@ -24,6 +37,7 @@ class Node:
         home: The node whose memory it is stored in, if not its own, and the offset there.
         reach: The size of the largest array that it comes from, and at most its own.
         sources: One bit for each array that it comes from.
+        crossing: An axis that is innermost for a large array that it reads, but not for itself.
         cost: Of computing one element from values that are in memory.
     """
 
@@ -36,6 +50,7 @@ class Node:
         self.is_wanted = self.is_held = self.is_output = False
         self.home: tuple[Node, int] | None = None
         self.cost = 0
+        self.crossing: int | None = None
         is_source = isinstance(step, Leaf | Count | Part | Patch | Product)
         reach = self.form.size if is_source else max((x.reach for x in operands), default=0)
         self.reach: int = min(reach, self.form.size)
@@ -80,14 +95,28 @@ class Node:
         def reading(operand: Node, size: int) -> int:
             if operand.form.size < size or operand.form.repeats:
                 return 1
-            in_memory = operand.is_in_memory or operand.is_output
-            return tuning.MEMORY_COST if in_memory else operand.cost
+            if not (operand.is_in_memory or operand.is_output):
+                return operand.base.cost
+            share = min(operand.form.dtype.itemsize / max(self.form.dtype.itemsize, 4), 1)
+            return round(memory_cost(operand.base.form) * share)
 
         if isinstance(self.step, Reduce):
             self.cost = self.folded * (self.step.cost + reading(self.operands[0], 0))
         else:
             self.cost = self.step.cost + sum(reading(x, self.form.size) for x in self.operands)
         self.cost = min(self.cost, _COSTLY)
+        for operand in self.operands if isinstance(self.step, Map) and self.form.order else ():
+            form = operand.form
+            if form.shape == self.form.shape and not form.repeats:
+                is_crossed = form.order[-1] != self.form.order[-1]
+                axis = form.order[-1] if is_crossed else operand.crossing
+                if axis is not None and form.shape[axis] > tuning.SHORT:
+                    self.crossing = axis
+
+
+def memory_cost(form: Form) -> int:
+    """Return the cost of reading or writing one element of an array."""
+    return tuning.MEMORY_COST if form.nbytes <= tuning.LAST_CACHE_BYTES else tuning.MAIN_MEMORY_COST
 
 
 def nodes_of(values: Sequence[Value], wanted: int, held: Sequence[bool]) -> list[Node]:
@@ -95,14 +124,23 @@ def nodes_of(values: Sequence[Value], wanted: int, held: Sequence[bool]) -> list
     slots = {value: slot for slot, value in enumerate(values)}
     by_value: dict[Value, Node] = {}
     by_work: dict[object, Node] = {}
+    folds: dict[object, Value] = {}
     for value in dependency_order(values[:wanted]):
         slot = slots[value]
         operands = tuple(by_value[operand] for operand in value.operands)
         # Each output needs a buffer of its own, and constants may differ between calls.
         is_unique = slot < wanted or held[slot] or value.constants or isinstance(value.step, Leaf)
-        work = value if is_unique else (value.step, operands)
+        step = value.step
+        if isinstance(step, View):
+            operands = (operands[0].base,)
+        elif isinstance(step, Reduce) and not is_unique:
+            # The same fold, with its axes kept or dropped, is the same memory.
+            first = folds.setdefault((step.reducer, step.axes, operands), value)
+            if first.form is not step.form:
+                step, operands = view_step(step.form, 0), (by_value[first],)
+        work = value if is_unique else (step, operands)
         if work not in by_work:
-            by_work[work] = Node(len(by_work), slot, value.step, operands)
+            by_work[work] = Node(len(by_work), slot, step, operands)
         node = by_value[value] = by_work[work]
         node.is_wanted, node.is_held = slot < wanted, held[slot]
     nodes = list(by_work.values())
@@ -124,9 +162,9 @@ def _choose_outputs(nodes: list[Node]) -> None:
         if isinstance(step, Leaf):
             is_light[node] = node.is_held or node.form.size < tuning.DEFER_FROM
             continue
-        is_light[node] = not (step.is_repeated or isinstance(step, Reduce | Patch | Call)) and all(
-            is_light[operand] or operand.is_output for operand in node.operands
-        )
+        is_light[node] = not (
+            step.is_repeated or isinstance(step, Reduce | Scan | Patch | Call)
+        ) and all(is_light[operand] or operand.is_output for operand in node.operands)
         if not node.operands or isinstance(step, View) or type(step) is Call:
             is_kept = False
         elif node.is_in_memory:
@@ -134,6 +172,8 @@ def _choose_outputs(nodes: list[Node]) -> None:
         elif node.form.size > tuning.EXPANSION * largest:
             is_kept = node.cost > tuning.KEEP_EXPANDED_COST
         else:
-            is_cheap = is_light[node] and node.cost <= tuning.KEEP_HELD_COST
+            is_cheap = is_light[node] and node.cost <= tuning.KEEP_HELD_READS * memory_cost(
+                node.form
+            )
             is_kept = not is_cheap or node.form.size < tuning.CHAIN_FROM
         node.is_output = (node.is_wanted and type(step) is not Call) or (node.is_held and is_kept)

@@ -17,7 +17,7 @@ from ndfuse._basics.dtypes import int64
 from ndfuse._basics.form import Form, Shape, dense
 from ndfuse._engine.groups import Group, Instance, Root
 from ndfuse._engine.indexing import Index, address, coordinates, counter, volume
-from ndfuse._engine.nodes import Node
+from ndfuse._engine.nodes import Node, memory_cost
 from ndfuse._graph.step import (
     Call,
     Count,
@@ -27,14 +27,22 @@ from ndfuse._graph.step import (
     Patch,
     Product,
     Reduce,
+    Scan,
     View,
     view_step,
 )
 
 
-def _loop_order(form: Form) -> list[int]:
-    """Return the axes in the order of memory, but with those that will be unrolled innermost."""
-    return sorted(form.order, key=lambda axis: form.shape[axis] <= tuning.UNROLLED)
+def _loop_order(form: Form, crossing: int | None = None) -> list[int]:
+    """Return the axes in the order of memory, but with those that will be unrolled innermost.
+
+    An axis that a transposed read runs along comes next to the innermost, so that the two tile.
+    """
+    order = list(form.order)
+    if crossing in order[:-1]:
+        order.remove(crossing)
+        order.insert(-1, crossing)
+    return sorted(order, key=lambda axis: form.shape[axis] <= tuning.UNROLLED)
 
 
 def _streams_well(node: Node) -> bool:
@@ -176,9 +184,9 @@ class _Scheduler:
             if obstacle := self.obstacle(instance):
                 return obstacle
         size, work = node.form.size, sum(instance.index.executions() for instance in instances)
-        storing = (2 * size + min(work, size * len(instances))) * tuning.MEMORY_COST
+        storing = (2 * size + min(work, size * len(instances))) * memory_cost(node.form)
         if node.is_expanded:
-            storing *= tuning.KEEP_EXPANDED_COST // tuning.MEMORY_COST
+            storing = max(storing, work * tuning.KEEP_EXPANDED_COST)
         if (work - size) * node.cost > storing + tuning.KERNEL_COST:
             return f"each element would be computed {work / size:,.0f} times"
         if len(instances) > tuning.MAX_RECOMPUTATIONS:
@@ -188,11 +196,26 @@ class _Scheduler:
     def obstacle(self, instance: Instance) -> str:
         """Return why an instance cannot be computed where it is demanded, if it cannot."""
         node = instance.node
-        if not _is_aligned(node) and coordinates(instance.index, node.form) is None:
+        if _is_aligned(node):
+            return ""
+        if (at := coordinates(instance.index, node.form)) is None:
             return "it is read through a reshape that joins its axes"
+        if isinstance(node.step, Scan):
+            *rows, last = instance.index.axes or (instance.group.top,)
+            axis, is_shared = (
+                node.step.axis,
+                volume({*rows} & {*instance.group.spine}) >= tuning.PARALLEL_ROWS,
+            )
+            uses = sum(last in coordinate.axes for coordinate in at)
+            if not (
+                is_shared
+                and uses == 1
+                and at[axis] == counter(last)
+                and last.extent == node.form.shape[axis]
+            ):
+                return "its running totals have to be made in order"
         if isinstance(node.step, Reduce):
-            rows = volume(set(instance.index.axes) & set(instance.group.spine))
-            if not _folds_in_place(node, rows):
+            if not _folds_in_place(node, volume({*instance.index.axes} & {*instance.group.spine})):
                 return "its reduction ends only when all threads have finished"
         return ""
 
@@ -217,7 +240,11 @@ class _Scheduler:
         extents = [domain.shape[axis] for axis in order]
         for group in self.groups[first_reader + 1 :]:
             is_related = group.sources & node.sources & self.large or node.form.size <= tuning.SHORT
-            if is_related and group.accepts(group.top.nest(extents)):
+            if (
+                is_related
+                and not isinstance(node.step, Scan)
+                and group.accepts(group.top.nest(extents))
+            ):
                 break
         else:
             group = self.new_group()
@@ -253,6 +280,9 @@ class _Scheduler:
                 for axis in step.axes:
                     at.insert(axis, Index())
             self.fold(instance, [counter(loops[n]) if n in loops else x for n, x in enumerate(at)])
+        elif isinstance(step, Scan):
+            instance.folds = at[step.axis].axes
+            instance.args = [self.read(node.operands[0], group, at)]
         elif isinstance(step, Gather):
             source, offsets = node.operands
             self.needed_whole[source.base] = "it is read at positions that depend on data"
@@ -283,7 +313,7 @@ class _Scheduler:
 
 def _is_aligned(node: Node) -> bool:
     """Whether an element needs only the elements at the same place in its operands' memory."""
-    return not isinstance(node.step, Reduce | Gather) and all(
+    return not isinstance(node.step, Reduce | Scan | Gather) and all(
         operand.form.shape == node.form.shape
         and operand.form.strides == node.form.strides
         and not (isinstance(operand.step, View) and operand.step.offset is not None)
@@ -301,7 +331,10 @@ def _kept_strides(node: Node) -> list[int]:
 def _domain(node: Node, is_split: bool) -> tuple[Form, list[int]]:
     """Return the form that a root's loops run over, and its axes from the outermost loop in."""
     if not is_split:
-        return node.form, _loop_order(node.form)
+        is_scan = isinstance(node.step, Scan)
+        return node.form, list(node.form.order) if is_scan else _loop_order(
+            node.form, node.crossing
+        )
     assert isinstance(node.step, Reduce)
     operand, folded = node.operands[0], node.step.axes
     order = _loop_order(operand.form)

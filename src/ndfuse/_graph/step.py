@@ -108,6 +108,27 @@ class Reduce(Step):
         self.reference = reference
 
 
+class Scan(Step):
+    """Give `function(previous, element)` at each element along `axis`, strictly in order."""
+
+    __slots__ = ("axis", "function", "identity", "reference")
+
+    def __init__(
+        self,
+        name: str,
+        form: Form,
+        axis: int,
+        function: Lowering,
+        identity: float,
+        reference: Callable[[Data], Any],
+    ) -> None:
+        super().__init__(name, form, tuning.SCAN_COST)
+        self.axis = axis
+        self.function = function
+        self.identity = identity
+        self.reference = reference
+
+
 class View(Step):
     """Read the operand's memory through `form`, from element `offset`.
 

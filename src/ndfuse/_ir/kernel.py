@@ -91,6 +91,17 @@ class Compute(NamedTuple):
     dtypes: tuple[DType, ...]
 
 
+class Running(NamedTuple):
+    """The result of `function(previous, arg)`, in order along the pass that this is directly in."""
+
+    result: int
+    function: ScalarFunction
+    arg: int
+    identity: float
+    dtype: DType
+    cost: int = 1
+
+
 class Store(NamedTuple):
     """Write one part of a result. Stores come last in their block, after all its loads."""
 
@@ -117,12 +128,15 @@ class Pass(NamedTuple):
     folds: tuple[Fold, ...] = ()
 
 
-Statement: TypeAlias = Scalar | Position | IsFirst | Load | Compute | Store | Pass
+Statement: TypeAlias = Scalar | Position | IsFirst | Load | Compute | Running | Store | Pass
 
 
 class Kernel(NamedTuple):
+    """`is_huge` is non-zero at run time if what the kernel stores is too large for any cache."""
+
     loops: tuple[Loop, ...]
     body: tuple[Statement, ...]
+    is_huge: Argument | None = None
 
 
 def statements(body: tuple[Statement, ...]) -> Iterator[Statement]:

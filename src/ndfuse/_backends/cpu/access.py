@@ -7,6 +7,8 @@ from ndfuse._backends.cpu.assembly import Function, Register, splat, suffix_of, 
 from ndfuse._backends.cpu.instructions import gather
 from ndfuse._basics.dtypes import DType, bool_, int32, int64, uint8
 
+LINE_BYTES = 64
+
 
 class Lanes(NamedTuple):
     """How many lanes a vector has, and how many of the first are in use; None is all."""
@@ -62,6 +64,23 @@ def _read(
     zeros = splat(0, dtype, lanes)
     name = f"llvm.masked.load.{suffix_of(dtype, lanes)}.p0"
     return function.call(name, zeros, f"ptr {pointer}", "i32 1", mask, zeros)
+
+
+def prefetch(function: Function, pointer: str, start: int, nbytes: int) -> None:
+    """Ask for some bytes past a pointer. It is only a hint, so they need not exist."""
+    for offset in range(start, start + nbytes, LINE_BYTES):
+        at = f"ptr {advance(function, pointer, uint8, offset)}"
+        function.line(function.declared("void", "llvm.prefetch.p0", at, "i32 0", "i32 3", "i32 1"))
+
+
+def transpose(
+    function: Function, dtype: DType, rows: Sequence[str], lanes: Lanes, to: str, stride: int
+) -> None:
+    """Load a square block from pointers to its rows, and store its columns `stride` apart."""
+    dtype = _stored(dtype)
+    lines = [load_records(function, row, dtype, 1, [0], lanes)[0] for row in rows]
+    for n, column in enumerate(_deinterleave(function, lines)):
+        _write(function, advance(function, to, dtype, n * stride), column, None)
 
 
 def _write(function: Function, pointer: str, value: Register, mask: Register | None) -> None:
@@ -136,7 +155,7 @@ def _pick(function: Function, sources: Sequence[Register], places: Sequence[int]
     return result if others else function.shuffle(lanes, result)
 
 
-def deinterleave(function: Function, parts: Sequence[Register]) -> list[Register]:
+def _deinterleave(function: Function, parts: Sequence[Register]) -> list[Register]:
     """Turn vectors of whole records into one vector for each field, halving while that is even."""
     fields, count = len(parts), parts[0].lanes
     if fields == 1:
@@ -145,14 +164,14 @@ def deinterleave(function: Function, parts: Sequence[Register]) -> list[Register
         return [_pick(function, parts, range(n, fields * count, fields)) for n in range(fields)]
     pairs = list(zip(parts[::2], parts[1::2], strict=True))
     evens, odds = (
-        deinterleave(function, [function.shuffle(range(n, 2 * count, 2), *pair) for pair in pairs])
+        _deinterleave(function, [function.shuffle(range(n, 2 * count, 2), *pair) for pair in pairs])
         for n in (0, 1)
     )
     return [field for pair in zip(evens, odds, strict=True) for field in pair]
 
 
 def _interleave(function: Function, fields: Sequence[Register]) -> list[Register]:
-    """Undo `deinterleave`."""
+    """Undo `_deinterleave`."""
     width, count = len(fields), fields[0].lanes
     if width == 1:
         return list(fields)
@@ -178,19 +197,36 @@ def load_records(
     """Load the rising `fields` of records that lie `stride` elements apart, or -1."""
     spans = _spans(function, pointer, dtype, stride, range(fields[-1] + 1), lanes)
     parts = [_read(function, at, _stored(dtype), lanes.width, mask) for at, mask in spans]
-    loaded = [_reversed(function, parts[0])] if stride < 0 else deinterleave(function, parts)
+    loaded = [_reversed(function, parts[0])] if stride < 0 else _deinterleave(function, parts)
     return [_from_memory(function, loaded[field], dtype) for field in fields]
 
 
 def store_records(
-    function: Function, pointer: str, stride: int, fields: dict[int, Register], lanes: Lanes
+    function: Function,
+    pointer: str,
+    stride: int,
+    fields: dict[int, Register],
+    lanes: Lanes,
+    stream: Register | None = None,
 ) -> None:
-    """Store some fields of records that lie `stride` elements apart, or -1, and no others."""
+    """Store some fields of records that lie `stride` elements apart, or -1, and no others.
+
+    Where `stream` holds they fill whole cache lines, which are written without being read first.
+    """
     values = {field: _to_memory(function, value) for field, value in fields.items()}
     if stride < 0:
         parts = [_reversed(function, values[0])]
     else:
         parts = _interleave(function, [values.get(field, values[0]) for field in range(stride)])
     spans = _spans(function, pointer, values[0].dtype, stride, list(fields), lanes)
-    for (at, mask), part in zip(spans, parts, strict=True):
-        _write(function, at, part, mask)
+    for is_streamed in [False] if stream is None else function.either(stream):
+        for (at, mask), part in zip(spans, parts, strict=True):
+            if is_streamed:
+                function.line(
+                    f"store {part}, ptr {at}, align {LINE_BYTES}, !nontemporal !{{i32 1}}"
+                )
+            else:
+                _write(function, at, part, mask)
+        if is_streamed:
+            # Without this, LLVM would merge the two branches' stores into plain ones.
+            function.line('call void asm sideeffect "", ""()')

@@ -149,6 +149,16 @@ class Function:
         pairs = zip(skipped, values, strict=True)
         values[:] = [self.phi((old, before), (new, end)) for old, new in pairs]
 
+    def either(self, condition: Register) -> Iterator[bool]:
+        """Yield True while the code is printed for when `condition` holds, and then False."""
+        taken, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
+        self.line(f"br {condition}, label %{taken}, label %{other}")
+        for block in (taken, other):
+            self.start(block)
+            yield block is taken
+            self.jump(after)
+        self.start(after)
+
     @contextmanager
     def loop(
         self, start: Register, stop: Register, step: int, carried: list[Register]

@@ -13,13 +13,14 @@ from typing import NamedTuple
 from ndfuse._backends.cpu import access
 from ndfuse._backends.cpu.access import Lanes
 from ndfuse._backends.cpu.assembly import Function, Register, splat
+from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.instructions import apply
 from ndfuse._backends.cpu.program import Launch, Words, loaded, target
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32, int64
 from ndfuse._basics.form import Form
-from ndfuse._ir.scalar import Expr, convert, fma, select
+from ndfuse._ir.scalar import Expr, convert, fma
 
 _REGISTER_BYTES = 64
 
@@ -104,10 +105,6 @@ def multiplying(a: Form, b: Form, words: Words) -> Launch:
     return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*words, *fixed])
 
 
-def _least(a: Expr, b: Expr | int) -> Expr:
-    return select(a < b, a, b)
-
-
 class _Writer:
     def __init__(self, dtype: DType, width: int, processor: Target) -> None:
         self.function = function = Function(processor)
@@ -130,7 +127,7 @@ class _Writer:
 
     def first(self, count: Register) -> Lanes:
         """Return the first `count` lanes, which may be none or more than all."""
-        return Lanes(self.lanes, self.of(lambda n: convert(_least(n, self.lanes), int32), count))
+        return Lanes(self.lanes, self.of(lambda n: convert(least(n, self.lanes), int32), count))
 
     def load(self, pointer: str, lanes: Lanes) -> Register:
         return access.load_records(self.function, pointer, self.dtype, 1, [0], lanes)[0]
@@ -155,12 +152,11 @@ class _Writer:
         ):
             mask, lines = self.first(self.of(lambda count, k: count - k, count, k)), []
             for n in range(lanes):
-                line = self.of(lambda at, left: _least(at + n, left - 1), column, left)  # noqa: B023
+                line = self.of(lambda at, left: least(at + n, left - 1), column, left)  # noqa: B023
                 start = self.of(lambda line, k, b_stride: line * b_stride + k, line, k)
-                lines.append(self.load(self.at(b, start), mask))
+                lines.append(self.at(b, start))
             packed = self.at("%scratch", self.of(lambda k, at: k * panel + at, k, column))
-            for n, value in enumerate(access.deinterleave(function, lines)):
-                self.store(self.at(packed, n * panel), value, Lanes(lanes))
+            access.transpose(function, self.dtype, lines, mask, packed, panel)
 
     def tile(
         self, a: str, c: str, row: Register, count: Register, masks: list[Lanes], is_later: Register
@@ -169,7 +165,7 @@ class _Writer:
         function, lanes, width = self.function, self.lanes, self.width
         numbers = [self.of(lambda row: row + n, row) for n in range(_TILE_ROWS[width])]  # noqa: B023
         starts = [
-            self.at(a, self.of(lambda n, rows, a_row: _least(n, rows - 1) * a_row, n))
+            self.at(a, self.of(lambda n, rows, a_row: least(n, rows - 1) * a_row, n))
             for n in numbers
         ]
         sums = [splat(0, self.dtype, lanes)] * (len(numbers) * width)
@@ -210,7 +206,7 @@ def _assembly(dtype: DType, width: int, is_transposed: bool, processor: Target) 
         lambda task, group, panels: (task - group * panels) * (width * writer.lanes), task, group
     )
     top = of(lambda group, batch, chunks, chunk: (group - batch * chunks) * chunk, group, batch)
-    bottom = of(lambda top, chunk, rows: _least(top + chunk, rows), top)
+    bottom = of(lambda top, chunk, rows: least(top + chunk, rows), top)
     a = at(writer.a, of(lambda i, o, a_inner, a_outer: i * a_inner + o * a_outer, inner, outer))
     b = at(writer.b, of(lambda i, o, b_inner, b_outer: i * b_inner + o * b_outer, inner, outer))
     c = at(writer.c, of(lambda n, at, rows, columns: n * rows * columns + at, batch, column))
@@ -219,7 +215,7 @@ def _assembly(dtype: DType, width: int, is_transposed: bool, processor: Target) 
     slabs = of(lambda depth, slab: (depth + slab - 1) / slab)
     with function.loop(splat(0, int64), slabs, 1, []) as number:
         k = of(lambda number, slab: number * slab, number)
-        count = of(lambda k, depth, slab: _least(depth - k, slab), k)
+        count = of(lambda k, depth, slab: least(depth - k, slab), k)
         if is_transposed:
             writer.pack_transposed(
                 at(b, of(lambda k, n, b_stride: n * b_stride + k, k, column)), count, left

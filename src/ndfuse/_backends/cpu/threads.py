@@ -17,7 +17,8 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import MAX_THREADS
 
 _POINTER = ctypes.c_void_p
-_SCRATCH_BYTES = tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
+# Half is for rows that are kept between passes, and half for transposed blocks.
+_SCRATCH_BYTES = 2 * tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
 
 
 def _address(function: object) -> int:

@@ -5,12 +5,16 @@ loop puts a different row in each lane, which suits short rows and needs no sums
 """
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence, Sized
+from typing import NamedTuple, TypeVar
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics import tuning
 from ndfuse._ir import kernel as ir
 
+Access = TypeVar("Access", ir.Load, ir.Store)
+
+_COSTED = (ir.Compute, ir.Running)
 _LOOP_COST = 2
 _GATHER_COST_PER_LANE = 2.5
 _MAX_LANES = 64
@@ -31,7 +35,7 @@ def _own_cost(body: tuple[ir.Statement, ...]) -> int:
         if isinstance(statement, ir.Pass):
             total += sum(fold.cost for fold in statement.folds)
         else:
-            total += statement.cost if isinstance(statement, ir.Compute) else 1
+            total += statement.cost if isinstance(statement, _COSTED) else 1
     return total
 
 
@@ -64,26 +68,34 @@ class Vectoriser:
                 total += cost
                 choices.update(inner)
             else:
-                total += statement.cost if isinstance(statement, ir.Compute) else 1
+                total += statement.cost if isinstance(statement, _COSTED) else 1
         return total, choices
 
     def _best(self, nest: ir.Pass) -> tuple[float, dict[int, Vector]]:
         trips = self._trips[nest.loop]
         folding = sum(fold.cost for fold in nest.folds)
         inner_cost, inner_choices = self._scalar_block(nest.body)
+        if transposed_loads(nest, self._kernel):
+            return trips * inner_cost / tuning.UNROLLED, inner_choices
         scalar = trips * (inner_cost + folding + _LOOP_COST)
         stores = (x for x in ir.statements(nest.body) if isinstance(x, ir.Store))
-        if any(store.at.stride(nest.loop) == 0 for store in stores):
+        carries = (x for x in ir.statements(nest.body) if isinstance(x, ir.IsFirst))
+        if any(x.at.stride(nest.loop) == 0 for x in stores) or any(
+            nest.loop in x.loops for x in carries
+        ):
             return scalar, inner_choices
         vector, registers = self._vector(nest)
         rounds = -(-trips // vector.lanes)
         across = sum(fold.cost + 2 * len(fold.reducer.dtypes) for fold in nest.folds)
         cost = rounds * (self._vector_block(nest.body, vector, registers) + registers * folding)
         cost += rounds * _LOOP_COST + across * vector.lanes.bit_length()
-        # An innermost loop is vectorised whatever the estimate, since a short one may grow.
+        # An innermost loop is vectorised whatever the estimate: a short one may grow, and what it
+        # reads transposed is staged.
         is_long = isinstance(self._kernel.loops[nest.loop].extent, ir.Argument)
         is_innermost = not any(isinstance(statement, ir.Pass) for statement in nest.body)
-        if cost <= scalar or (is_long and is_innermost and trips <= tuning.SHORT):
+        if cost <= scalar or (
+            is_long and is_innermost and (trips <= tuning.SHORT or not nest.folds)
+        ):
             return cost, {id(nest): vector}
         return scalar, inner_choices
 
@@ -95,7 +107,10 @@ class Vectoriser:
         lanes = min(_MAX_LANES, native * (2 if size < tuning.DOUBLE_LANES_BELOW else 1))
         if isinstance(extent, int):
             lanes = min(lanes, 1 << (extent - 1).bit_length())
-        peel = size < tuning.PEEL_BELOW or not self._target.has_masks
+        # Rows start anywhere in a cache line, and only the masked form can bring them into line.
+        stores = (x for x in nest.body if isinstance(x, ir.Store))
+        stores_rows = not nest.folds and any(len(store.at.terms) > 1 for store in stores)
+        peel = (size < tuning.PEEL_BELOW and not stores_rows) or not self._target.has_masks
         return Vector(nest.loop, lanes, peel), max(1, lanes // native)
 
     def _vector_block(
@@ -107,9 +122,11 @@ class Vectoriser:
                 folding = registers * sum(fold.cost for fold in statement.folds)
                 inner = self._vector_block(statement.body, vector, registers)
                 total += self._trips[statement.loop] * (inner + folding + _LOOP_COST)
-            elif isinstance(statement, ir.Compute):
+            elif isinstance(statement, _COSTED):
                 total += registers * statement.cost
-        for cluster in clusters(body, vector.loop):
+        loads = clusters([x for x in body if isinstance(x, ir.Load)], vector.loop)
+        stores = clusters([x for x in body if isinstance(x, ir.Store)], vector.loop)
+        for cluster in loads + stores:
             stride = cluster[0].at.stride(vector.loop)
             if stride == 0:
                 total += 1
@@ -123,23 +140,15 @@ class Vectoriser:
         return total
 
 
-Access = ir.Load | ir.Store
-
-
-def clusters(body: tuple[ir.Statement, ...], loop: int) -> list[list[Access]]:
-    """Group a block's accesses with their neighbours in memory, as x, y and z of a point are."""
+def clusters(accesses: Sequence[Access], loop: int | None) -> list[list[Access]]:
+    """Group loads, or stores, with their neighbours in memory, as x, y and z of a point are."""
     families: dict[object, list[Access]] = {}
-    for statement in body:
-        if isinstance(statement, ir.Store):
-            families.setdefault(("store", statement.pointer, statement.at.terms), []).append(
-                statement
-            )
-        elif isinstance(statement, ir.Load):
-            key = (statement.indirect, statement.pointer, statement.at.terms)
-            families.setdefault(key, []).append(statement)
+    for access in accesses:
+        key = (getattr(access, "indirect", None), access.pointer, access.at.terms)
+        families.setdefault(key, []).append(access)
     found: list[list[Access]] = []
     for family in families.values():
-        stride = family[0].at.stride(loop)
+        stride = 0 if loop is None else family[0].at.stride(loop)
         width = stride if isinstance(stride, int) else 0
         end = None
         for access in sorted(family, key=lambda access: access.at.constant):
@@ -150,6 +159,28 @@ def clusters(body: tuple[ir.Statement, ...], loop: int) -> list[list[Access]]:
     return found
 
 
-def is_dense_enough(cluster: list[Access], stride: ir.Size) -> bool:
+def transposed_loads(nest: ir.Pass, kernel: ir.Kernel) -> list[ir.Load]:
+    """Return the loads of a plain double loop that are contiguous along the outer one only."""
+    passes = [statement for statement in nest.body if isinstance(statement, ir.Pass)]
+    if len(passes) != 1 or nest.folds or passes[0].folds:
+        return []
+    (inner,) = passes
+    ordered = (ir.Pass, ir.Running, ir.IsFirst)
+    if any(isinstance(x, (ir.Store, ir.IsFirst)) for x in nest.body) or any(
+        isinstance(x, ordered) for x in inner.body
+    ):
+        return []
+    if not all(isinstance(kernel.loops[x.loop].extent, ir.Argument) for x in (nest, inner)):
+        return []
+    loads = (x for x in inner.body if isinstance(x, ir.Load) and x.indirect is None)
+    found = [
+        load
+        for load in loads
+        if load.at.stride(nest.loop) == 1 and isinstance(load.at.stride(inner.loop), ir.Argument)
+    ]
+    return found[: tuning.ROW_BUFFERS]
+
+
+def is_dense_enough(cluster: Sized, stride: ir.Size) -> bool:
     """Whether moving whole vectors and shuffling them beats moving each element alone."""
     return isinstance(stride, int) and (stride == -1 or 0 < stride <= 4 * len(cluster))

@@ -1,0 +1,63 @@
+"""Running totals. They are made strictly in order, so they have NumPy's bits and never decrease."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, bool_, is_half
+from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._core.apply import at_once, deferred, defers
+from ndfuse._core.handle import form_of_array, value_of
+from ndfuse._graph.operations import Derivative
+from ndfuse._graph.step import Scan
+from ndfuse._graph.value import pending
+from ndfuse._ir import reducers
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+_COMBINE: dict[Any, Any] = {
+    np.add: reducers.add,
+    np.multiply: reducers.multiply,
+    np.maximum: reducers.maximum,
+    np.minimum: reducers.minimum,
+}
+
+
+def _accumulated(data: Any, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Any:
+    return ufunc.accumulate(data, axis, dtype)
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _step(name: str, operand: Form, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Scan | None:
+    sample = form_of(_accumulated(operand.miniature, axis, dtype, ufunc))
+    if is_half(sample.dtype) or sample.dtype == bool_ or operand.shape[axis] < 2:
+        return None
+    # -0.0 leaves every float as it is, and 0.0 does not.
+    identity = {np.add: -0.0, np.multiply: 1.0}.get(ufunc)
+    if identity is None:
+        identity = reducers.extreme(sample.dtype, highest=ufunc is np.minimum)
+    form = dense(sample.dtype, operand.shape, sample.order)
+    return Scan(
+        name, form, axis, _COMBINE[ufunc], identity, lambda x: _accumulated(x, axis, dtype, ufunc)
+    )
+
+
+def scan(
+    name: str,
+    x: NDArray,
+    axis: int,
+    dtype: DType | None,
+    ufunc: np.ufunc,
+    derivative: Derivative | None = None,
+) -> NDArray:
+    """Return `ufunc.accumulate(x, axis, dtype)`, for add, multiply, maximum or minimum."""
+    form = form_of_array(x)
+    step = _step(name, form, axis, dtype, ufunc) if defers(form, x) else None
+    if step is None or step.form.dtype.kind == "c":
+        return at_once(name, _accumulated, x, axis, dtype, ufunc, derivative=derivative)
+    return deferred(pending(step, (value_of(x),)), x, axis, dtype, ufunc, derivative=derivative)
