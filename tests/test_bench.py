@@ -13,12 +13,18 @@ from ndfuse._bench.suites import SUITES
 from ndfuse.cli import main
 
 TINY = 2_003
-CASES = {name: case for suite in SUITES.values() for name, case in suite.cases.items()}
+GRADIENTS = ["gradients", "gradients-eager"]
+CASES = {
+    name if title not in ("standard", "extras") else f"{title}.{name}": case
+    for title, suite in SUITES.items()
+    for name, case in suite.cases.items()
+    if title not in GRADIENTS
+}
 GELU = Job("gelu", TINY)
 
 
 def results_of(library, case):
-    results = library.prepare(case.program)(*map(library.load, case.inputs(TINY)))
+    results = library.prepare(case.program, case.is_traced)(*map(library.load, case.inputs(TINY)))
     return [np.asarray(result) for result in libraries.as_tuple(results)]
 
 
@@ -34,6 +40,29 @@ def test_program_gives_numpys_answer(name, mode):
         found = results_of(libraries.ndfuse(), case)
     assert check.fault(case, found, check.expected_results(case, TINY)) == ""
     assert [x.dtype for x in found] == [x.dtype for x in results_of(libraries.numpy(), case)]
+
+
+@pytest.mark.parametrize("suite", GRADIENTS)
+@pytest.mark.parametrize("name", SUITES["gradients"].cases)
+def test_gradient_step_agrees_with_finite_differences(suite, name):
+    case = SUITES[suite].cases[name]
+    found = results_of(libraries.ndfuse(), case)
+    assert check.fault(case, found, check.expected_results(case, TINY)) == ""
+    assert {x.dtype for x in found} == {np.dtype(np.float32)}
+
+
+def test_the_judge_does_not_trust_a_wrong_gradient():
+    wrong = libraries.reference().xp.value_and_grad(lambda xp, x: x[0] @ xp.stop_gradient(x[0]))
+    with pytest.raises(ValueError, match="finite differences"):
+        wrong([np.ones(3)])
+
+
+def test_small_arrays_lose_only_to_pytorch():
+    rows = [
+        race.Row(Job(name, 16), {"ndfuse": ok(2), "numpy": ok(0.5), "torch": ok(seconds)})
+        for name, seconds in (("a", 3), ("b", 1))
+    ]
+    assert race.summarise(SUITES["small"], rows).figures["losses"] == ["b at 16: 0.50x torch"]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,10 @@ Inputs = Callable[[Data], Sequence[NDArray[Any]]]
 
 @dataclass(frozen=True)
 class Case:
-    """A program. `ties` is the share of results that rounding may flip, as in an argmin."""
+    """A program. `ties` is the share of results that rounding may flip, as in an argmin.
+
+    ndfuse runs one that `is_traced` under `nd.jit`.
+    """
 
     name: str
     program: Program
@@ -60,6 +63,7 @@ class Case:
     sizes: Sequence[int]
     dtype: DTypeLike = np.float32
     ties: float = 0.0
+    is_traced: bool = False
 
     def inputs(self, size: int) -> Sequence[NDArray[Any]]:
         return self.make_inputs(Data(size, self.dtype))
@@ -72,13 +76,17 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Suite:
-    """Cases, and how they are judged: by ratios, also against a bound, or by their first call."""
+    """Cases, and how they are judged: by ratios, also against a bound, or by their first call.
+
+    If there are `rivals`, it is a loss only to be slower than one of those.
+    """
 
     sizes: Sequence[int] = ()
     peers: Sequence[str] = ("numpy", "torch", "torch.compile", "jax", "numexpr")
     ratios: Sequence[str] = ("eager", "compilers", "best")
     kind: Literal["race", "bounded", "cold"] = "race"
     cases: dict[str, Case] = field(default_factory=dict)
+    rivals: Sequence[str] = ()
 
     def case(
         self, inputs: Inputs, *, size: int = 0, dtype: DTypeLike = np.float32, ties: float = 0.0

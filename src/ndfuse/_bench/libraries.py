@@ -1,7 +1,8 @@
 """How each library runs a program. A library is imported only by the process that times it.
 
 A program's namespace has NumPy's names, `erf`, and `assign(array, index, value)`, which is
-`array[index] = value` and returns the array, since JAX can only return a new one.
+`array[index] = value` and returns the array, since JAX can only return a new one. It also has
+`stop_gradient`, and `value_and_grad(loss)` for a `loss(xp, parameters, *data)`.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,18 +19,29 @@ import ndfuse as nd
 from ndfuse._bench import expressions
 from ndfuse._bench.case import Array, Namespace, Program
 
+# A nudge this small seldom crosses the corner of a maximum, and still leaves six digits.
+_NUDGE, _DIFFERENCE_TOLERANCE = 1e-7, 1e-4
+
 
 @dataclass(frozen=True)
 class Library:
-    """`load` copies an input in, `wrap` compiles a program and `finish` waits for its results."""
+    """`load` copies an input in, `wrap` compiles a program and `finish` waits for its results.
+
+    `trace` compiles a program where the library does so only on request.
+    """
 
     xp: Namespace
     load: Callable[[NDArray[Any]], Array] = np.array
     wrap: Callable[[Program], Program] = lambda function: function
     finish: Callable[..., object] = lambda *results: None
+    trace: Callable[[Program], Program] = lambda function: function
 
-    def prepare(self, program: Program) -> Program:
-        return self.wrap(partial(program, self.xp))
+    def prepare(self, program: Program, is_traced: bool = False) -> Program:
+        return (self.trace if is_traced else _same)(self.wrap(partial(program, self.xp)))
+
+
+def _same(x: Any) -> Any:
+    return x
 
 
 def _assign(array: Array, index: Any, value: Array) -> Array:
@@ -37,20 +49,46 @@ def _assign(array: Array, index: Any, value: Array) -> Array:
     return array
 
 
-def _namespace(module: ModuleType, **changes: Any) -> Namespace:
+def _namespace(module: ModuleType, differentiate: Program, **changes: Any) -> Namespace:
     namespace = ModuleType("xp")
     vars(namespace).update({**vars(module), "__name__": "xp", "assign": _assign, **changes})
+    vars(namespace)["value_and_grad"] = lambda loss: differentiate(partial(loss, namespace))
     return namespace
 
 
 def ndfuse() -> Library:
-    return Library(_namespace(nd), load=nd.asarray, finish=nd.evaluate)
+    return Library(_namespace(nd, nd.value_and_grad), nd.asarray, finish=nd.evaluate, trace=nd.jit)
+
+
+def _no_gradients(loss: Program) -> Program:
+    raise expressions.Unsupported("NumPy has no gradients")
+
+
+def _verified(loss: partial[Array]) -> Program:
+    """Take ndfuse's uncompiled gradient, once it agrees with differences of NumPy's values."""
+
+    def differentiated(parameters: Sequence[Array], *data: Array) -> Array:
+        with nd.config(mode="eager"):
+            own = nd.grad(partial(loss.func, ndfuse().xp))(parameters, *map(nd.asarray, data))
+        gradients = [np.asarray(g) for g in own]
+        for n, (x, gradient) in enumerate(zip(parameters, gradients, strict=True)):
+            nudge = np.random.default_rng(0).normal(0, _NUDGE, x.shape)
+            above, below = (
+                loss([*parameters[:n], y, *parameters[n + 1 :]], *data)
+                for y in (x + nudge, x - nudge)
+            )
+            error = abs((above - below) / 2 - np.vdot(gradient, nudge))
+            if not error <= _DIFFERENCE_TOLERANCE * _NUDGE * np.linalg.norm(gradient):
+                raise ValueError(f"the gradient of parameter {n} disagrees with finite differences")
+        return loss(parameters, *data), gradients
+
+    return differentiated
 
 
 def numpy() -> Library:
     from scipy.special import erf
 
-    return Library(_namespace(np, erf=erf))
+    return Library(_namespace(np, _no_gradients, erf=erf, stop_gradient=_same))
 
 
 def reference() -> Library:
@@ -59,7 +97,7 @@ def reference() -> Library:
     def load(array: NDArray[Any]) -> Array:
         return array.astype(np.float64 if array.dtype.kind == "f" else array.dtype)
 
-    return Library(_namespace(numpy().xp, float32=np.float64), load)
+    return Library(_namespace(numpy().xp, _verified, float32=np.float64), load)
 
 
 def torch_eager() -> Library:
@@ -68,9 +106,19 @@ def torch_eager() -> Library:
     def bound(of_arrays: Program, of_scalar: Program) -> Program:
         return lambda x, y: of_arrays(x, y) if torch.is_tensor(y) else of_scalar(x, y)
 
+    def differentiate(loss: Program) -> Program:
+        def differentiated(parameters: Sequence[Array], *data: Array) -> Array:
+            leaves = [x.detach().requires_grad_() for x in parameters]
+            value = loss(leaves, *data)
+            return value.detach(), torch.autograd.grad(value, leaves)
+
+        return differentiated
+
     torch.set_default_dtype(torch.float64)
     namespace = _namespace(
         torch,
+        differentiate,
+        stop_gradient=torch.detach,
         astype=lambda x, dtype: x.to(dtype),
         max=torch.amax,
         min=torch.amin,
@@ -95,8 +143,12 @@ def torch_compiled() -> Library:
         torch.compiler.reset()
         return torch.compile(function, dynamic=False, fullgraph=True)
 
+    def differentiate(loss: Program) -> Program:
+        # This puts both passes and the update in one graph, as the other compilers have them.
+        return lambda *args: torch.func.grad_and_value(loss)(*args)[::-1]
+
     eager = torch_eager()
-    return Library(eager.xp, eager.load, wrap)
+    return Library(_namespace(eager.xp, differentiate), eager.load, wrap)
 
 
 def jax_jit() -> Library:
@@ -111,6 +163,8 @@ def jax_jit() -> Library:
     jax.config.update("jax_platforms", "cpu")
     namespace = _namespace(
         jax.numpy,
+        jax.value_and_grad,
+        stop_gradient=jax.lax.stop_gradient,
         erf=jax.scipy.special.erf,
         assign=lambda array, index, value: array.at[index].set(value),
     )

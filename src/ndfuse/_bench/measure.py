@@ -63,7 +63,7 @@ def speed(
 ) -> Outcome:
     """Time the first call and the warm ones. The first and the last are checked."""
     inputs = case.inputs(size)
-    function = library.prepare(case.program)
+    function = library.prepare(case.program, case.is_traced)
 
     def loaded() -> list[Array]:
         arrays = [library.load(array) for array in inputs]
@@ -93,7 +93,7 @@ def _resident_bytes(field: str) -> int:
 
 def memory(library: Library, case: Case, size: int) -> Outcome:
     """Compare a call's peak memory with that of its inputs and outputs. Needs a fresh process."""
-    function = library.prepare(case.program)
+    function = library.prepare(case.program, case.is_traced)
     # A small run first, so that the compiler's own memory is not put down to the program.
     _caller(library, function, [library.load(array) for array in case.inputs(_PRIMING_SIZE)])()
     inputs = case.inputs(size)

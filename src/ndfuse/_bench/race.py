@@ -54,12 +54,13 @@ class Row(NamedTuple):
             return None
         return times["ndfuse"] / (BOUND_FACTOR * times["numpy"] + BOUND_SECONDS)
 
-    def loss(self) -> str:
+    def loss(self, rivals: Sequence[str]) -> str:
         """Say how ndfuse lost, or return "" if it did not."""
         times = self.times
         if "ndfuse" not in times:
             return f"{label(self.job)}: {self.outcomes['ndfuse']['status']}"
-        winner = min(times, key=lambda name: times[name])
+        field = [name for name in times if name in ("ndfuse", *(rivals or PEERS))]
+        winner = min(field, key=lambda name: times[name])
         ratio = times[winner] / times["ndfuse"]
         return f"{label(self.job)}: {ratio:.2f}x {winner}" if ratio < 1 else ""
 
@@ -96,7 +97,7 @@ def summarise(suite: Suite, rows: Sequence[Row]) -> Report:
     ratios = [row.ratios() for row in rows]
     columns = {group: [x[group] for x in ratios if group in x] for group in suite.ratios}
     means = {group: statistics.geometric_mean(x) for group, x in columns.items() if x}
-    losses = [loss for row in rows if (loss := row.loss())]
+    losses = [loss for row in rows if (loss := row.loss(suite.rivals))]
 
     table = [["program", "size", *rows[0].outcomes, *(f"vs {group}" for group in means)]]
     results: list[dict[str, Any]] = []

@@ -44,11 +44,14 @@ class Trace:
         overlay: The latest value of those, and of every other storage that was written to.
         feeds: Storages that stand for data which a function gives afresh for each replay.
         windows: Where in its storage each argument lies that has gaps or repeats.
+        pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
         memo: For other layers to keep what they need during this trace.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_split: bool) -> None:
+        self._may_split = may_split
+        self.pieces: dict[Storage, tuple[Storage, Window]] = {}
         self.inputs: dict[Storage, Value] = {}
         self.overlay: dict[Storage, Value] = {}
         self.feeds: dict[Storage, Callable[[], Data]] = {}
@@ -96,6 +99,24 @@ class Trace:
         x = self.stand_in(form)
         self.feeds[x._storage] = supply
         return x
+
+    def piece(self, x: NDArray) -> NDArray:
+        """Return an input of its own for a view, which overlaps no other that is given here.
+
+        Writes to many such views then fuse, where patches of their one storage would not. If the
+        function uses that storage in any other way, `is_split_wrongly` tells.
+        """
+        storage, window = storage_of(x), window_of(x)
+        if not (self._may_split and window and x.size and storage not in self.own):
+            return x
+        if (storage, window) not in self.memo:
+            self.memo[storage, window] = stand_in = self.stand_in(window.form)
+            self.pieces[stand_in._storage] = storage, window
+        return self.memo[storage, window]  # type: ignore[no-any-return]
+
+    @property
+    def is_split_wrongly(self) -> bool:
+        return any(whole in self.inputs for whole, _ in self.pieces.values())
 
     def write(self, destination: NDArray, source: NDArray) -> None:
         storage, window = storage_of(destination), window_of(destination)

@@ -97,15 +97,17 @@ def overlap(
     owners: Sequence[Any],
     sources: Sequence[Data],
     written: frozenset[int],
+    arguments: int,
     captured: frozenset[Storage],
     is_plain: bool,
 ) -> bool:
     """Whether memory that a replay writes to is also another of its inputs.
 
-    `owners` are the arguments and then the captured arrays, which are distinct storages.
+    `owners` are the arguments and then the captured arrays. `sources` has their data, and then
+    the NumPy arrays that the function refers to.
     """
     suspects, seen = [], set()
-    for n in range(len(owners) - len(captured)):
+    for n in range(arguments):
         x = owners[n]
         if type(x) is not NDArray:
             # NumPy can see an array's memory only through an export that is read-only or shared.

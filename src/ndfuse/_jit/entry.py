@@ -17,7 +17,7 @@ from ndfuse._basics.form import form_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
-from ndfuse._core.handle import Storage, direct, form_of_array, storage_of, viewing
+from ndfuse._core.handle import Storage, direct, form_of_array, form_of_storage, storage_of, viewing
 from ndfuse._core.ledger import outside
 from ndfuse._core.tape import VariableTape
 from ndfuse._core.trace import Trace
@@ -34,8 +34,8 @@ def _note_birth(x: NDArray) -> None:
 
 
 @contextmanager
-def _tracing() -> Iterator[Trace]:
-    trace = Trace()
+def _tracing(may_split: bool) -> Iterator[Trace]:
+    trace = Trace(may_split=may_split)
     handle.births.append(_note_birth)
     try:
         with traced_by(trace), outside():
@@ -57,7 +57,9 @@ class Entry:
     """One trace. `data` has the elements of the flattened arguments that a replay takes afresh.
 
     Attributes:
-        captured: The other arrays that a replay reads or writes, each the whole of its storage.
+        captured: The other arrays that a replay reads or writes. No two overlap, unless shared.
+        storages: Those of `captured`.
+        is_split_wrongly: It must not be replayed, but traced again without `may_split`.
         feeds: Functions that supply the rest of its data.
         attachments: How many gradients had been attached when that was last looked into.
     """
@@ -68,13 +70,14 @@ class Entry:
         guards: Guards,
         arguments: tuple[Any, Any],
         data: dict[int, Data],
+        may_split: bool,
     ) -> None:
         leaves: list[Any] = []
         structure = flatten(arguments, leaves)
         self.guards = guards
         reached = [storage_of(x) for x in guards.every_array() if x._storage.gradient is None]
         try:
-            with _tracing() as trace:
+            with _tracing(may_split) as trace:
                 stand_ins = {}
                 for place, item in data.items():
                     x = stand_ins[id(leaves[place])] = trace.stand_in(form_of(item))
@@ -94,13 +97,16 @@ class Entry:
             )
         self.feeds = list(trace.feeds.values())
         self._forms = {x: first.form for x, first in trace.inputs.items() if trace.is_outside(x)}
+        self._pieces, self.is_split_wrongly = trace.pieces, trace.is_split_wrongly
+        self._forms |= {whole: form_of_storage(whole) for whole, _ in trace.pieces.values()}
         self._gradients = {storage: storage.gradient for storage in self._forms}
         self.attachments = VariableTape.attachments
         self._capture(self.replay.captured)
 
     def _capture(self, storages: list[Storage]) -> None:
-        self.storages = frozenset(storages)
-        self.captured = [viewing(storage, None, None) for storage in storages]
+        places = (self._pieces.get(x, (x, None)) for x in storages)
+        self.captured = [viewing(storage, window, None) for storage, window in places]
+        self.storages = frozenset(x._storage for x in self.captured)
 
     @staticmethod
     def _check_arrays(given: list[Storage], reached: list[Storage]) -> None:
@@ -148,7 +154,9 @@ class Entry:
         return results
 
     def is_like(self, other: Entry) -> bool:
-        return repr(self._picks) == repr(other._picks) and self.replay.is_like(other.replay)
+        """Whether another trace of the same call does and returns the same."""
+        mine, theirs = ((repr(x._picks), [y._storage for y in x.captured]) for x in (self, other))
+        return mine == theirs and self.replay.is_like(other.replay)
 
     def returned(self, results: list[NDArray], leaves: Any) -> Any:
         """Return what the function would have."""

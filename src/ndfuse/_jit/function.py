@@ -8,7 +8,6 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
@@ -19,9 +18,9 @@ from ndfuse._basics.watch import tracing
 from ndfuse._core.handle import data_of
 from ndfuse._core.observe import claimed
 from ndfuse._core.tape import collecting, is_recorded
+from ndfuse._evaluation import Explanation, _described
 from ndfuse._jit.arguments import LEAVES, NUMPY, made_writable, overlap, signature_of, wrapped
 from ndfuse._jit.entry import Entry
-from ndfuse._jit.explain import TracePlan, described
 from ndfuse._jit.guards import Guards
 
 P = ParamSpec("P")
@@ -70,21 +69,27 @@ class Jitted(Generic[P, R]):
 
     def _trace(self, arguments: tuple[Any, Any], data: dict[int, Data]) -> Entry | None:
         """Return a new trace, or None if the function can reach an array that is being recorded."""
-        flatten(arguments, leaves := [])
+        leaves: list[Any] = []
+        flatten(arguments, leaves)
         fresh = {id(leaves[place]) for place in data}
         static = [x for x in leaves if id(x) not in fresh]
         guards = Guards(self._function, static)
         if is_recorded(*guards.every_array()):
             return None
-        entry = Entry(self._function, guards, arguments, data)
-        if guards.is_volatile:
-            again = Entry(self._function, Guards(self._function, static), arguments, data)
-            if not entry.is_like(again):
-                raise TracingError(
-                    "nd.jit: the function gave two different traces for one call, so it reads "
-                    "something such as a clock, an iterator or an unseeded NumPy generator. Pass "
-                    "those values as arguments, and draw random numbers from nd.random"
-                )
+
+        def again(may_split: bool) -> Entry:
+            return Entry(self._function, Guards(self._function, static), arguments, data, may_split)
+
+        entry = Entry(self._function, guards, arguments, data, may_split=True)
+        may_split = not entry.is_split_wrongly
+        if not may_split:
+            entry = again(may_split)
+        if guards.is_volatile and not entry.is_like(again(may_split)):
+            raise TracingError(
+                "nd.jit: the function gave two different traces for one call, so it reads "
+                "something such as a clock, an iterator or an unseeded NumPy generator. Pass "
+                "those values as arguments, and draw random numbers from nd.random"
+            )
         self.traces += 1
         return entry
 
@@ -102,21 +107,22 @@ class Jitted(Generic[P, R]):
                 self._entries.pop(oldest, None)
         return entry
 
-    def explain(self, *args: P.args, **keywords: P.kwargs) -> TracePlan:
-        """Return what a replay of this call would run, without running it.
+    def explain(self, *args: P.args, **keywords: P.kwargs) -> Explanation:
+        """Return what a replay of this call would run, as `nd.explain` does, without running it.
 
         >>> plan = nd.jit(lambda x: nd.softmax(2 * x)).explain(nd.ones((100, 100)))
-        >>> len(plan.kernels), plan.calls
-        (1, ())
+        >>> len(plan.kernels)
+        1
         """
-        flatten((args, keywords), leaves := [])
+        leaves: list[Any] = []
+        flatten((args, keywords), leaves)
         data = signature_of(None, leaves)[1]
-        entry = None
-        if settings.mode != "eager" and not _is_observed(leaves):
-            entry = self._trace((args, keywords), data)
+        is_replayed = settings.mode != "eager" and not _is_observed(leaves)
+        entry = self._trace((args, keywords), data) if is_replayed else None
         if entry is None:
             raise TracingError("explain: the function would be called here, and not replayed")
-        return described(entry.replay.plan)
+        plan = entry.replay.plan
+        return Explanation(tuple(map(_described, plan.stages if plan else ())))
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
         leaves: Any = args
@@ -151,7 +157,7 @@ class Jitted(Generic[P, R]):
         if written := entry.replay.written:
             owners = [*map(leaves.__getitem__, data), *captured]
             buffers = entry.guards.buffers
-            if overlap(owners, sources + buffers, written, entry.storages, is_plain):
+            if overlap(owners, sources + buffers, written, len(data), entry.storages, is_plain):
                 return self._directly(args, keywords, leaves)
             made_writable(owners, sources, written, len(data))
         for feed in entry.feeds:

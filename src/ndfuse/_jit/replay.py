@@ -106,7 +106,7 @@ class Replay:
 
         def summary(x: Replay) -> Any:
             scalars = [word for word in x._frame if type(word) is bytes]
-            return x._steps, x.captured, scalars, [data.tobytes() for data in x._constants]
+            return x._steps, scalars, [data.tobytes() for data in x._constants]
 
         return bool(summary(self) == summary(other))
 

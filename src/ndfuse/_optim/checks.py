@@ -9,7 +9,9 @@ from typing import Any
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import kind_of
+from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten, unflatten
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core.convert import as_array
 from ndfuse._core.handle import storage_of, window_of
 from ndfuse._sparse.array import SparseArray
@@ -25,7 +27,8 @@ def number(value: Any, name: str, operation: str, below: float = math.inf) -> fl
 
 def parameters_of(tree: Any, operation: str) -> tuple[Hashable, tuple[NDArray, ...]]:
     """Return the structure and the leaves of some parameters."""
-    structure = flatten(tree, leaves := [])
+    leaves: list[Any] = []
+    structure = flatten(tree, leaves)
     if not leaves:
         raise ValueError(f"{operation}: needs at least one parameter, got none")
     places = set()
@@ -67,6 +70,16 @@ def matched(structure: Any, gradients: Any) -> list[Any]:
 
 def _outline(structure: Any) -> str:
     return repr(unflatten(structure, iter(lambda: "x", None)))
+
+
+def attached_gradient(parameter: NDArray) -> NDArray | SparseArray:
+    gradient: NDArray | SparseArray = parameter.gradient
+    if type(gradient) is SparseArray and is_tracing():
+        raise TracingError(
+            "nd.jit: the size of a row-sparse gradient differs from call to call; "
+            "call step outside the function"
+        )
+    return gradient
 
 
 def gradient_for(parameter: NDArray, gradient: Any) -> NDArray | SparseArray:

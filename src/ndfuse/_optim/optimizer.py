@@ -17,7 +17,7 @@ from ndfuse._array.creation import zeros, zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.collector import paused
 from ndfuse._basics.dtypes import DType, float32, float64, int64, kind_of
-from ndfuse._basics.watch import is_tracing
+from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core.convert import as_array
 from ndfuse._core.handle import form_of_array
 from ndfuse._core.ledger import outside
@@ -127,17 +127,20 @@ class Optimizer:
         """
         with paused():
             if gradients is None:
-                given = [x.gradient for x in self._parameters]
+                given = list(map(checks.attached_gradient, self._parameters))
             else:
                 given = checks.matched(self._structure, gradients)
             given = list(map(checks.gradient_for, self._parameters, given))
-            if not is_tracing():
+            states = self._states
+            if is_tracing():
+                states = tuple(tuple(map(tracing.get().piece, state)) for state in states)
+            else:
                 # They share most of their work, and they read what is about to be overwritten.
                 evaluate([x for x in given if type(x) is NDArray])
             self._steps += 1
             factors = self._rule.factors(self._rate, self._steps)
             for x, gradient, state, update in zip(
-                self._parameters, given, self._states, self._updates, strict=True
+                self._parameters, given, states, self._updates, strict=True
             ):
                 if type(gradient) is SparseArray:
                     _update_rows(self._rule, (x, *state), gradient, factors)

@@ -57,6 +57,8 @@ _VIEWS = ["slice", "element", "transpose"]
 small = Suite(
     peers=["numpy", "torch"],
     ratios=["numpy", "torch"],
+    # No array written in Python can match NumPy's fixed cost, since it calls NumPy.
+    rivals=["torch"],
     cases=_cases(["add", "scale", "divide", "exp", "sum", "matmul", *_VIEWS], [16]),
 )
 sweep = Suite(

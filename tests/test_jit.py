@@ -1,0 +1,549 @@
+"""A function under `nd.jit` does what it does without, on arrays of every kind."""
+
+import copy
+import gc
+import multiprocessing
+import pickle
+import sys
+import threading
+import weakref
+from collections import OrderedDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+from ndfuse._basics import tuning
+from ndfuse._memory import pool
+
+SIZES = pytest.mark.parametrize("n", [6, 191])
+VIEWS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.T,
+    "gaps": lambda x: x[1::2, :-1],
+    "reversed": lambda x: x[::-1, ::-1],
+    "backward gaps": lambda x: x[::-2, 1::3].T,
+    "column": lambda x: x[:, 2:3],
+}
+
+
+def square(n, seed=0):
+    return np.random.default_rng(seed).integers(-9, 10, (n, n)).astype(float)
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(np.asarray(found), np.asarray(expected), strict=True)
+
+
+def close(found, expected):
+    np.testing.assert_allclose(np.asarray(found), np.asarray(expected), rtol=1e-11, atol=1e-11)
+
+
+def scramble(x):
+    before = x * 1
+    x += 1
+    x[0] = x[-1] * 2
+    x[1:] = x[:-1] - 1
+    x[...] = x[::-1] + x
+    return before, x.sum(0)
+
+
+@nd.jit
+def doubled(x):
+    return 2 * x
+
+
+class Model:
+    def __init__(self, scale):
+        self.scale, self.total = scale, nd.zeros(2)
+
+    @nd.jit
+    def add(self, x):
+        self.total += self.scale * x
+
+
+@pytest.mark.parametrize("n", [6, 120, 191])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("how", ["argument", "numpy", "shared", "captured"])
+def test_updates_in_place(n, view, how, mode):
+    expected, memory = square(n), square(n)
+    whole = memory if how == "numpy" else nd.asarray(memory, copy=how != "shared")
+    x = view(whole)
+    function = nd.jit((lambda _: scramble(x)) if how == "captured" else scramble)
+    for _ in range(3):
+        waiting, wanted = whole + 0, expected.copy()
+        found = function(None if how == "captured" else x)
+        for a, b in zip(found, scramble(view(expected)), strict=True):
+            same(a, b)
+        same(waiting, wanted)
+        same(memory if how == "shared" else whole, expected)
+    assert function.traces == (mode != "eager")
+
+
+@SIZES
+@pytest.mark.parametrize("convert", [nd.asarray, np.array])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda x: (x, x),
+        lambda x: (x, x.T),
+        lambda x: (x[1:], x[:-1]),
+        lambda x: (x[:-1:2], x[1::2]),
+        lambda x: (x[:, 0], x[:, 1]),
+    ],
+)
+def test_arguments_that_share_memory(n, convert, pair):
+    def both(a, b):
+        for _ in range(2):
+            a[...] = a[::-1] + 1
+            b[...] = b[::-1] * 2 + a
+        return a * (a is b) - b
+
+    function, x, expected = nd.jit(both), convert(square(n)), square(n)
+    function(pair(x.copy())[0], pair(x.copy())[1])
+    same(function(*pair(x)), both(*pair(expected)))
+    same(x, expected)
+
+
+@pytest.mark.parametrize("alias", [lambda x: x, lambda x: x[::-1], np.asarray])
+def test_an_argument_that_is_also_captured(alias):
+    total = nd.ones(3)
+
+    @nd.jit
+    def add(x):
+        total[...] += 1
+        return x + 0
+
+    assert add(alias(total.copy())).tolist() == [1] * 3
+    assert add(alias(total)).tolist() == [3] * 3
+
+
+def test_a_numpy_argument_that_is_also_captured():
+    memory = np.ones(2)
+
+    @nd.jit
+    def add(x):
+        x += 1
+        return x + memory
+
+    assert add(memory).tolist() == [4, 4]
+
+
+@SIZES
+def test_results_are_fresh(n):
+    weights = nd.asarray(square(n))
+
+    @nd.jit
+    def several(x):
+        x[0] = 1
+        kept = nd.stop_gradient(x)
+        x *= 2
+        y = x + 1
+        return y, y, kept, x[1], weights, nd.ones(2), x
+
+    x = nd.asarray(square(n))
+    first = several(x)
+    expected = [np.array(y) for y in first]
+    assert first[-1] is x
+    same(first[2] * 2, x)
+    for count, y in enumerate(first[:-1]):
+        same(y, expected[count])
+        y[...] = 77
+    same(x, expected[-1])
+    same(weights, square(n))
+    assert several(x)[5].tolist() == [1, 1]
+
+
+def test_structures_keywords_and_constants():
+    Point = namedtuple("Point", "x y")
+
+    @nd.jit
+    def function(tree, *, scale):
+        point = Point(tree["a"][0] * scale, None)
+        return OrderedDict(point=point, text="ok", size=tree["b"].size, empty=tree["b"] + 1)
+
+    for value in (1.0, 2.0):
+        found = function({"a": [nd.asarray(value)], "b": nd.ones((0, 2))}, scale=3)
+        assert type(found) is OrderedDict and found["point"].x.item() == 3 * value
+        assert (found["text"], found["size"], found["empty"].shape) == ("ok", 0, (0, 2))
+    assert function.traces == 1
+
+
+def test_numbers_stay_numbers():
+    def bump(total):
+        total += 1
+        return total
+
+    for make in (lambda: nd.ones(2).sum(), lambda: nd.asarray(2.0)):
+        x, y = make(), make()
+        assert nd.jit(bump)(x).item() == bump(y).item()
+        assert x.item() == y.item()
+
+
+def test_each_change_of_argument_gets_its_own_trace():
+    function = nd.jit(lambda x, scale: 1 / (x.reshape(-1) * scale))
+    x = nd.arange(1, 5).reshape(2, 2)
+    calls = [(x, 1), (x, 1.0), (x, True), (x, 0.0), (x, -0.0), (x, np.float32(1))]
+    calls += [(x.T, 1), (x[:1], 1), (x.astype(nd.float32), 1)]
+    for args in calls * 2:
+        same(function(*args), function.__wrapped__(*args))
+    assert function.traces == len(calls)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", nd.bfloat16, "complex64"])
+def test_dtypes(dtype):
+    def function(x):
+        x[::2] = x[1::2]
+        return x * x + x, x.sum()
+
+    x, y = (nd.arange(8).astype(dtype) for _ in range(2))
+    for found, expected in zip((*nd.jit(function)(x), x), (*function(y), y), strict=True):
+        same(found, expected)
+
+
+def test_numpy_arguments_are_not_copied(monkeypatch, tmp_path):
+    mapped = np.memmap(tmp_path / "data", float, "w+", shape=(100_000,))
+    total = nd.jit(lambda x: x.sum())
+    total(mapped)
+    monkeypatch.setattr(pool, "take", None)
+    mapped[:] = 2
+    assert (total(mapped).item(), total(np.ones(100_000)).item()) == (200_000, 100_000)
+    assert total.traces == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.broadcast_to(np.ones(2), (2,)),
+        lambda: np.ones(2, ">f8"),
+        lambda: nd.broadcast_to(nd.ones(2), (2,)),
+        lambda: nd.broadcast_to(nd.ones(1), (2,)),
+    ],
+)
+def test_what_cannot_be_written_is_refused(make, mode):
+    x, other = make(), nd.ones(2)
+    assert doubled(x).tolist() == [2, 2]
+    clear = nd.jit(lambda y: y.__setitem__(..., 0))
+    clear(other)
+    with pytest.raises(ValueError, match="writable"):
+        clear(x)
+    assert x.tolist() == [1, 1]
+
+
+DRAWS = {
+    "normal": lambda rng, x: rng.normal(x, 2.0),
+    "large": lambda rng, x: rng.random((40_001,)),
+    "twice": lambda rng, x: rng.uniform(size=3) - rng.standard_normal(3),
+    "unused": lambda rng, x: (rng.random(5), x + 1)[1],
+    "integers": lambda rng, x: rng.integers(0, 10, 7),
+    "permutation": lambda rng, x: rng.permutation(x),
+    "choice": lambda rng, x: rng.choice(x, 2),
+    "shuffle": lambda rng, x: (rng.shuffle(x), x + 0)[1],
+}
+
+
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_random_streams_are_those_of_the_function(draw):
+    first, second, traced = nd.random.Generator(3), nd.random.Generator(3), nd.jit(draw)
+    for count in range(4):
+        if count == 2:
+            first.seed(4), second.seed(4)
+        close(traced(first, nd.arange(5.0)), draw(second, nd.arange(5.0)))
+    assert first.random().item() == second.random().item()
+    assert traced.traces == 1
+
+
+def test_generators_of_other_kinds():
+    default = nd.jit(lambda: nd.random.rand(2))
+    nd.random.seed(1)
+    found = [default().tolist(), default().tolist()]
+    nd.random.seed(1)
+    assert found == [nd.random.rand(2).tolist(), nd.random.rand(2).tolist()]
+    seeded = nd.jit(lambda seed: nd.random.Generator(seed).random(2))
+    assert seeded(1).tolist() == seeded(1).tolist() == found[0]
+    assert seeded(None).tolist() != seeded(None).tolist()
+
+
+@pytest.mark.parametrize("misuse", [lambda x: x.seed(1), lambda x: x.spawn(1), copy.deepcopy])
+def test_a_generator_cannot_be_restarted_inside(misuse):
+    with pytest.raises(nd.TracingError, match="outside the function"):
+        nd.jit(lambda rng: misuse(rng) and None)(nd.random.Generator(0))
+
+
+def loss(w, x):
+    y = nd.tanh(x @ w)
+    y[0] *= 2
+    return (y * y).sum()
+
+
+@SIZES
+def test_gradients_inside_and_outside(n, mode):
+    w, x = nd.asarray(square(n) / 90), nd.asarray(square(n, 1) / 9)
+    expected = nd.grad(loss)(w, x)
+    inside, traced = nd.jit(nd.grad(loss)), nd.jit(loss)
+    traced(w, x)
+    for _ in range(2):
+        close(inside(w, x), expected)
+        close(nd.grad(traced)(w, x), expected)
+    assert inside.traces == (mode != "eager")
+
+
+def test_a_captured_array_that_is_being_differentiated():
+    def outer(w):
+        scratch = nd.zeros(2)
+
+        @nd.jit
+        def inner(x):
+            scratch[0] = (w * x).sum()
+
+        inner(nd.asarray([1.0, 2.0]))
+        return (scratch * scratch).sum()
+
+    assert nd.grad(outer)(nd.ones(2)).tolist() == [6, 12]
+
+
+def test_collectors_inside_and_outside():
+    def collect(function, w, x):
+        with nd.GradientCollector() as collector:
+            collector.backward(function(w, x))
+
+    w, x, traced = nd.asarray(square(4) / 9), nd.asarray(square(4, 1)), nd.jit(collect)
+    w.attach_gradient()
+    for scale in (0.1, 0.2):
+        traced(loss, w, x * scale)
+        close(w.gradient, nd.grad(loss)(w, x * scale))
+        collect(nd.jit(loss), w, x * -scale)
+        close(w.gradient, nd.grad(loss)(w, x * -scale))
+        nd.ones(1).attach_gradient()
+    assert traced.traces == 1
+
+
+def test_a_gradient_that_is_attached_later():
+    a, b = nd.ones(1), nd.full(1, 3.0)
+
+    @nd.jit
+    def collect():
+        with nd.GradientCollector() as collector:
+            collector.backward(a * b)
+
+    a.attach_gradient()
+    collect()
+    b.attach_gradient()
+    collect()
+    assert (a.gradient.item(), b.gradient.item()) == (3, 1)
+
+
+def test_attaching_inside():
+    def collect(x):
+        x.attach_gradient()
+        with nd.GradientCollector() as collector:
+            collector.backward(x * x)
+        return x.gradient
+
+    local, captured = nd.jit(lambda x: collect(x.copy())), nd.ones(1)
+    assert [local(nd.full(1, value)).item() for value in (1.0, 2.0)] == [2, 4]
+    assert local.traces == 1
+    for attempt in (lambda: nd.jit(collect)(captured), nd.jit(lambda: collect(captured))):
+        with pytest.raises(nd.TracingError, match="attaches"):
+            attempt()
+    assert collect(captured).item() == 2
+
+
+def test_matrix_products_of_every_layout():
+    product = nd.jit(lambda a, b: a @ b)
+    a, b = square(40), square(40, 1)
+    for x, y in ((a, b), (a.T, b), (a[::2, :20], b.T[:20, 3:]), (a[::-1], b[:, ::2]), (a, b[0])):
+        same(product(x, y), x @ y)
+    assert [kernel.operations for kernel in product.explain(a, b).kernels] == [("matmul",)]
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_replay_that_raises_changes_nothing(is_used):
+    @nd.jit
+    def function(a, before, part, after):
+        before += 1
+        part[0] += 1
+        root = nd.linalg.cholesky(a * before[0] * part[0])
+        after += root[0] if is_used else 2
+
+    arrays = [nd.ones(2) for _ in range(3)]
+    function(nd.eye(2), *arrays)
+    expected = [x.tolist() for x in arrays]
+    assert expected == [[2, 2], [2, 1], [3, 1] if is_used else [3, 3]]
+    with pytest.raises(np.linalg.LinAlgError):
+        function(-nd.eye(2), *arrays)
+    assert [x.tolist() for x in arrays] == expected
+    function(nd.eye(2), *arrays)
+    assert (arrays[0].tolist(), function.traces) == ([3, 3], 1)
+
+
+def test_indices_are_checked_in_every_replay():
+    pick = nd.jit(lambda x, at: x[at])
+    assert pick(nd.arange(3), nd.asarray([2, -3])).tolist() == [2, 0]
+    with pytest.raises(IndexError):
+        pick(nd.arange(3), nd.asarray([0, 3]))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: bool(x[0]),
+        lambda x: float(x.sum()),
+        lambda x: x.item(0),
+        lambda x: x.tolist(),
+        lambda x: np.asarray(x).sum(),
+        lambda x: x.numpy().sum(),
+        lambda x: x.tobytes(),
+        lambda x: x[x > 0],
+        lambda x: nd.nonzero(x),
+        lambda x: range(x.astype(int)[0]).stop,
+        lambda x: np.from_dlpack(x).sum(),
+        lambda x: pickle.dumps(x),
+    ],
+)
+@pytest.mark.parametrize("size", [2, 40_000])
+def test_reading_elements_says_how_to_fix_it(read, size):
+    x = nd.ones(size)
+    for attempt in (lambda: nd.jit(read)(x), nd.jit(lambda: read(x)), nd.jit(lambda: read(x + 1))):
+        with pytest.raises(nd.TracingError, match=r"nd\.where"):
+            attempt()
+
+
+def test_a_trace_that_fails_changes_nothing():
+    total = nd.zeros(2)
+
+    def function(x):
+        total[...] += 1
+        x += 1
+        return x + nd.ones(3)
+
+    with pytest.raises(ValueError, match="add"):
+        nd.jit(function)(x := nd.zeros(2))
+    assert (total + x).tolist() == [0, 0]
+
+
+def test_managers_and_workspaces():
+    with nd.NDManager() as manager:
+        x = manager.ones(2)
+        captures = nd.jit(lambda: x + 1)
+        found = [doubled(x), doubled(x), captures(), captures()]
+        assert all(y.manager is manager for y in found)
+    for attempt in (captures, lambda: doubled(x), found[0].tolist):
+        with pytest.raises(nd.ClosedArrayError):
+            attempt()
+    total, workspace = nd.zeros(2), nd.Workspace()
+    shifted = nd.jit(lambda: batch + nd.arange(2))
+    for step in range(3):
+        with workspace:
+            batch = nd.full(2, float(step))
+            total += (y := shifted())
+        assert y.is_closed
+    assert (total.tolist(), shifted.traces) == ([3, 6], 1)
+
+
+def test_a_manager_inside():
+    @nd.jit
+    def function(x):
+        with nd.Workspace():
+            x += nd.ones(2) * x
+        with nd.NDManager() as manager:
+            y = manager.ones(2) + x
+            y.detach()
+        return y
+
+    x = nd.ones(2)
+    assert [function(x).tolist() for _ in range(2)] == [[3, 3], [5, 5]]
+    with pytest.raises(nd.TracingError, match="closes"):
+        nd.jit(lambda x: x.close())(x)
+
+
+def test_threads_share_one_function():
+    function = nd.jit(lambda x: nd.sort(x @ x.T, axis=0).sum(1) + x.max())
+
+    def work(seed):
+        x = square(12 + seed % 2, seed)
+        for _ in range(30):
+            same(function(x), np.sort(x @ x.T, 0).sum(1) + x.max())
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len(list(threads.map(work, range(8)))) == 8
+
+
+def test_other_threads_do_not_see_a_trace():
+    total, seen = nd.zeros(2), []
+    onlooker = threading.Thread(target=lambda: seen.append((total + 5).tolist()))
+
+    @nd.jit
+    def function():
+        total[...] += 1
+        onlooker.start()
+        onlooker.join()
+
+    function()
+    assert (seen, total.tolist()) == ([[5, 5]], [1, 1])
+
+
+def test_methods_and_nesting():
+    first, second = Model(2), Model(3)
+    for model in (first, second, first):
+        model.add(nd.ones(2))
+    outer = nd.jit(lambda x: first.add(doubled(x)))
+    outer(nd.ones(2))
+    first.scale = 10
+    outer(nd.ones(2))
+    assert (first.total.tolist(), second.total.tolist()) == ([28, 28], [3, 3])
+
+
+def test_pickling():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(Model.add)) is Model.add
+    assert pickle.loads(pickle.dumps(nd.jit(nd.square)))(nd.full(1, 3)).item() == 9
+    method = pickle.loads(pickle.dumps(Model(2).add))
+    method(nd.ones(2))
+    assert method.__self__.total.tolist() == [2, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_replay_after_a_fork():
+    x = nd.ones(300_000)
+    doubled(x)
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        assert workers.apply_async(doubled, (x,)).get(30).sum().item() == 600_000
+
+
+def test_the_cache_is_bounded_and_keeps_no_argument(monkeypatch):
+    monkeypatch.setattr(tuning, "JIT_CACHE_ENTRIES", 3)
+    function, models = nd.jit(lambda model, x: x * model.scale), weakref.WeakSet()
+    for scale in range(8):
+        models.add(model := Model(scale))
+        x = nd.ones(1)
+        assert function(model, x).item() == scale
+    argument = weakref.ref(x)
+    del model, x
+    gc.collect()
+    assert len(models) == 3 and argument() is None
+
+
+def test_a_long_trace():
+    def iterate(x):
+        for step in range(400):
+            x = (x * 3 + step) % 101
+        return x
+
+    same(nd.jit(iterate)(np.arange(9)), iterate(np.arange(9)))
+
+
+def test_ten_thousand_steps_in_flat_memory():
+    w, x = nd.asarray(square(12) / 90), square(12, 1)
+    optimizer = nd.optim.Adam(w)
+    train = nd.jit(lambda x: optimizer.step(nd.grad(loss)(w, x + nd.random.rand(12))))
+    blocks = []
+    for _ in range(5):
+        for _ in range(2000):
+            train(x)
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[-1] - blocks[0] < 200
+    assert (train.traces, optimizer.steps.item()) == (1, 10_000)
