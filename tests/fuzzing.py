@@ -151,6 +151,8 @@ class Writer:
             forms += [f"({b} - {a}.max({axis}, keepdims=True))"]
             forms += [f"({b} + {a}.sum({axis}, keepdims=True) % 9)"]
             forms += [f"({b} + xp.cumsum({a}, axis={axis}) % 9)"]
+            forms += [f"xp.roll({a}, {choose([1, -2])}, axis={axis})", f"xp.sort({a}, axis={axis})"]
+            forms += [f"xp.stack([{a} + {b}, {a} * {b}, {b} - {a}], axis=-1).max(-1)"]
             depth = self.value(a).shape[-1]
             forms += [
                 f"({a} % 5 @ ({self.fitting((depth, depth))} % 3 + xp.zeros({(depth,) * 2})))"

@@ -14,10 +14,10 @@ WHOLE_REDUCTION_FACTOR = 2
 CHAIN_FROM = 1 << 13
 LONG_CHAIN = 3
 
-# A pending value's weight over-estimates the graph behind it. Past REVIEW_WEIGHT the graph is
+# A pending value's weight estimates the graph behind it. Past REVIEW_WEIGHT the graph is
 # measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
 REVIEW_WEIGHT = 400
-CUT_WEIGHT = 200
+CUT_WEIGHT = 300
 COST_PER_WEIGHT = 6
 SMALL_NODE_WEIGHT = 4
 BYTES_PER_WEIGHT = 1 << 19
@@ -72,11 +72,13 @@ PARALLEL_ROWS = 16
 # Arrays up to this size stay in the second-level cache, whichever way they are walked.
 CACHED_BYTES = 256 << 10
 
-# Down the columns of a matrix this narrow, sums stay in registers. Wider ones are added to a row
-# of totals, COLUMN_TILE of which fit the first-level cache.
+# Down the columns of a matrix this narrow, sums stay in registers, if it is in the cache or a
+# quarter as wide. Others are added to a row of totals,
+# COLUMN_TILE of which fit the first-level cache.
 REGISTER_COLUMNS = 64
 COLUMN_TILE = 2048
 ROWS_PER_PARTIAL = 64
+PARTIAL_ELEMENTS = 1 << 17
 
 # A value that two passes over a row need is kept between them if it costs this much.
 KEEP_FROM_COST = 8
@@ -159,6 +161,7 @@ DEFER_PRODUCT_WORK = 1 << 19
 # serves this many rows.
 PRODUCT_SLAB_BYTES = 32 << 10
 PRODUCT_CHUNK_ROWS = 192
+PRODUCT_ROWS_AHEAD = 16
 
 # A product is cut into more tasks, up to this many, while each has this many vector operations.
 PRODUCT_TASKS = 16

@@ -14,7 +14,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import apply, defers_after
+from ndfuse._core.apply import apply
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.handle import direct, form_of_array, holding, value_of
 from ndfuse._core.observe import observed
@@ -81,11 +81,14 @@ def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
     constants: tuple[float, ...] = ()
     operands: tuple[Value, ...]
     x = y = step = None
+    is_pending = False
     if not settings.is_watched:
         if type(a) is handle.Array and a._storage.is_plain:
             x = (a._window is None and a._storage.value) or value_of(a)
+            is_pending = x.data is None and a._window is None
         if type(b) is handle.Array and b._storage.is_plain:
             y = (b._window is None and b._storage.value) or value_of(b)
+            is_pending = is_pending or (y.data is None and b._window is None)
     if x and y:
         step, operands = op.step(x.step.form, y.step.form), (x, y)
     elif x and b is None:
@@ -97,7 +100,7 @@ def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
     if (
         step is not None
         and step.form.shape
-        and (step.form.size >= settings.direct_below or defers_after(a, b))
+        and (step.form.size >= settings.direct_below or (is_pending and settings.mode != "eager"))
         and not (constants and type(constants[0]) is int and constants[0] not in step.limits)
     ):
         return holding(pending(step, operands, constants))

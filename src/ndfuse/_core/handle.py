@@ -147,7 +147,7 @@ def direct(result: Any) -> NDArray:
 
 def holding(value: Value) -> NDArray:
     """Return the array that owns `value`."""
-    if value.weight > tuning.REVIEW_WEIGHT:
+    if value.weight > tuning.REVIEW_WEIGHT or value.depth > tuning.REVIEW_WEIGHT:
         review(value)
     array = new(Array)  # noqa: F821
     array._data = array._window = None
@@ -275,6 +275,8 @@ def is_pending(x: NDArray) -> bool:
 def data_of(x: NDArray) -> Data:
     """Return the array's memory, for reading at once. While it is referred to, it does not move."""
     if settings.is_watched and (trace := tracing.get()):
+        if not x.size:
+            return np.empty(x.shape, x.dtype)
         trace.check_readable(x)
     data = x._data
     if data is None or not (x._storage.is_plain or x._storage.closed is None):

@@ -29,8 +29,13 @@ if TYPE_CHECKING:
 _tuple = tuple.__new__
 
 
-def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) -> NDArray:
-    """Return the view that `arrange(data, how)` makes. It must not look at any element."""
+def view(
+    name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any, lazily: bool = False
+) -> NDArray:
+    """Return the view that `arrange(data, how)` makes. It must not look at any element.
+
+    A small view of a large array evaluates it, unless it is taken `lazily`, to join deferred work.
+    """
     data, storage = x._data, x._storage
     try:
         if data is not None and (storage.is_plain or not storage.closed):
@@ -53,7 +58,10 @@ def view(name: str, x: NDArray, arrange: Callable[[Data, Any], Data], how: Any) 
         result._is_view = True
         return result
     result = viewing(storage, _tuple(Window, (form, offset, is_writable)), None)
-    # A small piece of a large array is worked on directly, so the array has to be in memory.
-    if form.size < settings.chain_from and settings.direct_below <= whole.size and not is_tracing():
+    if (
+        form.size < settings.chain_from
+        and settings.direct_below <= whole.size
+        and not (lazily or is_tracing())
+    ):
         data_of(result)
     return result

@@ -211,7 +211,7 @@ def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fres
             force(current(storage))
             _store(storage, window or Window(form, 0), value_of(source))
             return
-        if value.weight > tuning.REVIEW_WEIGHT:
+        if max(value.weight, value.depth) > tuning.REVIEW_WEIGHT:
             review(value)
 
 
@@ -239,7 +239,8 @@ def _store(storage: Storage, window: Window, source: Value) -> None:
     _release(storage, source)
     is_view = isinstance(source.step, View)
     # A source that is still wanted afterwards can be read back from where it was stored.
-    is_mirrored = not is_view and (source.form.shape, source.form.dtype) == (form.shape, form.dtype)
+    is_alike = (source.form.shape, source.form.dtype) == (form.shape, form.dtype)
+    is_mirrored = is_alike and not (is_view or storage.is_shared)
     if not is_unread(storage) and (
         not (is_view or is_mirrored) or reads_what_it_writes(current(storage), window, exactly=True)
     ):

@@ -13,9 +13,9 @@ from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, ancestors, held
 
 
-def _pinned_bytes(root: Value) -> int:
-    """Return the size of the inputs of `root` that only pending work keeps alive."""
-    leaves = [value for value in ancestors(root) if value.data is not None]
+def _pinned_bytes(*roots: Value) -> int:
+    """Return the size of the inputs of `roots` that only pending work keeps alive."""
+    leaves = [value for value in ancestors(*roots) if value.data is not None]
     return sum(x.form.nbytes for x in leaves) - sum(x.form.nbytes for x in held(leaves))
 
 
@@ -54,11 +54,12 @@ def _weigh(root: Value) -> tuple[int, int]:
 def review(root: Value) -> None:
     """Measure the graph behind a heavy value, and evaluate some of it if it really is too large."""
     if is_tracing():
-        root.weight = 0
+        root.weight = root.depth = 0
         return
     with lock:
         while root.data is None:
             steps, root.weight = _weigh(root)
+            root.depth = min(root.depth, root.weight)
             allowance = max(tuning.PINNED_BYTES, tuning.EXPANSION * root.form.nbytes)
             may_pin = root.weight * tuning.BYTES_PER_WEIGHT > allowance
             if steps <= tuning.CUT_WEIGHT and not (may_pin and _pinned_bytes(root) > allowance):
@@ -77,13 +78,16 @@ def track_reduction(value: Value) -> None:
     """
     if is_tracing():
         return
-    if value.weight > tuning.LIGHT_REDUCTION or len(_reductions) >= tuning.PENDING_REDUCTIONS:
+    if value.depth > tuning.LIGHT_REDUCTION or len(_reductions) >= tuning.PENDING_REDUCTIONS:
         with lock:
             alive = [x for item in _reductions if (x := item()) is not None and x.data is None]
             _reductions[:] = map(ref, alive)
             if len(alive) >= tuning.PENDING_REDUCTIONS:
                 force(alive[0])
-            if sum(x.weight for x in alive) * tuning.BYTES_PER_WEIGHT > tuning.PINNED_BYTES:
+            # Looking only when their number has doubled keeps the cost in proportion.
+            is_due = len(alive).bit_count() == 1
+            may_pin = sum(x.depth for x in alive) * tuning.BYTES_PER_WEIGHT > tuning.PINNED_BYTES
+            if is_due and may_pin and _pinned_bytes(*alive) > tuning.PINNED_BYTES:
                 _finish_pinning(alive)
     _reductions.append(ref(value))
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ndfuse._basics import tuning
 from ndfuse._basics.form import Form
 
 
@@ -56,11 +55,14 @@ class Index(NamedTuple):
     def axes(self) -> tuple[Axis, ...]:
         return tuple(axis for axis, _ in self.terms)
 
-    def executions(self) -> int:
-        """Return how often a statement at this index runs, once hoisted as far as it can be."""
-        rolled = [axis for axis in self.axes if axis.extent > tuning.UNROLLED]
+    def executions(self, unrolled: int) -> int:
+        """Return how often a statement at this index runs, once hoisted as far as it can be.
+
+        Loops up to `unrolled` long are taken to be unrolled, and so to repeat nothing.
+        """
+        rolled = [axis for axis in self.axes if axis.extent > unrolled]
         around = rolled[-1].chain if rolled else ()
-        return volume({*self.axes, *(axis for axis in around if axis.extent > tuning.UNROLLED)})
+        return volume({*self.axes, *(axis for axis in around if axis.extent > unrolled)})
 
     def bounds(self) -> tuple[int, int]:
         """Return its lowest and its highest value."""

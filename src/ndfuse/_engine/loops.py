@@ -83,6 +83,13 @@ def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
     return [sure] if sure is options[-1] else [sure, options[-1]]
 
 
+def _most_partials(instance: Instance) -> int:
+    """Return how many partial results a split reduction may have, for little time and memory."""
+    node = instance.node
+    room = max(node.operands[0].reach // tuning.ROWS_PER_PARTIAL, tuning.PARTIAL_ELEMENTS)
+    return max(1, min(node.folded // tuning.ROWS_PER_PARTIAL, room // node.form.size))
+
+
 class Loops:
     """The loops that are left to run.
 
@@ -141,9 +148,7 @@ class Loops:
         wanted = min(-(-work // tuning.TASK_COST), tuning.MAX_TASKS)
         splits = [root.instance for root in group.roots if root.is_split]
         folded = {loop for instance in splits for loop in self.of(instance.folds)}
-        partials = max(
-            1, min((x.node.folded for x in splits), default=1) // tuning.ROWS_PER_PARTIAL
-        )
+        partials = min(map(_most_partials, splits), default=1)
         widest: dict[Axis, int] = defaultdict(int)
         narrowest: dict[Axis, int] = {}
         for index in _accesses(group):

@@ -38,6 +38,7 @@ class Node:
         reach: The size of the largest array that it comes from, and at most its own.
         sources: One bit for each array that it comes from.
         crossing: An axis that is innermost for a large array that it reads, but not for itself.
+        has_row_factor: It needs a costly value of each pair that its long last axis does not vary.
         cost: Of computing one element from values that are in memory.
     """
 
@@ -51,6 +52,7 @@ class Node:
         self.home: tuple[Node, int] | None = None
         self.cost = 0
         self.crossing: int | None = None
+        self.has_row_factor = False
         is_source = isinstance(step, Leaf | Count | Part | Patch | Product)
         reach = self.form.size if is_source else max((x.reach for x in operands), default=0)
         self.reach: int = min(reach, self.form.size)
@@ -106,8 +108,13 @@ class Node:
             self.cost = self.step.cost + sum(reading(x, self.form.size) for x in self.operands)
         self.cost = min(self.cost, _COSTLY)
         for operand in self.operands if isinstance(self.step, Map) and self.form.order else ():
-            form = operand.form
+            form, source, last = operand.form, operand.base, self.form.order[-1]
+            if form.size < self.form.size and self.form.shape[last] > tuning.SHORT:
+                is_flat = form.shape[last - len(self.form.shape) :][:1] in ((), (1,))
+                is_costly = source.is_expanded and source.cost >= tuning.KEEP_FROM_COST
+                self.has_row_factor |= is_flat and is_costly
             if form.shape == self.form.shape and not form.repeats:
+                self.has_row_factor |= operand.has_row_factor
                 is_crossed = form.order[-1] != self.form.order[-1]
                 axis = form.order[-1] if is_crossed else operand.crossing
                 if axis is not None and form.shape[axis] > tuning.SHORT:

@@ -126,4 +126,4 @@ class Plan:
         if temporaries:
             pool.give_back(temporaries)
         for slot in self._skipped:
-            values[slot].step = values[slot].step.repeated()
+            values[slot].stay_pending()

@@ -49,6 +49,8 @@ def _streams_well(node: Node) -> bool:
     """Whether folding each result in turn reads memory in long runs, or from the cache."""
     assert isinstance(node.step, Reduce)
     operand = node.operands[0]
+    if operand.has_row_factor and operand.form.order[-1] not in node.step.axes:
+        return False
     if operand.is_expanded and operand.reach * operand.form.dtype.itemsize <= tuning.CACHED_BYTES:
         return True
     run = 1
@@ -183,7 +185,9 @@ class _Scheduler:
         for instance in instances:
             if obstacle := self.obstacle(instance):
                 return obstacle
-        size, work = node.form.size, sum(instance.index.executions() for instance in instances)
+        # For a value of all pairs, trust that short loops will be unrolled rather than store it.
+        free = tuning.SHORT if node.is_expanded else tuning.UNROLLED
+        size, work = node.form.size, sum(instance.index.executions(free) for instance in instances)
         storing = (2 * size + min(work, size * len(instances))) * memory_cost(node.form)
         if node.is_expanded:
             storing = max(storing, work * tuning.KEEP_EXPANDED_COST)
@@ -214,9 +218,9 @@ class _Scheduler:
                 and last.extent == node.form.shape[axis]
             ):
                 return "its running totals have to be made in order"
-        if isinstance(node.step, Reduce):
-            if not _folds_in_place(node, volume({*instance.index.axes} & {*instance.group.spine})):
-                return "its reduction ends only when all threads have finished"
+        rows_shared = volume({*instance.index.axes} & {*instance.group.spine})
+        if isinstance(node.step, Reduce) and not _folds_in_place(node, rows_shared):
+            return "its reduction ends only when all threads have finished"
         return ""
 
     def store(self, node: Node, instances: list[Instance], reason: str) -> Instance:
@@ -338,7 +342,9 @@ def _domain(node: Node, is_split: bool) -> tuple[Form, list[int]]:
     assert isinstance(node.step, Reduce)
     operand, folded = node.operands[0], node.step.axes
     order = _loop_order(operand.form)
-    if node.form.size <= tuning.REGISTER_COLUMNS or operand.is_expanded:
+    is_cached = operand.reach * operand.form.dtype.itemsize <= tuning.LAST_CACHE_BYTES
+    is_narrow = node.form.size * (1 if is_cached else 4) <= tuning.REGISTER_COLUMNS
+    if is_narrow or (operand.is_expanded and not operand.has_row_factor):
         order.sort(key=lambda axis: axis in folded)
     return operand.form, order
 

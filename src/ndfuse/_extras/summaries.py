@@ -14,13 +14,13 @@ from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
+from ndfuse._core.scan import scan
 from ndfuse._extras.stacking import atleast_1d, atleast_2d, vstack
 from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype
-from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import broadcast_to, diagonal, moveaxis, squeeze
 from ndfuse._ops.statistics import inexact, mean
@@ -48,18 +48,13 @@ def cumulative_min(
     return _running("cumulative_min", np.minimum, x, axis, out)
 
 
-def _accumulated(data: Data, axis: int, ufunc: np.ufunc) -> Data:
-    out = allocate_like(data, data.dtype)
-    return by_lanes(lambda part, to: ufunc.accumulate(part, axis, None, to), data, out, axis)
-
-
 def _latest(data: Data, is_record: Data, axis: int) -> Data:
     """Return, for each place, the last element so far that is marked."""
     places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
     return np.take_along_axis(data, np.maximum.accumulate(places * is_record, axis), axis)
 
 
-def _by_record(g: NDArray, y: NDArray, x: NDArray, axis: int, _ufunc: Any) -> NDArray:
+def _by_record(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
     return put_back(g, x, _latest, (x == y) | (x != x), axis)
 
 
@@ -70,7 +65,7 @@ def _running(
     if axis is None and x.ndim > 1:
         raise ValueError(f"{name}: needs an axis for an array of shape {x.shape}")
     axis = one_axis(axis or 0, x.ndim, name)
-    result = at_once(name, _accumulated, x, axis, ufunc, derivative=(_by_record,))
+    result = scan(name, x, axis, None, ufunc, (_by_record,))
     return into(out, result, name)
 
 

@@ -28,7 +28,12 @@ _SPARE_READERS = 16
 
 
 class Value:
-    """`weight` is at least the size of the graph behind it. `serial` rises with each new value."""
+    """`serial` rises with each new value.
+
+    Two numbers tell the size of the graph behind it without a walk. `depth` is the weight of its
+    heaviest path. `weight` is that of all its steps, but a pending value hands it on to its first
+    reader alone, so that shared work counts once.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -37,6 +42,7 @@ class Value:
         "address",
         "constants",
         "data",
+        "depth",
         "operands",
         "serial",
         "step",
@@ -49,6 +55,7 @@ class Value:
     data: Data | None
     address: int
     weight: int
+    depth: int
     serial: int
     _readers: list[ref[Value]]
     _room: int
@@ -69,7 +76,7 @@ class Value:
         """Hold `data`, and let go of the graph. `data` is set before others may rely on it."""
         self.address = address
         self.step = step
-        self.weight = step.weight
+        self.weight = self.depth = step.weight
         self.data = data
         self.operands = self.constants = ()
 
@@ -86,6 +93,10 @@ class Value:
         if self.step.offset is None:
             return int(self.constants[0]) // self.form.dtype.itemsize
         return self.step.offset
+
+    def stay_pending(self) -> None:
+        """Note that the value was computed on the way to others, and was not kept."""
+        self.step, self.weight = self.step.repeated(), self.depth
 
     def become(self, step: Step, operand: Value) -> None:
         """Stand for the same contents by other means."""
@@ -109,15 +120,20 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     value.serial = _next_serial()
     value._readers = []
     value._room = _SPARE_READERS
-    weight = step.weight
+    weight, depth = step.weight, 0
     reader = ref(value)
     for operand in operands:
         weight += operand.weight
+        if operand.data is None:
+            operand.weight = 0
+        if operand.depth > depth:
+            depth = operand.depth
         operand._readers.append(reader)
         operand._room -= 1
         if operand._room < 0:
             operand.readers()
     value.weight = weight
+    value.depth = depth + step.weight
     return value
 
 
@@ -151,9 +167,9 @@ def descendants(roots: Iterable[Value], limit: float = float("inf")) -> list[Val
     return list(found)
 
 
-def ancestors(root: Value) -> list[Value]:
-    """Return `root` and everything that it depends on."""
-    found, seen = [root], {root}
+def ancestors(*roots: Value) -> list[Value]:
+    """Return `roots` and everything that they depend on."""
+    found, seen = list(roots), set(roots)
     for value in found:
         for operand in value.operands:
             if operand not in seen:

@@ -8,45 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import integers, one_axis
-from ndfuse._basics.dtypes import Data, DType, as_dtype, bool_, float32, is_half
-from ndfuse._core.apply import at_once
+from ndfuse._basics.dtypes import as_dtype, bool_, float32, is_half
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
+from ndfuse._core.scan import scan
 from ndfuse._core.views import view
 from ndfuse._ops.arithmetic import subtract
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import concat, stack
-from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.logic import not_equal
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
-
-# Down columns, NumPy walks one column at a time. Adding whole rows is quicker from this width.
-WIDE_ROW = 128
-
-# NumPy releases the GIL only while it accumulates more than 500 lanes.
-FREE_LANES = 512
-
-
-def _accumulated(data: Data, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Data:
-    if data.size < tuning.DEFER_FROM:
-        return ufunc.accumulate(data, axis, dtype)
-    out = allocate_like(data, ufunc.accumulate(np.empty(0, data.dtype), 0, dtype).dtype)
-    is_wide = data.size >= WIDE_ROW * data.shape[axis] and data.dtype.kind != "c"
-    if is_wide and abs(data.strides[axis]) >= WIDE_ROW * data.itemsize and data.dtype == out.dtype:
-        rows, totals = np.moveaxis(data, axis, 0), np.moveaxis(out, axis, 0)
-        totals[0] = rows[0]
-        for previous, row, total in zip(totals, rows[1:], totals[1:], strict=False):
-            ufunc(previous, row, total)
-        return out
-    return by_lanes(
-        lambda part, to: ufunc.accumulate(part, axis, dtype, to), data, out, axis, FREE_LANES
-    )
 
 
 def _by_term(g: NDArray, _y: Any, _x: Any, axis: int, *_: Any) -> NDArray:
@@ -58,8 +34,10 @@ def _from_the_end(terms: NDArray, factors: NDArray) -> NDArray:
     count = len(terms)
     if count <= 1:
         return terms
-    nothing = terms[:1].zeros_like()
+    if count == 2:
+        return concat([terms[:1] + factors[:1] * terms[1:], terms[1:]])
     if count % 2:
+        nothing = terms[:1].zeros_like()
         return _from_the_end(concat([terms, nothing]), concat([factors, nothing]))[:count]
     even = _from_the_end(terms[::2] + factors[::2] * terms[1::2], factors[::2] * factors[1::2])
     odd = concat([terms[1:-1:2] + factors[1:-1:2] * even[1:], terms[-1:]])
@@ -88,7 +66,7 @@ def _running(
     if is_half(x.dtype):
         return astype(_running(name, ufunc, astype(x, float32), axis, None, initial), x.dtype)
     derivative = (_by_term if ufunc is np.add else _by_factor,)
-    totals = at_once(name, _accumulated, x, axis, wanted, ufunc, derivative=derivative)
+    totals = scan(name, x, axis, wanted, ufunc, derivative)
     if not initial:
         return totals
     return concat([_edge(np.array(ufunc.identity, totals.dtype), totals, axis), totals], axis)

@@ -23,7 +23,7 @@ from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied
-from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, is_pending, like_numpy
+from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, like_numpy
 from ndfuse._core.tape import Rows
 from ndfuse._core.views import view
 from ndfuse._core.write import is_unread, mutate, write
@@ -52,10 +52,14 @@ def _is_view(x: NDArray, key: Any) -> bool | None:
     kind = type(key)
     if kind is not tuple:
         return x.ndim > 1 if kind in INTEGERS else kind in BASIC or None
-    kinds = set(map(type, key))
-    if kinds <= INTEGERS:
-        return len(key) < x.ndim
-    return kinds <= BASIC or None
+    is_full = True
+    for item in key:
+        kind = type(item)
+        if kind not in INTEGERS:
+            if kind not in BASIC:
+                return None
+            is_full = False
+    return not is_full or len(key) < x.ndim
 
 
 def _element(name: str, x: NDArray, key: Any) -> NDArray:
@@ -140,11 +144,8 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
     """Return a gather, or None to leave the index to NumPy: it is small, unusual or wrong."""
     spans = [array.ndim if array.dtype == bool_ else 1 for array in arrays]
     named = sum(spans) + sum(type(item) in INTEGERS or type(item) is slice for item in pattern)
-    if (
-        0 in spans
-        or named > x.ndim
-        or (len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim)
-    ):
+    is_one_mask = len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim
+    if 0 in spans or named > x.ndim or (is_one_mask and not is_tracing()):
         return None
     is_plain = arrays[0].ndim and spans[0] == 1 and pattern.count(...) < 2 and _is_rows(pattern)
     if is_plain and is_contiguous(x, "C"):
@@ -279,7 +280,7 @@ def _assign(x: NDArray, value: NDArray, pattern: Sequence[Any], *arrays: NDArray
         mutate("assign", _store, x, value, pattern, *arrays, derivative=(_by_kept, _by_stored))
     except ValueError:
         # How many values a mask takes is not known while it is traced.
-        if is_tracing() and any(mask.dtype == bool_ and is_pending(mask) for mask in arrays):
+        if is_tracing() and any(mask.dtype == bool_ for mask in arrays):
             raise unreadable() from None
         raise
 

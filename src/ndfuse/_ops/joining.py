@@ -15,23 +15,19 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, one_axis
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
-from ndfuse._basics.form import Form, dense, form_of
-from ndfuse._basics.watch import is_tracing
+from ndfuse._basics.form import GHOST_ADDRESS, Form, Shape, address_of, dense, form_of, strided
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call, converted, from_data
+from ndfuse._core.apply import assembled, at_once, call, converted, defers, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import form_of_array, is_pending
-from ndfuse._core.observe import claimed
 from ndfuse._core.views import view
-from ndfuse._core.write import write
+from ndfuse._graph.step import Patch
 from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, form_like
-from ndfuse._ops.composites import as_one, blank
-from ndfuse._ops.lanes import allocate_like
+from ndfuse._ops.composites import as_one
 from ndfuse._ops.shaping import broadcast_to, ravel, reshape
 from ndfuse._ops.shortcut import shortcut
 
@@ -40,12 +36,11 @@ if TYPE_CHECKING:
 
 _ALL = slice(None)
 
-# A kernel takes 8 us more than NumPy to start copying a piece, which threads repay from this size.
-THREADED_COPY = 1 << 19
+# Kernels take 8 us more than NumPy to start copying, which threads repay from this size.
+THREADED_COPY = 1 << 17
 
-
-# In a trace each piece becomes a kernel. Past this many, one call to NumPy is the quicker.
-TRACED_PIECES = 16
+# Each piece has code of its own. Past this many, one call to NumPy is the quicker.
+FUSED_PIECES = 16
 
 
 def _listed(arrays: Iterable[Operand], name: str) -> list[NDArray]:
@@ -57,12 +52,15 @@ def _listed(arrays: Iterable[Operand], name: str) -> list[NDArray]:
     return found
 
 
-def _assembled(name: str, form: Form, pieces: Sequence[tuple[Any, NDArray]]) -> NDArray:
-    """Return the array that has each piece at its key."""
-    result = blank(form)
-    for key, piece in pieces:
-        write(view(name, result, subscript, key), piece, name)
-    return claimed(name, result, [piece for _, piece in pieces])
+def _place(form: Form, key: Any) -> tuple[Form, int]:
+    part = form.ghost[key]
+    return strided(form.dtype, part.shape, part.strides), address_of(part) - GHOST_ADDRESS
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _joining_step(form: Form, axis: int, extents: tuple[int, ...], is_stack: bool) -> Patch:
+    places = (_place(form, key) for key in _keys(axis, extents, is_stack))
+    return Patch(form, tuple(place for place in places if place[0].size), has_base=False)
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
@@ -92,13 +90,10 @@ def _stacked(form: Form, axis: int, *pieces: Data) -> Data:
 
 
 def _suits_kernels(form: Form, axis: int, pieces: list[NDArray]) -> bool:
-    if is_tracing():
-        return form.size > 0 and len(pieces) <= TRACED_PIECES and any(map(is_pending, pieces))
-    size = form.size // len(pieces)
-    if size < max(settings.direct_below, 1):
+    if len(pieces) > FUSED_PIECES or not defers(form, *pieces):
         return False
-    is_interleaved = form.strides[axis] == 1 and form.shape[axis] <= tuning.UNROLLED
-    return size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
+    is_interleaved = form.strides[axis] == 1 and form.shape[axis] <= tuning.SHORT
+    return form.size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
 
 
 def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str) -> NDArray:
@@ -116,8 +111,8 @@ def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str
         return at_once(name, join, form, axis, *pieces, derivative=derivative)
 
     def by_kernels(form: Form, axis: int, *pieces: NDArray) -> NDArray:
-        keys = _keys(axis, extents, is_stack)
-        return _assembled(name, form, list(zip(keys, pieces, strict=True)))
+        step = _joining_step(form, axis, tuple(extents), is_stack)
+        return assembled(step, [piece for piece in pieces if piece.size])
 
     return as_one(name, by_kernels, form, axis, *pieces, derivative=derivative)
 
@@ -194,12 +189,27 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
     return tuple(view("unstack", x, subscript, (*before, n, ...)) for n in range(x.shape[axis]))
 
 
-def _rolled(data: Data, moves: list[tuple[Any, Any]]) -> Data:
-    is_small = data.size < tuning.DEFER_FROM
-    result = np.empty_like(data) if is_small else allocate_like(data, data.dtype)
-    for target, source in moves:
+def _moves(shifts: Shape) -> list[tuple[Any, Any]]:
+    """Return the keys of each block of a roll: where it goes, and where it comes from."""
+    moves: list[tuple[Any, Any]] = [((...,), (...,))]
+    for n in shifts:
+        halves = [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(_ALL, _ALL)]
+        moves = [((*to, a), (*source, b)) for to, source in moves for a, b in halves]
+    return moves
+
+
+def _rolled(data: Data, shifts: Shape) -> Data:
+    result = np.empty_like(data)
+    for target, source in _moves(shifts):
         result[target] = data[source]
     return result
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _rolling_step(form: Form, shifts: Shape) -> tuple[Patch, list[Any]]:
+    result, moves = form_like(form, form.dtype, "K"), _moves(shifts)
+    step = Patch(result, tuple(_place(result, to) for to, _ in moves), has_base=False)
+    return step, [source for _, source in moves]
 
 
 def roll(x: Operand, /, shift: int | Sequence[int], axis: Axes = None) -> NDArray:
@@ -219,27 +229,22 @@ def roll(x: Operand, /, shift: int | Sequence[int], axis: Axes = None) -> NDArra
     totals = [0] * len(shape)
     for n in range(len(axes) if len(shifts) == 1 else len(shifts)):
         totals[one_axis(axes[n % len(axes)], len(shape), "roll")] += shifts[n % len(shifts)]
-    moves: list[tuple[Any, Any]] = [((), ())]
-    for total, extent in zip(totals, shape, strict=True):
-        n = total % (extent or 1)
-        halves = [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(_ALL, _ALL)]
-        moves = [((*to, a), (*source, b)) for to, source in moves for a, b in halves]
-    return _moved(x, moves)
+    return _moved(x, tuple(total % (n or 1) for total, n in zip(totals, shape, strict=True)))
 
 
-def _moved(x: NDArray, moves: list[tuple[Any, Any]]) -> NDArray:
-    if not is_pending(x):
-        return at_once("roll", _rolled, x, moves, derivative=(_by_moving_back,))
-    return as_one("roll", _moved_by_kernels, x, moves, derivative=(_by_moving_back,))
+def _moved(x: NDArray, shifts: Shape) -> NDArray:
+    if not defers(form_of_array(x), x) or 1 << sum(map(bool, shifts)) > FUSED_PIECES:
+        return at_once("roll", _rolled, x, shifts, derivative=(_by_moving_back,))
+    return as_one("roll", _moved_by_kernels, x, shifts, derivative=(_by_moving_back,))
 
 
-def _moved_by_kernels(x: NDArray, moves: list[tuple[Any, Any]]) -> NDArray:
-    pieces = [((*to, ...), view("roll", x, subscript, (*source, ...))) for to, source in moves]
-    return _assembled("roll", form_like(form_of_array(x), x.dtype, "K"), pieces)
+def _moved_by_kernels(x: NDArray, shifts: Shape) -> NDArray:
+    step, sources = _rolling_step(form_of_array(x), shifts)
+    return assembled(step, [view("roll", x, subscript, key, lazily=True) for key in sources])
 
 
-def _by_moving_back(g: NDArray, _y: Form, _x: Form, moves: list[tuple[Any, Any]]) -> NDArray:
-    return _moved(g, [(source, to) for to, source in moves])
+def _by_moving_back(g: NDArray, _y: Form, _x: Form, shifts: Shape) -> NDArray:
+    return _moved(g, tuple(-shift % (n or 1) for shift, n in zip(shifts, g.shape, strict=True)))
 
 
 def _copies(data: Data, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]) -> Data:

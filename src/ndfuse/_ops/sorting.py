@@ -6,7 +6,9 @@ wherever the two cannot be told apart, and positions are sorted as the low bits 
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from operator import getitem as subscript
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +17,16 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import at_once
+from ndfuse._core.apply import apply, at_once, defers
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import form_of_array
+from ndfuse._core.views import view
+from ndfuse._graph.operations import CONSTANT, Elementwise, as_result
+from ndfuse._ir import scalar
 from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
+from ndfuse._ops.composites import as_one
+from ndfuse._ops.joining import concat
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.shaping import ravel
 
@@ -31,6 +39,9 @@ STABLE_ARGSORT_UP_TO = 1024
 
 # This many elements show nearly every unsorted lane to be so.
 GLANCE = 16
+
+# Lanes up to this long are sorted side by side, in a fused network of 36 exchanges at most.
+NETWORK_UP_TO = 9
 
 _KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
@@ -148,6 +159,35 @@ def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -
     return put_back(g, x, np.take_along_axis, argsort(x, axis, descending=descending), axis)
 
 
+@cache
+def _exchange(*, descending: bool, is_first: bool) -> Elementwise:
+    """Return the operation that gives the first, or the second, of two neighbours once in order."""
+
+    def chosen(where: Callable[..., Any], a: Any, b: Any, is_nan: Callable[[Any], Any]) -> Any:
+        swap = (a < b if descending else b < a) | (is_nan(a) & ~is_nan(b))
+        return where(swap, b, a) if is_first else where(swap, a, b)
+
+    return Elementwise(
+        "exchange",
+        lambda a, b: chosen(np.where, a, b, np.isnan),
+        lambda a, b: chosen(scalar.select, a, b, scalar.isnan),
+        as_result,
+        derivative=CONSTANT,
+    )
+
+
+def _by_network(x: NDArray, axis: int, descending: bool) -> NDArray:
+    """Sort short lanes by exchanging neighbours, which is stable, and fuses across the lanes."""
+    count, before = x.shape[axis], (slice(None),) * axis
+    keys = [(*before, slice(n, n + 1)) for n in range(count)]
+    items = [view("sort", x, subscript, key, lazily=True) for key in keys]
+    ops = [_exchange(descending=descending, is_first=is_first) for is_first in (True, False)]
+    for turn in range(count):
+        for n in range(turn % 2, count - 1, 2):
+            items[n : n + 2] = [apply(op, items[n], items[n + 1], defer=True) for op in ops]
+    return concat(items, axis)
+
+
 def sort(
     x: Operand,
     /,
@@ -165,6 +205,9 @@ def sort(
     [3.0, 2.0, 1.0, nan]
     """
     x, axis = _along("sort", x, axis, kind)
+    is_short = 1 < x.shape[axis] <= NETWORK_UP_TO and x.dtype.kind in "iuf" and x.ndim > 1
+    if is_short and defers(form_of_array(x), x):
+        return as_one("sort", _by_network, x, axis, descending, derivative=(_by_unsorted,))
     return at_once("sort", sorted_data, x, axis, descending, derivative=(_by_unsorted,))
 
 

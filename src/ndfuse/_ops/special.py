@@ -72,7 +72,7 @@ def erfc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
 
 ERFINV = Elementwise(
     "erfinv",
-    _special("erfinv"),
+    lambda x: np.copysign(_special("erfinv")(x), x),  # SciPy loses the sign of -0.0.
     maths.erfinv,
     as_result,
     like=np.cbrt,

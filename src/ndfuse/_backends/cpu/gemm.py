@@ -139,6 +139,8 @@ class _Writer:
         with self.function.loop(splat(0, int64), count, 1, []) as k:
             source = self.at(b, self.of(lambda k, b_stride: k * b_stride, k))
             packed = self.at("%scratch", self.of(lambda k: k * (self.width * self.lanes), k))
+            ahead = self.at(source, self.of(lambda b_stride: b_stride * tuning.PRODUCT_ROWS_AHEAD))
+            access.prefetch(self.function, ahead, 0, (self.width + 1) * _REGISTER_BYTES)
             for n, mask in enumerate(masks):
                 value = self.load(self.at(source, n * self.lanes), mask)
                 self.store(self.at(packed, n * self.lanes), value, Lanes(self.lanes))

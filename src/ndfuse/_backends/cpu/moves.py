@@ -81,7 +81,7 @@ class Mover:
                 self._store(cluster, Lanes(lanes.width) if is_taken else lanes, may_stream=is_taken)
 
     def streams(self, store: ir.Store, width: int) -> bool:
-        """Whether a store could fill whole cache lines of an array that the kernel does not read."""
+        """Whether a store could fill cache lines of an array that the kernel does not read."""
         return (
             self._cursor.kernel.is_huge is not None
             and self._function.target.is_x86
@@ -125,7 +125,7 @@ class Mover:
         return self._function.emit(f"ptrtoint ptr {pointer} to i64", int64)
 
     def until_aligned(self, store: ir.Store) -> Register:
-        """Return how many elements a contiguous store has before it can stream; 0 if it will not."""
+        """Return how many elements a contiguous store has before it can stream, if it will."""
         shift = store.dtype.itemsize.bit_length() - 1
         address = self._address(self._cursor.pointer(store))
         return self._cursor.of(

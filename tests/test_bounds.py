@@ -1,0 +1,119 @@
+"""Pending work and the pool stay bounded."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+from ndfuse._basics import tuning
+from ndfuse._graph.value import Value, ancestors
+from ndfuse._memory import Pool, pool
+
+
+@pytest.fixture(autouse=True)
+def _auto():
+    with nd.config(mode="auto"):
+        yield
+
+
+def graph_size(x):
+    return len(ancestors(x._storage.value))
+
+
+def leased_bytes():
+    return sum(lease.block.size for lease in pool._leases)
+
+
+def test_a_long_loop_runs_in_flat_memory():
+    x, step = nd.zeros(40_000, nd.float32), nd.asarray(np.ones(40_000, np.float32))
+    gc.collect()
+    before = sum(type(item) is Value for item in gc.get_objects())
+    for _ in range(100_000):
+        x += step
+    assert sum(type(item) is Value for item in gc.get_objects()) - before <= tuning.REVIEW_WEIGHT
+    assert len(step._storage.value._readers) <= 3 * tuning.REVIEW_WEIGHT
+    assert x.min().item() == x.max().item() == 100_000
+
+
+@pytest.mark.parametrize("keeps_branches", [False, True])
+def test_shared_work_does_not_escape_the_bound(keeps_branches):
+    data = np.linspace(0.1, 0.9, 40_000)
+    x, branches = nd.asarray(data), []
+    for _ in range(300):
+        branches += [x + 1] * keeps_branches
+        x, data = 3.7 * x * (1 - x), 3.7 * data * (1 - data)
+        assert graph_size(x) <= 2 * tuning.REVIEW_WEIGHT
+    np.testing.assert_array_equal(x, data)
+
+
+def test_small_work_after_a_reduction_returns_to_numpy():
+    total = nd.ones(100_000).sum()
+    for _ in range(1000):
+        total = total + 1
+    assert not nd.explain(total).kernels
+    assert total.item() == 101_000
+
+
+def test_pending_work_does_not_pin_dropped_inputs():
+    batch, before = np.ones(2_000_000), leased_bytes()
+    total, sums, peak = nd.zeros(batch.shape), [], 0
+    for _ in range(40):
+        total += nd.asarray(batch)
+        sums.append(nd.asarray(batch).mean())
+        peak = max(peak, leased_bytes() - before)
+    assert peak <= 4 * tuning.PINNED_BYTES
+    assert (total[0].item(), sum(sums).item()) == (40, 40)
+
+
+def test_a_cut_does_not_store_all_pairs():
+    points = nd.asarray(np.random.default_rng(0).normal(size=(1500, 3)))
+    nd.trim_pool()
+    for _ in range(60):
+        apart = points[:, None] - points
+        points = points - 1e-6 * (apart * apart * apart).sum(1)
+    nd.evaluate(points)
+    assert pool.idle_bytes < 1500 * 1500
+
+
+def test_row_by_row_writes_copy_nothing():
+    table = nd.zeros((200, 40_000))
+    table[0] = 1
+    memory = weakref.ref(table._storage.value.data)
+    for n in range(1, 200):
+        row = table[n - 1] * 2 % 7
+        table[n] = row
+    assert table._storage.value.data is memory()
+    assert table[199, 5].item() == row[0].item() == pow(2, 199, 7)
+
+
+def test_the_pool_reuses_memory_only_once_every_view_is_gone():
+    x = nd.asarray(np.ones(100_000))
+    export = np.asarray(x)[10:]
+    del x
+    other = nd.asarray(np.zeros(100_000))
+    assert export.min() == 1
+    address = export.ctypes.data - 80
+    del export
+    assert np.asarray(other + 1).ctypes.data == address
+
+
+def test_the_pool_is_bounded(monkeypatch):
+    monkeypatch.setattr(tuning, "POOL_BYTES", 1 << 20)
+    own = Pool()
+    for block in [own.take(300_000) for _ in range(10)]:
+        own.give_back(block)
+    assert own.idle_bytes == 900_000
+
+
+def test_absurd_sizes_are_refused_and_nothing_is_lost():
+    x = nd.asarray(np.ones(4_000_000))
+    with pytest.raises(MemoryError):
+        nd.zeros(2**50)
+    with pytest.raises(ValueError, match="more bytes than can be addressed"):
+        nd.zeros((2**40, 2**40))
+    doubled = x * 2
+    with pytest.raises(MemoryError):
+        nd.evaluate(doubled[:, None] * x)
+    assert (x.sum().item(), doubled.sum().item()) == (4e6, 8e6)
