@@ -1,4 +1,4 @@
-"""Every primitive, compiled, against its NumPy reference: over dtypes, layouts and special values."""
+"""Every primitive, compiled, against its reference: over dtypes, layouts and special values."""
 
 import itertools
 

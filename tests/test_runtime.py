@@ -211,8 +211,8 @@ pending_at_exit = x * 2
 
 
 def test_import_is_light():
-    code = "import sys, ndfuse; print([x for x in ('scipy', 'ml_dtypes', 'rich', 'fsspec') if x in sys.modules])"
-    assert run(code) == "[]"
+    loaded = set(run("import sys, ndfuse; print(*sys.modules)").split())
+    assert loaded.isdisjoint({"scipy", "ml_dtypes", "rich", "fsspec"})
 
 
 def test_settings_come_from_the_environment_and_are_checked():

@@ -143,7 +143,6 @@ from ndfuse._ops.exponentials import (
     log10,
     logaddexp,
 )
-from ndfuse._ops.indexing import take
 from ndfuse._ops.joining import concat, meshgrid, repeat, roll, stack, tile, unstack
 from ndfuse._ops.layouts import as_strided, frombuffer, strides_for, tensors_along
 from ndfuse._ops.locating import argwhere, flatnonzero, topk
@@ -195,7 +194,7 @@ from ndfuse._ops.sorting import argsort, sort
 from ndfuse._ops.special import erf, erfc, erfinv, sigmoid
 from ndfuse._ops.splitting import array_split, hsplit, split, vsplit
 from ndfuse._ops.statistics import log_softmax, mean, softmax, std, var
-from ndfuse._ops.taking import take_along_axis
+from ndfuse._ops.taking import take, take_along_axis
 from ndfuse._ops.trigonometry import (
     acos,
     acosh,
