@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu
+from ndfuse._basics.watch import is_tracing
 from ndfuse._engine.force import force_all, lock, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
@@ -40,7 +41,8 @@ def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
     >>> nd.evaluate(nd.ones(100_000) * 2)
     """
     pending = _pending(arrays, "evaluate")
-    force_all(pending)
+    if pending and not is_tracing():
+        force_all(pending)
 
 
 class KernelPlan(NamedTuple):

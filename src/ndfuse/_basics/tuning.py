@@ -45,6 +45,9 @@ UNROLLED = 4
 SHORT = 32
 UNROLL_BUDGET = 900
 
+# LLVM takes more than linear time over a kernel that costs more than this.
+KERNEL_LENGTH = 1500
+
 # A kernel with fewer iterations than this is not specialised, so that it is compiled only once.
 TINY_KERNEL = 256
 

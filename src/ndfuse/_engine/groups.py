@@ -53,13 +53,18 @@ class Group:
         self.instances: list[Instance] = []
         self.spine: tuple[Axis, ...] = ()
         self.sources = 0
+        self.cost = 0
         self.call: Node | None = None
         self.parts: list[Node] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self.call is not None or self.cost > tuning.KERNEL_LENGTH
 
     def accepts(self, path: tuple[Axis, ...]) -> bool:
         """Whether a root in these loops leaves the threads enough to share."""
         common = _common(self.spine, path)
-        return not self.call and (
+        return not self.is_full and (
             common == self.spine == path or volume(common) >= tuning.PARALLEL_ROWS
         )
 

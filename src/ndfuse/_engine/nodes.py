@@ -82,9 +82,15 @@ class Node:
 
     def memory(self) -> tuple[Node, int]:
         """Return the node that owns the memory which this one is in, and the offset there."""
-        node, offset = self.base, 0
+        node, path = self.base, []
         while home := node.home:
-            node, offset = home[0], offset + home[1]
+            path.append((node, home[1]))
+            node = home[0]
+        # Shortening the path keeps a long chain of patches linear.
+        offset = 0
+        for tenant, distance in reversed(path):
+            offset += distance
+            tenant.home = (node, offset)
         return node, offset
 
     def piece(self, place: tuple[Form, int], source: Node) -> Node:

@@ -77,6 +77,10 @@ class _Scheduler:
         self.floors: dict[Node, int] = defaultdict(lambda: -1)
         # The patches that have each node as their base, with the root that stores the new part.
         self.heirs: dict[Node, list[tuple[Node, Instance]]] = defaultdict(list)
+        self.views: dict[Node, list[Node]] = defaultdict(list)
+        for node in nodes:
+            if isinstance(node.step, View):
+                self.views[node.base].append(node)
         self.parts: dict[Node, list[Node]] = defaultdict(list)
         self.large = sum(
             1 << node.number
@@ -149,7 +153,7 @@ class _Scheduler:
         assert root.node.home is not None
         written = root.index._replace(constant=root.node.home[1])
         # Where a view of a leaf starts is known only at run time.
-        readers = [x for x in self.demands if x.base is base and self.demands[x]]
+        readers = [base, *self.views[base]]
         return all(
             group.rank > root.group.rank
             or (
@@ -191,6 +195,8 @@ class _Scheduler:
         storing = (2 * size + min(work, size * len(instances))) * memory_cost(node.form)
         if node.is_expanded:
             storing = max(storing, work * tuning.KEEP_EXPANDED_COST)
+        if node.operands and not node.is_expanded and any(x.group.is_full for x in instances):
+            return "the kernel that reads it is as long as a kernel may be"
         if (work - size) * node.cost > storing + tuning.KERNEL_COST:
             return f"each element would be computed {work / size:,.0f} times"
         if len(instances) > tuning.MAX_RECOMPUTATIONS:
@@ -270,6 +276,7 @@ class _Scheduler:
     def expand(self, instance: Instance, at: list[Index] | None = None) -> None:
         """Compute an instance in place, by demanding its operands."""
         node, group, index, step = instance.node, instance.group, instance.index, instance.node.step
+        group.cost += 1 + step.cost
         if _is_aligned(node):
             instance.args = [self.demand(operand, group, index) for operand in node.operands]
             return

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import as_order
 from ndfuse._basics.dtypes import Data, is_bfloat16
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import call
-from ndfuse._core.handle import Storage, data_of, share, storage_of
+from ndfuse._core.handle import Storage, data_of, is_pending, share, storage_of
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import writable_data
 
@@ -108,4 +109,6 @@ def only_element(x: NDArray, name: str) -> Any:
 def text(x: NDArray) -> str:
     if x._storage.closed:
         return f"ND: closed ({x._storage.closed})"
+    if is_tracing() and is_pending(x):
+        return f"ND: {x.shape} {x.device} {x.dtype}, being traced"
     return f"ND: {x.shape} {x.device} {x.dtype}\n{np.array2string(data_of(x), separator=', ')}"
