@@ -31,8 +31,11 @@ def check(code):
         "workspace": nd.Workspace(),
         "index": nd.NDIndex(),
         "arrays": nd.NDList(),
+        "collector": nd.GradientCollector(),
         "rng": nd.random.Generator(0),
     }
+
+    subjects["x"].attach_gradient()
 
     def resolved(node):
         if isinstance(node, ast.Attribute):
@@ -70,4 +73,4 @@ def test_the_table_has_every_method_of_djl():
     methods = set(re.findall(declaration, INTERFACE.read_text(), re.M))
     assert len(methods) > 130
     listed = {code.partition("(")[0] for code in column("DJL", 0)}
-    assert methods - listed <= {"attachGradient", "getGradient"}
+    assert methods <= listed

@@ -11,14 +11,14 @@ from heapq import heappop, heappush
 from typing import Any
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._autograd.totals import Total, laid_out, through
+from ndfuse._autograd.totals import Total, laid_out, spread, through
 from ndfuse._basics import tuning
 from ndfuse._basics.errors import GradientError
 from ndfuse._basics.form import Form, Shape, dense, strided
-from ndfuse._core.apply import converted
-from ndfuse._core.handle import Window
+from ndfuse._core.handle import Window, form_of_array
 from ndfuse._core.tape import Applied, Assigned, Node, Rows, Viewed, no_derivative
 from ndfuse._core.write import write
+from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype, form_like
 
@@ -39,7 +39,8 @@ def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
 
 def _fitted(g: NDArray, form: Form) -> NDArray:
     """Sum or broadcast a gradient to the shape of what it is the gradient of, and cast it."""
-    shape, dtype = g.shape, g.dtype
+    known = form_of_array(g) if g._data is None else g._data
+    shape, dtype = known.shape, known.dtype
     if dtype.kind == "c" != form.dtype.kind:
         return _fitted(arithmetic.real(g), form)
     if shape != form.shape:
@@ -47,8 +48,8 @@ def _fitted(g: NDArray, form: Form) -> NDArray:
         if axes:
             g = reductions.sum(g, axes, keepdims=is_kept)
             g = g if key is None else g[key]
-        if g.shape != form.shape:
-            return converted(g, form if form.is_dense else form_like(form, form.dtype, "K"))
+        if not axes or g.shape != form.shape:
+            return spread(g, form if form.is_dense else form_like(form, form.dtype, "K"))
     return g if dtype == form.dtype else astype(g, form.dtype)
 
 
@@ -91,11 +92,12 @@ class _Walk:
         for place, parent in enumerate(node.parents):
             if parent is None:
                 continue
-            if derivative[place] is not joint:
-                part = derivative[place](g, *saved)
+            rule = derivative[place]
+            if rule is not joint:
+                part = g if rule is unchanged else rule(g, *saved)
                 if type(part) is tuple:
-                    joint, parts = derivative[place], part
-            if derivative[place] is joint:
+                    joint, parts = rule, part
+            if rule is joint:
                 part = parts[place]
             form = parent.form
             if type(part) is NDArray:
@@ -121,8 +123,8 @@ class _Walk:
         if is_whole:
             self.add(parent, through(laid_out(g, form), whole))
             return
-        if spread := tuple(axis for axis in form.order if not form.strides[axis]):
-            g = reductions.sum(g, spread, keepdims=True)
+        if repeated := tuple(axis for axis in form.order if not form.strides[axis]):
+            g = reductions.sum(g, repeated, keepdims=True)
             form = strided(form.dtype, g.shape, form.strides)
         if form.size == whole.size and form.is_dense:
             self.add(parent, through(laid_out(g, form), whole))
@@ -168,7 +170,7 @@ def backward(seeds: Iterable[tuple[Node, NDArray]], is_last: bool = False) -> di
         if kind is Applied and node not in pieces:
             walk.applied(node, walk.results.pop(node) if g is None else g)
         else:
-            total = pieces.pop(node, None) or Total()
+            total = pieces.pop(node) if node in pieces else Total()
             total.shared = g
             if kind is Node:
                 found[node] = total

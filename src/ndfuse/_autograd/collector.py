@@ -100,6 +100,10 @@ class GradientCollector:
                 "backward: needs a result computed in this block from an array with a gradient "
                 "attached, and the block has used none; call x.attach_gradient() first"
             )
+        if node is None and any(type(other) is VariableTape for other in target._storage.nodes):
+            raise GradientError(
+                "backward: needs a result computed in this block, got one from another block"
+            )
         if target.dtype.kind in "biuc":
             raise TypeError(f"backward: needs a real floating-point target, got {target.dtype}")
         seed = direct(np.array(1, target.dtype))

@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._array.creation import eye, zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import backward, conjugated
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import add_watchers, is_tracing
@@ -25,8 +26,8 @@ P = ParamSpec("P")
 
 
 def _differentiable(x: Any, name: str) -> NDArray:
-    array = as_array(x, name)
-    if kind_of(array.dtype) not in "fc":
+    array = x if type(x) is NDArray else as_array(x, name)
+    if array.dtype.kind in "biu":
         raise TypeError(
             f"{name}: needs floating-point arguments to differentiate, got {array.dtype}"
         )
@@ -35,6 +36,8 @@ def _differentiable(x: Any, name: str) -> NDArray:
 
 def _private(x: NDArray) -> NDArray:
     """Return a copy of an argument. A trace writes to no memory, so it can do without."""
+    if x._data is not None and x._data.size < settings.shortcut_below and x._storage.is_plain:
+        return direct(x._data.copy("K"))
     is_free = is_tracing() and x._window is None and not is_recorded(x)
     return frozen(x) if is_free and form_of_array(x).is_dense else copy(x)
 

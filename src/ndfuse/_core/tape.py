@@ -30,7 +30,7 @@ from weakref import WeakKeyDictionary
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Form, dense
+from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
 from ndfuse._core.handle import (
@@ -159,13 +159,18 @@ def nodes_of(x: NDArray) -> Nodes:
     if not found or (window := x._window and window_of(x)) is None:
         return found
     saved = (form_of_storage(x._storage), window)
-    return {tape: Viewed(window.form, (node,), saved) for tape, node in found.items()}
+    views: Nodes = {}
+    for tape in found:
+        views[tape] = Viewed(window.form, (found[tape],), saved)
+    return views
 
 
 def is_recorded(*args: Any) -> bool:
-    return settings.is_watched and any(
-        type(x) is handle.Array and _whole_nodes(x._storage) for x in args
-    )
+    if settings.is_watched:
+        for x in args:
+            if type(x) is handle.Array and _whole_nodes(x._storage):
+                return True
+    return False
 
 
 def check_unrecorded(x: NDArray, name: str, *, is_number: bool = False) -> None:
@@ -222,6 +227,9 @@ def constant(x: NDArray) -> NDArray:
 
 def _kept(x: NDArray, tape: Tape) -> NDArray:
     """Freeze an array for a rule of `tape`, still known to the tapes around that one."""
+    data = x._data
+    if settings.watchers == 1 and data is not None and data.size < tuning.DEFER_FROM:
+        return viewing(LOOSE, None, data.copy("K"))
     kept = frozen(x)
     if settings.watchers > 1:
         nodes = nodes_of(x) if kept._window is None else _whole_nodes(x._storage)
@@ -248,52 +256,87 @@ def record(
 
     A result is new, and spans its storage, if perhaps as a view.
     """
-    if derivative == CONSTANT:
-        return
+    is_integer = derivative is None and type(result) is handle.Array and result.dtype.kind in "biu"
+    if is_integer or derivative == CONSTANT:
+        return _note_use(args)
+    if settings.watchers > 1 or derivative is None or type(result) is list:
+        return _record_on_each(name, derivative, result, args)
+    # The usual case, with one tape and one result, takes half as long when it is written out.
+    tape, parents, reads = None, [], 0
+    for x, rule in zip(args, derivative):  # noqa: B905  Even `strict=False` costs 0.2 us.
+        node = None
+        if rule and type(x) is handle.Array:
+            storage = x._storage
+            nodes = storage.nodes if x._window is storage.gradient is None else nodes_of(x)
+            for known in nodes:
+                if known.is_active:
+                    tape, node = known, nodes[known]
+                    reads |= _reads(rule.__code__)
+        elif type(x) is handle.Array:
+            _note_use((x,))
+        parents.append(node)
+    if tape is not None:
+        output: Any = result
+        form = form_of_array(output) if output._data is None else form_of(output._data)
+        if form.dtype.kind not in "biu":
+            saved = _saved(_kept(output, tape) if reads & 1 else form, args, parents, reads, tape)
+            _know(output, tape, Applied(form, parents, (name, derivative, saved)))
+    return None
+
+
+def _note_use(args: Sequence[Any]) -> None:
+    """An array whose derivative is zero was used all the same, so its gradient must be cleared."""
+    for x in args:
+        if type(x) is handle.Array and x._storage.gradient is not None:
+            _whole_nodes(x._storage)
+
+
+def _saved(
+    result: Any, args: Sequence[Any], parents: list[Node | None], reads: int, tape: Tape
+) -> list[Any]:
+    """Return what the rules are to be given."""
+    saved, place = [result], 0
+    for x in args:
+        reads >>= 1
+        if type(x) is not handle.Array:
+            saved.append(x)
+        elif reads & 1:
+            saved.append(_kept(x, tape))
+        else:
+            parent = parents[place] if place < len(parents) else None
+            saved.append(parent.form if parent else form_of_array(x))
+        place += 1  # noqa: SIM113  It is quicker than `enumerate`.
+    return saved
+
+
+def _record_on_each(
+    name: str, derivative: Derivative | None, result: Any, args: Sequence[Any]
+) -> None:
+    _note_use(args)
     found: dict[Tape, list[Node | None]] = {}
     for place, x in enumerate(args if derivative is None else args[: len(derivative)]):
-        if (
-            type(x) is handle.Array
-            and (x._storage.nodes or x._storage.gradient is not None)
-            and (derivative is None or derivative[place])
-        ):
-            for tape, node in nodes_of(x).items():
+        if type(x) is handle.Array and (derivative is None or derivative[place]):
+            for tape, parent in nodes_of(x).items():
                 if tape not in found:
                     found[tape] = [None] * len(args)
-                found[tape][place] = node
-    if not found:
-        return
+                found[tape][place] = parent
     is_single = type(result) is not list
-    outputs: Any = result
-    form = form_of_array(outputs if is_single else outputs[0])
-    if is_single and form.dtype.kind in "biu":
+    outputs = [result] if is_single else result
+    if not found or all(x.dtype.kind in "biu" for x in outputs):
         return
+    forms = list(map(form_of_array, outputs))
     # Outer tapes come first, so that what an inner one keeps of the result is known to them.
-    for tape in found if len(found) == 1 else sorted(found, key=_by_serial):
+    for tape in sorted(found, key=_by_serial):
         parents, reads = found[tape], 0
-        rule: Any
-        for parent, rule in zip(parents, derivative or (), strict=False):
-            if parent:
+        for parent_or_none, rule in zip(parents, derivative or (), strict=False):
+            if parent_or_none and rule:
                 reads |= _reads(rule.__code__)
-        saved: list[Any] = [form, *args]
-        if reads & 1:
-            saved[0] = _kept(outputs, tape) if is_single else [_kept(x, tape) for x in outputs]
-        elif not is_single:
-            saved[0] = list(map(form_of_array, outputs))
-        for place, x in enumerate(args, 1):
-            if type(x) is handle.Array:
-                if reads >> place & 1:
-                    saved[place] = _kept(x, tape)
-                else:
-                    parent = parents[place - 1]
-                    saved[place] = parent.form if parent else form_of_array(x)
-        node = Applied(form, parents, (name, derivative, saved))
-        if is_single:
-            _know(outputs, tape, node)
-        else:
-            for number, x in enumerate(outputs):
-                if x.dtype.kind not in "biu":
-                    _know(x, tape, Selected(form_of_array(x), (node,), number))
+        kept = [_kept(x, tape) for x in outputs] if reads & 1 else forms
+        saved = _saved(kept[0] if is_single else kept, args, parents, reads, tape)
+        node = Applied(forms[0], parents, (name, derivative, saved))
+        for number, (x, form) in enumerate(zip(outputs, forms, strict=True)):
+            if form.dtype.kind not in "biu":
+                _know(x, tape, node if is_single else Selected(form, (node,), number))
 
 
 def _know(result: NDArray, tape: Tape, node: Node) -> None:

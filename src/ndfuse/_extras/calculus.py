@@ -202,6 +202,9 @@ def _signals(a: Operand, b: Operand, mode: str, name: str) -> tuple[NDArray, NDA
 def _correlated(g: NDArray, other: NDArray, size: int) -> NDArray:
     """Return the gradient of one vector in a convolution, which has `size` elements."""
     missing = size + other.size - 1 - g.size
+    if g.size < size:
+        start = other.size - 1 - missing // 2
+        return _convolved(g, other[::-1], "full")[start : start + size]
     whole = pad(g, (missing // 2, missing - missing // 2)) if missing else g
     return _convolved(whole, other[::-1], "valid")
 

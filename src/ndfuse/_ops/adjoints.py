@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float64, int32, int64
 from ndfuse._basics.form import Form, Shape
 from ndfuse._basics.watch import is_tracing
@@ -32,11 +33,14 @@ _FUSED_PAIRS = 1 << 16
 
 def _totals(rows: Data, values: Data, shape: Shape) -> Data:
     if values.dtype.kind == "c":
-        return _totals(rows, values.real, shape) + 1j * _totals(rows, values.imag, shape)
+        totals: Data = _totals(rows, values.real, shape).astype(complex)
+        totals.imag = _totals(rows, values.imag, shape)
+        return totals
     width = math.prod(shape[1:])
     places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
     weights = values.astype(float64, "C", copy=False).ravel()
-    return np.bincount(places, weights, math.prod(shape)).reshape(shape)
+    totals = np.bincount(places, weights, math.prod(shape))
+    return totals.reshape(shape)
 
 
 def _from_start(indices: Data, extent: int) -> Data:
@@ -45,8 +49,18 @@ def _from_start(indices: Data, extent: int) -> Data:
 
 def merged_rows(indices: Data, values: Data, shape: Shape) -> tuple[Data, Data]:
     """Return the distinct rows that `indices` name in an array of `shape`, and each one's total."""
-    rows, groups = np.unique(_from_start(indices, shape[0]), return_inverse=True)
-    return rows, _totals(groups, values, (len(rows), *shape[1:])).astype(values.dtype, copy=False)
+    given = _from_start(indices, shape[0])
+    rows, firsts, groups, counts = np.unique(given, True, True, True)
+    values = values.reshape(len(given), *shape[1:])
+    totals = values.take(firsts, 0)
+    # Most rows of a large table are read once, and need no adding.
+    if len(rows) < len(given):
+        is_repeated = counts > 1
+        members = np.flatnonzero(is_repeated[groups])
+        numbers = (is_repeated.cumsum() - 1)[groups[members]]
+        sums = (int(is_repeated.sum()), *shape[1:])
+        totals[is_repeated] = _totals(numbers, values.take(members, 0), sums)
+    return rows, totals
 
 
 def _add_rows(data: Data, indices: Data, values: Data) -> None:
@@ -87,6 +101,12 @@ def _numbered(function: Callable[..., Any], shape: Shape, *args: Any) -> Any:
     return found[0] if type(found) is tuple else found
 
 
+def _put_back(values: Data, function: Callable[..., Any], shape: Shape, *args: Any) -> Data:
+    return _scattered(values, np.asarray(_numbered(function, shape, *args)), shape)
+
+
 def put_back(g: NDArray, form: Form | NDArray, function: Callable[..., Any], *args: Any) -> NDArray:
     """Return the gradient of the data, of this form, that `function(data, *args)` picks from."""
+    if not settings.is_watched:
+        return at_once("gradient", _put_back, g, function, form.shape, *args)
     return scattered(g, at_once("gradient", _numbered, function, form.shape, *args), form.shape)

@@ -255,7 +255,7 @@ COPYSIGN = Elementwise(
     "copysign",
     np.copysign,
     scalar.copysign,
-    derivative=(lambda g, y, x, _sign: g * sign(x) * sign(y),),
+    derivative=(lambda g, y, x, _sign: g * sign(x) * sign(y), None),
 )
 
 
@@ -273,7 +273,7 @@ def _unless_half(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
 
 
 NEXTAFTER = Elementwise(
-    "nextafter", np.nextafter, maths.nextafter, _unless_half, derivative=(unchanged,)
+    "nextafter", np.nextafter, maths.nextafter, _unless_half, derivative=(unchanged, None)
 )
 
 

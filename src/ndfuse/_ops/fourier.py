@@ -74,7 +74,7 @@ def _by_signal(g: NDArray, _y: Any, _x: Any, n: int, axis: int, norm: Any, name:
     if name == "irfft":
         # All but the first term, and the last of an even length, also stand for their mirror image.
         terms = np.arange(n // 2 + 1).reshape(-1, *(1,) * (g.ndim - axis - 1))
-        counts = (1 + (2 * terms % n != 0)).astype(g.dtype)
+        counts: Data = (1 + (2 * terms % n != 0)).astype(g.dtype)
         found = conj(_along("rfft", g, n, axis, _OPPOSITE[norm])) * counts
     else:
         found = _along("fft" if name == "rfft" else name, g, n, axis, norm)

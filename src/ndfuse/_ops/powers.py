@@ -14,6 +14,7 @@ from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
+from ndfuse._ops.arithmetic import multiply
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import log
 from ndfuse._ops.logic import where
@@ -32,9 +33,11 @@ def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
 def _by_base(g: NDArray, _y: Any, x: NDArray, exponent: Any) -> NDArray | None:
     if type(exponent) is not handle.Array:
         number = exponent.item() if isinstance(exponent, np.generic) else exponent
-        return g * pow(astype(x, g.dtype, copy=False), number - 1) * number if number else None
-    exponent = astype(exponent, g.dtype, copy=False)
-    return g * exponent * pow(x, where((exponent == 0) & (x == 0), 1, exponent - 1))
+        if not number:
+            return None
+        return multiply(g, number) * pow(astype(x, g.dtype, copy=False), number - 1)
+    power = astype(exponent, g.dtype, copy=False)
+    return g * power * pow(x, where((power == 0) & (x == 0), 1, power - 1))
 
 
 def _by_exponent(g: NDArray, y: NDArray, x: Any, _exponent: Any) -> NDArray:

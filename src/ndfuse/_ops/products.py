@@ -20,6 +20,7 @@ from ndfuse._core.apply import at_once, deferred, defers_after, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import direct, form_of_array, like_numpy, value_of
+from ndfuse._core.observe import observed
 from ndfuse._graph.operations import Reduction, is_compilable
 from ndfuse._graph.step import product_step
 from ndfuse._graph.value import pending
@@ -127,6 +128,13 @@ def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
 _is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)
 
 
+def _is_quick(x: Data, y: Data) -> bool:
+    """Whether a product of vectors or matrices is too little work to plan."""
+    if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y) > 0 and x.itemsize > 2):
+        return False
+    return x.size * y.size < settings.direct_below * len(y)
+
+
 def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return the matrix product `x1 @ x2`. Axes before the last two broadcast.
 
@@ -137,10 +145,11 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
         return into(out, matmul(x1, x2), "matmul")
     a, b = as_array(x1, "matmul"), as_array(x2, "matmul")
     x, y = a._data, b._data
-    if x is not None and y is not None and a._storage.is_plain and b._storage.is_plain:
-        is_small = x.size * y.size < settings.shortcut_below and x.itemsize > 2
-        if is_small and 0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y):
+    if x is not None and y is not None and _is_quick(x, y):
+        if not settings.is_watched and a._storage.is_plain and b._storage.is_plain:
             return direct(quiet().run(x.dot, y))
+        if not (is_tracing() or a._storage.closed or b._storage.closed):
+            return observed("matmul", direct(quiet().run(x.dot, y)), (a, b), _RULES)
     if a.itemsize == 2 and is_half(dtype := result_type(a, b)):
         # BLAS has no half precision, and NumPy's own loop takes a hundred times as long.
         return astype(matmul(astype(a, float32), astype(b, float32)), dtype)

@@ -48,6 +48,11 @@ def _widened(dtype: DType) -> DType:
     return float32 if is_half(dtype) else dtype
 
 
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def _in_range(axes: Shape | int | None, rank: int) -> Shape:
+    return normalize_axis_tuple(range(rank) if axes is None else axes, rank)
+
+
 def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
     """NumPy adds pairwise only along contiguous memory. Elsewhere, use more digits or move it."""
     if data.size <= tuning.PLAIN_SUM and data.itemsize > 2:
@@ -55,10 +60,11 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
     result = data.dtype if dtype is None else dtype
     if kind_of(result) not in "fc" or (axes is None and result in _PAIRWISE and data.flags.forc):
         return _add(data, axes, dtype, None, keepdims)
-    if type(axes) is int and -data.ndim <= axes < data.ndim:
-        axes = (axes % data.ndim,)
-    else:
-        axes = normalize_axis_tuple(range(data.ndim) if axes is None else axes, data.ndim)
+    axes = (
+        _in_range(axes, data.ndim)
+        if axes is None or type(axes) in (int, tuple)
+        else normalize_axis_tuple(axes, data.ndim)
+    )
     count = math.prod(map(data.shape.__getitem__, axes))
     is_pairwise = len(axes) == 1 and data.strides[axes[0]] == data.itemsize
     if result in _PAIRWISE and (is_pairwise or count <= tuning.PLAIN_SUM):

@@ -156,11 +156,15 @@ def tanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(TANH, x, out)
 
 
+def _by_asinh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    return g / (sqrt(x * x + 1) if x.dtype.kind == "c" else hypot(x, 1))
+
+
 ASINH = Elementwise(
     "asinh",
     np.asinh,
     maths.asinh,
-    derivative=(lambda g, _y, x: g / (sqrt(x * x + 1) if x.dtype.kind == "c" else hypot(x, 1)),),
+    derivative=(_by_asinh,),
 )
 
 
@@ -173,9 +177,11 @@ def asinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return unary(ASINH, x, out)
 
 
-ACOSH = Elementwise(
-    "acosh", np.acosh, maths.acosh, derivative=(lambda g, _y, x: g / (sqrt(x - 1) * sqrt(x + 1)),)
-)
+def _by_acosh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+    return g / (sqrt(x - 1) * sqrt(x + 1))
+
+
+ACOSH = Elementwise("acosh", np.acosh, maths.acosh, derivative=(_by_acosh,))
 
 
 def acosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:

@@ -91,7 +91,9 @@ def require(name: str, need: str, holds: Callable[..., Any], *parameters: Any) -
 def _derived(name: str, derive: Callable[..., Any], *args: Any) -> tuple[Any, ...]:
     """Return what `derive` makes of parameters: Python numbers from those, and else arrays."""
     if NDArray in map(type, args):
-        return several_at_once(name, derive, *args, derivative=CONSTANT)
+        return several_at_once(
+            name, lambda *data: [*map(np.asarray, derive(*data))], *args, derivative=CONSTANT
+        )
     return tuple(derive(*args))
 
 
