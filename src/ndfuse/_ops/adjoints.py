@@ -33,14 +33,14 @@ _FUSED_PAIRS = 1 << 16
 
 def _totals(rows: Data, values: Data, shape: Shape) -> Data:
     if values.dtype.kind == "c":
-        totals: Data = _totals(rows, values.real, shape).astype(complex)
-        totals.imag = _totals(rows, values.imag, shape)
-        return totals
+        both = _totals(rows, values.real, shape).astype(complex)
+        both.imag = _totals(rows, values.imag, shape)
+        return both
     width = math.prod(shape[1:])
     places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
     weights = values.astype(float64, "C", copy=False).ravel()
-    totals = np.bincount(places, weights, math.prod(shape))
-    return totals.reshape(shape)
+    totals: Data = np.bincount(places, weights, math.prod(shape)).reshape(shape)
+    return totals
 
 
 def _from_start(indices: Data, extent: int) -> Data:
