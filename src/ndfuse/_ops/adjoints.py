@@ -44,7 +44,8 @@ def _totals(rows: Data, values: Data, shape: Shape) -> Data:
 
 
 def _from_start(indices: Data, extent: int) -> Data:
-    return indices.astype(int64, copy=False).ravel() % max(extent, 1)
+    rows: Data = indices.astype(int64, copy=False).ravel() % max(extent, 1)
+    return rows
 
 
 def merged_rows(indices: Data, values: Data, shape: Shape) -> tuple[Data, Data]:
