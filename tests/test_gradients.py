@@ -426,8 +426,9 @@ def _energy(x):
 
 
 @pytest.mark.parametrize("front_end", ["grad", "collector", "jit"])
-def test_a_pairwise_gradient_takes_linear_memory(front_end):
-    points = np.random.default_rng(0).normal(size=(3001, 3))
+@pytest.mark.parametrize("coordinates", [3, 16])
+def test_a_pairwise_gradient_takes_linear_memory(front_end, coordinates):
+    points = np.random.default_rng(0).normal(size=(3001, coordinates))
     x, traced = attached(points), nd.jit(nd.grad(_energy))
 
     def forces():
@@ -436,7 +437,7 @@ def test_a_pairwise_gradient_takes_linear_memory(front_end):
             return x.gradient.numpy()
         return (traced if front_end == "jit" else nd.grad(_energy))(nd.asarray(points)).numpy()
 
-    assert peak_bytes(forces) < len(points) ** 2 / 8
+    assert peak_bytes(forces) < 15 * points.nbytes
     gaps = points[0] - points
     expected = -2 * (gaps * ((gaps**2).sum(1, keepdims=True) + 0.1) ** -1.5).sum(0)
     np.testing.assert_allclose(forces()[0], expected)
@@ -485,3 +486,12 @@ def test_ten_thousand_steps_run_in_flat_memory(front_end):
         descend(in_new_block if front_end == "collector" else lambda: nd.grad(lambda y: y @ y)(x))
     assert counts[1] - counts[0] < 1000
     np.testing.assert_allclose(x, np.array([1, 2]) * 0.998**10_000)
+
+
+def test_a_third_derivative_through_zero_factors_is_refused():
+    def product(factors):
+        return nd.scatter_update(nd.ones(1), [0, 0, 0], factors, op="mul").sum()
+
+    assert not nd.hessian(product)(nd.zeros(3)).any()
+    with pytest.raises(nd.GradientError, match="third factor"):
+        nd.jacobian(nd.hessian(product))(nd.zeros(3))

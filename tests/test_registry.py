@@ -180,3 +180,15 @@ def test_reductions(name, dtype):
             for arrange in (lambda x: x, lambda x: x.copy("F")[::-1]):
                 found = reduce(op, arrange(nd.asarray(data)), axis, False)
                 assert_matches(name, found, op.reference(arrange(data), axis, None, False))
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+def test_long_integer_division_around_the_precision_of_floats(name):
+    generator = np.random.default_rng(0)
+    a, b = generator.integers(-(2**63), 2**63, (2, 50_000)) >> generator.integers(
+        0, 63, (2, 50_000)
+    )
+    # Quotients that fall just short of a whole number are those that rounding could carry over.
+    for tops in (a, a // np.where(b, b, 1) * b - 1):
+        order = np.argsort(np.maximum(abs(tops), abs(b)))
+        check(REGISTRY[name], tops[order], b[order])

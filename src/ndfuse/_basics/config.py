@@ -53,6 +53,7 @@ class Settings:
     cache_dir: str
     default_float: DType
     check_finite: bool
+    profiler: Any
     watchers: int
     direct_below: int
     is_watched: bool
@@ -105,7 +106,9 @@ def _from_environment() -> Settings:
         if os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
     found = Settings()
-    found.update({**values, "default_float": float64, "check_finite": False, "watchers": 0})
+    found.update(
+        {**values, "default_float": float64, "check_finite": False, "watchers": 0, "profiler": None}
+    )
     return found
 
 

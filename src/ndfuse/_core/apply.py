@@ -151,6 +151,8 @@ def call(name: str, function: Callable[..., Any], *args: Any) -> Any:
     """Return what `function` gives for the arrays' data. Its errors get the operation's name."""
     data = [data_of(arg) if type(arg) is handle.Array else arg for arg in args]
     try:
+        if settings.profiler and not is_tracing():
+            return quiet().run(settings.profiler.time_call, name, function, data)
         return quiet().run(function, *data)
     except (TypeError, ValueError, OverflowError, IndexError) as error:
         raise named(error, name) from None

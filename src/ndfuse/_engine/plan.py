@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from ndfuse._backends import cpu
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float64, int64, uint64
 from ndfuse._engine import buffers
 from ndfuse._engine.lower import Partials, Word
@@ -70,7 +72,8 @@ class Plan:
                 for x in stage.launches
             ]
 
-        self.program = cpu.Program([launch for stage in stages for launch in launches(stage)])
+        self._launches = [launches(stage) for stage in stages]
+        self.program = cpu.Program([launch for each in self._launches for launch in each])
         self.inputs = [node.slot for node in inputs]
         self.constants = [node.slot for node in nodes if node.step.words]
         self.outputs = [
@@ -87,6 +90,14 @@ class Plan:
         packed = "".join(_PACKED[node.step.words[n]] for node, n in constants)
         addresses = len(outputs) + bool(offsets)
         self.pack = struct.Struct(f"{1 + len(inputs)}q{packed}{addresses}q").pack
+
+    def launcher(self, values: Sequence[Value] = ()) -> Callable[[bytes], int]:
+        """Return the function that runs the plan on a frame."""
+        if settings.profiler is None:
+            return self.program.prepare()
+        programs = [cpu.Program(launches) for launches in self._launches]
+        stages = [(x.group, y.prepare()) for x, y in zip(self.stages, programs, strict=True)]
+        return partial(settings.profiler.time_kernels, stages, values)
 
     def run(self, values: Sequence[Value], destination: int | None) -> None:
         for slot in self.overwritten:
@@ -112,7 +123,7 @@ class Plan:
         if self.temporary_bytes:
             temporaries = pool.take(self.temporary_bytes)
             frame.append(temporaries.address)
-        launch, packed = self.program.prepare(), self.pack(*frame)
+        launch, packed = self.launcher(values), self.pack(*frame)
         try:
             launch(packed)
             for value, step, data, address in results:

@@ -172,7 +172,7 @@ class Replay:
             block = pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            if plan.program.prepare()(self._pack(*frame)):
+            if plan.launcher()(self._pack(*frame)):
                 raise cpu.failure()
         if self._borrows:
             pool.give_back(block)

@@ -86,18 +86,23 @@ def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> ND
     return into(out, at_once("round", np.round, x, decimals, derivative=CONSTANT), "round")
 
 
+def _long_quotient(a: Expr, b: Expr) -> Expr:
+    if a.kind == "u":
+        return a / select(b.eq(0), 1, b)
+    quotient = select(b.eq(-1), -a, a / select(b.eq(0) | b.eq(-1), 1, b))
+    return quotient - convert((quotient * b).ne(a) & ((a ^ b) < 0), a.dtype)
+
+
 def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Return the floor of the quotient, and what is left. Both are 0 if `b` is."""
-    if a.dtype.itemsize < 8:
-        # Processors have no vector integer division, and these floats hold the operands exactly.
-        real, whole = (float64, int64) if a.dtype.itemsize == 4 else (float32, int32)
-        ratio = scalar.floor(convert(a, real) / convert(b, real))
-        quotient = convert(convert(ratio, whole), a.dtype)
-    elif a.kind == "u":
-        quotient = a / select(b.eq(0), 1, b)
-    else:
-        quotient = select(b.eq(-1), -a, a / select(b.eq(0) | b.eq(-1), 1, b))
-        quotient -= convert((quotient * b).ne(a) & ((a ^ b) < 0), a.dtype)
+    # Processors have no vector integer division. Floats give the exact floor while they have a bit
+    # to spare for the operands.
+    real, whole = (float64, int64) if a.dtype.itemsize >= 4 else (float32, int32)
+    top, bottom = convert(a, real), convert(b, real)
+    quotient = convert(convert(scalar.floor(top / bottom), whole), a.dtype)
+    if a.dtype.itemsize == 8:
+        is_long = (abs(top) >= 2.0**52) | (abs(bottom) >= 2.0**52)
+        quotient = scalar.rarely(is_long, _long_quotient, [a, b], quotient)
     return select(b.eq(0), 0, quotient), select(b.eq(0), 0, a - quotient * b)
 
 

@@ -11,7 +11,9 @@ from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, DType, int64, kind_of, uint64
 from ndfuse._basics.form import Form
 from ndfuse._core import handle
+from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.tape import refusing
 from ndfuse._core.write import mutate
 from ndfuse._graph.operations import Derivative, unchanged
 from ndfuse._ops.casting import astype
@@ -134,6 +136,11 @@ def _by_divisor(
     return -(g * y).take(indices, axis) / updates
 
 
+def _by_flat(_g: NDArray, _y: Form, updates: NDArray) -> NDArray:
+    """With two other zeros, a gradient and its derivative are 0. The next is not: refuse that."""
+    return at_once(_NAME, np.zeros_like, updates, derivative=(refusing(_NAME, "a third factor"),))
+
+
 def _by_factor(
     g: NDArray, _y: Form, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
 ) -> NDArray:
@@ -148,7 +155,8 @@ def _by_factor(
 
     # With one other zero the result is 0, but it still changes with that zero.
     count, zero = of_others(astype(is_zero, int64)), of_others(where(is_zero, updates, 0))
-    return where(count == 0, product, where(count == 1, product * zero, 0))
+    flat = at_once(_NAME, np.zeros_like, updates, derivative=(_by_flat,))
+    return where(count == 0, product, where(count == 1, product * zero, flat))
 
 
 def _by_best(

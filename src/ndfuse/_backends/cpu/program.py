@@ -79,8 +79,7 @@ class Program:
             table += [launch.address, launch.tasks, len(launch.words)]
             table += [part for word in launch.words for part in word]
         self._table = (ctypes.c_int64 * len(table))(*table)
-        pointers = map(ctypes.c_void_p, (self._pool.address, ctypes.addressof(self._table)))
-        self._launch = partial(self._pool.run, *pointers)
+        self._launch = partial(self._pool.run, ctypes.c_void_p(self._pool.address), self._table)
 
     def prepare(self) -> Callable[[bytes], int]:
         """Return the function that takes a frame. Its result is non-zero if a launch gave up."""

@@ -1,0 +1,180 @@
+"""Timing each kernel and library call, with the line of the program that asked for it."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.config import settings
+from ndfuse._core import handle
+from ndfuse._engine.groups import Group
+from ndfuse._engine.nodes import Node
+from ndfuse._graph.value import Value
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_NAME_WIDTH = 60
+
+
+class Line(NamedTuple):
+    """A place in the user's program."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f"{os.path.basename(self.file)}:{self.number}  {text}".strip()
+
+
+class Event(NamedTuple):
+    """One kernel or library call. `nbytes` counts each array that it reads or writes once."""
+
+    name: str
+    line: Line
+    start: float
+    seconds: float
+    nbytes: int
+    thread: int
+
+
+def _calling_line() -> Line:
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _bytes_moved(group: Group) -> int:
+    touched: dict[Node, int] = {}
+    read = (instance.node for instance in group.instances if instance.args is None)
+    for node in read:
+        touched[node.base] = min(
+            touched.get(node.base, 0) + node.form.nbytes, node.base.form.nbytes
+        )
+    written = [root.instance.node for root in group.roots] + group.parts
+    return sum(touched.values()) + sum(node.form.nbytes for node in written)
+
+
+class profile:
+    """Time the kernels and library calls of a `with` block, on every thread.
+
+    Work is timed when it runs, so evaluate what you want to see inside the block. Printing the
+    profile gives a table, slowest first. Small operations that run straight on NumPy are left out.
+
+    >>> x = nd.asarray(np.ones(1_000_000))
+    >>> with nd.config(mode="auto"), nd.profile() as profile:
+    ...     nd.evaluate(nd.exp(x) + 1)
+    >>> [(event.name, event.nbytes) for event in profile.events]
+    [('exp, add', 16000000)]
+    """
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._lines: WeakKeyDictionary[Value, Line] = WeakKeyDictionary()
+
+    def __enter__(self) -> Self:
+        if settings.profiler is not None:
+            raise RuntimeError("profile: one is running already")
+        settings.profiler = self
+        handle.births.append(self._note_line)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        settings.profiler = None
+        handle.births.remove(self._note_line)
+        self._lines.clear()
+
+    def _note_line(self, x: NDArray) -> None:
+        if (value := x._storage.value) is not None and value.data is None:
+            self._lines[value] = _calling_line()
+
+    def _add(self, name: str, line: Line, start: float, seconds: float, nbytes: int) -> None:
+        self.events.append(Event(name, line, start, seconds, nbytes, threading.get_ident()))
+
+    def time_call(self, name: str, function: Callable[..., Any], data: Sequence[Any]) -> Any:
+        """Run a library call for the engine."""
+        start = time.perf_counter()
+        result = function(*data)
+        seconds = time.perf_counter() - start
+        arrays = (*data, *(result if isinstance(result, tuple) else (result,)))
+        if nbytes := sum(x.nbytes for x in arrays if isinstance(x, np.ndarray)):
+            self._add(name, _calling_line(), start, seconds, nbytes)
+        return result
+
+    def time_kernels(
+        self,
+        stages: Iterable[tuple[Group, Callable[[bytes], int]]],
+        values: Sequence[Value],
+        frame: bytes,
+    ) -> int:
+        """Run a plan for the engine, one group at a time. Each gets the line of its last step."""
+        times, interrupt, status = [], None, 0
+        for group, launch in stages:
+            start = time.perf_counter()
+            try:
+                status = launch(frame)
+            except KeyboardInterrupt as error:
+                # The engine counts on a plan running to its end.
+                interrupt = error
+            times.append((group, start, time.perf_counter() - start))
+            if status:
+                break
+        for group, start, seconds in times:
+            computed = [x.node for x in group.instances if x.args is not None]
+            nodes = sorted({*computed, *group.parts}, key=lambda node: node.number)
+            steps = [group.call.step] if group.call else [node.step for node in nodes]
+            slots = (node.slot for node in reversed(nodes) if 0 <= node.slot < len(values))
+            line = next(filter(None, (self._lines.get(values[n]) for n in slots)), _calling_line())
+            name = ", ".join(dict.fromkeys(step.name for step in steps))
+            self._add(name, line, start, seconds, _bytes_moved(group))
+        if interrupt:
+            raise interrupt
+        return status
+
+    def __repr__(self) -> str:
+        totals: dict[tuple[str, Line], list[Event]] = {}
+        for event in self.events:
+            totals.setdefault((event.name, event.line), []).append(event)
+        rows = sorted(
+            ((sum(x.seconds for x in events), *key, events) for key, events in totals.items()),
+            key=lambda row: -row[0],
+        )
+        lines = [
+            f"{'ms':>10} {'calls':>6} {'MB':>10} {'GB/s':>7}  kernel, and the line that made it"
+        ]
+        for seconds, name, line, events in rows:
+            nbytes = sum(event.nbytes for event in events)
+            figures = f"{seconds * 1e3:10.3f} {len(events):6} {nbytes / 1e6:10.2f}"
+            lines.append(
+                f"{figures} {nbytes / 1e9 / max(seconds, 1e-9):7.1f}  {name:.{_NAME_WIDTH}}  @ {line}"
+            )
+        return "\n".join(lines)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the events in the Trace Event format, which Perfetto and Chrome's tracing open."""
+        origin = min((event.start for event in self.events), default=0.0)
+        events = [
+            {
+                "name": event.name,
+                "ph": "X",
+                "ts": (event.start - origin) * 1e6,
+                "dur": event.seconds * 1e6,
+                "pid": os.getpid(),
+                "tid": event.thread % 2**31,
+                "args": {"line": str(event.line), "bytes": event.nbytes},
+            }
+            for event in self.events
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
