@@ -1,6 +1,7 @@
 """What `nd.profile` reports. Nothing here asserts how long anything takes."""
 
 import inspect
+import itertools
 import json
 
 import numpy as np
@@ -34,7 +35,7 @@ def test_kernels_and_calls_are_traced_to_their_lines(tmp_path):
     assert [(event["ph"], event["name"]) for event in events] == [
         ("X", x.name) for x in profile.events
     ]
-    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(events, events[1:], strict=False))
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(events))
 
 
 def test_replays_are_profiled_and_it_all_ends_with_the_block():

@@ -210,6 +210,7 @@ from ndfuse._ops.trigonometry import (
     tan,
     tanh,
 )
+from ndfuse._profiling import profile
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -241,6 +242,7 @@ true_divide = divide
 # These take long to import, so they load on first use.
 if _typing.TYPE_CHECKING:
     from ndfuse import blas as blas
+    from ndfuse import distributed as distributed
     from ndfuse import fft as fft
     from ndfuse import lib as lib
     from ndfuse import linalg as linalg
@@ -255,7 +257,17 @@ else:
     def __getattr__(name: str) -> object:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
-        if name in ("blas", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse"):
+        if name in (
+            "blas",
+            "distributed",
+            "fft",
+            "lib",
+            "linalg",
+            "metrics",
+            "optim",
+            "random",
+            "sparse",
+        ):
             return _importlib.import_module(f"ndfuse.{name}")
         raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
 
@@ -499,6 +511,7 @@ __all__ = [
     "pow",
     "power",
     "prod",
+    "profile",
     "ptp",
     "quantile",
     "rad2deg",

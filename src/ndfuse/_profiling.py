@@ -151,9 +151,7 @@ class profile:
             ((sum(x.seconds for x in events), *key, events) for key, events in totals.items()),
             key=lambda row: -row[0],
         )
-        lines = [
-            f"{'ms':>10} {'calls':>6} {'MB':>10} {'GB/s':>7}  kernel, and the line that made it"
-        ]
+        lines = [f"{'ms':>10} {'calls':>6} {'MB':>10} {'GB/s':>7}  kernel @ source line"]
         for seconds, name, line, events in rows:
             nbytes = sum(event.nbytes for event in events)
             figures = f"{seconds * 1e3:10.3f} {len(events):6} {nbytes / 1e6:10.2f}"

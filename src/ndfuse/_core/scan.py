@@ -38,7 +38,7 @@ def _step(name: str, operand: Form, axis: int, dtype: DType | None, ufunc: np.uf
     if is_half(sample.dtype) or sample.dtype == bool_ or operand.shape[axis] < 2:
         return None
     # -0.0 leaves every float as it is, and 0.0 does not.
-    identity = {np.add: -0.0, np.multiply: 1.0}.get(ufunc)
+    identity = -0.0 if ufunc is np.add else ufunc.identity
     if identity is None:
         identity = reducers.extreme(sample.dtype, highest=ufunc is np.minimum)
     form = dense(sample.dtype, operand.shape, sample.order)

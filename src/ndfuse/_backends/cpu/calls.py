@@ -28,7 +28,7 @@ def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
     """Return the launch of a call whose `words` point at its operands and then at its results."""
     if isinstance(step, Product):
         a, b = operands
-        return (gemm if gemm.suits(a, b) else products).multiplying(a, b, words)
+        return (gemm.multiplying if gemm.suits(a, b) else products.multiplying)(a, b, words)
 
     def kernel(addresses: Any, task: int, scratch: int) -> None:
         try:

@@ -96,9 +96,11 @@ def multiplying(a: Form, b: Form, words: Words) -> Launch:
     chunk = -(-rows // (chunks * tile)) * tile
     chunks = -(-rows // chunk)
     is_transposed = b.strides[-1] != 1 and (columns > 1 or b.strides[-2] == 1)
-    sizes = _Sizes(
-        *(rows, columns, depth, *a.strides[-2:], b.strides[-1 if is_transposed else -2]),
-        *(-(-depth // slabs), panels, chunk, chunks, *inner, *outer[1:]),
+    sizes = _Sizes._make(
+        (
+            *(rows, columns, depth, *a.strides[-2:], b.strides[-1 if is_transposed else -2]),
+            *(-(-depth // slabs), panels, chunk, chunks, *inner, *outer[1:]),
+        )
     )
     code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
     fixed = ((0, 0, size) for size in sizes)
