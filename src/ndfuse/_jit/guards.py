@@ -37,14 +37,12 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
 from ndfuse._jit.code import is_library, names_in
-from ndfuse._random.stream import Stream
 
 # Checking this many takes milliseconds, which no replay would win back.
 MAX_GUARDS = 100_000
 
 _MISSING: Any = object()
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 # Special methods run without being named. These are left out, since they name every attribute.
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
@@ -160,7 +158,9 @@ class Guards:
     def _visit(self, name: str, value: Any) -> None:
         if type(value) is NDArray:
             self.arrays.append(value)
-        if id(value) in self._seen or isinstance(value, (*_IMMUTABLE, NDArray, Stream)):
+        if id(value) in self._seen or isinstance(value, (*_IMMUTABLE, NDArray)):
+            return
+        if getattr(type(value), "_traced_state", None) == ():
             return
         self._seen[id(value)] = value
         if isinstance(value, FunctionType):
@@ -179,7 +179,7 @@ class Guards:
             self._contents.append(Guard(name, partial(bytes, value), _ignore))
         elif isinstance(value, random.SystemRandom):
             self.is_volatile = True
-        elif isinstance(value, _GENERATORS):
+        elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             self._states.append(_state_of(name, value))
         elif isinstance(value, ContextVar):
             self._watch(name, partial(value.get, _MISSING))

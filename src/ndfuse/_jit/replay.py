@@ -33,6 +33,11 @@ def _copy(value: Value) -> Value:
     return pending(Part(call, 0), (pending(call, (value,)),))
 
 
+def _is_simple(form: Form) -> bool:
+    """Whether `np.empty` gives what the pool would. It takes half the time."""
+    return form.nbytes < tuning.POOL_FROM_BYTES and form is dense(form.dtype, form.shape)
+
+
 def _bases(value: Value) -> list[Value]:
     """Return a value and those that it patches, any of whose memory it may take over."""
     found = [value]
@@ -116,7 +121,7 @@ class Replay:
         """Fill in the frame's fixed words, and note where each run's addresses go."""
         frame = self._frame = [0]
         self._given: list[tuple[int, int, int]] = []
-        self._made: list[tuple[int, Form]] = []
+        self._made: list[tuple[int, Form, bool]] = []
         self._copies: list[tuple[int, int, Window | None]] = []
         sources = {
             value: (n, trace.windows.get(storage))
@@ -150,7 +155,7 @@ class Replay:
                 continue
             if values[slot] in sources:
                 self._copies.append((len(self._made), *sources[values[slot]]))
-            self._made.append((len(frame), step.form))
+            self._made.append((len(frame), step.form, _is_simple(step.form)))
             frame.append(0)
         self._borrows = plan.temporary_bytes > tuning.KEPT_TEMPORARY_BYTES
         if plan.temporary_bytes:
@@ -165,8 +170,12 @@ class Replay:
         for place, source, before in self._given:
             frame[place] = address_of(sources[source]) - before
         made: list[Any] = []
-        for place, form in self._made:
-            data, frame[place] = pool.allocate(form)
+        for place, form, is_simple in self._made:
+            if is_simple:
+                data = np.empty(form.shape, form.dtype)
+                frame[place] = address_of(data)
+            else:
+                data, frame[place] = pool.allocate(form)
             made.append(data)
         if self._borrows:
             block = pool.take(plan.temporary_bytes)

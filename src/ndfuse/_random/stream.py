@@ -73,6 +73,9 @@ def _refuse_in_trace(what: str) -> None:
 class Stream:
     """The part of a generator that knows of no distribution."""
 
+    # A replay takes its counters afresh, so `nd.jit` has nothing to watch here.
+    _traced_state = ()
+
     _key: int
     _counter: int
     _sequence: SeedSequence
