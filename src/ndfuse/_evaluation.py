@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu
+from ndfuse._basics.config import settings
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.force import force_all, lock, survey
+from ndfuse._engine.force import force, force_all, lock, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
 from ndfuse._engine.stages import Stage, stages_of
@@ -41,8 +42,8 @@ def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
     >>> nd.evaluate(nd.ones(100_000) * 2)
     """
     pending = _pending(arrays, "evaluate")
-    if pending and not is_tracing():
-        force_all(pending)
+    if pending and not (settings.is_watched and is_tracing()):
+        force(*pending) if len(pending) == 1 else force_all(pending)
 
 
 class KernelPlan(NamedTuple):

@@ -155,9 +155,8 @@ class profile:
         for seconds, name, line, events in rows:
             nbytes = sum(event.nbytes for event in events)
             figures = f"{seconds * 1e3:10.3f} {len(events):6} {nbytes / 1e6:10.2f}"
-            lines.append(
-                f"{figures} {nbytes / 1e9 / max(seconds, 1e-9):7.1f}  {name:.{_NAME_WIDTH}}  @ {line}"
-            )
+            rate = nbytes / 1e9 / max(seconds, 1e-9)
+            lines.append(f"{figures} {rate:7.1f}  {name:.{_NAME_WIDTH}}  @ {line}")
         return "\n".join(lines)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

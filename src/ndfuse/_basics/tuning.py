@@ -8,7 +8,14 @@ Measurements are from two cores of AMD Zen 5. Costs count vector instructions pe
 # Results with fewer elements run at once on NumPy. A launch costs about what NumPy takes to add two
 # float32 arrays of this size.
 DEFER_FROM = 1 << 15
-WHOLE_REDUCTION_FACTOR = 2
+
+# The same point, as a multiple of that, for a sum and for a maximum of a whole array.
+WHOLE_SUM_FACTOR = 2
+WHOLE_EXTREME_FACTOR = 8
+
+# A lone operation that costs this little, on operands smaller than this, goes to NumPy after all.
+QUICK_COST = 6
+QUICK_BYTES = 384 << 10
 
 # From this size, fusing pays once this many operations have followed one another.
 CHAIN_FROM = 1 << 13
@@ -72,6 +79,9 @@ MAX_RECOMPUTATIONS = 64
 # With fewer rows than this, threads share each row's reduction.
 PARALLEL_ROWS = 16
 
+# Rows that all read the same long arrays do so in one walk, if there are fewer of them than this.
+SHARED_WALK_ROWS = 256
+
 # Arrays up to this size stay in the second-level cache, whichever way they are walked.
 CACHED_BYTES = 256 << 10
 
@@ -98,8 +108,10 @@ STRIP_COLUMNS = 512
 
 # The CPU back end -------------------------------------------------------------------------------
 
-# Loop bodies up to this cost work on two registers at once, and have their own masked tail.
+# Loop bodies up to this cost work on two registers at once, or four if they only fold a long run;
+# and have their own masked tail.
 DOUBLE_LANES_BELOW = 48
+QUADRUPLE_LANES_BELOW = 12
 PEEL_BELOW = 24
 
 # How far ahead a masked load asks for memory. Without it, such loops run three times slower.
@@ -143,7 +155,9 @@ POOL_BLOCKS = 128
 # This many elements are added in their own dtype, as each lane of NumPy's pairwise sum adds them.
 PLAIN_SUM = 16
 
-# On NumPy's path, float64 columns up to this long are added in turn: 13 digits at the very worst.
+# On NumPy's path, columns up to this long are added in turn. At the very worst that leaves 5 digits
+# of float32, and 13 of float64.
+NAIVE_FLOAT32_SUM = 128
 NAIVE_FLOAT64_SUM = 1024
 
 # A fused product adds this many float32 terms in float32, across lanes, and more in float64.
@@ -158,7 +172,7 @@ FUSED_RESULTS = 64
 # Up to this many multiplications for each matrix, our own product is as quick as BLAS, and can be
 # deferred. It repays a launch from DEFER_PRODUCT_WORK.
 OWN_PRODUCT_WORK = 1 << 31
-DEFER_PRODUCT_WORK = 1 << 19
+DEFER_PRODUCT_WORK = 1 << 21
 
 # A slab of the second matrix fills two thirds of the first-level cache. Copying it costs 3% when it
 # serves this many rows.

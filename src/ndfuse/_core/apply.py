@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
@@ -174,7 +173,11 @@ def reduce(
     if type(x) is not handle.Array:
         x = as_array(x, op.name)
     data = x._data
-    if data is not None and data.size < settings.shortcut_below and x._storage.is_plain:
+    if data is None and x._window is None and (whole := x._storage.value):
+        data = whole.data
+    # NumPy folds a whole contiguous array so quickly that a launch pays only for more of it.
+    factor = op.whole_factor if axis is None and x._window is None else 1
+    if data is not None and data.size < settings.shortcut_below * factor and x._storage.is_plain:
         try:
             return direct(quiet().run(op.reference, data, axis, dtype, keepdims))
         except (TypeError, ValueError):
@@ -183,10 +186,7 @@ def reduce(
     if not (axis is None or type(axis) is int):
         axis = listed_axes(axis, len(form.shape), op.name)
     axes, step = op.step(form, axis, dtype, keepdims := bool(keepdims))
-    # NumPy folds contiguous memory so quickly that a launch pays only for more of it.
-    is_quick = axis is None and settings.direct_below == tuning.DEFER_FROM and form.is_dense
-    is_due = form.size >= settings.direct_below * (tuning.WHOLE_REDUCTION_FACTOR if is_quick else 1)
-    if step is None or not (is_due or defers_after(x)):
+    if step is None or not (form.size >= settings.direct_below * factor or defers_after(x)):
         return at_once(op.name, op.reference, x, axes, dtype, keepdims, derivative=op.derivative)
     value = pending(step, (value_of(x),))
     track_reduction(value)

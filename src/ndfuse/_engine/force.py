@@ -19,7 +19,7 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import address_of
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.interpret import interpret
+from ndfuse._engine.interpret import interpret, run_alone
 from ndfuse._engine.plan import Plan
 from ndfuse._graph.step import Placeholder, View
 from ndfuse._graph.value import LISTED, Value, descendants, references
@@ -119,6 +119,8 @@ def survey(
 
 
 def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: bool) -> None:
+    if len(values) == 1 and values[0].step.is_quick_alone and run_alone(values[0]):
+        return
     structure, wanted, held = survey(values, with_siblings, into is not None)
     if spent:
         held = (True, False, *held[2:])

@@ -1,11 +1,14 @@
-"""Evaluating a graph with NumPy, one step at a time, for when the compiler cannot be used."""
+"""Evaluating with NumPy, one step at a time, where a kernel would not pay or cannot be had."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import dense
+from ndfuse._basics.form import address_of, dense
+from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import Count, Gather, Map, Patch, Product, Reduce, Scan, View, leaf_step
 from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
@@ -46,6 +49,22 @@ def _compute(value: Value, into: Data) -> None:
         span = dense(step.form.dtype, (int(np.max(offsets)) - first + 1,))
         result = span.over(operands[0], first)[offsets - first]
     np.copyto(into, result, "unsafe")
+
+
+def run_alone(value: Value) -> bool:
+    """Evaluate an elementwise value by NumPy, if its operands are whole arrays in memory."""
+    step = value.step
+    assert isinstance(step, Map)
+    args: list[Any] = [operand.data for operand in value.operands]
+    if settings.mode != "auto" or type(args[0]) is not np.ndarray or args[-1] is None:
+        return False
+    if value.constants:
+        args.insert(step.constants[0] is None, value.constants[0])
+    data = quiet().run(step.reference, *args)
+    if type(data) is not np.ndarray:
+        return False
+    value.realise(leaf_step(step.form), data, address_of(data))
+    return True
 
 
 def interpret(targets: Sequence[Value], into: Data | None) -> None:

@@ -64,7 +64,11 @@ def _streams_well(node: Node) -> bool:
 
 def _folds_in_place(node: Node, rows: int) -> bool:
     """Whether one thread can take each of a reduction's results from start to finish."""
-    return node.folded <= tuning.SHORT or (rows >= tuning.PARALLEL_ROWS and _streams_well(node))
+    if node.folded <= tuning.SHORT:
+        return True
+    is_shared_walk = node.operands[0].is_expanded and node.folded > tuning.PARALLEL_ROWS * rows
+    enough = tuning.SHARED_WALK_ROWS if is_shared_walk else tuning.PARALLEL_ROWS
+    return rows >= enough and _streams_well(node)
 
 
 class _Scheduler:

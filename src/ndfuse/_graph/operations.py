@@ -20,6 +20,7 @@ from ndfuse._basics.dtypes import (
     complex128,
     float64,
     int64,
+    is_half,
     kind_of,
     uint64,
 )
@@ -131,7 +132,17 @@ class Elementwise:
         words = tuple(None if type(key) is Form else _word(kind, to) for key, kind, to in arguments)
         limits = _limits([dtype for key, _, dtype in arguments if key is int])
         function = rounded(self.lowering, form.dtype)
-        return Map(self.name, form, function, self.reference, dtypes, words, limits)
+        step = Map(self.name, form, function, self.reference, dtypes, words, limits)
+        is_cheap = step.cost <= tuning.QUICK_COST and isinstance(self.reference, np.ufunc)
+        step.is_quick_alone = (
+            is_cheap
+            and all(
+                x.shape in ((), shape) and x.nbytes < tuning.QUICK_BYTES and x.dtype == dtypes[0]
+                for x in forms
+            )
+            and not is_half(dtypes[0])
+        )
+        return step
 
 
 class Reduction:
@@ -158,6 +169,7 @@ class Reduction:
         self.reference = reference
         self.reducer = reducer
         self.has_identity = has_identity
+        self.whole_factor = tuning.WHOLE_SUM_FACTOR if has_identity else tuning.WHOLE_EXTREME_FACTOR
         self.derivative = derivative
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
         REGISTRY.setdefault(name, self)

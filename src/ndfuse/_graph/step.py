@@ -17,9 +17,12 @@ from ndfuse._ir.scalar import Lowering
 
 
 class Step:
-    """`words` gives the dtype in which each of a value's constants reaches a kernel."""
+    """`words` gives the dtype in which each of a value's constants reaches a kernel.
 
-    __slots__ = ("_repeated", "cost", "form", "name", "weight", "words")
+    If a step `is_quick_alone`, and there is nothing to fuse it with, NumPy is done before a launch.
+    """
+
+    __slots__ = ("_repeated", "cost", "form", "is_quick_alone", "name", "weight", "words")
 
     _repeated: "Step"
 
@@ -28,6 +31,7 @@ class Step:
         self.form = form
         self.cost = cost
         self.words = words
+        self.is_quick_alone = False
         is_small = form.size < tuning.CHAIN_FROM
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
 

@@ -36,6 +36,10 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+# BLAS does this many multiplications in the time that NumPy adds one element.
+_WORK_SCALE = tuning.DEFER_PRODUCT_WORK // tuning.DEFER_FROM
+
+
 class _Shapes(NamedTuple):
     """What follows from the operands' forms. `work` counts multiplications."""
 
@@ -132,7 +136,10 @@ def _is_quick(x: Data, y: Data) -> bool:
     """Whether a product of vectors or matrices is too little work to plan."""
     if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y) > 0 and x.itemsize > 2):
         return False
-    return x.size * y.size < settings.direct_below * len(y)
+    depth = len(y)
+    work = x.size * y.size // depth
+    is_for_blas = depth > tuning.FUSED_DEPTH and x.dtype.kind == "f"
+    return work < settings.direct_below * (min(depth, _WORK_SCALE) if is_for_blas else 1)
 
 
 def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -154,10 +161,9 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
         # BLAS has no half precision, and NumPy's own loop takes a hundred times as long.
         return astype(matmul(astype(a, float32), astype(b, float32)), dtype)
     form, work, is_thin = _shapes(form_of_array(a), form_of_array(b))
-    # One pass over a matrix takes BLAS as long as several operations take NumPy.
-    scale = tuning.DEFER_PRODUCT_WORK // tuning.DEFER_FROM
     is_vector = a.ndim == 1 or b.ndim == 1
-    is_due = work >= settings.direct_below * (1 if is_thin and not is_vector else scale)
+    scale = tuning.WHOLE_EXTREME_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
+    is_due = work >= settings.direct_below * scale
     if work and is_compilable(form.dtype) and (is_due or defers_after(a, b)):
         if is_thin:
             return as_one("matmul", _fused, a, b, form.dtype, derivative=_RULES)

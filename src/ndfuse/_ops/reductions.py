@@ -67,7 +67,7 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
     )
     count = math.prod(map(data.shape.__getitem__, axes))
     is_pairwise = len(axes) == 1 and data.strides[axes[0]] == data.itemsize
-    if result in _PAIRWISE and (is_pairwise or count <= tuning.PLAIN_SUM):
+    if result in _PAIRWISE and (is_pairwise or count <= tuning.NAIVE_FLOAT32_SUM):
         return _add(data, axes, dtype, None, keepdims)
     wide = complex128 if result.kind == "c" else float64
     total = _add(data, axes, wide, None, keepdims)
@@ -226,6 +226,8 @@ def min(
 
 def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduction:
     def reference(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
+        if not keepdims and (axes is None or (type(axes) is tuple and len(axes) == data.ndim)):
+            return locate(data)
         if type(axes) is not tuple or len(axes) == 1:
             return locate(data, axes[0] if type(axes) is tuple else axes, keepdims=keepdims)
         kept = [axis for axis in range(data.ndim) if axis not in axes]

@@ -7,9 +7,9 @@ optional packages inside `run`, so that every other command works without them.
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from typing import NoReturn
 
+import ndfuse as nd
 from ndfuse.cli import _bench, _convert, _demo, _info
 from ndfuse.cli._errors import CommandError
 
@@ -23,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ndfuse", description="NumPy-style arrays that run as fused kernels.")
-    version = f"ndfuse {metadata.version('ndfuse')}"
+    version = f"ndfuse {nd.__version__}"
     parser.add_argument("--version", action="version", version=version)
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():

@@ -103,8 +103,13 @@ class Vectoriser:
         """Return a loop's vector, and how many registers one of its values takes."""
         native = self._target.vector_bytes // _element_bytes(nest.body)
         size = _own_cost((nest,))
-        extent = self._kernel.loops[nest.loop].extent
-        lanes = min(_MAX_LANES, native * (2 if size < tuning.DOUBLE_LANES_BELOW else 1))
+        extent, tile, _ = self._kernel.loops[nest.loop]
+        # More registers at once hide the latency of a fold, or of one long chain of instructions.
+        longest = max((x.cost for x in nest.body if isinstance(x, ir.Compute)), default=0)
+        registers = 2 if size < tuning.DOUBLE_LANES_BELOW or 3 * longest > 2 * size else 1
+        if tile and nest.folds and size < tuning.QUADRUPLE_LANES_BELOW:
+            registers = 4
+        lanes = min(_MAX_LANES, native * registers)
         if isinstance(extent, int):
             lanes = min(lanes, 1 << (extent - 1).bit_length())
         # Rows start anywhere in a cache line, and only the masked form can bring them into line.
