@@ -67,6 +67,21 @@ def test_pending_work_does_not_pin_dropped_inputs():
     assert (total[0].item(), sum(sums).item()) == (40, 40)
 
 
+@pytest.mark.parametrize(
+    "summary",
+    [lambda u: u[::5, ::5].copy(), lambda u: u[:30] * 2, lambda u: u.ravel()[nd.arange(40_000)]],
+)
+def test_snapshots_do_not_pin_what_they_are_of(summary):
+    state, kept, before, peak = nd.zeros((1500, 1500)), [], leased_bytes(), 0
+    for _ in range(50):
+        state = state + 1
+        state[0, 0].item()
+        kept.append(summary(state))
+        peak = max(peak, leased_bytes() - before)
+    assert peak <= 3 * tuning.PINNED_BYTES
+    assert [(x / kept[0]).max().item() for x in kept] == list(range(1, 51))
+
+
 def test_a_cut_does_not_store_all_pairs():
     points = nd.asarray(np.random.default_rng(0).normal(size=(1500, 3)))
     nd.trim_pool()

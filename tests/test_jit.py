@@ -547,3 +547,10 @@ def test_ten_thousand_steps_in_flat_memory():
         blocks.append(sys.getallocatedblocks())
     assert blocks[-1] - blocks[0] < 200
     assert (train.traces, optimizer.steps.item()) == (1, 10_000)
+
+
+def test_a_row_sparse_gradient_is_not_read_stale():
+    table = nd.ones((5, 2))
+    table.attach_gradient("row_sparse")
+    with nd.config(mode="auto"), pytest.raises(nd.TracingError, match="row-sparse"):
+        nd.jit(lambda: table.gradient.data.sum())()

@@ -32,10 +32,6 @@ BYTES_PER_WEIGHT = 1 << 19
 # Pending work may keep this much memory alive that the program has dropped.
 PINNED_BYTES = 128 << 20
 
-# Pending reductions are looked over when there are this many, or when a new one is not light.
-PENDING_REDUCTIONS = 32
-LIGHT_REDUCTION = 24
-
 # A stencil that overwrites this share of an array goes to new memory, and the rest is copied. For
 # arrays up to DEFER_PATCH_BYTES even that is deferred: it saves time, and takes a spare buffer.
 MOST_OF_AN_ARRAY = 0.7

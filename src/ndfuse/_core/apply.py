@@ -31,7 +31,7 @@ from ndfuse._core.handle import (
 )
 from ndfuse._core.observe import claimed, observed
 from ndfuse._core.tape import record
-from ndfuse._engine.bounds import track_reduction
+from ndfuse._engine.bounds import track_summary
 from ndfuse._engine.force import force
 from ndfuse._graph.operations import (
     Derivative,
@@ -189,7 +189,7 @@ def reduce(
     if step is None or not (form.size >= settings.direct_below * factor or defers_after(x)):
         return at_once(op.name, op.reference, x, axes, dtype, keepdims, derivative=op.derivative)
     value = pending(step, (value_of(x),))
-    track_reduction(value)
+    track_summary(value)
     if x._storage.is_plain and not settings.is_watched and step.form.shape:
         return holding(value)
     return like_numpy(deferred(value, x, axes, dtype, keepdims, derivative=op.derivative))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import deferred
 from ndfuse._core.handle import value_of
+from ndfuse._engine.bounds import track_summary
 from ndfuse._graph.operations import Derivative
 from ndfuse._graph.step import gather_step
 from ndfuse._graph.value import pending
@@ -25,4 +26,5 @@ def gather(
     """
     step = gather_step(dense(window.dtype, window.shape), window)
     value = pending(step, (value_of(x), value_of(offsets)))
+    track_summary(value)
     return deferred(value, x, window, offsets, derivative=derivative)

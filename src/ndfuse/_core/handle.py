@@ -19,7 +19,7 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Form, address_of, form_of
 from ndfuse._basics.watch import tracing
-from ndfuse._engine.bounds import review
+from ndfuse._engine.bounds import review, track_summary
 from ndfuse._engine.force import force
 from ndfuse._graph.step import view_step
 from ndfuse._graph.value import Value, pending, realised
@@ -251,8 +251,12 @@ def seen_through(value: Value, window: Window | None) -> Value:
         return value
     form, offset, _ = window
     if value.data is None:
-        return pending(view_step(form, offset), (value,))
-    return pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+        view = pending(view_step(form, offset), (value,))
+    else:
+        view = pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+    if 2 * form.size < value.step.form.size >= tuning.DEFER_FROM:
+        track_summary(view)
+    return view
 
 
 def value_of(x: NDArray) -> Value:

@@ -7,10 +7,14 @@ from itertools import accumulate
 from weakref import ref
 
 from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.force import force, force_all, lock
+from ndfuse._engine.force import force_all, lock
 from ndfuse._graph.step import View
-from ndfuse._graph.value import Value, ancestors, held
+from ndfuse._graph.value import Value, ancestors, descendants, held
+
+_SPARE_SUMMARIES = 32
+_INPUTS_PER_VALUE = 2
 
 
 def _pinned_bytes(*roots: Value) -> int:
@@ -68,34 +72,53 @@ def review(root: Value) -> None:
             force_all([root] if is_small else _narrowest_cut(root), with_siblings=False)
 
 
-_reductions: list[ref[Value]] = []
+class _Summaries:
+    """Pending values that are much smaller than what they read: reductions, slices and gathers.
 
-
-def track_reduction(value: Value) -> None:
-    """Finish older reductions whose small results would otherwise keep large inputs alive.
-
-    `totals.append(batch.sum())` in a loop builds no long graph, yet each one pins its batch.
+    `totals.append(batch.sum())` in a loop builds no long graph, yet each one pins its batch. So
+    they are looked over whenever they may have come to pin another allowance of memory.
     """
-    if is_tracing():
+
+    def __init__(self) -> None:
+        self._values: list[ref[Value]] = []
+        self._room = _SPARE_SUMMARIES
+        self._suspect_bytes = 0
+        self._last_source = -1
+
+    def track(self, value: Value) -> None:
+        source = value.operands[0]
+        if source.serial != self._last_source:
+            self._last_source = source.serial
+            # A value's depth has a unit for each BYTES_PER_WEIGHT of its largest input.
+            inputs = source.depth * tuning.BYTES_PER_WEIGHT
+            self._suspect_bytes += min(source.step.form.nbytes * _INPUTS_PER_VALUE, inputs)
+        is_due = self._suspect_bytes > tuning.PINNED_BYTES
+        if (is_due or len(self._values) > self._room) and not is_tracing():
+            with lock:
+                self._look_over(is_due)
+        if not (settings.is_watched and is_tracing()):
+            self._values.append(ref(value))
+
+    def _look_over(self, is_due: bool) -> None:
+        alive = [x for item in self._values if (x := item()) is not None and x.data is None]
+        self._values[:], self._room = map(ref, alive), 2 * len(alive) + _SPARE_SUMMARIES
+        if is_due:
+            self._suspect_bytes = 0
+            if _pinned_bytes(*alive) > tuning.PINNED_BYTES:
+                del alive
+                for item in self._values.copy():
+                    _finish(item)
+
+
+def _finish(item: ref[Value]) -> None:
+    """Evaluate a summary, or all that needs it if it is a view, if that frees memory."""
+    value = item()
+    if value is None or value.data is not None:
         return
-    if value.depth > tuning.LIGHT_REDUCTION or len(_reductions) >= tuning.PENDING_REDUCTIONS:
-        with lock:
-            alive = [x for item in _reductions if (x := item()) is not None and x.data is None]
-            _reductions[:] = map(ref, alive)
-            if len(alive) >= tuning.PENDING_REDUCTIONS:
-                force(alive[0])
-            # Looking only when their number has doubled keeps the cost in proportion.
-            is_due = len(alive).bit_count() == 1
-            may_pin = sum(x.depth for x in alive) * tuning.BYTES_PER_WEIGHT > tuning.PINNED_BYTES
-            if is_due and may_pin and _pinned_bytes(*alive) > tuning.PINNED_BYTES:
-                _finish_pinning(alive)
-    _reductions.append(ref(value))
+    results = held(descendants([value])) if isinstance(value.step, View) else [value]
+    results = [result for result in results if not isinstance(result.step, View)]
+    if sum(result.form.nbytes for result in results) < _pinned_bytes(value):
+        force_all(results, with_siblings=False)
 
 
-def _finish_pinning(reductions: list[Value]) -> None:
-    room = tuning.PINNED_BYTES
-    for value in reversed(reductions):
-        pinned = _pinned_bytes(value) if value.data is None else 0
-        room -= pinned
-        if room < 0 and pinned > value.form.nbytes:
-            force(value)
+track_summary = _Summaries().track

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndfuse._basics.dtypes import int64, kind_of
-from ndfuse._basics.errors import GradientError
+from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.form import Form
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, ledger
 from ndfuse._core.apply import converted
 from ndfuse._core.handle import (
@@ -82,6 +83,8 @@ def gradient(x: NDArray, /) -> NDArray | RowGradient:
         x.shape  # noqa: B018  A closed array has its own error.
         raise GradientError("gradient: none is attached; call x.attach_gradient() before recording")
     if isinstance(whole, RowGradient):
+        if is_tracing():
+            raise TracingError("nd.jit: a row-sparse gradient changes shape; use it outside")
         if form_of_array(x) is not whole.form:
             raise GradientError("gradient: only the array that it was attached to has a sparse one")
         _beside(x, whole.rows)
