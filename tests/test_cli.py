@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import ndfuse as nd
 from ndfuse.cli import _bench, _main, main
 
 
@@ -71,3 +72,13 @@ def test_ctrl_c_has_no_traceback(monkeypatch):
 
     monkeypatch.setattr(_bench, "run", interrupted)
     assert main(["bench"]) == 130
+
+
+def test_doctor_reports_the_machine(capsys, tmp_path):
+    with nd.config(threads=3, cache_dir=tmp_path):
+        assert main(["doctor"]) == 0
+        with nd.config(cache_dir=""):
+            assert main(["doctor"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert {"threads    3", "kernels    work"} <= set(lines)
+    assert [str(tmp_path) in line for line in lines if line.startswith("cache")] == [True, False]

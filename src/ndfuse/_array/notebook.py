@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -66,5 +65,7 @@ def as_html(x: NDArray, /) -> str | None:
     """Return tables of the array's corners, or None where the text form says as much."""
     if x._storage.closed or not (x.ndim and x.size):
         return None
+    import html
+
     title = html.escape(f"{x.name or 'ND'}: {x.shape} {x.device} {x.dtype}")
     return f"<div><code>{title}</code>{_tables(data_of(x))}</div>"

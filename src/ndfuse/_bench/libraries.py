@@ -51,7 +51,8 @@ def _assign(array: Array, index: Any, value: Array) -> Array:
 
 def _namespace(module: ModuleType, differentiate: Program, **changes: Any) -> Namespace:
     namespace = ModuleType("xp")
-    vars(namespace).update({**vars(module), "__name__": "xp", "assign": _assign, **changes})
+    lazy = {name: getattr(nd, name) for name in nd.__all__} if module is nd else {}
+    vars(namespace).update({**vars(module), **lazy, "__name__": "xp", "assign": _assign, **changes})
     vars(namespace)["value_and_grad"] = lambda loss: differentiate(partial(loss, namespace))
     return namespace
 

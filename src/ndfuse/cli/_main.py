@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ndfuse as nd
-from ndfuse.cli import _bench, _convert, _demo, _info
+from ndfuse.cli import _bench, _convert, _demo, _doctor, _info
 from ndfuse.cli._errors import CommandError
 
-COMMANDS = {"bench": _bench, "demo": _demo, "info": _info, "convert": _convert}
+COMMANDS = {"bench": _bench, "demo": _demo, "info": _info, "convert": _convert, "doctor": _doctor}
 
 
 class _Parser(argparse.ArgumentParser):

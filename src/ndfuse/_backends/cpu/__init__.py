@@ -1,9 +1,11 @@
 """The CPU back end, and the only importer of llvmlite."""
 
+from ndfuse._backends.cpu.cache import describe as describe_cache
 from ndfuse._backends.cpu.calls import calling, failure
 from ndfuse._backends.cpu.gemm import suits as has_own_product
 from ndfuse._backends.cpu.products import blas_layout
 from ndfuse._backends.cpu.program import CompileError, Launch, Program, estimate, running, source
+from ndfuse._backends.cpu.target import describe as describe_processor
 from ndfuse._backends.cpu.threads import stop_workers
 
 __all__ = [
@@ -12,6 +14,8 @@ __all__ = [
     "Program",
     "blas_layout",
     "calling",
+    "describe_cache",
+    "describe_processor",
     "estimate",
     "failure",
     "has_own_product",

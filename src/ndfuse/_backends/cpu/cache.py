@@ -58,11 +58,25 @@ def write(key: str, code: bytes) -> None:
             trim(directory)
 
 
+def _entries(directory: str) -> list[os.DirEntry[str]]:
+    return [entry for entry in os.scandir(directory) if entry.name.endswith(_SUFFIX)]
+
+
 def trim(directory: str) -> None:
     """Delete the files that were used longest ago, until the rest fit the size limit."""
-    entries = [entry for entry in os.scandir(directory) if entry.name.endswith(_SUFFIX)]
     room = tuning.DISK_CACHE_BYTES
-    for entry in sorted(entries, key=lambda entry: -entry.stat().st_atime):
+    for entry in sorted(_entries(directory), key=lambda entry: -entry.stat().st_atime):
         room -= entry.stat().st_size
         if room < 0:
             os.unlink(entry.path)
+
+
+def describe() -> str:
+    """Return where kernels are kept and how many there are, or why none can be."""
+    try:
+        directory = _directory()
+        sizes = [entry.stat().st_size for entry in _entries(directory)]
+    except OSError as error:
+        return f"not used: {error}"
+    state = "" if os.access(directory, os.W_OK) else ", not writable"
+    return f"{directory}: {len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB{state}"

@@ -1,13 +1,12 @@
 """What the code generator may assume of a processor."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     triple: str
     cpu: str
     features: frozenset[str]
@@ -33,3 +32,11 @@ def host() -> Target:
     """Return the processor that this process runs on."""
     features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def describe() -> str:
+    """Return the host's name, its vector width and the features that kernels can use."""
+    target = host()
+    wanted = ("avx", "f16c", "fma", "neon", "sse2", "sve")
+    features = " ".join(sorted(x for x in target.features if x.startswith(wanted)))
+    return f"{target.cpu} ({target.triple}), {8 * target.vector_bytes}-bit vectors: {features}"

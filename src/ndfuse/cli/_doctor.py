@@ -1,0 +1,40 @@
+"""Print what ndfuse finds on this machine: processor, threads, BLAS, kernel cache and GPUs."""
+
+import argparse
+import platform
+from importlib import metadata
+
+import numpy as np
+
+import ndfuse as nd
+from ndfuse._backends import cpu
+from ndfuse.cli._errors import CommandError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """There are no options."""
+
+
+def _kernels_work() -> bool:
+    with nd.config(mode="compiled"):
+        return bool((nd.arange(1_000_000) * 2).sum() == 999_999_000_000)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = nd.config()
+    blas = np.show_config("dicts")["Build Dependencies"]["blas"]
+    packages = ", ".join(f"{x} {metadata.version(x)}" for x in ("numpy", "scipy", "llvmlite"))
+    works = _kernels_work()
+    report = {
+        "ndfuse": f"{nd.__version__} in {settings.mode} mode",
+        "Python": f"{platform.python_version()} with {packages}",
+        "processor": cpu.describe_processor(),
+        "threads": settings.threads,
+        "BLAS": f"{blas['name']} {blas.get('version', '')}",
+        "cache": cpu.describe_cache(),
+        "kernels": "work" if works else "give a wrong result",
+    }
+    for name, value in report.items():
+        print(f"{name:10} {value}")
+    if not works:
+        raise CommandError("a kernel gave a wrong result; please report this, with the lines above")
