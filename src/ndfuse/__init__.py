@@ -26,9 +26,6 @@ from ndfuse._array.dlpack import from_dlpack
 from ndfuse._array.inspection import __array_namespace_info__
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
-from ndfuse._autograd.collector import GradientCollector
-from ndfuse._autograd.functional import grad, hessian, jacobian, value_and_grad, vjp
-from ndfuse._autograd.overrides import custom_gradient, stop_gradient
 from ndfuse._basics import dtypes as _dtypes
 from ndfuse._basics.config import config
 from ndfuse._basics.device import Device, cpu
@@ -89,12 +86,6 @@ from ndfuse._extras.stacking import (
     vstack,
 )
 from ndfuse._extras.summaries import average, corrcoef, cov, cumulative_max, cumulative_min, ptp
-from ndfuse._io.api import decode, encode, load, save
-from ndfuse._io.errors import FormatError
-from ndfuse._jit import jit
-from ndfuse._managers.manager import NDManager
-from ndfuse._managers.pool import pool_bytes, trim_pool
-from ndfuse._managers.workspace import Workspace
 from ndfuse._ops.activations import gelu, logsumexp, relu, silu, softplus
 from ndfuse._ops.angles import degrees, radians
 from ndfuse._ops.arithmetic import (
@@ -210,7 +201,6 @@ from ndfuse._ops.trigonometry import (
     tan,
     tanh,
 )
-from ndfuse._profiling import profile
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -239,6 +229,8 @@ right_shift = bitwise_right_shift
 transpose = permute_dims
 true_divide = divide
 
+_MODULES = ("blas", "distributed", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse")
+
 # These take long to import, so they load on first use.
 if _typing.TYPE_CHECKING:
     from ndfuse import blas as blas
@@ -250,6 +242,27 @@ if _typing.TYPE_CHECKING:
     from ndfuse import optim as optim
     from ndfuse import random as random
     from ndfuse import sparse as sparse
+    from ndfuse._features import (
+        FormatError,
+        GradientCollector,
+        NDManager,
+        Workspace,
+        custom_gradient,
+        decode,
+        encode,
+        grad,
+        hessian,
+        jacobian,
+        jit,
+        load,
+        pool_bytes,
+        profile,
+        save,
+        stop_gradient,
+        trim_pool,
+        value_and_grad,
+        vjp,
+    )
 
     bfloat16: _dtypes.DType
 else:
@@ -257,19 +270,15 @@ else:
     def __getattr__(name: str) -> object:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
-        if name in (
-            "blas",
-            "distributed",
-            "fft",
-            "lib",
-            "linalg",
-            "metrics",
-            "optim",
-            "random",
-            "sparse",
-        ):
+        if name in _MODULES:
             return _importlib.import_module(f"ndfuse.{name}")
-        raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module("ndfuse._features"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_MODULES, "bfloat16"})
 
 
 __all__ = [
