@@ -46,3 +46,15 @@ def test_minimize():
     x, v = np.random.default_rng(0).normal(size=(2, 100))
     np.testing.assert_allclose(np.asarray(found["value_and_gradient"](x)[1]), rosen_der(x))
     np.testing.assert_allclose(np.asarray(found["hessian_times"](x, v)), rosen_hess_prod(x, v))
+
+
+def test_gpt2(capsys):
+    pytest.importorskip("huggingface_hub")
+    pytest.importorskip("tokenizers")
+    runpy.run_path(str(EXAMPLES / "gpt2.py"))["main"]("A good array library should")
+    # This is what the transformers library generates; tools/time_gpt2.py compares the two afresh.
+    expected = (
+        "A good array library should be used to create"
+        + " a library that can be used to create" * 3
+    )
+    assert capsys.readouterr().out == f"{expected} a library that can\n"
