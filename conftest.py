@@ -1,9 +1,44 @@
 """Shared by the tests and by the examples in docstrings and docs."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import ndfuse as nd
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "gpu", "emulated"],
+        default="cpu",
+        help="the default device of every test; 'emulated' is a GPU that runs on the processor",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device") == "cpu":
+        return
+    from cuda_emulator.exemptions import is_cpu_only
+
+    dropped = {item for item in items if is_cpu_only(item)}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _default_device(request):
+    choice = request.config.getoption("device")
+    with contextlib.ExitStack() as stack:
+        if choice == "emulated":
+            from cuda_emulator import emulated
+
+            stack.enter_context(emulated())
+        if choice != "cpu":
+            stack.enter_context(nd.config(default_device=nd.gpu()))
+            nd.empty(1)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +58,13 @@ def mode(request):
     """Run the test in each of the three modes."""
     with nd.config(mode=request.param):
         yield request.param
+
+
+@pytest.fixture(scope="module")
+def with_gpu():
+    """Make a GPU the default device for a file's tests: a real one, or else an emulated one."""
+    from cuda_emulator import emulated
+
+    emulation = contextlib.nullcontext() if nd.num_gpus() else emulated()
+    with emulation, nd.config(default_device=nd.gpu()):
+        yield

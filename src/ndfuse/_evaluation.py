@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._backends import cpu
+from ndfuse._backends import cpu, cuda
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
+from ndfuse._basics.trees import flatten
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.force import force, force_all, lock, survey
+from ndfuse._engine.force import by_device, force, force_all, lock, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
 from ndfuse._engine.stages import Stage, stages_of
@@ -44,6 +46,11 @@ def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
     pending = _pending(arrays, "evaluate")
     if pending and not (settings.is_watched and is_tracing()):
         force(*pending) if len(pending) == 1 else force_all(pending)
+    if settings.uses_gpu:
+        leaves: list[NDArray] = []
+        flatten(arrays, leaves)
+        for device in {x.device for x in leaves} - {CPU}:
+            cuda.synchronize(device)
 
 
 class KernelPlan(NamedTuple):
@@ -59,6 +66,7 @@ class KernelPlan(NamedTuple):
     reads: tuple[str, ...]
     stores: tuple[tuple[str, str], ...]
     launch: Launch | None
+    layout: cuda.Layout | None = None
 
     @property
     def passes(self) -> int:
@@ -70,6 +78,8 @@ class KernelPlan(NamedTuple):
     @property
     def source(self) -> str:
         """The generated code. A matrix product has none of its own."""
+        if self.launch and self.layout:
+            return cuda.source(self.launch.kernel, self.layout, len(self.launch.words))
         return cpu.source(self.launch.kernel, self.launch.trips) if self.launch else ""
 
     def __str__(self) -> str:
@@ -96,6 +106,7 @@ def _described(stage: Stage) -> KernelPlan:
         tuple(str(node.form) for node in read),
         tuple((str(root.instance.node.form), root.reason) for root in stage.group.roots),
         stage.launches[0],
+        *stage.layouts[:1],
     )
 
 
@@ -109,18 +120,27 @@ class Explanation(NamedTuple):
         return "\n".join(lines) or "nothing is pending"
 
 
-def explain(*arrays: NDArray | Iterable[Any]) -> Explanation:
+def explain(
+    *arrays: NDArray | Iterable[Any], target: Literal["cpu", "cuda"] | None = None
+) -> Explanation:
     """Return the plan for evaluating these arrays, without running or compiling it.
+
+    `target` asks for the kernels of another device than the arrays' own. That needs no GPU.
 
     >>> x = nd.asarray(np.ones((1000, 1000)))
     >>> with nd.config(mode="auto"):
     ...     y = nd.softmax(2 * x)
     >>> len(nd.explain(y).kernels)
     1
+    >>> "__global__" in nd.explain(y, target="cuda").kernels[0].source
+    True
     """
+    if target not in (None, "cpu", "cuda"):
+        raise ValueError(f"explain: target must be 'cpu' or 'cuda', got {target!r}")
+    stages = []
     with lock:
-        values = list(dict.fromkeys(_pending(arrays, "explain")))
-        if not values:
-            return Explanation(())
-        _, wanted, held = survey(values, with_siblings=True)
-        return Explanation(tuple(map(_described, stages_of(nodes_of(values, wanted, held)))))
+        for values in by_device(list(dict.fromkeys(_pending(arrays, "explain")))):
+            for_gpu = target == "cuda" if target else values[0].form.is_on_gpu
+            _, wanted, held = survey(values, with_siblings=True)
+            stages += stages_of(nodes_of(values, wanted, held), for_gpu)
+    return Explanation(tuple(map(_described, stages)))

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse._array.dlpack import from_cuda_interface
 from ndfuse._array.ndarray import NDArray
+from ndfuse._backends import cuda
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
-from ndfuse._basics.device import Device, check_device
+from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import DType, as_dtype, float64, int64
 from ndfuse._basics.form import Form, dense
-from ndfuse._core.apply import at_once, converted, defers, filled
+from ndfuse._core.apply import at_once, call, converted, defers, filled
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
-from ndfuse._core.handle import adopt, form_of_array, holding, sharing
+from ndfuse._core.handle import allocated, form_of_array, holding, sharing
+from ndfuse._core.placement import placed
 from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
@@ -26,6 +29,8 @@ from ndfuse._ops.casting import astype, form_like
 from ndfuse._ops.joining import stack
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to, reshape
+
+_ON_HOST = (np.ndarray, list, tuple, float, int)
 
 
 def asarray(
@@ -45,19 +50,26 @@ def asarray(
     >>> nd.asarray([[1, 2], [3, 4]], dtype=nd.float32).dtype
     dtype('float32')
     """
-    check_device(device, "asarray")
+    if device is not None:
+        device = placed(device, "asarray")
     wanted = None if dtype is None else as_dtype(dtype, "asarray")
     order = as_order(order, "CFK", "asarray")
     if isinstance(obj, NDArray):
-        result = astype(obj, wanted or obj.dtype, copy=bool(copy), order=order)
+        result = astype(obj, wanted or obj.dtype, copy=bool(copy), device=device, order=order)
         if copy is False and result is not obj:
-            raise _needs_copy(f"{form_of_array(obj)} to {form_of_array(result)} in order {order}")
+            source, made = (f"{form_of_array(x)} on {x.device}" for x in (obj, result))
+            raise _needs_copy(f"{source} to {made} in order {order}")
         return result
-    if settings.is_watched and copy is not False and _has_arrays(obj):
-        # NumPy would read them unseen, and so cut them off from gradients and tracing.
-        return asarray(stack([asarray(row, wanted) for row in obj]), order=order)
+    if type(obj) not in _ON_HOST and hasattr(obj, "__cuda_array_interface__"):
+        shared = from_cuda_interface(obj)
+        return asarray(shared, wanted, device=device, copy=copy is not False, order=order)
+    if (settings.is_watched or settings.uses_gpu) and copy is not False and _has_arrays(obj):
+        # NumPy would read them unseen, and so cut them off from gradients, tracing and GPUs.
+        return asarray(stack([asarray(row, wanted) for row in obj]), device=device, order=order)
     if copy is not False:
-        return copied(as_numpy(obj, wanted, "asarray"), order)
+        return copied(as_numpy(obj, wanted, "asarray"), order, device)
+    if device not in (None, CPU):
+        raise _needs_copy(f"{type(obj).__name__} to an array on {device}")
     try:
         data = np.array(obj, wanted, copy=False, order=order)
     except ValueError:
@@ -99,18 +111,19 @@ def array(
 def _form(
     name: str, shape: ShapeLike, dtype: DTypeLike | None, device: Device | None, order: str
 ) -> Form:
-    check_device(device, name)
     dtype = settings.default_float if dtype is None else as_dtype(dtype, name)
     shape = as_shape(shape, name, dtype.itemsize)
     axes = range(len(shape))
-    return dense(dtype, shape, axes if as_order(order, "CF", name) == "C" else axes[::-1])
+    form = dense(dtype, shape, axes if as_order(order, "CF", name) == "C" else axes[::-1])
+    return form.on(placed(device, name)) if device is not None or settings.uses_gpu else form
 
 
 def _form_like(
     name: str, x: Operand, dtype: DTypeLike | None, device: Device | None, order: str
 ) -> Form:
-    check_device(device, name)
     form = form_of_array(as_array(x, name))
+    if device is not None:
+        form = form.on(placed(device, name))
     dtype = form.dtype if dtype is None else as_dtype(dtype, name)
     return form_like(form, dtype, as_order(order, "CFK", name))
 
@@ -122,13 +135,21 @@ def _beside(result: NDArray, x: Operand) -> NDArray:
     return result
 
 
+def _check_room(form: Form) -> None:
+    """Raise MemoryError now if an array that is being deferred could never be allocated."""
+    if form.is_on_gpu:
+        cuda.check_room(form)
+    else:
+        pool.check(form.nbytes)
+
+
 def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
     if isinstance(fill_value, NDArray) or np.ndim(fill_value):
-        return converted(broadcast_to(as_array(fill_value, name), form.shape), form)
+        return converted(broadcast_to(asarray(fill_value, device=form.device), form.shape), form)
     element = as_numpy(fill_value, form.dtype, name)
     if not defers(form):
-        return filled(form, element)
-    pool.check(form.nbytes)
+        return filled(form, copied(element, device=form.device) if settings.uses_gpu else element)
+    _check_room(form)
     number = element.item()
     kind: Any = type(number)
     return holding(pending(copy_step(form, kind), (), (number,)))
@@ -146,7 +167,7 @@ def empty(
     >>> nd.empty((2, 3)).shape
     (2, 3)
     """
-    return adopt(pool.allocate(_form("empty", shape, dtype, device, order))[0])
+    return allocated(_form("empty", shape, dtype, device, order))
 
 
 def zeros(
@@ -204,8 +225,7 @@ def empty_like(
     >>> nd.empty_like([1, 2]).shape
     (2,)
     """
-    memory, _ = pool.allocate(_form_like("empty_like", x, dtype, device, order))
-    return _beside(adopt(memory), x)
+    return _beside(allocated(_form_like("empty_like", x, dtype, device, order)), x)
 
 
 def zeros_like(
@@ -251,8 +271,14 @@ def full_like(
 
 def counting(form: Form) -> NDArray:
     """Return 0, 1, 2, ... in the order of an int64 form's memory, deferred."""
-    pool.check(form.nbytes)
+    _check_room(form)
     return holding(pending(count_step("arange", form)))
+
+
+def _from_host(name: str, device: Device, function: Any, *args: Any) -> NDArray:
+    if settings.uses_gpu and NDArray not in map(type, args):
+        return copied(call(name, function, *args), device=device)
+    return at_once(name, function, *args)
 
 
 def _number(value: Any, name: str) -> int | float:
@@ -276,7 +302,7 @@ def arange(
     >>> nd.arange(1, 8, 3).tolist()
     [1, 4, 7]
     """
-    check_device(device, "arange")
+    device = placed(device, "arange")
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, stride = (_number(value, "arange") for value in given)
     if stride == 0 or not math.isfinite((end - first) / stride):
@@ -285,14 +311,14 @@ def arange(
     natural: DType = int64 if is_whole else settings.default_float
     dtype = natural if dtype is None else as_dtype(dtype, "arange")
     count = -((first - end) // stride) if is_whole else math.ceil((end - first) / stride)
-    form = dense(int64, as_shape(max(int(count), 0), "arange", int64.itemsize))
+    form = dense(int64, as_shape(max(int(count), 0), "arange", int64.itemsize)).on(device)
     if is_whole and max(abs(first), abs(end)) < 2**53 and defers(form) and dtype.itemsize > 2:
         np.array([first, first + (count - 1) * stride], dtype)  # Raises if they do not fit.
         numbers = counting(form) if stride == 1 else counting(form) * stride
         return astype(numbers + first if first else numbers, dtype, copy=False)
     if dtype == float64 and defers(form):
         return counting(form) * (float(first + stride) - first) + float(first)
-    return at_once("arange", np.arange, first, end, stride, dtype)
+    return _from_host("arange", device, np.arange, first, end, stride, dtype)
 
 
 def linspace(
@@ -310,8 +336,8 @@ def linspace(
     >>> nd.linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
     """
-    check_device(device, "linspace")
-    form = dense(int64, as_shape(operator.index(num), "linspace", int64.itemsize))
+    device = placed(device, "linspace")
+    form = dense(int64, as_shape(operator.index(num), "linspace", int64.itemsize)).on(device)
     wanted = None if dtype is None else as_dtype(dtype, "linspace")
     if type(start) in (int, float) and type(stop) in (int, float):
         wanted = wanted or settings.default_float
@@ -320,7 +346,7 @@ def linspace(
             places = counting(form)
             numbers = places * step + start
             return astype(where(places == num - 1, stop, numbers) if endpoint else numbers, wanted)
-    return at_once("linspace", np.linspace, start, stop, num, endpoint, False, wanted)
+    return _from_host("linspace", device, np.linspace, start, stop, num, endpoint, False, wanted)
 
 
 def eye(
@@ -339,6 +365,7 @@ def eye(
     [[1, 0], [0, 1]]
     """
     form = _form("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
-    pool.check(form.nbytes)
+    _check_room(form)
     (k,), (rows, columns) = integers(k, "eye", "the diagonal"), form.shape
-    return converted(arange(rows)[:, None] + min(max(k, -rows), columns) == arange(columns), form)
+    down, across = (arange(extent, device=form.device) for extent in form.shape)
+    return converted(down[:, None] + min(max(k, -rows), columns) == across, form)

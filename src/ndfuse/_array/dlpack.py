@@ -1,29 +1,39 @@
-"""Sharing memory with other libraries through DLPack. NumPy makes and reads the capsules.
+"""Sharing memory with other libraries through DLPack and `__cuda_array_interface__`.
 
-NumPy does not know bfloat16, so that crosses NumPy as uint16, with its type code changed.
+NumPy and CuPy make and read the capsules. bfloat16 crosses them as uint16, with its type code
+changed.
 """
 
 from __future__ import annotations
 
 import ctypes
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ndfuse._basics.device import Device, check_device
+from ndfuse._backends import cuda
+from ndfuse._basics.device import CPU, Device, gpu
 from ndfuse._basics.dtypes import is_bfloat16, load_bfloat16, uint16
+from ndfuse._basics.form import strided
 from ndfuse._core import handle
 from ndfuse._core.convert import copied
-from ndfuse._core.handle import data_of, share, sharing
+from ndfuse._core.handle import Storage, buffer_of, data_of, holding, share, sharing, window_of
+from ndfuse._core.placement import placed
 from ndfuse._core.write import writable_data
-from ndfuse._ops import casting, exports
+from ndfuse._graph.value import resident
+from ndfuse._ops import casting, exports, moving, shaping
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# From dlpack.h: kDLCPU and its only device, kDLUInt and kDLBfloat.
+# From dlpack.h: kDLCPU and its only device, kDLCUDA and kDLCUDAManaged, kDLUInt and kDLBfloat.
 _CPU = (1, 0)
+_CUDA, _CUDA_MANAGED = 2, 13
 _UNSIGNED, _BFLOAT = 1, 4
+
+# A reader of `__cuda_array_interface__` keeps only the array alive, and that may be closed.
+_pinned: WeakKeyDictionary[Storage, cuda.Buffer] = WeakKeyDictionary()
 
 
 class _Tensor(ctypes.Structure):
@@ -73,7 +83,59 @@ def _recode(capsule: Any, old: int, new: int) -> bool:
 
 def device_of(x: NDArray, /) -> tuple[int, int]:
     """Return DLPack's type and number of the array's device."""
-    return _CPU
+    return _CPU if x.device is CPU else (_CUDA, x.device.number)
+
+
+def _exported(x: NDArray, name: str) -> cuda.Buffer:
+    buffer: cuda.Buffer = writable_data(x, name)
+    share(x)
+    return buffer
+
+
+def cuda_interface(x: NDArray) -> dict[str, Any]:
+    """Describe a GPU array's memory. Work that reads it is then no longer deferred."""
+    if x.device is CPU or is_bfloat16(x.dtype):
+        raise AttributeError("__cuda_array_interface__ is for arrays on a GPU, other than bfloat16")
+    window = window_of(x)
+    is_writable = not window or window.is_writable
+    buffer = _exported(x, "__cuda_array_interface__") if is_writable else buffer_of(x)
+    share(x)
+    _pinned[x._storage] = buffer
+    with cuda.using(x.device):
+        interface: dict[str, Any] = buffer.as_cupy().__cuda_array_interface__
+    return {**interface, "data": (interface["data"][0], not is_writable)}
+
+
+def _sharing_on_gpu(array: Any, name: str, is_recoded: bool = False) -> NDArray:
+    buffer = cuda.from_cupy(array, placed(gpu(array.device.id), name), name)
+    if is_recoded:
+        form = buffer.form
+        buffer.form = strided(load_bfloat16(), form.shape, form.strides).on(form.device)
+    result = holding(resident(buffer))
+    share(result)
+    return result
+
+
+def from_cuda_interface(source: Any) -> NDArray:
+    """Return an array over the memory that an object's `__cuda_array_interface__` describes."""
+    placed(gpu(), "asarray")
+    result = _sharing_on_gpu(cuda.cupy().asarray(source), "asarray")
+    is_read_only = source.__cuda_array_interface__["data"][1]
+    return shaping.broadcast_to(result, result.shape) if is_read_only else result
+
+
+def _gpu_capsule(x: NDArray, copy: bool | None, **options: Any) -> Any:
+    """CuPy cannot mark memory read-only, so such a view is copied, as a reversed one is."""
+    window = window_of(x)
+    is_unfit = window and (min(window.form.strides, default=0) < 0 or not window.is_writable)
+    if is_unfit and copy is False:
+        raise BufferError("dlpack: needs a copy to export this view, but got copy=False")
+    buffer = buffer_of(x).copy() if copy or is_unfit else _exported(x, "dlpack")
+    with cuda.using(x.device):
+        capsule = buffer.as_bits().__dlpack__(**options)
+    if is_bfloat16(x.dtype):
+        _recode(capsule, _UNSIGNED, _BFLOAT)
+    return capsule
 
 
 def to_capsule(
@@ -86,6 +148,12 @@ def to_capsule(
     copy: bool | None = None,
 ) -> Any:
     """Return a DLPack capsule. Unless it is a copy, work that reads `x` is no longer deferred."""
+    if x.device is not CPU and dl_device == _CPU:
+        if copy is False:
+            raise BufferError(f"dlpack: needs a copy to leave {x.device}, but got copy=False")
+        x, stream = moving.to_device(x, CPU), None
+    elif x.device is not CPU:
+        return _gpu_capsule(x, copy, stream=stream, max_version=max_version, dl_device=dl_device)
     data = exports.numpy(x)
     is_reversed = data.size > 1 and min(data.strides) < 0
     is_shared = not (copy or is_reversed) and data_of(x).flags.writeable
@@ -114,6 +182,7 @@ class _Recoding:
 
     def __init__(self, producer: Any) -> None:
         self._export = producer.__dlpack__
+        self.__dlpack_device__ = getattr(producer, "__dlpack_device__", lambda: _CPU)
         self.is_recoded = False
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -132,15 +201,27 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
     >>> data
     array([7., 0.])
     """
-    check_device(device, "from_dlpack")
+    device = device and placed(device, "from_dlpack")
     if type(x) is handle.Array:
-        return casting.copy(x) if copy else x[...]
+        if device in (None, x.device):
+            return casting.copy(x) if copy else x[...]
+        if copy is False:
+            raise ValueError(f"from_dlpack: needs a copy to reach {device}, but got copy=False")
+        return moving.to_device(x, device)
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(
             f"from_dlpack: needs an object with __dlpack__, got {type(x).__name__}"
         )
     producer: Any = _Recoding(x)
+    kind, number = producer.__dlpack_device__()
+    if kind in (_CUDA, _CUDA_MANAGED):
+        placed(gpu(number), "from_dlpack")
+        array = cuda.cupy().from_dlpack(producer)
+        shared = _sharing_on_gpu(array, "from_dlpack", producer.is_recoded)
+        return from_dlpack(shared, device=device, copy=copy) if device or copy else shared
     data = np.from_dlpack(producer, device=device and "cpu", copy=None if copy else copy)
     if producer.is_recoded:
         data = data.view(load_bfloat16())
-    return copied(data) if copy else sharing(data)
+    if device not in (None, CPU):
+        return from_dlpack(sharing(data), device=device, copy=copy)
+    return copied(data, device=CPU) if copy else sharing(data)

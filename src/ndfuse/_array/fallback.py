@@ -16,9 +16,19 @@ from ndfuse._basics.dtypes import STANDARD, Data, is_bfloat16
 from ndfuse._basics.form import address_of, form_of
 from ndfuse._core import handle
 from ndfuse._core.apply import from_data
-from ndfuse._core.handle import Window, current, data_of, storage_of, viewing
+from ndfuse._core.convert import copied
+from ndfuse._core.handle import (
+    Window,
+    form_of_array,
+    is_on_gpu,
+    memory_of,
+    storage_of,
+    viewing,
+    window_of,
+)
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import write
+from ndfuse._ops.shaping import broadcast_to
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -53,12 +63,15 @@ def _read_only(data: Data) -> Data:
     return data
 
 
-def _as_view(x: NDArray, part: Data) -> NDArray:
+def _as_view(x: NDArray, data: Data, part: Data) -> NDArray:
     """Return the view of `x` that `part`, a NumPy view of its data, is."""
-    storage, form = storage_of(x), form_of(part)
-    offset = (address_of(part) - current(storage).address) // part.itemsize
-    is_writable = data_of(x).flags.writeable and not form.repeats
-    return viewing(storage, Window(form, offset, is_writable), None)
+    if is_on_gpu(x) and not form_of_array(x).is_dense:
+        # NumPy saw a copy without the gaps. A write to a view of that must fail, and not be lost.
+        return broadcast_to(copied(part, device=x.device), part.shape)
+    window, form = window_of(x), form_of(part).on(x.device)
+    offset = (window.offset if window else 0) + (address_of(part) - address_of(data)) // x.itemsize
+    is_writable = memory_of(x).flags.writeable and not form.repeats
+    return viewing(storage_of(x), Window(form, offset, is_writable), None)
 
 
 def _independent(results: list[Any], foreign: list[Data]) -> list[Any]:
@@ -105,12 +118,10 @@ def on_numpy(
         for item in filter(_is_numeric, _leaves(outcome)):
             if id(item) in known:
                 continue
-            owners = (
-                x for x, each in zip(arrays, data, strict=True) if np.may_share_memory(item, each)
-            )
-            owner = next(owners, None)
-            if owner is not None and owner.dtype == item.dtype:
-                known[id(item)] = _as_view(owner, item)
+            pairs = zip(arrays, data, strict=True)
+            owner = next((pair for pair in pairs if np.may_share_memory(item, pair[1])), None)
+            if owner is not None and owner[0].dtype == item.dtype:
+                known[id(item)] = _as_view(*owner, item)
             else:
                 fresh.append(item)
         return _independent(fresh, foreign)

@@ -5,8 +5,9 @@ from typing import Any
 from ndfuse._basics import dtypes
 from ndfuse._basics.axes import MAX_RANK
 from ndfuse._basics.config import settings
-from ndfuse._basics.device import CPU, Device, check_device
+from ndfuse._basics.device import CPU, Device, as_device, gpu
 from ndfuse._basics.dtypes import DType
+from ndfuse._ops.moving import num_gpus
 from ndfuse._ops.promotion import isdtype
 
 # The standard allows only its own dtypes to be listed, so the 16-bit floats are not.
@@ -29,15 +30,15 @@ class Info:
 
     def default_device(self) -> Device:
         """Return where new arrays are made."""
-        return CPU
+        return settings.default_device
 
     def devices(self) -> tuple[Device, ...]:
         """Return every device that can hold arrays."""
-        return (CPU,)
+        return (CPU, *map(gpu, range(num_gpus())))
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
         """Return the dtypes that Python's numbers and indices are given."""
-        check_device(device, "default_dtypes")
+        as_device(device or CPU, "default_dtypes")
         is_single = settings.default_float == dtypes.float32
         return {
             "real floating": settings.default_float,
@@ -50,7 +51,7 @@ class Info:
         self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """Return the standard's dtypes by name: all, or those of a kind that `isdtype` knows."""
-        check_device(device, "dtypes")
+        as_device(device or CPU, "dtypes")
         return {dtype.name: dtype for dtype in _LISTED if kind is None or isdtype(dtype, kind)}
 
 

@@ -13,11 +13,11 @@ from ndfuse._array import dlpack, notebook, pickling, protocols
 from ndfuse._array.operators import forward, in_place, reflected
 from ndfuse._array.ported import PortedMethods
 from ndfuse._basics.axes import ShapeLike
-from ndfuse._basics.device import CPU, Device, check_device
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType
 from ndfuse._basics.form import Shape
 from ndfuse._core.convert import Operand
-from ndfuse._core.handle import data_of, form_of_array
+from ndfuse._core.handle import data_of, device_of, form_of_array
 from ndfuse._core.views import view
 from ndfuse._core.write import write
 from ndfuse._ops import (
@@ -30,6 +30,7 @@ from ndfuse._ops import (
     indexing,
     joining,
     logic,
+    moving,
     powers,
     products,
     reductions,
@@ -109,7 +110,7 @@ class NDArray(PortedMethods):
     @property
     def device(self) -> Device:
         """Where the array's memory is."""
-        return CPU
+        return device_of(self)
 
     @property
     def name(self) -> str | None:
@@ -158,13 +159,7 @@ class NDArray(PortedMethods):
         """Set every element to `value`."""
         write(self, value, "fill")
 
-    def to_device(self, device: Device, /, *, stream: None = None) -> NDArray:
-        """Return the array on `device`: itself, if it is there already."""
-        check_device(device, "to_device")
-        if stream is not None:
-            raise ValueError(f"to_device: needs no stream on {device}, got {stream!r}")
-        return self
-
+    to_device = moving.to_device
     astype = casting.astype
     flatten = shaping.flatten
     ravel = shaping.ravel
@@ -206,6 +201,7 @@ class NDArray(PortedMethods):
     __array__ = exports.to_numpy
     __array_struct__ = property(exports.structure)
     __array_interface__ = property(exports.interface)
+    __cuda_array_interface__ = property(dlpack.cuda_interface)
     __array_ufunc__ = protocols.array_ufunc
     __array_function__ = protocols.array_function
     __dlpack__ = dlpack.to_capsule

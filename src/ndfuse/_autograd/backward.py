@@ -106,7 +106,7 @@ class _Walk:
                     part = _fitted(part, form)
                 self.add(parent, part)
             elif type(part) is Rows:
-                form = form if form.is_dense else dense(form.dtype, form.shape)
+                form = form if form.is_dense else dense(form.dtype, form.shape).on(form.device)
                 self.total(parent).rows.append((form, form, part))
 
     def viewed(self, node: Node, total: Total) -> None:
@@ -125,7 +125,7 @@ class _Walk:
             return
         if repeated := tuple(axis for axis in form.order if not form.strides[axis]):
             g = reductions.sum(g, repeated, keepdims=True)
-            form = strided(form.dtype, g.shape, form.strides)
+            form = strided(form.dtype, g.shape, form.strides).on(form.device)
         if form.size == whole.size and form.is_dense:
             self.add(parent, through(laid_out(g, form), whole))
         else:

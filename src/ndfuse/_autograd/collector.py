@@ -18,8 +18,8 @@ from ndfuse._basics.dtypes import int64
 from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.watch import add_watchers, is_tracing
 from ndfuse._core.apply import from_data
-from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import Storage, direct, form_of_storage
+from ndfuse._core.convert import Operand, as_array, small_on
+from ndfuse._core.handle import Storage, form_of_storage
 from ndfuse._core.ledger import outside
 from ndfuse._core.tape import Node, Rows, VariableTape, collecting, forget, nodes_of
 from ndfuse._core.write import write
@@ -106,7 +106,7 @@ class GradientCollector:
             )
         if target.dtype.kind in "biuc":
             raise TypeError(f"backward: needs a real floating-point target, got {target.dtype}")
-        seed = direct(np.array(1, target.dtype))
+        seed = small_on(target.device, np.array(1, target.dtype))
         if gradient is not None:
             seed = as_array(gradient, "backward")
         if seed.shape not in ((), target.shape):

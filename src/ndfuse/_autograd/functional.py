@@ -15,7 +15,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import add_watchers, is_tracing
-from ndfuse._core.convert import as_array
+from ndfuse._core.convert import as_array, small_on
 from ndfuse._core.handle import direct, form_of_array, storage_of
 from ndfuse._core.ledger import with_owner_of
 from ndfuse._core.tape import Node, Tape, forget, frozen, is_recorded, nodes_of
@@ -157,7 +157,7 @@ def value_and_grad(
                 f"grad: needs a function that returns one real number, got {shown}; "
                 "sum it, or use nd.jacobian or nd.vjp"
             )
-        seed = direct(np.array(1, value.dtype, ndmin=value.ndim))
+        seed = small_on(value.device, np.array(1, value.dtype, ndmin=value.ndim))
         gradients = run.pull_back([seed], is_last=True)
         return (value, run.aux) if has_aux else value, run.rebuilt(gradients)
 

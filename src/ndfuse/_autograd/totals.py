@@ -13,6 +13,7 @@ from ndfuse._basics.form import Form, dense, strided
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import converted
+from ndfuse._core.convert import small_on
 from ndfuse._core.handle import Window, direct, form_of_array, storage_of, viewing
 from ndfuse._core.tape import Rows
 from ndfuse._core.write import write
@@ -51,7 +52,7 @@ def _accumulate(total: NDArray, form: Form, offset: int, g: NDArray) -> None:
         return
     axis = min(form.order, key=lambda axis: form.shape[axis])
     shape = (*form.shape[:axis], 1, *form.shape[axis + 1 :])
-    thin = strided(form.dtype, shape, form.strides)
+    thin = strided(form.dtype, shape, form.strides).on(form.device)
     for n in range(form.shape[axis]):
         part = g[(slice(None),) * axis + (slice(n, n + 1),)]
         _accumulate(total, thin, offset + n * form.strides[axis], part)
@@ -103,16 +104,20 @@ class Total:
         found = [rows for _, indexed, rows in self.rows if indexed is form]
         width = max(math.prod(form.shape[1:]), 1)
         for _, (window, offset, _), part in self.windows:
-            is_run = window is dense(form.dtype, window.shape)
-            if is_run and form is dense(form.dtype, form.shape) and not offset % width:
+            is_run = window is dense(form.dtype, window.shape).on(form.device)
+            if (
+                is_run
+                and form is dense(form.dtype, form.shape).on(form.device)
+                and not offset % width
+            ):
                 count, rest = divmod(window.size, width)
                 if not rest:
-                    indices = arange(offset // width, offset // width + count)
+                    indices = arange(offset // width, offset // width + count, device=form.device)
                     found.append(Rows(indices, part.reshape(count, *form.shape[1:])))
         return found if len(found) == len(self.rows) + len(self.windows) else None
 
 
 def _writable(g: NDArray | None, owned: NDArray | None, form: Form) -> NDArray:
     if g is None:
-        return spread(direct(np.zeros((), form.dtype)), form)
+        return spread(small_on(form.device, np.zeros((), form.dtype)), form)
     return laid_out(g, form) if g is owned else spread(g, form)

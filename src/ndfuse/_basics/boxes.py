@@ -23,7 +23,10 @@ def borders(whole: Form, part: Form, offset: int) -> tuple[tuple[Form, int], ...
             if first < end:
                 shape[axis] = end - first
                 found.append(
-                    (strided(whole.dtype, tuple(shape), whole.strides), corner + first * stride)
+                    (
+                        strided(whole.dtype, tuple(shape), whole.strides).on(whole.device),
+                        corner + first * stride,
+                    )
                 )
         shape[axis], corner = stop - start, corner + start * stride
     return tuple(found)

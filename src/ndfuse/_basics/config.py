@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args
 from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
+from ndfuse._basics.device import CPU, Device, as_device
 from ndfuse._basics.dtypes import DType, as_dtype, float32, float64
 
 Mode = Literal["auto", "eager", "compiled"]
@@ -46,12 +47,15 @@ class Settings:
         shortcut_below: Smaller results of plain arrays may skip `apply` altogether.
         chain_from: From this size, a long enough chain of elementwise operations is deferred.
         tiny_below: The lower of those two.
+        uses_gpu: Some array may be on a GPU, or be meant for one. Once set, it stays set.
     """
 
     mode: Mode
     threads: int
     cache_dir: str
     default_float: DType
+    default_device: Device
+    uses_gpu: bool
     check_finite: bool
     profiler: Any
     watchers: int
@@ -66,6 +70,7 @@ class Settings:
             setattr(self, name, value)
         limits = {"auto": tuning.DEFER_FROM, "eager": sys.maxsize, "compiled": 0}
         self.direct_below = limits[self.mode]
+        self.uses_gpu |= self.default_device is not CPU
         self.derive()
 
     def derive(self) -> None:
@@ -91,6 +96,8 @@ def _checked(name: str, value: Any, source: str) -> Any:
             return int(value)
         case "cache_dir":
             return os.path.abspath(os.path.expanduser(value)) if value else ""
+        case "default_device":
+            return as_device(value, source)
         case "default_float":
             dtype = as_dtype(value, source)
             if dtype not in (float32, float64):
@@ -106,6 +113,7 @@ def _from_environment() -> Settings:
         if os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
     found = Settings()
+    found.default_device, found.uses_gpu = CPU, False
     found.update(
         {**values, "default_float": float64, "check_finite": False, "watchers": 0, "profiler": None}
     )
@@ -124,6 +132,7 @@ class config:
         threads: How many threads run a kernel. Results do not depend on it.
         cache_dir: Where compiled kernels are kept between runs; `""` keeps none.
         default_float: The dtype of Python floats and of the creation functions.
+        default_device: Where arrays are made when nothing else says.
         check_finite: Raise `NonFiniteError` at the first operation that turns finite numbers into
             a NaN or an infinity. Every operation is then evaluated at once.
 
@@ -140,6 +149,7 @@ class config:
     threads: int
     cache_dir: str
     default_float: DType
+    default_device: Device
     check_finite: bool
 
     def __init__(
@@ -149,6 +159,7 @@ class config:
         threads: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         default_float: DTypeLike | None = None,
+        default_device: Device | str | None = None,
         check_finite: bool | None = None,
     ) -> None:
         given = {
@@ -156,6 +167,7 @@ class config:
             "threads": threads,
             "cache_dir": cache_dir,
             "default_float": default_float,
+            "default_device": default_device,
             "check_finite": check_finite,
         }
         changes = {

@@ -12,6 +12,13 @@ class NonFiniteError(FloatingPointError):
     """Under `nd.config(check_finite=True)`, an operation made a NaN or an infinity."""
 
 
+class DeviceError(RuntimeError):
+    """A GPU was asked for that cannot be used. The message says what is missing.
+
+    Arrays on the CPU are not affected. `nd.num_gpus()` tells beforehand whether there is one.
+    """
+
+
 class GradientError(RuntimeError):
     """A gradient was asked for that cannot be given, or would have been wrong.
 

@@ -1,4 +1,4 @@
-"""Forms: a dtype, a shape and the strides that place its elements in memory.
+"""Forms: a dtype, a shape, and the strides that place its elements in a device's memory.
 
 Forms are interned, so caches can key on them by identity. Two equal forms are almost always one
 object, and nothing but speed depends on it.
@@ -9,11 +9,12 @@ import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ndfuse._basics import tuning
+from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data, DType
 
 Shape: TypeAlias = tuple[int, ...]
@@ -35,7 +36,9 @@ def address_of(data: Data) -> int:
 class Form:
     """Strides count elements, and are 0 on axes of extent 1. `order` runs from the outermost."""
 
-    def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape, device: Device = CPU) -> None:
+        self.device = device
+        self.is_on_gpu = device is not CPU
         self.dtype = dtype
         self.shape = shape
         self.strides = strides
@@ -48,10 +51,22 @@ class Form:
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
+    def on(self, device: Device) -> "Form":
+        """Return this layout on a device. `strided` and `dense` give the CPU's."""
+        if device is self.device:
+            return self
+        where = () if device is CPU else (device,)
+        return _interned(self.dtype, self.shape, self.strides, *where)
+
+    @cached_property
+    def packed(self) -> "Form":
+        """Return the dense form with the same order of axes, on the same device."""
+        return dense(self.dtype, self.shape, self.order).on(self.device)
+
     @cached_property
     def is_dense(self) -> bool:
         """Whether the elements fill one block of memory, upwards from the first."""
-        return self.strides == dense(self.dtype, self.shape, self.order).strides
+        return self.strides == self.packed.strides
 
     @cached_property
     def repeats(self) -> bool:
@@ -114,8 +129,10 @@ class Form:
     def _typestr(self) -> str:
         return self.dtype.str
 
-    def over(self, data: Data, offset: int = 0) -> Data:
+    def over(self, data: Any, offset: int = 0) -> Data:
         """Return the view of this form that starts `offset` elements after `data`'s first."""
+        if type(data) is not np.ndarray:
+            return data.window(self, offset)  # type: ignore[no-any-return]
         address = address_of(data) + offset * self.dtype.itemsize
         return self.at(address, data, data.flags.writeable)
 

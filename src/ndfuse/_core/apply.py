@@ -11,25 +11,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._backends import cuda
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.device import CPU, Device, one_device
+from ndfuse._basics.dtypes import Data, DType, is_bfloat16
 from ndfuse._basics.form import Form
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
-from ndfuse._core.convert import SCALARS, as_array
+from ndfuse._core.convert import SCALARS, as_array, copied
 from ndfuse._core.handle import (
     adopt,
+    buffer_of,
     data_of,
+    device_of,
     direct,
     form_of_array,
     holding,
+    is_on_gpu,
     is_pending,
     like_numpy,
     value_of,
 )
+from ndfuse._core.library import on_gpu, twin_of
 from ndfuse._core.observe import claimed, observed
+from ndfuse._core.placement import placed
 from ndfuse._core.tape import record
 from ndfuse._engine.bounds import track_summary
 from ndfuse._engine.force import force
@@ -42,8 +49,8 @@ from ndfuse._graph.operations import (
     is_compilable,
     unchanged,
 )
-from ndfuse._graph.step import Patch
-from ndfuse._graph.value import Value, pending
+from ndfuse._graph.step import Patch, patch_step
+from ndfuse._graph.value import Value, pending, resident
 from ndfuse._memory import pool
 
 if TYPE_CHECKING:
@@ -83,7 +90,9 @@ def apply(op: Elementwise, *args: Any, defer: bool = False) -> NDArray:
 
 
 def defers_after(*args: Any) -> bool:
-    """Whether small work on these should join the pending work that it needs."""
+    """Whether small work on these should join the pending work that it needs, as on a GPU."""
+    if settings.uses_gpu and any(type(x) is handle.Array and is_on_gpu(x) and x.size for x in args):
+        return True
     if settings.direct_below != NEVER:
         for arg in args:
             if type(arg) is handle.Array and is_pending(arg):
@@ -109,7 +118,9 @@ def at_once(
     traced, the call is deferred instead.
     """
     if settings.is_watched and is_tracing() and defers_after(*args):
-        (result,) = _traced(name, lambda *data: (function(*data),), args)
+        (result,) = _traced(name, function, args)
+    elif settings.uses_gpu and (device := device_for(name, args)) is not CPU:
+        (result,) = _on_gpu(name, function, args, device)
     else:
         result = adopt(call(name, function, *args))
     return observed(name, result, args, derivative)
@@ -128,7 +139,27 @@ def from_data(
     name: str, function: Callable[..., Any], *args: Any, derivative: Derivative | None = None
 ) -> tuple[NDArray, ...]:
     """Do as `several_at_once` does, where the results' shapes depend on the elements."""
+    if settings.uses_gpu and (device := device_for(name, args)) is not CPU:
+        return _together(name, _on_gpu(name, function, args, device), args, derivative)
     return _together(name, list(map(adopt, call(name, function, *args))), args, derivative)
+
+
+def device_for(name: str, args: Sequence[Any]) -> Device:
+    """Return the device of the arrays among `args`, or else the one on which to make arrays."""
+    devices = [device_of(x) for x in args if type(x) is handle.Array and not x._storage.closed]
+    return one_device(devices, name) if devices else placed(None, name)
+
+
+def _on_gpu(
+    name: str, function: Callable[..., Any], args: Sequence[Any], device: Device
+) -> list[NDArray]:
+    given = [buffer_of(arg) if type(arg) is handle.Array else arg for arg in args]
+    results = []
+    for buffer, is_number in call(name, on_gpu, name, function, given, device):
+        results.append(holding(resident(buffer)))
+        if is_number:
+            results[-1]._is_number = True
+    return results
 
 
 def _together(
@@ -140,10 +171,15 @@ def _together(
 
 
 def _traced(name: str, function: Callable[..., Any], args: Sequence[Any]) -> list[NDArray]:
-    def quietly(*data: Any) -> Any:
-        return call(name, function, *data)
+    device = device_for(name, args)
 
-    return tracing.get().call(name, quietly, args)  # type: ignore[no-any-return]
+    def quietly(*data: Any) -> Any:
+        if any(type(x) is cuda.Buffer for x in data):
+            return [buffer for buffer, _ in call(name, on_gpu, name, function, data, device)]
+        found = call(name, function, *data)
+        return found if isinstance(found, list | tuple) else (found,)
+
+    return tracing.get().call(name, quietly, args, device)  # type: ignore[no-any-return]
 
 
 def call(name: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -174,7 +210,7 @@ def reduce(
         x = as_array(x, op.name)
     data = x._data
     if data is None and x._window is None and (whole := x._storage.value):
-        data = whole.data
+        data = None if whole.step.form.is_on_gpu else whole.data
     # NumPy folds a whole contiguous array so quickly that a launch pays only for more of it.
     factor = op.whole_factor if axis is None and x._window is None else 1
     if data is not None and data.size < settings.shortcut_below * factor and x._storage.is_plain:
@@ -197,13 +233,15 @@ def reduce(
 
 def defers(form: Form, *sources: NDArray) -> bool:
     """Whether to defer making an array of this form out of `sources`."""
-    if not (form.size >= settings.direct_below or defers_after(*sources)):
+    if not (form.size >= settings.direct_below or form.is_on_gpu or defers_after(*sources)):
         return False
     return form.size > 0 and is_compilable(form.dtype, *[source.dtype for source in sources])
 
 
 def converted(x: NDArray, form: Form) -> NDArray:
-    """Return a copy of `x` that is cast and broadcast to a dense form."""
+    """Return a copy of `x` that is cast and broadcast to a dense form, on its own device."""
+    if settings.uses_gpu:
+        form = form.on(device_of(x))
     if defers(form, x):
         return deferred(pending(copy_step(form), (value_of(x),)), x, derivative=(unchanged,))
     return filled(form, x)
@@ -211,14 +249,33 @@ def converted(x: NDArray, form: Form) -> NDArray:
 
 def assembled(step: Patch, pieces: Sequence[NDArray]) -> NDArray:
     """Defer putting an array together, with each piece at its place. No tape sees this."""
+    if settings.uses_gpu and (device := device_for(step.name, pieces)) is not CPU:
+        places = tuple((form.on(device), offset) for form, offset in step.places)
+        step = patch_step(step.form.on(device), places, step.has_base)
     return deferred(pending(step, tuple(map(value_of, pieces))), *pieces)
 
 
 def filled(form: Form, contents: Any) -> NDArray:
+    """Return an array of a dense form. It is on the device of `contents`, if that has one."""
+    if settings.uses_gpu:
+        if type(contents) is not handle.Array:
+            contents = copied(np.asarray(contents))
+        form = form.on(device_of(contents))
+        if form.is_on_gpu and defers(form, contents):
+            return converted(contents, form)
     return at_once("copy", _filled, form, contents, derivative=(None, unchanged))
 
 
 def _filled(form: Form, contents: Any) -> Data:
     data, _ = pool.allocate(form)
     np.copyto(data, contents, "unsafe")
+    return data
+
+
+@twin_of(_filled)
+def _filled_on_gpu(cupy: Any, form: Form, contents: Any) -> Any:
+    if is_bfloat16(form.dtype):
+        return NotImplemented
+    data = cuda.allocate(form).as_cupy()
+    cupy.copyto(data, contents, "unsafe")
     return data

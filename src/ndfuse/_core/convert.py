@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ndfuse._backends import cuda
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype, complex64, float32
 from ndfuse._basics.form import dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._core import handle
 from ndfuse._core.handle import direct, holding
-from ndfuse._graph.value import realised
+from ndfuse._core.placement import placed
+from ndfuse._graph.value import realised, resident
 from ndfuse._memory import pool
 
 if TYPE_CHECKING:
@@ -71,14 +74,21 @@ def _is_python_floats(source: Any) -> bool:
     return isinstance(source, list | tuple) or type(source) in (bool, int, float, complex)
 
 
-def copied(data: Data, order: Any = "K") -> NDArray:
-    """Return an array with a copy of `data`."""
+def copied(data: Data, order: Any = "K", device: Device | None = None) -> NDArray:
+    """Return an array with a copy of `data`: on `device`, or else where `placed` says."""
+    if settings.uses_gpu and (target := placed(device, "asarray")) is not CPU:
+        return holding(resident(cuda.upload(np.asarray(data, order=order), target)))
     if data.size < tuning.DEFER_FROM:
         return direct(data.copy(order))
     miniature = form_of(data[(slice(2),) * data.ndim].copy(order))
     memory, _ = pool.allocate(dense(data.dtype, data.shape, miniature.order))
     np.copyto(memory, data)
     return holding(realised(memory))
+
+
+def small_on(device: Device, data: Data) -> NDArray:
+    """Return an array for small, fresh data of NumPy's."""
+    return direct(data) if device is CPU else copied(data, device=device)
 
 
 def as_array(x: Any, operation: str) -> NDArray:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ndfuse._basics.device import one_device
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import deferred
-from ndfuse._core.handle import value_of
+from ndfuse._core.handle import device_of, value_of
 from ndfuse._engine.bounds import track_summary
 from ndfuse._graph.operations import Derivative
 from ndfuse._graph.step import gather_step
@@ -24,7 +25,8 @@ def gather(
     `offsets` is int64, counts elements, and broadcasts to the window's shape. The caller has made
     sure that every element read lies inside `x`.
     """
-    step = gather_step(dense(window.dtype, window.shape), window)
+    device = one_device([device_of(x), device_of(offsets)], "index")
+    step = gather_step(dense(window.dtype, window.shape).on(device), window)
     value = pending(step, (value_of(x), value_of(offsets)))
     track_summary(value)
     return deferred(value, x, window, offsets, derivative=derivative)

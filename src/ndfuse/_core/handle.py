@@ -3,6 +3,7 @@
 An array is a window onto a `Storage`, which its views share. A storage holds the current `Value`.
 A small array that is in memory also keeps its NumPy data, so that most operations on it never see
 the other two; until it is viewed or deferred work reads it, it has no storage of its own.
+An array on a GPU never has NumPy data, and so takes none of those shortcuts.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ndfuse._backends import cuda
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Form, address_of, form_of
@@ -22,7 +25,8 @@ from ndfuse._basics.watch import tracing
 from ndfuse._engine.bounds import review, track_summary
 from ndfuse._engine.force import force
 from ndfuse._graph.step import view_step
-from ndfuse._graph.value import Value, pending, realised
+from ndfuse._graph.value import Value, pending, realised, resident
+from ndfuse._memory import pool
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -185,6 +189,13 @@ def adopt(result: Any) -> NDArray:
     return direct(data) if data.size < tuning.DEFER_FROM else holding(realised(data))
 
 
+def allocated(form: Form) -> NDArray:
+    """Return an array of a dense form, whose elements may be anything."""
+    if form.is_on_gpu:
+        return holding(resident(cuda.allocate(form)))
+    return adopt(pool.allocate(form)[0])
+
+
 def sharing(data: Data) -> NDArray:
     """Return an array over memory that others can write to."""
     array = holding(realised(data.view()))
@@ -246,6 +257,15 @@ def form_of_array(x: NDArray) -> Form:
     return x._window.form
 
 
+def device_of(x: NDArray) -> Device:
+    value = x._storage.value
+    return CPU if value is None else value.step.form.device
+
+
+def is_on_gpu(x: NDArray) -> bool:
+    return device_of(x) is not CPU
+
+
 def seen_through(value: Value, window: Window | None) -> Value:
     if window is None:
         return value
@@ -276,8 +296,24 @@ def is_pending(x: NDArray) -> bool:
     return value is not None and value.data is None
 
 
+def buffer_of(x: NDArray) -> cuda.Buffer:
+    """Return the memory of an array on a GPU, for reading at once."""
+    if settings.is_watched and (trace := tracing.get()):
+        trace.check_readable(x)
+    buffer: Any = force(current(x._storage))
+    return buffer.window(*x._window) if x._window else buffer  # type: ignore[no-any-return]
+
+
+def memory_of(x: NDArray) -> Any:
+    """Return the array's memory where it is: NumPy's data, or a GPU's buffer."""
+    return buffer_of(x) if is_on_gpu(x) else data_of(x)
+
+
 def data_of(x: NDArray) -> Data:
-    """Return the array's memory, for reading at once. While it is referred to, it does not move."""
+    """Return the array's memory, for reading at once. While it is referred to, it does not move.
+
+    Of an array on a GPU, this is a read-only copy.
+    """
     if settings.is_watched and (trace := tracing.get()):
         if not x.size:
             return np.empty(x.shape, x.dtype)
@@ -285,6 +321,10 @@ def data_of(x: NDArray) -> Data:
     data = x._data
     if data is None or not (x._storage.is_plain or x._storage.closed is None):
         data = force(current(x._storage))
+        if type(data) is not np.ndarray:
+            data = buffer_of(x).download()
+            data.flags.writeable = False
+            return data
         if x._window is not None:
             data = x._window.form.over(data, x._window.offset)
             if not x._window.is_writable:

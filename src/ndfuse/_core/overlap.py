@@ -17,8 +17,9 @@ def _overlap(value: Value, first: Window, second: Window, exactly: bool) -> bool
     if high < other_low + apart or other_high + apart < low:
         return False
     if exactly:
-        assert value.data is not None
-        one, other = (window.form.over(value.data, window.offset) for window in (first, second))
+        # NumPy only compares addresses here, so they may be a GPU's.
+        width = value.form.dtype.itemsize
+        one, other = (x.form.at(value.address + x.offset * width) for x in (first, second))
         with suppress(np.exceptions.TooHardError):
             return np.shares_memory(one, other, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     return True

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._backends.cuda.tuning import LONGEST_SCAN
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, is_half
 from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._core.apply import at_once, deferred, defers
 from ndfuse._core.handle import form_of_array, value_of
+from ndfuse._core.library import twin_of
 from ndfuse._graph.operations import Derivative
 from ndfuse._graph.step import Scan
 from ndfuse._graph.value import pending
@@ -32,16 +34,29 @@ def _accumulated(data: Any, axis: int, dtype: DType | None, ufunc: np.ufunc) -> 
     return ufunc.accumulate(data, axis, dtype)
 
 
+_BY_CUPY: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
+
+
+@twin_of(_accumulated)
+def _accumulated_on_gpu(cupy: Any, data: Any, axis: int, dtype: DType | None, ufunc: Any) -> Any:
+    result = ufunc.accumulate(np.empty(0, data.dtype), 0, dtype).dtype
+    if ufunc not in _BY_CUPY or result == bool_:
+        return NotImplemented
+    return getattr(cupy, _BY_CUPY[ufunc])(data, axis, result)
+
+
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
 def _step(name: str, operand: Form, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Scan | None:
     sample = form_of(_accumulated(operand.miniature, axis, dtype, ufunc))
     if is_half(sample.dtype) or sample.dtype == bool_ or operand.shape[axis] < 2:
         return None
+    if operand.is_on_gpu and operand.shape[axis] > LONGEST_SCAN and ufunc in _BY_CUPY:
+        return None
     # -0.0 leaves every float as it is, and 0.0 does not.
     identity = -0.0 if ufunc is np.add else ufunc.identity
     if identity is None:
         identity = reducers.extreme(sample.dtype, highest=ufunc is np.minimum)
-    form = dense(sample.dtype, operand.shape, sample.order)
+    form = dense(sample.dtype, operand.shape, sample.order).on(operand.device)
     return Scan(
         name, form, axis, _COMBINE[ufunc], identity, lambda x: _accumulated(x, axis, dtype, ufunc)
     )

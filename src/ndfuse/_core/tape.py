@@ -30,7 +30,7 @@ from weakref import WeakKeyDictionary
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.form import Form, form_of
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
 from ndfuse._core.handle import (
@@ -216,7 +216,7 @@ def frozen(x: NDArray) -> NDArray:
         return viewing(storage, x._window, None)
     else:
         value = value_of(x)
-        storage.value = pending(copy_step(dense(form.dtype, form.shape, form.order)), (value,))
+        storage.value = pending(copy_step(form.packed), (value,))
     return viewing(storage, None, None)
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._backends import cuda
+from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError, unreadable
 from ndfuse._basics.form import Form, dense, form_of
@@ -18,8 +20,8 @@ from ndfuse._core import handle
 from ndfuse._core.handle import (
     Storage,
     Window,
+    allocated,
     current,
-    direct,
     form_of_array,
     form_of_storage,
     holding,
@@ -28,6 +30,7 @@ from ndfuse._core.handle import (
     viewing,
     window_of,
 )
+from ndfuse._core.placement import placed
 from ndfuse._graph.operations import copy_step, is_compilable
 from ndfuse._graph.step import Call, Part, Placeholder, patch_step
 from ndfuse._graph.value import Value, dependency_order, pending
@@ -54,7 +57,7 @@ class Trace:
         self.pieces: dict[Storage, tuple[Storage, Window]] = {}
         self.inputs: dict[Storage, Value] = {}
         self.overlay: dict[Storage, Value] = {}
-        self.feeds: dict[Storage, Callable[[], Data]] = {}
+        self.feeds: dict[Storage, Callable[[], Any]] = {}
         self.windows: dict[Storage, Window] = {}
         self.calls: list[Value] = []
         self.memo: dict[Any, Any] = {}
@@ -85,9 +88,9 @@ class Trace:
     def stand_in(self, form: Form) -> NDArray:
         """Return an input laid out as `form`. Its storage spans just its elements."""
         if not form.size:
-            return direct(np.empty(form.shape, form.dtype))
+            return allocated(form.packed)
         low, high = form.span
-        whole = form if form.is_dense else dense(form.dtype, (high - low + 1,))
+        whole = form if form.is_dense else dense(form.dtype, (high - low + 1,)).on(form.device)
         storage = Storage(_placeholder(whole))
         self.adopt(storage)
         self.inputs[storage] = self.overlay[storage] = _placeholder(whole)
@@ -96,8 +99,9 @@ class Trace:
         return viewing(storage, self.windows.get(storage), None)
 
     def feed(self, form: Form, supply: Callable[[], Data]) -> NDArray:
-        x = self.stand_in(form)
-        self.feeds[x._storage] = supply
+        device = placed(None, "nd.jit")
+        x = self.stand_in(form.on(device))
+        self.feeds[x._storage] = supply if device is CPU else lambda: cuda.upload(supply(), device)
         return x
 
     def piece(self, x: NDArray) -> NDArray:
@@ -139,7 +143,7 @@ class Trace:
         self.overlay[storage] = new
 
     def call(
-        self, name: str, function: Callable[..., Sequence[Any]], args: Sequence[Any]
+        self, name: str, function: Callable[..., Sequence[Any]], args: Sequence[Any], device: Device
     ) -> list[NDArray]:
         """Defer a library call. Running it once on made-up data tells the forms of its results."""
         places = [n for n, x in enumerate(args) if type(x) is handle.Array and x.size]
@@ -153,7 +157,7 @@ class Trace:
 
         samples = with_data(*(_sample(form_of_array(args[n])) for n in places))
         forms = (form_of(np.asarray(sample)) for sample in samples)
-        step = Call(name, with_data, tuple(dense(x.dtype, x.shape, x.order) for x in forms))
+        step = Call(name, with_data, tuple(x.packed.on(device) for x in forms))
         self.calls.append(call := pending(step, tuple(value_of(args[n]) for n in places)))
         results = results_of(call)
         for result, sample in zip(results, samples, strict=True):
@@ -180,7 +184,7 @@ def results_of(call: Value) -> list[NDArray]:
     step = call.step
     assert isinstance(step, Call)
     return [
-        holding(pending(Part(step, n), (call,))) if x.size else direct(np.empty(x.shape, x.dtype))
+        holding(pending(Part(step, n), (call,))) if x.size else allocated(x)
         for n, x in enumerate(step.results)
     ]
 
@@ -193,7 +197,11 @@ def _placeholder(form: Form) -> Value:
     return pending(Placeholder(form))
 
 
-def _assigned(form: Form, offset: int, old: Data, source: Data) -> Data:
+def _assigned(form: Form, offset: int, old: Any, source: Any) -> Any:
+    if isinstance(old, cuda.Buffer):
+        old = old.copy()
+        old.window(form, offset).assign(source)
+        return old
     new = old.copy("K")
     np.copyto(form.over(new, offset), source, "unsafe")
     return new

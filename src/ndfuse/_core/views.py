@@ -51,6 +51,8 @@ def view(
     except (TypeError, ValueError, IndexError) as error:
         raise named(error, name) from None
     form = strided(form.dtype, ghost.shape, ghost.strides)
+    if whole.is_on_gpu:
+        form = form.on(whole.device)
     offset += address_of(ghost) - GHOST_ADDRESS
     is_writable = is_writable and ghost.flags.writeable
     if form is whole and not offset and is_writable:
@@ -61,7 +63,7 @@ def view(
     if (
         form.size < settings.chain_from
         and settings.direct_below <= whole.size
-        and not (lazily or is_tracing())
+        and not (lazily or whole.is_on_gpu or is_tracing())
     ):
         data_of(result)
     return result

@@ -23,24 +23,29 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
-from ndfuse._basics.form import Form, dense
+from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call
+from ndfuse._core.apply import at_once, call, device_for
 from ndfuse._core.convert import as_numpy, copied
 from ndfuse._core.handle import (
     Storage,
     Window,
+    buffer_of,
     current,
     data_of,
     form_of_array,
+    is_on_gpu,
+    memory_of,
     seen_through,
     storage_of,
     value_of,
     window_of,
 )
+from ndfuse._core.library import by_twin
 from ndfuse._core.overlap import reads_what_it_writes
 from ndfuse._core.tape import after_write, check_unrecorded, is_recorded
 from ndfuse._core.views import view
@@ -48,7 +53,7 @@ from ndfuse._engine.bounds import review
 from ndfuse._engine.force import force, force_all, force_into, lock
 from ndfuse._graph.operations import Derivative, copy_step, is_compilable
 from ndfuse._graph.step import View, patch_step
-from ndfuse._graph.value import Value, descendants, held, pending, realised
+from ndfuse._graph.value import Value, descendants, held, pending, realised, resident
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -65,7 +70,7 @@ def is_unread(storage: Storage) -> bool:
 def _detach(storage: Storage) -> None:
     """Leave a copy to all who refer to the value. The storage keeps its memory."""
     old = current(storage)
-    kept = realised(force(old))
+    kept = (resident if old.form.is_on_gpu else realised)(force(old))
     old.move_to_copy()
     storage.value = kept
 
@@ -91,8 +96,11 @@ def _outside_references(storage: Storage) -> int:
     return getrefcount(storage.value) - _UNREAD - readers
 
 
-def writable_data(x: NDArray, name: str) -> Data:
-    """Return the array's memory, for writing at once, behind the back of any gradient tape."""
+def writable_data(x: NDArray, name: str) -> Any:
+    """Return the array's memory, for writing at once, behind the back of any gradient tape.
+
+    Of an array on a GPU, this is its `Buffer`.
+    """
     check_unrecorded(x, name)
     if is_tracing():
         raise unreadable()
@@ -110,7 +118,13 @@ def mutate(
 
     The rules of `derivative` are those of the operation that returns a changed copy of `x`.
     """
-    if not (is_tracing() or is_recorded(x, *args)):
+    if settings.uses_gpu and (device := device_for(name, (x, *args))) is not CPU:
+        if not (is_tracing() or is_recorded(x, *args)):
+            given = [contents_for(x, arg) if type(arg) is handle.Array else arg for arg in args]
+            done = call(name, by_twin, function, [_released(x, name), *given], device)
+            if done is not NotImplemented:
+                return
+    elif not (is_tracing() or is_recorded(x, *args)):
         given = [contents_for(x, arg) if type(arg) is handle.Array else arg for arg in args]
         call(name, function, _released(x, name), *given)
         return
@@ -123,8 +137,8 @@ def mutate(
     write(x, at_once(name, on_a_copy, x, *args, derivative=derivative), name, is_fresh=True)
 
 
-def _released(x: NDArray, name: str) -> Data:
-    data = data_of(x)
+def _released(x: NDArray, name: str) -> Any:
+    data = memory_of(x) if settings.uses_gpu else data_of(x)
     if not data.flags.writeable:
         raise _read_only(name)
     if not is_unread(x._storage):
@@ -133,8 +147,11 @@ def _released(x: NDArray, name: str) -> Data:
     return data
 
 
-def contents_for(destination: NDArray, source: NDArray) -> Data:
+def contents_for(destination: NDArray, source: NDArray) -> Any:
     """Return the source's data, copied if storing it might change it. NumPy misses some cases."""
+    if settings.uses_gpu and is_on_gpu(source):
+        may_overlap = source._storage is destination._storage or source._storage.is_shared
+        return buffer_of(source).copy() if may_overlap else buffer_of(source)
     data = data_of(source)
     return data.copy() if np.may_share_memory(data, data_of(destination)) else data
 
@@ -162,6 +179,8 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
         dtype = None if isinstance(source, np.ndarray) else form.dtype
         source = copied(as_numpy(source, dtype, name))
     source = _fitted(source, form, name)
+    if settings.uses_gpu:
+        device_for(name, (destination, source))
     dtype = form_of_array(source).dtype
     if dtype.kind == "c" and form.dtype.kind not in "cb":
         raise TypeError(f"{name}: cannot store {dtype} in {form.dtype}; take its real part first")
@@ -186,12 +205,15 @@ def _check_window(destination: NDArray, name: str) -> None:
 
 def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fresh: bool) -> None:
     if not (
-        form.size >= max(settings.direct_below, 1)
+        form.size >= (1 if form.is_on_gpu else max(settings.direct_below, 1))
         and is_compilable(form.dtype, source.dtype)
         and not (source._storage.is_shared or form.repeats)
     ):
         contents = contents_for(destination, source)
-        call(name, np.copyto, _released(destination, name), contents, "unsafe")
+        if form.is_on_gpu:
+            _released(destination, name).assign(contents)
+        else:
+            call(name, np.copyto, _released(destination, name), contents, "unsafe")
         return
     storage, window = storage_of(destination), window_of(destination)
     _check_window(destination, name)
@@ -245,7 +267,7 @@ def _store(storage: Storage, window: Window, source: Value) -> None:
         not (is_view or is_mirrored) or reads_what_it_writes(current(storage), window, exactly=True)
     ):
         if is_view:
-            source = pending(copy_step(dense(form.dtype, form.shape, form.order)), (source,))
+            source = pending(copy_step(form.packed), (source,))
         force_all([source], with_siblings=False)
     destination = form.over(force(current(storage)), window.offset)
     is_spent = is_mirrored and source.data is None

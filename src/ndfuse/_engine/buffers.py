@@ -28,7 +28,7 @@ def _accesses(stages: list[Stage]) -> tuple[dict[Node, _Access], dict[Node, _Acc
     """Return the last access to the memory of each node that has some, and the first write."""
     last: dict[Node, _Access] = {}
     first: dict[Node, _Access] = {}
-    for number, (group, _, _) in enumerate(stages):
+    for number, (group, *_) in enumerate(stages):
         gathers = (x for x in group.instances if x.args and isinstance(x.node.step, Gather))
         gathered = {x.args[0] for x in gathers if x.args}
         reads = [

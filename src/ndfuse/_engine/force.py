@@ -13,8 +13,10 @@ from collections.abc import Hashable, Sequence
 from itertools import compress
 from operator import gt
 
-from ndfuse._backends import cpu
+from ndfuse._backends import cpu, cuda
 from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import address_of
@@ -136,7 +138,10 @@ def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: boo
         if len(structure.plans) >= _PLANS_PER_STRUCTURE:
             del structure.plans[next(iter(structure.plans))]
         structure.plans[held] = plan
-    plan.run(values, None if into is None else address_of(into))
+    if into is None:
+        plan.run(values, None)
+    else:
+        plan.run(values, into.address if isinstance(into, cuda.Buffer) else address_of(into))
 
 
 def force(value: Value) -> Data:
@@ -149,11 +154,22 @@ def force(value: Value) -> Data:
     return value.data
 
 
+def by_device(values: list[Value]) -> list[list[Value]]:
+    """Move the values into one list for each device. A second reference would look like a use."""
+    groups: dict[Device, list[Value]] = {}
+    while values:
+        groups.setdefault(values[0].form.device, []).append(values.pop(0))
+    return list(groups.values())
+
+
 def force_all(values: Sequence[Value], with_siblings: bool = True) -> None:
     """Evaluate several values together, so that they can share kernels."""
     with lock:
         pending = [value for value in dict.fromkeys(values) if value.data is None]
-        if pending:
+        if settings.uses_gpu:
+            for group in by_device(pending):
+                _run(group, with_siblings, None, False)
+        elif pending:
             _run(pending, with_siblings, None, False)
 
 

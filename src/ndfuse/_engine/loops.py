@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import int64
 from ndfuse._engine.groups import Group, Instance
 from ndfuse._engine.indexing import Axis, Index, depth, volume
 from ndfuse._graph.step import Count, Scan
@@ -98,6 +99,7 @@ class Loops:
         unrolled: The extent of each of the group's loops that was unrolled.
         tiles: The tile length of each loop that tasks share, outermost first.
         static: The loops whose extent is compiled into the kernel.
+        keepable: The loops along which a row of values may be kept between passes.
     """
 
     def __init__(
@@ -114,6 +116,8 @@ class Loops:
         self.all = list(dict.fromkeys(self.rolled.values()))
         long = {outer for x in self.all if x.extent > tuning.SHORT for outer in x.chain}
         self.static = set(self.all) - long if specialise else set()
+        longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
+        self.keepable = {loop for loop in self.all if loop.extent <= longest} - self.static
         self.tiles = self._tile(group)
 
     def of(self, axes: Iterable[Axis]) -> list[Axis]:

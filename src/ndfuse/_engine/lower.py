@@ -81,9 +81,7 @@ class Lowered:
                 for counters in self._copies(instance.index.axes):
                     self._results[instance, (*counters.values(),)] = self._item(instance, counters)
         stores = [store for root in reversed(group.roots) for store in self._stores(root)]
-        longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
-        keepable = {loop for loop in loops.all if loop.extent <= longest} - loops.static
-        body = Placer(self._numbers, keepable).body(stores)
+        body = Placer(self._numbers, loops.keepable).body(stores)
         stored = sum(x.instance.node.form.nbytes for x in group.roots if not x.is_split)
         is_huge = self._argument(Word(stored > tuning.STREAM_FROM_BYTES), "is huge")
         kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from ndfuse._backends import cpu
+from ndfuse._backends import cpu, cuda
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, float64, int64, uint64
 from ndfuse._engine import buffers
 from ndfuse._engine.lower import Partials, Word
@@ -32,6 +34,7 @@ class Plan:
 
     Attributes:
         outputs: The slot and step of each, and the slot of an input that it may overwrite.
+        pool: Where the memory of its device comes from.
         overwritten: The inputs that the kernels write to, whatever the outputs' addresses are.
     """
 
@@ -44,9 +47,12 @@ class Plan:
         donors: Mapping[int, int] | None = None,
     ) -> None:
         nodes = nodes_of(values, wanted, held)
-        for node in nodes if in_place else ():
+        self.device = device = values[0].form.device
+        is_on_gpu = device is not CPU
+        # A GPU's launches can fail halfway. With its inputs intact, the work is just still pending.
+        for node in nodes if in_place or (is_on_gpu and donors is None) else ():
             node.is_held |= isinstance(node.step, Leaf)
-        self.stages = stages = stages_of(nodes)
+        self.stages = stages = stages_of(nodes, is_on_gpu)
         inputs = [node for node in nodes if isinstance(node.step, Leaf)]
         constants = [(node, n) for node in nodes for n in range(len(node.step.words))]
         outputs = sorted((node for node in nodes if node.is_output), key=lambda node: node.slot)
@@ -62,18 +68,27 @@ class Plan:
             assert not isinstance(word.buffer, Partials)
             return places[word.buffer], places[word.constant], word.fixed
 
-        def launches(stage: Stage) -> list[cpu.Launch]:
+        def launches(stage: Stage) -> list[Any]:
             if call := stage.group.call:
                 assert isinstance(call.step, Call)
                 forms = [operand.form for operand in call.operands]
-                return [cpu.calling(call.step, forms, list(map(resolved, stage.words)))]
+                calling = cuda.calling if is_on_gpu else cpu.calling
+                return [calling(call.step, forms, list(map(resolved, stage.words)))]
+            if is_on_gpu:
+                return [
+                    cuda.running(x.kernel, layout, x.tasks, list(map(resolved, x.words)), device)
+                    for x, layout in zip(stage.launches, stage.layouts, strict=True)
+                ]
             return [
                 cpu.running(x.kernel, x.trips, x.tasks, list(map(resolved, x.words)))
                 for x in stage.launches
             ]
 
         self._launches = [launches(stage) for stage in stages]
-        self.program = cpu.Program([launch for each in self._launches for launch in each])
+        made = [launch for each in self._launches for launch in each]
+        is_replayed = donors is not None
+        self.program = cuda.Program(made, device, is_replayed) if is_on_gpu else cpu.Program(made)
+        self.pool: Any = cuda.Pool(device) if is_on_gpu else pool
         self.inputs = [node.slot for node in inputs]
         self.constants = [node.slot for node in nodes if node.step.words]
         self.outputs = [
@@ -95,7 +110,10 @@ class Plan:
         """Return the function that runs the plan on a frame."""
         if settings.profiler is None:
             return self.program.prepare()
-        programs = [cpu.Program(launches) for launches in self._launches]
+        program: Any = (
+            cpu.Program if self.device is CPU else partial(cuda.Awaited, device=self.device)
+        )
+        programs = [program(launches) for launches in self._launches]
         stages = [(x.group, y.prepare()) for x, y in zip(self.stages, programs, strict=True)]
         return partial(settings.profiler.time_kernels, stages, values)
 
@@ -116,12 +134,12 @@ class Plan:
                 data, address = values[donor].data, values[donor].address
                 assert data is not None
             else:
-                data, address = pool.allocate(step.form)
+                data, address = self.pool.allocate(step.form)
             results.append((values[slot], step, data, address))
             frame.append(address)
         temporaries = None
         if self.temporary_bytes:
-            temporaries = pool.take(self.temporary_bytes)
+            temporaries = self.pool.take(self.temporary_bytes)
             frame.append(temporaries.address)
         launch, packed = self.launcher(values), self.pack(*frame)
         try:
@@ -131,10 +149,10 @@ class Plan:
         except BaseException:
             # Ctrl-C is raised once the kernels have returned. They may have overwritten their
             # inputs, so the results must be kept.
-            for value, step, data, address in results:
+            for value, step, data, address in results if self.device is CPU else ():
                 value.realise(step, data, address)
             raise
         if temporaries:
-            pool.give_back(temporaries)
+            self.pool.give_back(temporaries)
         for slot in self._skipped:
             values[slot].stay_pending()

@@ -10,6 +10,7 @@ index that has only the row's counter in it.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
@@ -62,7 +63,7 @@ def _streams_well(node: Node) -> bool:
     return run >= min(node.folded, tuning.REGISTER_COLUMNS)
 
 
-def _folds_in_place(node: Node, rows: int) -> bool:
+def folds_in_place(node: Node, rows: int) -> bool:
     """Whether one thread can take each of a reduction's results from start to finish."""
     if node.folded <= tuning.SHORT:
         return True
@@ -72,7 +73,8 @@ def _folds_in_place(node: Node, rows: int) -> bool:
 
 
 class _Scheduler:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], folds_in_place: Callable[[Node, int], bool]) -> None:
+        self.folds_in_place = folds_in_place
         self.groups: list[Group] = []
         self.demands: dict[Node, dict[tuple[Group, Index], Instance]] = defaultdict(dict)
         # Nodes that have to be whole and in memory before their readers start, and why.
@@ -229,13 +231,13 @@ class _Scheduler:
             ):
                 return "its running totals have to be made in order"
         rows_shared = volume({*instance.index.axes} & {*instance.group.spine})
-        if isinstance(node.step, Reduce) and not _folds_in_place(node, rows_shared):
+        if isinstance(node.step, Reduce) and not self.folds_in_place(node, rows_shared):
             return "its reduction ends only when all threads have finished"
         return ""
 
     def store(self, node: Node, instances: list[Instance], reason: str) -> Instance:
         """Make `node` a root of the last group that can take it, so that it sits by its readers."""
-        is_split = isinstance(node.step, Reduce) and not _folds_in_place(node, node.form.size)
+        is_split = isinstance(node.step, Reduce) and not self.folds_in_place(node, node.form.size)
         first_reader = self.first_reader(node)
         node.is_output |= node.is_held
         local = [instance for instance in instances if instance.group.rank == first_reader]
@@ -360,6 +362,8 @@ def _domain(node: Node, is_split: bool) -> tuple[Form, list[int]]:
     return operand.form, order
 
 
-def schedule(nodes: list[Node]) -> list[Group]:
+def schedule(
+    nodes: list[Node], folds_in_place: Callable[[Node, int], bool] = folds_in_place
+) -> list[Group]:
     """Return the groups in the order in which they run."""
-    return _Scheduler(nodes).groups[::-1]
+    return _Scheduler(nodes, folds_in_place).groups[::-1]

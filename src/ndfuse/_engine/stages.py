@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ndfuse._backends import cpu
+from ndfuse._backends import cpu, cuda
 from ndfuse._basics import tuning
+from ndfuse._engine import gpu_stages
 from ndfuse._engine.groups import Group
 from ndfuse._engine.indexing import volume
 from ndfuse._engine.loops import Loops, axes_of, joined_extents, unrollings
@@ -17,21 +18,25 @@ class Stage(NamedTuple):
     """A group, and its kernel followed by those that finish its split reductions.
 
     For a call there is no kernel, and `words` point at its operands and then at its results.
+    On a GPU each launch has one of `layouts`.
     """
 
     group: Group
     launches: list[Launch]
     words: list[Word]
+    layouts: tuple[cuda.Layout, ...] = ()
 
 
-def _kernel_stage(group: Group) -> Stage:
+def _kernel_stage(group: Group, for_gpu: bool) -> Stage:
     extents = joined_extents(group)
     iterations = max(volume(axes_of(instance)) for instance in group.instances)
     specialise = iterations >= tuning.TINY_KERNEL
-    options = [
-        Lowered(group, Loops(group, extents, unrolled, specialise), specialise)
-        for unrolled in (unrollings(group, extents) if specialise else [frozenset()])
-    ]
+    choices = unrollings(group, extents) if specialise else [frozenset()]
+    if for_gpu:
+        dealt = gpu_stages.lowered(group, Loops(group, extents, choices[0], specialise), specialise)
+        words = [word for launch, _ in dealt for word in launch.words]
+        return Stage(group, [x for x, _ in dealt], words, tuple(layout for _, layout in dealt))
+    options = [Lowered(group, Loops(group, extents, x, specialise), specialise) for x in choices]
     if len(options) > 1:
         options.sort(key=lambda option: cpu.estimate(option.launch.kernel, option.launch.trips))
     launches = [options[0].launch, *map(finishing, options[0].partials)]
@@ -48,5 +53,6 @@ def _call_stage(group: Group) -> Stage:
     return Stage(group, [], operands + results)
 
 
-def stages_of(nodes: list[Node]) -> list[Stage]:
-    return [_call_stage(x) if x.call else _kernel_stage(x) for x in schedule(nodes)]
+def stages_of(nodes: list[Node], for_gpu: bool = False) -> list[Stage]:
+    groups = schedule(nodes, gpu_stages.folds_in_place) if for_gpu else schedule(nodes)
+    return [_call_stage(x) if x.call else _kernel_stage(x, for_gpu) for x in groups]

@@ -12,6 +12,7 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, broadcast, listed_axes
+from ndfuse._basics.device import one_device
 from ndfuse._basics.dtypes import (
     Data,
     DType,
@@ -112,6 +113,7 @@ class Elementwise:
     def _step(self, *keys: Key) -> Map | None:
         """Return the step for these arguments, or None if it has to run at once."""
         forms = [key for key in keys if isinstance(key, Form)]
+        device = one_device([form.device for form in forms], self.name)
         shape = broadcast([form.shape for form in forms], self.name)
         kinds: tuple[Any, ...] = tuple(
             key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
@@ -119,7 +121,7 @@ class Elementwise:
         )
         samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
         try:
-            form = _like(quiet().run(self.like, *samples), shape)
+            form = _like(quiet().run(self.like, *samples), shape).on(device)
         except TypeError:
             shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
             raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
@@ -136,6 +138,7 @@ class Elementwise:
         is_cheap = step.cost <= tuning.QUICK_COST and isinstance(self.reference, np.ufunc)
         step.is_quick_alone = (
             is_cheap
+            and not form.is_on_gpu
             and all(
                 x.shape in ((), shape) and x.nbytes < tuning.QUICK_BYTES and x.dtype == dtypes[0]
                 for x in forms
@@ -194,7 +197,7 @@ class Reduction:
 
         extents = enumerate(operand.shape)
         shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
-        form = _like(quiet().run(reference, operand.miniature), shape)
+        form = _like(quiet().run(reference, operand.miniature), shape).on(operand.device)
         cast, reducer = self.reducer(operand.dtype, form.dtype, operand.size // form.size)
         return axes, Reduce(self.name, form, axes, cast, reducer, reference)
 

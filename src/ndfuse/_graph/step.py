@@ -193,7 +193,7 @@ class Call(Step):
     def __init__(
         self, name: str, function: Callable[..., Sequence[Any]], results: tuple[Form, ...]
     ) -> None:
-        super().__init__(name, dense(int64, ()))
+        super().__init__(name, dense(int64, ()).on(results[0].device))
         self.function = function
         self.results = results
 

@@ -28,7 +28,7 @@ _SPARE_READERS = 16
 
 
 class Value:
-    """`serial` rises with each new value.
+    """`serial` rises with each new value. On a GPU, `data` is the CUDA back end's `Buffer`.
 
     Two numbers tell the size of the graph behind it without a walk. `depth` is the weight of its
     heaviest path. `weight` is that of all its steps, but a pending value hands it on to its first
@@ -83,8 +83,13 @@ class Value:
     def move_to_copy(self) -> None:
         """Leave the memory to whoever else refers to it."""
         assert self.data is not None
-        copy, address = pool.allocate(self.form)
-        np.copyto(copy, self.data)
+        copy: Any
+        if self.form.is_on_gpu:
+            copy = self.data.copy()
+            address = copy.address
+        else:
+            copy, address = pool.allocate(self.form)
+            np.copyto(copy, self.data)
         self.realise(self.step, copy, address)
 
     def view_offset(self) -> int:
@@ -142,6 +147,14 @@ def realised(data: Data) -> Value:
     value = pending(step)
     value.address = address_of(data)
     value.data = data
+    return value
+
+
+def resident(buffer: Any) -> Value:
+    """Do as `realised` does, for a GPU's memory."""
+    value = pending(leaf_step(buffer.form))
+    value.address = buffer.address
+    value.data = buffer
     return value
 
 

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
+from ndfuse._basics.device import Device
+from ndfuse._core.placement import placed
+
 if TYPE_CHECKING:
     from ndfuse._io.storage import Location, Options
 
@@ -50,6 +53,7 @@ def load(
     source: Location,
     format: str | None = None,
     *,
+    device: Device | None = None,
     mmap: bool = False,
     storage_options: Options = None,
     dtype: DTypeLike | None = None,
@@ -67,7 +71,8 @@ def load(
 
     Args:
         format: Read as this format, whatever the first bytes say.
-        mmap: Map a local file, and give read-only arrays over it.
+        device: Where the arrays go, if not to the default device.
+        mmap: Map a local file, and give read-only arrays over it. A GPU gets copies of those.
         storage_options: Passed to the URL's fsspec file system.
         dtype: This and the rest are for CSV and TSV. The default is the default float.
         columns: Which to read, by position or by name.
@@ -93,7 +98,7 @@ def load(
         "encoding": encoding,
     }
     options = {name: value for name, value in given.items() if value is not None}
-    return files.load(source, format, mmap, storage_options, options)
+    return files.load(source, format, mmap, storage_options, options, placed(device, "load"))
 
 
 def encode(arrays: Any, /) -> bytes:

@@ -11,8 +11,10 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
+from ndfuse._basics.device import Device
 from ndfuse._core.convert import as_numpy
 from ndfuse._core.handle import adopt, data_of, sharing
+from ndfuse._core.placement import placed
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._io import formats, storage
 from ndfuse._io.entry import Entry
@@ -116,10 +118,11 @@ def load(
     mmap: bool,
     storage_options: Options,
     options: dict[str, Any],
+    device: Device,
 ) -> Any:
     with storage.reading(source, storage_options, "map" if mmap else "read") as opened:
         found, entries = read(opened, format, **options)
-    arrays = NDList(map(as_loaded, entries))
+    arrays = NDList(map(as_loaded, entries)).to_device(device)
     names = [entry.name for entry in entries]
     if found.holds == "one":
         return arrays[0]
@@ -155,5 +158,5 @@ def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
 
 def decode(data: bytes | bytearray | memoryview) -> Any:
     format, entries = read(Source("<bytes>", io.BytesIO(data), memoryview(data).nbytes))
-    arrays = NDList(map(as_loaded, entries))
+    arrays = NDList(map(as_loaded, entries)).to_device(placed(None, "decode"))
     return arrays[0] if format.holds == "one" else arrays

@@ -10,10 +10,14 @@ import numpy as np
 
 from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
+from ndfuse._backends import cuda
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import STANDARD, Data
-from ndfuse._core.handle import LOOSE, Storage, data_of
+from ndfuse._basics.trees import map_leaves
+from ndfuse._core.handle import LOOSE, Storage, data_of, form_of_array, is_on_gpu, memory_of
 from ndfuse._core.write import is_unread, writable_data
+from ndfuse._ops.shaping import broadcast_to
 
 _BY_VALUE = frozenset((type(None), bool, int, str, bytes, range, type(...)))
 NUMPY = frozenset((np.ndarray, np.memmap))
@@ -67,6 +71,20 @@ def wrapped(x: Any) -> Any:
     return asarray(x, copy=False)
 
 
+def uploaded(arguments: Any, leaves: Sequence[Any]) -> Any:
+    """Return the arguments with NumPy's arrays as read-only copies, if the call is on a GPU."""
+    if NUMPY.isdisjoint(map(type, leaves)):
+        return None
+    devices = (x.device for x in leaves if type(x) is NDArray)
+    if (device := next(devices, settings.default_device)) is CPU:
+        return None
+
+    def moved(x: Any) -> Any:
+        return broadcast_to(asarray(x, device=device), x.shape) if type(x) in NUMPY else x
+
+    return map_leaves(moved, arguments)
+
+
 def signature_of(
     structure: Hashable, leaves: Sequence[Any]
 ) -> tuple[Hashable, dict[int, Data], bool]:
@@ -79,7 +97,13 @@ def signature_of(
         if type(x) is NDArray and x._storage.gradient is None:
             item = x._data
             if item is None or not x._storage.is_plain:
-                item, is_plain = data_of(x), is_plain and x._storage.is_plain
+                is_plain = is_plain and x._storage.is_plain
+                if settings.uses_gpu and is_on_gpu(x):
+                    if (first := places.setdefault(id(x), place)) == place:
+                        data[place] = memory_of(x)
+                    key += first, form_of_array(x), hasattr(x, "_is_number")
+                    continue
+                item = data_of(x)
         elif type(x) in NUMPY:
             item = x if _is_usable(x) else data_of(wrapped(x))
         else:
@@ -90,6 +114,8 @@ def signature_of(
             data[place] = item
         else:
             key.append(first)
+    if settings.uses_gpu:
+        key.append(settings.default_device)
     return tuple(key), data, is_plain
 
 
@@ -106,6 +132,8 @@ def overlap(
     `owners` are the arguments and then the captured arrays. `sources` has their data, and then
     the NumPy arrays that the function refers to.
     """
+    if settings.uses_gpu:
+        sources = [x.outline() if isinstance(x, cuda.Buffer) else x for x in sources]
     suspects, seen = [], set()
     for n in range(arguments):
         x = owners[n]

@@ -11,13 +11,21 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.form import form_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
-from ndfuse._core.handle import Storage, direct, form_of_array, form_of_storage, storage_of, viewing
+from ndfuse._core.handle import (
+    Storage,
+    allocated,
+    form_of_array,
+    form_of_storage,
+    storage_of,
+    viewing,
+)
 from ndfuse._core.ledger import outside
 from ndfuse._core.tape import VariableTape
 from ndfuse._core.trace import Trace
@@ -80,7 +88,8 @@ class Entry:
             with _tracing(may_split) as trace:
                 stand_ins = {}
                 for place, item in data.items():
-                    x = stand_ins[id(leaves[place])] = trace.stand_in(form_of(item))
+                    form = item.form if isinstance(item, cuda.Buffer) else form_of(item)
+                    x = stand_ins[id(leaves[place])] = trace.stand_in(form)
                     if hasattr(leaves[place], "_is_number"):
                         x._is_number = True
                 given = [storage_of(x) for x in stand_ins.values()]
@@ -164,7 +173,7 @@ class Entry:
             makers = {
                 "argument": lambda place: wrapped(leaves[place]),
                 "result": results.__getitem__,
-                "empty": lambda form: direct(np.empty(form.shape, form.dtype)),
+                "empty": lambda form: allocated(form.packed),
                 "constant": lambda x: x,
             }
             results = [makers[kind](which) for kind, which in self._picks]

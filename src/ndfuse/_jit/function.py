@@ -15,11 +15,19 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten, map_leaves
 from ndfuse._basics.watch import tracing
-from ndfuse._core.handle import data_of
+from ndfuse._core.handle import data_of, memory_of
 from ndfuse._core.observe import claimed
 from ndfuse._core.tape import collecting, is_recorded
 from ndfuse._evaluation import Explanation, _described
-from ndfuse._jit.arguments import LEAVES, NUMPY, made_writable, overlap, signature_of, wrapped
+from ndfuse._jit.arguments import (
+    LEAVES,
+    NUMPY,
+    made_writable,
+    overlap,
+    signature_of,
+    uploaded,
+    wrapped,
+)
 from ndfuse._jit.entry import Entry
 from ndfuse._jit.guards import Guards
 
@@ -129,6 +137,8 @@ class Jitted(Generic[P, R]):
         structure = None
         if keywords or not LEAVES.issuperset(map(type, args)):
             structure = flatten((args, keywords), leaves := [])
+        if settings.uses_gpu and (moved := uploaded((args, keywords), leaves)):
+            return self(*moved[0], **moved[1])
         if settings.mode == "eager" or (settings.is_watched and _is_observed(leaves)):
             return self._directly(args, keywords, leaves)
 
@@ -152,7 +162,8 @@ class Jitted(Generic[P, R]):
             for x in captured:
                 item = x._data
                 if item is None or not x._storage.is_plain:
-                    item, is_plain = data_of(x), is_plain and x._storage.is_plain
+                    item = memory_of(x) if settings.uses_gpu else data_of(x)
+                    is_plain = is_plain and x._storage.is_plain
                 sources.append(item)
         if written := entry.replay.written:
             owners = [*map(leaves.__getitem__, data), *captured]

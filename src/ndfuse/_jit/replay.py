@@ -9,24 +9,25 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._backends import cpu
+from ndfuse._backends import cpu, cuda
 from ndfuse._basics import tuning
+from ndfuse._basics.device import CPU, one_device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, address_of, dense
-from ndfuse._core.handle import Storage, Window, adopt, direct, value_of
+from ndfuse._core.handle import Storage, Window, adopt, direct, holding, value_of
 from ndfuse._core.trace import Trace
 from ndfuse._engine.force import lock
 from ndfuse._engine.plan import Plan
 from ndfuse._graph.operations import copy_step, is_compilable
 from ndfuse._graph.step import Call, Leaf, Part, Patch, Placeholder, View
-from ndfuse._graph.value import Value, dependency_order, pending
+from ndfuse._graph.value import Value, dependency_order, pending, resident
 from ndfuse._memory import Block, pool
 
 _WORD = struct.calcsize("q")
 
 
 def _copy(value: Value) -> Value:
-    form = dense(value.form.dtype, value.form.shape, value.form.order)
+    form = value.form.packed
     if is_compilable(form.dtype):
         return pending(copy_step(form), (value,))
     call = Call("copy", lambda data: [data], (form,))
@@ -86,10 +87,11 @@ class Replay:
         self._count = len(results)
         self.plan: Plan | None = None
         self._frame: list[Any] = []
-        self._constants: list[Data] = []
+        self._constants: list[Any] = []
         self._steps = [(value.step.name, value.form) for value in values]
         if not wanted:
             return
+        self._is_on_gpu = one_device([x.form.device for x in values], "nd.jit") is not CPU
         # The calls run before all that they do not depend on, so the rest is safe to do in place.
         early = set(dependency_order(trace.calls))
         in_place = {
@@ -111,7 +113,8 @@ class Replay:
 
         def summary(x: Replay) -> Any:
             scalars = [word for word in x._frame if type(word) is bytes]
-            return x._steps, scalars, [data.tobytes() for data in x._constants]
+            constants = (y.download() if isinstance(y, cuda.Buffer) else y for y in x._constants)
+            return x._steps, scalars, [data.tobytes() for data in constants]
 
         return bool(summary(self) == summary(other))
 
@@ -139,6 +142,9 @@ class Replay:
         for value in (values[slot] for slot in plan.inputs):
             if isinstance(value.step, Placeholder):
                 given(value)
+            elif isinstance(value.data, cuda.Buffer):
+                self._constants.append(value.data.copy())
+                frame.append(self._constants[-1].address)
             else:
                 assert value.data is not None
                 self._constants.append(value.data.copy("K"))
@@ -159,13 +165,16 @@ class Replay:
             frame.append(0)
         self._borrows = plan.temporary_bytes > tuning.KEPT_TEMPORARY_BYTES
         if plan.temporary_bytes:
-            self._block = None if self._borrows else Block(plan.temporary_bytes)
+            take: Any = plan.pool.take if self._is_on_gpu else Block
+            self._block = None if self._borrows else take(plan.temporary_bytes)
             frame.append(self._block.address if self._block else 0)
 
     def run(self, sources: Sequence[Data]) -> list[NDArray]:
         plan = self.plan
         if plan is None:
             return []
+        if self._is_on_gpu:
+            return self._run_on_gpu(plan, sources)
         frame = self._frame.copy()
         for place, source, before in self._given:
             frame[place] = address_of(sources[source]) - before
@@ -195,3 +204,23 @@ class Replay:
         for number in self._numbers:
             made[number]._is_number = True
         return made
+
+    def _run_on_gpu(self, plan: Plan, sources: Sequence[Any]) -> list[NDArray]:
+        frame = self._frame.copy()
+        for place, source, before in self._given:
+            frame[place] = sources[source].address - before
+        made = []
+        for place, form, _ in self._made:
+            made.append(cuda.allocate(form))
+            frame[place] = made[-1].address
+        if self._borrows:
+            block = plan.pool.take(plan.temporary_bytes)
+            frame[-1] = block.address
+        with lock:
+            plan.launcher()(self._pack(*frame))
+        for number, source, window in self._copies:
+            sources[source].assign(made[number].window(*window) if window else made[number])
+        results = [holding(resident(buffer)) for buffer in made[: self._count]]
+        for number in self._numbers:
+            results[number]._is_number = True
+        return results

@@ -7,9 +7,11 @@ from typing import NoReturn, Self
 
 from numpy.typing import DTypeLike
 
-from ndfuse._basics.device import CPU, Device, check_device
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype, float32, kind_of
 from ndfuse._core.ledger import Ledger, settle
+from ndfuse._core.placement import placed
 from ndfuse._managers.making import CreationMethods
 from ndfuse._managers.pool import byte_count
 
@@ -25,7 +27,8 @@ class NDManager(CreationMethods):
     Args:
         name: What error messages call it.
         dtype: The floating dtype of its creation methods. The default is the parent's, or float32.
-        device: Where its creation methods put arrays. The default is the parent's, or the CPU.
+        device: Where its creation methods put arrays. The default is the parent's, or else
+            `nd.config().default_device`.
         max_bytes: A cap on `live_bytes`. An array that would pass it raises `ByteCapError`.
         parent: The manager that counts, caps and closes this one's arrays with its own.
 
@@ -52,12 +55,12 @@ class NDManager(CreationMethods):
             raise TypeError(f"{kind}: needs a string or None as its name, got {name!r}")
         if not isinstance(parent, NDManager | None):
             raise TypeError(f"{kind}: needs a manager or None as its parent, got {parent!r}")
-        check_device(device, kind)
+        device = placed(device or (parent.device if parent else settings.default_device), kind)
         inherited = parent.dtype if parent else float32
         self._dtype = inherited if dtype is None else as_dtype(dtype, kind)
         if kind_of(self._dtype) != "f":
             raise TypeError(f"{kind}: needs a real floating dtype, got {self._dtype}")
-        self._device = device if isinstance(device, Device) else parent.device if parent else CPU
+        self._device = device
         self._name = f"#{next(_numbers)}" if name is None else name
         self._parent = parent
         cap = None if max_bytes is None else byte_count(max_bytes, kind, "max_bytes")

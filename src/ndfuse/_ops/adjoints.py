@@ -17,8 +17,10 @@ from ndfuse._basics.form import Form, Shape
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import copied
+from ndfuse._core.library import twin_of
 from ndfuse._core.write import mutate
 from ndfuse._graph.operations import unchanged
+from ndfuse._ops import gpu_updates
 from ndfuse._ops.logic import where
 
 if TYPE_CHECKING:
@@ -72,6 +74,9 @@ def _add_rows(data: Data, indices: Data, values: Data) -> None:
         data += _totals(_from_start(indices, len(data)), values, data.shape).astype(data.dtype)
 
 
+twin_of(_add_rows)(gpu_updates.add_totals)
+
+
 def add_rows(x: NDArray, indices: NDArray, values: NDArray) -> None:
     """Add to `x`, in place, values that have the shape of `x[indices]`."""
     derivative = (unchanged, None, lambda g, _y, _x, indices, _values: g.take(indices, 0))
@@ -85,6 +90,13 @@ def _scattered(values: Data, places: Data, shape: Shape) -> Data:
     found = np.zeros(shape, values.dtype)
     _add_rows(found.reshape(-1), places, values)
     return found
+
+
+@twin_of(_scattered)
+def _scattered_on_gpu(cupy: Any, values: Any, places: Any, shape: Shape) -> Any:
+    found = cupy.zeros(math.prod(shape), values.dtype)
+    gpu_updates.add_totals(cupy, found, places, values)
+    return found.reshape(shape)
 
 
 def scattered(values: NDArray, places: NDArray, shape: Shape) -> NDArray:

@@ -12,8 +12,8 @@ from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, ledger
 from ndfuse._core.apply import converted
+from ndfuse._core.convert import small_on
 from ndfuse._core.handle import (
-    direct,
     form_of_array,
     form_of_storage,
     storage_of,
@@ -31,8 +31,8 @@ class RowGradient:
 
     def __init__(self, form: Form) -> None:
         self.form = form
-        self.rows = direct(np.empty(0, int64))
-        self.values = direct(np.empty((0, *form.shape[1:]), form.dtype))
+        self.rows = small_on(form.device, np.empty(0, int64))
+        self.values = small_on(form.device, np.empty((0, *form.shape[1:]), form.dtype))
 
 
 def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
@@ -57,7 +57,7 @@ def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
         if format == "dense":
             if type(storage.gradient) is handle.Array:
                 return
-            storage.gradient = converted(direct(np.zeros((), whole.dtype)), whole)
+            storage.gradient = converted(small_on(whole.device, np.zeros((), whole.dtype)), whole)
         elif not (form.shape and form.is_dense and form.size == whole.size):
             raise ValueError(
                 "attach_gradient: a row-sparse gradient needs a whole array with at least one "

@@ -11,13 +11,15 @@ from numpy.typing import DTypeLike
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_order
 from ndfuse._basics.config import settings
-from ndfuse._basics.device import Device, check_device
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype
 from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._core.apply import converted
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import direct, form_of_array
+from ndfuse._core.placement import placed
+from ndfuse._ops.moving import to_device
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 @lru_cache(tuning.FORM_CACHE_ENTRIES)
 def form_like(form: Form, dtype: DType, order: str) -> Form:
     """Return the dense form that NumPy gives a copy made in `order`: C, F or K."""
-    return dense(dtype, form.shape, form_of(form.miniature.copy(order)).order)  # type: ignore[arg-type]
+    axes = form_of(form.miniature.copy(order)).order  # type: ignore[arg-type]
+    return dense(dtype, form.shape, axes).on(form.device)
 
 
 def _copy(x: NDArray, dtype: DType, order: str) -> NDArray:
@@ -65,8 +68,8 @@ def astype(
     [1, -1]
     """
     x, dtype = as_array(x, "astype"), as_dtype(dtype, "astype")
-    if device is not None:
-        check_device(device, "astype")
+    if device is not None and (moved := to_device(x, placed(device, "astype"))) is not x:
+        x, copy = moved, False
     order = order if order == "K" else as_order(order, "CFK", "astype")
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise TypeError(f"astype: cannot cast {x.dtype} to {dtype}; take its real part first")

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics.config import settings
 from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.dispatch import unary
-from ndfuse._core.handle import adopt, holding
+from ndfuse._core.handle import allocated, holding
 from ndfuse._core.observe import observed
+from ndfuse._core.placement import placed
 from ndfuse._core.tape import constant, is_recorded
 from ndfuse._graph.operations import Derivative, Elementwise, copy_step, is_compilable
 from ndfuse._graph.value import pending
 from ndfuse._ir import scalar
-from ndfuse._memory import pool
 from ndfuse._ops.logic import where
 
 if TYPE_CHECKING:
@@ -37,9 +38,11 @@ def as_one(
 
 def blank(form: Form) -> NDArray:
     """Return an array to fill by writes. In a trace, memory would be a constant to copy."""
+    if settings.uses_gpu:
+        form = form.on(placed(None, "empty"))
     if is_tracing() and form.size and is_compilable(form.dtype):
         return holding(pending(copy_step(form, int), (), (0,)))
-    return adopt(pool.allocate(form)[0])
+    return allocated(form)
 
 
 def per_length(x: NDArray | float, length: NDArray) -> NDArray:

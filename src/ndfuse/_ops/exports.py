@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import as_order
+from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, is_bfloat16
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import call
@@ -26,13 +27,14 @@ def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
     """Return a NumPy view of the array's memory, which sees later writes. `np.array(x)` copies.
 
     A `writable` view can change the array unseen, so work that reads the array is no longer
-    deferred.
+    deferred. Of an array on a GPU this is a read-only copy.
 
     >>> nd.arange(3).numpy()
     array([0, 1, 2])
     """
     if writable:
-        data = writable_data(x, "numpy")
+        _check_viewable(x, "numpy")
+        data: Data = writable_data(x, "numpy")
         share(x)
         return data.view()
     check_unrecorded(x, "numpy")
@@ -42,12 +44,19 @@ def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
 
 
 def to_numpy(x: NDArray, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
+    if copy is False:
+        _check_viewable(x, "asarray")
     return np.array(numpy(x), dtype, copy=copy)
 
 
+def _check_viewable(x: NDArray, name: str) -> None:
+    if x.device is not CPU:
+        raise ValueError(f"{name}: needs an array on cpu() to share with NumPy, got {x.device}")
+
+
 def _describable(x: NDArray) -> Data:
-    if is_bfloat16(x.dtype):
-        raise AttributeError("NumPy's array interface has no way to describe bfloat16")
+    if is_bfloat16(x.dtype) or x.device is not CPU:
+        raise AttributeError("NumPy's array interface cannot describe bfloat16, or a GPU's memory")
     return numpy(x)
 
 

@@ -15,10 +15,12 @@ from numpy.typing import DTypeLike
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, listed_axes, one_axis
 from ndfuse._basics.config import settings
-from ndfuse._basics.device import Device, check_device
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, as_dtype, float32, is_half, kind_of
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.library import twin_of
+from ndfuse._core.placement import placed
 from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import concat, roll
@@ -44,6 +46,14 @@ def _transformed(data: Data, n: int, axis: int, norm: str | None, name: str) -> 
     dtype = function(np.zeros(2, data.dtype)).dtype
     out = allocate_like(data, dtype, axis, n // 2 + 1 if name == "rfft" else n)
     return by_lanes(transform, data, out, axis)
+
+
+@twin_of(_transformed)
+def _by_cufft(cupy: Any, data: Any, n: int, axis: int, norm: str | None, name: str) -> Any:
+    if n < 2:
+        return NotImplemented
+    dtype = getattr(np.fft, name)(np.zeros(2, data.dtype)).dtype
+    return getattr(cupy.fft, name)(data, n, axis, norm).astype(dtype, copy=False)
 
 
 def _opposite(norm: str | None, name: str) -> str:
@@ -298,13 +308,13 @@ def irfft2(
 def _frequencies(
     name: str, n: int, d: float, dtype: DTypeLike | None, device: Device | None
 ) -> NDArray:
-    check_device(device, name)
+    device = placed(device, name)
     dtype = settings.default_float if dtype is None else as_dtype(dtype, name)
     if kind_of(dtype) != "f":
         raise TypeError(f"{name}: needs a real floating-point dtype, got {dtype}")
     if as_shape(n, name, 8) == (0,) or d == 0:
         raise ValueError(f"{name}: needs a length and a spacing other than 0, got {n} and {d}")
-    return astype(at_once(name, getattr(np.fft, name), int(n), d), dtype, copy=False)
+    return astype(at_once(name, getattr(np.fft, name), int(n), d), dtype, copy=False, device=device)
 
 
 def fftfreq(

@@ -22,11 +22,13 @@ from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, defers, from_data
-from ndfuse._core.convert import Operand, as_numpy, copied
-from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, like_numpy
+from ndfuse._core.convert import Operand, as_numpy, copied, small_on
+from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, is_on_gpu, like_numpy
+from ndfuse._core.library import twin_of
 from ndfuse._core.tape import Rows
 from ndfuse._core.views import view
 from ndfuse._core.write import is_unread, mutate, write
+from ndfuse._ops import gpu_updates
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
 from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
@@ -76,7 +78,7 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     if is_view:
         return view("index", x, subscript, key)
     if is_view is False:
-        if settings.is_watched or not x._storage.is_plain:
+        if settings.is_watched or not x._storage.is_plain or (settings.uses_gpu and is_on_gpu(x)):
             return like_numpy(copy(_element("index", x, key)))
         try:
             return direct(data_of(x)[key])
@@ -92,7 +94,9 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
-    is_large = x.size >= settings.direct_below or is_tracing()
+    is_large = (
+        x.size >= settings.direct_below or is_tracing() or (settings.uses_gpu and is_on_gpu(x))
+    )
     has_mask = False
     for array in arrays:
         has_mask = has_mask or array.dtype.kind == "b"
@@ -138,6 +142,15 @@ def _masked(data: Data, pattern: Sequence[Any], *arrays: Data) -> tuple[Data]:
         if np.count_nonzero(changes) * SHORT_RUN > changes.size:
             return (data.take(np.flatnonzero(flat)),)
     return (_picked(data, pattern, *arrays),)
+
+
+def _is_leading_mask(data: Any, pattern: Sequence[Any], mask: Any) -> bool:
+    return len(pattern) == 1 and mask.dtype == bool_ and () != mask.shape == data.shape[: mask.ndim]
+
+
+@twin_of(_masked)
+def _masked_on_gpu(cupy: Any, data: Any, pattern: Sequence[Any], *arrays: Any) -> Any:
+    return data[arrays[0]] if _is_leading_mask(data, pattern, arrays[0]) else NotImplemented
 
 
 def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDArray | None:
@@ -251,7 +264,11 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
         value = copied(as_numpy(value, dtype, "assign"))
     if is_view is False:
         is_plain = x._storage.is_plain and value._storage.is_plain and not settings.is_watched
-        if is_plain and value.dtype == x.dtype and not value.ndim:
+        if (
+            is_plain
+            and value.dtype == x.dtype
+            and not (value.ndim or (settings.uses_gpu and is_on_gpu(x)))
+        ):
             return _assign(x, value, np.index_exp[key])
         return write(_element("assign", x, key), value, "assign")
     pattern, arrays = split(key, x.ndim, "assign")
@@ -289,9 +306,26 @@ def _store(data: Data, value: Data, pattern: Sequence[Any], *arrays: Data) -> No
     data[joined(pattern, arrays)] = value
 
 
+@twin_of(_store)
+def _store_on_gpu(cupy: Any, data: Any, value: Any, pattern: Sequence[Any], *arrays: Any) -> Any:
+    if len(pattern) > len(arrays) or value.dtype != data.dtype:
+        return NotImplemented
+    if _is_leading_mask(data, pattern, arrays[0]):
+        arrays = cupy.nonzero(arrays[0])
+    try:
+        picked = np.broadcast_shapes(*(index.shape for index in arrays))
+        shape = (*picked, *data.shape[len(arrays) :])
+        values = cupy.broadcast_to(value, shape).reshape(math.prod(picked), *shape[len(picked) :])
+    except ValueError:
+        return NotImplemented
+    if len(arrays) > data.ndim or any(index.dtype == bool_ or not index.size for index in arrays):
+        return NotImplemented
+    return gpu_updates.update(cupy, data, [cupy.broadcast_to(x, picked) for x in arrays], values)
+
+
 def _by_kept(g: NDArray, _y: Form, _x: Form, _value: Form, *key: Any) -> NDArray:
     rest = copy(g)
-    _assign(rest, direct(np.zeros((), g.dtype)), *key)
+    _assign(rest, small_on(g.device, np.zeros((), g.dtype)), *key)
     return rest
 
 

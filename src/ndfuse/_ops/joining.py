@@ -15,13 +15,15 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, one_axis
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
 from ndfuse._basics.form import GHOST_ADDRESS, Form, Shape, address_of, dense, form_of, strided
 from ndfuse._core import handle
-from ndfuse._core.apply import assembled, at_once, call, converted, defers, from_data
+from ndfuse._core.apply import assembled, at_once, call, converted, defers, device_for, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
-from ndfuse._core.handle import form_of_array, is_pending
+from ndfuse._core.handle import form_of_array, is_on_gpu, is_pending
+from ndfuse._core.library import twin_of
 from ndfuse._core.views import view
 from ndfuse._graph.step import Patch
 from ndfuse._memory import pool
@@ -84,20 +86,33 @@ def _concatenated(form: Form, axis: int, *pieces: Data) -> Data:
     return np.concatenate(pieces, axis, out=pool.allocate(form)[0])
 
 
+@twin_of(_concatenated)
+def _concatenated_on_gpu(cupy: Any, form: Form, axis: int, *pieces: Any) -> Any:
+    return cupy.concatenate([x.astype(form.dtype, copy=False) for x in pieces], axis)
+
+
 def _stacked(form: Form, axis: int, *pieces: Data) -> Data:
     key = (*(_ALL,) * axis, None)
     return _concatenated(form, axis, *[piece[key] for piece in pieces])
+
+
+@twin_of(_stacked)
+def _stacked_on_gpu(cupy: Any, form: Form, axis: int, *pieces: Any) -> Any:
+    return _concatenated_on_gpu(cupy, form, axis, *[x[(*(_ALL,) * axis, None)] for x in pieces])
 
 
 def _suits_kernels(form: Form, axis: int, pieces: list[NDArray]) -> bool:
     if len(pieces) > FUSED_PIECES or not defers(form, *pieces):
         return False
     is_interleaved = form.strides[axis] == 1 and form.shape[axis] <= tuning.SHORT
-    return form.size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
+    is_due = form.size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
+    return is_due or is_on_gpu(pieces[0])
 
 
 def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str) -> NDArray:
     forms = [form_of_array(piece) for piece in pieces]
+    if settings.uses_gpu:
+        device_for(name, pieces)
     first, is_stack = forms[0].shape, name == "stack"
     axis = one_axis(axis, len(first) + is_stack, name)
     wanted = None if dtype is None else as_dtype(dtype, name)

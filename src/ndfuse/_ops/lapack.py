@@ -17,9 +17,10 @@ from ndfuse._basics.axes import listed_axes
 from ndfuse._basics.dtypes import Data, complex64, float32, float64, is_half, kind_of
 from ndfuse._core.apply import at_once, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.library import twin_of
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops import factor_rules
+from ndfuse._ops import factor_rules, gpu_lapack
 from ndfuse._ops.casting import astype
 from ndfuse._ops.factor_rules import adjoint, bar, on_triangle
 from ndfuse._ops.promotion import finfo, result_type
@@ -463,3 +464,11 @@ def tensorsolve(a: Operand, b: Operand, /, axes: Sequence[int] | None = None) ->
     last = listed_axes(() if axes is None else axes, a.ndim, "tensorsolve")
     a = permute_dims(a, [*(n for n in range(a.ndim) if n not in last), *last])
     return reshape(solve(_unfolded(a, b.ndim, "tensorsolve"), reshape(b, -1)), a.shape[b.ndim :])
+
+
+for _name in ("det", "eigh", "eigvalsh", "inv", "qr", "slogdet"):
+    twin_of(getattr(np.linalg, _name))(gpu_lapack.named(_name))
+twin_of(np.linalg.solve)(gpu_lapack.solve)
+twin_of(_cholesky)(gpu_lapack.cholesky)
+twin_of(_svd)(gpu_lapack.named("svd"))
+twin_of(_svdvals)(gpu_lapack.svdvals)

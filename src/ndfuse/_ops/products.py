@@ -12,6 +12,7 @@ from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import one_device
 from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.form import Form, dense
 from ndfuse._basics.quiet import quiet
@@ -20,6 +21,7 @@ from ndfuse._core.apply import at_once, deferred, defers_after, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import direct, form_of_array, like_numpy, value_of
+from ndfuse._core.library import twin_of
 from ndfuse._core.observe import observed
 from ndfuse._graph.operations import Reduction, is_compilable
 from ndfuse._graph.step import product_step
@@ -50,6 +52,7 @@ class _Shapes(NamedTuple):
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
 def _shapes(a: Form, b: Form) -> _Shapes:
+    device = one_device([a.device, b.device], "matmul")
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(
@@ -66,7 +69,7 @@ def _shapes(a: Form, b: Form) -> _Shapes:
         or math.prod(rows + columns) <= tuning.FUSED_RESULTS
         or 1 in (math.prod(rows), math.prod(columns))
     )
-    return _Shapes(result, result.size * left[-1], is_thin)
+    return _Shapes(result.on(device), result.size * left[-1], is_thin)
 
 
 def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
@@ -88,6 +91,12 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
 
 def _by_blas(a: Data, b: Data, form: Form) -> Data:
     return np.matmul(a, b, out=pool.allocate(form)[0])
+
+
+@twin_of(_by_blas, np.matmul)
+def _by_cublas(cupy: Any, a: Any, b: Any, *_: Form) -> Any:
+    dtype = np.result_type(a.dtype, b.dtype)
+    return cupy.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
 
 
 def _as_matrices(g: NDArray, a: Form | NDArray, b: Form | NDArray) -> NDArray:
@@ -119,7 +128,7 @@ _RULES = (_by_first, _by_second)
 def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
     """Return a product that a plan does without Python: by our own kernel or, traced, by BLAS."""
     a, b = astype(a, form.dtype, copy=False), astype(b, form.dtype, copy=False)
-    if not _is_own(form_of_array(a), form_of_array(b)):
+    if not (form.is_on_gpu or _is_own(form_of_array(a), form_of_array(b))):
         if not (is_tracing() and b.ndim == 2):
             return None
         if a.ndim > 2:

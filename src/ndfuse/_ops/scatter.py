@@ -13,9 +13,11 @@ from ndfuse._basics.form import Form
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.library import twin_of
 from ndfuse._core.tape import refusing
 from ndfuse._core.write import mutate
 from ndfuse._graph.operations import Derivative, unchanged
+from ndfuse._ops import gpu_updates
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to
@@ -64,6 +66,13 @@ def scatter(data: Data, indices: Data, updates: Data, op: Update, axis: int) -> 
         ufunc.at(data.reshape(-1), places.ravel(), updates.ravel())
     else:
         ufunc.at(data, key, updates)
+
+
+@twin_of(scatter)
+def _scatter_on_gpu(cupy: Any, data: Any, indices: Any, updates: Any, op: Update, axis: int) -> Any:
+    updates = updates.reshape(*data.shape[:axis], indices.size, *data.shape[axis + 1 :])
+    data, updates = data.swapaxes(0, axis), updates.swapaxes(0, axis)
+    return gpu_updates.update(cupy, data, [indices], updates, _UFUNCS[op])
 
 
 def _as_updates(updates: Operand, dtype: DType) -> NDArray:

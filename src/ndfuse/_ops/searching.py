@@ -8,11 +8,13 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_bfloat16
 from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import is_pending
+from ndfuse._core.handle import is_on_gpu, is_pending
+from ndfuse._core.library import twin_of
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
@@ -36,7 +38,7 @@ def nonzero(x: Operand, /) -> tuple[NDArray, ...]:
     x = as_array(x, "nonzero")
     if not x.ndim:
         raise ValueError("nonzero: needs an array with at least one axis, got a 0-d one")
-    if x.size < tuning.DEFER_FROM:
+    if x.size < tuning.DEFER_FROM and not (settings.uses_gpu and is_on_gpu(x)):
         return from_data("nonzero", np.ndarray.nonzero, x)
     return from_data("nonzero", _true_places, astype(x, bool_, copy=False))
 
@@ -52,6 +54,11 @@ def _true_places(mask: Data) -> list[Data]:
     return [places, *reversed(indices)]
 
 
+@twin_of(_true_places)
+def _nonzero_on_gpu(cupy: Any, mask: Any) -> Any:
+    return cupy.nonzero(mask)
+
+
 def _count(data: Data) -> Any:
     return np.int64(np.count_nonzero(data))
 
@@ -65,7 +72,9 @@ def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -
     x = as_array(x, "count_nonzero")
     if axis is not None:
         axis = listed_axes(axis, x.ndim, "count_nonzero")
-    elif not (keepdims or is_pending(x)) and (x.size < tuning.DEFER_FROM or x.dtype.kind in "biu"):
+    elif not (keepdims or is_pending(x) or (settings.uses_gpu and is_on_gpu(x))) and (
+        x.size < tuning.DEFER_FROM or x.dtype.kind in "biu"
+    ):
         return at_once("count_nonzero", _count, x)
     return reductions.sum(astype(x, bool_, copy=False), axis, keepdims=keepdims)
 
@@ -80,6 +89,15 @@ def _search(ordered: Data, values: Data, side: Any, sorter: Data | None) -> Any:
         out[...] = table.searchsorted(part, side, sorter)
 
     return by_lanes(search, values, pool.allocate(dense(int64, values.shape))[0], -1)
+
+
+@twin_of(_search)
+def _search_on_gpu(cupy: Any, ordered: Any, values: Any, side: Any, sorter: Any) -> Any:
+    if sorter is not None:
+        return NotImplemented
+    dtype = np.result_type(ordered.dtype, values.dtype)
+    ordered, values = ordered.astype(dtype, copy=False), values.astype(dtype, copy=False)
+    return cupy.searchsorted(ordered, values, side)
 
 
 def searchsorted(

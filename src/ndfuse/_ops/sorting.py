@@ -20,6 +20,7 @@ from ndfuse._basics.form import dense
 from ndfuse._core.apply import apply, at_once, defers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array
+from ndfuse._core.library import twin_of
 from ndfuse._core.views import view
 from ndfuse._graph.operations import CONSTANT, Elementwise, as_result
 from ndfuse._ir import scalar
@@ -146,6 +147,21 @@ def sorting_positions(data: Data, axis: int, descending: bool) -> Data:
         return data.argsort(axis, "stable")
     out = pool.allocate(dense(int64, data.shape))[0]
     return by_lanes(partial(_argsort_into, axis), data, out, axis)
+
+
+@twin_of(sorting_positions)
+def _positions_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
+    """CuPy's sorts are stable, and put NaNs last."""
+    if descending:
+        data = ~data if data.dtype.kind in "biu" else -data
+    return cupy.argsort(data, axis)
+
+
+@twin_of(sorted_data)
+def _sorted_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
+    if descending:
+        return cupy.take_along_axis(data, _positions_on_gpu(cupy, data, axis, True), axis)
+    return cupy.sort(data, axis)
 
 
 def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray, int]:

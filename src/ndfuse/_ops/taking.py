@@ -19,7 +19,7 @@ from ndfuse._core.apply import at_once, defers, filled
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.gather import gather
-from ndfuse._core.handle import data_of, form_of_array, is_pending, like_numpy, value_of
+from ndfuse._core.handle import data_of, form_of_array, is_on_gpu, is_pending, like_numpy, value_of
 from ndfuse._core.observe import observed
 from ndfuse._core.tape import Rows, record
 from ndfuse._core.views import view
@@ -199,7 +199,8 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> N
     axis = one_axis(axis, len(extents), name)
     if indices.ndim != len(extents):
         raise ValueError(f"{name}: needs indices with {x.ndim} axes, got shape {indices.shape}")
-    if x.size * indices.size < settings.direct_below and not is_tracing():
+    is_small = x.size * indices.size < settings.direct_below
+    if is_small and not (is_tracing() or (settings.uses_gpu and is_on_gpu(x))):
         return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
     lanes = (*extents[:axis], 1, *extents[axis + 1 :])
     form = dense(x.dtype, broadcast((lanes, indices.shape), name))

@@ -76,7 +76,8 @@ class Optimizer:
         self._structure, self._parameters = checks.parameters_of(parameters, type(self).__name__)
         self._rule = rule
         with outside():
-            self._rate, self._steps = zeros((), float64), zeros((), int64)
+            device = self._parameters[0].device
+            self._rate, self._steps = (zeros((), x, device=device) for x in (float64, int64))
             self._states = tuple(tuple(_zeros_for(x) for _ in rule.names) for x in self._parameters)
         self.lr = lr
         self._updates = tuple(jit(partial(_update, rule)) for _ in self._parameters)

@@ -16,12 +16,13 @@ from ndfuse._array.creation import counting
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, DType, float32, float64, int64, uint32, uint64
 from ndfuse._basics.form import Shape, dense
 from ndfuse._basics.quiet import quiet
-from ndfuse._core.apply import apply, defers
+from ndfuse._core.apply import apply, defers, device_for
 from ndfuse._core.convert import as_array
-from ndfuse._core.handle import adopt, direct
+from ndfuse._core.handle import adopt, allocated, direct
 from ndfuse._engine.force import force
 from ndfuse._graph.operations import CONSTANT, Derivative, Elementwise
 from ndfuse._graph.step import count_step
@@ -169,6 +170,9 @@ def _small(op: Elementwise, size: int, key: int, counter: int, *parameters: Any)
 def draw(op: Elementwise, shape: Shape, key: Word, counter: Word, *parameters: Any) -> NDArray:
     """Return an array of `shape`, to which the parameters, arrays or Python numbers, broadcast."""
     size, args = math.prod(shape), (key, counter, *parameters)
+    if settings.uses_gpu and (device := device_for(op.name, args)) is not CPU:
+        form = dense(int64, shape).on(device)
+        return apply(op, counting(form) if size else allocated(form), *args)
     if settings.direct_below > size < tuning.DEFER_FROM and NDArray not in map(type, args):
         data = _small(op, size, *args)  # type: ignore[arg-type]
         return direct(data.reshape(shape).copy() if shape else data[0])

@@ -6,9 +6,14 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ndfuse._array.ndarray import NDArray
+from ndfuse._backends import cuda
+from ndfuse._basics.dtypes import is_half
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.library import twin_of
 from ndfuse._sparse import kernels
 from ndfuse._sparse.parts import Parts, coordinate, to_dense
 
@@ -30,6 +35,27 @@ def times_dense(matrix: Parts, is_transposed: bool, dense: NDArray) -> NDArray:
         is_transposed,
         derivative=_RULES,
     )
+
+
+@twin_of(kernels.csr_times_dense)
+def _by_cusparse(
+    cupy: Any,
+    values: Any,
+    columns: Any,
+    pointers: Any,
+    other: Any,
+    shape: Shape,
+    is_transposed: bool,
+) -> Any:
+    dtype = np.result_type(values.dtype, other.dtype)
+    if dtype.kind not in "fc" or is_half(dtype):
+        return NotImplemented
+    # CuPy sorts a matrix's columns in place before it multiplies, so it is given a copy.
+    arrays = (values.astype(dtype, copy=False), columns, pointers)
+    matrix = cuda.cupyx("scipy.sparse").csr_matrix(arrays, shape=shape, copy=True)
+    flat = other.astype(dtype, copy=False).reshape(len(other), -1)
+    product = (matrix.T if is_transposed else matrix) @ flat
+    return cupy.ascontiguousarray(product).reshape(len(product), *other.shape[1:])
 
 
 def _by_dense(

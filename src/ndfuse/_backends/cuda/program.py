@@ -1,0 +1,153 @@
+"""Programs: a plan's launches on one GPU, queued in order. None waits for its kernels to finish."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ndfuse._backends.cuda import compiler, tuning
+from ndfuse._backends.cuda.driver import architecture, cupy, synchronize, using
+from ndfuse._backends.cuda.emit import source
+from ndfuse._backends.cuda.layout import Layout
+from ndfuse._backends.cuda.memory import Buffer
+from ndfuse._basics.device import Device
+from ndfuse._basics.dtypes import Data, int64
+from ndfuse._basics.form import Form
+from ndfuse._basics.tuning import KERNEL_CACHE_ENTRIES
+from ndfuse._graph.step import Call, Product
+from ndfuse._ir.kernel import Kernel
+
+Words: TypeAlias = Sequence[tuple[int, int, int]]
+
+
+class Launch(NamedTuple):
+    """`start` takes the values of the words. CuPy lets only kernels be captured in a graph."""
+
+    start: Callable[[Data], object]
+    words: Words
+    is_kernel: bool
+
+
+@lru_cache(KERNEL_CACHE_ENTRIES)
+def _loaded(kernel: Kernel, layout: Layout, words: int, device: Device) -> Any:
+    code = compiler.compiled(source(kernel, layout, words), architecture(device))
+    with using(device):
+        module = cupy().cuda.Module()
+        module.load(code)
+        return module.get_function("kernel")
+
+
+def running(kernel: Kernel, layout: Layout, tasks: int, words: Words, device: Device) -> Launch:
+    function = _loaded(kernel, layout, len(words), device)
+    # CuPy passes an array of one element by value: here, the kernel's whole struct.
+    struct = np.dtype([("at", int64, (len(words),))])
+    grid, block = (tasks,), (layout.threads,)
+    return Launch(lambda values: function(grid, block, (values.view(struct),)), words, True)
+
+
+def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
+    """Return the launch of a call whose `words` point at its operands and then at its results."""
+
+    def start(values: Data) -> None:
+        places = zip((*operands, *step.results), values.tolist(), strict=True)
+        buffers = [Buffer(form, address, None) for form, address in places]
+        given, results = buffers[: len(operands)], buffers[len(operands) :]
+        if isinstance(step, Product):
+            cupy().matmul(*(x.as_cupy() for x in given), out=results[0].as_cupy())
+            return
+        for found, result in zip(step.function(*given), results, strict=True):
+            if (found.form.shape, found.form.dtype) != (result.form.shape, result.form.dtype):
+                raise ValueError(f"{step.name}: gave {result.form} when traced, and now does not")
+            if result.address:
+                result.assign(found)
+
+    return Launch(start, words, False)
+
+
+def _in_turn(launches: Sequence[Launch]) -> Callable[[Data], None]:
+    ends = accumulate((len(launch.words) for launch in launches), initial=0)
+    steps = [(x.start, slice(*span)) for x, span in zip(launches, pairwise(ends), strict=True)]
+
+    def start(values: Data) -> None:
+        for launch, span in steps:
+            launch(values[span])
+
+    return start
+
+
+def _as_graphs(launches: Sequence[Launch]) -> Launch:
+    """Join kernels into one launch, which replays a CUDA graph once its words have come twice.
+
+    A graph has its addresses built in. In a loop, the pool hands out the same few again and again.
+    """
+    directly = _in_turn(launches)
+    graphs: dict[bytes, Any] = {}
+
+    def captured(values: Data) -> Any:
+        with cupy().cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                directly(values)
+            finally:
+                graph = stream.end_capture()
+        return graph
+
+    def start(values: Data) -> None:
+        key = values.tobytes()
+        graph = (graphs.pop(key) or captured(values)) if key in graphs else None
+        if len(graphs) >= tuning.GRAPHS:
+            del graphs[next(iter(graphs))]
+        graphs[key] = graph
+        if graph is None:
+            directly(values)
+        else:
+            graph.launch()
+
+    return Launch(start, [word for launch in launches for word in launch.words], True)
+
+
+class Program:
+    """One that `is_replayed` runs each stretch of kernels between library calls as a CUDA graph."""
+
+    def __init__(self, launches: Sequence[Launch], device: Device, is_replayed: bool) -> None:
+        if is_replayed:
+            runs = (list(run) for _, run in groupby(launches, lambda launch: launch.is_kernel))
+            launches = [
+                launch
+                for run in runs
+                for launch in ([_as_graphs(run)] if run[0].is_kernel and len(run) > 1 else run)
+            ]
+        self.launches = launches
+        table = np.array([word for x in launches for word in x.words], int64).reshape(-1, 3)
+        self._launch = partial(_run, _in_turn(launches), device, *table.T.copy())
+
+    def prepare(self) -> Callable[[bytes], int]:
+        """Return the function that takes a frame."""
+        return self._launch
+
+
+class Awaited(Program):
+    """A program that returns only when its work is done, so that it can be timed."""
+
+    def __init__(self, launches: Sequence[Launch], device: Device) -> None:
+        super().__init__(
+            [*launches, Launch(lambda _: synchronize(device), (), False)], device, False
+        )
+
+
+def _run(
+    start: Callable[[Data], None],
+    device: Device,
+    buffers: Data,
+    constants: Data,
+    fixed: Data,
+    packed: bytes,
+) -> int:
+    frame = np.frombuffer(packed, int64)
+    with using(device):
+        start(frame[buffers] + frame[constants] + fixed)
+    return 0
