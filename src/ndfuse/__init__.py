@@ -28,7 +28,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics import dtypes as _dtypes
 from ndfuse._basics.config import config
-from ndfuse._basics.device import Device, cpu
+from ndfuse._basics.device import Device, cpu, gpu
 from ndfuse._basics.dtypes import bool_ as bool
 from ndfuse._basics.dtypes import (
     complex64,
@@ -45,7 +45,13 @@ from ndfuse._basics.dtypes import (
     uint32,
     uint64,
 )
-from ndfuse._basics.errors import ClosedArrayError, GradientError, NonFiniteError, TracingError
+from ndfuse._basics.errors import (
+    ClosedArrayError,
+    DeviceError,
+    GradientError,
+    NonFiniteError,
+    TracingError,
+)
 from ndfuse._core.ledger import ByteCapError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
 from ndfuse._extras.binning import bincount, digitize, histogram, unique
@@ -155,6 +161,7 @@ from ndfuse._ops.logic import (
     where,
 )
 from ndfuse._ops.matrices import cross
+from ndfuse._ops.moving import num_gpus
 from ndfuse._ops.ndindex import NDIndex
 from ndfuse._ops.powers import pow
 from ndfuse._ops.products import matmul
@@ -285,6 +292,7 @@ __all__ = [
     "ByteCapError",
     "ClosedArrayError",
     "Device",
+    "DeviceError",
     "Explanation",
     "FormatError",
     "GradientCollector",
@@ -424,6 +432,7 @@ __all__ = [
     "full_like",
     "gelu",
     "geomspace",
+    "gpu",
     "grad",
     "gradient",
     "greater",
@@ -506,6 +515,7 @@ __all__ = [
     "nextafter",
     "nonzero",
     "not_equal",
+    "num_gpus",
     "one_hot",
     "ones",
     "ones_like",

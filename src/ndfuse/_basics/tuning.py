@@ -17,6 +17,12 @@ WHOLE_EXTREME_FACTOR = 8
 QUICK_COST = 6
 QUICK_BYTES = 384 << 10
 
+# Planning a graph takes as long as NumPy takes to write this much, where each call counts for
+# CALL_BYTES. A graph that NumPy can run in less stays there, for at most MOST_COLD_RUNS runs.
+PLANNING_BYTES = 8 << 20
+CALL_BYTES = 64 << 10
+MOST_COLD_RUNS = 2
+
 # From this size, fusing pays once this many operations have followed one another.
 CHAIN_FROM = 1 << 13
 LONG_CHAIN = 3

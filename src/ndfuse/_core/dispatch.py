@@ -50,13 +50,15 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
         x = a._data
         if x is None and out is None and b is not None:
             return _joined(op, a, b)
-        if x is None or x.size >= settings.tiny_below or not a._storage.is_plain:
+        # An update in place would end a chain anyway, so it goes straight to NumPy for longer.
+        limit = settings.shortcut_below if a is out else settings.tiny_below
+        if x is None or x.size >= limit or not a._storage.is_plain:
             pass
         elif type(b) is not handle.Array:
             y = b if type(b) in SCALARS else None
         elif b._storage.is_plain:
             y = b._data
-            if y is not None and x.size * y.size >= settings.tiny_below and x.shape != y.shape:
+            if y is not None and x.size * y.size >= limit and x.shape != y.shape:
                 y = None
     elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
         x, y = a, b._data

@@ -20,7 +20,9 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import address_of
+from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
+from ndfuse._engine.cold import cold_runs, run_cold
 from ndfuse._engine.interpret import interpret, run_alone
 from ndfuse._engine.plan import Plan
 from ndfuse._graph.step import Placeholder, View
@@ -45,7 +47,7 @@ if hasattr(os, "register_at_fork"):
 class _Structure:
     """The plans of one graph: there is one for each set of its values that is held from outside."""
 
-    __slots__ = ("inside", "interior", "plans")
+    __slots__ = ("cold_runs", "inside", "interior", "plans")
 
     def __init__(self, values: list[Value], wanted: int) -> None:
         slots = {value: slot for slot, value in enumerate(values)}
@@ -56,6 +58,7 @@ class _Structure:
             for operand in value.operands:
                 self.inside[slots[operand]] += 1
         self.interior = [slot >= wanted and bool(v.operands) for slot, v in enumerate(values)]
+        self.cold_runs = cold_runs(values) if wanted == 1 else 0
         self.plans: dict[tuple[bool, ...], Plan] = {}
 
 
@@ -128,6 +131,10 @@ def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: boo
         held = (True, False, *held[2:])
     plan = structure.plans.get(held)
     if plan is None:
+        is_kept = any(compress(held, structure.interior))
+        if structure.cold_runs and settings.mode == "auto" and not (is_kept or settings.profiler):
+            structure.cold_runs -= 1
+            return quiet().run(run_cold, values[0], into)
         try:
             plan = Plan(values, wanted, held, into is not None)
         except cpu.CompileError as error:

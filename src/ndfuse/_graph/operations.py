@@ -44,6 +44,13 @@ CONSTANT: Derivative = ()
 _COMPLEX = frozenset((complex64, complex128))
 _WEAK = (int, float, complex)
 
+# Each of these has one right answer, which NumPy and the kernels both give.
+_EXACT = frozenset((
+    np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute,
+    np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.where,
+))  # fmt: skip
+
 REGISTRY: "dict[str, Elementwise | Reduction]" = {}
 
 
@@ -135,6 +142,7 @@ class Elementwise:
         limits = _limits([dtype for key, _, dtype in arguments if key is int])
         function = rounded(self.lowering, form.dtype)
         step = Map(self.name, form, function, self.reference, dtypes, words, limits)
+        step.is_exact = self.reference in _EXACT and not is_half(dtypes[-1])
         is_cheap = step.cost <= tuning.QUICK_COST and isinstance(self.reference, np.ufunc)
         step.is_quick_alone = (
             is_cheap
@@ -215,4 +223,6 @@ def unchanged(g: Any, *_: Any) -> Any:
 def copy_step(form: Form, scalar: Any = None) -> Map:
     """Return the step that casts and broadcasts its operand, or a scalar of a type, to `form`."""
     word = None if scalar is None else _word(scalar, form.dtype)
-    return Map("copy", form, _same, _same, (form.dtype,), (word,))
+    step = Map("copy", form, _same, _same, (form.dtype,), (word,))
+    step.is_exact = scalar is None and not is_half(form.dtype)
+    return step

@@ -67,10 +67,10 @@ class Map(Step):
     """Apply `function` to each element of the broadcast arguments, once cast to `dtypes`.
 
     `constants` has an item for each argument: None for an operand, else the constant's word. An
-    integer constant must lie within `limits`.
+    integer constant must lie within `limits`. If it `is_exact`, the reference gives the same bits.
     """
 
-    __slots__ = ("constants", "dtypes", "function", "limits", "reference")
+    __slots__ = ("constants", "dtypes", "function", "is_exact", "limits", "reference")
 
     def __init__(
         self,
@@ -89,6 +89,7 @@ class Map(Step):
         self.dtypes = dtypes
         self.constants = constants
         self.limits = limits
+        self.is_exact = False
 
 
 class Reduce(Step):
