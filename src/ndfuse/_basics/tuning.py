@@ -18,10 +18,11 @@ QUICK_COST = 6
 QUICK_BYTES = 384 << 10
 
 # Planning a graph takes as long as NumPy takes to write this much, where each call counts for
-# CALL_BYTES. A graph that NumPy can run in less stays there, for at most MOST_COLD_RUNS runs.
+# CALL_BYTES. Once the same operations have been planned at SIZES_PLANNED sizes, each further size
+# stays on NumPy for about that long.
 PLANNING_BYTES = 8 << 20
 CALL_BYTES = 64 << 10
-MOST_COLD_RUNS = 2
+SIZES_PLANNED = 8
 
 # From this size, fusing pays once this many operations have followed one another.
 CHAIN_FROM = 1 << 13

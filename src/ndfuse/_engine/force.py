@@ -84,7 +84,8 @@ def _trace(values: list[Value], in_place: bool) -> _Structure:
     structure = _structures.get(frozen)
     if structure is None:
         if len(_structures) >= tuning.PLAN_CACHE_ENTRIES:
-            del _structures[next(iter(_structures))]
+            # If the oldest went, a loop over more graphs than this would never find one.
+            del _structures[list(_structures)[hash(frozen) % len(_structures)]]
         structure = _structures[frozen] = _Structure(values, wanted)
     return structure
 
@@ -132,7 +133,8 @@ def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: boo
     plan = structure.plans.get(held)
     if plan is None:
         is_kept = any(compress(held, structure.interior))
-        if structure.cold_runs and settings.mode == "auto" and not (is_kept or settings.profiler):
+        needs_plan = is_kept or settings.profiler or values[0].form.is_on_gpu
+        if structure.cold_runs and settings.mode == "auto" and not needs_plan:
             structure.cold_runs -= 1
             return quiet().run(run_cold, values[0], into)
         try:

@@ -21,8 +21,8 @@ def _data(value: Value) -> Data:
     return value.data
 
 
-def _compute(value: Value, into: Data) -> None:
-    step, operands = value.step, [_data(operand) for operand in value.operands]
+def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
+    step = value.step
     if isinstance(step, Patch):
         places = ((step.form, 0),) * step.has_base + step.places
         for (form, offset), operand in zip(places, operands, strict=True):
@@ -30,7 +30,11 @@ def _compute(value: Value, into: Data) -> None:
         return
     if isinstance(step, Map):
         arrays, constants = iter(operands), iter(value.constants)
-        result = step.reference(*(next(arrays if x is None else constants) for x in step.constants))
+        args = [next(arrays if word is None else constants) for word in step.constants]
+        if isinstance(step.reference, np.ufunc):
+            step.reference(*args, out=into)
+            return
+        result = step.reference(*args)
     elif isinstance(step, Reduce | Scan):
         result = step.reference(operands[0])
     elif isinstance(step, Product):
@@ -74,8 +78,8 @@ def interpret(targets: Sequence[Value], into: Data | None) -> None:
         while order:
             value = order.pop()
             if into is not None and not order:
-                _compute(value, into)
+                compute(value, list(map(_data, value.operands)), into)
             elif value.data is None and not isinstance(value.step, View):
                 data, address = pool.allocate(value.form)
-                _compute(value, data)
+                compute(value, list(map(_data, value.operands)), data)
                 value.realise(leaf_step(value.form), data, address)

@@ -224,5 +224,5 @@ def copy_step(form: Form, scalar: Any = None) -> Map:
     """Return the step that casts and broadcasts its operand, or a scalar of a type, to `form`."""
     word = None if scalar is None else _word(scalar, form.dtype)
     step = Map("copy", form, _same, _same, (form.dtype,), (word,))
-    step.is_exact = scalar is None and not is_half(form.dtype)
+    step.is_exact = scalar is None
     return step
