@@ -5,11 +5,11 @@ from unittest import mock
 import fuzzing
 import numpy as np
 import pytest
-from cuda_emulator import programs
+from cuda_emulator import forget_gpus, programs, toolchain
 from oracle import check, sample
 
 import ndfuse as nd
-from ndfuse._backends.cuda import tuning
+from ndfuse._backends.cuda import compiler, tuning
 from ndfuse._bench import check as judge
 from ndfuse._bench import libraries
 from ndfuse._bench.suites import SUITES
@@ -127,6 +127,28 @@ def test_a_row_update_in_place_waits_for_all_its_readers():
     given = nd.asarray(scale)
     np.testing.assert_array_equal(step(given, nd.asarray(x)), x * scale[:, None])
     np.testing.assert_array_equal(given, scale + 1)
+
+
+@pytest.mark.parametrize(
+    "right, wrong, complaint",
+    [
+        ("__syncthreads();", "", "Not equal"),
+        ("__syncthreads();", "if (thread) __syncthreads();", "same barrier"),
+        ("% alignof(Wide<T, N>) == 0", "!= 0", "misaligned"),
+    ],
+)
+def test_the_emulator_sees_faults(right, wrong, complaint, monkeypatch):
+    if compiler.compiled is not toolchain.compiled:
+        pytest.skip("a real GPU is not to be given broken kernels")
+    monkeypatch.setattr(
+        compiler, "compiled", lambda text, to: toolchain.compiled(text.replace(right, wrong), to)
+    )
+    forget_gpus()
+    try:
+        with pytest.raises(AssertionError, match=complaint):
+            check(lambda xp, x: abs(x).sum(1), sample((17, 2053), np.float32), tolerance=1e-5)
+    finally:
+        forget_gpus()
 
 
 class _Writer(fuzzing.Writer):

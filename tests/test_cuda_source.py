@@ -12,8 +12,9 @@ from ndfuse._backends.cuda.prelude import PRELUDE
 from ndfuse._bench import libraries
 from ndfuse._bench.suites import SUITES
 from ndfuse._engine import stages
-from ndfuse._engine.force import survey
+from ndfuse._engine.force import clear_plans, survey
 from ndfuse._engine.nodes import nodes_of
+from ndfuse._engine.plan import Plan
 from ndfuse._graph.operations import Elementwise
 
 
@@ -27,18 +28,19 @@ def kernels(*arrays):
     return nd.explain(*arrays, target="cuda").kernels
 
 
-def sources(*arrays):
+def planned(values, wanted, held):
     """Return the source of every launch, those that finish split reductions included."""
-    values = [x._storage.value for x in arrays if x._storage.value]
-    values = [value for value in dict.fromkeys(values) if value.data is None]
-    if not values:
-        return []
-    _, wanted, held = survey(values, with_siblings=False)
     return [
         nd.KernelPlan((), (), (), launch, layout).source
         for stage in stages.stages_of(nodes_of(values, wanted, held), for_gpu=True)
         for launch, layout in zip(stage.launches, stage.layouts, strict=True)
     ]
+
+
+def sources(*arrays):
+    values = [x._storage.value for x in arrays if x._storage.value]
+    values = [value for value in dict.fromkeys(values) if value.data is None]
+    return planned(values, *survey(values, with_siblings=False)[1:]) if values else []
 
 
 def compile_together(texts):
@@ -69,10 +71,18 @@ def test_random_draws_and_scans_compile():
     compile_together(sources(*programs.draws(), x.cumsum(0), x.cumsum(1)))
 
 
-@pytest.mark.parametrize("suite", ["core", "wide1", "wide2", "wide3"])
-def test_every_benchmark_program_compiles(suite):
-    library, texts = libraries.ndfuse(), []
-    for case in SUITES[suite].cases.values():
+def test_every_benchmark_program_compiles(monkeypatch):
+    """Work that a program needs along the way runs on the CPU, and is printed for a GPU too."""
+    library, texts, make = libraries.ndfuse(), [], Plan.__init__
+
+    def make_both(plan, values, wanted, held, *args, **options):
+        texts.extend(planned(values, wanted, held))
+        make(plan, values, wanted, held, *args, **options)
+
+    clear_plans()
+    monkeypatch.setattr(Plan, "__init__", make_both)
+    races = (suite for name, suite in SUITES.items() if name.startswith(("core", "wide", "grad")))
+    for case in {case.program: case for suite in races for case in suite.cases.values()}.values():
         arrays = [library.load(data) for data in case.inputs(100_000)]
         texts += sources(*libraries.as_tuple(library.prepare(case.program)(*arrays)))
     compile_together(texts)

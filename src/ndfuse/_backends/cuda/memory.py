@@ -6,7 +6,7 @@ The engine needs only forms and addresses, so CuPy's arrays are made just for li
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,6 +29,10 @@ class Buffer:
         self.form = form
         self.address = address
         self.base = base
+
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        """NumPy would otherwise take this for a single object, and fail obscurely or not at all."""
+        raise TypeError(f"NumPy cannot read memory that is on {self.form.device}")
 
     def window(self, form: Form, offset: int, is_writable: bool = True) -> Buffer:
         return Buffer(form, self.address + offset * form.dtype.itemsize, self, is_writable)
