@@ -210,6 +210,27 @@ pending_at_exit = x * 2
     assert run(code) == "60.0 60.0 True"
 
 
+def test_an_interrupt_during_compilation_loses_nothing():
+    code = """
+import signal, ndfuse as nd
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+totals, interrupts = set(), 0
+for step in range(1, 61):
+    y = nd.zeros(40_000) + 1
+    for bit in range(6):
+        y = y * 1 if step >> bit & 1 else y + 0
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-4 * step)
+        nd.evaluate(y)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        interrupts += 1
+    totals.add(y.sum().item())
+print(totals, interrupts > 0)
+"""
+    assert run(code) == "{40000.0} True"
+
+
 def test_import_is_light():
     loaded = set(run("import sys, ndfuse; print(*sys.modules)").split())
     assert loaded.isdisjoint({"scipy", "ml_dtypes", "rich", "fsspec"})

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ndfuse._backends.cpu import cache as disk
+from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import Target, host
 
 _library_numbers = count()
@@ -57,6 +58,7 @@ def object_code(text: str, target: Target, optimisation: int = 2) -> bytes:
 class Code:
     """A loaded module. `addresses` maps the names that were asked for to their functions."""
 
+    @uninterrupted
     def __init__(self, text: str, target: Target, *names: str, optimisation: int = 2) -> None:
         identity = (llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
         key = hashlib.sha256(f"{identity}{optimisation}{text}".encode()).hexdigest()[:40]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from ndfuse._backends.cpu.signals import uninterrupted
+
 
 class Target(NamedTuple):
     triple: str
@@ -28,6 +30,7 @@ class Target(NamedTuple):
 
 
 @cache
+@uninterrupted
 def host() -> Target:
     """Return the processor that this process runs on."""
     features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
