@@ -1,0 +1,150 @@
+"""What Dask has to know about `NDArray` chunks, and what its workers have to be told.
+
+A task's operations stay pending, and so fuse, until it ends. They are finished then, so a result
+holds on to none of its inputs, and its cost is counted against the task that asked for it.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.base import normalize_token
+from dask.callbacks import Callback
+from dask.sizeof import sizeof
+from distributed import WorkerPlugin, get_worker
+from distributed.protocol import dask_deserialize, dask_serialize
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import as_dtype, uint8
+from ndfuse._core.convert import copied
+from ndfuse._core.handle import adopt, form_of_storage, is_pending, storage_of
+from ndfuse._engine.force import lock
+from ndfuse._evaluation import evaluate
+from ndfuse._memory import pool
+from ndfuse.distributed._engines import at_most_threads
+
+# Dask sees the pool's idle buffers as memory that it cannot spill. It starts to spill at 60% of a
+# worker's limit and pauses at 80%, so they have to fit well inside the difference.
+_POOL_SHARE = 0.1
+
+
+def _chunks_in(result: Any) -> list[NDArray]:
+    """A reduction's partial results are dicts and tuples of chunks."""
+    if type(result) is NDArray:
+        return [result]
+    if type(result) is dict:
+        result = tuple(result.values())
+    return [x for x in result if type(x) is NDArray] if type(result) in (list, tuple) else []
+
+
+def _finish(key: Any, result: Any, *state: Any) -> None:
+    """The local schedulers call this before any task that needs the result starts."""
+    if pending := list(filter(is_pending, _chunks_in(result))):
+        evaluate(pending)
+
+
+def _size(x: NDArray) -> int:
+    """A worker measures each result in the task's own thread, as the task's last act."""
+    evaluate(x)
+    # A view keeps the whole of its storage alive.
+    return form_of_storage(storage_of(x)).nbytes
+
+
+def _token(x: NDArray) -> Any:
+    header, (frame,) = _serialize(x)
+    return "ndfuse", sorted(header.items()), normalize_token(np.asarray(frame))
+
+
+def _serialize(x: NDArray) -> tuple[dict[str, Any], list[memoryview]]:
+    data = x.numpy()
+    order: Any = "F" if data.flags.f_contiguous else "C"
+    header = {
+        "dtype": x.dtype.name,
+        "shape": x.shape,
+        "order": order,
+        "name": x.name,
+        "is_number": hasattr(x, "_is_number"),
+    }
+    return header, [data.ravel(order).view(uint8).data]
+
+
+def _deserialize(header: dict[str, Any], frames: list[Any]) -> NDArray:
+    """The array takes over the buffer that it arrived in. A read-only one may be the sender's."""
+    (frame,) = frames
+    data = np.frombuffer(frame, uint8).view(as_dtype(header["dtype"], "Dask"))
+    data = data.reshape(header["shape"], order=header["order"])
+    x = adopt(data) if data.flags.writeable and data.flags.aligned else copied(data)
+    x.name = header["name"]
+    if header["is_number"]:
+        x._is_number = True
+    return x
+
+
+@cache
+def register() -> None:
+    dask.array.register_chunk_type(NDArray)
+    sizeof.register(NDArray, _size)
+    normalize_token.register(NDArray, _token)
+    dask_deserialize.register(NDArray, _deserialize)
+    Callback(posttask=_finish).register()
+
+
+class _Limits:
+    """The process's share of its host, which is the sum of those of the workers in it."""
+
+    def __init__(self) -> None:
+        self._workers: dict[str, tuple[int, int | None]] = {}
+        self._undo = ExitStack()
+
+    def add(self, worker: Any) -> None:
+        if worker.id not in self._workers:
+            with lock:
+                self._workers[worker.id] = worker.state.nthreads, worker.memory_manager.memory_limit
+                self._apply()
+
+    def remove(self, worker: Any) -> None:
+        with lock:
+            self._workers.pop(worker.id, None)
+            self._apply()
+
+    def _apply(self) -> None:
+        self._undo.close()
+        if not self._workers:
+            return
+        threads, limits = zip(*self._workers.values(), strict=True)
+        self._undo.enter_context(at_most_threads(sum(threads)))
+        if all(limits):
+            self._undo.callback(setattr, tuning, "POOL_BYTES", tuning.POOL_BYTES)
+            tuning.POOL_BYTES = min(tuning.POOL_BYTES, int(_POOL_SHARE * sum(limits)))
+            pool.trim(tuning.POOL_BYTES)
+
+
+_limits = _Limits()
+
+
+def enter_task() -> None:
+    # The local schedulers have no worker.
+    with suppress(ValueError):
+        _limits.add(get_worker())
+
+
+class Plugin(WorkerPlugin):
+    """The scheduler gives this to each worker before its first task, and again after a restart."""
+
+    name = "ndfuse"
+    idempotent = True
+
+    def setup(self, worker: Any) -> None:
+        register()
+        # Only now is it certain that the other workers can read what this writes. Until then
+        # chunks are pickled.
+        dask_serialize.register(NDArray, _serialize)
+        _limits.add(worker)
+
+    def teardown(self, worker: Any) -> None:
+        _limits.remove(worker)

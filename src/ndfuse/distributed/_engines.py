@@ -1,0 +1,47 @@
+"""What the engines have in common: each is an extra, and each shares a host's cores out."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.config import config, settings
+from ndfuse._core.convert import as_array
+from ndfuse._core.tape import check_unrecorded
+from ndfuse._evaluation import evaluate
+
+
+def require(module: str, extra: str, operation: str) -> Any:
+    """Return an engine's module, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{operation}: needs {module}; install it with: pip install 'ndfuse[{extra}]'"
+        ) from error
+
+
+def at_most_threads(cores: int) -> config:
+    """Keep kernels to this process's share of the host, unless `NDFUSE_THREADS` has chosen."""
+    is_chosen = bool(os.environ.get("NDFUSE_THREADS"))
+    return config(threads=None if is_chosen else max(1, min(cores, settings.threads)))
+
+
+def leaving(x: Any, operation: str) -> NDArray:
+    """Return `x` as an array that may go where no derivative can follow it."""
+    array = as_array(x, operation)
+    check_unrecorded(array, operation)
+    return array
+
+
+def pieces(x: NDArray, keys: list[Any]) -> list[NDArray]:
+    """Return finished copies of parts of `x`, which outlive its manager and any write to it."""
+    found = []
+    for key in keys:
+        piece = x[key].copy()
+        piece.detach()
+        evaluate(piece)
+        found.append(piece)
+    return found

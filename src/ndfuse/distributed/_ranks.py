@@ -1,0 +1,191 @@
+"""The MPI job, as collectives that cannot hang.
+
+Before any data moves, the ranks compare what each is about to do. So a rank that is given other
+keys, has failed, or is on its way out is an error on every rank at once, and not a mismatched
+message. Every collective is non-blocking and is waited for against a clock, which leaves only a
+rank that has gone silent, and that is an error when the time is up.
+"""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, int64, uint8
+from ndfuse.distributed._engines import at_most_threads, require
+
+# Large arrays go in pieces: MPI's scratch buffer then stays in the cache, counts fit 32 bits, and
+# the timeout applies to progress and not to size.
+_PIECE_BYTES = 4 << 20
+# Ranks in step answer within this long. One that waits longer for the others sleeps between looks.
+_SPIN_SECONDS = 2e-3
+_SLEEP_SECONDS = 1e-4
+
+_LEAVING = "has exited"
+
+
+class RankError(RuntimeError):
+    """The ranks of an MPI job disagree, or another one has failed, exited or stopped answering.
+
+    Every rank has to make the same calls, with the same keys and shapes. After a disagreement or
+    another rank's bad input nothing has changed, and the store can still be used. After a rank is
+    lost, start the job again from a checkpoint.
+    """
+
+
+def _pieces(flat: Data) -> Iterator[Data]:
+    count = _PIECE_BYTES // flat.itemsize
+    return (flat[start : start + count] for start in range(0, flat.size, count))
+
+
+class Ranks:
+    """All the processes of the job. Every store shares one, so that their calls have one order."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi = mpi
+        self._communicator = mpi.COMM_WORLD
+        self.rank: int = mpi.COMM_WORLD.rank
+        self.size: int = mpi.COMM_WORLD.size
+        self._operation, self._timeout = "", math.inf
+        self._has_joined = False
+        self._lost: str | None = None
+        # MPI may write to the buffers of an unfinished request for as long as the process lives.
+        self._request: Any = None
+
+    def _join(self) -> None:
+        # A communicator of our own keeps these messages apart from the program's.
+        self._communicator, request = self._communicator.Idup()
+        self._wait(request)
+        self._has_joined = True
+        atexit.register(self._leave)
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        places = self._texts(f"{self._mpi.Get_processor_name()} {cores}")
+        at_most_threads((len(cores) or os.cpu_count() or 1) // places.count(places[self.rank]))
+
+    def _leave(self) -> None:
+        """Tell any rank that is still calling a store. The others may take as long as they like."""
+        if self._lost is None and not self._mpi.Is_finalized():
+            self._timeout = math.inf
+            self._compare(_LEAVING)
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """Guard a run of collectives: a rank that drops out of one can never rejoin the others."""
+        try:
+            yield
+        except BaseException as error:
+            from mpi4py.run import set_abort_status
+
+            if isinstance(error, KeyboardInterrupt):
+                # A launcher may kill this rank before it could print a whole traceback.
+                sys.stderr.write(
+                    f"{self._operation}: rank {self.rank} was interrupted while it waited for the "
+                    "others; unless that was Ctrl-C, another rank has died\n"
+                )
+            self._lost = self._lost or f"an earlier call ended in {type(error).__name__}"
+            # An orderly exit would wait for the other ranks for ever.
+            set_abort_status(1)
+            if isinstance(error, self._mpi.Exception):
+                raise RankError(f"{self._operation}: a rank cannot be reached: {error}") from error
+            raise
+
+    def _wait(self, request: Any, *, may_sleep: bool = False) -> None:
+        """Data moves only while MPI is polled, so only a wait for latecomers `may_sleep`."""
+        self._request, start = request, time.monotonic()
+        while not request.Test():
+            waited = time.monotonic() - start
+            if waited > self._timeout:
+                self._lost = f"a rank did not answer within {self._timeout:g} s"
+                raise RankError(
+                    f"{self._operation}: {self._lost}, so rank {self.rank} gives up; the other is "
+                    "dead or stuck, or needs a longer timeout"
+                )
+            if may_sleep and waited > _SPIN_SECONDS:
+                time.sleep(_SLEEP_SECONDS)
+            else:
+                os.sched_yield()
+
+    def _table(self, number: int, *, may_sleep: bool = False) -> Data:
+        numbers = np.empty(self.size, int64)
+        request = self._communicator.Iallgather(np.array([number], int64), numbers)
+        self._wait(request, may_sleep=may_sleep)
+        return numbers
+
+    def _texts(self, text: str) -> list[str]:
+        joined, counts = self._gathered(np.frombuffer(text.encode(errors="replace"), uint8))
+        return [part.tobytes().decode() for part in np.split(joined, counts.cumsum()[:-1])]
+
+    def _compare(self, text: str) -> list[str]:
+        """Return every rank's text, or none if they are all the same."""
+        digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+        with self.in_step():
+            digests = self._table(int.from_bytes(digest, "little", signed=True), may_sleep=True)
+            return [] if (digests == digests[0]).all() else self._texts(text)
+
+    @contextmanager
+    def agreement(self, operation: str, timeout: float) -> Iterator[list[str]]:
+        """Run a call's checks, which list what it will do. Raise unless all ranks list the same."""
+        if self._lost:
+            raise RankError(f"{operation}: the job cannot go on, since {self._lost}")
+        self._operation, self._timeout = operation, timeout
+        if not self._has_joined:
+            with self.in_step():
+                self._join()
+        terms: list[str] = []
+        try:
+            yield terms
+        except Exception as error:
+            self._note_leavers(self._compare(f"failed with {type(error).__name__}: {error}"))
+            raise
+        if texts := self._compare("\n".join([f"called {operation}", *terms])):
+            self._note_leavers(texts)
+            raise RankError(f"{operation}: {self._lost or _difference(texts, self.rank)}")
+
+    def _note_leavers(self, texts: list[str]) -> None:
+        if _LEAVING in texts:
+            self._lost = f"rank {texts.index(_LEAVING)} {_LEAVING}"
+
+    def add(self, flat: Data, total: Data) -> None:
+        """Fill `total` with the sum of every rank's `flat`."""
+        for piece, room in zip(_pieces(flat), _pieces(total), strict=True):
+            self._wait(self._communicator.Iallreduce(piece, room, self._mpi.SUM))
+
+    def broadcast(self, flat: Data) -> None:
+        """Fill `flat` with rank 0's."""
+        for piece in _pieces(flat.view(uint8)):
+            self._wait(self._communicator.Ibcast(piece, 0))
+
+    def gather(self, flat: Data) -> Data:
+        """Return every rank's `flat`, end to end. Their lengths may differ."""
+        return self._gathered(flat.view(uint8))[0].view(flat.dtype)
+
+    def _gathered(self, raw: Data) -> tuple[Data, Data]:
+        counts = self._table(raw.size)
+        joined = np.empty(counts.sum(), uint8)
+        self._wait(self._communicator.Iallgatherv(raw, (joined, counts.tolist())))
+        return joined, counts
+
+
+def _difference(texts: list[str], rank: int) -> str:
+    for other, text in enumerate(texts):
+        if text.startswith("failed"):
+            return f"rank {other} {text}"
+    other = next(n for n, text in enumerate(texts) if text != texts[rank])
+    ours, theirs = ([*texts[n].split("\n"), "has nothing more"] for n in (rank, other))
+    mine, its = next(pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1])
+    return f"the ranks disagree: rank {rank} {mine}, but rank {other} {its}"
+
+
+@cache
+def world() -> Ranks:
+    return Ranks(require("mpi4py.MPI", "mpi", "KVStore"))

@@ -1,0 +1,138 @@
+"""What the ranks run for test_mpi.py: `python mpi_programs.py NAME [ARGUMENT]`."""
+
+import os
+import signal
+import sys
+import threading
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+from ndfuse.distributed import KVStore, RankError
+
+
+def of_rank(rank, shape, dtype):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.asarray(np.random.default_rng(rank).integers(0, 20, shape)).astype(dtype)
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+def values(store):
+    rank, ranks = store.rank, range(store.num_workers)
+    forms = [(shape, "f4") for shape in ((), (0, 3), (5, 3), (1201, 1003))]
+    forms += [((7,), dtype) for dtype in ("f8", "i1", "u8", "c16", "f2", nd.bfloat16)]
+    keys = list(range(len(forms)))
+    store.init(keys, [of_rank(rank, *form) for form in forms])
+    for found, form in zip(store.pull(keys), forms, strict=True):
+        same(found, of_rank(0, *form))
+    for mode in "eager", "auto", "compiled":
+        with nd.config(mode=mode):
+            mine = [nd.asarray(of_rank(rank, *form).T.copy()).T for form in forms]
+            step = -1 if rank % 2 else 1
+            store.pushpull(keys[::step], mine[::step])
+            for x, key, form in zip(mine, keys, forms, strict=True):
+                expected = np.asarray(sum(of_rank(n, *form) for n in ranks)).astype(form[1])
+                same(x, expected)
+                x[...] = 0
+                same(store.pull(key), expected)
+
+
+def bucketing(store):
+    keys, messages = [f"small {n}" for n in range(200)], []
+    store.init(keys, [nd.zeros(10)] * 200)
+    add = store._ranks.add
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store._ranks, "add", lambda *buffers: messages.append(add(*buffers)))
+        store.push(keys, [nd.full(10, n * 1.0) for n in range(200)])
+    assert len(messages) == 1
+    assert [x.item(9) for x in store.pull(keys)] == [n * store.num_workers for n in range(200)]
+
+
+def rows(store):
+    rank, shape = store.rank, (50, 2)
+    store.init("table", nd.sparse.row_sparse([[rank + 1.0] * 2], [10 + rank], shape))
+    expected = np.zeros(shape)
+    expected[10] = 1
+    same(store.pull("table"), expected)
+    store.set_optimizer(nd.optim.SGD, lr=0.5)
+    store.push("table", nd.sparse.row_sparse(nd.ones((rank, 2)), nd.arange(rank), shape))
+    for other in range(store.num_workers):
+        expected[:other] -= 0.5
+    same(store.pull("table"), expected)
+    same(store.row_sparse_pull("table", row_ids=[rank]).data, expected[[rank]])
+
+
+def disagreements(store, folder):
+    is_odd, other_store = store.rank == 1, KVStore("dist_sync")
+    ones = nd.ones(2)
+    for each in store, other_store:
+        each.init(["a", "b"], [nd.zeros(2), nd.zeros(2)])
+    for call, message in (
+        (lambda: store.init("c", nd.ones(2 + is_odd)), r"disagree: .*'c' as float64 \(3,\)"),
+        (lambda: store.init("c", nd.ones(2, "f4" if is_odd else "f8")), "'c' as float32"),
+        (lambda: store.push("ab"[is_odd], ones), "rank 1 has key 'b'"),
+        (lambda: store.push(["a", "b"][: 1 + is_odd], [ones] * (1 + is_odd)), "rank 1 has key 'b'"),
+        (lambda: store.barrier() if is_odd else store.push("a", ones), "rank 1 called barrier"),
+        (lambda: (other_store if is_odd else store).push("a", ones), "uses store number"),
+        (lambda: store.set_optimizer(nd.optim.SGD, lr=1 + is_odd), "learning rate 2"),
+    ):
+        with pytest.raises(RankError, match=message):
+            call()
+    with pytest.raises(ValueError if is_odd else RankError, match=r"needs shape \(2,\) for key"):
+        store.push("a", nd.ones(2 + is_odd))
+    with pytest.raises(RankError if store.rank else FileNotFoundError, match="No such file"):
+        store.load_checkpoint(os.path.join(folder, "missing.npz"))
+    assert store.pull("a").tolist() == [0, 0]
+    assert store.pushpull("a", ones).tolist() == [store.num_workers] * 2
+
+
+def everything(folder):
+    cores = nd.config().threads
+    store = KVStore("dist_sync")
+    assert nd.config().threads <= max(1, len(os.sched_getaffinity(0)) // store.num_workers) <= cores
+    values(store)
+    bucketing(store)
+    rows(KVStore("dist_sync"))
+    disagreements(store, folder)
+    store.barrier()
+    print(f"rank {store.rank} of {store.num_workers} passed", flush=True)
+
+
+def losing_a_rank(how):
+    from mpi4py import MPI
+
+    KVStore("dist_sync")
+    store = KVStore("dist_sync", timeout=2 if how == "stuck" else 300)
+    store.init("w", nd.zeros(2))
+    if store.rank == 1:
+        match how:
+            case "killed":
+                MPI.COMM_WORLD.recv(source=0)
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "raises":
+                raise OSError("the disk is full")
+            case "stuck":
+                threading.Event().wait()
+            case "fails midway":
+                store._ranks.add = Mock(side_effect=MemoryError)
+                store.push("w", nd.ones(2))
+        return
+    if how == "killed":
+        # The launcher ends the job at once, so rank 0 has to be waiting by then.
+        threading.Timer(0.5, MPI.COMM_WORLD.send, (None, 1)).start()
+    try:
+        store.push("w", nd.ones(2))
+    except RankError:
+        with pytest.raises(RankError, match="cannot go on"):
+            store.barrier()
+        raise
+    print("the push returned")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
