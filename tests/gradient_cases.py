@@ -115,6 +115,12 @@ OTHERS = [
         for names, z in [(REDUCING, True), (ORDERING, False)]
         for name in names.split()
     ),
+    case("nd.fliplr(a), nd.flipud(a), nd.rot90(a), nd.r_[b, 1, a[0]], nd.c_[b, a.T]", z=True),
+    case("nd.delete(a, 1, 0), nd.delete(a, [0, 2], 1), nd.insert(a, 1, b, 0)", z=True),
+    case("nd.insert(a, [0, 2], b, 0), nd.vander(b), nd.angle(a - 0.5j)", z=True),
+    case("nd.fabs(a - 0.55), nd.select([a < 0.3, a < 0.6], [a * a, b], a), nd.partition(a, 1)"),
+    case("(x := a * 1, nd.copyto(x, b * b, where=a > 0.5), nd.fill_diagonal(x, b[:2]))[0]"),
+    case("(x := a * 1, nd.put_along_axis(x, [[1], [0], [3]], b[:3, None], 1))[0]"),
     case("nd.softmax(a), nd.softmax(a, (0, 1), temperature=0.5)"),
     case("nd.log_softmax(a), nd.log_softmax(a, 0, temperature=3)"),
     case("nd.var(a, 0, ddof=1), nd.std(a, -1, correction=1)"),

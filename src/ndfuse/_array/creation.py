@@ -98,14 +98,23 @@ def array(
     shape: ShapeLike | None = None,
     device: Device | None = None,
     order: str = "K",
+    copy: bool | None = True,
+    ndmin: int = 0,
 ) -> NDArray:
     """Return a new array with the contents of `obj`, laid out in `shape` if one is given.
+
+    `copy` is as for `asarray`. Axes of extent 1 go in front until there are `ndmin`.
 
     >>> nd.array([1, 2, 3, 4], shape=(2, 2), order="F").tolist()
     [[1, 3], [2, 4]]
     """
-    result = asarray(obj, dtype, device=device, copy=True, order=order)
-    return result if shape is None else reshape(result, shape, "F" if order in "Ff" else "C")
+    result = asarray(obj, dtype, device=device, copy=copy, order=order)
+    if shape is not None:
+        layout = "F" if order in "Ff" else "C"
+        result = reshape(result, shape, layout, copy=False if copy is False else None)
+    if ndmin and ndmin > result.ndim:
+        return reshape(result, (*(1,) * (ndmin - result.ndim), *result.shape))
+    return result
 
 
 def _form(
@@ -119,13 +128,25 @@ def _form(
 
 
 def _form_like(
-    name: str, x: Operand, dtype: DTypeLike | None, device: Device | None, order: str
+    name: str,
+    x: Operand,
+    dtype: DTypeLike | None,
+    device: Device | None,
+    order: str,
+    shape: ShapeLike | None,
 ) -> Form:
     form = form_of_array(as_array(x, name))
     if device is not None:
         form = form.on(placed(device, name))
     dtype = form.dtype if dtype is None else as_dtype(dtype, name)
-    return form_like(form, dtype, as_order(order, "CFK", name))
+    order = as_order(order, "CFK", name)
+    like = form_like(form, dtype, order)
+    if shape is None:
+        return like
+    shape = as_shape(shape, name, dtype.itemsize)
+    if order == "K" and len(shape) == len(like.shape) == len(like.order):
+        return dense(dtype, shape, like.order).on(form.device)
+    return _form(name, shape, dtype, form.device, "F" if order == "F" else "C")
 
 
 def _beside(result: NDArray, x: Operand) -> NDArray:
@@ -218,36 +239,58 @@ def full(
 
 
 def empty_like(
-    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
 ) -> NDArray:
-    """Return `empty` with the shape, dtype and order of `x`.
+    """Return `empty` with the shape, dtype and order of `x`, unless others are given.
 
     >>> nd.empty_like([1, 2]).shape
     (2,)
     """
-    return _beside(allocated(_form_like("empty_like", x, dtype, device, order)), x)
+    return _beside(allocated(_form_like("empty_like", x, dtype, device, order, shape)), x)
 
 
 def zeros_like(
-    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
 ) -> NDArray:
-    """Return zeros with the shape, dtype and order of `x`.
+    """Return zeros with the shape, dtype and order of `x`, unless others are given.
 
     >>> nd.zeros_like([1, 2]).tolist()
     [0, 0]
     """
-    return _beside(_full("zeros_like", _form_like("zeros_like", x, dtype, device, order), 0), x)
+    return _beside(
+        _full("zeros_like", _form_like("zeros_like", x, dtype, device, order, shape), 0), x
+    )
 
 
 def ones_like(
-    x: Operand, /, dtype: DTypeLike | None = None, *, device: Device | None = None, order: str = "K"
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
 ) -> NDArray:
-    """Return ones with the shape, dtype and order of `x`.
+    """Return ones with the shape, dtype and order of `x`, unless others are given.
 
     >>> nd.ones_like([3.0, 4.0]).tolist()
     [1.0, 1.0]
     """
-    return _beside(_full("ones_like", _form_like("ones_like", x, dtype, device, order), 1), x)
+    return _beside(
+        _full("ones_like", _form_like("ones_like", x, dtype, device, order, shape), 1), x
+    )
 
 
 def full_like(
@@ -256,16 +299,17 @@ def full_like(
     fill_value: Operand,
     dtype: DTypeLike | None = None,
     *,
+    shape: ShapeLike | None = None,
     device: Device | None = None,
     order: str = "K",
 ) -> NDArray:
-    """Return `fill_value` with the shape, dtype and order of `x`.
+    """Return `fill_value` with the shape, dtype and order of `x`, unless others are given.
 
     >>> nd.full_like([1, 2], 9).tolist()
     [9, 9]
     """
     return _beside(
-        _full("full_like", _form_like("full_like", x, dtype, device, order), fill_value), x
+        _full("full_like", _form_like("full_like", x, dtype, device, order, shape), fill_value), x
     )
 
 
@@ -356,14 +400,20 @@ def eye(
     k: int = 0,
     dtype: DTypeLike | None = None,
     *,
+    M: int | None = None,
     device: Device | None = None,
     order: str = "C",
 ) -> NDArray:
     """Return a matrix with ones on the diagonal `k` places right of the main one.
 
+    `M` is NumPy's name for the number of columns.
+
     >>> nd.eye(2, dtype=nd.int8).tolist()
     [[1, 0], [0, 1]]
     """
+    if M is not None and n_cols is not None:
+        raise TypeError(f"eye: needs the number of columns once, got {n_cols} and M={M}")
+    n_cols = n_cols if M is None else M
     form = _form("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
     _check_room(form)
     (k,), (rows, columns) = integers(k, "eye", "the diagonal"), form.shape

@@ -35,7 +35,6 @@ _MODULES = {
     "numpy.linalg": "ndfuse.linalg",
     "numpy.fft": "ndfuse.fft",
 }
-_FUNCTION_NAMES = {"amax": "max", "amin": "min", "around": "round"}
 _PARAMETER_NAMES = {"a_min": "min", "a_max": "max"}
 _SCIPY_NAMES = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "expit": "sigmoid"}
 _REDUCTIONS: dict[np.ufunc, Function] = {
@@ -54,7 +53,7 @@ _DIFFERENT = frozenset(("save", "eig", "eigvals", "pinv"))
 _MUTATORS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
 
 # These look at no element, so they must not evaluate anything.
-_DESCRIBERS = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type)
+_DESCRIBERS = (np.iscomplexobj, np.isrealobj, np.common_type)
 
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
 _UNSET: Any = np._NoValue
@@ -165,7 +164,7 @@ def _is_default(value: Any, default: Any) -> bool:
 def _plan(theirs: Function, count: int, keywords: tuple[str, ...]) -> Plan | None:
     """Required and positional-only arguments are matched by position, and the others by name."""
     module, name = _MODULES.get(theirs.__module__), theirs.__name__
-    function = _exported(module, _FUNCTION_NAMES.get(name, name)) if module else None
+    function = _exported(module, name) if module else None
     if function is None or name in _DIFFERENT:
         return None
     given, declared, ours = (
@@ -247,6 +246,11 @@ def array_function(
             refusal = error
     if function in _DESCRIBERS:
         return function(*map(_outline, args), **{key: _outline(kwargs[key]) for key in kwargs})
+    if function is np.empty_like:
+        # Dask asks for records like a chunk, and keeps the chunk's type only if that is refused.
+        dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        if np.dtype(dtype).names is not None:
+            raise TypeError(f"empty_like: needs a boolean or numeric dtype, got {np.dtype(dtype)}")
     if function is np.nan_to_num and not dict(zip(_names(*call), values, strict=True)).get(
         "copy", True
     ):

@@ -234,13 +234,21 @@ def clip(
     min: Operand | None = None,
     max: Operand | None = None,
     *,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
     out: NDArray | None = None,
 ) -> NDArray:
     """Return `x` limited to the range from `min` to `max`. None is no limit.
 
+    `a_min` and `a_max` are NumPy's older names for them.
+
     >>> nd.clip([1, 5, 9], 2, 6).tolist()
     [2, 5, 6]
     """
+    if a_min is not None or a_max is not None:
+        if not ((min is None or a_min is None) and (max is None or a_max is None)):
+            raise TypeError("clip: needs each limit once, got one under both of its names")
+        min, max = min if a_min is None else a_min, max if a_max is None else a_max
     x = as_array(x, "clip")
     if x.dtype.kind in "iu":
         limits = np.iinfo(x.dtype)
@@ -304,12 +312,13 @@ REAL = Elementwise(
 
 
 def real(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
-    """Return a copy of the real part.
+    """Return a copy of the real part, or `x` itself if it is real.
 
     >>> nd.real([1 + 2j]).tolist()
     [1.0]
     """
-    return unary(REAL, x, out)
+    x = as_array(x, "real")
+    return x if out is None and x.dtype.kind != "c" else unary(REAL, x, out)
 
 
 IMAG = Elementwise(

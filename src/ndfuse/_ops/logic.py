@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
@@ -211,10 +211,23 @@ WHERE = Elementwise(
 )
 
 
-def where(condition: Operand, x1: Operand, x2: Operand, /) -> NDArray:
-    """Return `x1` where `condition` is non-zero, and `x2` elsewhere.
+@overload
+def where(condition: Operand, /) -> tuple[NDArray, ...]: ...
+@overload
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> NDArray: ...
+def where(
+    condition: Operand, x1: Operand | None = None, x2: Operand | None = None, /
+) -> NDArray | tuple[NDArray, ...]:
+    """Return `x1` where `condition` is non-zero, and `x2` elsewhere. Without them, it is `nonzero`.
 
     >>> nd.where([True, False], [1, 2], -1).tolist()
     [1, -1]
     """
-    return nary(WHERE, condition, x1, x2)
+    if x1 is not None and x2 is not None:
+        return nary(WHERE, condition, x1, x2)
+    if x1 is not x2:
+        raise ValueError("where: needs both choices or neither, got one")
+    # That module is built on this one.
+    from ndfuse._ops.searching import nonzero
+
+    return nonzero(condition)

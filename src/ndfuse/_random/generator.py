@@ -24,7 +24,7 @@ from ndfuse._ops.shaping import reshape
 from ndfuse._ops.sorting import argsort, sort
 from ndfuse._ops.taking import take
 from ndfuse._random import orders, primitives
-from ndfuse._random.distributions import Distributions
+from ndfuse._random.families import Families
 from ndfuse._random.parameters import Size, shape_for
 
 
@@ -58,7 +58,7 @@ def _extent(x: Any, axis: int) -> int:
     return len(x)
 
 
-class Generator(Distributions):
+class Generator(Families):
     """A stream of random numbers that is the same in every mode and at any thread count.
 
     Args:

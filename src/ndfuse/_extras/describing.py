@@ -1,0 +1,92 @@
+"""NumPy's questions about arrays and dtypes. None of them evaluates an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import Axes, listed_axes
+from ndfuse._basics.dtypes import is_bfloat16
+from ndfuse._basics.form import Shape
+from ndfuse._core.convert import Operand, as_array
+
+# Our dtypes are NumPy's, so its class of them and its families of them serve as they are.
+dtype = np.dtype
+number = np.number
+integer = np.integer
+signedinteger = np.signedinteger
+unsignedinteger = np.unsignedinteger
+inexact = np.inexact
+floating = np.floating
+complexfloating = np.complexfloating
+
+
+def shape(x: Operand, /) -> Shape:
+    """Return the extent of each axis.
+
+    >>> nd.shape([[1, 2, 3]])
+    (1, 3)
+    """
+    return tuple(x.shape) if hasattr(x, "shape") else as_array(x, "shape").shape
+
+
+def ndim(x: Operand, /) -> int:
+    """Return how many axes `x` has.
+
+    >>> nd.ndim(3.0), nd.ndim([[1]])
+    (0, 2)
+    """
+    return len(shape(x))
+
+
+def size(x: Operand, /, axis: Axes = None) -> int:
+    """Return how many elements there are along `axis`, or in all.
+
+    >>> nd.size([[1, 2, 3], [4, 5, 6]]), nd.size([[1, 2, 3]], 1)
+    (6, 3)
+    """
+    extents = shape(x)
+    return math.prod(extents[n] for n in listed_axes(axis, len(extents), "size"))
+
+
+def isscalar(x: object, /) -> bool:
+    """Return whether `x` is a scalar, or a 0-d array that stands where NumPy gives a scalar.
+
+    >>> nd.isscalar(2.0), nd.isscalar(nd.ones(3).sum()), nd.isscalar(nd.ones(()))
+    (True, True, False)
+    """
+    return getattr(x, "_is_number", False) if isinstance(x, NDArray) else np.isscalar(x)
+
+
+def issubdtype(given: Any, family: Any, /) -> bool:
+    """Return whether a dtype is, or belongs to, `family`. bfloat16 is among the `floating`.
+
+    >>> nd.issubdtype(nd.int8, nd.integer), nd.issubdtype(nd.int8, nd.floating)
+    (True, False)
+    """
+    if isinstance(given, np.dtype) and is_bfloat16(given) and family in (floating, inexact, number):
+        return True
+    return bool(np.issubdtype(given, family))
+
+
+def errstate(**actions: Any) -> np.errstate:
+    """Return `numpy.errstate`, for the NumPy calls in a block. ndfuse's own never warn.
+
+    Only "ignore" and "warn" are taken, since no operation of ours would act on the others.
+    `nd.config(check_finite=True)` is the way to raise.
+
+    >>> with nd.errstate(divide="ignore"):
+    ...     (1 / nd.zeros(1)).tolist()
+    [inf]
+    """
+    for fault, action in actions.items():
+        if action not in (None, "ignore", "warn"):
+            raise ValueError(
+                f"errstate: needs 'ignore' or 'warn', got {fault}={action!r}; ndfuse does not trap "
+                "floating-point faults, but nd.config(check_finite=True) raises at a NaN or an "
+                "infinity"
+            )
+    return np.errstate(**actions)
