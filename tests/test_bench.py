@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ndfuse as nd
-from ndfuse._bench import check, child, libraries, measure, race
+from ndfuse._bench import check, child, libraries, limits, measure, race
 from ndfuse._bench.case import QUICK_SIZE, Job, Suite
 from ndfuse._bench.suites import SUITES
 from ndfuse.cli import main
@@ -15,7 +15,7 @@ from ndfuse.cli import main
 TINY = 2_003
 GRADIENTS = ["gradients", "gradients-eager"]
 CASES = {
-    name if title not in ("standard", "extras") else f"{title}.{name}": case
+    name if title not in ("standard", "extras", "single") else f"{title}.{name}": case
     for title, suite in SUITES.items()
     for name, case in suite.cases.items()
     if title not in GRADIENTS
@@ -110,6 +110,30 @@ def test_ratios_means_and_losses():
     assert report.figures["results"][1]["share_of_bound"] == pytest.approx(2 / 5.000002)
     assert len(report.notes["Problems"]) == 2
     assert report.failures == 1
+
+
+def test_shares_of_the_bandwidth():
+    count = len(limits.FOOTPRINTS)
+    machine = limits.Limits(2, [100e9] * (count - 1) + [10e9], [50e9] * (count - 1) + [5e9], 1e11)
+    assert machine.least_seconds(3_000_000, 1_000_000) == pytest.approx(2e6 / 100e9 + 2e6 / 50e9)
+    assert machine.least_seconds(0, 10**9) == pytest.approx(0.2)
+    own = ok(0.4) | {"read_bytes": 10**9, "written_bytes": 0}
+    row = race.Row(Job("a", 1), {"ndfuse": own, "numpy": ok(2), "one-thread": ok(0.2)})
+    figures = race.summarise(Suite(), [row], [machine]).figures
+    assert figures["results"][0]["share_of_bandwidth"] == pytest.approx(0.25)
+    assert figures["geometric_means"] == pytest.approx({"eager": 5, "best": 5, "one-thread": 0.5})
+    assert figures["losses"] == []
+
+
+def test_limits_and_one_thread_from_end_to_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FOOTPRINTS", (2**16, 2**20))
+    monkeypatch.setattr(limits, "_TRY_BYTES", 2**20)
+    with nd.config(threads=3):
+        figures = bench(tmp_path, "--suite scaling --only haversine --sizes 2K --limits")
+    assert [(x["threads"], len(x["copy"])) for x in figures["limits"]] == [(1, 2), (3, 2)]
+    [result] = figures["results"]
+    assert result["libraries"]["ndfuse"]["written_bytes"] == 8 * 2000
+    assert list(figures["geometric_means"]) == ["one-thread"]
 
 
 def test_choosing_jobs():

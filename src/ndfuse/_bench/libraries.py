@@ -5,7 +5,7 @@ A program's namespace has NumPy's names, `erf`, and `assign(array, index, value)
 `stop_gradient`, and `value_and_grad(loss)` for a `loss(xp, parameters, *data)`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -120,9 +120,11 @@ def torch_eager() -> Library:
         torch,
         differentiate,
         stop_gradient=torch.detach,
+        ascontiguousarray=torch.Tensor.contiguous,
         astype=lambda x, dtype: x.to(dtype),
         max=torch.amax,
         min=torch.amin,
+        median=lambda x, axis: torch.median(x, axis).values,
         maximum=bound(torch.maximum, torch.clamp_min),
         minimum=bound(torch.minimum, torch.clamp_max),
         permute_dims=torch.permute,
@@ -177,16 +179,25 @@ def numexpr() -> Library:
 
 
 class Peer(NamedTuple):
+    """`variables` go in the environment of its process."""
+
     package: str
     start: Callable[[], Library]
+    variables: Mapping[str, str] = {}
+
+
+# Linux may start OpenMP's spinning threads on one core, and then every call takes a time slice.
+_APART = {"OMP_PROC_BIND": "true"}
+_THREAD_COUNTS = ("NDFUSE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 PEERS = {
     "numpy": Peer("numpy", numpy),
-    "torch": Peer("torch", torch_eager),
-    "torch.compile": Peer("torch", torch_compiled),
+    "torch": Peer("torch", torch_eager, _APART),
+    "torch.compile": Peer("torch", torch_compiled, _APART),
     "jax": Peer("jax", jax_jit),
     "numexpr": Peer("numexpr", numexpr),
+    "one-thread": Peer("ndfuse", ndfuse, dict.fromkeys(_THREAD_COUNTS, "1")),
 }
 
 

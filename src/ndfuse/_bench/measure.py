@@ -28,6 +28,8 @@ class Outcome(TypedDict):
     detail: NotRequired[str]
     seconds: NotRequired[float]
     first_seconds: NotRequired[float]
+    read_bytes: NotRequired[int]
+    written_bytes: NotRequired[int]
     needed_bytes: NotRequired[int]
     peak_bytes: NotRequired[int]
 
@@ -77,13 +79,20 @@ def speed(
     first_seconds = time.perf_counter() - start
     if fault := check.fault(case, results, expected):
         return {"status": "wrong", "detail": fault}
+    written_bytes = sum(np.asarray(result).nbytes for result in results)
     del results
 
     seconds = _median_seconds(call, _caller(library, lambda *given: given[0], arrays), budget)
     # A warm call may take another path, and the calls so far may have overwritten their inputs.
     if fault := check.fault(case, _caller(library, function, loaded())(), expected):
         return {"status": "wrong", "detail": f"when warm, {fault}"}
-    return {"status": "ok", "seconds": seconds, "first_seconds": first_seconds}
+    return {
+        "status": "ok",
+        "seconds": seconds,
+        "first_seconds": first_seconds,
+        "read_bytes": sum(array.nbytes for array in inputs),
+        "written_bytes": written_bytes,
+    }
 
 
 def _resident_bytes(field: str) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from ndfuse._bench import limits
 from ndfuse._bench.case import Job, Suite
 from ndfuse._bench.child import Child
 from ndfuse._bench.libraries import PEERS
@@ -27,7 +28,8 @@ GROUPS = {
     "torch": Group(["torch"], "eager PyTorch"),
     "eager": Group(["numpy", "torch"], "the better of NumPy and eager PyTorch"),
     "compilers": Group(["jax", "torch.compile"], "the better of jax.jit and torch.compile"),
-    "best": Group([*PEERS], "the best peer"),
+    "best": Group([name for name in PEERS if name != "one-thread"], "the best peer"),
+    "one-thread": Group(["one-thread"], "ndfuse on one thread"),
 }
 BOUND_FACTOR, BOUND_SECONDS = 1.25, 2e-6
 
@@ -54,12 +56,18 @@ class Row(NamedTuple):
             return None
         return times["ndfuse"] / (BOUND_FACTOR * times["numpy"] + BOUND_SECONDS)
 
+    def share_of_limit(self, machine: limits.Limits) -> float | None:
+        own = self.outcomes["ndfuse"]
+        if own["status"] != "ok":
+            return None
+        return machine.least_seconds(own["read_bytes"], own["written_bytes"]) / own["seconds"]
+
     def loss(self, rivals: Sequence[str]) -> str:
         """Say how ndfuse lost, or return "" if it did not."""
         times = self.times
         if "ndfuse" not in times:
             return f"{label(self.job)}: {self.outcomes['ndfuse']['status']}"
-        field = [name for name in times if name in ("ndfuse", *(rivals or PEERS))]
+        field = [name for name in times if name in ("ndfuse", *(rivals or GROUPS["best"].peers))]
         winner = min(field, key=lambda name: times[name])
         ratio = times[winner] / times["ndfuse"]
         return f"{label(self.job)}: {ratio:.2f}x {winner}" if ratio < 1 else ""
@@ -68,9 +76,9 @@ class Row(NamedTuple):
 def run(suite: str, jobs: Iterable[Job], peers: Sequence[str], quick: bool) -> list[Row]:
     rows = []
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
-        children = {
-            name: stack.enter_context(Child(name, directory)) for name in ("ndfuse", *peers)
-        }
+        children = {"ndfuse": stack.enter_context(Child("ndfuse", directory))}
+        for name in peers:
+            children[name] = stack.enter_context(Child(name, directory, **PEERS[name].variables))
         for job in jobs:
             judged = children["numpy"].ask("expect", suite, job)
             outcomes = {
@@ -93,9 +101,11 @@ def _cell(outcome: Outcome) -> str:
     return "-" if outcome["status"] == "unsupported" else outcome["status"]
 
 
-def summarise(suite: Suite, rows: Sequence[Row]) -> Report:
+def summarise(suite: Suite, rows: Sequence[Row], machine: Sequence[limits.Limits] = ()) -> Report:
+    """Tabulate a race. Shares of the bandwidth are of the last of `machine`, if it is given."""
     ratios = [row.ratios() for row in rows]
-    columns = {group: [x[group] for x in ratios if group in x] for group in suite.ratios}
+    groups = (*suite.ratios, "one-thread")
+    columns = {group: [x[group] for x in ratios if group in x] for group in groups}
     means = {group: statistics.geometric_mean(x) for group, x in columns.items() if x}
     losses = [loss for row in rows if (loss := row.loss(suite.rivals))]
 
@@ -132,5 +142,12 @@ def summarise(suite: Suite, rows: Sequence[Row]) -> Report:
         bound = f"Over the bound of {BOUND_FACTOR} x NumPy + {duration(BOUND_SECONDS)}"
         notes[bound] = over or ["none"]
 
-    figures = {"results": results, "geometric_means": means, "losses": losses}
+    figures: dict[str, Any] = {"results": results, "geometric_means": means, "losses": losses}
+    if machine:
+        table[0].append("of bandwidth")
+        for row, line, result in zip(rows, table[1:], results, strict=True):
+            share = result["share_of_bandwidth"] = row.share_of_limit(machine[-1])
+            line.append(f"{share:.0%}" if share else "-")
+        notes |= {f"Limits with threads={x.threads}": limits.described(x) for x in machine}
+        figures["limits"] = [{"footprints": limits.FOOTPRINTS, **x._asdict()} for x in machine]
     return Report(table, notes, figures, sum("ndfuse" not in row.times for row in rows))

@@ -8,7 +8,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from ndfuse._bench import cold, race, report
+from ndfuse._basics.config import settings
+from ndfuse._bench import cold, limits, race, report
 from ndfuse._bench.case import Suite
 from ndfuse._bench.libraries import PEERS, is_installed
 from ndfuse._bench.suites import SUITES
@@ -17,7 +18,9 @@ from ndfuse.cli._errors import CommandError, UsageError, check_destination
 METHOD = """Every library runs the same source, written as for NumPy: none is given its own softmax,
 layer norm, GELU or buffer donation, and numexpr runs only the programs that it can express. Each
 has its own process, and one is timed at a time. A time is the median of warm calls, and counts
-only if the first and the last result match NumPy's in float64. Ratios above 1 favour ndfuse."""
+only if the first and the last result match NumPy's in float64. Ratios above 1 favour ndfuse.
+The peer one-thread is ndfuse itself on one thread. A share of the bandwidth is the time that this
+machine needs just to read the inputs and write the outputs, at their size, over ndfuse's time."""
 
 
 def _size(text: str) -> int:
@@ -39,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--only", nargs="+", metavar="PATTERN", help="programs whose name holds one, as in 'k*s'")
     add("--sizes", nargs="+", type=_size, metavar="N", help="element counts, such as 100K 16M")
     add("--peers", nargs="*", choices=PEERS, help="whom to race besides NumPy (default: installed)")
+    add("--limits", action="store_true", help="also show each program's share of the bandwidth")
     add("--json", type=Path, metavar="FILE", help="also write every figure to FILE")
     add("--markdown", action="store_true", help="print the report as Markdown")
 
@@ -76,7 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
         found = cold.summarise(cold.run(arguments.suite, progress, arguments.quick))
     else:
         rows = race.run(arguments.suite, progress, peers, arguments.quick)
-        found = race.summarise(suite, rows)
+        counts = sorted({1, settings.threads}) if arguments.limits else []
+        found = race.summarise(suite, rows, [limits.measure(threads) for threads in counts])
 
     setting = report.setting(peers)
     report.show(found, setting, arguments.markdown)

@@ -67,7 +67,7 @@ _PROGRAMS: dict[str, Program] = {
     "einsum_rows": lambda xp, x, y, n: xp.einsum("ij,ij->i", x, y),
     "einsum_matrices": lambda xp, x, y, n: xp.einsum("ij,kj->ik", x, y, optimize=True),
     "median": lambda xp, x, y, n: xp.median(y),
-    "percentile_columns": lambda xp, x, y, n: xp.percentile(x, [10, 90], axis=0).astype(x.dtype),
+    "percentile_columns": lambda xp, x, y, n: xp.percentile(x, [10, 90], axis=0),
     "isclose": lambda xp, x, y, n: xp.isclose(x, x * 2),
     "argwhere": lambda xp, x, y, n: xp.argwhere(x > 1),
     "degrees": lambda xp, x, y, n: xp.degrees(x),
@@ -121,12 +121,12 @@ _DRAWS: dict[str, Program] = {
 
 
 @cache
-def _generator(xp: Namespace) -> Any:
+def generator(xp: Namespace) -> Any:
     return xp.random.default_rng(0)
 
 
 def _drawing(draw: Program) -> Program:
-    return lambda xp, x, y, n: draw(_generator(xp), n.size)
+    return lambda xp, x, y, n: draw(generator(xp), n.size)
 
 
 suite = Suite(
