@@ -14,7 +14,9 @@ from oracle import assert_same, sample
 
 import ndfuse as nd
 from ndfuse._backends import cuda
+from ndfuse._bench import check as judge
 from ndfuse._bench import libraries
+from ndfuse._bench.suites import SUITES
 
 CPU, GPU = nd.cpu(), nd.gpu()
 
@@ -147,10 +149,10 @@ def test_numpy_gets_copies_and_says_when_it_cannot_share():
 
 def test_a_view_that_numpy_makes_is_written_through_or_refuses():
     x = on_gpu(np.zeros((2, 4)))
-    np.rot90(x)[0].fill(3)
+    np.rollaxis(x, 1)[3].fill(3)
     assert x[:, 3].tolist() == [3, 3]
     with pytest.raises(ValueError, match="needs a writable array"):
-        np.rot90(x[:, ::2])[0].fill(3)
+        np.rollaxis(x[:, ::2], 1)[0].fill(3)
 
 
 def _updated(x, key, value):
@@ -373,3 +375,12 @@ def test_a_profile_waits_for_each_kernel(events):
         nd.sort(x * 2)
     assert events["synchronize"] == events["kernel"] == 1
     assert "multiply" in str(found) and "sort" in str(found)
+
+
+def test_the_benchmark_runs_its_programs_there():
+    case = SUITES["gpu"].cases["softmax"]
+    with nd.config(default_device=CPU):
+        library = libraries.start(SUITES["gpu"].contender)
+        result = library.prepare(case.program)(*map(library.load, case.inputs(5000)))
+    assert result.device == GPU
+    assert judge.fault(case, [library.export(result)], judge.expected_results(case, 5000)) == ""
