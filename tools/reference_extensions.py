@@ -32,7 +32,9 @@ class BoundNames(griffe.Extension):
             self._bind(module)
             for name in module.exports or ():
                 found = griffe.dynamic_import(f"{module.path}.{name}")
-                if inspect.isclass(found) and found.__module__.startswith(pkg.name):
+                is_ours = inspect.isclass(found) and found.__module__.startswith(pkg.name)
+                # A second name for a class, such as `ndarray`, has no members of its own.
+                if is_ours and found.__name__ == name:
                     exported = module[str(name)]
                     for base in (exported, *exported.mro()):
                         self._bind(base.final_target if base.is_alias else base)

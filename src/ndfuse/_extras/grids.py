@@ -22,6 +22,7 @@ from ndfuse._ops.searching import nonzero
 from ndfuse._ops.shaping import broadcast_to, reshape
 
 s_ = np.s_
+"""`s_[1:, ::2]` is the index between its brackets."""
 
 
 def from_numbers(data: Data) -> NDArray:
@@ -98,7 +99,9 @@ class _Grid:
 
 
 mgrid = _Grid("mgrid")
+"""`mgrid[0:2, 0:1:5j]` stacks the coordinates of a grid. An imaginary step counts points."""
 ogrid = _Grid("ogrid")
+"""The coordinates of `mgrid`, as arrays that broadcast together."""
 
 
 class _Joiner:
@@ -122,7 +125,9 @@ class _Joiner:
 
 
 r_ = _Joiner("r_")
+"""`r_[x, 0, 1:4]` joins arrays, numbers and ranges along the first axis."""
 c_ = _Joiner("c_")
+"""`c_[x, y]` joins arrays along the last axis, with vectors as columns."""
 
 
 def ix_(*vectors: Operand) -> tuple[NDArray, ...]:
