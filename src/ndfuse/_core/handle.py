@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from weakref import ref
 
 import numpy as np
 
@@ -96,7 +97,8 @@ class Handle:
     `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
     results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
     `best = total; total += 1` leaves `best` alone. `_is_view` is set only on a view of the whole.
-    `_chain` is set only on mid-sized results of NumPy: see `dispatch.nary`.
+    `_chain` is set only on mid-sized results of NumPy: see `dispatch.nary`. `_seen` is the value
+    that a view was last read as, so that a kernel which uses the view twice loads it once.
     """
 
     __slots__ = (
@@ -106,6 +108,7 @@ class Handle:
         "_is_number",
         "_is_view",
         "_name",
+        "_seen",
         "_storage",
         "_window",
     )
@@ -115,6 +118,7 @@ class Handle:
     _is_number: bool
     _is_view: bool
     _name: str | None
+    _seen: ref[Value] | None
     _storage: Storage
     _window: Window | None
 
@@ -174,6 +178,7 @@ def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArr
     array._data = data
     array._storage = storage
     array._window = window
+    array._seen = None
     if storage.manager is not None:
         storage.manager.take(array)
     return array
@@ -286,7 +291,11 @@ def value_of(x: NDArray) -> Value:
         value = latest(storage_of(x))
     if window is None:
         return value
-    return seen_through(value, window_of(x) if window is UNMEASURED else window)
+    seen = x._seen and x._seen()
+    if seen is None or seen.operands != (value,):
+        seen = seen_through(value, window_of(x) if window is UNMEASURED else window)
+        x._seen = ref(seen)
+    return seen
 
 
 def is_pending(x: NDArray) -> bool:

@@ -85,6 +85,10 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     if b.ndim == 1:
         terms, axis = a * b, -1
     else:
+        # Each row of a small second matrix is read many times, so it pays to have it in one piece.
+        is_reused = b.size < tuning.CHAIN_FROM <= a.size and a.shape[-1] <= tuning.FUSED_DEPTH
+        if is_reused and not defers_after(b):
+            b = astype(b, b.dtype, copy=False, order="C")
         terms, axis = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2
     return astype(reduce(_DOT, terms, axis, False, dtype), dtype, copy=False, order="C")
 
