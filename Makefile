@@ -32,7 +32,7 @@ fuzz: .venv/bin/uv
 
 lock: .venv/bin/uv
 	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group ci pyproject.toml --output-file requirements.lock
+		--extra demo --extra plot --group ci pyproject.toml --output-file requirements.lock
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
