@@ -87,6 +87,7 @@ class Suite:
     kind: Literal["race", "bounded", "cold"] = "race"
     cases: dict[str, Case] = field(default_factory=dict)
     rivals: Sequence[str] = ()
+    contender: Literal["ndfuse", "ndfuse-gpu"] = "ndfuse"
 
     def case(
         self, inputs: Inputs, *, size: int = 0, dtype: DTypeLike = np.float32, ties: float = 0.0

@@ -6,7 +6,7 @@ A program's namespace has NumPy's names, `erf`, and `assign(array, index, value)
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from types import ModuleType
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ndfuse as nd
+from ndfuse._backends import cuda
 from ndfuse._bench import expressions
 from ndfuse._bench.case import Array, Namespace, Program
 
@@ -27,7 +28,8 @@ _NUDGE, _DIFFERENCE_TOLERANCE = 1e-7, 1e-4
 class Library:
     """`load` copies an input in, `wrap` compiles a program and `finish` waits for its results.
 
-    `trace` compiles a program where the library does so only on request.
+    `trace` compiles a program where the library does so only on request. `export` copies a
+    result out.
     """
 
     xp: Namespace
@@ -35,6 +37,7 @@ class Library:
     wrap: Callable[[Program], Program] = lambda function: function
     finish: Callable[..., object] = lambda *results: None
     trace: Callable[[Program], Program] = lambda function: function
+    export: Callable[[Array], NDArray[Any]] = np.asarray
 
     def prepare(self, program: Program, is_traced: bool = False) -> Program:
         return (self.trace if is_traced else _same)(self.wrap(partial(program, self.xp)))
@@ -178,6 +181,39 @@ def numexpr() -> Library:
     return Library(expressions.Functions(), wrap=expressions.compiled)
 
 
+def _without_gradients(loss: Program) -> Program:
+    raise expressions.Unsupported("it has no gradients")
+
+
+def ndfuse_on_gpu() -> Library:
+    nd.config(default_device=nd.gpu())
+    return ndfuse()
+
+
+def cupy() -> Library:
+    xp = cuda.cupy()
+    namespace = _namespace(
+        xp,
+        _without_gradients,
+        erf=cuda.cupyx("scipy.special").erf,
+        astype=lambda x, dtype: x.astype(dtype),
+        permute_dims=xp.transpose,
+    )
+    wait = xp.cuda.Device().synchronize
+    return Library(namespace, xp.array, finish=lambda *results: wait(), export=xp.asnumpy)
+
+
+def _torch_on_gpu(start: Callable[[], Library]) -> Library:
+    import torch
+
+    torch.set_default_device("cuda")
+    return replace(
+        start(),
+        finish=lambda *results: torch.cuda.synchronize(),
+        export=lambda x: x.detach().cpu().numpy(),
+    )
+
+
 class Peer(NamedTuple):
     """`variables` go in the environment of its process."""
 
@@ -197,6 +233,9 @@ PEERS = {
     "torch.compile": Peer("torch", torch_compiled, _APART),
     "jax": Peer("jax", jax_jit),
     "numexpr": Peer("numexpr", numexpr),
+    "cupy": Peer("cupy", cupy),
+    "torch-gpu": Peer("torch", partial(_torch_on_gpu, torch_eager)),
+    "torch.compile-gpu": Peer("torch", partial(_torch_on_gpu, torch_compiled)),
     "one-thread": Peer("ndfuse", ndfuse, dict.fromkeys(_THREAD_COUNTS, "1")),
 }
 
@@ -206,7 +245,8 @@ def is_installed(peer: str) -> bool:
 
 
 def start(name: str) -> Library:
-    return ndfuse() if name == "ndfuse" else PEERS[name].start()
+    own = {"ndfuse": ndfuse, "ndfuse-gpu": ndfuse_on_gpu}
+    return own[name]() if name in own else PEERS[name].start()
 
 
 def as_tuple(results: Any) -> Sequence[Array]:

@@ -77,6 +77,7 @@ def speed(
     start = time.perf_counter()
     results = call()
     first_seconds = time.perf_counter() - start
+    results = [*map(library.export, results)]
     if fault := check.fault(case, results, expected):
         return {"status": "wrong", "detail": fault}
     written_bytes = sum(np.asarray(result).nbytes for result in results)
@@ -84,7 +85,8 @@ def speed(
 
     seconds = _median_seconds(call, _caller(library, lambda *given: given[0], arrays), budget)
     # A warm call may take another path, and the calls so far may have overwritten their inputs.
-    if fault := check.fault(case, _caller(library, function, loaded())(), expected):
+    results = [*map(library.export, _caller(library, function, loaded())())]
+    if fault := check.fault(case, results, expected):
         return {"status": "wrong", "detail": f"when warm, {fault}"}
     return {
         "status": "ok",

@@ -15,6 +15,7 @@ from ndfuse._bench.child import Child
 from ndfuse._bench.libraries import PEERS
 from ndfuse._bench.measure import Outcome
 from ndfuse._bench.report import Report, duration, label, problem
+from ndfuse._bench.suites import SUITES
 
 
 class Group(NamedTuple):
@@ -28,6 +29,9 @@ GROUPS = {
     "torch": Group(["torch"], "eager PyTorch"),
     "eager": Group(["numpy", "torch"], "the better of NumPy and eager PyTorch"),
     "compilers": Group(["jax", "torch.compile"], "the better of jax.jit and torch.compile"),
+    "cupy": Group(["cupy"], "eager CuPy"),
+    "torch-gpu": Group(["torch-gpu"], "eager PyTorch on the GPU"),
+    "torch.compile-gpu": Group(["torch.compile-gpu"], "torch.compile on the GPU"),
     "best": Group([name for name in PEERS if name != "one-thread"], "the best peer"),
     "one-thread": Group(["one-thread"], "ndfuse on one thread"),
 }
@@ -76,7 +80,7 @@ class Row(NamedTuple):
 def run(suite: str, jobs: Iterable[Job], peers: Sequence[str], quick: bool) -> list[Row]:
     rows = []
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
-        children = {"ndfuse": stack.enter_context(Child("ndfuse", directory))}
+        children = {"ndfuse": stack.enter_context(Child(SUITES[suite].contender, directory))}
         for name in peers:
             children[name] = stack.enter_context(Child(name, directory, **PEERS[name].variables))
         for job in jobs:

@@ -9,10 +9,13 @@ from rich.console import Console
 from rich.progress import track
 
 from ndfuse._basics.config import settings
+from ndfuse._basics.device import gpu
+from ndfuse._basics.errors import DeviceError
 from ndfuse._bench import cold, limits, race, report
 from ndfuse._bench.case import Suite
 from ndfuse._bench.libraries import PEERS, is_installed
 from ndfuse._bench.suites import SUITES
+from ndfuse._core.placement import placed
 from ndfuse.cli._errors import CommandError, UsageError, check_destination
 
 METHOD = """Every library runs the same source, written as for NumPy: none is given its own softmax,
@@ -50,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _peers(suite: Suite, arguments: argparse.Namespace) -> list[str]:
     if arguments.peers is None:
         wanted = [peer for peer in suite.peers if is_installed(peer)]
-        return [peer for peer in wanted if not (arguments.quick and peer == "torch.compile")]
+        return [peer for peer in wanted if not (arguments.quick and "compile" in peer)]
     for peer in arguments.peers:
         if not is_installed(peer):
             raise UsageError(f"{peer} is not installed: pip install {PEERS[peer].package}")
@@ -62,6 +65,11 @@ def run(arguments: argparse.Namespace) -> None:
     jobs = suite.jobs(arguments.only, arguments.sizes, arguments.quick)
     if not jobs:
         raise UsageError(f"--only matches none of {', '.join(suite.cases)}")
+    if suite.contender == "ndfuse-gpu":
+        try:
+            placed(gpu(), "bench")
+        except DeviceError as error:
+            raise CommandError(str(error).removeprefix("bench: ")) from None
     peers = _peers(suite, arguments)
     if arguments.json:
         check_destination(arguments.json)

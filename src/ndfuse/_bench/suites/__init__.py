@@ -27,6 +27,9 @@ _COMPUTE_BOUND = (
     "monte_carlo_option", "lorenz_ensemble", "mandelbrot", "lomb_scargle",
 )  # fmt: skip
 
+_GPU_PEERS = ("cupy", "torch-gpu", "torch.compile-gpu")
+_LARGE = {name: replace(case, sizes=case.sizes[1:]) for name, case in core.suite.cases.items()}
+
 SUITES = {
     "core": core.suite,
     "small": operations.small,
@@ -43,6 +46,9 @@ SUITES = {
     ),
     "standard": standard.suite,
     "extras": extras.suite,
+    "gpu": Suite(
+        peers=("numpy", *_GPU_PEERS), ratios=_GPU_PEERS, cases=_LARGE, contender="ndfuse-gpu"
+    ),
     "wide": Suite(cases=_WIDE),
     "wide1": wide1.suite,
     "wide2": wide2.suite,
