@@ -37,11 +37,11 @@ UNTIMED = """__array_namespace_info__ as_strided broadcast_shapes can_cast cpu c
 decode encode evaluate explain finfo from_dlpack frombuffer gpu grad hessian iinfo isdtype
 jacobian jit load pool_bytes result_type save stop_gradient strides_for tensors_along trim_pool
 value_and_grad vjp num_gpus random.default_rng
-random.seed random.spawn"""
+random.seed random.spawn errstate ndim shape"""
 
 # Arguments, in terms of the arrays of `arrays` and their `side`, for the functions named.
 CALLS = {
-    "(labels, labels)": "bitwise_and bitwise_or bitwise_xor",
+    "(labels, labels)": "bitwise_and bitwise_or bitwise_xor gcd lcm",
     "(labels, 3)": "bitwise_left_shift bitwise_right_shift left_shift right_shift",
     "(labels,)": """bitwise_invert invert unique unique_all unique_counts unique_inverse
         unique_values""",
@@ -53,7 +53,7 @@ CALLS = {
     "([square] * 3,)": "linalg.multi_dot",
     "(x, y)": "append broadcast_arrays",
     "(x, [side // 2])": "array_split hsplit split vsplit",
-    "(x, 2)": "full_like pad repeat roll tile topk",
+    "(x, 2)": "argpartition delete full_like partition pad repeat roll tile topk",
     "(x, 0.3)": "nanpercentile nanquantile percentile quantile",
     "(x, 0, 1)": "moveaxis swapaxes",
     "(x, (1, 0))": "permute_dims",
@@ -83,8 +83,18 @@ CALLS = {
     "('ij,ij->i', x, y)": "einsum",
     "((side, side),)": "empty ones zeros",
     "((side, side), 2.0)": "full",
-    "(side,)": "eye identity",
-    "(side**2,)": """arange fft.fftfreq fft.rfftfreq random.permutation random.rand random.randn
+    "(side,)": "diag_indices eye identity tri tril_indices triu_indices",
+    "((side,) * 2,)": "indices",
+    "(x, 1, 0.5, 0)": "insert",
+    "(order, order)": "ix_",
+    "(ramp, row, 2)": "polyfit",
+    "(x, labels, y, 1)": "put_along_axis",
+    "([labels, labels], (side, side))": "ravel_multi_index",
+    "(labels, (side, side))": "unravel_index",
+    "([mask], [x])": "select",
+    "(flat, 4)": "vander",
+    "(side**2,)": """blackman hamming hanning
+        arange fft.fftfreq fft.rfftfreq random.permutation random.rand random.randn
         random.random random.standard_exponential random.standard_normal""",
     "(1, 2, side**2)": "geomspace linspace logspace random.normal random.uniform",
     "(0, 99, side**2)": "random.integers random.randint",

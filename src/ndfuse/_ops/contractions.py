@@ -130,7 +130,8 @@ def trace(
     x = as_array(x, "trace")
     # However large a matrix in memory is, its diagonal is short.
     is_plain = x._storage.is_plain and not (settings.is_watched or is_pending(x))
-    is_usual = type(offset) is int and (axis1, axis2, dtype, x.ndim) == (0, 1, None, 2)
+    is_matrix = x.ndim == 2 and (axis1, axis2) in ((0, 1), (-2, -1))
+    is_usual = is_matrix and type(offset) is int and dtype is None
     if is_plain and is_usual and x.itemsize > 2 and abs(offset) < x.size:
         return into(out, at_once("trace", np.ndarray.trace, x, offset), "trace")
     return into(out, reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype), "trace")

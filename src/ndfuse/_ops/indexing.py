@@ -21,13 +21,13 @@ from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, defers, from_data
+from ndfuse._core.apply import at_once, call, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied, small_on
 from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, is_on_gpu, like_numpy
 from ndfuse._core.library import twin_of
 from ndfuse._core.tape import Rows
 from ndfuse._core.views import view
-from ndfuse._core.write import is_unread, mutate, write
+from ndfuse._core.write import is_unread, mutate, writable_data, write
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
@@ -136,7 +136,7 @@ def _picked(data: Data, pattern: Sequence[Any], *arrays: Data) -> Any:
 def _masked(data: Data, pattern: Sequence[Any], *arrays: Data) -> tuple[Data]:
     mask = arrays[0]
     is_whole = len(pattern) == 1 and mask.shape == data.shape
-    if is_whole and data.size >= tuning.DEFER_FROM and data.flags.c_contiguous:
+    if is_whole and data.size >= tuning.DEFER_FROM:
         flat = mask.reshape(-1)
         changes = flat[1::SAMPLE_STEP] != flat[:-1:SAMPLE_STEP]
         if np.count_nonzero(changes) * SHORT_RUN > changes.size:
@@ -269,7 +269,9 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
             and value.dtype == x.dtype
             and not (value.ndim or (settings.uses_gpu and is_on_gpu(x)))
         ):
-            return _assign(x, value, np.index_exp[key])
+            number: Any = data_of(value)[()]
+            call("assign", np.ndarray.__setitem__, writable_data(x, "assign"), key, number)
+            return None
         return write(_element("assign", x, key), value, "assign")
     pattern, arrays = split(key, x.ndim, "assign")
     if not arrays:

@@ -3,9 +3,10 @@
 The blocks depend on the shape alone, so the results do not depend on the number of threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from threading import Thread
+from typing import Any
 
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
@@ -44,13 +45,19 @@ def by_lanes(
     block = max(BLOCK, fewest * data.shape[axis])
     step = max(block * extent // data.size, SHORTEST_RUN if is_innermost else 1)
     keys = [(*(slice(None),) * cut, slice(n, n + step)) for n in range(0, extent, step)]
-    unclaimed = iter(keys)
+    on_threads(lambda key: function(data[key], out[key]), keys)
+    return out
+
+
+def on_threads(function: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """Call `function` on every item, in any order."""
+    unclaimed = iter(items)
     errors: list[BaseException] = []
 
     def work() -> None:
         try:
-            for key in unclaimed:
-                quiet().run(function, data[key], out[key])
+            for item in unclaimed:
+                quiet().run(function, item)
         except BaseException as error:
             errors.append(error)
             list(unclaimed)
@@ -58,7 +65,7 @@ def by_lanes(
     helpers = []
     # The caller does the share of any thread that the system will not give.
     with suppress(RuntimeError):
-        for _ in range(min(settings.threads, len(keys)) - 1):
+        for _ in range(min(settings.threads, len(items)) - 1):
             helper = Thread(target=work)
             helper.start()
             helpers.append(helper)
@@ -67,4 +74,3 @@ def by_lanes(
         helper.join()
     if errors:
         raise errors[0]
-    return out

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_half
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
+from ndfuse._ops.joining import stack
+from ndfuse._ops.searching import nonzero
 from ndfuse._ops.taking import take_along_axis
 
 if TYPE_CHECKING:
@@ -29,7 +32,10 @@ def argwhere(x: Operand, /) -> NDArray:
     >>> nd.argwhere([[0, 5], [7, 0]]).tolist()
     [[0, 1], [1, 0]]
     """
-    return from_data("argwhere", lambda mask: (np.argwhere(mask),), _mask(x, "argwhere"))[0]
+    mask = _mask(x, "argwhere")
+    if mask.size >= tuning.DEFER_FROM:
+        return stack(nonzero(mask)).T
+    return from_data("argwhere", lambda mask: (np.argwhere(mask),), mask)[0]
 
 
 def flatnonzero(x: Operand, /) -> NDArray:

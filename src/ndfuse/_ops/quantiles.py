@@ -18,6 +18,7 @@ from ndfuse._ops import reductions
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import isnan, where
+from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import permute_dims, reshape
 from ndfuse._ops.sorting import sort
 from ndfuse._ops.statistics import inexact
@@ -116,6 +117,7 @@ def quantiles(
     """Return the quantiles at `q / whole`."""
     if method not in _PLACES:
         raise ValueError(f"{name}: method must be one of {', '.join(_PLACES)}, got {method!r}")
+    is_weak = type(q) in (int, float)
     x, q = real_array(x, name), real_array(q, name)
     axes = listed_axes(axis, x.ndim, name)
     rows = _sorted_rows(x, axes)
@@ -128,6 +130,8 @@ def quantiles(
     found = take_along_axis(rows, below, axis=1)
     dtype = x.dtype if method in _PICKING and x.size else inexact(x.dtype)
     if method not in _PICKING:
+        if not is_weak and (q.dtype.kind == "f" or whole != 1):
+            dtype = result_type(x.dtype, inexact(q.dtype))
         high = take_along_axis(rows, above, axis=1)
         found = _between(astype(found, float64), astype(high, float64), share)
     if not skips_nan:
@@ -146,7 +150,8 @@ def quantile(
 ) -> NDArray:
     """Return the value that a share `q` of the elements lie below, by any of NumPy's methods.
 
-    The axes of `q` come first in the result. Floats keep their dtype. A NaN gives NaN.
+    The axes of `q` come first in the result. Floats keep their dtype if `q` is a Python number,
+    and are otherwise promoted with it. A NaN gives NaN.
 
     >>> nd.quantile([1, 2, 3, 5], [0.5, 1]).tolist()
     [2.5, 5.0]

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ndfuse._basics.dtypes import Data, int64
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._basics.dtypes import Data, int64, uint64
+from ndfuse._core.apply import at_once, defers, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import form_of_array
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops.casting import astype
+from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.joining import unstack
+from ndfuse._ops.logic import logical_not, logical_or
 from ndfuse._ops.searching import comparable
+from ndfuse._ops.shaping import ravel
 from ndfuse._ops.sorting import sorted_data, sorting_positions
 from ndfuse._ops.taking import take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+# Up to this many members, one fused pass that compares with each beats NumPy's table.
+COMPARED_MEMBERS = 32
 
 
 class UniqueAllResult(NamedTuple):
@@ -118,4 +126,9 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> NDArray:
     x, members = as_array(x1, "isin"), as_array(x2, "isin")
     if type(x2) is float and x.dtype.kind not in "biu":
         members = astype(members, x.dtype)
-    return at_once("isin", _contained, comparable(x), comparable(members), bool(invert))
+    x, members = comparable(x), comparable(members)
+    is_few = 0 < members.size <= COMPARED_MEMBERS and uint64 not in (x.dtype, members.dtype)
+    if not (is_few and x.ndim and defers(form_of_array(x), x, members)):
+        return at_once("isin", _contained, x, members, bool(invert))
+    found = reduce(logical_or, (x == member for member in unstack(ravel(members))))
+    return copy(logical_not(found) if invert else found, "C")

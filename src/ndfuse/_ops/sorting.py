@@ -15,6 +15,7 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
 from ndfuse._core.apply import apply, at_once, defers
@@ -28,7 +29,7 @@ from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.joining import concat
-from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.lanes import allocate_like, by_lanes, on_threads
 from ndfuse._ops.shaping import ravel
 
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ GLANCE = 16
 # Lanes up to this long are sorted side by side, in a fused network of 36 exchanges at most.
 NETWORK_UP_TO = 9
 
+# From this length, halving the time of a sort repays a selection and the start of a thread.
+SHARED_SORT_FROM = 1 << 18
+
 _KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
 
@@ -56,13 +60,27 @@ def _has_negative_zero(data: Data) -> bool:
     return bool(data.view(f"i{data.itemsize}").min() == -(1 << 8 * data.itemsize - 1))
 
 
+def _sort_lane(lane: Data, threads: int) -> None:
+    """Sort in place. Selection divides the elements among the threads, so nothing needs merging."""
+    if threads == 1 or lane.size < SHARED_SORT_FROM:
+        lane.sort()
+        return
+    first = threads // 2
+    cut = lane.size * first // threads
+    lane.partition(cut)
+    on_threads(lambda part: _sort_lane(*part), [(lane[:cut], first), (lane[cut:], threads - first)])
+
+
 def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
     if descending:
         _reversing(data)(data, out)
     else:
         out[...] = data
     is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or out.dtype.kind == "c"
-    out.sort(axis, "stable" if is_stable else None)
+    if is_stable or out.size > out.shape[axis] or not out.flags.c_contiguous:
+        out.sort(axis, "stable" if is_stable else None)
+    else:
+        _sort_lane(out.reshape(-1), settings.threads)
     if descending:
         _reversing(out)(out, out)
     # The two zeros are the only real numbers that are equal and yet differ.

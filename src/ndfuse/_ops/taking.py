@@ -48,9 +48,17 @@ def _checked(lowest: Any, highest: Any, extent: int, axis: int, name: str) -> np
     return np.int64(0)
 
 
+def _from_start(indices: Data, extent: int, axis: int, name: str) -> Data:
+    lowest = indices.min()
+    _checked(lowest, indices.max(), extent, axis, name)
+    return np.where(indices < 0, indices + extent, indices) if lowest < 0 else indices.copy("K")
+
+
 def in_bounds(indices: NDArray, extent: int, axis: int, name: str) -> NDArray:
     """Return non-empty `indices` as int64 counted from the start, if all lie within `extent`."""
     indices = astype(indices, int64, copy=False)
+    if (places := shortcut(_from_start, indices, extent, axis, name)) is not None:
+        return places
     lowest, highest = reductions.min(indices), reductions.max(indices)
     if is_tracing() and is_pending(indices):
         # Adding the check's result keeps a replay from reading anything before it has passed.

@@ -1,0 +1,83 @@
+"""Operations that take another route on large input still give NumPy's results."""
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_a_long_sort_is_shared_and_stable(dtype, threads):
+    x = np.random.default_rng(0).integers(-999, 999, 1_200_006).astype(dtype)
+    if dtype != "int16":
+        x[::1000], x[2::14] = np.nan, -0.0
+    expected = np.sort(x[::2], kind="stable")
+    with nd.config(threads=threads):
+        found = np.asarray(nd.sort(nd.array(x)[::2]))
+        same(nd.sort(nd.array(x)[None, ::2], descending=True)[0], -np.sort(-x[::2]))
+    same(found, expected)
+    same(np.signbit(found[found == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize(
+    "members", [[3], [[1, 5], [5, 300]], [np.nan, 2.5, -0.0], np.uint64([7]), range(32), []]
+)
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32"])
+def test_isin_with_few_members(mode, dtype, members, invert):
+    x = np.random.default_rng(0).integers(-9, 50, (201, 403)).astype(dtype)
+    if dtype == "float32":
+        x[::7] = np.nan
+    found = nd.isin(nd.array(x)[:, ::2].T, np.array(members), invert=invert)
+    same(found, np.isin(x[:, ::2].T, members, invert=invert))
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (31, 33, 70)])
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_argwhere(mode, shape, share):
+    x = np.random.default_rng(0).random(shape) < share
+    same(nd.argwhere(nd.array(x)[..., ::2]), np.argwhere(x[..., ::2]))
+
+
+def test_a_choppy_mask_on_a_strided_array(mode):
+    x = np.random.default_rng(0).normal(size=(301, 403))
+    y = nd.array(x)[::-1, ::2].T
+    same(y[y > 0], x[::-1, ::2].T[x[::-1, ::2].T > 0])
+
+
+def test_storing_one_element_leaves_pending_readers_alone(mode):
+    x = nd.arange(40_000.0).reshape(200, 200) * 1
+    before = x + 1
+    x[1, 1] = x[2, 2, ...]
+    assert (x[1, 1].item(), before[1, 1].item()) == (402, 202)
+    with pytest.raises(IndexError, match="assign: index 200"):
+        x[200, 0] = 1.0
+
+
+def test_a_few_indices_into_a_large_array(mode):
+    x = np.arange(9 * 20_001).reshape(9, -1)
+    y, rows = nd.array(x), nd.array([-1, 0, 3, -9])
+    taken = y[rows]
+    rows[0] = 2
+    same(taken, x[[-1, 0, 3, -9]])
+    with pytest.raises(IndexError, match="take: index 9 is out of bounds"):
+        nd.take(y, [0, 9, 1], axis=0)
+
+
+@pytest.mark.parametrize("name", ["percentile", "quantile", "nanpercentile", "nanquantile"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("q", [0.5, [0.25, 0.5], np.float64(0.5), np.float32([0.5])])
+def test_quantiles_promote_with_q(name, dtype, q):
+    x = np.arange(12, dtype=dtype).reshape(3, 4)
+    found, expected = (getattr(xp, name)(x, q, axis=0) for xp in (nd, np))
+    assert found.dtype == expected.dtype
+    np.testing.assert_allclose(found, expected, 4 * np.finfo(expected.dtype).eps)
+
+
+def test_whole_percentiles_in_a_list_are_float64():
+    assert nd.percentile(nd.ones((3, 3), nd.float32), [10, 90], axis=0).dtype == nd.float64
