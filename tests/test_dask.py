@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import fsspec
 import numpy as np
 import pytest
 import servers
@@ -24,12 +23,13 @@ pytestmark = pytest.mark.xdist_group("dask")
 
 DATA = np.random.default_rng(0).normal(3, 2, size=(601, 403))
 CHUNKS = (250, 201)
-LIMIT = 320 << 20
+LIMIT = 384 << 20
+HANG_SECONDS = 120
 
 
 @contextmanager
 def cluster(folder, **options):
-    environment = {"NDFUSE_CACHE_DIR": nd.config().cache_dir}
+    environment = {"NDFUSE_CACHE_DIR": nd.config().cache_dir, "AWS_EC2_METADATA_DISABLED": "true"}
     with (
         dask.config.set(
             {"temporary-directory": str(folder), "distributed.nanny.environ": environment}
@@ -257,13 +257,31 @@ def round_trips():
     return True
 
 
+def check_spilling(client):
+    rows, row = 8192, np.random.default_rng(2).uniform(1, 2, 512).astype("f4")
+    count = 4 * 2 * LIMIT // (rows * row.nbytes)
+    scales = to_dask(da.arange(count * rows, chunks=rows)[:, None] // rows + 1).astype("f4")
+    x = scales * to_dask(row)
+    assert x.nbytes == 4 * 2 * LIMIT
+    workers = client.run(lambda dask_worker: dask_worker.id)
+    # Workers that are out of memory pause for ever.
+    found = client.compute(pipeline(x)).result(timeout=HANG_SECONDS)
+    expected = rows * pipeline(np.arange(1.0, count + 1)[:, None] * row)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert client.run(lambda dask_worker: dask_worker.id) == workers
+    spilled = client.run(
+        lambda dask_worker: dask_worker.data.cumulative_metrics["disk-write", "bytes"]
+    )
+    assert sum(spilled.values()) > 2 * LIMIT
+
+
 class TestCluster:
     @pytest.fixture(scope="class")
     @classmethod
     def client(cls, tmp_path_factory):
         # Made before there is a client to set up.
         early = to_dask(DATA, CHUNKS)
-        with cluster(tmp_path_factory.mktemp("dask"), memory_limit=LIMIT) as client:
+        with cluster(tmp_path_factory.mktemp("dask"), memory_limit="2GB") as client:
             result = pipeline(early).compute()
             cls.early = result, client.run(lambda: nd.config().threads)
             setup_dask(client)
@@ -291,21 +309,38 @@ class TestCluster:
         keys = [future.key for future in distributed.futures_of(x)]
         assert sum(client.nbytes(keys, summary=False).values()) == DATA.nbytes
 
-    def test_data_four_times_the_memory_limit(self, client):
-        rows, row = 8192, np.random.default_rng(2).uniform(1, 2, 512).astype("f4")
-        count = 4 * 2 * LIMIT // (rows * row.nbytes)
-        scales = to_dask(da.arange(count * rows, chunks=rows)[:, None] // rows + 1).astype("f4")
-        x = scales * to_dask(row)
-        assert x.nbytes == 4 * 2 * LIMIT
-        workers = client.run(lambda dask_worker: dask_worker.id)
-        found = from_dask(pipeline(x))
-        expected = rows * pipeline(np.arange(1.0, count + 1)[:, None] * row)
-        np.testing.assert_allclose(found, expected, rtol=1e-4)
-        assert client.run(lambda dask_worker: dask_worker.id) == workers
-        spilled = client.run(
-            lambda dask_worker: dask_worker.data.cumulative_metrics["disk-write", "bytes"]
-        )
-        assert sum(spilled.values()) > 2 * LIMIT
+    @pytest.fixture(scope="class")
+    @classmethod
+    def s3(cls, tmp_path_factory):
+        with servers.s3(tmp_path_factory.mktemp("s3")) as found:
+            yield found
+
+    def test_npy_on_s3(self, client, s3):
+        root, options = s3
+        nd.save(f"{root}/x.npy", DATA, storage_options=options)
+        check(read_npy(f"{root}/x.npy", CHUNKS, storage_options=options), DATA)
+
+    def test_data_four_times_the_memory_limit(self, tmp_path):
+        # Workers of its own, which have spent none of their memory on other tests' imports.
+        with cluster(tmp_path, memory_limit=LIMIT) as client:
+            check_spilling(client)
+
+    def test_a_paused_worker_gives_up_its_idle_buffers(self, client):
+        async def idle_bytes_once_paused(dask_worker):
+            nd.evaluate(nd.ones(1 << 20) + 1)
+            before, dask_worker.status = nd.pool_bytes(), distributed.Status.paused
+            dask_worker.plugins["ndfuse"]._watch.callback()
+            dask_worker.status = distributed.Status.running
+            return before > 0, nd.pool_bytes()
+
+        assert set(client.run(idle_bytes_once_paused).values()) == {(True, 0)}
+
+    # This comes late, since the server holds up a second write for its first 15 seconds.
+    def test_zarr_on_s3(self, client, s3):
+        zarr = pytest.importorskip("zarr", reason="needs the zarr extra")
+        root, options = s3
+        zarr.create_array(f"{root}/x.zarr", data=DATA, chunks=CHUNKS, storage_options=options)
+        check(read_zarr(f"{root}/x.zarr", storage_options=options), DATA)
 
     def test_a_killed_worker_changes_nothing(self, client, tmp_path):
         marker = tmp_path / "killed"
@@ -336,14 +371,3 @@ def test_workers_in_this_process_leave_its_settings_as_they_were(tmp_path):
             check(pipeline(to_dask(DATA, CHUNKS)), pipeline(DATA))
             assert nd.config().threads == 2
         assert (nd.config().threads, tuning.POOL_BYTES) == (8, before)
-
-
-def test_s3(tmp_path):
-    zarr = pytest.importorskip("zarr", reason="needs the zarr extra")
-    with servers.s3(tmp_path) as (root, options), cluster(tmp_path):
-        nd.save(f"{root}/x.npy", DATA, storage_options=options)
-        zarr.create_array(tmp_path / "x.zarr", data=DATA, chunks=CHUNKS)
-        system, _ = fsspec.url_to_fs(root, **options)
-        system.put(str(tmp_path / "x.zarr"), f"{root}/x.zarr", recursive=True, batch_size=1)
-        check(read_npy(f"{root}/x.npy", CHUNKS, storage_options=options), DATA)
-        check(read_zarr(f"{root}/x.zarr", storage_options=options), DATA)

@@ -7,7 +7,7 @@ holds on to none of its inputs, and its cost is counted against the task that as
 from __future__ import annotations
 
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import dask.array
@@ -15,8 +15,9 @@ import numpy as np
 from dask.base import normalize_token
 from dask.callbacks import Callback
 from dask.sizeof import sizeof
-from distributed import WorkerPlugin, get_worker
+from distributed import Status, WorkerPlugin, get_worker
 from distributed.protocol import dask_deserialize, dask_serialize
+from tornado.ioloop import PeriodicCallback
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
@@ -31,6 +32,8 @@ from ndfuse.distributed._engines import at_most_threads
 # Dask sees the pool's idle buffers as memory that it cannot spill. It starts to spill at 60% of a
 # worker's limit and pauses at 80%, so they have to fit well inside the difference.
 _POOL_SHARE = 0.1
+# As often as Dask itself looks at a worker's memory.
+_RELIEF_MILLISECONDS = 100
 
 
 def _chunks_in(result: Any) -> list[NDArray]:
@@ -133,7 +136,13 @@ def enter_task() -> None:
         _limits.add(get_worker())
 
 
-class Plugin(WorkerPlugin):
+def _relieve(worker: Any) -> None:
+    """A worker that is paused for lack of memory runs nothing that would reuse an idle buffer."""
+    if worker.status is Status.paused:
+        pool.trim()
+
+
+class Plugin(WorkerPlugin):  # type: ignore[misc]
     """The scheduler gives this to each worker before its first task, and again after a restart."""
 
     name = "ndfuse"
@@ -145,6 +154,9 @@ class Plugin(WorkerPlugin):
         # chunks are pickled.
         dask_serialize.register(NDArray, _serialize)
         _limits.add(worker)
+        self._watch = PeriodicCallback(partial(_relieve, worker), _RELIEF_MILLISECONDS)
+        self._watch.start()
 
     def teardown(self, worker: Any) -> None:
+        self._watch.stop()
         _limits.remove(worker)
