@@ -291,7 +291,7 @@ def value_of(x: NDArray) -> Value:
         value = latest(storage_of(x))
     if window is None:
         return value
-    seen = x._seen and x._seen()
+    seen = None if x._seen is None else x._seen()
     if seen is None or seen.operands != (value,):
         seen = seen_through(value, window_of(x) if window is UNMEASURED else window)
         x._seen = ref(seen)

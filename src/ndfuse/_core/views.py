@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
@@ -44,7 +46,16 @@ def view(
                 storage = storage_of(x)
             if data.size < tuning.DEFER_FROM:
                 return viewing(storage, UNMEASURED, data)
-        whole = (storage.value or current(storage)).step.form
+        value = storage.value or current(storage)
+        whole = value.step.form
+        if (
+            x._window is None
+            and type(value.data) is np.ndarray
+            and not (lazily or settings.is_watched)
+        ):
+            data = arrange(value.data, how)
+            if data.size < settings.chain_from <= settings.direct_below <= whole.size:
+                return viewing(storage, UNMEASURED, data)
         window = x._window and window_of(x)
         form, offset, is_writable = window or (whole, 0, True)
         ghost = arrange(form.ghost, how)

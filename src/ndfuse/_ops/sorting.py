@@ -18,7 +18,7 @@ from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import apply, at_once, defers
+from ndfuse._core.apply import apply, at_once, converted, defers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array
 from ndfuse._core.library import twin_of
@@ -27,6 +27,7 @@ from ndfuse._graph.operations import CONSTANT, Elementwise, as_result
 from ndfuse._ir import scalar
 from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
+from ndfuse._ops.casting import form_like
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.joining import concat
 from ndfuse._ops.lanes import allocate_like, by_lanes, on_threads
@@ -219,7 +220,8 @@ def _by_network(x: NDArray, axis: int, descending: bool) -> NDArray:
     for turn in range(count):
         for n in range(turn % 2, count - 1, 2):
             items[n : n + 2] = [apply(op, items[n], items[n + 1], defer=True) for op in ops]
-    return concat(items, axis)
+    joined, form = concat(items, axis), form_like(form_of_array(x), x.dtype, "K")
+    return joined if form_of_array(joined) is form else converted(joined, form)
 
 
 def sort(
