@@ -259,10 +259,10 @@ def round_trips():
 
 def check_spilling(client):
     rows, row = 8192, np.random.default_rng(2).uniform(1, 2, 512).astype("f4")
-    count = 4 * 2 * LIMIT // (rows * row.nbytes)
+    count = 4 * LIMIT // (rows * row.nbytes)
     scales = to_dask(da.arange(count * rows, chunks=rows)[:, None] // rows + 1).astype("f4")
     x = scales * to_dask(row)
-    assert x.nbytes == 4 * 2 * LIMIT
+    assert x.nbytes == 4 * LIMIT
     workers = client.run(lambda dask_worker: dask_worker.id)
     # Workers that are out of memory pause for ever.
     found = client.compute(pipeline(x)).result(timeout=HANG_SECONDS)
@@ -321,8 +321,8 @@ class TestCluster:
         check(read_npy(f"{root}/x.npy", CHUNKS, storage_options=options), DATA)
 
     def test_data_four_times_the_memory_limit(self, tmp_path):
-        # Workers of its own, which have spent none of their memory on other tests' imports.
-        with cluster(tmp_path, memory_limit=LIMIT) as client:
+        # A worker of its own, which has spent none of its memory on other tests' imports.
+        with cluster(tmp_path, n_workers=1, memory_limit=LIMIT) as client:
             check_spilling(client)
 
     def test_a_paused_worker_gives_up_its_idle_buffers(self, client):

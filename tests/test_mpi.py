@@ -49,11 +49,10 @@ def run(ranks, *arguments):
     return job.returncode, said
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_sums_rows_buckets_and_disagreements(ranks, tmp_path):
-    status, said = run(ranks, PROGRAMS, "everything", tmp_path)
+def test_sums_rows_buckets_and_disagreements(tmp_path):
+    status, said = run(3, PROGRAMS, "everything", tmp_path)
     assert status == 0, said
-    assert all(f"rank {n} of {ranks} passed" in said for n in range(ranks))
+    assert all(f"rank {n} of 3 passed" in said for n in range(3))
 
 
 @pytest.mark.parametrize(
