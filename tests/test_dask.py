@@ -98,7 +98,7 @@ def test_rechunk_and_map_blocks(mode):
 
 def test_argmax_is_right():
     x = to_dask(DATA, CHUNKS)
-    check(to_dask(x.argmax(axis=0)), DATA.argmax(axis=0))
+    check(x.argmax(axis=0), DATA.argmax(axis=0))
     assert from_dask(x.argmin()).item() == DATA.argmin()
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import multiprocessing
 import pickle
 import sys
 import threading
@@ -502,15 +501,6 @@ def test_pickling():
     method = pickle.loads(pickle.dumps(Model(2).add))
     method(nd.ones(2))
     assert method.__self__.total.tolist() == [2, 2]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_replay_after_a_fork():
-    x = nd.ones(300_000)
-    doubled(x)
-    with multiprocessing.get_context("fork").Pool(1) as workers:
-        assert workers.apply_async(doubled, (x,)).get(30).sum().item() == 600_000
 
 
 def test_the_cache_is_bounded_and_keeps_no_argument(monkeypatch):

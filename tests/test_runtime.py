@@ -186,6 +186,24 @@ print(codes, pending.sum().item())
     assert run(code, NDFUSE_THREADS="3") == "[0, 0, 0, 0, 0, 0] 300000.0"
 
 
+def test_a_replay_after_a_fork():
+    # In a process of its own: the threads that other tests' servers leave make a fork unsound.
+    code = """
+import multiprocessing, warnings, ndfuse as nd
+warnings.simplefilter("ignore")
+@nd.jit
+def doubled(x):
+    return x * 2
+x, totals = nd.ones(300_000), set()
+for _ in range(10):
+    doubled(x)
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        totals.add(workers.apply_async(doubled, (x,)).get(30).sum().item())
+print(totals)
+"""
+    assert run(code) == "{600000.0}"
+
+
 def test_spawned_processes_take_pending_arrays():
     with multiprocessing.get_context("spawn").Pool(1) as workers:
         assert workers.apply(nd.sum, (nd.ones(100_000) * 2,)).item() == 200_000

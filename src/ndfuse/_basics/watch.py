@@ -1,5 +1,6 @@
 """Blocks of code whose every operation is seen: by a gradient tape, or by `nd.jit` as it traces."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from ndfuse._basics.config import settings
 tracing: ContextVar[Any] = ContextVar("ndfuse.tracing", default=None)
 
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def add_watchers(count: int) -> None:

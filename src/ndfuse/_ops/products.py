@@ -17,6 +17,7 @@ from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.form import Form, dense
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
+from ndfuse._core import handle
 from ndfuse._core.apply import at_once, deferred, defers_after, reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
@@ -149,8 +150,10 @@ def _is_quick(x: Data, y: Data) -> bool:
     """Whether a product of vectors or matrices is too little work to plan."""
     if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y) > 0 and x.itemsize > 2):
         return False
+    if (terms := x.size * y.size) < settings.direct_below:
+        return True
     depth = len(y)
-    work = x.size * y.size // depth
+    work = terms // depth
     is_for_blas = depth > tuning.FUSED_DEPTH and x.dtype.kind == "f"
     return work < settings.direct_below * (min(depth, _WORK_SCALE) if is_for_blas else 1)
 
@@ -163,7 +166,8 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     """
     if out is not None:
         return into(out, matmul(x1, x2), "matmul")
-    a, b = as_array(x1, "matmul"), as_array(x2, "matmul")
+    a = x1 if type(x1) is handle.Array else as_array(x1, "matmul")
+    b = x2 if type(x2) is handle.Array else as_array(x2, "matmul")
     x, y = a._data, b._data
     if x is not None and y is not None and _is_quick(x, y):
         if not settings.is_watched and a._storage.is_plain and b._storage.is_plain:

@@ -20,8 +20,12 @@ _library_numbers = count()
 
 @cache
 def _machine(target: Target, optimisation: int) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if target.triple == host().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=",".join(f"+{feature}" for feature in sorted(target.features))
