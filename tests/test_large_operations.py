@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import check
 
 import ndfuse as nd
 
@@ -81,3 +82,17 @@ def test_quantiles_promote_with_q(name, dtype, q):
 
 def test_whole_percentiles_in_a_list_are_float64():
     assert nd.percentile(nd.ones((3, 3), nd.float32), [10, 90], axis=0).dtype == nd.float64
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_gathering_across_memory(order):
+    rng = np.random.default_rng(0)
+    data, places = rng.normal(size=(301, 3, 211)).copy(order), rng.integers(-200, 200, 157)
+    for key in (np.s_[..., places], np.s_[places], np.s_[::-1, 1, places]):
+        check(lambda xp, x, key=key: x[key], data, layout=True)
+    check(lambda xp, x: xp.take(x, places, axis=0), data)
+    weights = rng.normal(size=(301, 3, 157))
+    expected = np.zeros_like(data)
+    np.add.at(expected, np.s_[..., places], weights)
+    found = nd.grad(lambda x: (x[..., places] * weights).sum())(nd.asarray(data))
+    np.testing.assert_allclose(found, expected, atol=1e-12)

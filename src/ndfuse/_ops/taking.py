@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import Form, dense, strided
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once, defers, filled
+from ndfuse._core.apply import at_once, converted, defers, filled
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.gather import gather
@@ -37,6 +38,11 @@ from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+CACHE_LINE = 64
+
+# A read down the columns takes over ten times as long for each element as a transposing copy.
+TRANSPOSE_FROM_SHARE = 4
 
 
 def _checked(lowest: Any, highest: Any, extent: int, axis: int, name: str) -> np.int64:
@@ -109,10 +115,25 @@ def gathered(
     return result
 
 
+def _reads_across(source: Form, form: Form, axes: Sequence[int | None]) -> bool:
+    """Whether each element read would cost a cache line, so often that transposing first pays."""
+    if source.is_on_gpu or not form.order or (axis := axes[form.order[-1]]) is None:
+        return False
+    return (
+        abs(source.byte_strides[axis]) >= CACHE_LINE
+        and source.shape[axis] > tuning.SHORT
+        and tuning.CACHED_BYTES < source.nbytes <= TRANSPOSE_FROM_SHARE * form.nbytes
+    )
+
+
 def _gathered(
     x: NDArray, form: Form, axes: Sequence[int | None], indices: Mapping[int, NDArray]
 ) -> NDArray:
     pool.check(form.nbytes)
+    if _reads_across(form_of_array(x), form, axes):
+        order = [*indices, *(axis for axis in range(x.ndim) if axis not in indices)]
+        order.sort(key=lambda axis: axis == axes[form.order[-1]])
+        x = converted(x, dense(x.dtype, x.shape, order))
     strides = form_of_array(x).strides
     moves = (index if strides[n] == 1 else index * strides[n] for n, index in indices.items())
     offsets = reduce(add, moves)
