@@ -188,7 +188,7 @@ def test_softmax_divides_by_its_temperature(pair, axis):
 def test_dot_and_matmul(manager, shapes):
     a, b = (np.arange(math.prod(shape), dtype=np.float32).reshape(shape) for shape in shapes)
     x, y = manager.create(a), manager.create(b)
-    check(x.dot(y), a.dot(b))
+    check(x.dot(y), np.tensordot(a, b, (-1, max(b.ndim - 2, 0))))
     check(x.matmul(y), a @ b)
     check(x.dot(manager.create(3.0)), a * 3)
 

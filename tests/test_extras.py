@@ -235,7 +235,7 @@ def test_uneven_spacing_and_weights():
     same(nd.cov(x * (1 + 2j) + x[::-1], **options), np.cov(x * (1 + 2j) + x[::-1], **options))
     cube = rng.normal(size=(6, 2, 3))
     same(nd.average(cube, (2, 0), x**2), np.average(cube, (2, 0), x**2))
-    same(nd.dot(cube, cube.mT), np.dot(cube, cube.mT))
+    same(nd.dot(cube, cube.mT), np.tensordot(cube, cube.mT, (-1, -2)))
     same(nd.inner(cube, x.T), np.inner(cube, x.T))
 
 

@@ -182,7 +182,7 @@ EXPORTS = [
     np.array,
     np.from_dlpack,
     np.unwrap,
-    np.fix,
+    np.i0,
     pickle.dumps,
     nd.NDArray.numpy,
     nd.NDArray.tobytes,

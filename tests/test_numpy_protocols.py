@@ -123,7 +123,7 @@ def test_results_do_not_share_memory_with_numpy_arguments():
 def test_results_that_are_not_numbers_stay_as_they_are():
     x = nd.arange(2)
     assert np.array2string(x) == "[0 1]"
-    assert (np.datetime64("2020-01-01") + x).tolist()[1].day == 2
+    assert (np.timedelta64(3, "D") * x).tolist()[1].days == 3
 
 
 def test_save_writes_numpys_format(tmp_path):

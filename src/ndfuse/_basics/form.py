@@ -127,7 +127,8 @@ class Form:
 
     @cached_property
     def _typestr(self) -> str:
-        return self.dtype.str
+        # bfloat16 has no such name, and NumPy 2.1 can crash on the nameless "V2".
+        return f"u{self.dtype.itemsize}" if self.dtype.kind == "V" else self.dtype.str
 
     def over(self, data: Any, offset: int = 0) -> Data:
         """Return the view of this form that starts `offset` elements after `data`'s first."""

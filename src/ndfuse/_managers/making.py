@@ -100,7 +100,8 @@ class CreationMethods(ABC):
             if shape is not None and isinstance(data, NDArray):
                 data = data.reshape(shape, order=order)
             elif shape is not None:
-                data = call("create", np.reshape, data, integers(shape, "create", "a shape"), order)
+                extents = integers(shape, "create", "a shape")
+                data = call("create", lambda flat: np.reshape(flat, extents, order=order), data)
         return self._made(creation.array, data, device=self._device, order=order)
 
     def empty(
