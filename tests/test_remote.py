@@ -1,6 +1,7 @@
 """Saving and loading by URL, against real servers."""
 
 import functools
+import gc
 import http.server
 import json
 import sys
@@ -23,13 +24,15 @@ pytestmark = pytest.mark.xdist_group("servers")
 def server(request, tmp_path_factory):
     with getattr(servers, request.param)(tmp_path_factory.mktemp(request.param)) as found:
         yield found
+    # A client of HDFS that is collected in the child of a later test's fork would block it.
+    gc.collect()
 
 
 @pytest.fixture
 def remote(server, request):
     """A new folder's URL, its storage options and its file system."""
     root, options = server
-    system, _ = fsspec.url_to_fs(root, **options)
+    system, _ = fsspec.url_to_fs(root, skip_instance_cache=True, **options)
     return f"{root}/{request.function.__name__}", options, system
 
 
@@ -50,6 +53,14 @@ def test_every_format_comes_back(remote):
     for suffix in ("npy", "ndarray", "bin", "txt", "csv"):
         nd.save(f"{folder}/x.{suffix}", x, storage_options=options)
         assert_same(nd.load(f"{folder}/x.{suffix}", storage_options=options), x)
+
+
+@pytest.mark.parametrize("server", ["hdfs"], indirect=True)
+def test_no_hdfs_client_is_left_for_a_fork_to_drop(remote):
+    folder, options, system = remote
+    nd.save(f"{folder}/x.npy", np.arange(3), storage_options=options)
+    assert nd.load(f"{folder}/x.npy", storage_options=options).tolist() == [0, 1, 2]
+    assert not type(system)._cache
 
 
 def test_a_large_file_replaces_a_small_one(remote):

@@ -187,7 +187,7 @@ print(codes, pending.sum().item())
 
 
 def test_a_replay_after_a_fork():
-    # In a process of its own: the threads that other tests' servers leave make a fork unsound.
+    # In a process of its own: the clients that other tests leave behind may not survive a fork.
     code = """
 import multiprocessing, warnings, ndfuse as nd
 warnings.simplefilter("ignore")
@@ -247,6 +247,28 @@ for step in range(1, 61):
 print(totals, interrupts > 0)
 """
     assert run(code) == "{40000.0} True"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lays out Linux's address space")
+def test_kernels_load_where_free_pages_are_gigabytes_apart():
+    code = """
+import ctypes, mmap, ndfuse as nd
+x = nd.arange(100_000.0) + 0
+nd.evaluate(x * 2 + 1)
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+def reserve(nbytes):
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    return libc.mmap(None, ctypes.c_size_t(nbytes), 0, flags, -1, ctypes.c_long(0))
+start = reserve(96 << 30)
+for _ in range(1 << 16):
+    if reserve(mmap.PAGESIZE) < start:
+        break
+for gap in range(1, 32):
+    libc.munmap(ctypes.c_void_p(start + gap * (3 << 30)), ctypes.c_size_t(mmap.PAGESIZE))
+print(nd.exp(x * 0).sum().item(), nd.cos(x * 0).sum().item())
+"""
+    assert run(code) == "100000.0 100000.0"
 
 
 def test_import_is_light():

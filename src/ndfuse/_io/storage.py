@@ -63,7 +63,9 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
                 f"{operation}: {protocol}:// needs {module}; install it with: "
                 f"pip install 'ndfuse[{extra}]'"
             ) from error
-    system, path = fsspec.url_to_fs(path, **(options or {}))
+    # The child of a fork drops fsspec's cached clients, and dropping one for HDFS blocks for ever.
+    defaults = {"skip_instance_cache": True} if protocol == "hdfs" else {}
+    system, path = fsspec.url_to_fs(path, **(defaults | dict(options or {})))
     system.invalidate_cache(path)
     return None if "file" in _protocols(system) else system, path
 

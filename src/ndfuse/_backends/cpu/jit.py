@@ -47,7 +47,9 @@ def _absent_features(target: Target) -> str:
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(host(), 2))
+    # JITLink keeps a module in one block. The older linker maps code and constants separately, and
+    # aborts the process if they land more than 2 GiB apart.
+    return llvm.create_lljit_compiler(_machine(host(), 2), use_jit_link=True)
 
 
 def object_code(text: str, target: Target, optimisation: int = 2) -> bytes:
