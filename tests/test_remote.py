@@ -86,6 +86,10 @@ def test_a_failed_upload_leaves_the_old_object_and_no_other(remote, monkeypatch)
         put_file(local, path, callback=callback, chunksize=5 << 20)
 
     monkeypatch.setattr(system, "put_file", cut_off)
+    resolve = fsspec.url_to_fs
+    monkeypatch.setattr(
+        fsspec, "url_to_fs", lambda url, **given: (system, resolve(url, **given)[1])
+    )
     for name in ("x.npy", "new.npy"):
         with pytest.raises(ConnectionError, match="cut off"):
             nd.save(f"{folder}/{name}", np.zeros(2_000_000), storage_options=options)
