@@ -133,8 +133,7 @@ def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: boo
     plan = structure.plans.get(held)
     if plan is None:
         is_kept = any(compress(held, structure.interior))
-        needs_plan = is_kept or settings.profiler or values[0].form.is_on_gpu
-        if structure.cold_runs and settings.mode == "auto" and not needs_plan:
+        if structure.cold_runs and settings.mode == "auto" and not (is_kept or settings.profiler):
             structure.cold_runs -= 1
             return quiet().run(run_cold, values[0], into)
         try:
