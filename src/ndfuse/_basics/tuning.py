@@ -186,3 +186,19 @@ PRODUCT_ROWS_AHEAD = 16
 # A product is cut into more tasks, up to this many, while each has this many vector operations.
 PRODUCT_TASKS = 16
 PRODUCT_TASK_WORK = 20_000
+
+# Routines ---------------------------------------------------------------------------------------
+
+# A task takes at least this many scalar steps, about 3 us, and a launch has at most this many.
+ROUTINE_TASK_STEPS = 8192
+ROUTINE_TASKS = 64
+
+# A record up to this long is copied by a few moves that are compiled in, and a longer by `memcpy`.
+FIXED_RECORD_BYTES = 32
+
+# A gather that transposes walks this many of its source's rows at a time.
+ROWS_READ_ACROSS = 16
+
+# Every thread that shares a scatter of single elements reads all its indices. That pays once the
+# array that they update is too large for one core's second-level cache.
+DIVIDED_UPDATE_BYTES = 1 << 20
