@@ -202,3 +202,6 @@ ROWS_READ_ACROSS = 16
 # Every thread that shares a scatter of single elements reads all its indices. That pays once the
 # array that they update is too large for one core's second-level cache.
 DIVIDED_UPDATE_BYTES = 1 << 20
+
+# Threads repay the launch of a plain copy from this many times DEFER_FROM elements.
+THREADED_COPY_FACTOR = 4
