@@ -199,9 +199,5 @@ FIXED_RECORD_BYTES = 32
 # A gather that transposes walks this many of its source's rows at a time.
 ROWS_READ_ACROSS = 16
 
-# Every thread that shares a scatter of single elements reads all its indices. That pays once the
-# array that they update is too large for one core's second-level cache.
-DIVIDED_UPDATE_BYTES = 1 << 20
-
 # Threads repay the launch of a plain copy from this many times DEFER_FROM elements.
 THREADED_COPY_FACTOR = 4
