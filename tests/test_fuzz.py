@@ -1,12 +1,41 @@
-"""Random programs of views, writes, overlap and exports give what NumPy gives."""
+"""A few of the fuzzer's programs of each kind agree with NumPy. `tools/soak.py` runs many."""
 
 import fuzzing
 import pytest
+from fuzzing import kinds, shrinking, words
+
+import ndfuse as nd
+
+SAMPLES = {
+    "core": {"eager": 40, "interpreted": 100, "auto": 20, "compiled": 20, "large": 2},
+    "surface": {"small": 100, "eager": 50, "interpreted": 200, "auto": 12, "compiled": 6},
+    "resized": {"interpreted": 10, "auto": 8, "large": 2},
+    "history": {"auto": 3},
+    "jit": {"auto": 12, "compiled": 8},
+    "grad": {"small": 50, "eager": 30, "interpreted": 40, "compiled": 2},
+    "collector": {"small": 50, "interpreted": 40, "auto": 3},
+    "jit-grad": {"auto": 3},
+    "resized-grad": {"auto": 1},
+}
 
 
-@pytest.mark.parametrize("batch", range(4))
-@pytest.mark.parametrize("mode", ["eager", "auto", "compiled"])
-def test_programs_agree_with_numpy(mode, batch):
-    with fuzzing.shrunk(mode):
-        for seed in range(20 * batch, 20 * batch + 20):
-            fuzzing.check(seed)
+@pytest.mark.parametrize(("kind", "path"), [(x, y) for x in fuzzing.KINDS for y in SAMPLES[x]])
+def test_programs_agree_with_numpy(kind, path):
+    first = 1000 * list(fuzzing.PATHS).index(path)
+    for seed in range(first, first + SAMPLES[kind][path]):
+        fuzzing.check(seed, kind, path)
+
+
+def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
+    def fails(text):
+        try:
+            kinds.judge(text, "core", "small")
+        except (AssertionError, words.InvalidProgram) as error:
+            return isinstance(error, AssertionError)
+        return False
+
+    monkeypatch.setattr(nd, "maximum", nd.minimum)
+    text = next(filter(fails, (kinds.program(seed, "core", "small") for seed in range(20))))
+    *_, shortest = shrinking.shrink(text, fails)
+    assert "maximum" in shortest
+    assert len(shortest) < len(text) / 4

@@ -67,9 +67,8 @@ def test_older_processors(name, cold, monkeypatch):
     for module in (program, gemm):
         monkeypatch.setattr(module, "target", lambda: TARGETS[name])
     check_programs()
-    with fuzzing.shrunk("compiled"):
-        for seed in range(100, 106):
-            fuzzing.check(seed)
+    for seed in range(100, 106):
+        fuzzing.check(seed, "core", "compiled")
 
 
 def test_kernels_compile_for_aarch64(cold, monkeypatch):
@@ -91,9 +90,8 @@ def test_without_a_compiler_numpy_does_the_work(cold, monkeypatch):
     monkeypatch.setattr(jit.Code, "__init__", refuse)
     with pytest.warns(RuntimeWarning, match="on NumPy alone"):
         check_programs()
-        with fuzzing.shrunk("compiled"):
-            for seed in range(10):
-                fuzzing.check(seed)
+        for seed in range(10):
+            fuzzing.check(seed, "core", "compiled")
 
 
 def work():

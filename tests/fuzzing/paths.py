@@ -1,0 +1,72 @@
+"""The settings under which a program runs."""
+
+import contextlib
+import warnings
+from unittest import mock
+
+import ndfuse as nd
+from ndfuse._backends import cpu
+from ndfuse._basics import tuning
+from ndfuse._engine import force
+
+# With these limits, small arrays take every path that large ones do.
+SHRUNK = {
+    "DEFER_FROM": 24,
+    "CHAIN_FROM": 12,
+    "STREAM_FROM_BYTES": 2000,
+    "STRIP_COLUMNS": 8,
+    "DEFER_PRODUCT_WORK": 48,
+    "PRODUCT_SLAB_BYTES": 2048,
+    "DEFER_PATCH_BYTES": 2000,
+    "POOL_FROM_BYTES": 64,
+    "TASK_COST": 3000,
+    "TINY_KERNEL": 16,
+    "KERNEL_COST": 50,
+    "ROWS_PER_PARTIAL": 4,
+    "COLUMN_TILE": 64,
+    "REGISTER_COLUMNS": 8,
+    "REVIEW_WEIGHT": 40,
+    "CUT_WEIGHT": 20,
+    "CACHED_BYTES": 512,
+    "MOST_OF_AN_ARRAY": 0.3,
+}
+
+
+@contextlib.contextmanager
+def shrunk(mode):
+    with mock.patch.multiple(tuning, **SHRUNK), nd.config(mode=mode):
+        force.clear_plans()
+        try:
+            yield
+        finally:
+            force.clear_plans()
+
+
+@contextlib.contextmanager
+def interpreted():
+    """Defer as large arrays do, and evaluate as where nothing can be compiled.
+
+    That tries the graph, its views and its writes twenty times as quickly as compiling does.
+    """
+
+    def refuse(*args, **keywords):
+        raise cpu.CompileError("switched off")
+
+    with (
+        shrunk("auto"),
+        mock.patch.object(force.Plan, "__init__", refuse),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "ndfuse is running on NumPy alone")
+        yield
+
+
+# Only "large" has arrays that reach the compiler under the real limits.
+PATHS = {
+    "small": lambda: nd.config(mode="auto"),
+    "large": lambda: nd.config(mode="auto"),
+    "eager": lambda: shrunk("eager"),
+    "interpreted": interpreted,
+    "auto": lambda: shrunk("auto"),
+    "compiled": lambda: shrunk("compiled"),
+}
