@@ -33,7 +33,7 @@ def test_a_long_loop_runs_in_flat_memory():
     for _ in range(100_000):
         x += step
     assert sum(type(item) is Value for item in gc.get_objects()) - before <= tuning.REVIEW_WEIGHT
-    assert len(step._storage.value._readers) <= 3 * tuning.REVIEW_WEIGHT
+    assert len(step._storage.value._readers or ()) <= 3 * tuning.REVIEW_WEIGHT
     assert x.min().item() == x.max().item() == 100_000
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
@@ -12,6 +12,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.trees import flatten
 from ndfuse._basics.watch import is_tracing
+from ndfuse._engine.families import ALONE, family_of
 from ndfuse._engine.force import by_device, force, force_all, lock, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
@@ -92,7 +93,7 @@ class KernelPlan(NamedTuple):
         return "\n".join(lines + [f"  stores {form}: {reason}" for form, reason in self.stores])
 
 
-def _described(stage: Stage) -> KernelPlan:
+def _described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> KernelPlan:
     instances = sorted(stage.group.instances, key=lambda instance: instance.node.number)
     computed = dict.fromkeys(x.node for x in instances if x.args is not None)
     read = dict.fromkeys(x.node for x in instances if x.args is None)
@@ -101,11 +102,12 @@ def _described(stage: Stage) -> KernelPlan:
         return KernelPlan(
             (call.step.name,), tuple(str(x.form) for x in call.operands), stores, None
         )
+    launch = stage.launches[0]
     return KernelPlan(
         tuple(node.step.name for node in computed),
-        tuple(str(node.form) for node in read),
-        tuple((str(root.instance.node.form), root.reason) for root in stage.group.roots),
-        stage.launches[0],
+        tuple(str(node.form_in(values)) for node in read),
+        tuple((str(x.instance.node.form_in(values)), x.reason) for x in stage.group.roots),
+        launch._replace(tasks=launch.sizing(spare)) if launch.sizing else launch,
         *stage.layouts[:1],
     )
 
@@ -137,10 +139,13 @@ def explain(
     """
     if target not in (None, "cpu", "cuda"):
         raise ValueError(f"explain: target must be 'cpu' or 'cuda', got {target!r}")
-    stages = []
+    kernels = []
     with lock:
         for values in by_device(list(dict.fromkeys(_pending(arrays, "explain")))):
             for_gpu = target == "cuda" if target else values[0].form.is_on_gpu
             _, wanted, held = survey(values, with_siblings=True)
-            stages += stages_of(nodes_of(values, wanted, held), for_gpu)
-    return Explanation(tuple(map(_described, stages)))
+            family = ALONE if for_gpu else family_of(values)
+            nodes = nodes_of(values, wanted, held, family.pattern(values))
+            stages = stages_of(nodes, for_gpu, family.stretched)
+            kernels += [_described(stage, values, family.spare) for stage in stages]
+    return Explanation(tuple(kernels))

@@ -56,15 +56,14 @@ def _calling_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _bytes_moved(group: Group) -> int:
+def _bytes_moved(group: Group, values: Sequence[Value]) -> int:
     touched: dict[Node, int] = {}
     read = (instance.node for instance in group.instances if instance.args is None)
     for node in read:
-        touched[node.base] = min(
-            touched.get(node.base, 0) + node.form.nbytes, node.base.form.nbytes
-        )
+        nbytes = touched.get(node.base, 0) + node.form_in(values).nbytes
+        touched[node.base] = min(nbytes, node.base.form_in(values).nbytes)
     written = [root.instance.node for root in group.roots] + group.parts
-    return sum(touched.values()) + sum(node.form.nbytes for node in written)
+    return sum(touched.values()) + sum(node.form_in(values).nbytes for node in written)
 
 
 class profile:
@@ -138,7 +137,7 @@ class profile:
             slots = (node.slot for node in reversed(nodes) if 0 <= node.slot < len(values))
             line = next(filter(None, (self._lines.get(values[n]) for n in slots)), _calling_line())
             name = ", ".join(dict.fromkeys(step.name for step in steps))
-            self._add(name, line, start, seconds, _bytes_moved(group))
+            self._add(name, line, start, seconds, _bytes_moved(group, values))
         if interrupt:
             raise interrupt
         return status

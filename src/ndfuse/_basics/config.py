@@ -44,6 +44,7 @@ class Settings:
     Attributes:
         direct_below: Smaller results skip the graph.
         is_watched: Every result has to be observed, and not only those of special arrays.
+        join_from: The same, but at least 2: results this large have axes.
         shortcut_below: Smaller results of plain arrays may skip `apply` altogether.
         chain_from: From this size, a long enough chain of elementwise operations is deferred.
         tiny_below: The lower of those two.
@@ -60,6 +61,7 @@ class Settings:
     profiler: Any
     watchers: int
     direct_below: int
+    join_from: int
     is_watched: bool
     shortcut_below: int
     chain_from: int
@@ -75,6 +77,7 @@ class Settings:
 
     def derive(self) -> None:
         self.is_watched = self.check_finite or self.watchers > 0
+        self.join_from = max(self.direct_below, 2)
         self.shortcut_below = 0 if self.is_watched else self.direct_below
         is_auto = self.mode == "auto"
         self.chain_from = (

@@ -21,8 +21,8 @@ Shape: TypeAlias = tuple[int, ...]
 
 # Far from both ends of the address space, so that no view of a ghost wraps around.
 GHOST_ADDRESS = 1 << 62
-_read_word = ctypes.c_size_t.from_address
-_OBJECT_HEADER = object.__basicsize__
+_WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
+_words_after_header = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 
 
 def address_of(data: Data) -> int:
@@ -30,7 +30,7 @@ def address_of(data: Data) -> int:
 
     NumPy's ABI puts the data pointer first after the object header: `PyArray_DATA` reads it there.
     """
-    return _read_word(id(data) + _OBJECT_HEADER).value
+    return _words_after_header[id(data) // _WORD_BYTES]  # type: ignore[no-any-return]
 
 
 class Form:
@@ -44,9 +44,11 @@ class Form:
         self.strides = strides
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        self.byte_strides = tuple(stride * dtype.itemsize for stride in strides)
-        long = (axis for axis, extent in enumerate(shape) if extent != 1)
-        self.order = tuple(sorted(long, key=lambda axis: -abs(strides[axis])))
+        self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
+        long = [axis for axis, extent in enumerate(shape) if extent != 1]
+        if len(long) > 1:
+            long.sort(key=lambda axis: -abs(strides[axis]))
+        self.order = tuple(long)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -103,14 +105,20 @@ class Form:
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     @cached_property
+    def shrunk(self) -> "Form":
+        """Return a form with extents of at most 2, from which NumPy infers the same layouts."""
+        strides, step = [0] * len(self.shape), 1
+        for axis in reversed(self.order):
+            if self.strides[axis]:
+                strides[axis], step = step, 2 * step
+        return _interned(self.dtype, tuple([min(n, 2) for n in self.shape]), tuple(strides))
+
+    @cached_property
     def miniature(self) -> Data:
-        """Return ones with extents of at most 2, from which NumPy infers the same result layout."""
-        moving = [axis for axis in self.order if self.strides[axis]]
-        strides = [0] * len(self.shape)
-        for rank, axis in enumerate(reversed(moving)):
-            strides[axis] = self.dtype.itemsize << rank
-        shape = [min(extent, 2) for extent in self.shape]
-        return np.ndarray(shape, self.dtype, np.ones(1 << len(moving), self.dtype), 0, strides)
+        """Return ones in the shrunk form."""
+        form = self.shrunk
+        ones = np.ones(1 + sum(form.strides), self.dtype)
+        return np.ndarray(form.shape, self.dtype, ones, 0, form.byte_strides)
 
     def at(self, address: int, owner: object = None, is_writable: bool = True) -> Data:
         """Return the array of this form that starts at `address`, in `owner`'s memory."""
@@ -134,8 +142,12 @@ class Form:
         """Return the view of this form that starts `offset` elements after `data`'s first."""
         if type(data) is not np.ndarray:
             return data.window(self, offset)  # type: ignore[no-any-return]
-        address = address_of(data) + offset * self.dtype.itemsize
-        return self.at(address, data, data.flags.writeable)
+        start = offset * self.dtype.itemsize
+        try:
+            return np.ndarray(self.shape, self.dtype, data, start, self.byte_strides)
+        except (TypeError, ValueError):
+            # It is not one plain buffer, or the view reaches past it into the array that it is of.
+            return self.at(address_of(data) + start, data, data.flags.writeable)
 
 
 _interned = lru_cache(tuning.FORM_CACHE_ENTRIES)(Form)
@@ -144,8 +156,10 @@ _interned = lru_cache(tuning.FORM_CACHE_ENTRIES)(Form)
 @lru_cache(tuning.FORM_CACHE_ENTRIES)
 def strided(dtype: DType, shape: Shape, strides: Shape, unit: int = 1) -> Form:
     """Return the form whose strides, counted in elements, are `strides` divided by `unit`."""
-    steps = zip(shape, strides, strict=True)
-    return _interned(dtype, shape, tuple(0 if n == 1 else stride // unit for n, stride in steps))
+    if unit != 1 or 1 in shape:
+        steps = zip(shape, strides, strict=True)
+        strides = tuple([0 if n == 1 else stride // unit for n, stride in steps])
+    return _interned(dtype, shape, strides)
 
 
 def form_of(data: Data) -> Form:

@@ -24,6 +24,15 @@ PLANNING_BYTES = 8 << 20
 CALL_BYTES = 64 << 10
 SIZES_PLANNED = 8
 
+# Graphs with more than FAMILY_FROM_ROWS rows share a plan if their counts of rows, rounded up, agree
+# in this many leading bits. Their arrays may differ in length among themselves by FAMILY_SPREAD.
+FAMILY_FROM_ROWS = 100
+FAMILY_BITS = 3
+FAMILY_SPREAD = 128
+
+# Making a function that recognises a graph takes as long as looking it up this many times.
+RECOGNISE_FROM_USES = 40
+
 # From this size, fusing pays once this many operations have followed one another.
 CHAIN_FROM = 1 << 13
 LONG_CHAIN = 3

@@ -5,108 +5,166 @@ If NumPy refuses the arguments here, `apply` gets them too, and words the error.
 
 from __future__ import annotations
 
+import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._basics import tuning
+from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
+from ndfuse._basics.form import Shape
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import apply
+from ndfuse._core.apply import NEVER, apply, defers_after
 from ndfuse._core.convert import SCALARS
-from ndfuse._core.handle import direct, form_of_array, holding, value_of
+from ndfuse._core.handle import direct, form_of_array, holding, like_numpy, value_of
 from ndfuse._core.observe import observed
-from ndfuse._core.write import is_unread, write
+from ndfuse._core.write import is_unread, rebound, write
 from ndfuse._graph.operations import Elementwise
 from ndfuse._graph.value import Value, pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_REALS = (float, int)
 _REFUSALS = (TypeError, ValueError, OverflowError)
 
 
 def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
     if out is not None:
         return into(out, unary(op, a), op.name)
-    if type(a) is handle.Array:
-        x = a._data
-        if x is None:
-            return _joined(op, a, None)
-        if x.size < settings.tiny_below and a._storage.is_plain:
-            try:
-                return direct(quiet().run(op.reference, x))
-            except _REFUSALS:
-                pass
+    if type(a) is not handle.Array or not a._storage.is_plain:
+        return nary(op, a)
+    x = a._data
+    if x is None:
+        if not settings.is_watched:
+            operand = a._storage.value if a._window is None else value_of(a)
+            step = op.step(operand.step.form)  # type: ignore[union-attr]
+            if step is not None and step.form.size >= settings.join_from:
+                return holding(pending(step, (operand,)))  # type: ignore[arg-type]
+        return apply(op, a)
+    try:
+        if x.size < settings.tiny_below:
+            return direct(quiet().run(op.reference, x))
+        if x.size < settings.shortcut_below and a._chain < tuning.LONG_CHAIN:
+            return direct(quiet().run(op.reference, x), a._chain + 1)
+    except _REFUSALS:
+        pass
     return nary(op, a)
 
 
 def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArray:
-    x = y = None
+    if out is not None:
+        return _update(op, a, b, out)
     if type(a) is handle.Array:
         x = a._data
-        if x is None and out is None and b is not None:
+        if x is None or not a._storage.is_plain:
             return _joined(op, a, b)
-        # An update in place would end a chain anyway, so it goes straight to NumPy for longer.
-        limit = settings.shortcut_below if a is out else settings.tiny_below
-        if x is None or x.size >= limit or not a._storage.is_plain:
-            pass
-        elif type(b) is not handle.Array:
-            y = b if type(b) in SCALARS else None
-        elif b._storage.is_plain:
+        size = x.size
+        if type(b) is handle.Array:
             y = b._data
-            if y is not None and x.size * y.size >= limit and x.shape != y.shape:
-                y = None
-    elif type(a) in SCALARS and type(b) is handle.Array and b._storage.is_plain:
+            if y is None or not b._storage.is_plain:
+                return _joined(op, a, b)
+            if size * y.size >= settings.tiny_below and x.shape != y.shape:
+                size = _broadcast_size(x.shape, y.shape)
+        elif type(b) in SCALARS:
+            y = b
+        else:
+            return nary(op, a, b)
+    elif type(b) is handle.Array and type(a) in SCALARS:
         x, y = a, b._data
-        if y is None and out is None:
+        if y is None or not b._storage.is_plain:
             return _joined(op, a, b)
-        if y is not None and y.size >= settings.tiny_below:
-            y = None
-    if y is not None:
-        try:
-            if out is None:
-                return direct(quiet().run(op.reference, x, y))
-            if type(op.reference) is np.ufunc and a is out and is_unread(out._storage):
-                quiet().run(op.reference, x, y, out=x)
-                return out  # type: ignore[no-any-return]
-        except _REFUSALS:
-            pass
-    return nary(op, a, b) if out is None else into(out, nary(op, a, b), op.name)
+        size = y.size
+    else:
+        return nary(op, a, b)
+    try:
+        if size < settings.tiny_below:
+            return direct(quiet().run(op.reference, x, y))
+        if size < settings.shortcut_below:
+            chain = (0 if x is a else a._chain) + (0 if y is b else b._chain)
+            if chain < tuning.LONG_CHAIN:
+                return direct(quiet().run(op.reference, x, y), chain + 1)
+            return _joined(op, a, b, True)
+    except _REFUSALS:
+        pass
+    return _joined(op, a, b)
 
 
-def _joined(op: Elementwise, a: Any, b: Any) -> NDArray:
-    """Defer the commonest work in half the time of `apply`: large results of plain arrays."""
-    constants: tuple[float, ...] = ()
-    operands: tuple[Value, ...]
-    x = y = step = None
-    is_pending = False
-    if not settings.is_watched:
-        if type(a) is handle.Array and a._storage.is_plain:
-            x = (a._window is None and a._storage.value) or value_of(a)
-            is_pending = x.data is None and a._window is None
-        if type(b) is handle.Array and b._storage.is_plain:
-            y = (b._window is None and b._storage.value) or value_of(b)
-            is_pending = is_pending or (y.data is None and b._window is None)
-    if x and y:
-        step, operands = op.step(x.step.form, y.step.form), (x, y)
-    elif x and b is None:
-        step, operands = op.step(x.step.form), (x,)
-    elif x and type(b) in _REALS:
-        step, operands, constants = op.step(x.step.form, type(b)), (x,), (b,)
-    elif y and type(a) in _REALS:
-        step, operands, constants = op.step(type(a), y.step.form), (y,), (a,)
-    if (
-        step is not None
-        and step.form.shape
-        and (step.form.size >= settings.direct_below or (is_pending and settings.mode != "eager"))
-        and not (constants and type(constants[0]) is int and constants[0] not in step.limits)
-    ):
-        return holding(pending(step, operands, constants))
-    return apply(op, a) if b is None else apply(op, a, b)
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _broadcast_size(*shapes: Shape) -> int:
+    """Shapes that do not broadcast count as too large, which leaves them to `apply`."""
+    try:
+        return math.prod(broadcast(shapes, ""))
+    except ValueError:
+        return NEVER
+
+
+def _update(op: Elementwise, a: Any, b: Any, out: NDArray) -> NDArray:
+    """An update in place would end a chain anyway, so it goes straight to NumPy for longer."""
+    if type(out) is handle.Array and a is out and out._storage.is_plain:
+        x = out._data
+        if x is not None and x.size < settings.shortcut_below and type(op.reference) is np.ufunc:
+            if type(b) is handle.Array:
+                y = b._data if b._storage.is_plain else None
+            else:
+                y = b if type(b) in SCALARS else None
+            if y is not None and is_unread(a._storage):
+                try:
+                    quiet().run(op.reference, x, y, out=x)
+                    return out  # type: ignore[no-any-return]
+                except _REFUSALS:
+                    pass
+    return into(out, binary(op, a, b), op.name)
+
+
+def _joined(op: Elementwise, a: Any, b: Any, is_due: bool = False) -> NDArray:
+    """Defer the commonest work in half the time of `apply`: that on plain arrays and numbers."""
+    if settings.is_watched:
+        return nary(op, a, b)
+    x: Any = None
+    y: Any = None
+    if type(a) is handle.Array:
+        if not a._storage.is_plain:
+            return nary(op, a, b)
+        if a._data is None:
+            x = a._storage.value if a._window is None else value_of(a)
+        elif a._data.ndim or settings.uses_gpu or type(a._data[()]) not in SCALARS:
+            x = value_of(a)
+    if type(b) is handle.Array:
+        if not b._storage.is_plain:
+            return nary(op, a, b)
+        if b._data is None:
+            y = b._storage.value if b._window is None else value_of(b)
+        elif b._data.ndim or settings.uses_gpu or type(b._data[()]) not in SCALARS:
+            y = value_of(b)
+    if x is not None and y is not None:
+        step = op.step(x.step.form, y.step.form)
+        operands: tuple[Value, ...] = (x, y)
+        constants: tuple[Any, ...] = ()
+    else:
+        # An array of one number, in memory, is as good as that number.
+        number = a if x is None else b
+        if type(number) is handle.Array:
+            number = number._data[()]  # type: ignore[index]
+        kind = type(number)
+        if kind not in SCALARS or x is y:
+            return apply(op, a, b)
+        if x is None:
+            step, operands = op.step(kind, y.step.form), (y,)
+        else:
+            step, operands = op.step(x.step.form, kind), (x,)
+        if kind is int and step is not None and number not in step.limits:
+            return apply(op, a, b)
+        constants = (number,)
+    if step is not None:
+        if step.form.size >= settings.join_from or is_due:
+            return holding(pending(step, operands, constants))
+        if defers_after(a, b):
+            return like_numpy(holding(pending(step, operands, constants)))
+    return apply(op, a, b)
 
 
 def nary(op: Elementwise, *args: Any) -> NDArray:
@@ -115,35 +173,30 @@ def nary(op: Elementwise, *args: Any) -> NDArray:
     At middling sizes one operation is quicker on NumPy, and several are quicker fused. So such
     results count the work behind them, and the operation that makes the chain long is deferred.
     """
-    data, bound, chain, is_special = [], 1, 0, settings.is_watched
+    data, shapes, chain, is_special = [], [], 0, settings.is_watched
     for arg in args:
         if type(arg) is handle.Array and arg._data is not None and not arg._storage.closed:
             data.append(arg._data)
-            bound *= arg._data.size
+            shapes.append(arg._data.shape)
+            chain += arg._chain
             is_special = is_special or not arg._storage.is_plain
         elif type(arg) in SCALARS and (data or (len(args) == 2 and type(args[1]) is handle.Array)):
             data.append(arg)
         else:
             return apply(op, *args)
-    if is_special and is_tracing():
+    size = _broadcast_size(*shapes)
+    if size >= settings.direct_below or (is_special and is_tracing()):
         return apply(op, *args)
+    is_middling = size >= settings.chain_from
+    if is_middling and chain >= tuning.LONG_CHAIN:
+        return apply(op, *args, defer=True)
     try:
-        size = bound if bound < settings.chain_from else np.broadcast(*data).size
-        if settings.chain_from <= size < settings.direct_below:
-            for arg in args:
-                chain += getattr(arg, "_chain", 0)
-            if chain >= tuning.LONG_CHAIN:
-                return apply(op, *args, defer=True)
-            chain += 1
-        found = quiet().run(op.reference, *data) if size < settings.direct_below else None
+        result = direct(quiet().run(op.reference, *data), chain + 1 if is_middling else 0)
     except _REFUSALS:
-        found = None
-    if found is None:
-        return apply(op, *args)
-    result = direct(found)
-    if chain:
-        result._chain = chain
-    return observed(op.name, result, args, op.derivative) if is_special else result
+        pass
+    else:
+        return observed(op.name, result, args, op.derivative) if is_special else result
+    return apply(op, *args)
 
 
 def into(out: NDArray | None, result: NDArray, name: str) -> NDArray:
@@ -152,6 +205,8 @@ def into(out: NDArray | None, result: NDArray, name: str) -> NDArray:
         return result
     if type(out) is not handle.Array:
         raise TypeError(f"{name}: out must be an NDArray, got {type(out).__name__}")
+    if rebound(out, result):
+        return out
     have, room = form_of_array(result), form_of_array(out)
     if have is not room:
         if not np.can_cast(have.dtype, room.dtype, "same_kind"):

@@ -21,7 +21,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Form, address_of, form_of
+from ndfuse._basics.form import Form, address_of, form_of, strided
 from ndfuse._basics.watch import tracing
 from ndfuse._engine.bounds import review, track_summary
 from ndfuse._engine.force import force
@@ -97,7 +97,7 @@ class Handle:
     `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
     results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
     `best = total; total += 1` leaves `best` alone. `_is_view` is set only on a view of the whole.
-    `_chain` is set only on mid-sized results of NumPy: see `dispatch.nary`. `_seen` is the value
+    `_chain` goes with `_data`, and counts NumPy's work on it: see `dispatch`. `_seen` is the value
     that a view was last read as, so that a kernel which uses the view twice loads it once.
     """
 
@@ -130,6 +130,9 @@ class Handle:
 Array: type[NDArray]
 new = object.__new__
 
+# A named tuple's own constructor takes three times as long.
+new_tuple = tuple.__new__
+
 # Each of these is called with every array that has new memory. It is empty unless one is needed.
 births: list[Callable[[NDArray], None]] = []
 
@@ -139,7 +142,7 @@ def _announce(array: NDArray) -> None:
         listener(array)
 
 
-def direct(result: Any) -> NDArray:
+def direct(result: Any, chain: int = 0) -> NDArray:
     """Return an array for a small, fresh result of NumPy."""
     array = new(Array)  # noqa: F821
     if type(result) is not np.ndarray:
@@ -148,6 +151,7 @@ def direct(result: Any) -> NDArray:
     array._data = result
     array._storage = LOOSE
     array._window = None
+    array._chain = chain
     if births:
         _announce(array)
     return array
@@ -160,7 +164,9 @@ def holding(value: Value) -> NDArray:
     array = new(Array)  # noqa: F821
     array._data = array._window = None
     array._storage = storage = new(Storage)
-    storage.value, storage.data, storage.is_plain = value, None, True
+    storage.value = value
+    storage.data = None
+    storage.is_plain = True
     if births:
         _announce(array)
     return array
@@ -179,6 +185,7 @@ def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArr
     array._storage = storage
     array._window = window
     array._seen = None
+    array._chain = 0
     if storage.manager is not None:
         storage.manager.take(array)
     return array
@@ -247,11 +254,17 @@ def form_of_storage(storage: Storage) -> Form:
 
 def window_of(x: NDArray) -> Window | None:
     if x._window is UNMEASURED:
-        data = x._data
-        assert data is not None
-        offset = (address_of(data) - current(x._storage).address) // data.itemsize
-        x._window = Window(form_of(data), offset, data.flags.writeable)
+        assert x._data is not None
+        x._window = measured(x._data, current(x._storage))
     return x._window
+
+
+def measured(part: Data, whole: Value) -> Window:
+    """Return where a NumPy view lies in a value that is in memory."""
+    width = part.itemsize
+    form = strided(part.dtype, part.shape, part.strides, width)
+    offset = (address_of(part) - whole.address) // width
+    return new_tuple(Window, (form, offset, part.flags.writeable))
 
 
 def form_of_array(x: NDArray) -> Form:
@@ -339,5 +352,5 @@ def data_of(x: NDArray) -> Data:
             if not x._window.is_writable:
                 data.flags.writeable = False
         if data.size < tuning.DEFER_FROM:
-            x._data = data
+            x._chain, x._data = 0, data
     return data

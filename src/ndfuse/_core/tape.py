@@ -47,7 +47,7 @@ from ndfuse._core.handle import (
     window_of,
 )
 from ndfuse._graph.operations import CONSTANT, Derivative, copy_step
-from ndfuse._graph.value import pending
+from ndfuse._graph.value import pending, realised
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -210,7 +210,7 @@ def frozen(x: NDArray) -> NDArray:
         return viewing(LOOSE, None, x._data.copy("K"))
     storage, form = Storage(None), form_of_array(x)
     if x._data is not None or x._storage.is_shared or not form.size:
-        storage.data = data_of(x).copy("K")
+        storage.value = realised(data_of(x).copy("K"))
     elif form.size >= tuning.DEFER_FROM:
         storage.value = latest(x._storage)
         return viewing(storage, x._window, None)

@@ -10,25 +10,25 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import GHOST_ADDRESS, address_of, strided
+from ndfuse._basics.errors import ClosedArrayError
+from ndfuse._basics.form import GHOST_ADDRESS, Form, address_of, strided
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import named
 from ndfuse._core.handle import (
     LOOSE,
     UNMEASURED,
+    Storage,
     Window,
     current,
     data_of,
+    measured,
+    new_tuple,
     storage_of,
     viewing,
-    window_of,
 )
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
-
-# A named tuple's own constructor takes three times as long.
-_tuple = tuple.__new__
 
 
 def view(
@@ -38,26 +38,19 @@ def view(
 
     A small view of a large array evaluates it, unless it is taken `lazily`, to join deferred work.
     """
-    data, storage = x._data, x._storage
+    data = x._data
+    if data is None or not x._storage.is_plain:
+        if x._storage.closed:
+            raise ClosedArrayError(x._storage.closed)
+        if data is None and x._window is None and not (lazily or settings.is_watched):
+            data = x._storage.value.data  # type: ignore[union-attr]
     try:
-        if data is not None and (storage.is_plain or not storage.closed):
-            data = arrange(data, how)
-            if storage is LOOSE:
-                storage = storage_of(x)
-            if data.size < tuning.DEFER_FROM:
-                return viewing(storage, UNMEASURED, data)
-        value = storage.value or current(storage)
+        if type(data) is np.ndarray:
+            return of_memory(x, arrange(data, how))
+        value = x._storage.value
+        assert value is not None
         whole = value.step.form
-        if (
-            x._window is None
-            and type(value.data) is np.ndarray
-            and not (lazily or settings.is_watched)
-        ):
-            data = arrange(value.data, how)
-            if data.size < settings.chain_from <= settings.direct_below <= whole.size:
-                return viewing(storage, UNMEASURED, data)
-        window = x._window and window_of(x)
-        form, offset, is_writable = window or (whole, 0, True)
+        form, offset, is_writable = x._window or (whole, 0, True)
         ghost = arrange(form.ghost, how)
     except (TypeError, ValueError, IndexError) as error:
         raise named(error, name) from None
@@ -65,16 +58,32 @@ def view(
     if whole.is_on_gpu:
         form = form.on(whole.device)
     offset += address_of(ghost) - GHOST_ADDRESS
-    is_writable = is_writable and ghost.flags.writeable
-    if form is whole and not offset and is_writable:
-        result = viewing(storage, None, None)
-        result._is_view = True
-        return result
-    result = viewing(storage, _tuple(Window, (form, offset, is_writable)), None)
+    window = new_tuple(Window, (form, offset, is_writable and ghost.flags.writeable))
+    result = _through(x._storage, whole, window)
     if (
         form.size < settings.chain_from
         and settings.direct_below <= whole.size
         and not (lazily or whole.is_on_gpu or is_tracing())
     ):
         data_of(result)
+    return result
+
+
+def of_memory(x: NDArray, part: Data) -> NDArray:
+    """Return the array for a NumPy view of the memory of `x`, whose storage is open."""
+    storage = x._storage
+    if storage is LOOSE:
+        storage = storage_of(x)
+    # While a small view holds the memory, a large array cannot take a new value in its place.
+    if part.size < tuning.DEFER_FROM and (x._data is not None or part.size < settings.direct_below):
+        return viewing(storage, UNMEASURED, part)
+    value = storage.value or current(storage)
+    return _through(storage, value.step.form, measured(part, value))
+
+
+def _through(storage: Storage, whole: Form, window: Window) -> NDArray:
+    if window.form is not whole or window.offset or not window.is_writable:
+        return viewing(storage, window, None)
+    result = viewing(storage, None, None)
+    result._is_view = True
     return result

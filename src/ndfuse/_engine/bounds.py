@@ -10,6 +10,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.watch import is_tracing
 from ndfuse._engine.force import force_all, lock
+from ndfuse._engine.structure import Structure, trace
 from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, ancestors, descendants, held
 
@@ -23,36 +24,37 @@ def _pinned_bytes(*roots: Value) -> int:
     return sum(x.form.nbytes for x in leaves) - sum(x.form.nbytes for x in held(leaves))
 
 
-def _narrowest_cut(root: Value) -> list[Value]:
-    """Return the values that cross a cut through the newer half of the graph.
+def _narrowest_cut(structure: Structure, order: tuple[int, ...]) -> list[int]:
+    """Return the slots that cross a cut through the newer half of the pending ones, in `order`.
 
     The cut is where fewest bytes cross. That avoids storing a broadcast temporary, and in a loop it
     falls at the same place in an iteration every time, so that each piece reuses the same kernels.
     """
-    pending = sorted((x for x in ancestors(root) if x.data is None), key=lambda x: x.serial)
-    last_reader = {root: len(pending)}
-    for place, value in enumerate(pending):
-        for operand in value.operands:
-            base = operand.operands[0] if isinstance(operand.step, View) else operand
+    steps, edges = structure.steps, structure.edges
+    last_reader = {0: len(order)}
+    for place, slot in enumerate(order):
+        for operand in edges[slot]:
+            base = edges[operand][0] if isinstance(steps[operand], View) else operand
             last_reader[base] = max(place, last_reader.get(base, 0))
-    changes = [0] * (len(pending) + 1)
-    for place, value in enumerate(pending):
-        if value in last_reader:
-            changes[place] += value.form.nbytes
-            changes[last_reader[value]] -= value.form.nbytes
+    changes = [0] * (len(order) + 1)
+    for place, slot in enumerate(order):
+        if slot in last_reader:
+            changes[place] += steps[slot].form.nbytes
+            changes[last_reader[slot]] -= steps[slot].form.nbytes
     crossing = list(accumulate(changes))
     cut = min(
-        range(len(pending) // 2, len(pending)),
-        key=lambda place: (crossing[place], pending[place].step.name, -place),
+        range(len(order) // 2, len(order)),
+        key=lambda place: (crossing[place], steps[order[place]].name, -place),
     )
-    return [value for value in pending[: cut + 1] if last_reader.get(value, 0) > cut]
+    return [slot for slot in order[: cut + 1] if last_reader.get(slot, 0) > cut]
 
 
-def _weigh(root: Value) -> tuple[int, int]:
-    """Return the weight of a graph's steps, and that of all its values."""
-    graph = ancestors(root)
-    steps = sum(value.step.weight if value.data is None else 1 for value in graph)
-    return steps, sum(value.step.weight for value in graph)
+def _older_part(structure: Structure, values: list[Value]) -> list[Value]:
+    serials = [value.serial for value in values]
+    order = tuple(sorted(structure.pending, key=serials.__getitem__))
+    if structure.cut[0] != order:
+        structure.cut = order, _narrowest_cut(structure, order)
+    return [values[slot] for slot in structure.cut[1]]
 
 
 def review(root: Value) -> None:
@@ -62,14 +64,18 @@ def review(root: Value) -> None:
         return
     with lock:
         while root.data is None:
-            steps, root.weight = _weigh(root)
+            values = [root]
+            structure = trace(values)
+            steps, root.weight, input_bytes = structure.weights
             root.depth = min(root.depth, root.weight)
-            allowance = max(tuning.PINNED_BYTES, tuning.EXPANSION * root.form.nbytes)
-            may_pin = root.weight * tuning.BYTES_PER_WEIGHT > allowance
-            if steps <= tuning.CUT_WEIGHT and not (may_pin and _pinned_bytes(root) > allowance):
-                return
             is_small = root.form.size < tuning.CHAIN_FROM
-            force_all([root] if is_small else _narrowest_cut(root), with_siblings=False)
+            allowance = max(tuning.PINNED_BYTES, tuning.EXPANSION * root.form.nbytes)
+            if steps <= tuning.CUT_WEIGHT and input_bytes <= allowance:
+                return
+            values = [root] if is_small else _older_part(structure, values)
+            if steps <= tuning.CUT_WEIGHT and _pinned_bytes(root) <= allowance:
+                return
+            force_all(values, with_siblings=False)
 
 
 class _Summaries:

@@ -1,4 +1,4 @@
-"""Sparing a loop whose arrays keep changing size the cost of a plan for each size.
+"""Sparing a loop whose arrays keep changing size the cost of a plan for each family.
 
 Its graphs run on NumPy until one has been met often enough to repay planning. Only exactly rounded
 work is run this way, and nothing is kept that a plan would not keep, so no result depends on which
@@ -10,11 +10,9 @@ from functools import lru_cache
 from itertools import count
 
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, is_half
-from ndfuse._engine.interpret import compute
-from ndfuse._graph.step import Leaf, Map, Patch, View, leaf_step
-from ndfuse._graph.value import Value, dependency_order
-from ndfuse._memory import pool
+from ndfuse._basics.dtypes import is_half
+from ndfuse._graph.step import Leaf, Map, Patch, View
+from ndfuse._graph.value import Value
 
 
 @lru_cache(tuning.PLAN_CACHE_ENTRIES)
@@ -48,21 +46,3 @@ def cold_runs(values: Sequence[Value]) -> int:
         if not isinstance(value.step, Leaf | View)
     )
     return tuning.PLANNING_BYTES // work
-
-
-def run_cold(target: Value, into: Data | None) -> None:
-    """Evaluate a graph for which `cold_runs` is not 0, or write its result `into` an array."""
-    found: dict[Value, Data] = {}
-    for value in dependency_order([target]):
-        operands = [found[operand] for operand in value.operands]
-        if value.data is not None:
-            found[value] = value.data
-        elif isinstance(value.step, View):
-            found[value] = value.form.over(operands[0], value.view_offset())
-        elif value is target and into is not None:
-            compute(value, operands, into)
-        else:
-            found[value], address = pool.allocate(value.form)
-            compute(value, operands, found[value])
-    if into is None:
-        target.realise(leaf_step(target.form), found[target], address)

@@ -14,20 +14,27 @@ class Axis:
 
     Loops of one extent directly inside one loop are the same object. That is what lets separate
     passes over a row share their work, and sibling outputs share a pass.
+
+    A loop over a family's rows has `per_row` iterations for each of them.
     """
 
-    __slots__ = ("_children", "chain", "extent", "parent")
+    __slots__ = ("_children", "chain", "extent", "parent", "per_row")
 
-    def __init__(self, parent: Axis | None = None, extent: int = 1) -> None:
+    def __init__(self, parent: Axis | None = None, extent: int = 1, per_row: int = 0) -> None:
+        self.per_row = per_row
         self.parent = parent
         self.extent = extent
         self.chain: tuple[Axis, ...] = (*parent.chain, self) if parent else ()
-        self._children: dict[int, Axis] = {}
+        self._children: dict[tuple[int, int], Axis] = {}
 
-    def child(self, extent: int) -> Axis:
-        if extent not in self._children:
-            self._children[extent] = Axis(self, extent)
-        return self._children[extent]
+    def child(self, extent: int, per_row: int = 0) -> Axis:
+        if (extent, per_row) not in self._children:
+            self._children[extent, per_row] = Axis(self, extent, per_row)
+        return self._children[extent, per_row]
+
+    def length(self, spare: int) -> int:
+        """Return its extent in a graph that has `spare` rows fewer than was planned for."""
+        return self.extent - spare * self.per_row
 
     def nest(self, extents: Iterable[int]) -> tuple[Axis, ...]:
         """Return loops of these extents, one inside another, inside this one."""

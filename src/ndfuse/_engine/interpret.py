@@ -14,13 +14,6 @@ from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
 
 
-def _data(value: Value) -> Data:
-    if isinstance(value.step, View):
-        return value.form.over(_data(value.operands[0]), value.view_offset())
-    assert value.data is not None
-    return value.data
-
-
 def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
     step = value.step
     if isinstance(step, Patch):
@@ -46,7 +39,7 @@ def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
         offsets: Data = operands[1] + sum(
             axis * stride
             for axis, stride in zip(
-                np.indices(step.form.shape, sparse=True), step.window.strides, strict=True
+                np.indices(step.form.shape, sparse=True), step.strides, strict=True
             )
         )
         first = int(np.min(offsets))
@@ -57,29 +50,36 @@ def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
 
 def run_alone(value: Value) -> bool:
     """Evaluate an elementwise value by NumPy, if its operands are whole arrays in memory."""
-    step = value.step
-    assert isinstance(step, Map)
+    step: Any = value.step
     args: list[Any] = [operand.data for operand in value.operands]
-    if settings.mode != "auto" or type(args[0]) is not np.ndarray or args[-1] is None:
+    if type(args[0]) is not np.ndarray or args[-1] is None or settings.mode != "auto":
         return False
     if value.constants:
         args.insert(step.constants[0] is None, value.constants[0])
-    data = quiet().run(step.reference, *args)
-    if type(data) is not np.ndarray:
-        return False
-    value.realise(leaf_step(step.form), data, address_of(data))
+    data, address = pool.allocate(step.form)
+    quiet().run(step.reference, *args, out=data)
+    value.realise(leaf_step(step.form), data, address)
     return True
 
 
 def interpret(targets: Sequence[Value], into: Data | None) -> None:
-    """Evaluate `targets`, or write the only one `into` an array."""
-    order = dependency_order(targets)[::-1]
-    with np.errstate(all="ignore"):
-        while order:
-            value = order.pop()
-            if into is not None and not order:
-                compute(value, list(map(_data, value.operands)), into)
-            elif value.data is None and not isinstance(value.step, View):
-                data, address = pool.allocate(value.form)
-                compute(value, list(map(_data, value.operands)), data)
-                value.realise(leaf_step(value.form), data, address)
+    """Evaluate `targets`, or write the only one `into` an array. Nothing else is kept."""
+    order = dependency_order(targets)
+    last_reader = {operand: value for value in order for operand in value.operands}
+    found: dict[Value, Data] = {}
+    for value in order:
+        operands = [found[operand] for operand in value.operands]
+        if value.data is not None:
+            found[value] = value.data
+        elif into is not None and value is targets[0]:
+            compute(value, operands, into)
+        elif isinstance(value.step, View):
+            found[value] = value.form.over(operands[0], value.view_offset())
+        else:
+            found[value] = pool.allocate(value.form)[0]
+            compute(value, operands, found[value])
+        for operand in value.operands:
+            if last_reader[operand] is value and operand not in targets:
+                found.pop(operand, None)
+    for target in targets if into is None else ():
+        target.realise(leaf_step(target.form), found[target], address_of(found[target]))

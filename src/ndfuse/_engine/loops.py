@@ -6,7 +6,7 @@ Tiles depend on sizes alone, never on the number of threads, and so do the bits 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import int64
@@ -29,11 +29,12 @@ def axes_of(instance: Instance) -> tuple[Axis, ...]:
     return tuple(dict.fromkeys((*instance.index.axes, *instance.folds)))
 
 
-def joined_extents(group: Group) -> dict[Axis, int]:
+def joined_extents(group: Group, stretched: Container[int] = ()) -> dict[Axis, int]:
     """Return each loop's extent, outer loops first, after neighbours are joined.
 
     Two loops join if every access steps over one exactly as it would by running off the end of the
     other. The finer one takes the whole extent. The coarser one gets extent 1, and so stays at 0.
+    Loops whose extents are `stretched` learn that they run over a family's rows.
     """
     strides: dict[Axis, dict[int, int]] = defaultdict(dict)
     for number, index in enumerate(_accesses(group)):
@@ -47,12 +48,16 @@ def joined_extents(group: Group) -> dict[Axis, int]:
         for axis in instance.folds:
             folders[axis].add(instance)
     extents = {axis: axis.extent for axis in sorted(used, key=depth)}
+    for axis in extents:
+        axis.per_row = int(axis.extent in stretched)
     for inner in extents:
         outer = next((axis for axis in reversed(inner.chain[:-1]) if extents[axis] > 1), None)
         if outer is None or folders[outer] != folders[inner]:
             continue
         for coarse, fine in ((outer, inner), (inner, outer)):
-            if strides[coarse] == {n: step * extents[fine] for n, step in strides[fine].items()}:
+            overrun = {n: step * extents[fine] for n, step in strides[fine].items()}
+            if strides[coarse] == overrun and not fine.per_row:
+                fine.per_row = coarse.per_row * extents[fine]
                 extents[fine] *= extents[coarse]
                 extents[coarse] = 1
                 break
@@ -112,7 +117,7 @@ class Loops:
             assert axis.parent is not None
             nearest[axis] = nearest[axis.parent]
             if extent > 1 and axis not in unrolled:
-                nearest[axis] = self.rolled[axis] = nearest[axis].child(extent)
+                nearest[axis] = self.rolled[axis] = nearest[axis].child(extent, axis.per_row)
         self.all = list(dict.fromkeys(self.rolled.values()))
         long = {outer for x in self.all if x.extent > tuning.SHORT for outer in x.chain}
         self.static = set(self.all) - long if specialise else set()
@@ -123,8 +128,21 @@ class Loops:
     def of(self, axes: Iterable[Axis]) -> list[Axis]:
         return [self.rolled[axis] for axis in axes if axis in self.rolled]
 
-    def count(self, loop: Axis) -> int:
-        return -(-loop.extent // self.tiles[loop]) if loop in self.tiles else 1
+    def tile(self, loop: Axis, spare: int) -> int:
+        """Return a tile's length. With fewer rows, the tiles shrink and stay as well aligned."""
+        tile = self.tiles[loop]
+        if loop.per_row and tile < loop.extent:
+            grain = min(tile & -tile, tuning.TILE_ALIGNMENT)
+            tile = -(-loop.length(spare) // -(-loop.extent // tile))
+            tile += -tile % grain
+        return tile
+
+    def count(self, loops: Iterable[Axis], spare: int) -> int:
+        """Return how many tiles these loops have between them."""
+        count = 1
+        for loop in loops:
+            count *= -(-loop.length(spare) // self.tile(loop, spare))
+        return count
 
     def _shareable(self, group: Group) -> list[Axis]:
         """Return the loops that surround every store, and that no task needs the whole of."""

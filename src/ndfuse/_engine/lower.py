@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, int64
@@ -19,23 +19,38 @@ from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
 from ndfuse._ir.scalar import Expr, select
 
+# Gives a number for a graph that has so many rows fewer than was planned for.
+Sizing: TypeAlias = Callable[[int], int]
+
 
 class Partials:
-    """One part of the states that a split reduction's tasks leave: `chunks` for each result."""
+    """One part of the states that a split reduction's tasks leave: `chunks` for each result.
 
-    def __init__(self, node: Node, dtype: DType, chunks: int) -> None:
+    The results take `per_row` elements for each of a family's rows.
+    """
+
+    def __init__(self, node: Node, dtype: DType, chunks: Word, per_row: int) -> None:
         self.node = node
         self.dtype = dtype
         self.chunks = chunks
-        self.nbytes = chunks * node.form.size * dtype.itemsize
+        self.per_row = per_row
+        self.nbytes = chunks.fixed * node.form.size * dtype.itemsize
 
 
 class Word(NamedTuple):
-    """An argument: a buffer's address, plus one of a node's constants, plus a fixed number."""
+    """An argument: a buffer's address, plus one of a node's constants, plus a fixed number.
+
+    If it has a `sizing`, that gives the number.
+    """
 
     fixed: int
     buffer: Node | Partials | None = None
     constant: tuple[Node, int] | None = None
+    sizing: Sizing | None = None
+
+
+def _sized(sizing: Sizing, varies: object) -> Word:
+    return Word(sizing(0), sizing=sizing if varies else None)
 
 
 def pointer_to(node: Node, start: int = 0) -> Word:
@@ -46,12 +61,16 @@ def pointer_to(node: Node, start: int = 0) -> Word:
 
 
 class Launch(NamedTuple):
-    """`trips` gives each loop's extent as far as a cost model should know it."""
+    """`trips` gives each loop's extent as far as a cost model should know it.
+
+    If it has a `sizing`, that gives the number of tasks.
+    """
 
     kernel: ir.Kernel
     words: list[Word]
     tasks: int
     trips: tuple[int, ...]
+    sizing: Sizing | None = None
 
 
 _Counters = dict[Axis, int]
@@ -85,9 +104,9 @@ class Lowered:
         stored = sum(x.instance.node.form.nbytes for x in group.roots if not x.is_split)
         is_huge = self._argument(Word(stored > tuning.STREAM_FROM_BYTES), "is huge")
         kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)
-        tasks = math.prod(map(loops.count, loops.tiles))
+        tasks = self._count([*loops.tiles])
         trips = tuple(x.extent if x.extent <= tuning.SHORT else _LONG_TRIP for x in loops.all)
-        self.launch = Launch(kernel, self._words, tasks, trips)
+        self.launch = Launch(kernel, self._words, tasks.fixed, trips, tasks.sizing)
 
     def _argument(self, word: Word, *meaning: Hashable) -> ir.Argument:
         """Equal words share an argument only if they mean the same, and not by a chance of size."""
@@ -99,10 +118,15 @@ class Lowered:
     def _loop(self, loop: Axis) -> ir.Loop:
         if loop in self._loops.static:
             return ir.Loop(loop.extent)
-        sizes = [loop.extent]
+        sizes = [_sized(loop.length, loop.per_row)]
         if loop in self._loops.tiles:
-            sizes += [self._loops.tiles[loop], self._loops.count(loop)]
-        return ir.Loop(*(self._argument(Word(size), loop, n) for n, size in enumerate(sizes)))
+            sizes += [_sized(partial(self._loops.tile, loop), loop.per_row), self._count([loop])]
+        return ir.Loop(*(self._argument(size, loop, n) for n, size in enumerate(sizes)))
+
+    def _count(self, loops: list[Axis], times: int = 1) -> Word:
+        """Return the number of tiles that some loops have, multiplied."""
+        count = self._loops.count
+        return _sized(lambda spare: times * count(loops, spare), any(x.per_row for x in loops))
 
     def _copies(self, axes: Sequence[Axis]) -> Iterator[_Counters]:
         """Yield each setting of the unrolled loops among `axes`."""
@@ -264,12 +288,15 @@ class Lowered:
         assert isinstance(node.step, Reduce)
         reducer = node.step.reducer
         folded, around = loops.of(instance.folds), loops.of(root.path)
-        chunks, chunk_terms = 1, []
-        for loop in (loop for loop in folded if loop in loops.tiles):
-            stride = self._argument(Word(chunks * node.form.size), loop, "chunks")
-            chunk_terms.append((~self._numbers[loop], stride))
-            chunks *= loops.count(loop)
-        parts = [Partials(node, dtype, chunks) for dtype in reducer.dtypes]
+        shared = [loop for loop in folded if loop in loops.tiles]
+        chunk_terms = [
+            (~self._numbers[x], self._argument(self._count(shared[:n], node.form.size), x, "part"))
+            for n, x in enumerate(shared)
+        ]
+        per_row = sum(
+            stride * axis.per_row for axis, stride in instance.index.terms if axis in loops.rolled
+        )
+        parts = [Partials(node, dtype, self._count(shared), per_row) for dtype in reducer.dtypes]
         self.partials.append(parts)
         while around and around[-1] in folded:
             around.pop()
@@ -303,16 +330,17 @@ class Lowered:
 
 def finishing(parts: list[Partials]) -> Launch:
     """Return the launch that merges a split reduction's partial states, in a fixed order."""
-    node, chunks = parts[0].node, parts[0].chunks
+    node, chunks, per_row = parts[0].node, parts[0].chunks, parts[0].per_row
     assert isinstance(node.step, Reduce)
     reducer, size = node.step.reducer, node.form.size
-    tile = tuning.TASK_COST // (chunks * len(parts) * 2 * tuning.MEMORY_COST)
+    tile = tuning.TASK_COST // (chunks.fixed * len(parts) * 2 * tuning.MEMORY_COST)
     tile += tuning.TILE_ALIGNMENT - tile % tuning.TILE_ALIGNMENT
-    tasks = -(-size // tile)
-    words = [Word(size), Word(tile), Word(tasks), Word(chunks), pointer_to(node)]
+    results = _sized(lambda spare: size - spare * per_row, per_row)
+    tasks = _sized(lambda spare: -((spare * per_row - size) // tile), per_row)
+    words = [results, Word(tile), tasks, chunks, Word(size), pointer_to(node)]
     words += [Word(0, part) for part in parts]
-    extent, length, count, chunk_count, output, *inputs = map(ir.Argument, range(len(words)))
-    at = ir.Linear(((0, 1), (1, extent)))
+    extent, length, count, chunk_count, gap, output, *inputs = map(ir.Argument, range(len(words)))
+    at = ir.Linear(((0, 1), (1, gap)))
     loads = tuple(ir.Load(n, part.dtype, inputs[n], at) for n, part in enumerate(parts))
     state, result = len(parts), len(parts) + 1
     body = (
@@ -321,4 +349,5 @@ def finishing(parts: list[Partials]) -> Launch:
         ir.Store(result, node.form.dtype, output, ir.Linear(((0, 1),))),
     )
     loops = (ir.Loop(extent, length, count), ir.Loop(chunk_count))
-    return Launch(ir.Kernel(loops, (ir.Pass(0, body),)), words, tasks, (_LONG_TRIP, _LONG_TRIP))
+    kernel = ir.Kernel(loops, (ir.Pass(0, body),))
+    return Launch(kernel, words, tasks.fixed, (_LONG_TRIP, _LONG_TRIP), tasks.sizing)

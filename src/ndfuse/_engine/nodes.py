@@ -93,6 +93,10 @@ class Node:
             tenant.home = (node, offset)
         return node, offset
 
+    def form_in(self, values: Sequence[Value]) -> Form:
+        """Return its form in a traced graph, which may have fewer rows than was planned for."""
+        return values[self.slot].form if 0 <= self.slot < len(values) else self.form
+
     def piece(self, place: tuple[Form, int], source: Node) -> Node:
         """Return a node that stores `source` at a place in this one's memory."""
         piece = Node(self.number, -1, copy_step(place[0]), (source,))
@@ -132,8 +136,14 @@ def memory_cost(form: Form) -> int:
     return tuning.MEMORY_COST if form.nbytes <= tuning.LAST_CACHE_BYTES else tuning.MAIN_MEMORY_COST
 
 
-def nodes_of(values: Sequence[Value], wanted: int, held: Sequence[bool]) -> list[Node]:
-    """Return the graph with operands first, and repeated work merged."""
+def nodes_of(
+    values: Sequence[Value], wanted: int, held: Sequence[bool], steps: Sequence[Step] = ()
+) -> list[Node]:
+    """Return the graph with operands first, and repeated work merged.
+
+    Any `steps` take the place of the values' own.
+    """
+    steps = steps or [value.step for value in values]
     slots = {value: slot for slot, value in enumerate(values)}
     by_value: dict[Value, Node] = {}
     by_work: dict[object, Node] = {}
@@ -143,13 +153,13 @@ def nodes_of(values: Sequence[Value], wanted: int, held: Sequence[bool]) -> list
         operands = tuple(by_value[operand] for operand in value.operands)
         # Each output needs a buffer of its own, and constants may differ between calls.
         is_unique = slot < wanted or held[slot] or value.constants or isinstance(value.step, Leaf)
-        step = value.step
+        step = steps[slot]
         if isinstance(step, View):
             operands = (operands[0].base,)
         elif isinstance(step, Reduce) and not is_unique:
             # The same fold, with its axes kept or dropped, is the same memory.
             first = folds.setdefault((step.reducer, step.axes, operands), value)
-            if first.form is not step.form:
+            if first.form is not value.form:
                 step, operands = view_step(step.form, 0), (by_value[first],)
         work = value if is_unique else (step, operands)
         if work not in by_work:

@@ -12,7 +12,8 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, float64, int64, uint64
 from ndfuse._engine import buffers
-from ndfuse._engine.lower import Partials, Word
+from ndfuse._engine.families import ALONE, Family
+from ndfuse._engine.lower import Partials, Sizing, Word
 from ndfuse._engine.nodes import nodes_of
 from ndfuse._engine.stages import Stage, stages_of
 from ndfuse._graph.step import Call, Leaf, Map, leaf_step
@@ -26,11 +27,12 @@ class Plan:
     """The kernels of one graph, and where in a traced list of values their arguments are.
 
     A run packs one frame of words: zero, the addresses of the `inputs`, the `constants`, the
-    addresses of the `outputs`, and the address of the temporaries.
+    addresses of the `outputs`, the address of the temporaries, and the sizes that follow the rows.
 
     Args:
         in_place: The first value is written to an address that the caller gives, and stays pending.
         donors: If given, an output may overwrite only the input that this maps its slot to.
+        family: If given, the plan is for its pattern, and has to be `fitted` before it runs.
 
     Attributes:
         outputs: The slot and step of each, and the slot of an input that it may overwrite.
@@ -45,14 +47,15 @@ class Plan:
         held: Sequence[bool],
         in_place: bool = False,
         donors: Mapping[int, int] | None = None,
+        family: Family = ALONE,
     ) -> None:
-        nodes = nodes_of(values, wanted, held)
+        nodes = nodes_of(values, wanted, held, family.pattern(values))
         self.device = device = values[0].form.device
         is_on_gpu = device is not CPU
         # A GPU's launches can fail halfway. With its inputs intact, the work is just still pending.
         for node in nodes if in_place or (is_on_gpu and donors is None) else ():
             node.is_held |= isinstance(node.step, Leaf)
-        self.stages = stages = stages_of(nodes, is_on_gpu)
+        self.stages = stages = stages_of(nodes, is_on_gpu, family.stretched)
         inputs = [node for node in nodes if isinstance(node.step, Leaf)]
         constants = [(node, n) for node in nodes for n in range(len(node.step.words))]
         outputs = sorted((node for node in nodes if node.is_output), key=lambda node: node.slot)
@@ -62,7 +65,18 @@ class Plan:
         keys = [None, *inputs, *constants, *owners]
         places = {key: place for place, key in enumerate(keys)}
 
+        self._sizings: list[Sizing] = []
+        self._sizes: list[int] = []
+
+        def sized(sizing: Sizing | None, fixed: int) -> tuple[int, int, int]:
+            if sizing is None:
+                return 0, 0, fixed
+            self._sizings.append(sizing)
+            return len(keys) + bool(offsets) + len(self._sizings) - 1, 0, 0
+
         def resolved(word: Word) -> tuple[int, int, int]:
+            if word.sizing:
+                return sized(word.sizing, word.fixed)
             if word.buffer in offsets:
                 return len(keys), 0, word.fixed + offsets[word.buffer]
             assert not isinstance(word.buffer, Partials)
@@ -80,7 +94,7 @@ class Plan:
                     for x, layout in zip(stage.launches, stage.layouts, strict=True)
                 ]
             return [
-                cpu.running(x.kernel, x.trips, x.tasks, list(map(resolved, x.words)))
+                cpu.running(x.kernel, x.trips, sized(x.sizing, x.tasks), [*map(resolved, x.words)])
                 for x in stage.launches
             ]
 
@@ -103,8 +117,20 @@ class Plan:
             if node.is_held and not node.is_output and isinstance(node.step, Map)
         ]
         packed = "".join(_PACKED[node.step.words[n]] for node, n in constants)
-        addresses = len(outputs) + bool(offsets)
+        addresses = len(outputs) + bool(offsets) + len(self._sizings)
         self.pack = struct.Struct(f"{1 + len(inputs)}q{packed}{addresses}q").pack
+
+    def fitted(self, values: Sequence[Value], spare: int) -> Plan:
+        """Return a pattern's plan for a member of its family, which has `spare` rows fewer."""
+        plan = object.__new__(Plan)
+        vars(plan).update(vars(self))
+        plan._sizes = [sizing(spare) for sizing in self._sizings]
+        plan.outputs = []
+        for slot, _, donor in self.outputs:
+            form = values[slot].form
+            fits = donor is not None and values[donor].form is form
+            plan.outputs.append((slot, leaf_step(form), donor if fits else None))
+        return plan
 
     def launcher(self, values: Sequence[Value] = ()) -> Callable[[bytes], int]:
         """Return the function that runs the plan on a frame."""
@@ -141,7 +167,7 @@ class Plan:
         if self.temporary_bytes:
             temporaries = self.pool.take(self.temporary_bytes)
             frame.append(temporaries.address)
-        launch, packed = self.launcher(values), self.pack(*frame)
+        launch, packed = self.launcher(values), self.pack(*frame, *self._sizes)
         try:
             launch(packed)
             for value, step, data, address in results:

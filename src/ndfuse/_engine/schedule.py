@@ -303,7 +303,7 @@ class _Scheduler:
         elif isinstance(step, Gather):
             source, offsets = node.operands
             self.needed_whole[source.base] = "it is read at positions that depend on data"
-            window = self.read(source, group, at, step.window.strides)
+            window = self.read(source, group, at, step.strides)
             instance.args = [window, self.read(offsets, group, at)]
         else:
             instance.args = [self.read(operand, group, at) for operand in node.operands]

@@ -27,8 +27,8 @@ class Stage(NamedTuple):
     layouts: tuple[cuda.Layout, ...] = ()
 
 
-def _kernel_stage(group: Group, for_gpu: bool) -> Stage:
-    extents = joined_extents(group)
+def _kernel_stage(group: Group, for_gpu: bool, stretched: range) -> Stage:
+    extents = joined_extents(group, stretched)
     iterations = max(volume(axes_of(instance)) for instance in group.instances)
     specialise = iterations >= tuning.TINY_KERNEL
     choices = unrollings(group, extents) if specialise else [frozenset()]
@@ -53,6 +53,6 @@ def _call_stage(group: Group) -> Stage:
     return Stage(group, [], operands + results)
 
 
-def stages_of(nodes: list[Node], for_gpu: bool = False) -> list[Stage]:
+def stages_of(nodes: list[Node], for_gpu: bool = False, stretched: range = range(0)) -> list[Stage]:
     groups = schedule(nodes, gpu_stages.folds_in_place) if for_gpu else schedule(nodes)
-    return [_call_stage(x) if x.call else _kernel_stage(x, for_gpu) for x in groups]
+    return [_call_stage(x) if x.call else _kernel_stage(x, for_gpu, stretched) for x in groups]

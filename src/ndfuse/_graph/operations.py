@@ -25,7 +25,7 @@ from ndfuse._basics.dtypes import (
     kind_of,
     uint64,
 )
-from ndfuse._basics.form import Form, Shape, dense, form_of
+from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import Map, Reduce
 from ndfuse._ir.functions import Reducer, rounded
@@ -56,11 +56,6 @@ REGISTRY: "dict[str, Elementwise | Reduction]" = {}
 
 def is_compilable(*dtypes: DType) -> bool:
     return _COMPLEX.isdisjoint(dtypes)
-
-
-def _like(miniature: Any, shape: Shape) -> Form:
-    small = form_of(np.asarray(miniature))
-    return dense(small.dtype, shape, small.order)
 
 
 def _word(kind: Kind, dtype: DType) -> DType:
@@ -110,6 +105,7 @@ class Elementwise:
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature
         self.step: Callable[..., Map | None] = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        self._shrunk_step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._any_size_step)
         REGISTRY.setdefault(name, self)
 
     def _ufunc_signature(self, kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
@@ -119,16 +115,34 @@ class Elementwise:
 
     def _step(self, *keys: Key) -> Map | None:
         """Return the step for these arguments, or None if it has to run at once."""
+        forms = [key for key in keys if type(key) is Form]
+        device, shape = forms[0].device, forms[0].shape
+        if any(form.shape != shape or form.device is not device for form in forms):
+            one_device([form.device for form in forms], self.name)
+            shape = broadcast([form.shape for form in forms], self.name)
+        small = self._shrunk_step(*[key.shrunk if type(key) is Form else key for key in keys])
+        if small is None:
+            return None
+        form = dense(small.form.dtype, shape, small.form.order).on(device)
+        step = Map(self.name, form, small.function, self.reference, small.dtypes, small.constants)
+        step.limits, step.is_exact = small.limits, small.is_exact
+        step.is_quick_alone = (
+            small.is_quick_alone
+            and not form.is_on_gpu
+            and all(x.shape in ((), shape) and x.nbytes < tuning.QUICK_BYTES for x in forms)
+        )
+        return step
+
+    def _any_size_step(self, *keys: Key) -> Map | None:
+        """Work out, from shrunk forms, all that does not depend on sizes."""
         forms = [key for key in keys if isinstance(key, Form)]
-        device = one_device([form.device for form in forms], self.name)
-        shape = broadcast([form.shape for form in forms], self.name)
         kinds: tuple[Any, ...] = tuple(
             key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
             for key in keys
         )
         samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
         try:
-            form = _like(quiet().run(self.like, *samples), shape).on(device)
+            form = form_of(np.asarray(quiet().run(self.like, *samples)))
         except TypeError:
             shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
             raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
@@ -139,18 +153,14 @@ class Elementwise:
             return None
         arguments = list(zip(keys, kinds, dtypes, strict=True))
         words = tuple(None if type(key) is Form else _word(kind, to) for key, kind, to in arguments)
-        limits = _limits([dtype for key, _, dtype in arguments if key is int])
         function = rounded(self.lowering, form.dtype)
-        step = Map(self.name, form, function, self.reference, dtypes, words, limits)
+        step = Map(self.name, form, function, self.reference, dtypes, words)
+        step.limits = _limits([dtype for key, _, dtype in arguments if key is int])
         step.is_exact = self.reference in _EXACT and not is_half(dtypes[-1])
-        is_cheap = step.cost <= tuning.QUICK_COST and isinstance(self.reference, np.ufunc)
         step.is_quick_alone = (
-            is_cheap
-            and not form.is_on_gpu
-            and all(
-                x.shape in ((), shape) and x.nbytes < tuning.QUICK_BYTES and x.dtype == dtypes[0]
-                for x in forms
-            )
+            step.cost <= tuning.QUICK_COST
+            and isinstance(self.reference, np.ufunc)
+            and all(x.dtype == dtypes[0] for x in forms)
             and not is_half(dtypes[0])
         )
         return step
@@ -183,7 +193,14 @@ class Reduction:
         self.whole_factor = tuning.WHOLE_SUM_FACTOR if has_identity else tuning.WHOLE_EXTREME_FACTOR
         self.derivative = derivative
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        self._sample = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._shrunk_result)
         REGISTRY.setdefault(name, self)
+
+    def _shrunk_result(
+        self, operand: Form, axes: tuple[int, ...], dtype: DType | None, keepdims: bool
+    ) -> Form:
+        result = quiet().run(self.reference, operand.miniature, axes, dtype, keepdims)
+        return form_of(np.asarray(result))
 
     def _step(
         self, operand: Form, axis: Axes, dtype: DType | None, keepdims: bool
@@ -205,7 +222,8 @@ class Reduction:
 
         extents = enumerate(operand.shape)
         shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
-        form = _like(quiet().run(reference, operand.miniature), shape).on(operand.device)
+        small = self._sample(operand.shrunk, axes, dtype, keepdims)
+        form = dense(small.dtype, shape, small.order).on(operand.device)
         cast, reducer = self.reducer(operand.dtype, form.dtype, operand.size // form.size)
         return axes, Reduce(self.name, form, axes, cast, reducer, reference)
 

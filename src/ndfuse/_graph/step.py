@@ -4,7 +4,7 @@ A step holds no data and no scalar's value, so it is shared by every call with t
 graph's steps identify its plan.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -24,7 +24,8 @@ class Step:
 
     __slots__ = ("_repeated", "cost", "form", "is_quick_alone", "name", "weight", "words")
 
-    _repeated: "Step"
+    _defining: tuple[str, ...] = ()
+    _repeated: "Step | None"
 
     def __init__(self, name: str, form: Form, cost: int = 0, words: tuple[DType, ...] = ()) -> None:
         self.name = name
@@ -32,19 +33,31 @@ class Step:
         self.cost = cost
         self.words = words
         self.is_quick_alone = False
+        self._repeated = None
         is_small = form.size < tuning.CHAIN_FROM
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
 
     def repeated(self) -> "Step":
         """Return the twin that marks a value which has been computed once, and was not kept."""
-        if not hasattr(self, "_repeated"):
+        if self._repeated is None:
             twin = copy(self)
             self._repeated = twin._repeated = twin
         return self._repeated
 
+    def signature(self) -> Hashable:
+        """Return all that a kernel depends on, other than forms."""
+        return type(self), self.name, self.is_repeated, *map(self.__getattribute__, self._defining)
+
+    def resized(self, form: Form) -> "Step":
+        """Return this step with another result, for planning alone."""
+        twin = copy(self)
+        twin.form = form
+        twin._repeated = twin if self.is_repeated else None
+        return twin
+
     @property
     def is_repeated(self) -> bool:
-        return getattr(self, "_repeated", None) is self
+        return self._repeated is self
 
 
 class Leaf(Step):
@@ -71,6 +84,7 @@ class Map(Step):
     """
 
     __slots__ = ("constants", "dtypes", "function", "is_exact", "limits", "reference")
+    _defining = ("function", "dtypes", "constants")
 
     def __init__(
         self,
@@ -80,7 +94,6 @@ class Map(Step):
         reference: Callable[..., Any],
         dtypes: tuple[DType, ...],
         constants: tuple[DType | None, ...],
-        limits: range = range(0),
     ) -> None:
         words = tuple(word for word in constants if word is not None)
         super().__init__(name, form, describe(function, dtypes)[1], words)
@@ -88,7 +101,7 @@ class Map(Step):
         self.reference = reference
         self.dtypes = dtypes
         self.constants = constants
-        self.limits = limits
+        self.limits = range(0)
         self.is_exact = False
 
 
@@ -96,6 +109,7 @@ class Reduce(Step):
     """Fold `axes` of the operand, once cast to `dtype`. Positions count those axes in C order."""
 
     __slots__ = ("axes", "dtype", "reducer", "reference")
+    _defining = ("axes", "dtype", "reducer")
 
     def __init__(
         self,
@@ -117,6 +131,7 @@ class Scan(Step):
     """Give `function(previous, element)` at each element along `axis`, strictly in order."""
 
     __slots__ = ("axis", "function", "identity", "reference")
+    _defining = ("axis", "function", "identity")
 
     def __init__(
         self,
@@ -141,7 +156,7 @@ class View(Step):
     so that a loop over rows needs only one plan.
     """
 
-    __slots__ = ("offset",)
+    __slots__ = _defining = ("offset",)
 
     def __init__(self, form: Form, offset: int | None) -> None:
         super().__init__("view", form, words=(int64,) if offset is None else ())
@@ -160,11 +175,11 @@ class Gather(Step):
     The second holds int64 offsets that whoever made the step has checked, and is broadcast.
     """
 
-    __slots__ = ("window",)
+    __slots__ = _defining = ("strides",)
 
     def __init__(self, form: Form, window: Form) -> None:
         super().__init__("gather", form, tuning.MEMORY_COST)
-        self.window = window
+        self.strides = window.strides
 
 
 class Patch(Step):

@@ -9,8 +9,10 @@ time and never changes a result.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Container, Iterable, Sequence
 from itertools import count
+from operator import call
 from sys import getrefcount
 from typing import Any
 from weakref import ref
@@ -22,9 +24,15 @@ from ndfuse._basics.form import Form, address_of, form_of
 from ndfuse._graph.step import Step, View, leaf_step
 from ndfuse._memory import pool
 
-_new = object.__new__
+# One lock covers every change to a value.
+lock = threading.RLock()
+
 _next_serial = count().__next__
 _SPARE_READERS = 16
+_ENLIST_EVERY = 1024
+
+# New values whose operands do not know of them yet. Most are evaluated before anyone asks.
+_unlisted: list[ref[Value]] = []
 
 
 class Value:
@@ -57,7 +65,7 @@ class Value:
     weight: int
     depth: int
     serial: int
-    _readers: list[ref[Value]]
+    _readers: list[ref[Value]] | None
     _room: int
 
     @property
@@ -66,9 +74,16 @@ class Value:
 
     def readers(self) -> list[Value]:
         """Return the pending values that read this one, each once for every time that it does."""
-        alive = dict.fromkeys(reader() for reader in self._readers.copy())
-        found = [r for r in alive if r is not None for operand in r.operands if operand is self]
-        self._readers = [ref(reader) for reader in found]
+        with lock:
+            _enlist()
+            return self._listed_readers()
+
+    def _listed_readers(self) -> list[Value]:
+        if not self._readers:
+            return []
+        alive = dict.fromkeys(filter(None, map(call, self._readers)))
+        found = [reader for reader in alive for operand in reader.operands if operand is self]
+        self._readers = list(map(ref, found))
         self._room = len(found) + _SPARE_READERS
         return found
 
@@ -106,7 +121,7 @@ class Value:
     def become(self, step: Step, operand: Value) -> None:
         """Stand for the same contents by other means."""
         self.step, self.operands, self.constants = step, (operand,), ()
-        operand._readers.append(ref(self))
+        _unlisted.append(ref(self))
 
     def owns_memory(self) -> bool:
         """Whether no NumPy view or export of the data is alive, so it may move or be reused."""
@@ -117,29 +132,53 @@ class Value:
 
 def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, ...] = ()) -> Value:
     """Return a new value. Every deferred operation pays for this, and `__init__` costs more."""
-    value = _new(Value)
+    value = Value()
     value.step = step
     value.operands = operands
     value.constants = constants
-    value.data = None
-    value.serial = _next_serial()
-    value._readers = []
-    value._room = _SPARE_READERS
-    weight, depth = step.weight, 0
-    reader = ref(value)
+    value.data = value._readers = None
+    value.serial = serial = _next_serial()
+    weight = step.weight
+    depth = 0
     for operand in operands:
         weight += operand.weight
         if operand.data is None:
             operand.weight = 0
         if operand.depth > depth:
             depth = operand.depth
-        operand._readers.append(reader)
-        operand._room -= 1
-        if operand._room < 0:
-            operand.readers()
     value.weight = weight
     value.depth = depth + step.weight
+    _unlisted.append(ref(value))
+    if not serial % _ENLIST_EVERY:
+        _tidy()
     return value
+
+
+def _tidy() -> None:
+    """Keep the unlisted few, but never make recording wait for another thread's kernel."""
+    if lock.acquire(blocking=False):
+        try:
+            _enlist()
+        finally:
+            lock.release()
+
+
+def _enlist(spared: Container[Value] = ()) -> None:
+    """Make the new values known to their operands. The `spared` can wait."""
+    seen = len(_unlisted)
+    waiting = []
+    for value in filter(None, map(call, _unlisted[:seen])):
+        if value in spared:
+            waiting.append(ref(value))
+            continue
+        for operand in value.operands:
+            if operand._readers is None:
+                operand._readers, operand._room = [], _SPARE_READERS
+            operand._readers.append(ref(value))
+            operand._room -= 1
+            if operand._room < 0:
+                operand._listed_readers()
+    _unlisted[:seen] = waiting
 
 
 def realised(data: Data) -> Value:
@@ -168,15 +207,22 @@ _probe = [realised(np.empty(0))]
 _UNSHARED_DATA = getrefcount(_probe[0].data)
 
 
-def descendants(roots: Iterable[Value], limit: float = float("inf")) -> list[Value]:
-    """Return the pending values that depend on any of `roots`, stopping soon after `limit`."""
+def descendants(
+    roots: Iterable[Value], limit: float = float("inf"), avoiding: Container[Value] = ()
+) -> list[Value]:
+    """Return the pending values that depend on any of `roots`, stopping soon after `limit`.
+
+    The search does not enter the values that it is `avoiding`.
+    """
     found: dict[Value, None] = {}
     stack = list(roots)
-    while stack and len(found) <= limit:
-        for reader in stack.pop().readers():
-            if reader not in found:
-                found[reader] = None
-                stack.append(reader)
+    with lock:
+        _enlist(avoiding)
+        while stack and len(found) <= limit:
+            for reader in stack.pop()._listed_readers():
+                if reader not in found and reader not in avoiding:
+                    found[reader] = None
+                    stack.append(reader)
     return list(found)
 
 

@@ -16,7 +16,8 @@ from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
 
 Trips: TypeAlias = tuple[int, ...]
-Words: TypeAlias = Sequence[tuple[int, int, int]]
+Word: TypeAlias = tuple[int, int, int]
+Words: TypeAlias = Sequence[Word]
 
 
 class CompileError(RuntimeError):
@@ -24,11 +25,14 @@ class CompileError(RuntimeError):
 
 
 class Launch(NamedTuple):
-    """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it."""
+    """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it.
+
+    A word is two places in the frame and a fixed number, to be added up. So may the `tasks` be.
+    """
 
     address: int
     owner: object
-    tasks: int
+    tasks: int | Word
     words: Words
 
 
@@ -64,7 +68,7 @@ def _compiled(kernel: Kernel, trips: Trips, processor: Target) -> Code:
     return loaded(assembly(kernel, trips, processor), processor)
 
 
-def running(kernel: Kernel, trips: Trips, tasks: int, words: Words) -> Launch:
+def running(kernel: Kernel, trips: Trips, tasks: int | Word, words: Words) -> Launch:
     code = _compiled(kernel, trips, target())
     return Launch(code.addresses["kernel"], code, tasks, words)
 
@@ -76,8 +80,9 @@ class Program:
         self.launches = launches
         table = [len(launches)]
         for launch in launches:
-            table += [launch.address, launch.tasks, len(launch.words)]
-            table += [part for word in launch.words for part in word]
+            tasks = (0, 0, launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
+            table += [launch.address, 1 + len(launch.words)]
+            table += [part for word in (tasks, *launch.words) for part in word]
         self._table = (ctypes.c_int64 * len(table))(*table)
         self._launch = partial(self._pool.run, ctypes.c_void_p(self._pool.address), self._table)
 

@@ -1,9 +1,9 @@
 """The native half of the thread pool, as LLVM assembly. None of it needs the GIL.
 
 `run(pool, program, frame)` executes a whole plan. A program is a table of 64-bit words: the number
-of launches, then for each its kernel, its number of tasks, its number of arguments, and three words
-for each argument, which is `frame[first] + frame[second] + third`. It returns early, and non-zero,
-if a launch sets `gave_up`.
+of launches, then for each its kernel, a count, and that many triples, each of which stands for
+`frame[first] + frame[second] + third`: its number of tasks, and its arguments. It returns early,
+and non-zero, if a launch sets `gave_up`.
 
 The pool is an array of 128-byte slots, one for each thread; slot 0 is the caller's. A thread gets
 a run of tasks, so that it meets the same memory in one kernel after another, and takes from the
@@ -215,14 +215,14 @@ entry:
 launch:
   %left = phi i64 [%launches, %entry], [%left.next, %launched]
   %header = phi ptr [%first, %entry], [%word.next, %launched]
-  %fields = load [3 x i64], ptr %header
-  %address = extractvalue [3 x i64] %fields, 0
-  %tasks = extractvalue [3 x i64] %fields, 1
-  %count = extractvalue [3 x i64] %fields, 2
+  %fields = load [2 x i64], ptr %header
+  %address = extractvalue [2 x i64] %fields, 0
+  %count = extractvalue [2 x i64] %fields, 1
   %kernel = inttoptr i64 %address to ptr
-  %words = getelementptr i64, ptr %header, i64 3
+  %words = getelementptr i64, ptr %header, i64 2
   %mark = call ptr @llvm.stacksave()
-  %arguments = alloca i64, i64 %count
+  %numbers = alloca i64, i64 %count
+  %arguments = getelementptr i64, ptr %numbers, i64 1
   br label %bind
 bind:
   %bound = phi i64 [0, %launch], [%bound.next, %bind]
@@ -237,13 +237,14 @@ bind:
   %b = load i64, ptr %b.at
   %ab = add i64 %a, %b
   %abc = add i64 %ab, %c
-  %argument = getelementptr i64, ptr %arguments, i64 %bound
+  %argument = getelementptr i64, ptr %numbers, i64 %bound
   store i64 %abc, ptr %argument
   %word.next = getelementptr i64, ptr %word, i64 3
   %bound.next = add i64 %bound, 1
   %binding = icmp slt i64 %bound.next, %count
   br i1 %binding, label %bind, label %choose
 choose:
+  %tasks = load i64, ptr %numbers
   %several = icmp sgt i64 %tasks, 1
   %helped = icmp sgt i64 %threads, 1
   %parallel = and i1 %several, %helped
