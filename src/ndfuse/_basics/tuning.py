@@ -24,8 +24,8 @@ PLANNING_BYTES = 8 << 20
 CALL_BYTES = 64 << 10
 SIZES_PLANNED = 8
 
-# Graphs with more than FAMILY_FROM_ROWS rows share a plan if their counts of rows, rounded up, agree
-# in this many leading bits. Their arrays may differ in length among themselves by FAMILY_SPREAD.
+# Graphs with more than FAMILY_FROM_ROWS rows share a plan if their counts of rows, rounded up,
+# agree in FAMILY_BITS leading bits. A graph's own arrays may differ in length by FAMILY_SPREAD.
 FAMILY_FROM_ROWS = 100
 FAMILY_BITS = 3
 FAMILY_SPREAD = 128

@@ -318,6 +318,16 @@ def is_pending(x: NDArray) -> bool:
     return value is not None and value.data is None
 
 
+def at_hand(x: NDArray) -> Data | None:
+    """Return the NumPy data of a plain array that nothing watches, if it takes no work to get."""
+    if settings.is_watched or not x._storage.is_plain:
+        return None
+    if x._data is not None or x._window is not None:
+        return x._data
+    data = x._storage.value.data  # type: ignore[union-attr]
+    return data if type(data) is np.ndarray else None
+
+
 def buffer_of(x: NDArray) -> cuda.Buffer:
     """Return the memory of an array on a GPU, for reading at once."""
     if settings.is_watched and (trace := tracing.get()):

@@ -26,14 +26,17 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
-from ndfuse._basics.form import Form
+from ndfuse._basics.form import Form, address_of
+from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, device_for
-from ndfuse._core.convert import as_numpy, copied
+from ndfuse._core.convert import SCALARS, as_numpy, copied
 from ndfuse._core.handle import (
+    LOOSE,
     Storage,
     Window,
+    at_hand,
     buffer_of,
     current,
     data_of,
@@ -57,6 +60,8 @@ from ndfuse._graph.value import Value, descendants, held, pending, realised, res
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+_REALS = frozenset(kind for kind in SCALARS if np.dtype(kind).kind != "c")
 
 _probe = Storage(realised(np.empty(0)))
 _UNREAD = getrefcount(_probe.value)
@@ -193,6 +198,43 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
     else:
         _write(destination, source, form, name, is_fresh)
     return note()
+
+
+def assigned(x: NDArray, key: Any, value: Any) -> bool:
+    """Do `x[key] = value` for a basic key, if it is a small write that NumPy can simply be given."""
+    data = at_hand(x)
+    if data is None or settings.uses_gpu:
+        return False
+    try:
+        if data.size >= settings.direct_below and data[key].size >= settings.direct_below:
+            return False
+        if type(value) is handle.Array and value._storage.is_plain:
+            source = data_of(value) if value._data is None else value._data
+            if source.dtype.kind == "c" != data.dtype.kind:
+                return False
+            if value._storage is x._storage and (value is x or x._storage is not LOOSE):
+                if data.flags.writeable and _is_same_memory(data[key], source):
+                    return True
+                source = source.copy()
+        elif type(value) in _REALS:
+            source = value
+        else:
+            return False
+        if not is_unread(x._storage):
+            return False
+        quiet().run(data.__setitem__, key, source)
+    except (IndexError, TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def _is_same_memory(part: Any, source: Data) -> bool:
+    """`x[1:] += y` ends by assigning a view to itself."""
+    return (
+        type(part) is np.ndarray
+        and address_of(part) == address_of(source)
+        and (part.shape, part.strides) == (source.shape, source.strides)
+    )
 
 
 def rebound(destination: NDArray, fresh: NDArray) -> bool:
