@@ -210,3 +210,17 @@ ROWS_READ_ACROSS = 16
 
 # Threads repay the launch of a plain copy from this many times DEFER_FROM elements.
 THREADED_COPY_FACTOR = 4
+
+# A task that counts into bins of its own has at least this many elements for each of them.
+ELEMENTS_PER_BIN = 4
+
+# One look-up in a table takes about this many steps. A table up to this size is read from end to
+# end, for a vector of values at a time.
+SEARCH_COST = 16
+SCANNED_BYTES = 256
+
+# Up to this many of a row's best elements are ranked by comparing all pairs of candidates.
+RANKED_UP_TO = 256
+
+# A pivot is chosen from about this many elements, which take 4 us to sort.
+PIVOT_SAMPLES = 1024
