@@ -23,6 +23,18 @@ LAWS = {
     "poisson": ((3.5,), stats.poisson(3.5)),
     "binomial": ((12, 0.3), stats.binom(12, 0.3)),
     "multinomial": ((9, [0.2, 0.5, 0.3]), stats.binom(9, 0.2)),
+    "standard_gamma": ((2.5,), stats.gamma(2.5)),
+    "standard_cauchy": ((), stats.cauchy()),
+    "gumbel": ((1.0, 2.0), stats.gumbel_r(1, 2)),
+    "logistic": ((1.0, 2.0), stats.logistic(1, 2)),
+    "vonmises": ((0.0, 2.0), stats.vonmises(2)),
+    "rayleigh": ((2.0,), stats.rayleigh(0, 2)),
+    "weibull": ((1.5,), stats.weibull_min(1.5)),
+    "pareto": ((3.0,), stats.lomax(3)),
+    "triangular": ((1.0, 2.0, 5.0), stats.triang(0.25, 1, 4)),
+    "geometric": ((0.3,), stats.geom(0.3)),
+    "negative_binomial": ((4.0, 0.3), stats.nbinom(4, 0.3)),
+    "hypergeometric": ((7, 9, 5), stats.hypergeom(16, 7, 5)),
 }
 every_law = pytest.mark.parametrize("name", LAWS)
 

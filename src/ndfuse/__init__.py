@@ -7,6 +7,8 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
+from numpy import euler_gamma
+
 from ndfuse._array.creation import (
     arange,
     array,
@@ -23,6 +25,7 @@ from ndfuse._array.creation import (
     zeros_like,
 )
 from ndfuse._array.dlpack import from_dlpack
+from ndfuse._array.flat import put
 from ndfuse._array.inspection import __array_namespace_info__
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
@@ -61,12 +64,16 @@ from ndfuse._extras.describing import (
     dtype,
     errstate,
     floating,
+    generic,
     inexact,
     integer,
+    iscomplexobj,
+    isrealobj,
     isscalar,
     issubdtype,
     ndim,
     number,
+    seterr,
     shape,
     signedinteger,
     size,
@@ -88,6 +95,7 @@ from ndfuse._extras.elementary import fmod, heaviside, isneginf, isposinf, sinc
 from ndfuse._extras.grids import (
     c_,
     diag_indices,
+    diag_indices_from,
     indices,
     ix_,
     mgrid,
@@ -97,7 +105,9 @@ from ndfuse._extras.grids import (
     s_,
     tri,
     tril_indices,
+    tril_indices_from,
     triu_indices,
+    triu_indices_from,
     unravel_index,
 )
 from ndfuse._extras.missing import (
@@ -121,21 +131,22 @@ from ndfuse._extras.missing import (
 )
 from ndfuse._extras.numeric import (
     angle,
+    bartlett,
     blackman,
     fabs,
     gcd,
     hamming,
     hanning,
+    kaiser,
     lcm,
     polyfit,
     vander,
 )
 from ndfuse._extras.ordering import (
-    argpartition,
     intersect1d,
     lexsort,
-    partition,
     setdiff1d,
+    setxor1d,
     union1d,
 )
 from ndfuse._extras.padding import pad, sliding_window_view
@@ -152,7 +163,7 @@ from ndfuse._extras.stacking import (
     hstack,
     vstack,
 )
-from ndfuse._extras.summaries import average, corrcoef, cov, cumulative_max, cumulative_min, ptp
+from ndfuse._extras.summaries import average, corrcoef, cov, ptp
 from ndfuse._ops.activations import gelu, logsumexp, relu, silu, softplus
 from ndfuse._ops.angles import degrees, radians
 from ndfuse._ops.arithmetic import (
@@ -224,10 +235,12 @@ from ndfuse._ops.logic import (
 from ndfuse._ops.matrices import cross
 from ndfuse._ops.moving import num_gpus
 from ndfuse._ops.ndindex import NDIndex
+from ndfuse._ops.partitioning import argpartition, partition
 from ndfuse._ops.powers import pow
 from ndfuse._ops.products import matmul
 from ndfuse._ops.promotion import can_cast, finfo, iinfo, isdtype, result_type
 from ndfuse._ops.quantiles import median, percentile, quantile
+from ndfuse._ops.records import cumulative_max, cumulative_min
 from ndfuse._ops.reductions import all, any, argmax, argmin, max, min, prod, sum
 from ndfuse._ops.rounding import ceil, divmod, floor, floor_divide, remainder, rint, round, trunc
 from ndfuse._ops.scatter import scatter_update
@@ -287,12 +300,17 @@ arctan = atan
 arctan2 = atan2
 arctanh = atanh
 around = round
+asanyarray = asarray
+bitwise_not = bitwise_invert
 bool_ = bool
+cdouble = complex128
 concatenate = concat
 conjugate = conj
 deg2rad = radians
 double = float64
+fix = trunc
 int_ = int64
+intc = int32
 intp = int64
 invert = bitwise_invert
 left_shift = bitwise_left_shift
@@ -301,13 +319,23 @@ ndarray = NDArray
 power = pow
 rad2deg = degrees
 right_shift = bitwise_right_shift
+single = float32
 transpose = permute_dims
 true_divide = divide
+ubyte = uint8
+uint = uint64
 
 _MODULES = ("blas", "distributed", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse")
 
+# NumPy's own. They take our arrays as they take any other.
+_NUMPY_MODULES = ("exceptions", "polynomial", "testing")
+
 # These take long to import, so they load on first use.
 if _typing.TYPE_CHECKING:
+    from numpy import exceptions as exceptions
+    from numpy import polynomial as polynomial
+    from numpy import testing as testing
+
     from ndfuse import blas as blas
     from ndfuse import distributed as distributed
     from ndfuse import fft as fft
@@ -322,20 +350,65 @@ if _typing.TYPE_CHECKING:
         GradientCollector,
         NDManager,
         Workspace,
+        apply_along_axis,
+        array2string,
+        binary_repr,
+        block,
+        choose,
+        compress,
         custom_gradient,
         decode,
         encode,
+        extract,
+        float_power,
+        frexp,
+        fromfile,
+        fromfunction,
+        fromiter,
+        genfromtxt,
+        get_printoptions,
         grad,
         hessian,
+        histogram2d,
+        histogramdd,
+        iscomplex,
+        isreal,
+        iterable,
         jacobian,
         jit,
+        ldexp,
         load,
+        loadtxt,
+        may_share_memory,
+        modf,
+        ndenumerate,
+        ndindex,
+        packbits,
+        piecewise,
+        place,
+        poly1d,
+        polyder,
         pool_bytes,
+        printoptions,
         profile,
+        promote_types,
+        putmask,
+        resize,
+        roots,
         save,
+        savetxt,
+        savez,
+        savez_compressed,
+        set_printoptions,
+        shares_memory,
+        spacing,
         stop_gradient,
         trim_pool,
+        trim_zeros,
+        unpackbits,
+        unwrap,
         value_and_grad,
+        vectorize,
         vjp,
     )
 
@@ -347,13 +420,15 @@ else:
             return _dtypes.load_bfloat16()
         if name in _MODULES:
             return _importlib.import_module(f"ndfuse.{name}")
+        if name in _NUMPY_MODULES:
+            return _importlib.import_module(f"numpy.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
         globals()[name] = getattr(_importlib.import_module("ndfuse._features"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__, *_MODULES, "bfloat16"})
+        return sorted({*globals(), *__all__, *_MODULES, *_NUMPY_MODULES, "bfloat16"})
 
 
 __all__ = [
@@ -386,6 +461,7 @@ __all__ = [
     "angle",
     "any",
     "append",
+    "apply_along_axis",
     "arange",
     "arccos",
     "arccosh",
@@ -401,9 +477,11 @@ __all__ = [
     "argwhere",
     "around",
     "array",
+    "array2string",
     "array_equal",
     "array_split",
     "as_strided",
+    "asanyarray",
     "asarray",
     "ascontiguousarray",
     "asfortranarray",
@@ -417,14 +495,18 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "average",
+    "bartlett",
+    "binary_repr",
     "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
+    "bitwise_not",
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
     "blackman",
+    "block",
     "bool",
     "bool_",
     "broadcast_arrays",
@@ -433,12 +515,15 @@ __all__ = [
     "c_",
     "can_cast",
     "cbrt",
+    "cdouble",
     "ceil",
+    "choose",
     "clip",
     "column_stack",
     "complex64",
     "complex128",
     "complexfloating",
+    "compress",
     "concat",
     "concatenate",
     "config",
@@ -469,6 +554,7 @@ __all__ = [
     "delete",
     "diag",
     "diag_indices",
+    "diag_indices_from",
     "diagflat",
     "diagonal",
     "diff",
@@ -489,16 +575,19 @@ __all__ = [
     "erfc",
     "erfinv",
     "errstate",
+    "euler_gamma",
     "evaluate",
     "exp",
     "exp2",
     "expand_dims",
     "explain",
     "expm1",
+    "extract",
     "eye",
     "fabs",
     "fill_diagonal",
     "finfo",
+    "fix",
     "flatnonzero",
     "flatten",
     "flip",
@@ -507,19 +596,27 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "float_power",
     "floating",
     "floor",
     "floor_divide",
     "fmax",
     "fmin",
     "fmod",
+    "frexp",
     "from_dlpack",
     "frombuffer",
+    "fromfile",
+    "fromfunction",
+    "fromiter",
     "full",
     "full_like",
     "gcd",
     "gelu",
+    "generic",
+    "genfromtxt",
     "geomspace",
+    "get_printoptions",
     "gpu",
     "grad",
     "gradient",
@@ -530,6 +627,8 @@ __all__ = [
     "heaviside",
     "hessian",
     "histogram",
+    "histogram2d",
+    "histogramdd",
     "hsplit",
     "hstack",
     "hypot",
@@ -546,12 +645,15 @@ __all__ = [
     "int32",
     "int64",
     "int_",
+    "intc",
     "integer",
     "interp",
     "intersect1d",
     "intp",
     "invert",
     "isclose",
+    "iscomplex",
+    "iscomplexobj",
     "isdtype",
     "isfinite",
     "isin",
@@ -559,19 +661,25 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "isreal",
+    "isrealobj",
     "isscalar",
     "issubdtype",
+    "iterable",
     "ix_",
     "jacobian",
     "jit",
+    "kaiser",
     "kron",
     "lcm",
+    "ldexp",
     "left_shift",
     "less",
     "less_equal",
     "lexsort",
     "linspace",
     "load",
+    "loadtxt",
     "log",
     "log1p",
     "log2",
@@ -588,6 +696,7 @@ __all__ = [
     "matrix_transpose",
     "max",
     "maximum",
+    "may_share_memory",
     "mean",
     "median",
     "meshgrid",
@@ -595,6 +704,7 @@ __all__ = [
     "min",
     "minimum",
     "mod",
+    "modf",
     "moveaxis",
     "multiply",
     "nan",
@@ -614,7 +724,9 @@ __all__ = [
     "nansum",
     "nanvar",
     "ndarray",
+    "ndenumerate",
     "ndim",
+    "ndindex",
     "negative",
     "newaxis",
     "nextafter",
@@ -627,21 +739,30 @@ __all__ = [
     "ones",
     "ones_like",
     "outer",
+    "packbits",
     "pad",
     "partition",
     "percentile",
     "permute_dims",
     "pi",
+    "piecewise",
+    "place",
+    "poly1d",
+    "polyder",
     "polyfit",
     "polyval",
     "pool_bytes",
     "positive",
     "pow",
     "power",
+    "printoptions",
     "prod",
     "profile",
+    "promote_types",
     "ptp",
+    "put",
     "put_along_axis",
+    "putmask",
     "quantile",
     "r_",
     "rad2deg",
@@ -654,19 +775,28 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "resize",
     "result_type",
     "right_shift",
     "rint",
     "roll",
+    "roots",
     "rot90",
     "round",
     "s_",
     "save",
+    "savetxt",
+    "savez",
+    "savez_compressed",
     "scatter_update",
     "searchsorted",
     "select",
+    "set_printoptions",
     "setdiff1d",
+    "seterr",
+    "setxor1d",
     "shape",
+    "shares_memory",
     "sigmoid",
     "sign",
     "signbit",
@@ -674,12 +804,14 @@ __all__ = [
     "silu",
     "sin",
     "sinc",
+    "single",
     "sinh",
     "size",
     "sliding_window_view",
     "softmax",
     "softplus",
     "sort",
+    "spacing",
     "split",
     "sqrt",
     "square",
@@ -705,11 +837,16 @@ __all__ = [
     "tri",
     "tril",
     "tril_indices",
+    "tril_indices_from",
     "trim_pool",
+    "trim_zeros",
     "triu",
     "triu_indices",
+    "triu_indices_from",
     "true_divide",
     "trunc",
+    "ubyte",
+    "uint",
     "uint8",
     "uint16",
     "uint32",
@@ -720,14 +857,17 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unpackbits",
     "unravel_index",
     "unsignedinteger",
     "unstack",
+    "unwrap",
     "value_and_grad",
     "vander",
     "var",
     "vdot",
     "vecdot",
+    "vectorize",
     "vjp",
     "vsplit",
     "vstack",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,7 +25,7 @@ from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._memory import pool
-from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.casting import astype, form_like, native_dtype
 from ndfuse._ops.joining import stack
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to, reshape
@@ -52,7 +52,9 @@ def asarray(
     """
     if device is not None:
         device = placed(device, "asarray")
-    wanted = None if dtype is None else as_dtype(dtype, "asarray")
+    # Data in the other byte order may name its own dtype, and is converted.
+    check = as_dtype if isinstance(obj, np.ndarray) and obj.dtype is dtype else native_dtype
+    wanted = None if dtype is None else check(dtype, "asarray")
     order = as_order(order, "CFK", "asarray")
     if isinstance(obj, NDArray):
         result = astype(obj, wanted or obj.dtype, copy=bool(copy), device=device, order=order)
@@ -120,7 +122,7 @@ def array(
 def _form(
     name: str, shape: ShapeLike, dtype: DTypeLike | None, device: Device | None, order: str
 ) -> Form:
-    dtype = settings.default_float if dtype is None else as_dtype(dtype, name)
+    dtype = settings.default_float if dtype is None else native_dtype(dtype, name)
     shape = as_shape(shape, name, dtype.itemsize)
     axes = range(len(shape))
     form = dense(dtype, shape, axes if as_order(order, "CF", name) == "C" else axes[::-1])
@@ -138,7 +140,7 @@ def _form_like(
     form = form_of_array(as_array(x, name))
     if device is not None:
         form = form.on(placed(device, name))
-    dtype = form.dtype if dtype is None else as_dtype(dtype, name)
+    dtype = form.dtype if dtype is None else native_dtype(dtype, name)
     order = as_order(order, "CFK", name)
     like = form_like(form, dtype, order)
     if shape is None:
@@ -334,7 +336,6 @@ def _number(value: Any, name: str) -> int | float:
 
 def arange(
     start: float | NDArray,
-    /,
     stop: float | NDArray | None = None,
     step: float | NDArray = 1,
     dtype: DTypeLike | None = None,
@@ -353,7 +354,7 @@ def arange(
         raise ValueError(f"arange: needs a finite range and a non-zero step, got {given}")
     is_whole = all(isinstance(value, int) for value in (first, end, stride))
     natural: DType = int64 if is_whole else settings.default_float
-    dtype = natural if dtype is None else as_dtype(dtype, "arange")
+    dtype = natural if dtype is None else native_dtype(dtype, "arange")
     count = -((first - end) // stride) if is_whole else math.ceil((end - first) / stride)
     form = dense(int64, as_shape(max(int(count), 0), "arange", int64.itemsize)).on(device)
     if is_whole and max(abs(first), abs(end)) < 2**53 and defers(form) and dtype.itemsize > 2:
@@ -365,24 +366,55 @@ def arange(
     return _from_host("arange", device, np.arange, first, end, stride, dtype)
 
 
+@overload
 def linspace(
-    start: complex,
-    stop: complex,
-    /,
-    num: int = 50,
-    *,
-    dtype: DTypeLike | None = None,
-    device: Device | None = None,
+    start: Operand,
+    stop: Operand,
+    num: SupportsIndex = 50,
     endpoint: bool = True,
-) -> NDArray:
-    """Return `num` evenly spaced numbers from `start` to `stop`.
+    retstep: Literal[False] = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> NDArray: ...
+@overload
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: SupportsIndex = 50,
+    endpoint: bool = True,
+    *,
+    retstep: Literal[True],
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    device: Device | None = None,
+) -> tuple[NDArray, NDArray]: ...
+def linspace(
+    start: Any,
+    stop: Any,
+    num: SupportsIndex = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> NDArray | tuple[NDArray, NDArray]:
+    """Return `num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing.
+
+    If the ends are arrays, the numbers run along a new `axis`.
 
     >>> nd.linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
     """
-    device = placed(device, "linspace")
-    form = dense(int64, as_shape(operator.index(num), "linspace", int64.itemsize)).on(device)
-    wanted = None if dtype is None else as_dtype(dtype, "linspace")
+    device, num = placed(device, "linspace"), operator.index(num)
+    if retstep:
+        numbers = linspace(start, stop, num, endpoint, False, dtype, axis, device=device)
+        width = asarray(stop, device=device) * 1.0 - start
+        return numbers, width / (num - endpoint if num > endpoint else math.nan)
+    form = dense(int64, as_shape(num, "linspace", int64.itemsize)).on(device)
+    wanted = None if dtype is None else native_dtype(dtype, "linspace")
     if type(start) in (int, float) and type(stop) in (int, float):
         wanted = wanted or settings.default_float
         step = (float(stop.real) - float(start.real)) / max(num - endpoint, 1)
@@ -390,7 +422,9 @@ def linspace(
             places = counting(form)
             numbers = places * step + start
             return astype(where(places == num - 1, stop, numbers) if endpoint else numbers, wanted)
-    return _from_host("linspace", device, np.linspace, start, stop, num, endpoint, False, wanted)
+    return _from_host(
+        "linspace", device, np.linspace, start, stop, num, endpoint, False, wanted, axis
+    )
 
 
 def eye(

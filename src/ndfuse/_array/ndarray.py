@@ -10,6 +10,8 @@ from typing import Any, final
 import numpy as np
 
 from ndfuse._array import dlpack, notebook, pickling, protocols
+from ndfuse._array.flags import Flags
+from ndfuse._array.flat import Flat, put
 from ndfuse._array.operators import forward, in_place, reflected
 from ndfuse._array.ported import PortedMethods
 from ndfuse._basics.axes import ShapeLike
@@ -19,7 +21,7 @@ from ndfuse._basics.form import Shape
 from ndfuse._core.convert import Operand
 from ndfuse._core.handle import data_of, device_of, form_of_array
 from ndfuse._core.views import view
-from ndfuse._core.write import write
+from ndfuse._core.write import mutate, write
 from ndfuse._ops import (
     arithmetic,
     bitwise,
@@ -31,9 +33,11 @@ from ndfuse._ops import (
     joining,
     logic,
     moving,
+    partitioning,
     powers,
     products,
     reductions,
+    reinterpreting,
     rounding,
     searching,
     shaping,
@@ -41,6 +45,7 @@ from ndfuse._ops import (
     statistics,
     taking,
 )
+from ndfuse._ops.activations import real_array
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -124,6 +129,20 @@ class NDArray(PortedMethods):
         self._name = name
 
     @property
+    def flags(self) -> Flags:
+        """Whether the array is contiguous, writable or a view, under NumPy's names."""
+        return Flags(self)
+
+    @property
+    def flat(self) -> Flat:
+        """The elements in C order, to iterate over, index or assign to."""
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, value: Operand) -> None:
+        Flat(self)[:] = value
+
+    @property
     def T(self) -> NDArray:
         """A view with the axes reversed."""
         return view("transpose", self, np.ndarray.transpose, None)
@@ -138,10 +157,21 @@ class NDArray(PortedMethods):
         """The real part: the array itself, or a read-only copy if it is complex."""
         return _read_only(arithmetic.real(self)) if self.dtype.kind == "c" else self
 
+    @real.setter
+    def real(self, value: Operand) -> None:
+        if self.dtype.kind == "c":
+            _set_part(self, "real", value)
+        else:
+            write(self, value, "real")
+
     @property
     def imag(self) -> NDArray:
         """A read-only copy of the imaginary part."""
         return _read_only(arithmetic.imag(self))
+
+    @imag.setter
+    def imag(self, value: Operand) -> None:
+        _set_part(self, "imag", value)
 
     def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> NDArray:
         """Return `nd.reshape(self, shape)`. The extents may be given one by one."""
@@ -159,17 +189,25 @@ class NDArray(PortedMethods):
         """Set every element to `value`."""
         write(self, value, "fill")
 
+    def partition(self, kth: int | Sequence[int], axis: int = -1) -> None:
+        """Do `nd.partition` in place, as NumPy's method does."""
+        write(self, partitioning.partition(self, kth, axis), "partition", is_fresh=True)
+
     to_device = moving.to_device
     astype = casting.astype
+    view = reinterpreting.view
+    byteswap = reinterpreting.byteswap
     flatten = shaping.flatten
     ravel = shaping.ravel
     squeeze = shaping.squeeze
     swapaxes = shaping.swapaxes
     diagonal = shaping.diagonal
     take = taking.take
+    put = put
     repeat = joining.repeat
     sort = sorting.sort
     argsort = sorting.argsort
+    argpartition = partitioning.argpartition
     searchsorted = searching.searchsorted
     nonzero = searching.nonzero
     cumsum = cumulative.cumsum
@@ -198,6 +236,8 @@ class NDArray(PortedMethods):
     tolist = exports.tolist
     item = exports.item
     tobytes = exports.tobytes
+    tofile = exports.tofile
+    __hash__ = exports.hashed
     __array__ = exports.to_numpy
     __array_struct__ = property(exports.structure)
     __array_interface__ = property(exports.interface)
@@ -321,3 +361,8 @@ def _spread(items: tuple[Any, ...]) -> Any:
 def _read_only(part: NDArray) -> NDArray:
     """NumPy's `z.real` is a view, so a write to our copy has to fail, and not be lost."""
     return shaping.broadcast_to(part, part.shape) if part.ndim else part
+
+
+def _set_part(z: NDArray, part: str, value: Operand) -> None:
+    given = shaping.broadcast_to(real_array(value, part), z.shape)
+    mutate(part, setattr, z, part, given)

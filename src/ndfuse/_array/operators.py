@@ -9,24 +9,33 @@ import numpy as np
 
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS, Operand
+from ndfuse._ops.arithmetic import multiply
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 Operator: TypeAlias = Callable[["NDArray", Operand], "NDArray"]
 
-_CONVERTIBLE = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
+_SEQUENCES = (list, tuple)
+_CONVERTIBLE = (np.ndarray, np.generic, *_SEQUENCES, range, int, float, complex)
 
 
 class Binary(Protocol):
     def __call__(self, x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray: ...
 
 
+def _takes(function: Binary, x: NDArray, other: Any) -> bool:
+    """A list times an integer that an operation gave is left to the list, which repeats itself."""
+    if function is multiply and isinstance(other, _SEQUENCES) and hasattr(x, "_is_number"):
+        return x.dtype.kind not in "iu"
+    return isinstance(other, _CONVERTIBLE)
+
+
 def forward(function: Binary) -> Operator:
     """An operand of another library's type gets its own turn, as Python's protocol intends."""
 
     def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) is handle.Array or type(other) in SCALARS or isinstance(other, _CONVERTIBLE):
+        if type(other) is handle.Array or type(other) in SCALARS or _takes(function, x, other):
             return function(x, other)
         return NotImplemented  # type: ignore[no-any-return]
 
@@ -35,7 +44,7 @@ def forward(function: Binary) -> Operator:
 
 def reflected(function: Binary) -> Operator:
     def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) in SCALARS or isinstance(other, _CONVERTIBLE):
+        if type(other) in SCALARS or _takes(function, x, other):
             return function(other, x)
         return NotImplemented  # type: ignore[no-any-return]
 

@@ -37,17 +37,12 @@ _MODULES = {
 }
 _PARAMETER_NAMES = {"a_min": "min", "a_max": "max"}
 _SCIPY_NAMES = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "expit": "sigmoid"}
-_REDUCTIONS: dict[np.ufunc, Function] = {
-    np.add: np.sum,
-    np.multiply: np.prod,
-    np.maximum: np.max,
-    np.minimum: np.min,
-    np.logical_and: np.all,
-    np.logical_or: np.any,
-}
 
-# Ours mean something else: another file format, always complex, or another default cut-off.
-_DIFFERENT = frozenset(("save", "eig", "eigvals", "pinv"))
+# Ours mean something else: other files, always complex, another default cut-off, or a callback that
+# gets our arrays.
+_DIFFERENT = frozenset((
+    "save", "savez", "savez_compressed", "eig", "eigvals", "pinv", "apply_along_axis", "piecewise",
+))  # fmt: skip
 
 # These change their first argument.
 _MUTATORS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
@@ -101,22 +96,13 @@ def array_ufunc(x: NDArray, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwa
     for item in inputs + outs:
         if type(item) is not handle.Array and type(item) not in SCALARS and _is_foreign(item):
             return NotImplemented
-    if (
-        method == "reduce"
-        and ufunc in _REDUCTIONS
-        and kwargs.keys() <= {"axis", "keepdims"}
-        and x.ndim
-    ):
-        return _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **kwargs})
     refusal = None
-    is_ours = not kwargs or (len(kwargs) == len(outs) == 1 and type(outs[0]) is handle.Array)
-    if method == "__call__" and is_ours:
-        function = _our_ufunc(ufunc) or (None if outs else _our_special(ufunc, x))
+    function = _our_ufunc(ufunc) or (None if kwargs else _our_special(ufunc, x))
+    if method != "__call__":
+        function = getattr(function, method, None)
+    if function is not None and (not outs or list(map(type, outs)) == [handle.Array]):
         try:
-            if function is not None:
-                return (
-                    into(outs[0], function(*inputs), ufunc.__name__) if outs else function(*inputs)
-                )
+            return function(*inputs, **(kwargs | {"out": outs[0]} if outs else kwargs))
         except _REFUSALS as error:
             refusal = error
     written = inputs[:1] if method == "at" else outs
@@ -251,10 +237,6 @@ def array_function(
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
         if np.dtype(dtype).names is not None:
             raise TypeError(f"empty_like: needs a boolean or numeric dtype, got {np.dtype(dtype)}")
-    if function is np.nan_to_num and not dict(zip(_names(*call), values, strict=True)).get(
-        "copy", True
-    ):
-        out = values[0]
     if "overwrite_input" in kwargs:
         kwargs = {**kwargs, "overwrite_input": False}
     # NumPy's dispatcher would come back here for arrays in a container that we do not look into.

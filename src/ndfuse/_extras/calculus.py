@@ -147,7 +147,6 @@ def interp(
     x: Operand,
     xp: Operand,
     fp: Operand,
-    /,
     left: Any = None,
     right: Any = None,
     period: float | None = None,

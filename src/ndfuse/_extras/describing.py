@@ -15,6 +15,7 @@ from ndfuse._core.convert import Operand, as_array
 
 # Our dtypes are NumPy's, so its class of them and its families of them serve as they are.
 dtype = np.dtype
+generic = np.generic
 number = np.number
 integer = np.integer
 signedinteger = np.signedinteger
@@ -72,6 +73,45 @@ def issubdtype(given: Any, family: Any, /) -> bool:
     return bool(np.issubdtype(given, family))
 
 
+def iscomplexobj(x: Any, /) -> bool:
+    """Return whether the dtype of `x` is complex, whatever its elements are.
+
+    >>> nd.iscomplexobj(nd.asarray([1 + 0j])), nd.iscomplexobj(1.0)
+    (True, False)
+    """
+    return x.dtype.kind == "c" if isinstance(x, NDArray) else bool(np.iscomplexobj(x))
+
+
+def isrealobj(x: Any, /) -> bool:
+    """Return the opposite of `iscomplexobj`.
+
+    >>> nd.isrealobj([1, 2])
+    True
+    """
+    return not iscomplexobj(x)
+
+
+def _check_actions(actions: dict[str, Any], name: str) -> None:
+    for fault, action in actions.items():
+        if action not in (None, "ignore", "warn"):
+            raise ValueError(
+                f"{name}: needs 'ignore' or 'warn', got {fault}={action!r}; ndfuse does not trap "
+                "floating-point faults, but nd.config(check_finite=True) raises at a NaN or an "
+                "infinity"
+            )
+
+
+def seterr(all: Any = None, **actions: Any) -> dict[str, Any]:
+    """Do as `errstate` does, for good, and return the settings as they were.
+
+    >>> before = nd.seterr(divide="ignore")
+    >>> nd.seterr(**before)["divide"]
+    'ignore'
+    """
+    _check_actions({"all": all, **actions}, "seterr")
+    return dict(np.seterr(all, **actions))
+
+
 def errstate(**actions: Any) -> np.errstate:
     """Return `numpy.errstate`, for the NumPy calls in a block. ndfuse's own never warn.
 
@@ -82,11 +122,5 @@ def errstate(**actions: Any) -> np.errstate:
     ...     (1 / nd.zeros(1)).tolist()
     [inf]
     """
-    for fault, action in actions.items():
-        if action not in (None, "ignore", "warn"):
-            raise ValueError(
-                f"errstate: needs 'ignore' or 'warn', got {fault}={action!r}; ndfuse does not trap "
-                "floating-point faults, but nd.config(check_finite=True) raises at a NaN or an "
-                "infinity"
-            )
+    _check_actions(actions, "errstate")
     return np.errstate(**actions)

@@ -18,6 +18,7 @@ from ndfuse._extras.grids import promoted
 from ndfuse._ops import logic
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat
+from ndfuse._ops.masking import as_mask
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel, reshape, swapaxes
 from ndfuse._ops.taking import take
 
@@ -78,7 +79,7 @@ def _taken(x: NDArray, axis: int, name: str, order: Callable[..., Data], *args: 
     return take(x, asarray(positions, device=x.device), axis)
 
 
-def delete(x: Operand, obj: slice | Operand, /, axis: int | None = None) -> NDArray:
+def delete(x: Operand, /, obj: slice | Operand, axis: int | None = None) -> NDArray:
     """Return a copy without the slices at some positions, in a slice, or under a mask.
 
     >>> nd.delete([[1, 2, 3], [4, 5, 6]], 1, axis=1).tolist()
@@ -98,7 +99,7 @@ def _merged(places: Data, extent: int, count: int) -> Data:
 
 
 def insert(
-    x: Operand, obj: slice | Operand, values: Operand, /, axis: int | None = None
+    x: Operand, /, obj: slice | Operand, values: Operand, axis: int | None = None
 ) -> NDArray:
     """Return a copy with `values`, cast to the dtype of `x`, before the positions `obj`.
 
@@ -108,6 +109,8 @@ def insert(
     x, axis = _along(x, axis, "insert")
     extent, new = x.shape[axis], asarray(values, x.dtype, device=x.device)
     places = _as_places(obj, extent, "insert")
+    if places.dtype == bool_ and places.ndim == 1:
+        (places,) = places.nonzero()
     if places.dtype == bool_ or places.ndim > 1:
         raise ValueError(
             f"insert: needs a position or a vector of them, got {places.dtype} {places.shape}"
@@ -122,13 +125,6 @@ def insert(
     if type(obj) is int and -extent <= obj <= extent:
         return concat([_part(x, axis, None, obj), new, _part(x, axis, obj, None)], axis=axis)
     return _taken(concat([x, new], axis=axis), axis, "insert", _merged, places, extent, count)
-
-
-def _as_mask(mask: Operand, name: str) -> NDArray:
-    mask = as_array(mask, name)
-    if mask.dtype != bool_:
-        raise TypeError(f"{name}: needs boolean conditions, got {mask.dtype}")
-    return mask
 
 
 def select(
@@ -147,11 +143,11 @@ def select(
         )
     *choices, result = promoted([*choicelist, default], "select")
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
-        result = logic.where(_as_mask(condition, "select"), choice, result)
+        result = logic.where(as_mask(condition, "select"), choice, result)
     return result
 
 
-def _check_target(x: object, name: str) -> None:
+def check_target(x: object, name: str) -> None:
     if not isinstance(x, NDArray):
         raise TypeError(f"{name}: needs an NDArray to write to, got {type(x).__name__}")
 
@@ -164,14 +160,14 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
     >>> x.tolist()
     [1.0, 0.0, 3.0]
     """
-    _check_target(dst, "copyto")
+    check_target(dst, "copyto")
     source: Any = src if type(src) in SCALARS else as_array(src, "copyto")
     # NumPy judges the cast, on one element.
     example = np.zeros((), source.dtype) if isinstance(source, NDArray) else source
     call("copyto", np.copyto, np.empty((), dst.dtype), example, casting)
     if where is not True:
         source = asarray(source, dst.dtype, device=dst.device)
-        source = logic.where(_as_mask(where, "copyto"), source, dst)
+        source = logic.where(as_mask(where, "copyto"), source, dst)
     write(dst, source, "copyto")
 
 
@@ -185,7 +181,7 @@ def fill_diagonal(x: NDArray, val: Operand, wrap: bool = False) -> None:
     >>> x.tolist()
     [[1.0, 0.0], [0.0, 2.0]]
     """
-    _check_target(x, "fill_diagonal")
+    check_target(x, "fill_diagonal")
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError(f"fill_diagonal: needs a matrix, or equal extents, got shape {x.shape}")
     key = (arange(min(x.shape), device=x.device),) * x.ndim
@@ -206,7 +202,7 @@ def put_along_axis(x: NDArray, indices: Operand, values: Operand, axis: int | No
     [[0.0, 7.0], [7.0, 0.0]]
     """
     name = "put_along_axis"
-    _check_target(x, name)
+    check_target(x, name)
     places = as_array(indices, name)
     if axis is None:
         flat = reshape(x, -1, copy=True)

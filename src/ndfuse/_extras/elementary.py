@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.logic import equal, where
 from ndfuse._ops.trigonometry import cos, sin
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 
 def _fmod(a: Expr, b: Expr) -> Expr:
@@ -37,12 +38,15 @@ FMOD = Elementwise(
 )
 
 
-def fmod(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def fmod(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the remainder that has the sign of `x1`, as C does.
 
     >>> nd.fmod([7, -7], 3).tolist()
     [1, -1]
     """
+    if options:
+        return qualified(fmod, options, out, x1, x2)
     return binary(FMOD, x1, x2, out)
 
 
@@ -58,12 +62,15 @@ HEAVISIDE = Elementwise(
 )
 
 
-def heaviside(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def heaviside(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return 0 where `x1` is negative, `x2` where it is 0, and 1 where it is positive.
 
     >>> nd.heaviside([-2.0, 0.0, 3.0], 0.5).tolist()
     [0.0, 0.5, 1.0]
     """
+    if options:
+        return qualified(heaviside, options, out, x1, x2)
     return binary(HEAVISIDE, x1, x2, out)
 
 

@@ -216,6 +216,45 @@ def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...
     return _triangle("tril_indices", np.tril_indices, n, k, m)
 
 
+def _extents(x: Operand, name: str) -> tuple[int, int]:
+    shape = as_array(x, name).shape
+    if len(shape) != 2:
+        raise ValueError(f"{name}: needs a matrix, got shape {shape}")
+    return shape[0], shape[1]
+
+
+def diag_indices_from(x: Operand, /) -> tuple[NDArray, ...]:
+    """Return `diag_indices` for an array whose axes all have one extent.
+
+    >>> [places.tolist() for places in nd.diag_indices_from(nd.eye(2))]
+    [[0, 1], [0, 1]]
+    """
+    shape = as_array(x, "diag_indices_from").shape
+    if len(shape) < 2 or len(set(shape)) > 1:
+        raise ValueError(f"diag_indices_from: needs 2 or more equal extents, got shape {shape}")
+    return diag_indices(shape[0], len(shape))
+
+
+def triu_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
+    """Return `triu_indices` for the shape of a matrix.
+
+    >>> [places.tolist() for places in nd.triu_indices_from(nd.eye(2), 1)]
+    [[0], [1]]
+    """
+    rows, columns = _extents(x, "triu_indices_from")
+    return triu_indices(rows, k, columns)
+
+
+def tril_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
+    """Return `tril_indices` for the shape of a matrix.
+
+    >>> [places.tolist() for places in nd.tril_indices_from(nd.eye(2), -1)]
+    [[1], [0]]
+    """
+    rows, columns = _extents(x, "tril_indices_from")
+    return tril_indices(rows, k, columns)
+
+
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> NDArray:
     """Return an `N` by `M` matrix with ones on and below the diagonal `k`.
 

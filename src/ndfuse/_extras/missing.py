@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,28 +15,27 @@ from ndfuse._basics.dtypes import (
     Data,
     DType,
     as_dtype,
-    complex128,
     float32,
-    float64,
     is_half,
     kind_of,
 )
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once, reduce
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary
+from ndfuse._core.dispatch import binary, into
 from ndfuse._graph.operations import CONSTANT, Elementwise, Reduction
 from ndfuse._ir import reducers, scalar
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr, select
-from ndfuse._ops import arithmetic, cumulative, reductions
+from ndfuse._ops import cumulative, reductions
 from ndfuse._ops.activations import real_array
-from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import root
 from ndfuse._ops.logic import isfinite, isnan, where
 from ndfuse._ops.promotion import finfo
 from ndfuse._ops.quantiles import quantiles
-from ndfuse._ops.statistics import inexact
+from ndfuse._ops.statistics import inexact, masked_mean, masked_squares
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 
 def _replaced(x: NDArray, condition: NDArray, value: Any) -> NDArray:
@@ -53,14 +52,23 @@ def _by_finite_parts(g: NDArray, _y: Any, x: NDArray, *_: Any) -> NDArray:
 
 
 def nan_to_num(
-    x: Operand, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    x: Operand,
+    /,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> NDArray:
     """Return a copy with NaN and the infinities replaced: by default, by 0 and the largest floats.
+
+    With `copy=False` they are replaced in `x` itself.
 
     >>> nd.nan_to_num([nd.nan, nd.inf, 2.0], posinf=9).tolist()
     [0.0, 9.0, 2.0]
     """
     x = as_array(x, "nan_to_num")
+    if not copy:
+        return into(x, nan_to_num(x, True, nan, posinf, neginf), "nan_to_num")
     if x.dtype.kind == "c":
         return at_once(
             "nan_to_num",
@@ -73,7 +81,7 @@ def nan_to_num(
             derivative=(_by_finite_parts,),
         )
     if kind_of(x.dtype) != "f":
-        return copy(x)
+        return x.copy("K")
     largest = finfo(x.dtype).max
     result = _replaced(x, x == math.inf, largest if posinf is None else posinf)
     result = _replaced(result, x == -math.inf, -largest if neginf is None else neginf)
@@ -97,21 +105,27 @@ FMAX = Elementwise("fmax", np.fmax, _larger, derivative=(_by_chosen, _by_chosen)
 FMIN = Elementwise("fmin", np.fmin, _smaller, derivative=(_by_chosen, _by_chosen))
 
 
-def fmax(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def fmax(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the larger of each pair, or the one that is not NaN.
 
     >>> nd.fmax([1.0, nd.nan], 0.0).tolist()
     [1.0, 0.0]
     """
+    if options:
+        return qualified(fmax, options, out, x1, x2)
     return binary(FMAX, x1, x2, out)
 
 
-def fmin(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def fmin(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the smaller of each pair, or the one that is not NaN.
 
     >>> nd.fmin([1.0, nd.nan], 2.0).tolist()
     [1.0, 2.0]
     """
+    if options:
+        return qualified(fmin, options, out, x1, x2)
     return binary(FMIN, x1, x2, out)
 
 
@@ -155,12 +169,6 @@ def nancumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None =
     return cumulative.cumprod(_filled(x, 1, "nancumprod"), axis, dtype)
 
 
-def _wide_mean(x: NDArray, axis: Axes, keepdims: bool, name: str) -> NDArray:
-    axes, wide = listed_axes(axis, x.ndim, name), complex128 if x.dtype.kind == "c" else float64
-    total = reductions.sum(_filled(x, 0, name), axes, wide, keepdims=keepdims)
-    return total / reductions.sum(x == x, axes, keepdims=keepdims)
-
-
 def nanmean(
     x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> NDArray:
@@ -171,7 +179,8 @@ def nanmean(
     """
     x = as_array(x, "nanmean")
     result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "nanmean")
-    return astype(_wide_mean(x, axis, keepdims, "nanmean"), result, copy=False)
+    axes = listed_axes(axis, x.ndim, "nanmean")
+    return astype(masked_mean(x, x == x, axes, keepdims), result, copy=False)
 
 
 def _wide_variance(
@@ -180,11 +189,8 @@ def _wide_variance(
     if ddof is not None and correction:
         raise ValueError(f"{name}: needs only one of correction and ddof, got both")
     x = as_array(x, name)
-    is_present = x == x
-    deviation = where(is_present, x - _wide_mean(x, axis, True, name), 0)
-    deviation = arithmetic.abs(deviation) if x.dtype.kind == "c" else deviation
-    squares = reductions.sum(arithmetic.square(deviation), axis, keepdims=keepdims)
-    freedom = reductions.sum(is_present, axis, keepdims=keepdims) - float(ddof or correction)
+    squares, counts = masked_squares(x, x == x, listed_axes(axis, x.ndim, name), keepdims)
+    freedom = counts - float(ddof or correction)
     return squares / where(freedom > 0, freedom, math.nan), finfo(inexact(x.dtype)).dtype
 
 

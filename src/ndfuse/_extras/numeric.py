@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -22,14 +22,17 @@ from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.cumulative import cumulative_prod
 from ndfuse._ops.logic import where
 from ndfuse._ops.trigonometry import atan2
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 
-def fabs(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def fabs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the magnitude of real numbers, as floats.
 
     >>> nd.fabs([-1, 2]).tolist()
     [1.0, 2.0]
     """
+    if options:
+        return qualified(fabs, options, out, x)
     x = real_array(x, "fabs")
     if x.dtype.kind in "biu":
         x = astype(x, np.promote_types(x.dtype, float16))
@@ -47,27 +50,33 @@ def angle(z: Operand, /, deg: bool = False) -> NDArray:
     return phase * (180 / math.pi) if deg else phase
 
 
-def _of_integers(ufunc: np.ufunc, x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
-    name = ufunc.__name__
+def _of_integers(function: np.ufunc, x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
+    name = function.__name__
     operands = (x if type(x) in SCALARS else as_array(x, name) for x in (x1, x2))
-    return into(out, at_once(name, ufunc, *operands), name)
+    return into(out, at_once(name, function, *operands), name)
 
 
-def gcd(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def gcd(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the greatest common divisor of integers.
 
     >>> nd.gcd([12, 7], 18).tolist()
     [6, 1]
     """
+    if options:
+        return qualified(gcd, options, out, x1, x2)
     return _of_integers(np.gcd, x1, x2, out)
 
 
-def lcm(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def lcm(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the least common multiple of integers.
 
     >>> nd.lcm([4, 5], 6).tolist()
     [12, 30]
     """
+    if options:
+        return qualified(lcm, options, out, x1, x2)
     return _of_integers(np.lcm, x1, x2, out)
 
 
@@ -142,3 +151,21 @@ def blackman(M: int) -> NDArray:
     [0.34, 1.0, 0.34]
     """
     return from_numbers(call("blackman", np.blackman, M))
+
+
+def bartlett(M: int) -> NDArray:
+    """Return the symmetric triangular window of `M` points.
+
+    >>> nd.bartlett(5).tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.0]
+    """
+    return from_numbers(call("bartlett", np.bartlett, M))
+
+
+def kaiser(M: int, beta: float) -> NDArray:
+    """Return the symmetric Kaiser window of `M` points, which a larger `beta` narrows.
+
+    >>> nd.kaiser(3, 0).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    return from_numbers(call("kaiser", np.kaiser, M, beta))

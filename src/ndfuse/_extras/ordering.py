@@ -1,55 +1,17 @@
-"""Partial and many-keyed orders, and arrays as sets. Each is one call to NumPy."""
+"""Many-keyed orders, and arrays as sets. Each is one call to NumPy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.axes import integers, one_axis
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._ops.casting import astype
 from ndfuse._ops.searching import comparable
-from ndfuse._ops.shaping import ravel
-from ndfuse._ops.sorting import argsort
-from ndfuse._ops.taking import take_along_axis
-
-
-def _lanes(x: NDArray, kth: Any, axis: int | None, name: str) -> tuple[Any, ...]:
-    x = comparable(ravel(x) if axis is None else x)
-    return x, integers(kth, name, "kth"), one_axis(axis or 0, x.ndim, name)
-
-
-def _by_rank(g: NDArray, y: NDArray, x: NDArray, _kth: Any, axis: int) -> NDArray:
-    """An element has the same rank in its lane wherever it was moved to."""
-    ranked = take_along_axis(g, argsort(y, axis), axis)
-    return take_along_axis(ranked, argsort(argsort(x, axis), axis), axis)
-
-
-def partition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) -> NDArray:
-    """Return a copy whose element `kth` is as if sorted, with no greater one before it.
-
-    >>> nd.partition([7, 1, 5, 3], 1)[:2].tolist()
-    [1, 3]
-    """
-    x = as_array(x, "partition")
-    lanes = _lanes(x, kth, axis, "partition")
-    found = at_once("partition", np.partition, *lanes, derivative=(_by_rank,))
-    return astype(found, x.dtype, copy=False)
-
-
-def argpartition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) -> NDArray:
-    """Return the positions that would partition `x`.
-
-    >>> nd.argpartition([7, 1, 5, 3], 1)[:2].tolist()
-    [1, 3]
-    """
-    name = "argpartition"
-    return at_once(name, np.argpartition, *_lanes(as_array(x, name), kth, axis, name))
 
 
 def lexsort(keys: Iterable[Operand], axis: int = -1) -> NDArray:
@@ -100,3 +62,12 @@ def setdiff1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArr
     [1, 3]
     """
     return _of_sets(np.setdiff1d, x1, x2, assume_unique)  # type: ignore[no-any-return]
+
+
+def setxor1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArray:
+    """Return the distinct elements that are in just one of the two, in order.
+
+    >>> nd.setxor1d([3, 1], [2, 3]).tolist()
+    [1, 2]
+    """
+    return _of_sets(np.setxor1d, x1, x2, assume_unique)  # type: ignore[no-any-return]

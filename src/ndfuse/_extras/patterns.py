@@ -87,7 +87,6 @@ def one_hot(
 def logspace(
     start: float,
     stop: float,
-    /,
     num: int = 50,
     endpoint: bool = True,
     base: float = 10.0,
@@ -103,7 +102,7 @@ def logspace(
 
 
 def geomspace(
-    start: Any, stop: Any, /, num: int = 50, endpoint: bool = True, dtype: DTypeLike | None = None
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: DTypeLike | None = None
 ) -> NDArray:
     """Return `num` numbers from `start` to `stop`, each a constant multiple of the one before.
 

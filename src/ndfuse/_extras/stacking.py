@@ -10,7 +10,7 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.joining import concat
 
 
-def _raised(x: Operand, rank: int, name: str) -> NDArray:
+def raised(x: Operand, rank: int, name: str) -> NDArray:
     x = as_array(x, name)
     return x if x.ndim >= rank else x[(None,) * (rank - x.ndim)]
 
@@ -21,7 +21,7 @@ def atleast_1d(x: Operand, /) -> NDArray:
     >>> nd.atleast_1d(5).shape
     (1,)
     """
-    return _raised(x, 1, "atleast_1d")
+    return raised(x, 1, "atleast_1d")
 
 
 def atleast_2d(x: Operand, /) -> NDArray:
@@ -30,7 +30,7 @@ def atleast_2d(x: Operand, /) -> NDArray:
     >>> nd.atleast_2d([1, 2]).shape
     (1, 2)
     """
-    return _raised(x, 2, "atleast_2d")
+    return raised(x, 2, "atleast_2d")
 
 
 def atleast_3d(x: Operand, /) -> NDArray:
@@ -39,7 +39,7 @@ def atleast_3d(x: Operand, /) -> NDArray:
     >>> nd.atleast_3d([1, 2]).shape
     (1, 2, 1)
     """
-    x = _raised(x, 2, "atleast_3d")
+    x = raised(x, 2, "atleast_3d")
     return x if x.ndim > 2 else x[..., None]
 
 
@@ -76,7 +76,7 @@ def vstack(arrays: Iterable[Operand], /) -> NDArray:
     >>> nd.vstack([[1, 2], [3, 4]]).tolist()
     [[1, 2], [3, 4]]
     """
-    return _joined("vstack", [_raised(x, 2, "vstack") for x in arrays], 0)
+    return _joined("vstack", [raised(x, 2, "vstack") for x in arrays], 0)
 
 
 def hstack(arrays: Iterable[Operand], /) -> NDArray:
@@ -85,8 +85,8 @@ def hstack(arrays: Iterable[Operand], /) -> NDArray:
     >>> nd.hstack([[1, 2], [3]]).tolist()
     [1, 2, 3]
     """
-    raised = [_raised(x, 1, "hstack") for x in arrays]
-    return _joined("hstack", raised, int(any(x.ndim > 1 for x in raised)))
+    pieces = [raised(x, 1, "hstack") for x in arrays]
+    return _joined("hstack", pieces, int(any(x.ndim > 1 for x in pieces)))
 
 
 def dstack(arrays: Iterable[Operand], /) -> NDArray:
@@ -104,11 +104,11 @@ def column_stack(arrays: Iterable[Operand], /) -> NDArray:
     >>> nd.column_stack([[1, 2], [3, 4]]).tolist()
     [[1, 3], [2, 4]]
     """
-    raised = (_raised(x, 1, "column_stack") for x in arrays)
-    return _joined("column_stack", [x if x.ndim > 1 else x[:, None] for x in raised], 1)
+    pieces = (raised(x, 1, "column_stack") for x in arrays)
+    return _joined("column_stack", [x if x.ndim > 1 else x[:, None] for x in pieces], 1)
 
 
-def append(x: Operand, values: Operand, /, axis: int | None = None) -> NDArray:
+def append(x: Operand, /, values: Operand, axis: int | None = None) -> NDArray:
     """Return `x` followed by `values` along `axis`. With no axis, both count as flat.
 
     >>> nd.append([[1, 2]], 3).tolist()

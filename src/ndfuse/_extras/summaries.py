@@ -1,72 +1,25 @@
-"""Weighted means, ranges, covariances and running extremes."""
+"""Weighted means, ranges and covariances."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.axes import Axes, listed_axes, one_axis
+from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, as_dtype, float64
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
-from ndfuse._core.scan import scan
-from ndfuse._extras.stacking import atleast_1d, atleast_2d, vstack
+from ndfuse._extras.stacking import atleast_2d, vstack
 from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.activations import real_array, widened
-from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import broadcast_to, diagonal, moveaxis, squeeze
 from ndfuse._ops.statistics import inexact, mean
-
-
-def cumulative_max(
-    x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
-) -> NDArray:
-    """Return the largest element so far along `axis`, which only a vector may leave out.
-
-    >>> nd.cumulative_max([1, 3, 2]).tolist()
-    [1, 3, 3]
-    """
-    return _running("cumulative_max", np.maximum, x, axis, out)
-
-
-def cumulative_min(
-    x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
-) -> NDArray:
-    """Return the smallest element so far along `axis`, which only a vector may leave out.
-
-    >>> nd.cumulative_min([2, 3, 1]).tolist()
-    [2, 2, 1]
-    """
-    return _running("cumulative_min", np.minimum, x, axis, out)
-
-
-def _latest(data: Data, is_record: Data, axis: int) -> Data:
-    """Return, for each place, the last element so far that is marked."""
-    places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
-    return np.take_along_axis(data, np.maximum.accumulate(places * is_record, axis), axis)
-
-
-def _by_record(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
-    return put_back(g, x, _latest, (x == y) | (x != x), axis)
-
-
-def _running(
-    name: str, ufunc: np.ufunc, x: Operand, axis: int | None, out: NDArray | None
-) -> NDArray:
-    x = atleast_1d(real_array(x, name))
-    if axis is None and x.ndim > 1:
-        raise ValueError(f"{name}: needs an axis for an array of shape {x.shape}")
-    axis = one_axis(axis or 0, x.ndim, name)
-    result = scan(name, x, axis, None, ufunc, (_by_record,))
-    return into(out, result, name)
 
 
 def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import DTypeLike
 
@@ -23,6 +23,7 @@ def save(
     storage_options: Options = None,
     compress: bool = False,
     header: Sequence[str] | None = None,
+    allow_pickle: bool = False,
 ) -> None:
     """Write an array, a list of them or a dict of them to a path, a URL or a binary file.
 
@@ -37,6 +38,7 @@ def save(
         storage_options: Passed to the URL's fsspec file system.
         compress: Deflate an npz file.
         header: Names for the columns of a csv or tsv file.
+        allow_pickle: NumPy's keyword. It has no effect, since nothing is ever pickled.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -63,6 +65,8 @@ def load(
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    mmap_mode: Literal["r"] | None = None,
+    allow_pickle: bool = False,
 ) -> Any:
     """Read a path, a URL or the rest of a binary file. Its bytes tell the format.
 
@@ -81,6 +85,8 @@ def load(
         delimiter: The character between cells.
         decimal: The decimal mark, "." or ",".
         encoding: The text's encoding.
+        mmap_mode: "r" is NumPy's way to say `mmap=True`.
+        allow_pickle: NumPy's keyword. It has no effect: pickled objects are always refused.
 
     >>> import io
     >>> nd.load(io.BytesIO(b"width;height\\n1,5;2\\n3;4,25\\n")).tolist()
@@ -88,6 +94,9 @@ def load(
     """
     from ndfuse._io import files
 
+    if mmap_mode not in (None, "r"):
+        raise ValueError(f"load: maps are read-only, so mmap_mode must be 'r', got {mmap_mode!r}")
+    mmap = mmap or mmap_mode is not None
     given = {
         "dtype": dtype,
         "columns": columns,

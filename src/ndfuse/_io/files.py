@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,23 @@ from ndfuse._io.source import Progress, Source
 from ndfuse._io.storage import Location, Options
 from ndfuse._sparse import build
 from ndfuse._sparse.array import SparseArray
+
+
+class Archive(dict[Any, Any]):
+    """The dict of an npz file's arrays, with what programs use of the object that NumPy gives."""
+
+    @property
+    def files(self) -> list[str]:
+        return list(self)
+
+    def close(self) -> None:
+        """The file is closed already, and the arrays stay open."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def save(
@@ -128,7 +145,7 @@ def load(
         return arrays[0]
     is_keyed = None not in names and len(set(names)) == len(names)
     if is_keyed and (found.holds == "names" or (found.holds == "either" and names)):
-        return dict(zip(names, arrays, strict=True))
+        return (Archive if found.name == "npz" else dict)(zip(names, arrays, strict=True))
     # SciPy's npz is a lone sparse array.
     return arrays[0] if found.name == "npz" and names == [None] else arrays
 

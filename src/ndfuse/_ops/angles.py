@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ndfuse._basics.dtypes import Data, float32, is_half
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import unary
 from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._ops.ufuncs import Options, Out, qualified
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -37,12 +38,14 @@ DEGREES = Elementwise(
 )
 
 
-def degrees(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def degrees(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Convert radians to degrees.
 
     >>> nd.degrees([0.0, nd.pi]).tolist()
     [0.0, 180.0]
     """
+    if options:
+        return qualified(degrees, options, out, x)
     return unary(DEGREES, x, out)
 
 
@@ -55,10 +58,12 @@ RADIANS = Elementwise(
 )
 
 
-def radians(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def radians(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Convert degrees to radians.
 
     >>> nd.radians([0, 180]).round(4).tolist()
     [0.0, 3.1416]
     """
+    if options:
+        return qualified(radians, options, out, x)
     return unary(RADIANS, x, out)

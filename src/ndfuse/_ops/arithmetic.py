@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ndfuse._ir import maths, reducers, scalar
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.logic import where
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -24,12 +25,15 @@ if TYPE_CHECKING:
 ADD = Elementwise("add", np.add, reducers.add, derivative=(unchanged, unchanged))
 
 
-def add(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def add(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 + x2`.
 
     >>> nd.add([1, 2], 10).tolist()
     [11, 12]
     """
+    if options:
+        return qualified(add, options, out, x1, x2)
     return binary(ADD, x1, x2, out)
 
 
@@ -40,12 +44,15 @@ def _negated(g: NDArray, *_: Any) -> NDArray:
 SUBTRACT = Elementwise("subtract", np.subtract, operator.sub, derivative=(unchanged, _negated))
 
 
-def subtract(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def subtract(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 - x2`.
 
     >>> nd.subtract([1, 2], 10).tolist()
     [-9, -8]
     """
+    if options:
+        return qualified(subtract, options, out, x1, x2)
     return binary(SUBTRACT, x1, x2, out)
 
 
@@ -53,16 +60,19 @@ MULTIPLY = Elementwise(
     "multiply",
     np.multiply,
     reducers.multiply,
-    derivative=(lambda g, _y, _a, b: multiply(g, b), lambda g, _y, a, _b: multiply(g, a)),
+    derivative=(lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a),
 )
 
 
-def multiply(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def multiply(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 * x2`.
 
     >>> nd.multiply([1, 2], 10).tolist()
     [10, 20]
     """
+    if options:
+        return qualified(multiply, options, out, x1, x2)
     return binary(MULTIPLY, x1, x2, out)
 
 
@@ -70,40 +80,47 @@ DIVIDE = Elementwise(
     "divide",
     np.divide,
     operator.truediv,
-    derivative=(lambda g, _y, _a, b: divide(g, b), lambda g, y, _a, b: -(g / b) * y),
+    derivative=(lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g / b) * y),
 )
 
 
-def divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def divide(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 / x2`. Integers give floats.
 
     >>> nd.divide([1, 2], 4).tolist()
     [0.25, 0.5]
     """
+    if options:
+        return qualified(divide, options, out, x1, x2)
     return binary(DIVIDE, x1, x2, out)
 
 
 NEGATIVE = Elementwise("negative", np.negative, operator.neg, derivative=(_negated,))
 
 
-def negative(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def negative(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `-x`.
 
     >>> nd.negative([1, -2]).tolist()
     [-1, 2]
     """
+    if options:
+        return qualified(negative, options, out, x)
     return unary(NEGATIVE, x, out)
 
 
 POSITIVE = Elementwise("positive", np.positive, lambda x: x, derivative=(unchanged,))
 
 
-def positive(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def positive(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `+x`, a copy.
 
     >>> nd.positive([1, -2]).tolist()
     [1, -2]
     """
+    if options:
+        return qualified(positive, options, out, x)
     return unary(POSITIVE, x, out)
 
 
@@ -114,12 +131,14 @@ def _by_magnitude(g: NDArray, _y: Any, x: NDArray) -> NDArray:
 ABS = Elementwise("abs", np.absolute, operator.abs, derivative=(_by_magnitude,))
 
 
-def abs(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def abs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the absolute value, or the magnitude of a complex number.
 
     >>> nd.abs([1, -2]).tolist()
     [1, 2]
     """
+    if options:
+        return qualified(abs, options, out, x)
     return unary(ABS, x, out)
 
 
@@ -139,12 +158,14 @@ def _by_direction(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
 DIRECTION = Elementwise("direction", np.sign, None, derivative=(_by_direction,))
 
 
-def sign(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def sign(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return -1, 0 or 1 by the sign of `x`, and NaN for NaN.
 
     >>> nd.sign([-3.0, 0.0, 2.0]).tolist()
     [-1.0, 0.0, 1.0]
     """
+    if options:
+        return qualified(sign, options, out, x)
     is_turning = is_recorded(x) and as_array(x, "sign").dtype.kind == "c"
     return unary(DIRECTION if is_turning else SIGN, x, out)
 
@@ -154,24 +175,28 @@ SQUARE = Elementwise(
 )
 
 
-def square(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def square(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x * x`.
 
     >>> nd.square([3, -4]).tolist()
     [9, 16]
     """
+    if options:
+        return qualified(square, options, out, x)
     return unary(SQUARE, x, out)
 
 
 SQRT = Elementwise("sqrt", np.sqrt, scalar.sqrt, derivative=(lambda g, y, _x: g * 0.5 / y,))
 
 
-def sqrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the square root, correctly rounded.
 
     >>> nd.sqrt([9.0, 0.25]).tolist()
     [3.0, 0.5]
     """
+    if options:
+        return qualified(sqrt, options, out, x)
     return unary(SQRT, x, out)
 
 
@@ -188,12 +213,14 @@ RECIPROCAL = Elementwise(
 )
 
 
-def reciprocal(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def reciprocal(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `1 / x`, in the dtype of `x`.
 
     >>> nd.reciprocal([4.0, -0.5]).tolist()
     [0.25, -2.0]
     """
+    if options:
+        return qualified(reciprocal, options, out, x)
     return unary(RECIPROCAL, x, out)
 
 
@@ -207,24 +234,30 @@ _LARGER = (lambda g, _y, a, b: _unless_below(g, a, b), lambda g, _y, a, b: _unle
 MAXIMUM = Elementwise("maximum", np.maximum, reducers.maximum, derivative=_LARGER)
 
 
-def maximum(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def maximum(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the larger of each pair, and NaN if either is.
 
     >>> nd.maximum([1, 5], 3).tolist()
     [3, 5]
     """
+    if options:
+        return qualified(maximum, options, out, x1, x2)
     return binary(MAXIMUM, x1, x2, out)
 
 
 MINIMUM = Elementwise("minimum", np.minimum, reducers.minimum, derivative=_LARGER[::-1])
 
 
-def minimum(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def minimum(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the smaller of each pair, and NaN if either is.
 
     >>> nd.minimum([1, 5], 3).tolist()
     [1, 3]
     """
+    if options:
+        return qualified(minimum, options, out, x1, x2)
     return binary(MINIMUM, x1, x2, out)
 
 
@@ -267,12 +300,15 @@ COPYSIGN = Elementwise(
 )
 
 
-def copysign(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def copysign(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the magnitude of `x1` with the sign of `x2`.
 
     >>> nd.copysign([1.0, 2.0], -0.0).tolist()
     [-1.0, -2.0]
     """
+    if options:
+        return qualified(copysign, options, out, x1, x2)
     return binary(COPYSIGN, x1, x2, out)
 
 
@@ -285,24 +321,29 @@ NEXTAFTER = Elementwise(
 )
 
 
-def nextafter(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def nextafter(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the next representable number after `x1` in the direction of `x2`.
 
     >>> nd.nextafter([1.0], 1.0).tolist()
     [1.0]
     """
+    if options:
+        return qualified(nextafter, options, out, x1, x2)
     return binary(NEXTAFTER, x1, x2, out)
 
 
 CONJ = Elementwise("conj", np.conjugate, lambda x: x, derivative=(lambda g, *_: conj(g),))
 
 
-def conj(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def conj(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the complex conjugate. Real numbers are unchanged.
 
     >>> nd.conj([1 + 2j]).tolist()
     [(1-2j)]
     """
+    if options:
+        return qualified(conj, options, out, x)
     return unary(CONJ, x, out)
 
 

@@ -32,6 +32,17 @@ def form_like(form: Form, dtype: DType, order: str) -> Form:
     return dense(dtype, form.shape, axes).on(form.device)
 
 
+def native_dtype(dtype: DTypeLike | None, name: str) -> DType:
+    """Return the dtype to make an array of. Its bytes could not be in the other order."""
+    found = as_dtype(dtype, name)
+    if found is not dtype and type(dtype) is not type and not np.dtype(dtype).isnative:
+        raise TypeError(
+            f"{name}: needs a dtype in this machine's byte order, got {np.dtype(dtype).str}; "
+            "x.byteswap().tobytes() gives the other, and nd.frombuffer reads it"
+        )
+    return found
+
+
 def _copy(x: NDArray, dtype: DType, order: str) -> NDArray:
     data = x._data
     if data is not None and data.size < settings.shortcut_below and x._storage.is_plain:
@@ -67,7 +78,7 @@ def astype(
     >>> nd.astype([1.9, -1.9], nd.int32).tolist()
     [1, -1]
     """
-    x, dtype = as_array(x, "astype"), as_dtype(dtype, "astype")
+    x, dtype = as_array(x, "astype"), native_dtype(dtype, "astype")
     if device is not None and (moved := to_device(x, placed(device, "astype"))) is not x:
         x, copy = moved, False
     order = order if order == "K" else as_order(order, "CFK", "astype")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ndfuse._ir import maths
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.logic import isinf, where
 from ndfuse._ops.special import sigmoid
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -23,24 +24,28 @@ if TYPE_CHECKING:
 EXP = Elementwise("exp", np.exp, maths.exp, derivative=(lambda g, y, _x: g * y,))
 
 
-def exp(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def exp(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return e to the power `x`.
 
     >>> nd.exp([0.0, 1.0]).round(4).tolist()
     [1.0, 2.7183]
     """
+    if options:
+        return qualified(exp, options, out, x)
     return unary(EXP, x, out)
 
 
 EXP2 = Elementwise("exp2", np.exp2, maths.exp2, derivative=(lambda g, y, _x: g * math.log(2) * y,))
 
 
-def exp2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def exp2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return 2 to the power `x`.
 
     >>> nd.exp2([3.0, -1.0]).tolist()
     [8.0, 0.5]
     """
+    if options:
+        return qualified(exp2, options, out, x)
     return unary(EXP2, x, out)
 
 
@@ -58,24 +63,28 @@ EXPM1 = Elementwise(
 )
 
 
-def expm1(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def expm1(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `exp(x) - 1`, accurately near 0.
 
     >>> nd.expm1([0.0, 1.0]).round(4).tolist()
     [0.0, 1.7183]
     """
+    if options:
+        return qualified(expm1, options, out, x)
     return unary(EXPM1, x, out)
 
 
 LOG = Elementwise("log", np.log, maths.log, derivative=(lambda g, _y, x: g / x,))
 
 
-def log(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def log(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the natural logarithm.
 
     >>> nd.log([1.0, 2.0]).round(4).tolist()
     [0.0, 0.6931]
     """
+    if options:
+        return qualified(log, options, out, x)
     return unary(LOG, x, out)
 
 
@@ -84,12 +93,14 @@ LOG2 = Elementwise(
 )
 
 
-def log2(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def log2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the logarithm to base 2.
 
     >>> nd.log2([8.0, 0.5]).tolist()
     [3.0, -1.0]
     """
+    if options:
+        return qualified(log2, options, out, x)
     return unary(LOG2, x, out)
 
 
@@ -98,24 +109,28 @@ LOG10 = Elementwise(
 )
 
 
-def log10(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def log10(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the logarithm to base 10.
 
     >>> nd.log10([100.0]).tolist()
     [2.0]
     """
+    if options:
+        return qualified(log10, options, out, x)
     return unary(LOG10, x, out)
 
 
 LOG1P = Elementwise("log1p", np.log1p, maths.log1p, derivative=(lambda g, _y, x: g / (x + 1),))
 
 
-def log1p(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def log1p(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `log(1 + x)`, accurately near 0.
 
     >>> nd.log1p([0.0, 1.0]).round(4).tolist()
     [0.0, 0.6931]
     """
+    if options:
+        return qualified(log1p, options, out, x)
     return unary(LOG1P, x, out)
 
 
@@ -134,24 +149,29 @@ LOGADDEXP = Elementwise(
 )
 
 
-def logaddexp(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def logaddexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `log(exp(x1) + exp(x2))` without overflow.
 
     >>> nd.logaddexp([1000.0], 1000.0).round(4).tolist()
     [1000.6931]
     """
+    if options:
+        return qualified(logaddexp, options, out, x1, x2)
     return binary(LOGADDEXP, x1, x2, out)
 
 
 CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt, derivative=(lambda g, y, _x: g / (y * y * 3),))
 
 
-def cbrt(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the real cube root.
 
     >>> nd.cbrt([-8.0, 27.0]).tolist()
     [-2.0, 3.0]
     """
+    if options:
+        return qualified(cbrt, options, out, x)
     return unary(CBRT, x, out)
 
 
@@ -163,10 +183,13 @@ HYPOT = Elementwise(
 )
 
 
-def hypot(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def hypot(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `sqrt(x1**2 + x2**2)` without overflow.
 
     >>> nd.hypot([3.0], 4.0).tolist()
     [5.0]
     """
+    if options:
+        return qualified(hypot, options, out, x1, x2)
     return binary(HYPOT, x1, x2, out)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ndfuse._core.dispatch import binary, nary, unary
 from ndfuse._graph.operations import Elementwise, Kind, as_result
 from ndfuse._ir import scalar
 from ndfuse._ir.scalar import Expr, bits, constant
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -21,132 +22,169 @@ if TYPE_CHECKING:
 EQUAL = Elementwise("equal", np.equal, Expr.eq)
 
 
-def equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 == x2`.
 
     >>> nd.equal([1, 2, 3], 2).tolist()
     [False, True, False]
     """
+    if options:
+        return qualified(equal, options, out, x1, x2)
     return binary(EQUAL, x1, x2, out)
 
 
 NOT_EQUAL = Elementwise("not_equal", np.not_equal, Expr.ne)
 
 
-def not_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def not_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 != x2`.
 
     >>> nd.not_equal([1, 2, 3], 2).tolist()
     [True, False, True]
     """
+    if options:
+        return qualified(not_equal, options, out, x1, x2)
     return binary(NOT_EQUAL, x1, x2, out)
 
 
 LESS = Elementwise("less", np.less, operator.lt)
 
 
-def less(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def less(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 < x2`.
 
     >>> nd.less([1, 2, 3], 2).tolist()
     [True, False, False]
     """
+    if options:
+        return qualified(less, options, out, x1, x2)
     return binary(LESS, x1, x2, out)
 
 
 LESS_EQUAL = Elementwise("less_equal", np.less_equal, operator.le)
 
 
-def less_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def less_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 <= x2`.
 
     >>> nd.less_equal([1, 2, 3], 2).tolist()
     [True, True, False]
     """
+    if options:
+        return qualified(less_equal, options, out, x1, x2)
     return binary(LESS_EQUAL, x1, x2, out)
 
 
 GREATER = Elementwise("greater", np.greater, operator.gt)
 
 
-def greater(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def greater(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 > x2`.
 
     >>> nd.greater([1, 2, 3], 2).tolist()
     [False, False, True]
     """
+    if options:
+        return qualified(greater, options, out, x1, x2)
     return binary(GREATER, x1, x2, out)
 
 
 GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, operator.ge)
 
 
-def greater_equal(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def greater_equal(
+    x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
+) -> NDArray:
     """Return `x1 >= x2`.
 
     >>> nd.greater_equal([1, 2, 3], 2).tolist()
     [False, True, True]
     """
+    if options:
+        return qualified(greater_equal, options, out, x1, x2)
     return binary(GREATER_EQUAL, x1, x2, out)
 
 
 LOGICAL_AND = Elementwise("logical_and", np.logical_and, operator.and_, as_result)
 
 
-def logical_and(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def logical_and(
+    x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
+) -> NDArray:
     """Return whether both are non-zero.
 
     >>> nd.logical_and([True, False], True).tolist()
     [True, False]
     """
+    if options:
+        return qualified(logical_and, options, out, x1, x2)
     return binary(LOGICAL_AND, x1, x2, out)
 
 
 LOGICAL_OR = Elementwise("logical_or", np.logical_or, operator.or_, as_result)
 
 
-def logical_or(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def logical_or(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether either is non-zero.
 
     >>> nd.logical_or([True, False], True).tolist()
     [True, True]
     """
+    if options:
+        return qualified(logical_or, options, out, x1, x2)
     return binary(LOGICAL_OR, x1, x2, out)
 
 
 LOGICAL_XOR = Elementwise("logical_xor", np.logical_xor, operator.xor, as_result)
 
 
-def logical_xor(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def logical_xor(
+    x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
+) -> NDArray:
     """Return whether exactly one is non-zero.
 
     >>> nd.logical_xor([True, False], True).tolist()
     [False, True]
     """
+    if options:
+        return qualified(logical_xor, options, out, x1, x2)
     return binary(LOGICAL_XOR, x1, x2, out)
 
 
 LOGICAL_NOT = Elementwise("logical_not", np.logical_not, operator.invert, as_result)
 
 
-def logical_not(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def logical_not(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether `x` is zero.
 
     >>> nd.logical_not([0, 3]).tolist()
     [True, False]
     """
+    if options:
+        return qualified(logical_not, options, out, x)
     return unary(LOGICAL_NOT, x, out)
 
 
 ISNAN = Elementwise("isnan", np.isnan, scalar.isnan)
 
 
-def isnan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def isnan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether `x` is NaN.
 
     >>> nd.isnan([1.0, nd.nan]).tolist()
     [False, True]
     """
+    if options:
+        return qualified(isnan, options, out, x)
     return unary(ISNAN, x, out)
 
 
@@ -157,12 +195,14 @@ def _isinf(x: Expr) -> Expr:
 ISINF = Elementwise("isinf", np.isinf, _isinf)
 
 
-def isinf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def isinf(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether `x` is infinite.
 
     >>> nd.isinf([1.0, -nd.inf]).tolist()
     [False, True]
     """
+    if options:
+        return qualified(isinf, options, out, x)
     return unary(ISINF, x, out)
 
 
@@ -173,24 +213,28 @@ def _isfinite(x: Expr) -> Expr:
 ISFINITE = Elementwise("isfinite", np.isfinite, _isfinite)
 
 
-def isfinite(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def isfinite(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether `x` is neither infinite nor NaN.
 
     >>> nd.isfinite([1.0, nd.inf]).tolist()
     [True, False]
     """
+    if options:
+        return qualified(isfinite, options, out, x)
     return unary(ISFINITE, x, out)
 
 
 SIGNBIT = Elementwise("signbit", np.signbit, lambda x: bits(x) < 0)
 
 
-def signbit(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def signbit(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return whether the sign bit is set, as it is in -0.0.
 
     >>> nd.signbit([1.0, -0.0]).tolist()
     [False, True]
     """
+    if options:
+        return qualified(signbit, options, out, x)
     return unary(SIGNBIT, x, out)
 
 

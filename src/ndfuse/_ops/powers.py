@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ndfuse._ops.arithmetic import multiply
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import log
 from ndfuse._ops.logic import where
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -120,12 +121,15 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     )
 
 
-def pow(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def pow(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 ** x2`. A negative power of an integer is an error.
 
     >>> nd.pow([2.0, 3.0], 3).tolist()
     [8.0, 27.0]
     """
+    if options:
+        return qualified(pow, options, out, x1, x2)
     if (type(x2) is int or type(x2) is float) and x2 in _COMPILED_IN:
         return unary(_power_of(x2, type(x2)), x1, out)
     return binary(POW, x1, x2, out)

@@ -1,4 +1,7 @@
-"""Reductions. Sums are accurate along every axis, on NumPy's path as well as in kernels."""
+"""Reductions. Sums are accurate along every axis, on NumPy's path as well as in kernels.
+
+Their parameters are in NumPy's order. None is keyword-only, since such defaults slow every call.
+"""
 
 from __future__ import annotations
 
@@ -28,14 +31,18 @@ from ndfuse._basics.dtypes import (
     kind_of,
 )
 from ndfuse._basics.form import Form, Shape
+from ndfuse._core import handle
 from ndfuse._core.apply import reduce
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.convert import Operand, as_array, as_numpy, copied
 from ndfuse._core.dispatch import into
+from ndfuse._core.handle import like_numpy
 from ndfuse._core.views import view
 from ndfuse._graph.operations import Reduction
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
-from ndfuse._ops.logic import where
+from ndfuse._ops import arithmetic, logic
+from ndfuse._ops.casting import astype
+from ndfuse._ops.masking import as_mask
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -105,21 +112,41 @@ def _by_term(g: NDArray, _y: Form, _x: Form, axes: Shape, _dtype: Any, keepdims:
 SUM = Reduction("sum", _accurate_sum, _summing, derivative=(_by_term,))
 
 
+def _as_initial(initial: Operand, dtype: DType, name: str) -> NDArray:
+    start = initial if type(initial) is handle.Array else copied(as_numpy(initial, dtype, name))
+    if start.ndim:
+        raise ValueError(f"{name}: needs one number as initial, got shape {start.shape}")
+    return astype(start, dtype, copy=False)
+
+
+def _selected(x: Operand, where: Operand, neutral: Operand, name: str) -> NDArray:
+    """Return `x` with a neutral element wherever a mask is false."""
+    x = as_array(x, name)
+    return x if where is True else logic.where(as_mask(where, name, x.shape), x, neutral)
+
+
 def sum(
     x: Operand,
     /,
     axis: Axes = None,
     dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
     out: NDArray | None = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Add the elements along `axis`, or all of them. Small integers and booleans give 64 bits.
+
+    `where` is a mask of the elements that count, and `initial` is one more.
 
     >>> nd.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
     """
+    if where is not True:
+        x = _selected(x, where, False, "sum")
     result = reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
+    if initial is not None:
+        result = arithmetic.add(result, _as_initial(initial, result.dtype, "sum"))
     return result if out is None else into(out, result, "sum")
 
 
@@ -164,23 +191,28 @@ def prod(
     /,
     axis: Axes = None,
     dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
     out: NDArray | None = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Multiply the elements along `axis`, or all of them.
 
     >>> nd.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
+    if where is not True:
+        x = _selected(x, where, True, "prod")
     result = reduce(PROD, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "prod"))
+    if initial is not None:
+        result = arithmetic.multiply(result, _as_initial(initial, result.dtype, "prod"))
     return result if out is None else into(out, result, "prod")
 
 
 def shared_among(is_best: NDArray, g: NDArray, axes: Shape, keepdims: bool) -> NDArray:
     """Give the elements that tie for an extreme equal shares of its gradient."""
     count = sum(is_best, axes, keepdims=True).astype(_widened(g.dtype))
-    return where(is_best, with_axes(g, axes, keepdims) / count, 0)
+    return logic.where(is_best, with_axes(g, axes, keepdims) / count, 0)
 
 
 def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
@@ -200,26 +232,60 @@ MAX = _extreme("max", np.maximum, highest=True)
 MIN = _extreme("min", np.minimum, highest=False)
 
 
+def _bounded(
+    op: Reduction, x: Operand, axis: Axes, keepdims: bool, initial: Operand | None, where: Operand
+) -> NDArray:
+    """Return the extreme of `initial` and the elements under a mask, even if there are none."""
+    if initial is None:
+        raise ValueError(f"{op.name}: needs initial= beside where=, for when nothing is selected")
+    x = as_array(x, op.name)
+    start = _as_initial(initial, x.dtype, op.name)
+    x = _selected(x, where, start, op.name)
+    if not x.size:
+        return like_numpy(logic.where(any(x, axis, keepdims=keepdims), start, start))
+    return (arithmetic.maximum if op is MAX else arithmetic.minimum)(
+        reduce(op, x, axis, keepdims), start
+    )
+
+
 def max(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+    x: Operand,
+    /,
+    axis: Axes = None,
+    out: NDArray | None = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Return the largest element along `axis`, or of all. It is NaN if any is.
+
+    `initial` counts as one more element. `where`, a mask of those that count, needs it.
 
     >>> nd.max([[1, 5], [3, 4]], axis=1).tolist()
     [5, 4]
     """
+    if initial is not None or where is not True:
+        return into(out, _bounded(MAX, x, axis, keepdims, initial, where), "max")
     result = reduce(MAX, x, axis, keepdims)
     return result if out is None else into(out, result, "max")
 
 
 def min(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+    x: Operand,
+    /,
+    axis: Axes = None,
+    out: NDArray | None = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Return the smallest element along `axis`, or of all. It is NaN if any is.
 
     >>> nd.min([[1, 5], [3, 4]], axis=1).tolist()
     [1, 3]
     """
+    if initial is not None or where is not True:
+        return into(out, _bounded(MIN, x, axis, keepdims, initial, where), "min")
     result = reduce(MIN, x, axis, keepdims)
     return result if out is None else into(out, result, "min")
 
@@ -291,24 +357,38 @@ ANY = Reduction(
 
 
 def all(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+    x: Operand,
+    /,
+    axis: Axes = None,
+    out: NDArray | None = None,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> NDArray:
     """Return whether every element along `axis`, or of the whole array, is non-zero.
 
     >>> nd.all([[1, 0], [2, 3]], axis=1).tolist()
     [False, True]
     """
+    if where is not True:
+        x = _selected(x, where, True, "all")
     result = reduce(ALL, x, axis, keepdims)
     return result if out is None else into(out, result, "all")
 
 
 def any(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, out: NDArray | None = None
+    x: Operand,
+    /,
+    axis: Axes = None,
+    out: NDArray | None = None,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> NDArray:
     """Return whether some element along `axis`, or of the whole array, is non-zero.
 
     >>> nd.any([[0, 0], [0, 3]], axis=1).tolist()
     [False, True]
     """
+    if where is not True:
+        x = _selected(x, where, False, "any")
     result = reduce(ANY, x, axis, keepdims)
     return result if out is None else into(out, result, "any")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ndfuse._core.dispatch import binary, into, unary
 from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, unchanged
 from ndfuse._ir import maths, scalar
 from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -25,48 +26,56 @@ def _on_floats(rounding: Lowering) -> Lowering:
 FLOOR = Elementwise("floor", np.floor, _on_floats(scalar.floor), derivative=CONSTANT)
 
 
-def floor(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def floor(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Round down.
 
     >>> nd.floor([-1.5, 1.5]).tolist()
     [-2.0, 1.0]
     """
+    if options:
+        return qualified(floor, options, out, x)
     return unary(FLOOR, x, out)
 
 
 CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil), derivative=CONSTANT)
 
 
-def ceil(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def ceil(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Round up.
 
     >>> nd.ceil([-1.5, 1.5]).tolist()
     [-1.0, 2.0]
     """
+    if options:
+        return qualified(ceil, options, out, x)
     return unary(CEIL, x, out)
 
 
 TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc), derivative=CONSTANT)
 
 
-def trunc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def trunc(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Round towards zero.
 
     >>> nd.trunc([-1.5, 1.5]).tolist()
     [-1.0, 1.0]
     """
+    if options:
+        return qualified(trunc, options, out, x)
     return unary(TRUNC, x, out)
 
 
 RINT = Elementwise("rint", np.rint, scalar.rint, derivative=CONSTANT)
 
 
-def rint(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def rint(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Round to the nearest whole number, ties to even, as a float.
 
     >>> nd.rint([0.5, 1.5]).tolist()
     [0.0, 2.0]
     """
+    if options:
+        return qualified(rint, options, out, x)
     return unary(RINT, x, out)
 
 
@@ -142,12 +151,17 @@ def _quotient(a: Expr, b: Expr) -> Expr:
 FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide, _quotient, as_result, derivative=CONSTANT)
 
 
-def floor_divide(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def floor_divide(
+    x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
+) -> NDArray:
     """Return `x1 // x2`, the quotient rounded down. If either is infinite, it is `x1 / x2`.
 
     >>> nd.floor_divide([7, -7], 2).tolist()
     [3, -4]
     """
+    if options:
+        return qualified(floor_divide, options, out, x1, x2)
     return binary(FLOOR_DIVIDE, x1, x2, out)
 
 
@@ -159,12 +173,15 @@ REMAINDER = Elementwise(
 )
 
 
-def remainder(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def remainder(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 % x2`, which has the sign of `x2`.
 
     >>> nd.remainder([7, -7], 3).tolist()
     [1, 2]
     """
+    if options:
+        return qualified(remainder, options, out, x1, x2)
     return binary(REMAINDER, x1, x2, out)
 
 

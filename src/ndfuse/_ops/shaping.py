@@ -101,7 +101,7 @@ def permute_dims(x: Operand, /, axes: Sequence[int] | None = None) -> NDArray:
     return view("permute_dims", x, np.ndarray.transpose, axes)
 
 
-def swapaxes(x: Operand, axis1: int, axis2: int, /) -> NDArray:
+def swapaxes(x: Operand, /, axis1: int, axis2: int) -> NDArray:
     """Return a view with two axes exchanged.
 
     >>> nd.swapaxes(nd.zeros((2, 3, 4)), 0, -1).shape
@@ -188,7 +188,7 @@ def broadcast_arrays(*arrays: Operand) -> tuple[NDArray, ...]:
 
 
 def moveaxis(
-    x: Operand, source: int | Sequence[int], destination: int | Sequence[int], /
+    x: Operand, /, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> NDArray:
     """Return a view with some axes moved to new positions. The others keep their order.
 

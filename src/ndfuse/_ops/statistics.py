@@ -17,10 +17,12 @@ from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into
 from ndfuse._graph.operations import Elementwise, Kind
-from ndfuse._ops import arithmetic, reductions
+from ndfuse._ops import arithmetic, logic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one, root
 from ndfuse._ops.exponentials import exp, log
+from ndfuse._ops.masking import as_mask
+from ndfuse._ops.shaping import broadcast_to
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -63,22 +65,48 @@ def _mean(x: NDArray, axis: Axes, keepdims: bool, count: int, dtype: DType) -> N
     return binary(_quotient(dtype), reduce(reductions.SUM, x, axis, keepdims, wide), float(count))
 
 
+def _selection(x: NDArray, where: Operand, name: str) -> NDArray:
+    return broadcast_to(as_mask(where, name, x.shape), x.shape)
+
+
+def masked_mean(x: NDArray, mask: NDArray, axes: Axes, keepdims: bool) -> NDArray:
+    """Return the mean of the elements under a mask of their shape, in double precision."""
+    wide = complex128 if x.dtype.kind == "c" else float64
+    total = reductions.sum(x, axes, wide, keepdims=keepdims, where=mask)
+    return total / reductions.sum(mask, axes, keepdims=keepdims)
+
+
+def masked_squares(
+    x: NDArray, mask: NDArray, axes: Axes, keepdims: bool
+) -> tuple[NDArray, NDArray]:
+    """Return the sum of the squared deviations from `masked_mean`, and how many there are."""
+    deviation = logic.where(mask, x - masked_mean(x, mask, axes, True), 0)
+    deviation = arithmetic.abs(deviation) if x.dtype.kind == "c" else deviation
+    squares = reductions.sum(arithmetic.square(deviation), axes, keepdims=keepdims)
+    return squares, reductions.sum(mask, axes, keepdims=keepdims)
+
+
 def mean(
     x: Operand,
     /,
     axis: Axes = None,
     dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
     out: NDArray | None = None,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> NDArray:
     """Return the mean along `axis`, or of all elements. It is summed in double precision.
+
+    `where` is a mask of the elements that count.
 
     >>> nd.mean([[1, 2], [3, 5]], axis=0).tolist()
     [2.0, 3.5]
     """
     x = as_array(x, "mean")
     result = inexact(x.dtype) if dtype is None else as_dtype(dtype, "mean")
+    if where is not True:
+        found = masked_mean(x, _selection(x, where, "mean"), axis, keepdims)
+        return into(out, astype(found, result, copy=False), "mean")
     return into(out, _mean(x, axis, keepdims, _count(x, axis, "mean"), result), "mean")
 
 
@@ -104,16 +132,25 @@ def _by_sample(
 
 
 def _wide_variance(
-    x: NDArray, axis: Axes, keepdims: bool, correction: float, ddof: float | None, name: str
+    x: Operand,
+    axis: Axes,
+    keepdims: bool,
+    correction: float,
+    ddof: float | None,
+    where: Operand,
+    name: str,
 ) -> tuple[NDArray, DType]:
     """Return the variance in double precision, and the dtype to round it to."""
     if ddof is not None and correction:
         raise ValueError(f"{name}: needs only one of correction and ddof, got both")
-    count = _count(x, axis, name)
-    dtype = inexact(x.dtype)
-    centre = _mean(x, axis, True, count, complex128 if dtype.kind == "c" else float64)
+    x = as_array(x, name)
+    count, dtype, wide = _count(x, axis, name), inexact(x.dtype), float64
     if dtype.kind == "c":
-        dtype = float64 if dtype == complex128 else float32
+        dtype, wide = float64 if dtype == complex128 else float32, complex128
+    if where is not True:
+        squares, counts = masked_squares(x, _selection(x, where, name), axis, keepdims)
+        return squares / arithmetic.maximum(counts - float(ddof or correction), 0), dtype
+    centre = _mean(x, axis, True, count, wide)
     freedom = float(max(count - (ddof or correction), 0))
     axis = axis if axis is None or type(axis) is int else listed_axes(axis, x.ndim, name)
     return as_one(
@@ -131,6 +168,7 @@ def var(
     ddof: float | None = None,
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Return the variance: squared deviations from the mean, over `count - correction`.
 
@@ -139,7 +177,7 @@ def var(
     >>> nd.var([1.0, 2.0, 3.0], correction=1).item()
     1.0
     """
-    variance, usual = _wide_variance(as_array(x, "var"), axis, keepdims, correction, ddof, "var")
+    variance, usual = _wide_variance(x, axis, keepdims, correction, ddof, where, "var")
     return into(out, astype(variance, usual if dtype is None else dtype, copy=False), "var")
 
 
@@ -153,13 +191,14 @@ def std(
     ddof: float | None = None,
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
+    where: Operand = True,
 ) -> NDArray:
     """Return the standard deviation, the square root of `var`.
 
     >>> nd.std([[0.0, 4.0], [1.0, 1.0]], axis=1).tolist()
     [2.0, 0.0]
     """
-    variance, usual = _wide_variance(as_array(x, "std"), axis, keepdims, correction, ddof, "std")
+    variance, usual = _wide_variance(x, axis, keepdims, correction, ddof, where, "std")
     return into(out, astype(root(variance), usual if dtype is None else dtype, copy=False), "std")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ndfuse._ir import maths
 from ndfuse._ops.arithmetic import sqrt
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.exponentials import hypot
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -21,36 +22,42 @@ if TYPE_CHECKING:
 SIN = Elementwise("sin", np.sin, maths.sin, derivative=(lambda g, _y, x: g * cos(x),))
 
 
-def sin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the sine.
 
     >>> nd.sin([0.0, 1.0]).round(4).tolist()
     [0.0, 0.8415]
     """
+    if options:
+        return qualified(sin, options, out, x)
     return unary(SIN, x, out)
 
 
 COS = Elementwise("cos", np.cos, maths.cos, derivative=(lambda g, _y, x: -g * sin(x),))
 
 
-def cos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def cos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the cosine.
 
     >>> nd.cos([0.0, 1.0]).round(4).tolist()
     [1.0, 0.5403]
     """
+    if options:
+        return qualified(cos, options, out, x)
     return unary(COS, x, out)
 
 
 TAN = Elementwise("tan", np.tan, maths.tan, derivative=(lambda g, y, _x: g * (y * y + 1),))
 
 
-def tan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def tan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the tangent.
 
     >>> nd.tan([0.0, 1.0]).round(4).tolist()
     [0.0, 1.5574]
     """
+    if options:
+        return qualified(tan, options, out, x)
     return unary(TAN, x, out)
 
 
@@ -59,12 +66,14 @@ ASIN = Elementwise(
 )
 
 
-def asin(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def asin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse sine, from -pi/2 to pi/2.
 
     >>> nd.asin([0.0, 1.0]).round(4).tolist()
     [0.0, 1.5708]
     """
+    if options:
+        return qualified(asin, options, out, x)
     return unary(ASIN, x, out)
 
 
@@ -73,24 +82,28 @@ ACOS = Elementwise(
 )
 
 
-def acos(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def acos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse cosine, from 0 to pi.
 
     >>> nd.acos([-1.0, 1.0]).round(4).tolist()
     [3.1416, 0.0]
     """
+    if options:
+        return qualified(acos, options, out, x)
     return unary(ACOS, x, out)
 
 
 ATAN = Elementwise("atan", np.atan, maths.atan, derivative=(lambda g, _y, x: g / (x * x + 1),))
 
 
-def atan(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def atan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse tangent, from -pi/2 to pi/2.
 
     >>> nd.atan([0.0, 1.0]).round(4).tolist()
     [0.0, 0.7854]
     """
+    if options:
+        return qualified(atan, options, out, x)
     return unary(ATAN, x, out)
 
 
@@ -111,48 +124,57 @@ ATAN2 = Elementwise(
 )
 
 
-def atan2(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
+@ufunc
+def atan2(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the angle of the point whose y is `x1` and whose x is `x2`, from -pi to pi.
 
     >>> nd.atan2([1.0, -1.0], -1.0).round(4).tolist()
     [2.3562, -2.3562]
     """
+    if options:
+        return qualified(atan2, options, out, x1, x2)
     return binary(ATAN2, x1, x2, out)
 
 
 SINH = Elementwise("sinh", np.sinh, maths.sinh, derivative=(lambda g, _y, x: g * cosh(x),))
 
 
-def sinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def sinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the hyperbolic sine.
 
     >>> nd.sinh([0.0, 1.0]).round(4).tolist()
     [0.0, 1.1752]
     """
+    if options:
+        return qualified(sinh, options, out, x)
     return unary(SINH, x, out)
 
 
 COSH = Elementwise("cosh", np.cosh, maths.cosh, derivative=(lambda g, _y, x: g * sinh(x),))
 
 
-def cosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def cosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the hyperbolic cosine.
 
     >>> nd.cosh([0.0, 1.0]).round(4).tolist()
     [1.0, 1.5431]
     """
+    if options:
+        return qualified(cosh, options, out, x)
     return unary(COSH, x, out)
 
 
 TANH = Elementwise("tanh", np.tanh, maths.tanh, derivative=(lambda g, y, _x: g * (1 - y * y),))
 
 
-def tanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def tanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the hyperbolic tangent.
 
     >>> nd.tanh([0.0, 1.0]).round(4).tolist()
     [0.0, 0.7616]
     """
+    if options:
+        return qualified(tanh, options, out, x)
     return unary(TANH, x, out)
 
 
@@ -168,12 +190,14 @@ ASINH = Elementwise(
 )
 
 
-def asinh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def asinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse hyperbolic sine.
 
     >>> nd.asinh([0.0, 1.0]).round(4).tolist()
     [0.0, 0.8814]
     """
+    if options:
+        return qualified(asinh, options, out, x)
     return unary(ASINH, x, out)
 
 
@@ -184,12 +208,14 @@ def _by_acosh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
 ACOSH = Elementwise("acosh", np.acosh, maths.acosh, derivative=(_by_acosh,))
 
 
-def acosh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def acosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse hyperbolic cosine.
 
     >>> nd.acosh([1.0, 2.0]).round(4).tolist()
     [0.0, 1.317]
     """
+    if options:
+        return qualified(acosh, options, out, x)
     return unary(ACOSH, x, out)
 
 
@@ -198,10 +224,12 @@ ATANH = Elementwise(
 )
 
 
-def atanh(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
+def atanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the inverse hyperbolic tangent.
 
     >>> nd.atanh([0.0, 0.5]).round(4).tolist()
     [0.0, 0.5493]
     """
+    if options:
+        return qualified(atanh, options, out, x)
     return unary(ATANH, x, out)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
@@ -50,3 +52,23 @@ def randint(
     5
     """
     return generator.integers(low, high, size, dtype)
+
+
+def get_state() -> object:
+    """Return the default generator's state, for `set_state`. It can be pickled.
+
+    >>> state, first = nd.random.get_state(), nd.random.rand().item()
+    >>> nd.random.set_state(state)
+    >>> nd.random.rand().item() == first
+    True
+    """
+    return copy.copy(generator)
+
+
+def set_state(state: object) -> None:
+    """Make the default generator go on from what `get_state` gave."""
+    if not isinstance(state, Generator):
+        raise TypeError(
+            f"set_state: needs what nd.random.get_state gave, got {type(state).__name__}"
+        )
+    generator.__setstate__(state.__getstate__())

@@ -64,26 +64,26 @@ def _root(covariance: Data, tolerance: float) -> Data:
     return root
 
 
-def _positive(given: Operand, what: str, name: str) -> Parameter:
+def positive(given: Operand, what: str, name: str) -> Parameter:
     found = as_parameter(given, float64, name)
     require(name, f"{what} above 0", lambda x: x > 0, found)
     return found
 
 
-def _not_negative(given: Operand, what: str, name: str, dtype: DType = float64) -> Parameter:
+def not_negative(given: Operand, what: str, name: str, dtype: DType = float64) -> Parameter:
     found = as_parameter(given, dtype, name)
     require(name, f"{what} of 0 or more", lambda x: x >= 0, found)
     # Adding 0 turns -0.0, which NumPy's samplers count as negative, into 0.0.
     return found + 0.0
 
 
-def _chance(given: Operand, name: str) -> Parameter:
+def chance(given: Operand, name: str) -> Parameter:
     found = as_parameter(given, float64, name)
     require(name, "probabilities from 0 to 1", lambda x: (x >= 0) & (x <= 1), found)
     return found
 
 
-def _trials(given: Operand, name: str) -> int | NDArray:
+def trials(given: Operand, name: str) -> int | NDArray:
     count = parameters.as_bound(given, name)
     require(name, "n from 0 to 2**63 - 1", lambda x: (x >= 0) & (x < 2**63), count)
     return count if isinstance(count, int) else astype(count, int64, copy=False)
@@ -114,7 +114,7 @@ class Families(Distributions):
         """
         working, dtype = float_dtypes(dtype, "lognormal")
         middle = as_parameter(mean, working, "lognormal")
-        spread = _not_negative(sigma, "a sigma", "lognormal", working)
+        spread = not_negative(sigma, "a sigma", "lognormal", working)
         x = self.standard_normal(shape_for(size, "lognormal", middle, spread), working)
         return astype(exp(x * spread + middle), dtype, copy=False)
 
@@ -133,7 +133,7 @@ class Families(Distributions):
         """
         working, dtype = float_dtypes(dtype, "laplace")
         middle = as_parameter(loc, working, "laplace")
-        spread = _not_negative(scale, "a scale", "laplace", working)
+        spread = not_negative(scale, "a scale", "laplace", working)
         shape = shape_for(size, "laplace", middle, spread)
         x = self.standard_exponential(shape, working) - self.standard_exponential(shape, working)
         return astype(x * spread + middle, dtype, copy=False)
@@ -171,8 +171,8 @@ class Families(Distributions):
         6
         """
         _, dtype = float_dtypes(dtype, "gamma")
-        order = _not_negative(shape, "a shape", "gamma")
-        spread = _not_negative(scale, "a scale", "gamma")
+        order = not_negative(shape, "a shape", "gamma")
+        spread = not_negative(scale, "a scale", "gamma")
         x = self._sampled("gamma", shape_for(size, "gamma", order, spread), order)
         return astype(x * spread, dtype, copy=False)
 
@@ -184,9 +184,7 @@ class Families(Distributions):
         >>> round(nd.random.Generator(0).beta(1, 4, 10_000).mean().item(), 1)
         0.2
         """
-        return self._floats(
-            "beta", size, dtype, _positive(a, "a", "beta"), _positive(b, "b", "beta")
-        )
+        return self._floats("beta", size, dtype, positive(a, "a", "beta"), positive(b, "b", "beta"))
 
     def chisquare(
         self, df: Operand, size: Size = None, *, dtype: DTypeLike | None = None
@@ -196,7 +194,7 @@ class Families(Distributions):
         >>> round(nd.random.Generator(0).chisquare(3, 10_000).mean().item())
         3
         """
-        return self._floats("chisquare", size, dtype, _positive(df, "df", "chisquare"))
+        return self._floats("chisquare", size, dtype, positive(df, "df", "chisquare"))
 
     def standard_t(
         self, df: Operand, size: Size = None, *, dtype: DTypeLike | None = None
@@ -206,7 +204,7 @@ class Families(Distributions):
         >>> nd.random.Generator(0).standard_t(5, (2, 3)).shape
         (2, 3)
         """
-        return self._floats("standard_t", size, dtype, _positive(df, "df", "standard_t"))
+        return self._floats("standard_t", size, dtype, positive(df, "df", "standard_t"))
 
     def dirichlet(
         self, alpha: Operand, size: Size = None, *, dtype: DTypeLike | None = None
@@ -221,7 +219,7 @@ class Families(Distributions):
         alpha = real_array(alpha, name)
         if alpha.ndim != 1:
             raise ValueError(f"{name}: needs a vector as alpha, got shape {alpha.shape}")
-        weights = _not_negative(alpha, "an alpha", name)
+        weights = not_negative(alpha, "an alpha", name)
         return astype(self._sampled(name, shape_for(size, name), weights), dtype, copy=False)
 
     def poisson(self, lam: Operand = 1.0, size: Size = None) -> NDArray:
@@ -230,7 +228,7 @@ class Families(Distributions):
         >>> round(nd.random.Generator(0).poisson(4, 10_000).mean().item())
         4
         """
-        mean = _not_negative(lam, "a mean", "poisson")
+        mean = not_negative(lam, "a mean", "poisson")
         require("poisson", f"a mean up to {_LARGEST_MEAN}", lambda x: x <= _LARGEST_MEAN, mean)
         return self._sampled("poisson", shape_for(size, "poisson", mean), mean)
 
@@ -240,8 +238,8 @@ class Families(Distributions):
         >>> nd.random.Generator(0).binomial(5, [0.0, 1.0]).tolist()
         [0, 5]
         """
-        count, chance = _trials(n, "binomial"), _chance(p, "binomial")
-        return self._sampled("binomial", shape_for(size, "binomial", count, chance), count, chance)
+        count, odds = trials(n, "binomial"), chance(p, "binomial")
+        return self._sampled("binomial", shape_for(size, "binomial", count, odds), count, odds)
 
     def multinomial(self, n: Operand, pvals: Operand, size: Size = None) -> NDArray:
         """Draw how many of `n` trials have each outcome, along a last axis.
@@ -252,10 +250,10 @@ class Families(Distributions):
         [0, 5, 0]
         """
         name = "multinomial"
-        count, pvals = _trials(n, name), real_array(pvals, name)
+        count, pvals = trials(n, name), real_array(pvals, name)
         if not (pvals.ndim and pvals.shape[-1]):
             raise ValueError(f"{name}: needs at least one probability, got shape {pvals.shape}")
-        chances, limit = _chance(pvals, name), 1 + _rounding(pvals)
+        chances, limit = chance(pvals, name), 1 + _rounding(pvals)
         totals = pvals[..., :-1].sum(-1, dtype=float64)
         require(name, "probabilities that add up to at most 1", lambda x: x <= limit, totals)
         return self._sampled(name, shape_for(size, name, count, totals), count, chances)

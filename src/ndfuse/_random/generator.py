@@ -16,22 +16,30 @@ from ndfuse._basics.dtypes import Data, float64, uint64
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
 from ndfuse._core.write import write
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.shaping import reshape
 from ndfuse._ops.sorting import argsort, sort
-from ndfuse._ops.taking import take
+from ndfuse._ops.taking import take, take_along_axis
 from ndfuse._random import orders, primitives
-from ndfuse._random.families import Families
 from ndfuse._random.parameters import Size, shape_for
+from ndfuse._random.uncommon import Uncommon
 
 
-def _population(given: Operand, axis: int, name: str) -> tuple[NDArray | None, int]:
+def _population(given: Any, axis: int, name: str) -> tuple[NDArray | Data | None, int]:
     """Return the array to take from, or None for a range, and how many items it has."""
     if not isinstance(given, int):
-        x = as_array(given, name)
+        try:
+            x = as_array(given, name)
+        except TypeError:
+            # Strings and other objects stay in NumPy's arrays.
+            others = np.asarray(given)
+            if not others.ndim or others.dtype.kind not in "OSUMm":
+                raise
+            return others, others.shape[one_axis(axis, others.ndim, name)]
         if x.ndim:
             return x, x.shape[one_axis(axis, x.ndim, name)]
         if x.dtype.kind not in "iu":
@@ -40,6 +48,12 @@ def _population(given: Operand, axis: int, name: str) -> tuple[NDArray | None, i
     if not 0 <= given < 2**63:
         raise ValueError(f"{name}: needs a count from 0 to 2**63 - 1, got {given}")
     return None, int(given)
+
+
+def _picked(items: NDArray | Data | None, places: NDArray, axis: int) -> Any:
+    if isinstance(items, np.ndarray):
+        return items.take(places.numpy(), axis)
+    return like_numpy(places if items is None else take(items, places, axis))
 
 
 def _extent(x: Any, axis: int) -> int:
@@ -58,7 +72,7 @@ def _extent(x: Any, axis: int) -> int:
     return len(x)
 
 
-class Generator(Families):
+class Generator(Uncommon):
     """A stream of random numbers that is the same in every mode and at any thread count.
 
     Args:
@@ -88,8 +102,22 @@ class Generator(Families):
         [0, 1, 2, 3]
         """
         items, count = _population(x, axis, "permutation")
-        order = self._order(count, "permutation")
-        return order if items is None else take(items, order, axis)
+        return _picked(items, self._order(count, "permutation"), axis)  # type: ignore[no-any-return]
+
+    def permuted(
+        self, x: Operand, *, axis: int | None = None, out: NDArray | None = None
+    ) -> NDArray:
+        """Return a copy with each lane along `axis` in an order of its own, or with all mixed.
+
+        >>> nd.random.Generator(0).permuted([[1, 2], [3, 4]], axis=1).sum(1).tolist()
+        [3, 7]
+        """
+        x = as_array(x, "permuted")
+        if axis is None:
+            return into(out, reshape(take(x, self._order(x.size, "permuted")), x.shape), "permuted")
+        axis = one_axis(axis, x.ndim, "permuted")
+        order = argsort(self._draw(primitives.BITS, x.shape), axis)
+        return into(out, take_along_axis(x, order, axis), "permuted")
 
     def shuffle(self, *arrays: NDArray | Data | MutableSequence[Any], axis: int = 0) -> None:
         """Reorder arrays or lists in place along `axis`, all in the same random order.
@@ -155,7 +183,8 @@ class Generator(Families):
     ) -> NDArray:
         """Draw slices of `a` along `axis`, evenly or with the probabilities `p`.
 
-        An integer stands for its range. With `replace=False`, no slice is drawn twice.
+        An integer stands for its range. With `replace=False`, no slice is drawn twice. Strings and
+        other objects come in NumPy's arrays.
 
         >>> nd.random.Generator(0).choice([10, 20, 30], 3, p=[0, 1, 0]).tolist()
         [20, 20, 20]
@@ -172,4 +201,4 @@ class Generator(Families):
             if p.shape != (population,):
                 raise ValueError(f"choice: needs p of shape ({population},), got {p.shape}")
             indices = self._by_weight(p, shape, replace)
-        return like_numpy(indices if items is None else take(items, indices, axis))
+        return _picked(items, indices, axis)  # type: ignore[no-any-return]

@@ -1,0 +1,167 @@
+"""Taking numbers apart, into whole parts, exponents, phases and bits, and putting them together."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import complex128, float16, float64
+from ndfuse._core.apply import at_once, several_at_once
+from ndfuse._core.convert import SCALARS, Operand, as_array
+from ndfuse._core.dispatch import into
+from ndfuse._graph.operations import CONSTANT
+from ndfuse._ops import arithmetic, logic
+from ndfuse._ops.activations import real_array
+from ndfuse._ops.casting import astype
+from ndfuse._ops.cumulative import cumsum, diff
+from ndfuse._ops.joining import concat
+from ndfuse._ops.powers import pow
+from ndfuse._ops.promotion import result_type
+from ndfuse._ops.rounding import trunc
+from ndfuse._ops.splitting import sliced
+from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
+
+
+def _floats(x: Operand, name: str) -> NDArray:
+    x = real_array(x, name)
+    return astype(x, np.promote_types(x.dtype, float16)) if x.dtype.kind in "biu" else x
+
+
+def modf(x: Operand, /) -> tuple[NDArray, NDArray]:
+    """Return the fractional and the whole part. Both have the sign of `x`.
+
+    >>> [part.tolist() for part in nd.modf([-1.5, 2.25])]
+    [[-0.5, 0.25], [-1.0, 2.0]]
+    """
+    x = _floats(x, "modf")
+    whole = trunc(x)
+    return arithmetic.copysign(logic.where(logic.isinf(x), False, x - whole), x), whole
+
+
+def _by_mantissa(g: list[NDArray], y: list[NDArray], _x: Any) -> NDArray:
+    return ldexp(g[0], -y[1])
+
+
+def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
+    """Return the mantissa, of size 0.5 to 1, and the exponent of 2 that together make `x`.
+
+    >>> [part.tolist() for part in nd.frexp([12.0])]
+    [[0.75], [4]]
+    """
+    x = _floats(x, "frexp")
+    mantissa, exponent = several_at_once("frexp", np.frexp, x, derivative=(_by_mantissa,))
+    return mantissa, exponent
+
+
+def _by_scaled(g: NDArray, _y: Any, _x: Any, exponent: NDArray) -> NDArray:
+    return ldexp(g, exponent)
+
+
+@ufunc
+def ldexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return `x1 * 2 ** x2`, exactly, for integers `x2`.
+
+    >>> nd.ldexp([0.75], 4).tolist()
+    [12.0]
+    """
+    if options:
+        return qualified(ldexp, options, out, x1, x2)
+    given = _floats(x1, "ldexp"), as_array(x2, "ldexp")
+    return into(out, at_once("ldexp", np.ldexp, *given, derivative=(_by_scaled,)), "ldexp")
+
+
+def spacing(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return the distance from `x` to the next float away from 0.
+
+    >>> nd.spacing(1.0).item() == nd.finfo(nd.float64).eps
+    True
+    """
+    if options:
+        return qualified(spacing, options, out, x)
+    found = at_once("spacing", np.spacing, _floats(x, "spacing"), derivative=CONSTANT)
+    return into(out, found, "spacing")
+
+
+@ufunc
+def float_power(
+    x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
+) -> NDArray:
+    """Return `x1 ** x2` in double precision, so that integers may have negative exponents.
+
+    >>> nd.float_power([2, 4], -1).tolist()
+    [0.5, 0.25]
+    """
+    if options:
+        return qualified(float_power, options, out, x1, x2)
+    base = as_array(x1, "float_power")
+    exponent = x2 if type(x2) in SCALARS else as_array(x2, "float_power")
+    dtype = complex128 if result_type(base, exponent).kind == "c" else float64
+    return pow(astype(base, dtype, copy=False), exponent, out)
+
+
+def iscomplex(x: Operand, /) -> NDArray:
+    """Return whether each element has an imaginary part other than 0.
+
+    >>> nd.iscomplex([1, 1j]).tolist()
+    [False, True]
+    """
+    return arithmetic.imag(x) != 0
+
+
+def isreal(x: Operand, /) -> NDArray:
+    """Return whether each element's imaginary part is 0.
+
+    >>> nd.isreal([1, 1j]).tolist()
+    [True, False]
+    """
+    return arithmetic.imag(x) == 0
+
+
+def unwrap(
+    x: Operand, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
+) -> NDArray:
+    """Add whole periods to a phase, to remove its jumps of over `discont`, or half a period.
+
+    >>> nd.unwrap([340, 355, 10, 25], period=360).tolist()
+    [340, 355, 370, 385]
+    """
+    x = real_array(x, "unwrap")
+    axis, x = one_axis(axis, x.ndim, "unwrap"), astype(x, result_type(x, period), copy=False)
+    steps, half = diff(x, axis=axis), period // 2 if x.dtype.kind in "iu" else period / 2
+    shortest = (steps + half) % period - half
+    if 2 * half == period:
+        # A step of just half a period keeps its direction.
+        shortest = logic.where((shortest == -half) & (steps > 0), half, shortest)
+    is_smooth = abs(steps) < (period / 2 if discont is None else discont)
+    turns = cumsum(logic.where(is_smooth, 0, shortest - steps), axis, x.dtype)
+    return concat([sliced(x, axis, None, 1), sliced(x, axis, 1, None) + turns], axis)
+
+
+def packbits(
+    x: Operand, /, axis: int | None = None, bitorder: Literal["big", "little"] = "big"
+) -> NDArray:
+    """Return each eight truth values along `axis` as one uint8. With no axis, `x` counts as flat.
+
+    >>> nd.packbits([1, 0, 1]).tolist()
+    [160]
+    """
+    return at_once("packbits", np.packbits, as_array(x, "packbits"), axis, bitorder)
+
+
+def unpackbits(
+    x: Operand,
+    /,
+    axis: int | None = None,
+    count: int | None = None,
+    bitorder: Literal["big", "little"] = "big",
+) -> NDArray:
+    """Undo `packbits`, and keep the first `count` bits along the axis.
+
+    >>> nd.unpackbits(nd.packbits([1, 0, 1]), count=3).tolist()
+    [1, 0, 1]
+    """
+    return at_once("unpackbits", np.unpackbits, as_array(x, "unpackbits"), axis, count, bitorder)

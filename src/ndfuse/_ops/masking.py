@@ -1,0 +1,72 @@
+"""`where=`, `dtype=` and `casting=` on elementwise functions. They are compositions, so they fuse.
+
+What a mask leaves out reaches neither a result nor a gradient, even if it is NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._basics.axes import broadcast
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import DType, as_dtype, bool_
+from ndfuse._basics.form import Shape
+from ndfuse._core import handle
+from ndfuse._core.apply import call
+from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, copied
+from ndfuse._core.dispatch import into
+from ndfuse._core.handle import like_numpy
+from ndfuse._ops import logic
+from ndfuse._ops.casting import astype
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def as_mask(mask: Operand, name: str, shape: Shape | None = None) -> NDArray:
+    """Return a boolean array, which broadcasts to `shape` if one is given."""
+    found = as_array(mask, name)
+    if found.dtype != bool_ and not isinstance(mask, int | list | tuple):
+        raise TypeError(f"{name}: needs a boolean mask, got {found.dtype}")
+    if shape is not None and found.shape != shape != broadcast((found.shape, shape), name):
+        raise ValueError(f"{name}: needs a mask that broadcasts to {shape}, got {found.shape}")
+    return astype(found, bool_, copy=False)
+
+
+def _cast(x: Any, dtype: DType, casting: Any, name: str) -> NDArray:
+    is_array = type(x) is handle.Array
+    # NumPy judges the cast, on one element.
+    call(name, np.copyto, np.empty(0, dtype), np.empty(0, x.dtype) if is_array else x, casting)
+    return astype(x, dtype, copy=False) if is_array else copied(as_numpy(x, dtype, name))
+
+
+def with_options(
+    function: Callable[..., NDArray],
+    operands: Sequence[Operand],
+    out: NDArray | None,
+    where: Operand = True,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> NDArray:
+    name = function.__name__
+    given: list[Any] = [x if type(x) in SCALARS else as_array(x, name) for x in operands]
+    wanted = None if dtype is None else as_dtype(dtype, name)
+    # A comparison gives booleans, but does not compute in them.
+    if wanted is not None and wanted != bool_:
+        given = [_cast(x, wanted, casting, name) for x in given]
+    mask = None if where is True else as_mask(where, name)
+    if mask is not None and (settings.is_watched or name == "pow"):
+        # Gradients, `check_finite` and the check of integer powers would see what is left out.
+        given = [x if type(x) in SCALARS else logic.where(mask, x, True) for x in given]
+    result = function(*given)
+    if wanted is not None and result.dtype != wanted:
+        raise TypeError(f"{name}: cannot give {wanted} for these arguments, only {result.dtype}")
+    if type(out) is handle.Array:
+        result = _cast(result, out.dtype, casting, name)
+    if mask is not None:
+        result = like_numpy(logic.where(mask, result, False if out is None else out))
+    return into(out, result, name)

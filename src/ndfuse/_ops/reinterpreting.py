@@ -1,0 +1,56 @@
+"""An array's bytes, seen as another dtype or in the other order. Neither has a gradient."""
+
+from __future__ import annotations
+
+from operator import getitem as subscript
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ndfuse._basics.device import CPU
+from ndfuse._core import handle, views
+from ndfuse._core.apply import at_once, call
+from ndfuse._core.handle import direct, sharing
+from ndfuse._core.ledger import with_owner_of
+from ndfuse._ops import exports
+from ndfuse._ops.casting import native_dtype
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
+    """Return a view of the same bytes. A dtype of another width changes the last axis's extent.
+
+    With another dtype the two share memory as `asarray(copy=False)` does, so work that reads either
+    of them is no longer deferred. Copy the one that a long computation reads.
+
+    >>> nd.asarray([1.0], nd.float32).view(nd.uint32).tolist()
+    [1065353216]
+    """
+    wanted = x.dtype if dtype in (None, handle.Array) else native_dtype(dtype, "view")
+    if wanted == x.dtype:
+        return views.view("view", x, subscript, ...)
+    if hasattr(x, "_is_number"):
+        return at_once("view", lambda data: data.view(wanted)[()], x)
+    if x.device is not CPU:
+        raise ValueError(f"view: needs an array on cpu() to change its dtype, got {x.device}")
+    # A refusal has to come before the array is marked as shared.
+    found = call("view", np.ndarray.view, exports.numpy(x), wanted)
+    if any(stride % wanted.itemsize for stride in found.strides) or not found.flags.aligned:
+        raise ValueError(f"view: needs memory that is aligned for {wanted}; view a copy() instead")
+    if not found.size:
+        return direct(found.copy())
+    if x.flags.writeable:
+        found = exports.numpy(x, writable=True).view(wanted)
+    return with_owner_of(x, sharing(found))
+
+
+def byteswap(x: NDArray, /) -> NDArray:
+    """Return a copy with each number's bytes reversed, as for a big-endian file.
+
+    >>> nd.asarray([1], nd.uint16).byteswap().tobytes().hex()
+    '0001'
+    """
+    return at_once("byteswap", np.ndarray.byteswap, x)
