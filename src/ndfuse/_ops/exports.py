@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -92,7 +92,22 @@ def tobytes(x: NDArray, /, order: str = "C") -> bytes:
     return data_of(x).tobytes(as_order(order, "CF", "tobytes"))
 
 
-def item(x: NDArray, /, *index: int) -> Any:
+def tofile(x: NDArray, /, fid: Any, sep: str = "", format: str = "%s") -> None:
+    """Write the elements in C order to a path or a file: as raw bytes, or with `sep` as text."""
+    check_unrecorded(x, "tofile")
+    data_of(x).tofile(fid, sep, format)
+
+
+def hashed(x: NDArray) -> int:
+    """A number hashes as Python's does, so that it can be a key, as NumPy's scalars can."""
+    if not hasattr(x, "_is_number"):
+        raise TypeError(f"unhashable type: 'NDArray' of shape {x.shape}; use tolist() or item()")
+    number = data_of(x).item()
+    # Each NaN is a key of its own, and Python's is a new object every time.
+    return hash(number) if number == number else object.__hash__(x)
+
+
+def item(x: NDArray, /, *index: SupportsIndex) -> Any:
     """Return one element as a Python number: the only one, or the one at `index`.
 
     >>> nd.arange(6).reshape(2, 3).item(1, 0)
