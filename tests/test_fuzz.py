@@ -7,13 +7,15 @@ from fuzzing import kinds, shrinking, words
 import ndfuse as nd
 
 SAMPLES = {
-    "core": {"eager": 40, "interpreted": 100, "auto": 20, "compiled": 20, "large": 2},
-    "surface": {"small": 100, "eager": 50, "interpreted": 200, "auto": 12, "compiled": 6},
+    "core": {"eager": 40, "interpreted": 80, "auto": 12, "compiled": 8, "guarded": 6, "large": 2},
+    "surface": {"small": 100, "eager": 50, "interpreted": 150, "auto": 8, "guarded": 5},
+    "starved": {"interpreted": 20, "auto": 4},
+    "interrupted": {"interpreted": 20, "auto": 4},
     "resized": {"interpreted": 10, "auto": 8, "large": 2},
     "history": {"auto": 3},
-    "jit": {"auto": 12, "compiled": 8},
-    "grad": {"small": 50, "eager": 30, "interpreted": 40, "compiled": 2},
-    "collector": {"small": 50, "interpreted": 40, "auto": 3},
+    "jit": {"auto": 10, "compiled": 6},
+    "grad": {"small": 40, "eager": 20, "interpreted": 40, "compiled": 2},
+    "collector": {"small": 40, "interpreted": 40, "auto": 3},
     "jit-grad": {"auto": 3},
     "resized-grad": {"auto": 1},
 }

@@ -30,19 +30,21 @@ import ndfuse as nd  # noqa: E402
 PROGRAMS = 100_000
 SHRINKING_SECONDS = 20
 
-# How many of each 1,000 programs are of a kind and take a path. The last three paths compile, and
-# are some thirty times slower.
-COLUMNS = ("small", "eager", "interpreted", "auto", "compiled", "large")
+# How many of each 1,000 programs are of a kind and take a path. The last four paths compile, and
+# are some twenty times slower.
+COLUMNS = ("small", "eager", "interpreted", "auto", "compiled", "guarded", "large")
 SHARES = {
-    "core": (30, 20, 130, 10, 5, 3),
-    "surface": (90, 50, 290, 16, 8, 5),
-    "resized": (0, 0, 20, 16, 4, 6),
-    "history": (0, 0, 0, 4, 1, 2),
-    "jit": (0, 0, 0, 10, 4, 2),
-    "grad": (40, 15, 70, 3, 1, 1),
-    "collector": (40, 15, 70, 3, 1, 1),
-    "jit-grad": (0, 0, 0, 4, 1, 1),
-    "resized-grad": (0, 0, 5, 2, 0, 1),
+    "core": (60, 50, 172, 5, 2, 3, 2),
+    "surface": (130, 70, 250, 10, 3, 5, 4),
+    "starved": (0, 0, 10, 3, 0, 0, 1),
+    "interrupted": (0, 0, 10, 3, 0, 0, 1),
+    "resized": (0, 0, 10, 12, 2, 3, 5),
+    "history": (0, 0, 0, 3, 1, 0, 2),
+    "jit": (0, 0, 0, 7, 2, 1, 1),
+    "grad": (25, 10, 38, 2, 0, 1, 1),
+    "collector": (25, 10, 37, 2, 1, 0, 0),
+    "jit-grad": (0, 0, 0, 2, 1, 0, 1),
+    "resized-grad": (0, 0, 0, 1, 0, 0, 0),
 }
 ROTA = [
     (kind, path)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ndfuse as nd
-from fuzzing import gradients
+from fuzzing import faults, gradients
 from fuzzing.paths import PATHS
 from fuzzing.surface import SurfaceWriter
 from fuzzing.words import assert_same, compare, numbers, run
@@ -16,6 +16,10 @@ from fuzzing.writer import LARGE, LONG, SMALL, Writer
 from ndfuse._engine.force import clear_plans
 
 NEXT_ROUND = "\n# again\n"
+
+
+def _core(seed, scale):
+    return Writer(seed, scale).program(20)
 
 
 def _either(seed):
@@ -100,7 +104,9 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "core": Kind(lambda seed, scale: Writer(seed, scale).program(20), compare),
+    "core": Kind(_core, compare),
+    "starved": Kind(_core, faults.compare_starved),
+    "interrupted": Kind(_core, faults.compare_interrupted),
     "surface": Kind(lambda seed, scale: SurfaceWriter(seed, scale).program(20), compare),
     "resized": Kind(_resized, compare),
     "history": Kind(

@@ -4,6 +4,8 @@ import contextlib
 import warnings
 from unittest import mock
 
+from guard_pages import guarded_pool
+
 import ndfuse as nd
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
@@ -29,6 +31,8 @@ SHRUNK = {
     "CUT_WEIGHT": 20,
     "CACHED_BYTES": 512,
     "MOST_OF_AN_ARRAY": 0.3,
+    "FAMILY_FROM_ROWS": 0,
+    "RECOGNISE_FROM_USES": 0,
 }
 
 
@@ -61,6 +65,12 @@ def interpreted():
         yield
 
 
+@contextlib.contextmanager
+def guarded():
+    with shrunk("compiled"), guarded_pool(True, True, False):
+        yield
+
+
 # Only "large" has arrays that reach the compiler under the real limits.
 PATHS = {
     "small": lambda: nd.config(mode="auto"),
@@ -69,4 +79,5 @@ PATHS = {
     "interpreted": interpreted,
     "auto": lambda: shrunk("auto"),
     "compiled": lambda: shrunk("compiled"),
+    "guarded": guarded,
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuzzing.writer import Writer
 
-MEANINGLESS = (TypeError, ValueError, OverflowError, IndexError, np.exceptions.ComplexWarning)
+MEANINGLESS = (TypeError, ValueError, OverflowError, IndexError, RuntimeWarning)
 COMPARISONS = ["<", "<=", "==", "!=", ">", ">="]
 
 

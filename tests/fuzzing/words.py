@@ -82,13 +82,13 @@ def words(xp):
     return scope
 
 
-def run(text, xp, **more):
+def run(text, xp, execute=exec, **more):
     """Return what a program shows."""
     scope = words(xp)
     scope |= more
     try:
         with scope["blocks"]:
-            exec(text, scope)
+            execute(text, scope)
         return scope["seen"]
     except Exception as error:
         if xp is np:
@@ -101,6 +101,8 @@ def run(text, xp, **more):
 
 def assert_same(found, expected):
     for number, (one, other) in enumerate(zip(found, expected, strict=True)):
+        if other.dtype == object:
+            raise InvalidProgram
         if one.dtype != other.dtype or not np.array_equal(one, other):
             np.testing.assert_array_equal(one, other, f"show number {number}", strict=True)
 

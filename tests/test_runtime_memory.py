@@ -1,0 +1,49 @@
+"""When memory runs out there is a MemoryError, and every array is as it was.
+
+The fuzzer's "starved" programs fail each allocation in turn. This has the system refuse them.
+"""
+
+import sys
+
+import pytest
+from fresh import run
+
+PROGRAM = """
+import resource, numpy as np, ndfuse as nd
+def address_space():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[0]) * resource.getpagesize()
+def attempts(x):
+    yield lambda: nd.evaluate(x * 2)
+    yield lambda: nd.evaluate(nd.concat([x, x]))
+    yield lambda: nd.evaluate(nd.sort(x))
+    yield lambda: nd.evaluate(x[x > -1])
+    yield lambda: nd.evaluate(x.reshape(-1, 4) @ nd.ones((4, 16)))
+    yield lambda: nd.evaluate(nd.grad(lambda x: (x * x).sum())(x))
+    yield lambda: nd.jit(lambda x: x.__iadd__(1) * 2)(x)
+    yield lambda: x.__setitem__(slice(None), x[::-1])
+    yield lambda: x.__setitem__(slice(1, None), x[:-1] + 1)
+for attempt in attempts(nd.arange(100_000.0) + 0):
+    attempt()
+data = np.arange(16_000_000.0)
+x = nd.asarray(data)
+export, pending = np.asarray(x), x[::4] + 1
+nd.trim_pool()
+before = resource.getrlimit(resource.RLIMIT_AS)
+resource.setrlimit(resource.RLIMIT_AS, (address_space() + data.nbytes * 3 // 4, before[1]))
+refused = []
+for number, attempt in enumerate(attempts(x)):
+    try:
+        attempt()
+    except MemoryError:
+        refused.append(number)
+total = x.sum().item()
+resource.setrlimit(resource.RLIMIT_AS, before)
+intact = map(np.array_equal, (x, export, pending), (data, data, data[::4] + 1))
+print(refused, total == data.sum(), *intact)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits Linux's address space")
+def test_what_cannot_be_allocated_changes_nothing():
+    assert run(PROGRAM, MALLOC_ARENA_MAX="1") == f"{list(range(9))} True True True True"
