@@ -36,7 +36,7 @@ def test_reliability(calibration, label):
 
     chosen = PROBABILITIES.argmax(1) if label is None else np.full_like(LABELS, label)
     claims = PROBABILITIES[np.arange(len(LABELS)), chosen]
-    observed, predicted = calibration_curve(chosen == LABELS, claims, n_bins=5)
+    observed, predicted = calibration_curve(chosen == LABELS, claims, n_bins=5, strategy="uniform")
     curve = calibration.reliability_curve(label)
     np.testing.assert_allclose(np.asarray(curve.predicted), predicted)
     np.testing.assert_allclose(np.asarray(curve.observed), observed)
