@@ -10,16 +10,19 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape, one_axis
-from ndfuse._basics.dtypes import Data, float32, float64, int64, is_bfloat16, is_half
+from ndfuse._basics.dtypes import Data, float32, float64, int64, is_bfloat16, is_half, uint64
 from ndfuse._core.apply import at_once, defers, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import form_of_array
+from ndfuse._core.handle import form_of_array, is_on_gpu
 from ndfuse._core.tape import constant, is_recorded
 from ndfuse._ops import reductions
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
+from ndfuse._ops.native import counting, indexed, searches
+from ndfuse._ops.native.launch import instead_of, is_large
 from ndfuse._ops.searching import comparable
+from ndfuse._ops.sets import distinct
 from ndfuse._ops.shaping import ravel
 from ndfuse._ops.taking import take
 
@@ -28,6 +31,22 @@ def at_least_single(x: Operand, name: str) -> NDArray:
     """Return real numbers in a dtype that all of NumPy's functions can work in."""
     x = real_array(x, name)
     return astype(x, float32) if is_half(x.dtype) else x
+
+
+@instead_of(np.bincount)
+def _counts(data: Data, weights: Data | None, minlength: int) -> Data | None:
+    if not is_large(data.size) or (weights is not None and weights.shape != data.shape):
+        return None
+    flat = data.ravel()
+    lowest, highest = map(int, counting.extremes(flat))
+    bins = max(highest + 1, minlength)
+    # With more bins than elements, NumPy's zeros cost less: their pages are never touched.
+    if lowest < 0 or bins > 2 * flat.size:
+        return None
+    if weights is None:
+        return counting.tally(flat, 0, bins)
+    totals = np.zeros(bins)
+    return totals if indexed.update(totals, weights, np.add, (None,), {0: flat}) else None
 
 
 def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> NDArray:
@@ -43,16 +62,23 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
         raise ValueError(f"bincount: needs a vector, got shape {x.shape}")
     if weights is not None:
         weights = astype(real_array(weights, "bincount"), float64, copy=False)
-    x = astype(x, int64, copy=False)
+    x = x if x.dtype.kind in "iu" and x.dtype != uint64 else astype(x, int64)
     derivative = (None, lambda g, _y, x, *_: take(g[0], x))
     return from_data(
-        "bincount",
-        lambda *args: (np.bincount(*args),),
-        x,
-        weights,
-        minlength,
-        derivative=derivative,
+        "bincount", lambda *args: (_counts(*args),), x, weights, minlength, derivative=derivative
     )[0]
+
+
+@instead_of(np.digitize)
+def _bins(data: Data, edges: Data, right: bool) -> Data | None:
+    if not (data.ndim and edges.ndim == 1 and searches.suits(edges, data)):
+        return None
+    side: Any = "left" if right else "right"
+    if (edges[1:] >= edges[:-1]).all():
+        return searches.looked_up(edges, data, side)
+    is_falling = (edges[1:] <= edges[:-1]).all()
+    found = searches.looked_up(edges[::-1], data, side) if is_falling else None
+    return None if found is None else np.subtract(len(edges), found, found)
 
 
 def digitize(x: Operand, /, bins: Operand, right: bool = False) -> NDArray:
@@ -64,7 +90,7 @@ def digitize(x: Operand, /, bins: Operand, right: bool = False) -> NDArray:
     [1, 2, 3]
     """
     x, edges = at_least_single(x, "digitize"), at_least_single(bins, "digitize")
-    return at_once("digitize", np.digitize, x, edges, right)
+    return at_once("digitize", _bins, x, edges, right)
 
 
 def _edges(lowest: Data, highest: Data, count: int, limits: Any) -> Data:
@@ -109,16 +135,27 @@ def histogram(
         bins = at_least_single(bins, "histogram")
         bins = bins if bins.ndim else operator.index(bins)
     is_plain = weights is None and limits is None and not density and x.dtype.kind == "f"
-    if isinstance(bins, int) and is_plain and defers(form_of_array(x), x):
+    if isinstance(bins, int) and is_plain and is_on_gpu(x) and defers(form_of_array(x), x):
         return _fused_histogram(ravel(x), bins)
     run = from_data if isinstance(bins, str) else several_at_once
     counts, edges = run("histogram", _histogram, x, bins, limits, density, weights)
     return counts, edges
 
 
-def _histogram(*args: Any) -> tuple[Data, Data]:
+def _by_numpy(*args: Any) -> tuple[Data, Data]:
     counts, edges = np.histogram(*args)
     return counts, edges.copy()
+
+
+@instead_of(_by_numpy)
+def _histogram(data: Data, bins: Any, limits: Any, density: bool, weights: Data | None) -> Any:
+    if not (isinstance(bins, int) and weights is None and is_large(data.size)):
+        return None
+    flat = data.ravel("K")
+    ends = counting.extremes(flat) if limits is None else (flat[0], flat[0])
+    edges = _edges(*ends, bins, limits)
+    counts = counting.tally_evenly(flat, edges)
+    return counts / np.diff(edges).astype(float64) / counts.sum() if density else counts, edges
 
 
 def unique(
@@ -141,13 +178,16 @@ def unique(
     """
     x, wanted = as_array(x, "unique"), (return_index, return_inverse, return_counts)
     axis = None if axis is None else one_axis(axis, x.ndim, "unique")
-    # For the values alone NumPy would hash, which is several times slower than its sorting.
-    asked = wanted if any(wanted) else (False, False, True)
     if is_recorded(x):
         found = unique(constant(x), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
         values = take(x, found[1], axis)
         return (values, *found[2 - bool(return_index) :]) if any(wanted) else values
-    find = partial(np.unique, axis=axis, equal_nan=equal_nan)
-    values, *rest = from_data("unique", find, comparable(x), *asked)
+    if axis is None and x.dtype.kind != "c" and x.ndim:
+        values, *rest = from_data("unique", distinct, comparable(x), *wanted, equal_nan)
+    else:
+        # NumPy gives a tuple only if more than the values is asked for.
+        find = partial(np.unique, axis=axis, equal_nan=equal_nan)
+        values, *rest = from_data("unique", find, comparable(x), *wanted[:2], True)
+        rest = rest if return_counts else rest[:-1]
     values = astype(values, x.dtype) if is_bfloat16(x.dtype) else values
     return (values, *rest) if any(wanted) else values

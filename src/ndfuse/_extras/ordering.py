@@ -1,4 +1,4 @@
-"""Many-keyed orders, and arrays as sets. Each is one call to NumPy."""
+"""Many-keyed orders, and arrays as sets."""
 
 from __future__ import annotations
 
@@ -8,10 +8,29 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._ops.native.indexed import picked
+from ndfuse._ops.native.launch import is_large, is_real
+from ndfuse._ops.native.masked import selected
 from ndfuse._ops.searching import comparable
+from ndfuse._ops.sets import contained, distinct
+from ndfuse._ops.sorting import sorted_data, sorting_positions
+
+
+def _by_keys(axis: int, *keys: Data) -> Any:
+    """Sort stably by each key in turn, which is how NumPy does it, with a slower sort."""
+    is_usual = (
+        axis in (0, -1) and {key.shape for key in keys} == {(keys[0].size,)} if keys else False
+    )
+    if not (is_usual and is_large(keys[0].size * tuning.SEARCH_COST)):
+        return np.lexsort(keys, axis)
+    order = sorting_positions(keys[0], 0, False)
+    for key in keys[1:]:
+        order = picked(order, sorting_positions(picked(key, order), 0, False))
+    return order
 
 
 def lexsort(keys: Iterable[Operand], axis: int = -1) -> NDArray:
@@ -21,13 +40,48 @@ def lexsort(keys: Iterable[Operand], axis: int = -1) -> NDArray:
     [1, 0, 2]
     """
     arrays = [comparable(as_array(key, "lexsort")) for key in keys]
-    return at_once("lexsort", lambda *data: np.lexsort(data, axis), *arrays)
+    return at_once("lexsort", _by_keys, axis, *arrays)
+
+
+def _values(data: Data) -> Data:
+    return distinct(data, False, False, False, True)[0]
+
+
+def _common(a: Data, b: Data) -> Data:
+    both = sorted_data(np.concatenate([_values(a), _values(b)]), 0, False)
+    return selected(both[:-1], both[1:] == both[:-1])
+
+
+def _either(a: Data, b: Data) -> Data:
+    return _values(np.concatenate([a, b], None))
+
+
+def _only_first(a: Data, b: Data) -> Data:
+    values = _values(a)
+    return selected(values, contained(values, b, True))
+
+
+def _just_one(a: Data, b: Data) -> Data:
+    both = sorted_data(np.concatenate([_values(a), _values(b)]), 0, False)
+    is_new = np.concatenate([[True], both[1:] != both[:-1], [True]])
+    return selected(both, is_new[1:] & is_new[:-1])
+
+
+_BY_SORTING: dict[Any, Callable[[Data, Data], Data]] = {
+    np.intersect1d: _common,
+    np.union1d: _either,
+    np.setdiff1d: _only_first,
+    np.setxor1d: _just_one,
+}
 
 
 def _of_sets(function: Callable[..., Any], x1: Operand, x2: Operand, *options: bool) -> Any:
     name = function.__name__
 
     def listed(*data: Data) -> Any:
+        is_plain = not any(options) and all(is_real(x.dtype) and x.size for x in data)
+        if is_plain and is_large(data[0].size + data[1].size):
+            return [_BY_SORTING[function](*data)]
         found = function(*data, *options)
         return found if isinstance(found, tuple) else [found]
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, int64
@@ -33,20 +32,16 @@ from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
 from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
 from ndfuse._ops.logic import where
+from ndfuse._ops.native import indexed, masked
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.searching import nonzero
 from ndfuse._ops.shaping import permute_dims
 from ndfuse._ops.shortcut import shortcut
-from ndfuse._ops.taking import gathered, in_bounds
+from ndfuse._ops.taking import gathered, in_bounds, read_at_once
 from ndfuse._ops.taking import take as take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
-
-# NumPy copies each run of a mask in turn. Listing the positions is quicker for shorter runs.
-SHORT_RUN = 32
-
-# Runs are counted at every so many elements: a prime, so that no row length keeps in step.
-SAMPLE_STEP = 509
 
 
 def _is_view(x: NDArray, key: Any) -> bool | None:
@@ -94,14 +89,12 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
-    is_large = (
-        x.size >= settings.direct_below or is_tracing() or (settings.uses_gpu and is_on_gpu(x))
-    )
+    is_due = x.size >= settings.direct_below or is_tracing() or (settings.uses_gpu and is_on_gpu(x))
     has_mask = False
     for array in arrays:
         has_mask = has_mask or array.dtype.kind == "b"
-        is_large = is_large or array.size >= settings.direct_below
-    if is_large and (result := _deferred(x, pattern, arrays)) is not None:
+        is_due = is_due or array.size >= settings.direct_below
+    if is_due and (result := _deferred(x, pattern, arrays)) is not None:
         return result
     if has_mask:
         return from_data("index", _masked, x, pattern, *arrays, derivative=(_by_masked,))[0]
@@ -134,13 +127,8 @@ def _picked(data: Data, pattern: Sequence[Any], *arrays: Data) -> Any:
 
 
 def _masked(data: Data, pattern: Sequence[Any], *arrays: Data) -> tuple[Data]:
-    mask = arrays[0]
-    is_whole = len(pattern) == 1 and mask.shape == data.shape
-    if is_whole and data.size >= tuning.DEFER_FROM:
-        flat = mask.reshape(-1)
-        changes = flat[1::SAMPLE_STEP] != flat[:-1:SAMPLE_STEP]
-        if np.count_nonzero(changes) * SHORT_RUN > changes.size:
-            return (data.take(np.flatnonzero(flat)),)
+    if len(pattern) == 1:
+        return (masked.selected(data, arrays[0]),)
     return (_picked(data, pattern, *arrays),)
 
 
@@ -157,7 +145,10 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
     """Return a gather, or None to leave the index to NumPy: it is small, unusual or wrong."""
     spans = [array.ndim if array.dtype == bool_ else 1 for array in arrays]
     named = sum(spans) + sum(type(item) in INTEGERS or type(item) is slice for item in pattern)
-    is_one_mask = len(pattern) == 1 and arrays[0].dtype == bool_ and named == x.ndim
+    is_one_mask = len(pattern) == 1 and arrays[0].dtype == bool_
+    if is_one_mask and named != x.ndim:
+        whole = form_of_array(x)
+        is_one_mask = not whole.is_on_gpu and masked.has_records(whole, form_of_array(arrays[0]))
     if 0 in spans or named > x.ndim or (is_one_mask and not is_tracing()):
         return None
     is_plain = arrays[0].ndim and spans[0] == 1 and pattern.count(...) < 2 and _is_rows(pattern)
@@ -231,6 +222,9 @@ def _gather(x: NDArray, indices: dict[int, NDArray], first: int) -> NDArray | No
     form = dense(x.dtype, tuple(shape), form_of(sample).order)
     spare = (..., *(None,) * (len(kept) - first))
     try:
+        given = {n: index[spare] for n, index in indices.items()}
+        if (result := read_at_once("index", x, form, axes, given)) is not None:
+            return result
         places = {n: in_bounds(index, source.shape[n], n, "index") for n, index in indices.items()}
     except IndexError:
         return None
@@ -305,7 +299,29 @@ def _assign(x: NDArray, value: NDArray, pattern: Sequence[Any], *arrays: NDArray
 
 
 def _store(data: Data, value: Data, pattern: Sequence[Any], *arrays: Data) -> None:
-    data[joined(pattern, arrays)] = value
+    if len(pattern) == 1 and arrays[0].dtype == bool_:
+        masked.assign(data, arrays[0], value)
+    elif not (is_large(data.size + arrays[0].size) and _stored(data, value, pattern, arrays)):
+        data[joined(pattern, arrays)] = value
+
+
+def _stored(data: Data, value: Data, pattern: Sequence[Any], arrays: Sequence[Data]) -> bool:
+    """Store on threads, if the key is slices around one run of arrays, and all is in order."""
+    first, count = pattern.index(ARRAY), len(arrays)
+    before, after = pattern[:first], pattern[first + count :]
+    if value.dtype != data.dtype or any(type(x) is not slice for x in (*before, *after)):
+        return False
+    if len(pattern) > data.ndim or any(index.dtype == bool_ for index in arrays):
+        return False
+    data, rest = data[(*before, *(slice(None),) * count, *after)], range(first + count, data.ndim)
+    try:
+        picked = np.broadcast(*arrays).shape
+        values = np.broadcast_to(value, (*data.shape[:first], *picked, *data.shape[rest.start :]))
+    except ValueError:
+        return False
+    axes, spare = (*range(first), *(None,) * len(picked), *rest), (..., *(None,) * len(rest))
+    indices = {axis: index[spare] for axis, index in enumerate(arrays, first)}
+    return is_large(values.size) and bool(indexed.update(data, values, None, axes, indices))
 
 
 @twin_of(_store)

@@ -30,6 +30,8 @@ from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, form_like
 from ndfuse._ops.composites import as_one
+from ndfuse._ops.native import blocks, counting
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to, ravel, reshape
 from ndfuse._ops.shortcut import shortcut
 
@@ -41,7 +43,7 @@ _ALL = slice(None)
 # Kernels take 8 us more than NumPy to start copying, which threads repay from this size.
 THREADED_COPY = 1 << 17
 
-# Each piece has code of its own. Past this many, one call to NumPy is the quicker.
+# Each piece has code of its own. Past this many, one loop over a table of them is the quicker.
 FUSED_PIECES = 16
 
 
@@ -82,23 +84,10 @@ def _joined_sample(forms: tuple[Form, ...], axis: int, dtype: DType | None, name
     return form_of(call(name, lambda: join(samples, axis, dtype=dtype)))
 
 
-def _concatenated(form: Form, axis: int, *pieces: Data) -> Data:
-    return np.concatenate(pieces, axis, out=pool.allocate(form)[0])
-
-
-@twin_of(_concatenated)
-def _concatenated_on_gpu(cupy: Any, form: Form, axis: int, *pieces: Any) -> Any:
-    return cupy.concatenate([x.astype(form.dtype, copy=False) for x in pieces], axis)
-
-
-def _stacked(form: Form, axis: int, *pieces: Data) -> Data:
-    key = (*(_ALL,) * axis, None)
-    return _concatenated(form, axis, *[piece[key] for piece in pieces])
-
-
-@twin_of(_stacked)
-def _stacked_on_gpu(cupy: Any, form: Form, axis: int, *pieces: Any) -> Any:
-    return _concatenated_on_gpu(cupy, form, axis, *[x[(*(_ALL,) * axis, None)] for x in pieces])
+@twin_of(blocks.joined)
+def _joined_on_gpu(cupy: Any, form: Form, axis: int, *pieces: Any) -> Any:
+    key = (*(_ALL,) * axis, None) if pieces[0].ndim < len(form.shape) else ...
+    return cupy.concatenate([x[key].astype(form.dtype, copy=False) for x in pieces], axis)
 
 
 def _suits_kernels(form: Form, axis: int, pieces: list[NDArray]) -> bool:
@@ -122,8 +111,7 @@ def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str
     form = dense(sample.dtype, as_shape(shape, name, sample.dtype.itemsize), sample.order)
     derivative = (None, None, *(_by_slices if is_stack else _by_runs,) * len(pieces))
     if not _suits_kernels(form, axis, pieces):
-        join = _stacked if is_stack else _concatenated
-        return at_once(name, join, form, axis, *pieces, derivative=derivative)
+        return at_once(name, blocks.joined, form, axis, *pieces, derivative=derivative)
 
     def by_kernels(form: Form, axis: int, *pieces: NDArray) -> NDArray:
         step = _joining_step(form, axis, tuple(extents), is_stack)
@@ -281,13 +269,13 @@ def _spread(
     return result if shape is full else reshape(result, shape)
 
 
-def tile(x: Operand, repetitions: int | Sequence[int], /) -> NDArray:
+def tile(x: Operand, /, reps: int | Sequence[int]) -> NDArray:
     """Repeat the whole of `x`, so many times along each of the last axes.
 
     >>> nd.tile([1, 2], (2, 2)).tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
     """
-    x, counts = as_array(x, "tile"), integers(repetitions, "tile", "repetitions")
+    x, counts = as_array(x, "tile"), integers(reps, "tile", "repetitions")
     if counts and min(counts) < 0:
         raise ValueError(f"tile: needs repetitions of 0 or more, got {counts}")
     extents = (1,) * (len(counts) - x.ndim) + x.shape
@@ -301,10 +289,15 @@ def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
     # NumPy's sum of the counts can overflow. As unsigned numbers, the negative ones are huge too.
     if int(counts.view(np.uint64).max(initial=0)) * max(data.shape[axis], 1) > sys.maxsize:
         raise ValueError(f"needs counts of 0 or more that memory can hold, got {counts}")
+    is_vector = data.ndim == 1 and counts.shape == data.shape and data.itemsize <= 8
+    if is_vector and is_large(data.size * tuning.SEARCH_COST):
+        found = counting.repeated(data.ravel(), counts.ravel())
+        if found is not None:
+            return (found,)
     return (data.repeat(counts, axis),)
 
 
-def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> NDArray:
+def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
     """Repeat each slice along `axis`, all equally or each by its own count. With none, `x` is flat.
 
     >>> nd.repeat([1, 2], 2).tolist(), nd.repeat([1, 2], [0, 3]).tolist()
@@ -334,11 +327,13 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> NDArray:
     return from_data("repeat", _repeated, x, counts, axis, derivative=derivative)[0]
 
 
-def meshgrid(*arrays: Operand, indexing: str = "xy", sparse: bool = False) -> tuple[NDArray, ...]:
+def meshgrid(
+    *arrays: Operand, indexing: str = "xy", sparse: bool = False, copy: bool = True
+) -> tuple[NDArray, ...]:
     """Return each vector spread over the grid that they span. Large grids fuse into their uses.
 
     `indexing` is "ij" to keep the axes in order, or "xy" to exchange the first two. With `sparse`,
-    the other axes have extent 1.
+    the other axes have extent 1. The grids are new arrays, whatever `copy` says.
 
     >>> [grid.tolist() for grid in nd.meshgrid([1, 2], [3], indexing="ij")]
     [[[1], [2]], [[3], [3]]]

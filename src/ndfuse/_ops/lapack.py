@@ -22,6 +22,7 @@ from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import factor_rules, gpu_lapack
 from ndfuse._ops.casting import astype
+from ndfuse._ops.contractions import tril
 from ndfuse._ops.factor_rules import adjoint, bar, on_triangle
 from ndfuse._ops.promotion import finfo, result_type
 from ndfuse._ops.shaping import permute_dims, reshape
@@ -350,35 +351,63 @@ def _tolerance(x: NDArray, rtol: Operand | None, name: str) -> Any:
     return finfo(dtype).eps * (1 if is_half(dtype) else max(x.shape[-2:]))
 
 
+def _mirrored(x: NDArray, name: str) -> NDArray:
+    """Return the Hermitian matrices that have the same lower triangles."""
+    return tril(matrices(x, name, square=True)) + adjoint(tril(x, -1))
+
+
 def _by_pinv(g: NDArray, y: NDArray, x: NDArray, *_: Any) -> NDArray:
     return factor_rules.of_pinv(g, bar(x), bar(y))
 
 
-def pinv(x: Operand, /, *, rtol: Operand | None = None) -> NDArray:
+def pinv(
+    x: Operand,
+    /,
+    rcond: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | None = None,
+) -> NDArray:
     """Return the pseudo-inverse. Singular values up to `rtol` times the largest count as zero.
 
     The default is the dtype's `eps` times the longer side, or at half precision `eps` alone.
+    `rcond` is NumPy's older name for `rtol`. With `hermitian`, only the lower triangle is read.
 
     >>> nd.linalg.pinv([[2.0, 0.0], [0.0, 0.0]]).tolist()
     [[0.5, 0.0], [0.0, 0.0]]
     """
     x = matrices(x, "pinv")
-    return _one("pinv", _pinv, _by_pinv, x, _tolerance(x, rtol, "pinv"))
+    if rcond is not None and rtol is not None:
+        raise ValueError("pinv: needs at most one of rcond and rtol, got both")
+    x = _mirrored(x, "pinv") if hermitian else x
+    return _one("pinv", _pinv, _by_pinv, x, _tolerance(x, rtol if rcond is None else rcond, "pinv"))
 
 
-def _rank(values: Data, rtol: Any) -> Any:
-    return (values > values[..., :1] * np.asarray(rtol)[..., None]).sum(-1)
+def _rank(values: Data, tolerance: Any, is_relative: bool) -> Any:
+    scale = values[..., :1] if is_relative else 1
+    return (values > scale * np.asarray(tolerance)[..., None]).sum(-1)
 
 
-def matrix_rank(x: Operand, /, *, rtol: Operand | None = None) -> NDArray:
-    """Return how many singular values `pinv` would keep.
+def matrix_rank(
+    x: Operand,
+    /,
+    tol: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | None = None,
+) -> NDArray:
+    """Return how many singular values `pinv` would keep, or how many are greater than `tol`.
 
     >>> nd.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]]).item()
     1
     """
     x = matrices(x, "matrix_rank")
+    if tol is not None and rtol is not None:
+        raise ValueError("matrix_rank: needs at most one of tol and rtol, got both")
+    x = _mirrored(x, "matrix_rank") if hermitian else x
     values = at_once("matrix_rank", _svdvals, _widened(x), derivative=CONSTANT)
-    return at_once("matrix_rank", _rank, values, _tolerance(x, rtol, "matrix_rank"))
+    tolerance = _tolerance(x, rtol if tol is None else tol, "matrix_rank")
+    return at_once("matrix_rank", _rank, values, tolerance, tol is None)
 
 
 def _by_fit(g: list[Any], y: list[NDArray], a: NDArray, b: NDArray, rcond: Any) -> tuple[Any, Any]:

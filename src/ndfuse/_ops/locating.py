@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
-from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_half
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_half, uint8
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import is_on_gpu
+from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import stack
+from ndfuse._ops.lanes import by_lanes
+from ndfuse._ops.native.launch import is_large
+from ndfuse._ops.native.masked import true_places, true_rows
+from ndfuse._ops.native.ranking import best_positions
 from ndfuse._ops.searching import nonzero
+from ndfuse._ops.shaping import moveaxis
 from ndfuse._ops.taking import take_along_axis
 
 if TYPE_CHECKING:
@@ -33,9 +42,9 @@ def argwhere(x: Operand, /) -> NDArray:
     [[0, 1], [1, 0]]
     """
     mask = _mask(x, "argwhere")
-    if mask.size >= tuning.DEFER_FROM:
+    if settings.uses_gpu and is_on_gpu(mask) and mask.size >= tuning.DEFER_FROM:
         return stack(nonzero(mask)).T
-    return from_data("argwhere", lambda mask: (np.argwhere(mask),), mask)[0]
+    return from_data("argwhere", lambda mask: (true_rows(mask),), mask)[0]
 
 
 def flatnonzero(x: Operand, /) -> NDArray:
@@ -45,7 +54,7 @@ def flatnonzero(x: Operand, /) -> NDArray:
     [1, 2]
     """
     mask = _mask(x, "flatnonzero")
-    return from_data("flatnonzero", lambda mask: (np.flatnonzero(mask),), mask)[0]
+    return from_data("flatnonzero", lambda mask: true_places(mask.ravel()), mask)[0]
 
 
 class TopK(NamedTuple):
@@ -69,19 +78,25 @@ def _best_mask(rows: Data, k: int, largest: bool) -> Data:
     return chosen
 
 
-def best_indices(data: Data, k: int, axis: int, largest: bool) -> Data:
-    moved = np.moveaxis(data, axis, -1)
-    if k and data.size:
-        rows = np.ascontiguousarray(moved).reshape(-1, moved.shape[-1])
-        # Sorting backwards and reversing the result keeps equal elements in their order.
-        step = -1 if largest else 1
-        places = np.flatnonzero(_best_mask(rows, k, largest)).reshape(-1, k)[:, ::step]
-        order = rows.ravel()[places].argsort(axis=1, kind="stable")[:, ::step]
-        found = np.take_along_axis(places, order, axis=1) % rows.shape[1]
-    else:
-        found = np.empty(0, int64)
-    indices: Data = np.moveaxis(found.reshape(*moved.shape[:-1], k), -1, axis)
-    return indices
+def _best_into(k: int, largest: bool, rows: Data, out: Data) -> None:
+    # Sorting backwards and reversing the result keeps equal elements in their order.
+    step = -1 if largest else 1
+    places = np.flatnonzero(_best_mask(rows, k, largest)).reshape(-1, k)[:, ::step]
+    order = rows.ravel()[places].argsort(axis=1, kind="stable")[:, ::step]
+    np.remainder(np.take_along_axis(places, order, axis=1), rows.shape[1], out)
+
+
+def _best_indices(data: Data, k: int, largest: bool) -> Data:
+    """Return the positions of the `k` best along the last axis."""
+    shape = (*data.shape[:-1], k)
+    if not (k and data.size):
+        return np.empty(shape, int64)
+    rows, found = np.ascontiguousarray(data).reshape(-1, data.shape[-1]), None
+    if k <= tuning.RANKED_UP_TO and is_large(data.size * tuning.SEARCH_COST):
+        found = best_positions(rows.view(uint8) if rows.dtype == bool_ else rows, k, largest)
+    if found is None:
+        found = by_lanes(partial(_best_into, k, largest), rows, np.empty((len(rows), k), int64), 1)
+    return found.reshape(shape)
 
 
 def topk(x: Operand, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
@@ -97,6 +112,9 @@ def topk(x: Operand, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK
     axis = one_axis(axis, x.ndim, "topk")
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: needs k from 0 to {x.shape[axis]}, got {k}")
-    keys = astype(x, float32) if is_half(x.dtype) else x
-    indices = at_once("topk", best_indices, keys, k, axis, bool(largest))
+    is_last = axis == x.ndim - 1
+    keys = x if is_last else moveaxis(x, axis, -1)
+    keys = astype(keys, float32 if is_half(x.dtype) else x.dtype, copy=False, order="C")
+    indices = at_once("topk", _best_indices, keys, k, bool(largest), derivative=CONSTANT)
+    indices = indices if is_last else moveaxis(indices, -1, axis)
     return TopK(take_along_axis(x, indices, axis=axis), indices)

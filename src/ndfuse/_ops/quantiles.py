@@ -1,4 +1,4 @@
-"""Medians and quantiles, read off sorted rows. Vectorised sorting beats NumPy's own selection."""
+"""Medians and quantiles. Short rows are sorted, and long ones divided round the wanted ranks."""
 
 from __future__ import annotations
 
@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, float32, float64, int64, is_half
 from ndfuse._core.apply import at_once, several_at_once
 from ndfuse._core.convert import Operand
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.handle import is_on_gpu, like_numpy
+from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import reductions
 from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import isnan, where
+from ndfuse._ops.native.launch import is_large
+from ndfuse._ops.native.ranking import can_divide, of_ranks
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import permute_dims, reshape
 from ndfuse._ops.sorting import sort
@@ -26,6 +30,10 @@ from ndfuse._ops.taking import take_along_axis
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+# Dividing a row beats sorting it for this many quantiles, from this many times DEFER_FROM elements.
+SELECTED_RANKS = 4
+SELECTED_FACTOR = 4
 
 
 def _plotting(alpha: float, beta: float) -> Callable[[Any, Data], Any]:
@@ -85,14 +93,28 @@ def _between(low: NDArray, high: NDArray, share: NDArray) -> NDArray:
     return where(gap < math.inf, nearer, weighted)
 
 
-def _sorted_rows(x: NDArray, axes: tuple[int, ...]) -> NDArray:
-    """Return a matrix with a sorted row for each result. An empty row becomes one NaN."""
+def _rows(x: NDArray, axes: tuple[int, ...]) -> NDArray:
+    """Return a matrix with a row for each result. An empty row becomes one NaN."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     rows, count = (math.prod(x.shape[axis] for axis in group) for group in (kept, axes))
     x = reshape(permute_dims(x, (*kept, *axes)), (rows, count))
     if not count:
         return reductions.sum(widened(x)[0], 1, keepdims=True) + math.nan
-    return sort(astype(x, float32) if is_half(x.dtype) else x)
+    return astype(x, float32) if is_half(x.dtype) else x
+
+
+def _suits_selection(rows: NDArray, ranks: int) -> bool:
+    """Whether to find so many ranks of each row by dividing it, which has no derivative."""
+    is_long = ranks <= SELECTED_RANKS and is_large(rows.shape[1], SELECTED_FACTOR)
+    is_long = is_long and rows.shape[1] > tuning.DEFER_FROM and len(rows) > 0
+    return is_long and not (is_recorded(rows) or is_on_gpu(rows)) and can_divide(rows.dtype)
+
+
+def _selected(rows: Data, *ranks: Any) -> list[Data]:
+    """Return, for each list of ranks, those elements of every row, or NaNs if it has any."""
+    wanted = np.array(ranks).reshape(len(ranks), -1)
+    found = np.stack([of_ranks(row.ravel(), wanted) for row in rows], 1)
+    return [part.copy() for part in found]
 
 
 def _shaped(
@@ -120,21 +142,26 @@ def quantiles(
     is_weak = type(q) in (int, float)
     x, q = real_array(x, name), real_array(q, name)
     axes = listed_axes(axis, x.ndim, name)
-    rows = _sorted_rows(x, axes)
+    rows = _rows(x, axes)
     count = reductions.sum(rows == rows, 1, keepdims=True) if skips_nan else rows.shape[1]
     below, above, share = several_at_once(
         name, _neighbours, count, q, whole, method, derivative=(None, _by_q)
     )
-    if not skips_nan:
-        below, above = below[None], above[None]
-    found = take_along_axis(rows, below, axis=1)
+    is_selected = not skips_nan and q.size > 0 and _suits_selection(rows, q.size)
+    if is_selected:
+        found, high = several_at_once(name, _selected, rows, below, above, derivative=CONSTANT)
+    else:
+        rows = sort(rows)
+        found, high = (
+            take_along_axis(rows, ranks if skips_nan else ranks[None], axis=1)
+            for ranks in (below, above)
+        )
     dtype = x.dtype if method in _PICKING and x.size else inexact(x.dtype)
     if method not in _PICKING:
         if not is_weak and (q.dtype.kind == "f" or whole != 1):
             dtype = result_type(x.dtype, inexact(q.dtype))
-        high = take_along_axis(rows, above, axis=1)
         found = _between(astype(found, float64), astype(high, float64), share)
-    if not skips_nan:
+    if not (skips_nan or is_selected):
         found = _unless_nan(rows, found)
     return _shaped(x, astype(found.T, dtype, copy=False), axes, keepdims, *q.shape)
 
@@ -178,9 +205,14 @@ def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArr
     """
     x = real_array(x, "median")
     axes = listed_axes(axis, x.ndim, "median")
-    rows = _sorted_rows(x, axes)
-    count = rows.shape[1]
-    middle = astype(rows[:, (count - 1) // 2 : count // 2 + 1], float64)
+    rows = _rows(x, axes)
+    ranks = ((rows.shape[1] - 1) // 2, rows.shape[1] // 2)
+    if _suits_selection(rows, 1):
+        (rows,) = several_at_once("median", _selected, rows, ranks, derivative=CONSTANT)
+        middle = astype(rows, float64)
+    else:
+        rows = sort(rows)
+        middle = astype(rows[:, ranks[0] : ranks[1] + 1], float64)
     low, high = middle[:, :1], middle[:, -1:]
     found = _unless_nan(rows, where(low == high, low, low * 0.5 + high * 0.5))
     return _shaped(x, astype(found, inexact(x.dtype), copy=False), axes, keepdims)

@@ -20,6 +20,8 @@ from ndfuse._graph.operations import Derivative, unchanged
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
+from ndfuse._ops.native import indexed
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to
 
 if TYPE_CHECKING:
@@ -46,6 +48,12 @@ def scatter(data: Data, indices: Data, updates: Data, op: Update, axis: int) -> 
         return
     before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
     ufunc: Any = _UFUNCS[op]
+    if is_large(updates.size) and indices.dtype != uint64:
+        axes = (*range(axis), *(None,) * indices.ndim, *range(axis + 1, data.ndim))
+        if indexed.update(
+            data, updates, ufunc, axes, {axis: indices[(..., *(None,) * len(after))]}
+        ):
+            return
     is_flattened = ufunc is not None and data.ndim > 1 and data.flags.c_contiguous
     # NumPy checks all the indices before it writes, but only those that it is given as they are.
     if is_flattened or indices.dtype == uint64:

@@ -10,15 +10,14 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_bfloat16
-from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import is_on_gpu, is_pending
 from ndfuse._core.library import twin_of
-from ndfuse._memory import pool
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
-from ndfuse._ops.lanes import by_lanes
+from ndfuse._ops.native import searches
+from ndfuse._ops.native.masked import true_places
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -38,23 +37,12 @@ def nonzero(x: Operand, /) -> tuple[NDArray, ...]:
     x = as_array(x, "nonzero")
     if not x.ndim:
         raise ValueError("nonzero: needs an array with at least one axis, got a 0-d one")
-    if x.size < tuning.DEFER_FROM and not (settings.uses_gpu and is_on_gpu(x)):
+    if x.size < settings.direct_below and not (settings.uses_gpu and is_on_gpu(x)):
         return from_data("nonzero", np.ndarray.nonzero, x)
-    return from_data("nonzero", _true_places, astype(x, bool_, copy=False))
+    return from_data("nonzero", true_places, astype(x, bool_, copy=False))
 
 
-def _true_places(mask: Data) -> list[Data]:
-    """NumPy is quick only on a vector of booleans."""
-    places, indices = np.flatnonzero(mask), []
-    for extent in mask.shape[:0:-1]:
-        rows = places // extent
-        places -= rows * extent
-        indices.append(places)
-        places = rows
-    return [places, *reversed(indices)]
-
-
-@twin_of(_true_places)
+@twin_of(true_places)
 def _nonzero_on_gpu(cupy: Any, mask: Any) -> Any:
     return cupy.nonzero(mask)
 
@@ -80,15 +68,14 @@ def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -
 
 
 def _search(ordered: Data, values: Data, side: Any, sorter: Data | None) -> Any:
-    if values.size < tuning.DEFER_FROM:
-        return ordered.searchsorted(values, side, sorter)
-    # NumPy would convert the whole table again for each block.
-    table = np.ascontiguousarray(ordered, np.result_type(ordered, values))
-
-    def search(part: Data, out: Data) -> None:
-        out[...] = table.searchsorted(part, side, sorter)
-
-    return by_lanes(search, values, pool.allocate(dense(int64, values.shape))[0], -1)
+    if values.ndim and searches.suits(ordered, values):
+        # NumPy looks at no more of a sorter than it needs, so only a sound one is taken here.
+        is_sound = sorter is not None and sorter.shape == ordered.shape and sorter.dtype.kind == "i"
+        if sorter is not None and is_sound and 0 <= sorter.min() <= sorter.max() < len(ordered):
+            ordered, sorter = ordered.take(sorter), None
+        if sorter is None and (found := searches.looked_up(ordered, values, side)) is not None:
+            return found
+    return ordered.searchsorted(values, side, sorter)
 
 
 @twin_of(_search)
@@ -101,16 +88,16 @@ def _search_on_gpu(cupy: Any, ordered: Any, values: Any, side: Any, sorter: Any)
 
 
 def searchsorted(
-    x1: Operand, x2: Operand, /, side: str = "left", sorter: Operand | None = None
+    x1: Operand, /, v: Operand, side: str = "left", sorter: Operand | None = None
 ) -> NDArray:
-    """Return where each of `x2` would go in the ascending vector `x1`: left or right of its equals.
+    """Return where each of `v` would go in the ascending vector `x1`: left or right of its equals.
 
     `sorter` gives the positions that sort `x1`, if it is not sorted itself.
 
     >>> nd.searchsorted([10, 20, 30], [20, 25]).tolist()
     [1, 2]
     """
-    ordered, values = as_array(x1, "searchsorted"), as_array(x2, "searchsorted")
+    ordered, values = as_array(x1, "searchsorted"), as_array(v, "searchsorted")
     if ordered.ndim != 1:
         raise ValueError(f"searchsorted: needs a vector to search, got shape {ordered.shape}")
     if side not in ("left", "right"):

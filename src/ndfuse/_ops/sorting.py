@@ -31,6 +31,8 @@ from ndfuse._ops.casting import form_like
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.joining import concat
 from ndfuse._ops.lanes import allocate_like, by_lanes, on_threads
+from ndfuse._ops.native import counting, ranking
+from ndfuse._ops.native.launch import is_large, is_real
 from ndfuse._ops.shaping import ravel
 
 if TYPE_CHECKING:
@@ -49,6 +51,12 @@ NETWORK_UP_TO = 9
 # From this length, halving the time of a sort repays a selection and the start of a thread.
 SHARED_SORT_FROM = 1 << 18
 
+# Integers are sorted by counting if there are this many for each value in their range.
+COUNTED_PER_BIN = 16
+
+# Up to this length, comparing all pairs of a row is the quickest way to its positions.
+RANKED_ROWS = 48
+
 _KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
 
@@ -61,15 +69,43 @@ def _has_negative_zero(data: Data) -> bool:
     return bool(data.view(f"i{data.itemsize}").min() == -(1 << 8 * data.itemsize - 1))
 
 
+def _sort_parts(lane: Data, cut: int, threads: int) -> None:
+    """Sort in place the two parts of a lane, of which the first has the lesser elements."""
+    parts = [(lane[:cut], threads // 2), (lane[cut:], threads - threads // 2)]
+    on_threads(lambda part: _sort_lane(*part), parts)
+
+
 def _sort_lane(lane: Data, threads: int) -> None:
     """Sort in place. Selection divides the elements among the threads, so nothing needs merging."""
     if threads == 1 or lane.size < SHARED_SORT_FROM:
         lane.sort()
         return
-    first = threads // 2
-    cut = lane.size * first // threads
+    cut = lane.size * (threads // 2) // threads
     lane.partition(cut)
-    on_threads(lambda part: _sort_lane(*part), [(lane[:cut], first), (lane[cut:], threads - first)])
+    _sort_parts(lane, cut, threads)
+
+
+def _sorted_vector(flat: Data) -> Data:
+    """Return a sorted copy of a long, contiguous vector. Zeros of either sign count as one."""
+    span = counting.narrow_range(flat, COUNTED_PER_BIN)
+    if span and (out := counting.sorted_by_counting(flat, *span)) is not None:
+        return out
+    threads = settings.threads
+    is_shared = threads > 1 and flat.size >= SHARED_SORT_FROM and ranking.can_divide(flat.dtype)
+    if is_shared and (parts := ranking.divided(flat, threads // 2 / threads)):
+        _sort_parts(*parts, threads)
+        return parts[0]
+    out = allocate_like(flat, flat.dtype)
+    out[...] = flat
+    _sort_lane(out, threads)
+    return out
+
+
+def _restore_zeros(data: Data, out: Data, axis: int) -> None:
+    """The two zeros are the only real numbers that are equal and yet differ."""
+    if data.dtype.kind == "f" and _has_negative_zero(data):
+        lanes, ordered = data.swapaxes(axis, -1), out.swapaxes(axis, -1)
+        ordered[ordered == 0] = np.extract(lanes == 0, lanes)
 
 
 def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
@@ -78,21 +114,32 @@ def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
     else:
         out[...] = data
     is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or out.dtype.kind == "c"
-    if is_stable or out.size > out.shape[axis] or not out.flags.c_contiguous:
-        out.sort(axis, "stable" if is_stable else None)
-    else:
-        _sort_lane(out.reshape(-1), settings.threads)
+    out.sort(axis, "stable" if is_stable else None)
     if descending:
         _reversing(out)(out, out)
-    # The two zeros are the only real numbers that are equal and yet differ.
-    if not is_stable and data.dtype.kind == "f" and _has_negative_zero(data):
-        lanes, ordered = data.swapaxes(axis, -1), out.swapaxes(axis, -1)
-        ordered[ordered == 0] = np.extract(lanes == 0, lanes)
+    if not is_stable:
+        _restore_zeros(data, out, axis)
+
+
+def _is_one_lane(data: Data, axis: int) -> bool:
+    is_long = data.size == data.shape[axis] > STABLE_ARGSORT_UP_TO and is_large(data.size)
+    return is_long and is_real(data.dtype)
 
 
 def sorted_data(data: Data, axis: int, descending: bool) -> Data:
     if is_bfloat16(data.dtype):
         return sorted_data(data.astype(float32), axis, descending).astype(data.dtype)
+    if _is_one_lane(data, axis):
+        flat = data.ravel()
+        out = _sorted_vector(_reversing(flat)(flat) if descending else flat)
+        has_zeros = (
+            out.dtype.kind == "f" and out[out.searchsorted(out.dtype.type(0)) % out.size] == 0
+        )
+        if descending:
+            _reversing(out)(out, out)
+        if has_zeros:
+            _restore_zeros(flat, out, 0)
+        return out.reshape(data.shape)
     if data.size >= tuning.DEFER_FROM:
         out = allocate_like(data, data.dtype)
         return by_lanes(partial(_sort_into, axis, descending), data, out, axis)
@@ -118,7 +165,7 @@ def _is_ascending(data: Data) -> bool:
     return bool((data[..., 1:] >= data[..., :-1]).all())
 
 
-def _argsort_rows(data: Data, out: Data) -> None:
+def _argsort_rows(data: Data, out: Data, threads: int = 1) -> None:
     """Sort words that hold as many of a key's high bits as fit above its position."""
     count = data.shape[-1]
     if _is_ascending(data[..., :GLANCE]) and _is_ascending(data):
@@ -130,7 +177,10 @@ def _argsort_rows(data: Data, out: Data) -> None:
     words = out.view(uint64) if out.flags.c_contiguous else np.empty(out.shape, uint64)
     np.left_shift(keys >> lost if lost else keys, width, words, dtype=uint64)
     words |= np.arange(count, dtype=uint64)
-    words.sort()
+    if threads > 1:
+        _sort_lane(words, threads)
+    else:
+        words.sort()
     if lost:
         _settle_ties(words.reshape(-1, count), keys.reshape(-1, count), width)
     np.bitwise_and(words.view(int64), (1 << width) - 1, out)
@@ -157,14 +207,31 @@ def _argsort_into(axis: int, data: Data, out: Data) -> None:
     _argsort_rows(data.swapaxes(axis, -1), out.swapaxes(axis, -1))
 
 
+def _positions_natively(data: Data, axis: int) -> Data | None:
+    """Count integers of a narrow range, and compare all pairs of a short row."""
+    length, found = data.shape[axis], None
+    is_short = length <= RANKED_ROWS and axis == data.ndim - 1
+    if _is_one_lane(data, axis):
+        if span := counting.narrow_range(flat := data.ravel(), COUNTED_PER_BIN):
+            found = counting.positions_by_counting(flat, *span)
+    elif is_short and is_large(data.size) and is_real(data.dtype):
+        found = ranking.best_positions(data.ravel().reshape(-1, length), length, False)
+    return None if found is None else found.reshape(data.shape)
+
+
 def sorting_positions(data: Data, axis: int, descending: bool) -> Data:
     if is_half(data.dtype):
         data = data.astype(float32)
     if descending:
         data = _reversing(data)(data)
+    if (found := _positions_natively(data, axis)) is not None:
+        return found
     if data.size <= STABLE_ARGSORT_UP_TO or data.itemsize <= 2 or data.dtype.kind == "c":
         return data.argsort(axis, "stable")
     out = pool.allocate(dense(int64, data.shape))[0]
+    if data.size == data.shape[axis]:
+        _argsort_rows(data.reshape(-1), out.reshape(-1), settings.threads)
+        return out
     return by_lanes(partial(_argsort_into, axis), data, out, axis)
 
 

@@ -1,10 +1,10 @@
-"""Reading elements at integer positions. Large reads are deferred; bounds are checked at once."""
+"""Reading elements at integer positions. Bounds are checked at once, even if reading waits."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem as subscript
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,8 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast, one_axis
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data, int64
-from ndfuse._basics.form import Form, dense, strided
+from ndfuse._basics.dtypes import Data, DType, int64
+from ndfuse._basics.form import Form, Shape, dense, strided
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import at_once, converted, defers, filled
 from ndfuse._core.convert import Operand, as_array
@@ -32,6 +32,8 @@ from ndfuse._ops.adjoints import add_rows, put_back, scattered
 from ndfuse._ops.arithmetic import add, clip
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
+from ndfuse._ops.native import indexed
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.rounding import remainder
 from ndfuse._ops.shaping import broadcast_to, moveaxis, permute_dims, ravel
 from ndfuse._ops.shortcut import shortcut
@@ -43,6 +45,11 @@ CACHE_LINE = 64
 
 # A read down the columns takes over ten times as long for each element as a transposing copy.
 TRANSPOSE_FROM_SHARE = 4
+
+# With more elements than this for each index, a deferred read is as quick as one made at once. It
+# takes 25 us more to set up, which is what storing and loading this many bytes takes.
+READS_PER_INDEX = 8
+FUSED_READ_BYTES = 1 << 20
 
 
 def _checked(lowest: Any, highest: Any, extent: int, axis: int, name: str) -> np.int64:
@@ -80,9 +87,9 @@ def _counting(extent: int, axis: int, rank: int) -> Data:
 
 
 def _by_gathered(
-    g: NDArray, _y: Form, _x: Form, axes: Sequence[int | None], indexed: Sequence[int], *at: NDArray
+    g: NDArray, _y: Form, _x: Form, axes: Sequence[int | None], picked: Sequence[int], *at: NDArray
 ) -> NDArray:
-    shape, indices = _x.shape, dict(zip(indexed, at, strict=True))
+    shape, indices = _x.shape, dict(zip(picked, at, strict=True))
     is_pairs = len(shape) == len(at) == 2 and g.shape == shape[:1] == at[0].shape
     if is_pairs and not is_pending(at[0]) and (data_of(at[0]) == np.arange(shape[0])).all():
         # It is `x[arange(len(x)), columns]`.
@@ -113,6 +120,26 @@ def gathered(
     if settings.watchers:
         record("index", (_by_gathered,), result, (x, axes, tuple(indices), *indices.values()))
     return result
+
+
+def read_at_once(
+    name: str, x: NDArray, form: Form, axes: Sequence[int | None], indices: Mapping[int, NDArray]
+) -> NDArray | None:
+    """Return what `gathered` would, from unchecked indices, or None if deferring is better.
+
+    Deferring takes a pass over the indices to check them. It repays that where each serves a long
+    run of elements, which a kernel loads as vectors.
+    """
+    if settings.is_watched or not (form.order and x.size and is_large(form.size)):
+        return None
+    if settings.uses_gpu and any(map(is_on_gpu, (x, *indices.values()))):
+        return None
+    source, inner = form_of_array(x), axes[form.order[-1]]
+    is_run = inner is not None and abs(source.byte_strides[inner]) < CACHE_LINE
+    is_reused = sum(index.size for index in indices.values()) * READS_PER_INDEX < form.size
+    if is_reused and (is_run or len(indices) > 1) and form.nbytes > FUSED_READ_BYTES:
+        return None
+    return at_once(name, indexed.read, x, form, tuple(axes), tuple(indices), *indices.values())
 
 
 def _reads_across(source: Form, form: Form, axes: Sequence[int | None]) -> bool:
@@ -165,10 +192,19 @@ def _by_taken(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> ND
     return moveaxis(total, 0, axis)
 
 
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _taken(dtype: DType, extents: Shape, picked: Shape, axis: int) -> tuple[Form, Any, Any]:
+    """Return the form and `axes` of a `take`, and the key that makes its indices broadcast."""
+    shape = as_shape((*extents[:axis], *picked, *extents[axis + 1 :]), "take", dtype.itemsize)
+    after = range(axis + 1, len(extents))
+    axes = (*range(axis), *(None,) * len(picked), *after)
+    return dense(dtype, shape), axes, (..., *(None,) * len(after))
+
+
 def take(
     x: Operand,
-    indices: Operand,
     /,
+    indices: Operand,
     axis: int | None = None,
     out: NDArray | None = None,
     mode: str = "raise",
@@ -195,13 +231,12 @@ def take(
     is_small = x.size * indices.size < settings.shortcut_below * extents[axis]
     if is_small and (result := shortcut(np.ndarray.take, x, indices, axis)) is not None:
         return result
-    shape = (*extents[:axis], *indices.shape, *extents[axis + 1 :])
-    form = dense(x.dtype, as_shape(shape, "take", x.itemsize))
+    form, axes, spare = _taken(x.dtype, extents, indices.shape, axis)
+    if (result := read_at_once("take", x, form, axes, {axis: indices[spare]})) is not None:
+        return result
     if not defers(form, x, indices):
         return at_once("take", np.ndarray.take, x, indices, axis, derivative=(_by_taken,))
-    after = range(axis + 1, x.ndim)
-    places = in_bounds(indices, extents[axis], axis, "take")[(..., *(None,) * len(after))]
-    axes = (*range(axis), *(None,) * indices.ndim, *after)
+    places = in_bounds(indices, extents[axis], axis, "take")[spare]
     result = _gathered(x, form, axes, {axis: places})
     return like_numpy(observed("take", result, (x, indices, axis), (_by_taken,)))
 
@@ -214,7 +249,7 @@ def _by_lane(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> NDA
     return put_back(g, _x, _taken_along, indices, axis)
 
 
-def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> NDArray:
+def take_along_axis(x: Operand, /, indices: Operand, axis: int | None = -1) -> NDArray:
     """Pick from each lane of `x` along `axis` by the same lane of `indices`. Other axes broadcast.
 
     >>> nd.take_along_axis([[10, 20], [30, 40]], [[1], [0]]).tolist()
@@ -233,7 +268,9 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> N
         return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
     lanes = (*extents[:axis], 1, *extents[axis + 1 :])
     form = dense(x.dtype, broadcast((lanes, indices.shape), name))
+    axes = [None if n == axis else n for n in range(len(extents))]
+    if (result := read_at_once(name, x, form, axes, {axis: indices})) is not None:
+        return result
     if not defers(form, x, indices):
         return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
-    axes = [None if n == axis else n for n in range(len(extents))]
     return gathered(x, form, axes, {axis: in_bounds(indices, extents[axis], axis, name)})
