@@ -305,6 +305,33 @@ def test_several_steps_in_one_block():
     assert (x.tolist(), x.gradient.tolist()) == ([1], [4])
 
 
+@pytest.mark.parametrize("format", ["dense", "row_sparse"])
+@pytest.mark.parametrize("are_made_first", [False, True])
+def test_a_backward_pass_keeps_the_gradients_of_other_shards(are_made_first, format):
+    shards = [attached([1, 2], format) for _ in range(3)]
+    with nd.GradientCollector() as collector:
+        losses = ((x * n).sum() for n, x in enumerate(shards, 2))
+        for loss in list(losses) if are_made_first else losses:
+            collector.backward(loss)
+    found = [x.gradient if format == "dense" else x.gradient.to_dense() for x in shards]
+    assert [x.tolist() for x in found] == [[2, 2], [3, 3], [4, 4]]
+
+
+@pytest.mark.parametrize("by_optimizer", [False, True])
+def test_a_gradient_that_has_been_applied_is_not_applied_again(by_optimizer):
+    always, once = attached([0]), attached([0])
+    optimizer = nd.optim.SGD([always, once], lr=1)
+    with nd.GradientCollector() as collector:
+        for step in range(3):
+            collector.backward(always * 1 if step else always + once)
+            if by_optimizer:
+                optimizer.step()
+            else:
+                always -= always.gradient
+                once -= once.gradient
+    assert (always.item(), once.item()) == (-3, -1)
+
+
 def test_a_gradient_inside_a_collector_is_differentiated():
     w = attached(3)
     collect(lambda: nd.grad(lambda x: (w * x) ** 2)(1.0))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import Token
 from typing import Self
@@ -31,12 +31,16 @@ from ndfuse._ops.locating import flatnonzero
 
 
 @contextmanager
-def paused() -> Iterator[None]:
-    """Keep this block off the tape of the collector that is open, if one is."""
+def paused(updated: Iterable[NDArray] = ()) -> Iterator[None]:
+    """Keep this block off the tape of the collector that is open, if one is.
+
+    The arrays that it updates count as used, so that the next `backward` leaves no stale gradient.
+    """
     tape = collecting.get()
     if tape is None or not tape.is_active:
         yield
         return
+    tape.used |= {x._storage: None for x in updated if x._storage.gradient is not None}
     tape.is_active = False
     add_watchers(-1)
     try:
@@ -83,7 +87,9 @@ class GradientCollector:
     def backward(
         self, target: NDArray, gradient: Operand | None = None, *, accumulate: bool = False
     ) -> None:
-        """Set the `gradient` of every array that has one attached and that the block has used.
+        """Set the `gradient` of every array that has one attached and that `target` depends on.
+
+        The others that the block has used since its last `backward`, or its start, get zero.
 
         Args:
             target: What to differentiate. If it has several elements, their sum is meant.
@@ -95,7 +101,7 @@ class GradientCollector:
             raise GradientError("backward: call it inside the collector's `with` block")
         target = as_array(target, "backward")
         node = nodes_of(target).get(tape)
-        if not tape.used:
+        if not (tape.used or tape.has_run):
             raise GradientError(
                 "backward: needs a result computed in this block from an array with a gradient "
                 "attached, and the block has used none; call x.attach_gradient() first"
@@ -116,10 +122,10 @@ class GradientCollector:
         with paused():
             parts: dict[Storage, list[Total]] = {storage: [] for storage in tape.used}
             for source, total in backward([(node, seed)] if node else []).items():
-                parts[tape.sources[source]].append(total)
+                parts.setdefault(tape.sources[source], []).append(total)
             _deliver(parts, accumulate)
         self._roots = [root for root in self._roots if root()] + ([ref(node)] if node else [])
-        tape.has_run = True
+        tape.used, tape.has_run = {}, True
 
 
 def _deliver(parts: dict[Storage, list[Total]], accumulate: bool) -> None:

@@ -126,12 +126,14 @@ class VariableTape(Tape):
     def restart(self) -> None:
         self.latest: dict[Storage, Node | None] = {}
         self.sources: WeakKeyDictionary[Node, Storage] = WeakKeyDictionary()
+        # What has been read or written since the last backward pass.
         self.used: dict[Storage, None] = {}
 
     def node(self, storage: Storage) -> Node | None:
         if storage not in self.latest:
             self.latest[storage] = node = Node(form_of_storage(storage))
-            self.sources[node], self.used[storage] = storage, None
+            self.sources[node] = storage
+        self.used[storage] = None
         return self.latest[storage]
 
 

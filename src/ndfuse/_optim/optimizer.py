@@ -126,7 +126,7 @@ class Optimizer:
         >>> x.tolist()
         [0.0, 1.0]
         """
-        with paused():
+        with paused(self._parameters):
             if gradients is None:
                 given = list(map(checks.attached_gradient, self._parameters))
             else:
