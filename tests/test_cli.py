@@ -82,3 +82,5 @@ def test_doctor_reports_the_machine(capsys, tmp_path):
     lines = capsys.readouterr().out.splitlines()
     assert {"threads    3", "kernels    work"} <= set(lines)
     assert [str(tmp_path) in line for line in lines if line.startswith("cache")] == [True, False]
+    gpu = next(line for line in lines if line.startswith("GPU"))
+    assert "CUDA" in gpu or "CuPy" in gpu

@@ -8,6 +8,7 @@ import numpy as np
 
 import ndfuse as nd
 from ndfuse._backends import cpu
+from ndfuse._backends.cuda.driver import _census
 from ndfuse.cli._errors import CommandError
 
 
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         "threads": settings.threads,
         "BLAS": f"{blas['name']} {blas.get('version', '')}",
         "cache": cpu.describe_cache(),
+        "GPU": _census()[1],
         "kernels": "work" if works else "give a wrong result",
     }
     for name, value in report.items():
