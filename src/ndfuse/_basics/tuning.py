@@ -224,3 +224,9 @@ RANKED_UP_TO = 256
 
 # A pivot is chosen from about this many elements, which take 4 us to sort.
 PIVOT_SAMPLES = 1024
+
+# A vector's worth of Fourier transforms of this length fills half of the second-level cache. Longer
+# ones, and fewer than FEWEST_TRANSFORMS, are cut into the rows and columns of a matrix.
+LONGEST_TRANSFORM = 4096
+FEWEST_TRANSFORMS = 8
+TRANSFORM_TABLES = 16
