@@ -227,7 +227,7 @@ def test_zarr(tmp_path):
     x = read_zarr(tmp_path / "group", component="x")
     assert x.chunksize == CHUNKS
     check(x, DATA)
-    (2 * x).map_blocks(np.asarray).to_zarr(tmp_path / "doubled")
+    (2 * x).to_zarr(tmp_path / "doubled")
     check(read_zarr(tmp_path / "doubled", (77, -1)), 2 * DATA)
     with pytest.raises(FileNotFoundError):
         read_zarr(tmp_path / "missing")

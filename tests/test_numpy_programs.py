@@ -158,6 +158,22 @@ def test_writes_reach_the_array_and_not_its_pending_readers(mode, name, step, sh
     check(program, sample(shape))
 
 
+@pytest.mark.parametrize("ends", [(), (-7, 7)])
+def test_a_long_interpolation_has_numpys_bits(mode, ends):
+    points = np.array([-2, -1, -1, 0, 0.25, 0.5, 0.75, 1, 1.5, 2])
+    values = np.array([1, 2, 3, np.inf, np.inf, 0.1, np.nan, 5, 0.3, -np.inf])
+    x = np.r_[sample(40_001), np.nan, np.inf, -np.inf, points]
+    for table in (values, sample(10), np.ones(10, np.int8)):
+        check(lambda xp, *given: xp.interp(*given, *ends), x, points, table)
+
+
+def test_large_rows_are_stacked_as_numpy_does(mode):
+    def program(xp, x):
+        return xp.array([x.T, x.T * 2]), xp.asarray((x, x), np.float32, order="F")
+
+    check(program, sample((211, 406)), layout=True)
+
+
 def test_flat_iterates_in_c_order():
     x = nd.arange(6).reshape(2, 3).T
     elements = x.flat
@@ -197,6 +213,9 @@ def test_a_view_of_another_dtype_shares_memory_both_ways(mode, shape):
 
 
 def test_a_view_keeps_what_it_may_do():
+    assert nd.zeros(1, nd.int64).view(nd.float64).dtype == nd.float64
+    swapped = nd.ones(1, nd.int16).view(">i2")
+    assert (swapped.tolist(), swapped.flags.writeable) == ([256], False)
     assert not nd.frombuffer(bytes(8)).view(nd.uint8).flags.writeable
     with pytest.raises(nd.GradientError):
         nd.grad(lambda x: x.view(nd.complex128).real.sum())(nd.ones(2))
@@ -223,9 +242,28 @@ def test_numbers_are_keys_and_counts():
             hash(array)
 
 
+def test_a_sort_that_was_meant_to_be_in_place_warns():
+    x = nd.asarray([2, 1])
+    # Python rewrites the instructions of a loop once it is hot.
+    for _ in range(100):
+        with pytest.warns(UserWarning, match="which this line drops") as caught:
+            x.sort(kind="stable")
+        assert [warning.filename for warning in caught] == [__file__]
+        assert x.sort().tolist() == [1, 2]
+    x[...] = x.sort()
+    assert x.tolist() == [1, 2]
+
+
+def test_an_absent_name_says_where_it_is():
+    with pytest.raises(AttributeError, match="'nditer'; import numpy"):
+        nd.nditer  # noqa: B018
+    with pytest.raises(AttributeError, match=r"'zeroes'$"):
+        nd.zeroes  # noqa: B018
+
+
 def test_a_byte_order_is_never_dropped_unseen():
     x, swapped = nd.arange(3), np.arange(3, dtype=">i2")
-    for make in (x.astype, x.view, lambda t: nd.array([1], t), lambda t: nd.zeros(1, t)):
+    for make in (x.astype, lambda t: nd.array([1], t), lambda t: nd.zeros(1, t)):
         with pytest.raises(TypeError, match="byte order"):
             make(">i2")
     assert nd.asarray(swapped, swapped.dtype).byteswap().tobytes() == swapped.tobytes()

@@ -48,8 +48,8 @@ def fit(ratings, contexts, epochs, batch_size=500):
                     nd.square(predict(replica, users, items) - scores)
                     for replica, users, items, scores in zip(replicas, *shards, strict=True)
                 ]
-                for number, loss in enumerate(losses):
-                    collector.backward(loss, accumulate=number > 0)
+                for loss in losses:
+                    collector.backward(loss)
             for key in shapes:
                 store.push(key, [replica[key].gradient / batch_size for replica in replicas])
     return {key: store.pull(key) for key in shapes}

@@ -306,9 +306,11 @@ bool_ = bool
 cdouble = complex128
 concatenate = concat
 conjugate = conj
+csingle = complex64
 deg2rad = radians
 double = float64
 fix = trunc
+half = float16
 int_ = int64
 intc = int32
 intp = int64
@@ -319,11 +321,13 @@ ndarray = NDArray
 power = pow
 rad2deg = degrees
 right_shift = bitwise_right_shift
+short = int16
 single = float32
 transpose = permute_dims
 true_divide = divide
 ubyte = uint8
 uint = uint64
+ushort = uint16
 
 _MODULES = ("blas", "distributed", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse")
 
@@ -423,7 +427,9 @@ else:
         if name in _NUMPY_MODULES:
             return _importlib.import_module(f"numpy.{name}")
         if name not in __all__:
-            raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
+            is_numpys = name in _importlib.import_module("numpy").__all__
+            hint = "; import numpy for it, whose functions take NDArrays" if is_numpys else ""
+            raise AttributeError(f"module 'ndfuse' has no attribute {name!r}{hint}")
         globals()[name] = getattr(_importlib.import_module("ndfuse._features"), name)
         return globals()[name]
 
@@ -541,6 +547,7 @@ __all__ = [
     "cov",
     "cpu",
     "cross",
+    "csingle",
     "cumprod",
     "cumsum",
     "cumulative_max",
@@ -622,6 +629,7 @@ __all__ = [
     "gradient",
     "greater",
     "greater_equal",
+    "half",
     "hamming",
     "hanning",
     "heaviside",
@@ -797,6 +805,7 @@ __all__ = [
     "setxor1d",
     "shape",
     "shares_memory",
+    "short",
     "sigmoid",
     "sign",
     "signbit",
@@ -862,6 +871,7 @@ __all__ = [
     "unsignedinteger",
     "unstack",
     "unwrap",
+    "ushort",
     "value_and_grad",
     "vander",
     "var",

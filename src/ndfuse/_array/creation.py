@@ -68,6 +68,9 @@ def asarray(
     if (settings.is_watched or settings.uses_gpu) and copy is not False and _has_arrays(obj):
         # NumPy would read them unseen, and so cut them off from gradients, tracing and GPUs.
         return asarray(stack([asarray(row, wanted) for row in obj]), device=device, order=order)
+    if copy is not False and _are_large_rows(obj):
+        # Pending rows are then computed straight into place.
+        return asarray(stack(obj), wanted, device=device, order="C" if order == "K" else order)
     if copy is not False:
         return copied(as_numpy(obj, wanted, "asarray"), order, device)
     if device not in (None, CPU):
@@ -86,6 +89,15 @@ def _has_arrays(rows: Any) -> bool:
     if not isinstance(rows, list | tuple):
         return False
     return any(isinstance(row, NDArray) or _has_arrays(row) for row in rows)
+
+
+def _are_large_rows(rows: Any) -> bool:
+    if not (type(rows) in (list, tuple) and rows and type(first := rows[0]) is NDArray):
+        return False
+    return first.size >= settings.direct_below and all(
+        type(row) is NDArray and (row.shape, row.dtype) == (first.shape, first.dtype)
+        for row in rows
+    )
 
 
 def _needs_copy(what: str) -> ValueError:
@@ -181,9 +193,9 @@ def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
 def empty(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
+    order: str = "C",
     *,
     device: Device | None = None,
-    order: str = "C",
 ) -> NDArray:
     """Return an array whose elements may be anything until they are written.
 
@@ -196,9 +208,9 @@ def empty(
 def zeros(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
+    order: str = "C",
     *,
     device: Device | None = None,
-    order: str = "C",
 ) -> NDArray:
     """Return an array of zeros.
 
@@ -211,9 +223,9 @@ def zeros(
 def ones(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
+    order: str = "C",
     *,
     device: Device | None = None,
-    order: str = "C",
 ) -> NDArray:
     """Return an array of ones.
 

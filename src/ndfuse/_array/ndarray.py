@@ -14,6 +14,7 @@ from ndfuse._array.flags import Flags
 from ndfuse._array.flat import Flat, put
 from ndfuse._array.operators import forward, in_place, reflected
 from ndfuse._array.ported import PortedMethods
+from ndfuse._array.sorting import sort
 from ndfuse._basics.axes import ShapeLike
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType
@@ -205,7 +206,7 @@ class NDArray(PortedMethods):
     take = taking.take
     put = put
     repeat = joining.repeat
-    sort = sorting.sort
+    sort = sort
     argsort = sorting.argsort
     argpartition = partitioning.argpartition
     searchsorted = searching.searchsorted
@@ -332,6 +333,8 @@ class NDArray(PortedMethods):
 
     def __int__(self) -> int:
         return int(exports.only_element(self, "int"))
+
+    __trunc__ = __int__
 
     def __float__(self) -> float:
         return float(exports.only_element(self, "float"))

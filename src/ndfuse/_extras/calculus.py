@@ -10,8 +10,10 @@ from ndfuse._array.creation import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes, one_axis
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import float32, float64, is_half, kind_of
 from ndfuse._basics.form import dense
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core.apply import at_once, defers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import like_numpy
@@ -36,6 +38,9 @@ from ndfuse._ops.taking import take
 
 # Longer filters are quicker as NumPy applies them, with one call to BLAS for each result.
 _FUSED_TAPS = 128
+
+# Enough places to tell a shuffle, which turns at two in three, from a curve.
+_SAMPLED = 256
 
 
 def _gaps(coordinates: NDArray, x: NDArray, axis: int, name: str) -> NDArray:
@@ -161,11 +166,38 @@ def interp(
     places = astype(real_array(x, "interp"), float64, copy=False)
     points, values = at_least_single(xp, "interp"), comparable(as_array(fp, "interp"))
     given = (places, points, values, left, right, period)
-    if not is_recorded(*given):
+    is_plain = period is None and values.dtype.kind != "c" and points.size > 1
+    if not (is_recorded(*given) or (is_plain and _is_shuffled(places, points))):
         return at_once("interp", np.interp, *given)
     # NumPy checks the arguments.
     at_once("interp", np.interp, 0.0, *given[1:], derivative=CONSTANT)
-    return _interpolated(*given)
+    if is_recorded(*given):
+        return _interpolated(*given)
+    return _looked_up(places, astype(points, float64), astype(values, float64), left, right)
+
+
+def _is_shuffled(x: NDArray, points: NDArray) -> bool:
+    """NumPy starts each search where the last ended, which is 3 times as quick if `x` is smooth."""
+    if x.size < max(settings.direct_below, points.size, _SAMPLED) or is_tracing():
+        return False
+    is_rising = diff(x.flat[:_SAMPLED]) > 0
+    return bool(diff(is_rising).sum() > _SAMPLED // 4)
+
+
+def _looked_up(x: NDArray, points: NDArray, values: NDArray, left: Any, right: Any) -> NDArray:
+    """Do as `interp` does by NumPy's own arithmetic, after a quicker search."""
+    below = (searchsorted(points, x, "right") - 1).clip(0, points.size - 2)
+    slope = take(diff(values) / diff(points), below)
+    (start, end), (low, high) = (
+        (take(table, below), take(table[1:], below)) for table in (points, values)
+    )
+    # An infinite value makes a NaN from one end, and perhaps not from the other.
+    found = slope * (x - start) + low
+    found = where(found == found, found, slope * (x - end) + high)
+    found = where((x == start) | ((found != found) & (low == high) & (x == x)), low, found)
+    found = where(x >= points[-1], values[-1], found)
+    found = found if right is None else where(x > points[-1], right, found)
+    return where(x < points[0], values[0] if left is None else left, found)
 
 
 def _interpolated(
@@ -244,7 +276,10 @@ def convolve(a: Operand, v: Operand, /, mode: str = "full") -> NDArray:
     >>> nd.convolve([1, 2, 3], [1, 1]).tolist()
     [1, 3, 5, 3]
     """
-    return _convolved(*_signals(a, v, mode, "convolve"), mode)
+    a, v = _signals(a, v, mode, "convolve")
+    is_short = a.size * v.size < tuning.DEFER_FROM and a.itemsize > 2 and v.itemsize > 2
+    found = shortcut(np.convolve, a, v, mode) if is_short else None
+    return _convolved(a, v, mode) if found is None else found
 
 
 def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:

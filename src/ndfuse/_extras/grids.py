@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -52,6 +52,12 @@ def _spread(axes: Sequence[NDArray]) -> NDArray:
     return stack([broadcast_to(x, shape) for x in axes])
 
 
+@overload
+def indices(
+    dimensions: Sequence[int], /, dtype: DTypeLike = int64, sparse: Literal[False] = False
+) -> NDArray: ...
+@overload
+def indices(dimensions: Sequence[int], /, dtype: DTypeLike = int64, sparse: bool = ...) -> Any: ...
 def indices(dimensions: Sequence[int], /, dtype: DTypeLike = int64, sparse: bool = False) -> Any:
     """Return every element's position along each axis: stacked, or as arrays that broadcast.
 
@@ -76,7 +82,10 @@ def _range(key: Any, name: str) -> NDArray:
     return from_numbers(call(name, operator.getitem, np.ogrid, _of_numbers(key, name)))
 
 
-class _Grid:
+Coordinates = TypeVar("Coordinates")
+
+
+class _Grid(Generic[Coordinates]):
     """The points that slices span. An imaginary step is a count of points, the stop included.
 
     `mgrid` stacks the coordinates, and `ogrid` gives them as arrays that broadcast.
@@ -90,6 +99,10 @@ class _Grid:
     def __init__(self, name: str) -> None:
         self._name = name
 
+    @overload
+    def __getitem__(self, key: slice) -> NDArray: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, ...]) -> Coordinates: ...
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if not isinstance(key, tuple):
             return _range(key, self._name)
@@ -98,9 +111,9 @@ class _Grid:
         return axes if self is ogrid else _spread(axes)
 
 
-mgrid = _Grid("mgrid")
+mgrid: _Grid[NDArray] = _Grid("mgrid")
 """`mgrid[0:2, 0:1:5j]` stacks the coordinates of a grid. An imaginary step counts points."""
-ogrid = _Grid("ogrid")
+ogrid: _Grid[tuple[NDArray, ...]] = _Grid("ogrid")
 """The coordinates of `mgrid`, as arrays that broadcast together."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 import numpy as np
 
@@ -98,6 +98,20 @@ def vander(x: Operand, /, N: int | None = None, increasing: bool = False) -> NDA
     return powers if increasing else copy(powers[:, ::-1])
 
 
+@overload
+def polyfit(
+    x: Operand, y: Operand, deg: int, rcond: float | None = None, *, w: Operand | None = None
+) -> NDArray: ...
+@overload
+def polyfit(
+    x: Operand,
+    y: Operand,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = ...,
+    w: Operand | None = None,
+    cov: bool | str = ...,
+) -> Any: ...
 def polyfit(
     x: Operand,
     y: Operand,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
@@ -38,6 +38,26 @@ def _nonzero(totals: Data) -> Data:
     return totals.copy()
 
 
+@overload
+def average(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    weights: Operand | None = None,
+    returned: Literal[False] = False,
+    *,
+    keepdims: bool = False,
+) -> NDArray: ...
+@overload
+def average(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    weights: Operand | None = None,
+    returned: bool = ...,
+    *,
+    keepdims: bool = False,
+) -> Any: ...
 def average(
     x: Operand,
     /,

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.device import CPU
+from ndfuse._basics.dtypes import STANDARD, is_bfloat16
 from ndfuse._core import handle, views
 from ndfuse._core.apply import at_once, call
 from ndfuse._core.handle import direct, sharing
 from ndfuse._core.ledger import with_owner_of
 from ndfuse._ops import exports
-from ndfuse._ops.casting import native_dtype
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -24,12 +24,15 @@ def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
     """Return a view of the same bytes. A dtype of another width changes the last axis's extent.
 
     With another dtype the two share memory as `asarray(copy=False)` does, so work that reads either
-    of them is no longer deferred. Copy the one that a long computation reads.
+    of them is no longer deferred. Copy the one that a long computation reads. A dtype that no
+    `NDArray` can have, such as a record, gives a read-only array of NumPy's.
 
     >>> nd.asarray([1.0], nd.float32).view(nd.uint32).tolist()
     [1065353216]
     """
-    wanted = x.dtype if dtype in (None, handle.Array) else native_dtype(dtype, "view")
+    wanted = x.dtype if dtype is None or dtype is handle.Array else call("view", np.dtype, dtype)
+    if not (wanted in STANDARD or is_bfloat16(wanted)):
+        return call("view", np.ndarray.view, exports.numpy(x), wanted)  # type: ignore[no-any-return]
     if wanted == x.dtype:
         return views.view("view", x, subscript, ...)
     if hasattr(x, "_is_number"):
