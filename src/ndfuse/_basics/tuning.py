@@ -230,3 +230,7 @@ PIVOT_SAMPLES = 1024
 LONGEST_TRANSFORM = 4096
 FEWEST_TRANSFORMS = 8
 TRANSFORM_TABLES = 16
+
+# A stack of this many matrices, up to this wide, is solved a vector at a time and not by LAPACK.
+ELIMINATED_MATRICES = 64
+ELIMINATED_SIDE = 16
