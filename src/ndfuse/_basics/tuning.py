@@ -126,6 +126,15 @@ DOUBLE_LANES_BELOW = 48
 QUADRUPLE_LANES_BELOW = 12
 PEEL_BELOW = 24
 
+# A kernel that has done this much work, about 20 ms, is compiled again. Each loop that runs at least
+# HOT_LENGTH times, and computes HOT_INTENSITY times for each of at most HOT_MOVES loads and stores,
+# then works on HOT_REGISTERS registers at once. That takes a quarter off most that call exp or sin.
+HOT_WORK = 2_000_000_000
+HOT_LENGTH = 128
+HOT_INTENSITY = 3
+HOT_MOVES = 16
+HOT_REGISTERS = 4
+
 # How far ahead a masked load asks for memory. Without it, such loops run three times slower.
 PREFETCH_BYTES = 2048
 
@@ -137,9 +146,11 @@ TRANSPOSE_BYTES = 128
 TRANSPOSE_WIDTH = 256
 
 # Idle workers poll this many times, about 0.3 ms, and then sleep. A sleeper takes 5 us of the
-# caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay.
+# caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay. It is woken anyway
+# once it has missed WAKE_AFTER_TASKS, since that is probably a loop of small kernels.
 SPINS = 12_000
 WAKE_FROM_TASKS = 4
+WAKE_AFTER_TASKS = 16
 
 # Every 5 us a waiting thread offers its core to others, such as the threads of BLAS.
 SPINS_PER_YIELD = 256

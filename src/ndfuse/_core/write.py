@@ -201,7 +201,7 @@ def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = Fals
 
 
 def assigned(x: NDArray, key: Any, value: Any) -> bool:
-    """Do `x[key] = value` for a basic key, if it is a small write that NumPy can simply be given."""
+    """Do `x[key] = value` for a basic key, if it is a small write that NumPy can be given."""
     data = at_hand(x)
     if data is None or settings.uses_gpu:
         return False
@@ -210,7 +210,7 @@ def assigned(x: NDArray, key: Any, value: Any) -> bool:
             return False
         if type(value) is handle.Array and value._storage.is_plain:
             source = data_of(value) if value._data is None else value._data
-            if source.dtype.kind == "c" != data.dtype.kind:
+            if source.dtype.kind == "c" != data.dtype.kind or (source.size == 1 and source.ndim):
                 return False
             if value._storage is x._storage and (value is x or x._storage is not LOOSE):
                 if data.flags.writeable and _is_same_memory(data[key], source):

@@ -105,6 +105,7 @@ class Loops:
         tiles: The tile length of each loop that tasks share, outermost first.
         static: The loops whose extent is compiled into the kernel.
         keepable: The loops along which a row of values may be kept between passes.
+        work: The cost of running them.
     """
 
     def __init__(
@@ -123,6 +124,8 @@ class Loops:
         self.static = set(self.all) - long if specialise else set()
         longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
         self.keepable = {loop for loop in self.all if loop.extent <= longest} - self.static
+        self.work = sum(self._work(x) * cost_of(x) for x in group.instances)
+        self.work += sum(self._work(x.instance) * tuning.MEMORY_COST for x in group.roots)
         self.tiles = self._tile(group)
 
     def of(self, axes: Iterable[Axis]) -> list[Axis]:
@@ -165,8 +168,7 @@ class Loops:
         return work
 
     def _tile(self, group: Group) -> dict[Axis, int]:
-        work = sum(self._work(instance) * cost_of(instance) for instance in group.instances)
-        work += sum(self._work(root.instance) * tuning.MEMORY_COST for root in group.roots)
+        work = self.work
         wanted = min(-(-work // tuning.TASK_COST), tuning.MAX_TASKS)
         splits = [root.instance for root in group.roots if root.is_split]
         folded = {loop for instance in splits for loop in self.of(instance.folds)}

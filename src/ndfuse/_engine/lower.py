@@ -63,7 +63,8 @@ def pointer_to(node: Node, start: int = 0) -> Word:
 class Launch(NamedTuple):
     """`trips` gives each loop's extent as far as a cost model should know it.
 
-    If it has a `sizing`, that gives the number of tasks.
+    If it has a `sizing`, that gives the number of tasks. `long` numbers the loops that are worth
+    more code once the kernel is hot, and `work` is the cost of one launch.
     """
 
     kernel: ir.Kernel
@@ -71,6 +72,8 @@ class Launch(NamedTuple):
     tasks: int
     trips: tuple[int, ...]
     sizing: Sizing | None = None
+    long: tuple[int, ...] = ()
+    work: int = 0
 
 
 _Counters = dict[Axis, int]
@@ -106,7 +109,11 @@ class Lowered:
         kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)
         tasks = self._count([*loops.tiles])
         trips = tuple(x.extent if x.extent <= tuning.SHORT else _LONG_TRIP for x in loops.all)
-        self.launch = Launch(kernel, self._words, tasks.fixed, trips, tasks.sizing)
+        lengths = (loops.tiles.get(loop, loop.extent) for loop in loops.all)
+        long = tuple(n for n, length in enumerate(lengths) if length >= tuning.HOT_LENGTH)
+        self.launch = Launch(
+            kernel, self._words, tasks.fixed, trips, tasks.sizing, long, loops.work
+        )
 
     def _argument(self, word: Word, *meaning: Hashable) -> ir.Argument:
         """Equal words share an argument only if they mean the same, and not by a chance of size."""

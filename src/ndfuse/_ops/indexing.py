@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from operator import getitem as subscript
+from operator import setitem as setitem_of
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,11 +23,19 @@ from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once, call, defers, from_data
 from ndfuse._core.convert import Operand, as_numpy, copied, small_on
-from ndfuse._core.handle import LOOSE, data_of, direct, form_of_array, is_on_gpu, like_numpy
+from ndfuse._core.handle import (
+    LOOSE,
+    at_hand,
+    data_of,
+    direct,
+    form_of_array,
+    is_on_gpu,
+    like_numpy,
+)
 from ndfuse._core.library import twin_of
 from ndfuse._core.tape import Rows
-from ndfuse._core.views import view
-from ndfuse._core.write import is_unread, mutate, writable_data, write
+from ndfuse._core.views import of_memory, view
+from ndfuse._core.write import assigned, is_unread, mutate, writable_data, write
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
@@ -44,19 +53,10 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def _is_view(x: NDArray, key: Any) -> bool | None:
-    """Return True for a key that gives a view, False for one element, None if it is advanced."""
-    kind = type(key)
-    if kind is not tuple:
-        return x.ndim > 1 if kind in INTEGERS else kind in BASIC or None
-    is_full = True
-    for item in key:
-        kind = type(item)
-        if kind not in INTEGERS:
-            if kind not in BASIC:
-                return None
-            is_full = False
-    return not is_full or len(key) < x.ndim
+def _is_element(x: NDArray, key: Any) -> bool:
+    """Whether a basic key has an integer for each axis, and nothing else."""
+    items = key if type(key) is tuple else (key,)
+    return INTEGERS.issuperset(map(type, items)) and len(items) >= x.ndim
 
 
 def _element(name: str, x: NDArray, key: Any) -> NDArray:
@@ -69,10 +69,16 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     >>> nd.arange(6).reshape(2, 3)[1, ::-1].tolist()
     [5, 4, 3]
     """
-    is_view = type(key) is slice or _is_view(x, key)
-    if is_view:
-        return view("index", x, subscript, key)
-    if is_view is False:
+    if type(key) in BASIC or (type(key) is tuple and BASIC.issuperset(map(type, key))):
+        if (data := at_hand(x)) is not None:
+            try:
+                part = data[key]
+            except (IndexError, TypeError, ValueError, OverflowError):
+                pass
+            else:
+                return of_memory(x, part) if type(part) is np.ndarray else direct(part)
+        if type(key) is slice or not _is_element(x, key):
+            return view("index", x, subscript, key)
         if settings.is_watched or not x._storage.is_plain or (settings.uses_gpu and is_on_gpu(x)):
             return like_numpy(copy(_element("index", x, key)))
         try:
@@ -239,24 +245,24 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     >>> x.tolist()
     [0.0, 5.0, 6.0]
     """
-    is_view = type(key) is slice or _is_view(x, key)
-    data = x._data
-    if data is not None and type(value) in (int, float) and data.size < settings.shortcut_below:
-        storage, plain_key = x._storage, key
-        if is_view is None:
-            is_apart = type(key) is handle.Array and key._storage is LOOSE and key is not x
-            plain_key = key._data if is_apart else ARRAY
-        if plain_key is not ARRAY and storage.is_plain and is_unread(storage):
+    is_basic = type(key) in BASIC or (type(key) is tuple and BASIC.issuperset(map(type, key)))
+    if is_basic:
+        if assigned(x, key, value):
+            return None
+        if type(key) is slice or not _is_element(x, key):
+            return write(view("assign", x, subscript, key), value, "assign")
+    elif type(key) is handle.Array and key._storage is LOOSE and key is not x:
+        data = at_hand(x)
+        is_small = data is not None and data.size < settings.direct_below
+        if is_small and type(value) in (int, float) and is_unread(x._storage):
             try:
-                return quiet().run(data.__setitem__, plain_key, value)
+                return quiet().run(setitem_of, data, key._data, value)
             except (IndexError, ValueError, OverflowError):
                 pass
-    if is_view:
-        return write(view("assign", x, subscript, key), value, "assign")
     if type(value) is not handle.Array:
         dtype = None if isinstance(value, np.ndarray) else x.dtype
         value = copied(as_numpy(value, dtype, "assign"))
-    if is_view is False:
+    if is_basic:
         is_plain = x._storage.is_plain and value._storage.is_plain and not settings.is_watched
         if (
             is_plain

@@ -163,7 +163,10 @@ class Function:
     def loop(
         self, start: Register, stop: Register, step: int, carried: list[Register]
     ) -> Iterator[Register]:
-        """Run the body at least once, counting up. It may replace the items of `carried`."""
+        """Run the body at least once, counting up. It may replace the items of `carried`.
+
+        With a `step` of 0, the body appends the next count to `carried`.
+        """
         before, initial = self.block, [start, *carried]
         body, after = self.fresh("loop"), self.fresh("after")
         self.jump(body)
@@ -172,7 +175,7 @@ class Function:
         current = [value._replace(name=self.fresh()) for value in initial]
         index, *carried[:] = current
         yield index
-        following = self.emit(f"add nsw {index}, {step}", int64)
+        following = self.emit(f"add nsw {index}, {step}", int64) if step else carried.pop()
         again = self.named(f"icmp slt {following}, {stop.name}")
         self.line(f"br i1 {again}, label %{body}, label %{after}")
         self._lines[header:header] = [

@@ -24,6 +24,7 @@ class Cursor:
 
     Attributes:
         across: The loop that runs across `lanes`, if one is open.
+        is_wide: Those are the wide rounds of a hot kernel.
         counters: Each open loop's counter, in its first lane. `~loop` is the number of its tile.
         bounds: Where each loop starts and stops.
     """
@@ -34,6 +35,7 @@ class Cursor:
         self.results: dict[int, Sequence[Register]] = {}
         self.across: int | None = None
         self.lanes = SCALAR
+        self.is_wide = False
         self.counters: dict[int, Register] = {}
         self.bounds: dict[int, tuple[Register, Register]] = {}
         self._words: dict[tuple[ir.Argument, str], str] = {}

@@ -7,15 +7,16 @@ from ndfuse._backends.cpu.cursor import SCALAR, Cursor, least
 from ndfuse._backends.cpu.instructions import apply
 from ndfuse._backends.cpu.moves import Mover
 from ndfuse._backends.cpu.target import Target
-from ndfuse._backends.cpu.vectorise import Vector, Vectoriser, clusters, transposed_loads
+from ndfuse._backends.cpu.vectorise import Loops, Vector, Vectoriser, clusters, transposed_loads
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import bool_
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.scalar import Expr, select
 
 
-def assembly(kernel: ir.Kernel, trips: tuple[int, ...], target: Target) -> str:
-    emitter = _Emitter(kernel, target, Vectoriser(kernel, trips, target).choices)
+def assembly(kernel: ir.Kernel, trips: tuple[int, ...], target: Target, hot: Loops = ()) -> str:
+    """The `hot` loops take longer to compile and less time to run. Results have the same bits."""
+    emitter = _Emitter(kernel, target, Vectoriser(kernel, trips, target, hot).choices)
     emitter.block(kernel.body)
     emitter.mover.fence()
     return emitter.function.module("void @kernel(ptr %arguments, i64 %task, ptr %scratch)")
@@ -106,8 +107,15 @@ class _Emitter(Cursor):
         self.block(nest.body)
         updated: list[Register] = []
         for fold, parts in zip(nest.folds, _states(nest, state), strict=True):
-            updated += apply(function, fold.function, [*parts, *self.arguments(fold.args)])
-        updated = [function.widen(part, lanes.width) for part in updated]
+            # A wide round folds its lanes in the order that several narrow rounds would.
+            width = parts[0].lanes
+            for first in range(0, lanes.width, width):
+                args = [
+                    function.shuffle(range(first, first + width), x) if x.lanes > width else x
+                    for x in self.arguments(fold.args)
+                ]
+                parts = apply(function, fold.function, [*parts, *args])
+            updated += [function.widen(part, width) for part in parts]
         if updated and nest.loop == self.across and lanes.active is not None:
             mask = access.below(function, range(lanes.width), lanes.active)
             pairs = zip(updated, state[:folded], strict=True)
@@ -147,6 +155,8 @@ class _Emitter(Cursor):
         extent = self.kernel.loops[nest.loop].extent
         if isinstance(extent, int):
             self.static_rounds(nest, extent, state)
+        elif choice.wide:
+            self.wide_rounds(nest, choice.wide, state)
         elif choice.peel:
             self.peeled_rounds(nest, state)
         else:
@@ -182,12 +192,42 @@ class _Emitter(Cursor):
             self.iteration(nest, end, state)
             self.is_tail = False
 
+    def lead_store(self, nest: ir.Pass, state: list[Register]) -> ir.Store | None:
+        """Return the store that a short first round should bring into line, if any."""
+        stores = (x for x in nest.body if isinstance(x, ir.Store) and self.stride(x.at) == 1)
+        found = (x for x in stores if self.mover.streams(x, self.lanes.width))
+        return None if state or self.mover.staged else next(found, None)
+
+    def wide_rounds(self, nest: ir.Pass, wide: int, state: list[Register]) -> None:
+        """Print the body twice: on enough registers to hide every latency, and masked."""
+        function, width, (start, stop) = self.function, self.lanes.width, self.bounds[nest.loop]
+        lead = self.lead_store(nest, state)
+        with function.loop(start, stop, 0, state) as begin:
+            self.counters[nest.loop] = begin
+            head = self.size(0) if lead is None else self.mover.until_aligned(lead)
+            end = self.of(
+                lambda a, b, n: select(n.eq(0), b - ((b - a) & (wide - 1)), a), begin, stop, head
+            )
+            self.lanes, self.is_wide = Lanes(wide), True
+            with (
+                function.only_if(self.of(Expr.__lt__, begin, end), state),
+                function.loop(begin, end, wide, state) as counter,
+            ):
+                self.iteration(nest, counter, state)
+            self.is_wide = False
+            after = self.of(
+                lambda a, b, n: least(a + select(n.eq(0), width, n), b), end, stop, head
+            )
+            with function.only_if(self.of(Expr.__lt__, end, stop), state):
+                self.lanes, self.is_tail = self.lanes_until(width, end, after), True
+                self.iteration(nest, end, state)
+                self.is_tail = False
+            state.append(after)
+
     def masked_rounds(self, nest: ir.Pass, state: list[Register]) -> None:
         """Print the body once, masked. A short first round brings a store into line, to stream."""
         width, (start, stop) = self.lanes.width, self.bounds[nest.loop]
-        stores = (x for x in nest.body if isinstance(x, ir.Store) and self.stride(x.at) == 1)
-        lead = next((x for x in stores if self.mover.streams(x, width)), None)
-        if state or lead is None or self.mover.staged:
+        if (lead := self.lead_store(nest, state)) is None:
             with self.function.loop(start, stop, width, state) as counter:
                 self.lanes = self.lanes_until(width, counter, stop)
                 self.iteration(nest, counter, state)

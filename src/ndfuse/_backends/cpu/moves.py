@@ -49,12 +49,12 @@ class Mover:
             values = [access.load_scattered(function, at, dtype, lanes) for at in places]
         elif stride:
             assert isinstance(stride, int)
-            if (
-                lanes.active is not None
-                and isinstance(first.pointer, ir.Argument)
-                and not is_staged
-            ):
-                # The processor does not learn from masked loads which memory comes next.
+            is_sparse = lanes.active is not None or cursor.is_wide
+            # What lies ahead of a task's partial totals is another thread's.
+            is_private = is_staged or any(loop < 0 for loop, _ in first.at.terms)
+            if is_sparse and isinstance(first.pointer, ir.Argument) and not is_private:
+                # The processor does not learn which memory comes next from masked loads, nor in
+                # time from loads that are far apart in the code.
                 ahead = tuning.PREFETCH_BYTES if stride > 0 else -tuning.PREFETCH_BYTES
                 access.prefetch(
                     function, pointer, ahead, abs(stride) * lanes.width * dtype.itemsize

@@ -1,16 +1,17 @@
 """Programs: a plan's launches, compiled and laid out for the runtime to execute in one call."""
 
 import ctypes
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._backends.cpu.emit import assembly
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.target import Target, host
 from ndfuse._backends.cpu.threads import thread_pool
-from ndfuse._backends.cpu.vectorise import Vectoriser
+from ndfuse._backends.cpu.vectorise import Loops, Vectoriser
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
@@ -28,12 +29,14 @@ class Launch(NamedTuple):
     """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it.
 
     A word is two places in the frame and a fixed number, to be added up. So may the `tasks` be.
+    If it has `work`, the owner is `Compiled` code that improves once it has done enough.
     """
 
     address: int
     owner: object
     tasks: int | Word
     words: Words
+    work: int = 0
 
 
 @contextmanager
@@ -63,14 +66,47 @@ def loaded(text: str, processor: Target) -> Code:
         return Code(text, processor, "kernel")
 
 
-@lru_cache(tuning.KERNEL_CACHE_ENTRIES)
-def _compiled(kernel: Kernel, trips: Trips, processor: Target) -> Code:
-    return loaded(assembly(kernel, trips, processor), processor)
+class Compiled:
+    """A kernel's code: first what is quick to compile, and once it is hot, what is quick to run."""
+
+    def __init__(self, kernel: Kernel, trips: Trips, long: Loops, processor: Target) -> None:
+        self._kernel, self._trips, self._processor = kernel, trips, processor
+        self._long = long
+        self._versions: list[Code] = []
+
+    @property
+    def may_improve(self) -> bool:
+        return bool(self._long)
+
+    @property
+    def address(self) -> int:
+        if not self._versions:
+            self._compile(())
+        return self._versions[-1].addresses["kernel"]
+
+    def heat(self) -> None:
+        """Earlier versions stay loaded, since other programs may point at them."""
+        long, self._long = self._long, ()
+        vectors = Vectoriser(self._kernel, self._trips, self._processor, long).choices
+        if any(vector.wide for vector in vectors.values()):
+            self._compile(long)
+
+    def _compile(self, hot: Loops) -> None:
+        text = assembly(self._kernel, self._trips, self._processor, hot)
+        self._versions.append(loaded(text, self._processor))
 
 
-def running(kernel: Kernel, trips: Trips, tasks: int | Word, words: Words) -> Launch:
-    code = _compiled(kernel, trips, target())
-    return Launch(code.addresses["kernel"], code, tasks, words)
+_compiled = lru_cache(tuning.KERNEL_CACHE_ENTRIES)(Compiled)
+
+
+def running(
+    kernel: Kernel, trips: Trips, tasks: int | Word, words: Words, long: Loops = (), work: int = 0
+) -> Launch:
+    """`long` numbers the loops that a task runs many times, and `work` is the cost of a launch."""
+    code = _compiled(kernel, trips, long, target())
+    if work >= tuning.HOT_WORK:
+        code.heat()
+    return Launch(code.address, code, tasks, words, work if code.may_improve else 0)
 
 
 class Program:
@@ -79,10 +115,20 @@ class Program:
             self._pool = thread_pool()
         self.launches = launches
         table = [len(launches)]
+        # For each kernel that may improve: after how many runs, and where its address is.
+        self._warming: list[tuple[int, int, Any]] = []
+        work: Counter[object] = Counter()
         for launch in launches:
+            work[launch.owner] += launch.work
+        for launch in launches:
+            if launch.work:
+                runs = tuning.HOT_WORK // work[launch.owner]
+                self._warming.append((runs, len(table), launch.owner))
             tasks = (0, 0, launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
             table += [launch.address, 1 + len(launch.words)]
             table += [part for word in (tasks, *launch.words) for part in word]
+        self._warming.sort(reverse=True)
+        self._runs = 0
         self._table = (ctypes.c_int64 * len(table))(*table)
         self._launch = partial(self._pool.run, ctypes.c_void_p(self._pool.address), self._table)
 
@@ -90,4 +136,10 @@ class Program:
         """Return the function that takes a frame. Its result is non-zero if a launch gave up."""
         if self._pool.size != settings.threads:
             self._pool.resize(settings.threads)
+        while self._warming and self._warming[-1][0] <= self._runs:
+            _, place, code = self._warming.pop()
+            with suppress(CompileError):
+                code.heat()
+            self._table[place] = code.address
+        self._runs += 1
         return self._launch

@@ -27,7 +27,7 @@ class Slot(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("next", "end", "scratch", "pool", "lock", "number", "arguments", "threads"),
-            *("state", "kernel", "acquire", "release", "give_way", "gave_up", "spare2", "spare3"),
+            *("state", "kernel", "acquire", "release", "give_way", "gave_up", "missed", "spare"),
         )
     ]
 
@@ -142,7 +142,13 @@ define internal void @share(ptr %pool, i64 %tasks) nounwind {{
 entry:
   {_read("threads", "i64", "pool")}
   {_read("give_way", "ptr", "pool")}
-  %enough = icmp sge i64 %tasks, {tuning.WAKE_FROM_TASKS}
+  {_read("missed", "i64", "pool")}
+  %owed = add i64 %missed, %tasks
+  %many = icmp sge i64 %tasks, {tuning.WAKE_FROM_TASKS}
+  %overdue = icmp sge i64 %owed, {tuning.WAKE_AFTER_TASKS}
+  %enough = or i1 %many, %overdue
+  %left = select i1 %enough, i64 0, i64 %owed
+  store i64 %left, ptr %missed.at
   br label %deal
 deal:
   %dealt = phi i64 [0, %entry], [%dealt.next, %deal]

@@ -6,13 +6,15 @@ loop puts a different row in each lane, which suits short rows and needs no sums
 
 from collections import Counter
 from collections.abc import Sequence, Sized
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics import tuning
 from ndfuse._ir import kernel as ir
 
 Access = TypeVar("Access", ir.Load, ir.Store)
+
+Loops: TypeAlias = tuple[int, ...]
 
 _COSTED = (ir.Compute, ir.Running)
 _LOOP_COST = 2
@@ -21,11 +23,15 @@ _MAX_LANES = 64
 
 
 class Vector(NamedTuple):
-    """A loop that runs `lanes` iterations at once. If `peel`, only its last round is masked."""
+    """A loop that runs `lanes` iterations at once. If `peel`, only its last round is masked.
+
+    A hot loop takes `wide` lanes at once for as long as it can, unless that is 0.
+    """
 
     loop: int
     lanes: int
     peel: bool
+    wide: int
 
 
 def _own_cost(body: tuple[ir.Statement, ...]) -> int:
@@ -54,7 +60,10 @@ def _element_bytes(body: tuple[ir.Statement, ...]) -> int:
 class Vectoriser:
     """`choices` maps the identity of each chosen pass to its vector, and `cost` is the total."""
 
-    def __init__(self, kernel: ir.Kernel, trips: tuple[int, ...], target: Target) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, trips: tuple[int, ...], target: Target, hot: Loops = ()
+    ) -> None:
+        self._hot = hot
         self._kernel = kernel
         self._trips = trips
         self._target = target
@@ -116,7 +125,11 @@ class Vectoriser:
         stores = (x for x in nest.body if isinstance(x, ir.Store))
         stores_rows = not nest.folds and any(len(store.at.terms) > 1 for store in stores)
         peel = (size < tuning.PEEL_BELOW and not stores_rows) or not self._target.has_masks
-        return Vector(nest.loop, lanes, peel), max(1, lanes // native)
+        moves = sum(isinstance(x, ir.Load | ir.Store) for x in ir.statements(nest.body))
+        is_intense = moves <= tuning.HOT_MOVES and size - moves >= tuning.HOT_INTENSITY * moves
+        is_hot = nest.loop in self._hot and is_intense
+        wide = max(lanes, min(_MAX_LANES, native * tuning.HOT_REGISTERS)) if is_hot else 0
+        return Vector(nest.loop, lanes, peel, wide), max(1, lanes // native)
 
     def _vector_block(
         self, body: tuple[ir.Statement, ...], vector: Vector, registers: int

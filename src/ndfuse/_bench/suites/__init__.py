@@ -14,12 +14,19 @@ from ndfuse._bench.suites import (
     wide2,
     wide3,
     wide4,
+    wide5,
 )
 
 _FIRST_CALLS = {
     name: replace(case, sizes=case.sizes[:1]) for name, case in core.suite.cases.items()
 }
-_WIDE = wide1.suite.cases | wide2.suite.cases | wide3.suite.cases | wide4.suite.cases
+_WIDE = (
+    wide1.suite.cases
+    | wide2.suite.cases
+    | wide3.suite.cases
+    | wide4.suite.cases
+    | wide5.suite.cases
+)
 
 # These spend tens of operations, or a transcendental function, on each element that they load.
 _COMPUTE_BOUND = (
@@ -54,4 +61,5 @@ SUITES = {
     "wide2": wide2.suite,
     "wide3": wide3.suite,
     "wide4": wide4.suite,
+    "wide5": wide5.suite,
 }
