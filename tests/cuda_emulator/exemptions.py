@@ -44,7 +44,7 @@ _PATTERNS = {
         test_optim.py::test_a_sparse_step_copies_no_table*
         test_optim.py::test_a_step_is_one_kernel*
         test_profile.py::*
-        test_runtime.py::*
+        test_runtime*.py::*
         test_schedule.py::test_explain_runs_nothing_and_says_why
     """,
     "CuPy chooses the layout": "test_manipulation.py::test_layout_is_numpys*sort*",
