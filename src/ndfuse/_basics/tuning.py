@@ -126,9 +126,9 @@ DOUBLE_LANES_BELOW = 48
 QUADRUPLE_LANES_BELOW = 12
 PEEL_BELOW = 24
 
-# A kernel that has done this much work, about 20 ms, is compiled again. Each loop that runs at least
-# HOT_LENGTH times, and computes HOT_INTENSITY times for each of at most HOT_MOVES loads and stores,
-# then works on HOT_REGISTERS registers at once. That takes a quarter off most that call exp or sin.
+# A kernel that has done this much work, about 20 ms, is compiled again. Each loop that runs at
+# least HOT_LENGTH times, and computes HOT_INTENSITY times for each of at most HOT_MOVES loads and
+# stores, then works on HOT_REGISTERS registers at once. That takes a quarter off exp or sin.
 HOT_WORK = 2_000_000_000
 HOT_LENGTH = 128
 HOT_INTENSITY = 3

@@ -119,7 +119,8 @@ class Program:
         self._warming: list[tuple[int, int, Any]] = []
         work: Counter[object] = Counter()
         for launch in launches:
-            work[launch.owner] += launch.work
+            if launch.work:
+                work[launch.owner] += launch.work
         for launch in launches:
             if launch.work:
                 runs = tuning.HOT_WORK // work[launch.owner]
