@@ -26,6 +26,8 @@ _PATTERNS = {
         test_jit.py::test_an_argument_that_is_also_captured?asarray?
         test_jit.py::test_arguments_that_share_memory*-array-*
         test_jit.py::test_updates_in_place*-numpy-*
+        test_numpy_programs.py::test_a_view_*
+        test_numpy_programs.py::test_numpys_own_tools_take_our_arrays
     """,
     "it names the CPU": """
         test_djl.py::test_copies_are_independent*
@@ -51,6 +53,7 @@ _PATTERNS = {
     "it starts servers or processes, which use the CPU": """
         test_bench.py::* test_cli*.py::* test_demo.py::* test_examples.py::* test_remote.py::*
         test_dask.py::* test_kvstore.py::* test_mpi.py::* test_spark.py::*
+        test_ports.py::* test_typing.py::*
     """,
 }
 

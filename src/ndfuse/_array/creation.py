@@ -65,12 +65,11 @@ def asarray(
     if type(obj) not in _ON_HOST and hasattr(obj, "__cuda_array_interface__"):
         shared = from_cuda_interface(obj)
         return asarray(shared, wanted, device=device, copy=copy is not False, order=order)
-    if (settings.is_watched or settings.uses_gpu) and copy is not False and _has_arrays(obj):
-        # NumPy would read them unseen, and so cut them off from gradients, tracing and GPUs.
-        return asarray(stack([asarray(row, wanted) for row in obj]), device=device, order=order)
-    if copy is not False and _are_large_rows(obj):
-        # Pending rows are then computed straight into place.
-        return asarray(stack(obj), wanted, device=device, order="C" if order == "K" else order)
+    # NumPy would read such rows unseen, and so cut them off from gradients, tracing and GPUs.
+    is_seen = settings.is_watched or settings.uses_gpu
+    if copy is not False and (_has_arrays(obj) if is_seen else _are_large_rows(obj)):
+        rows = stack([asarray(row, wanted) for row in obj])
+        return asarray(rows, device=device, order="C" if order == "K" else order)
     if copy is not False:
         return copied(as_numpy(obj, wanted, "asarray"), order, device)
     if device not in (None, CPU):
@@ -92,6 +91,7 @@ def _has_arrays(rows: Any) -> bool:
 
 
 def _are_large_rows(rows: Any) -> bool:
+    """Those that are pending can be computed straight into place."""
     if not (type(rows) in (list, tuple) and rows and type(first := rows[0]) is NDArray):
         return False
     return first.size >= settings.direct_below and all(

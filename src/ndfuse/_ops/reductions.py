@@ -242,7 +242,9 @@ def _bounded(
     start = _as_initial(initial, x.dtype, op.name)
     x = _selected(x, where, start, op.name)
     if not x.size:
-        return like_numpy(logic.where(any(x, axis, keepdims=keepdims), start, start))
+        axes = listed_axes(axis, x.ndim, op.name)
+        shape = [1 if n in axes else k for n, k in enumerate(x.shape) if keepdims or n not in axes]
+        return like_numpy(start.to_device(x.device).broadcast(shape).copy())
     return (arithmetic.maximum if op is MAX else arithmetic.minimum)(
         reduce(op, x, axis, keepdims), start
     )
