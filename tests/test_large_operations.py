@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fresh import run
 from oracle import check
 
 import ndfuse as nd
@@ -96,3 +97,39 @@ def test_gathering_across_memory(order):
     np.add.at(expected, np.s_[..., places], weights)
     found = nd.grad(lambda x: (x[..., places] * weights).sum())(nd.asarray(data))
     np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["eigh", "eigvalsh", "svd", "svdvals", "pinv"])
+def test_a_long_stack_is_shared_among_threads(name):
+    x = np.random.default_rng(0).normal(size=(701, 2, 5, 5))
+    with nd.config(threads=3):
+        check(lambda xp, x: getattr(xp.linalg, name)(x), x, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_partitions_are_shared_among_threads(axis):
+    x = np.random.default_rng(0).normal(size=(501, 403))
+    with nd.config(threads=3):
+        check(lambda xp, x: [xp.partition(x, 7, axis), xp.argpartition(x, (7, -2), axis)], x)
+        with pytest.raises(ValueError, match=r"partition: kth.*out of bounds"):
+            nd.partition(x, 999, axis)
+
+
+def test_integers_before_or_among_the_arrays_of_a_key(mode):
+    def program(xp, x, mask, few):
+        y = x.copy()
+        y[1, mask] = x[2, mask]
+        y[few, -1, :] = x[few, -2, :]
+        y[0, few] = 5.0
+        return y, x[few, 3], x[:, few, 3], x[few, :, 0]
+
+    x = np.random.default_rng(0).normal(size=(4, 301, 150))
+    check(program, x, x[0] > 1, np.array([3, 0]), layout=True)
+
+
+def test_threads_and_the_compiler_serve_a_program_that_is_exiting():
+    code = """
+import atexit, ndfuse as nd
+atexit.register(lambda: print(nd.sort(nd.exp(nd.zeros((600, 600))))[3, 3].item()))
+"""
+    assert run(code, NDFUSE_THREADS="3", PYTHONWARNINGS="error") == "1.0"

@@ -235,6 +235,61 @@ def test_histogram(dtype, bins):
         nd.histogram(numbers(5001, "float32"))
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("complex64", 5e-7), ("float64", 1e-15)])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+@pytest.mark.parametrize(
+    ("shape", "axis", "lengths"),
+    [
+        ((37, 240), 1, [240, 60, 480]),
+        ((2, 91, 21), 1, [91, 26, 2]),
+        ((11, 33), 1, [33]),
+        ((2, 1024), 1, [1024, 512, 8192]),
+        ((3375,), 0, [3375]),
+    ],
+)
+def test_fourier_transforms(dtype, tolerance, name, shape, axis, lengths):
+    x = sample(shape, dtype)
+    x = x.real if name == "rfft" else x
+    for n, norm in zip(lengths, [None, "ortho", "forward"], strict=False):
+        found = getattr(nd.fft, name)(nd.asarray(x.repeat(2, -1))[..., ::2], n, axis, norm)
+        exact = getattr(np.fft, name)(x.astype(np.result_type(x, np.longdouble)), n, axis, norm)
+        assert_same(found, exact.astype(getattr(np.fft, name)(x).dtype), tolerance)
+
+
+def test_one_transform_does_not_touch_another():
+    x = sample((20, 64), "float32")
+    clean = np.asarray(nd.fft.rfft(x))
+    x[3, 5] = np.nan
+    assert_same(nd.fft.rfft(x)[np.arange(20) != 3], np.delete(clean, 3, 0))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-11)])
+@pytest.mark.parametrize("n", [1, 3, 16])
+def test_stacks_of_small_systems(dtype, tolerance, n):
+    def program(xp, a, b):
+        a, solve = a[::-1].mT, xp.linalg.solve
+        solutions = [solve(a, b), solve(a, b[0, 0]), solve(a, b[0, 0, :, 0])]
+        square = a @ a.mT + xp.eye(n, dtype=dtype)
+        factors = [xp.linalg.cholesky(xp.tril(square)), xp.linalg.cholesky(square, upper=True)]
+        return [xp.linalg.det(a), *xp.linalg.slogdet(a), xp.linalg.inv(a), *solutions, *factors]
+
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=(3, 23, n, sides)).astype(dtype) for sides in (n, 2))
+    check(program, a, b, tolerance=tolerance)
+
+
+def test_lapack_says_which_systems_are_singular():
+    a = np.random.default_rng(0).normal(size=(99, 3, 3))
+    a[70], a[71], a[72] = [[1, 2, 3], [2, 4, 6], [0, 1, 1]], 0, np.diag([1e-200, 1e-200, 1e14])
+    with pytest.raises(np.linalg.LinAlgError, match="inv: Singular"):
+        nd.linalg.inv(a)
+    with pytest.raises(np.linalg.LinAlgError, match="cholesky: Matrix is not positive definite"):
+        nd.linalg.cholesky(a)
+    assert nd.linalg.det(a[:72])[70:].tolist() == [0, 0]
+    a[72], a[73] = np.diag([1e-200, 1e-200, 1e200]), np.diag([1e200, 1e200, 1e-200])
+    np.testing.assert_allclose(nd.linalg.det(a), np.linalg.det(a), 1e-12)
+
+
 def everything():
     x, index = numbers((40, 1103), "float32"), places(40, 40)
 
@@ -245,6 +300,8 @@ def everything():
         return [*found, xp.bincount(index % 3), xp.digitize(x, [0, 1]), *xp.nonzero(x > 1)]
 
     check(program, x, index)
+    for signal in (sample((9, 48), "complex128"), sample(1024, "float32")):
+        check(lambda xp, x: xp.fft.fft(x), signal, tolerance=1e-6)
 
 
 @pytest.mark.parametrize("target", runnable_targets())

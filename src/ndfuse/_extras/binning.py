@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -158,6 +158,19 @@ def _histogram(data: Data, bins: Any, limits: Any, density: bool, weights: Data 
     return counts / np.diff(edges).astype(float64) / counts.sum() if density else counts, edges
 
 
+@overload
+def unique(x: Operand, /, *, axis: int | None = None, equal_nan: bool = True) -> NDArray: ...
+@overload
+def unique(
+    x: Operand,
+    /,
+    return_index: bool = ...,
+    return_inverse: bool = ...,
+    return_counts: bool = ...,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any: ...
 def unique(
     x: Operand,
     /,

@@ -7,6 +7,7 @@ is divided by the length: "backward", "forward", or "ortho" for its square root 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, listed_axes, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
-from ndfuse._basics.dtypes import Data, as_dtype, float32, is_half, kind_of
+from ndfuse._basics.dtypes import Data, DType, as_dtype, float32, is_half, kind_of
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.library import twin_of
@@ -25,6 +26,8 @@ from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import concat, roll
 from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.native.launch import is_large
+from ndfuse._ops.native.transforms import transformed
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -35,24 +38,32 @@ _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ort
 def _transformed(data: Data, n: int, axis: int, norm: str | None, name: str) -> Any:
     if data.size < tuning.DEFER_FROM:
         return getattr(np.fft, name)(data, n, axis, norm)
+    dtype = _result_dtype(data.dtype, name)
+    out = allocate_like(data, dtype, axis, n // 2 + 1 if name == "rfft" else n)
+    is_divided = (norm == "forward") != name.startswith("i")
+    scale = n**-0.5 if norm == "ortho" else 1 / n if is_divided else 1
+    if is_large(data.size) and (found := transformed(data, out, n, axis, name, scale)) is not None:
+        return found
     # SciPy's takes long to import, but keeps its plans and does not widen single precision.
     import scipy.fft
 
-    function = getattr(scipy.fft, name)
-
     def transform(part: Data, out: Data) -> None:
-        out[...] = function(part, n, axis, norm)
+        out[...] = getattr(scipy.fft, name)(part, n, axis, norm)
 
-    dtype = function(np.zeros(2, data.dtype)).dtype
-    out = allocate_like(data, dtype, axis, n // 2 + 1 if name == "rfft" else n)
     return by_lanes(transform, data, out, axis)
+
+
+@cache
+def _result_dtype(dtype: DType, name: str) -> DType:
+    found: DType = getattr(np.fft, name)(np.zeros(2, dtype)).dtype
+    return found
 
 
 @twin_of(_transformed)
 def _by_cufft(cupy: Any, data: Any, n: int, axis: int, norm: str | None, name: str) -> Any:
     if n < 2:
         return NotImplemented
-    dtype = getattr(np.fft, name)(np.zeros(2, data.dtype)).dtype
+    dtype = _result_dtype(data.dtype, name)
     return getattr(cupy.fft, name)(data, n, axis, norm).astype(dtype, copy=False)
 
 

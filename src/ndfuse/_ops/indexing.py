@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from operator import getitem as subscript
 from operator import setitem as setitem_of
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, int64
@@ -30,6 +32,7 @@ from ndfuse._core.handle import (
     direct,
     form_of_array,
     is_on_gpu,
+    is_pending,
     like_numpy,
 )
 from ndfuse._core.library import twin_of
@@ -95,16 +98,42 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
-    is_due = x.size >= settings.direct_below or is_tracing() or (settings.uses_gpu and is_on_gpu(x))
+    is_due = is_tracing() or (settings.uses_gpu and is_on_gpu(x))
     has_mask = False
     for array in arrays:
         has_mask = has_mask or array.dtype.kind == "b"
         is_due = is_due or array.size >= settings.direct_below
+    if has_mask and (parts := _after_integers("index", x, pattern, arrays[0])):
+        return getitem(*parts)
+    if x.size >= settings.direct_below and not is_due:
+        is_due = has_mask or is_pending(x) or not _picks_few(x.shape, pattern, arrays)
     if is_due and (result := _deferred(x, pattern, arrays)) is not None:
         return result
     if has_mask:
         return from_data("index", _masked, x, pattern, *arrays, derivative=(_by_masked,))[0]
     return at_once("index", _picked, x, pattern, *arrays, derivative=(_by_picked,))
+
+
+def _picks_few(shape: Sequence[int], pattern: Sequence[Any], arrays: Sequence[Any]) -> bool:
+    """Whether a key is sure to pick too few elements to repay a launch."""
+    count = math.prod(array.size for array in arrays)
+    for item, extent in zip_longest(pattern, shape, fillvalue=...):
+        if item is None or extent is ...:
+            return False
+        if item is ... or type(item) is slice:
+            count *= extent
+    return count < settings.direct_below and ... not in pattern[:-1]
+
+
+def _after_integers(
+    name: str, x: NDArray, pattern: Sequence[Any], mask: NDArray
+) -> tuple[NDArray, NDArray] | None:
+    """Return `x[1, 2]` and `mask` for a key such as `1, 2, mask`, since a lone mask is quickest."""
+    numbers = tuple(pattern[:-1])
+    if not (numbers and mask.dtype == bool_ and mask.size >= tuning.DEFER_FROM):
+        return None
+    is_usual = INTEGERS.issuperset(map(type, numbers)) and mask.shape == x.shape[len(numbers) :]
+    return (view(name, x, subscript, numbers), mask) if is_usual else None
 
 
 def _is_rows(pattern: Sequence[Any]) -> bool:
@@ -252,7 +281,7 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
         if type(key) is slice or not _is_element(x, key):
             return write(view("assign", x, subscript, key), value, "assign")
     elif type(key) is handle.Array and key._storage is LOOSE and key is not x:
-        data = at_hand(x)
+        data: Any = at_hand(x)
         is_small = data is not None and data.size < settings.direct_below
         if is_small and type(value) in (int, float) and is_unread(x._storage):
             try:
@@ -281,6 +310,8 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
             f"assign: cannot store {value.dtype} in {x.dtype}; take its real part first"
         )
     mask = arrays[0]
+    if parts := _after_integers("assign", x, pattern, mask):
+        return setitem(*parts, value)
     is_mask = pattern == (ARRAY,) and mask.dtype == bool_ and mask.shape == x.shape
     if (
         is_mask
@@ -313,6 +344,8 @@ def _store(data: Data, value: Data, pattern: Sequence[Any], *arrays: Data) -> No
 
 def _stored(data: Data, value: Data, pattern: Sequence[Any], arrays: Sequence[Data]) -> bool:
     """Store on threads, if the key is slices around one run of arrays, and all is in order."""
+    if _picks_few(data.shape, pattern, arrays):
+        return False
     first, count = pattern.index(ARRAY), len(arrays)
     before, after = pattern[:first], pattern[first + count :]
     if value.dtype != data.dtype or any(type(x) is not slice for x in (*before, *after)):

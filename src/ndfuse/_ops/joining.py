@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
-from ndfuse._basics.axes import Axes, as_shape, integers, one_axis
+from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
 from ndfuse._basics.form import GHOST_ADDRESS, Form, Shape, address_of, dense, form_of, strided
@@ -215,7 +215,7 @@ def _rolling_step(form: Form, shifts: Shape) -> tuple[Patch, list[Any]]:
     return step, [source for _, source in moves]
 
 
-def roll(x: Operand, /, shift: int | Sequence[int], axis: Axes = None) -> NDArray:
+def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
     """Move the elements `shift` places along `axis`, wrapping round. With no axis, `x` is flat.
 
     >>> nd.roll([1, 2, 3, 4], 1).tolist()

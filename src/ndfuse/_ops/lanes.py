@@ -4,9 +4,11 @@ The blocks depend on the shape alone, so the results do not depend on the number
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from threading import Thread
 from typing import Any
+
+import numpy as np
 
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
@@ -20,6 +22,14 @@ BLOCK = 1 << 16
 
 # Cutting across the axis that is innermost in memory leaves runs at least this long.
 SHORTEST_RUN = 64
+
+# LAPACK takes at least 0.5 ms over matrices with this many elements in all, and up to this side
+# it uses one thread.
+STACK = 1 << 14
+SMALL_SIDE = 64
+
+# Threads that call BLAS compete for the lock on its buffers, so only a few of them help.
+MOST_STACKS = 4
 
 
 def allocate_like(data: Data, dtype: DType, axis: int = 0, extent: int | None = None) -> Data:
@@ -50,27 +60,38 @@ def by_lanes(
 
 
 def on_threads(function: Callable[[Any], object], items: Sequence[Any]) -> None:
-    """Call `function` on every item, in any order."""
-    unclaimed = iter(items)
-    errors: list[BaseException] = []
+    """Call `function` on every item, in any order. It may not launch a kernel or a routine."""
+    unclaimed, helpers = iter(items), []
 
     def work() -> None:
         try:
             for item in unclaimed:
                 quiet().run(function, item)
-        except BaseException as error:
-            errors.append(error)
-            list(unclaimed)
+        finally:
+            list(unclaimed)  # After an error, the others stop too.
 
-    helpers = []
-    # The caller does the share of any thread that the system will not give.
-    with suppress(RuntimeError):
-        for _ in range(min(settings.threads, len(items)) - 1):
-            helper = Thread(target=work)
-            helper.start()
-            helpers.append(helper)
-    work()
+    with ThreadPoolExecutor(settings.threads) as executor:
+        # The caller does the share of any thread that the system will not give.
+        with suppress(RuntimeError):
+            for _ in range(min(settings.threads, len(items)) - 1):
+                helpers.append(executor.submit(work))
+        work()
     for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+        helper.result()
+
+
+def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function of a stack of small matrices take runs of them on several threads."""
+
+    def call(data: Data, *args: Any) -> Any:
+        is_shared = data.ndim > 2 and data.size >= 2 * STACK and max(data.shape[-2:]) <= SMALL_SIDE
+        if not is_shared or np.ndarray in map(type, args):
+            return function(data, *args)
+        step = -(-len(data) // min(data.size // STACK, MOST_STACKS))
+        found: dict[int, Any] = dict.fromkeys(range(0, len(data), step))
+        on_threads(lambda n: found.update({n: function(data[n : n + step], *args)}), list(found))
+        if isinstance(found[0], np.ndarray):
+            return np.concatenate(list(found.values()))
+        return [np.concatenate(parts) for parts in zip(*found.values(), strict=True)]
+
+    return call

@@ -24,6 +24,8 @@ from ndfuse._ops import factor_rules, gpu_lapack
 from ndfuse._ops.casting import astype
 from ndfuse._ops.contractions import tril
 from ndfuse._ops.factor_rules import adjoint, bar, on_triangle
+from ndfuse._ops.lanes import by_stacks
+from ndfuse._ops.native.elimination import determinants, factors, inverses, logarithms, solutions
 from ndfuse._ops.promotion import finfo, result_type
 from ndfuse._ops.shaping import permute_dims, reshape
 from ndfuse._ops.taking import take_along_axis
@@ -92,8 +94,7 @@ def _if_finite(function: Callable[..., Any], data: Data, *args: Any) -> Any:
     return function(data, *args)
 
 
-def _cholesky(data: Data, upper: bool) -> Data:
-    return np.linalg.cholesky(data, upper=upper)
+_eigh, _eigvalsh = by_stacks(np.linalg.eigh), by_stacks(np.linalg.eigvalsh)
 
 
 def _by_cholesky(g: NDArray, y: NDArray, _x: Any, upper: bool) -> NDArray:
@@ -107,7 +108,7 @@ def cholesky(x: Operand, /, *, upper: bool = False) -> NDArray:
     >>> nd.linalg.cholesky([[4.0, 2.0], [2.0, 2.0]]).tolist()
     [[2.0, 0.0], [1.0, 1.0]]
     """
-    return _one("cholesky", _cholesky, _by_cholesky, matrices(x, "cholesky", square=True), upper)
+    return _one("cholesky", factors, _by_cholesky, matrices(x, "cholesky", square=True), upper)
 
 
 def _cofactors(data: Data) -> Any:
@@ -135,7 +136,7 @@ def det(x: Operand, /) -> NDArray:
     >>> nd.linalg.det([[0.0, 1.0], [1.0, 0.0]]).item()
     -1.0
     """
-    return _one("det", np.linalg.det, _by_det, matrices(x, "det", square=True))
+    return _one("det", determinants, _by_det, matrices(x, "det", square=True))
 
 
 def _by_slogdet(g: list[Any], y: list[NDArray], x: NDArray) -> NDArray | None:
@@ -153,7 +154,7 @@ def slogdet(x: Operand, /) -> SlogdetResult:
     -1.0
     """
     x = matrices(x, "slogdet", square=True)
-    return SlogdetResult(*_several("slogdet", np.linalg.slogdet, _by_slogdet, x))
+    return SlogdetResult(*_several("slogdet", logarithms, _by_slogdet, x))
 
 
 def _by_inv(g: NDArray, y: NDArray, _x: Any) -> NDArray:
@@ -166,7 +167,7 @@ def inv(x: Operand, /) -> NDArray:
     >>> nd.linalg.inv([[2.0, 0.0], [0.0, 4.0]]).tolist()
     [[0.5, 0.0], [0.0, 0.25]]
     """
-    return _one("inv", np.linalg.inv, _by_inv, matrices(x, "inv", square=True))
+    return _one("inv", inverses, _by_inv, matrices(x, "inv", square=True))
 
 
 def _by_system(g: NDArray, y: NDArray, a: NDArray, _b: Any) -> tuple[NDArray, NDArray]:
@@ -187,7 +188,7 @@ def solve(x1: Operand, x2: Operand, /) -> NDArray:
     if b.shape[-2:][:1] != a.shape[-1:]:
         raise ValueError(f"solve: needs as many rows on each side, got {a.shape} and {b.shape}")
     derivative = (_by_system, _by_system)
-    found = at_once("solve", np.linalg.solve, _widened(a), _widened(b), derivative=derivative)
+    found = at_once("solve", solutions, _widened(a), _widened(b), derivative=derivative)
     return _narrowed(found, a, b)
 
 
@@ -195,6 +196,7 @@ def _as_complex(data: Data) -> Data:
     return data.astype(np.result_type(data, complex64), copy=False)
 
 
+@by_stacks
 def _eig(data: Data) -> list[Data]:
     return [_as_complex(part) for part in np.linalg.eig(data)]
 
@@ -212,6 +214,7 @@ def eig(x: Operand, /) -> EigResult:
     return EigResult(*_several("eig", _eig, _by_eig, matrices(x, "eig", square=True)))
 
 
+@by_stacks
 def _eigvals(data: Data) -> Data:
     return _as_complex(np.linalg.eigvals(data))
 
@@ -260,9 +263,7 @@ def eigh(x: Operand, /, UPLO: str = "L") -> EigResult:
     >>> nd.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues.round(6).tolist()
     [1.0, 3.0]
     """
-    return EigResult(
-        *_several("eigh", np.linalg.eigh, _by_eigh, matrices(x, "eigh", square=True), UPLO)
-    )
+    return EigResult(*_several("eigh", _eigh, _by_eigh, matrices(x, "eigh", square=True), UPLO))
 
 
 def eigvalsh(x: Operand, /, UPLO: str = "L") -> NDArray:
@@ -271,9 +272,7 @@ def eigvalsh(x: Operand, /, UPLO: str = "L") -> NDArray:
     >>> nd.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]).round(6).tolist()
     [1.0, 3.0]
     """
-    return _one(
-        "eigvalsh", np.linalg.eigvalsh, _by_eigvalsh, matrices(x, "eigvalsh", square=True), UPLO
-    )
+    return _one("eigvalsh", _eigvalsh, _by_eigvalsh, matrices(x, "eigvalsh", square=True), UPLO)
 
 
 def _by_qr(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
@@ -300,9 +299,9 @@ def qr(x: Operand, /, mode: str = "reduced") -> QRResult | NDArray:
     return QRResult(*_several("qr", np.linalg.qr, _by_qr, x, mode))
 
 
-_svd = partial(_if_finite, np.linalg.svd)
-_svdvals = partial(_if_finite, np.linalg.svdvals)
-_pinv = partial(_if_finite, np.linalg.pinv)
+_svd = partial(_if_finite, by_stacks(np.linalg.svd))
+_svdvals = partial(_if_finite, by_stacks(np.linalg.svdvals))
+_pinv = partial(_if_finite, by_stacks(np.linalg.pinv))
 _lstsq = partial(_if_finite, np.linalg.lstsq)
 
 
@@ -495,9 +494,16 @@ def tensorsolve(a: Operand, b: Operand, /, axes: Sequence[int] | None = None) ->
     return reshape(solve(_unfolded(a, b.ndim, "tensorsolve"), reshape(b, -1)), a.shape[b.ndim :])
 
 
-for _name in ("det", "eigh", "eigvalsh", "inv", "qr", "slogdet"):
-    twin_of(getattr(np.linalg, _name))(gpu_lapack.named(_name))
-twin_of(np.linalg.solve)(gpu_lapack.solve)
-twin_of(_cholesky)(gpu_lapack.cholesky)
+for _name, _function in {
+    "det": determinants,
+    "eigh": _eigh,
+    "eigvalsh": _eigvalsh,
+    "inv": inverses,
+    "qr": np.linalg.qr,
+    "slogdet": logarithms,
+}.items():
+    twin_of(_function)(gpu_lapack.named(_name))
+twin_of(solutions)(gpu_lapack.solve)
+twin_of(factors)(gpu_lapack.cholesky)
 twin_of(_svd)(gpu_lapack.named("svd"))
 twin_of(_svdvals)(gpu_lapack.svdvals)

@@ -1,4 +1,4 @@
-"""Partial orders. Each is one call to NumPy."""
+"""Partial orders. They are NumPy's, with the lanes shared among threads."""
 
 from __future__ import annotations
 
@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics.axes import integers, one_axis
+from ndfuse._basics.dtypes import Data, int64
+from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
+from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.shaping import ravel
 from ndfuse._ops.sorting import argsort
@@ -23,6 +28,25 @@ if TYPE_CHECKING:
 def _lanes(x: NDArray, kth: Any, axis: int | None, name: str) -> tuple[Any, ...]:
     x = comparable(ravel(x) if axis is None else x)
     return x, integers(kth, name, "kth"), one_axis(axis or 0, x.ndim, name)
+
+
+def _partitioned(data: Data, kth: Sequence[int], axis: int) -> Data:
+    def work(part: Data, out: Data) -> None:
+        out[...] = part
+        out.partition(kth, axis)
+
+    if not is_large(data.size):
+        return np.partition(data, kth, axis)
+    return by_lanes(work, data, allocate_like(data, data.dtype), axis)
+
+
+def _partitioning_positions(data: Data, kth: Sequence[int], axis: int) -> Data:
+    def work(part: Data, out: Data) -> None:
+        out[...] = part.argpartition(kth, axis)
+
+    if not is_large(data.size) or data.size == data.shape[axis]:
+        return data.argpartition(kth, axis)
+    return by_lanes(work, data, pool.allocate(dense(int64, data.shape))[0], axis)
 
 
 def _by_rank(g: NDArray, y: NDArray, x: NDArray, _kth: Any, axis: int) -> NDArray:
@@ -39,7 +63,7 @@ def partition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) ->
     """
     x = as_array(x, "partition")
     lanes = _lanes(x, kth, axis, "partition")
-    found = at_once("partition", np.partition, *lanes, derivative=(_by_rank,))
+    found = at_once("partition", _partitioned, *lanes, derivative=(_by_rank,))
     return astype(found, x.dtype, copy=False)
 
 
@@ -50,4 +74,4 @@ def argpartition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1)
     [1, 3]
     """
     name = "argpartition"
-    return at_once(name, np.argpartition, *_lanes(as_array(x, name), kth, axis, name))
+    return at_once(name, _partitioning_positions, *_lanes(as_array(x, name), kth, axis, name))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -14,29 +15,13 @@ def uninterrupted(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        results: list[_R] = []
-        errors: list[BaseException] = []
-
-        def work() -> None:
-            try:
-                results.append(function(*args, **kwargs))
-            except BaseException as error:
-                errors.append(error)
-            busy.release()
-
-        # An interrupted `join` can mark the thread as finished, so the first wait is on a lock.
-        busy = threading.Lock()
-        busy.acquire()
-        thread = threading.Thread(target=work, name="ndfuse compiler")
-        thread.start()
-        try:
-            with busy:
-                pass
-        finally:
-            # After Ctrl-C too: the caller's lock must cover the work, or a fork could split it.
-            thread.join()
-        if errors:
-            raise errors.pop()
-        return results[0]
+        # Once the main thread has finished, as in an `atexit` function, executors refuse work.
+        main = threading.main_thread()
+        if threading.current_thread() is not main or not main.is_alive():
+            return function(*args, **kwargs)
+        # Leaving waits for the work, after Ctrl-C too: the caller's lock must cover it all, or a
+        # fork could split it.
+        with ThreadPoolExecutor(1, "ndfuse compiler") as executor:
+            return executor.submit(function, *args, **kwargs).result()
 
     return call

@@ -8,7 +8,7 @@ int64 expressions that count bytes. The body of `for n in w.range(...)`, `with w
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ndfuse._backends.cpu import access
@@ -186,24 +186,45 @@ class Writer:
     def _pointer(self, address: Expr) -> str:
         return self.function.named(f"inttoptr {self.register(address)} to ptr")
 
+    def _lanes(self, lanes: int, active: Expr | None) -> Lanes:
+        return Lanes(lanes, None if active is None else self.register(convert(active, int32)))
+
     def load(
         self, address: Expr, dtype: DType = int64, lanes: int = 1, active: Expr | None = None
     ) -> Expr:
         """Load an element or a vector. Lanes past the first `active` are zero, and are not read."""
-        pointer = self._pointer(address)
         if lanes == 1:
-            return self.named(access.load_scalar(self.function, pointer, dtype))
-        used = Lanes(lanes, None if active is None else self.register(convert(active, int32)))
-        (loaded,) = access.load_records(self.function, pointer, dtype, 1, [0], used)
-        return self.named(loaded)
+            return self.named(access.load_scalar(self.function, self._pointer(address), dtype))
+        return self.load_fields(address, dtype, 1, lanes, active)[0]
+
+    def load_fields(
+        self, address: Expr, dtype: DType, count: int, lanes: int, active: Expr | None
+    ) -> list[Expr]:
+        """Load a vector of each field of records that have `count` of them."""
+        pointer, used = self._pointer(address), self._lanes(lanes, active)
+        fields = access.load_records(self.function, pointer, dtype, count, range(count), used)
+        return list(map(self.named, fields))
 
     def store(self, address: Expr, value: Expr | int, lanes: int = 1) -> None:
         register = self.function.widen(self.register(_expression(value)), lanes)
         if lanes == 1:
             access.store_scalar(self.function, self._pointer(address), register)
         else:
-            pointer = self._pointer(address)
-            access.store_records(self.function, pointer, 1, {0: register}, Lanes(lanes))
+            self.store_fields(address, [self.named(register)], None)
+
+    def store_fields(self, address: Expr, fields: Sequence[Expr], active: Expr | None) -> None:
+        """Store the first `active` records, or all, from a vector of each field."""
+        values = dict(enumerate(map(self.register, fields)))
+        used = self._lanes(values[0].lanes, active)
+        access.store_records(self.function, self._pointer(address), len(values), values, used)
+
+    def transpose(
+        self, to: Expr, stride: int, rows: Sequence[Expr], dtype: DType, active: Expr | None = None
+    ) -> None:
+        """Load a square block from the addresses of its rows, and store its columns as vectors."""
+        pointers, used = list(map(self._pointer, rows)), self._lanes(len(rows), active)
+        step = stride // dtype.itemsize
+        access.transpose(self.function, dtype, pointers, used, self._pointer(to), step)
 
     def store_selected(self, address: Expr, value: Expr, mask: Expr) -> None:
         """Store the lanes that a mask selects, side by side. Only AVX-512 does this quickly."""
@@ -215,10 +236,8 @@ class Writer:
         # Some processors take a hundred cycles if one instruction both packs and stores.
         name = f"llvm.experimental.vector.compress.{suffix_of(register.dtype, register.lanes)}"
         args = (register, self.register(mask), f"{register.type} undef")
-        packed = self.function.call(name, register, *args)
-        count = self.register(convert(self.count_bits(self.as_bits(mask)), int32))
-        pointer = self._pointer(address)
-        access.store_records(self.function, pointer, 1, {0: packed}, Lanes(packed.lanes, count))
+        packed = self.named(self.function.call(name, register, *args))
+        self.store_fields(address, [packed], self.count_bits(self.as_bits(mask)))
 
     def copy(self, to: Expr, source: Expr, nbytes: Expr | int) -> None:
         """Copy between places that do not overlap. A short, fixed length needs no call."""
