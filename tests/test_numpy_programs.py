@@ -102,7 +102,6 @@ FROM_DATA = {
     "others": lambda xp, x: (
         xp.roots(x[0, :4] + 9),
         xp.setxor1d(whole(x[0]), whole(x[1])),
-        xp.insert(x[0], x[0] > 0, 5),
     ),
 }
 WRITES = {
@@ -172,6 +171,10 @@ def test_large_rows_are_stacked_as_numpy_does(mode):
         return xp.array([x.T, x.T * 2]), xp.asarray((x, x), np.float32, order="F")
 
     check(program, sample((211, 406)), layout=True)
+
+
+def test_a_mask_gives_the_places_of_an_insertion():
+    assert nd.insert([1, 2, 3], [True, False, True], 9).tolist() == [9, 1, 2, 9, 3]
 
 
 def test_flat_iterates_in_c_order():
