@@ -23,7 +23,7 @@ check: .venv/bin/uv
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict --quiet
 
 PROGRAMS ?= 10000
 fuzz: .venv/bin/uv

@@ -242,6 +242,26 @@ OTHERS = [
     ),
     *(case(f"fft.{name}(a)", z=True) for name in [*TRANSFORMS_N.split(), "fftshift", "ifftshift"]),
     case("fft.rfftn(a), fft.rfft2(a, (4, 3))"),
+    # NumPy's keywords, ufunc methods and rarer names.
+    case("nd.divide(a, b, a * a, where=MASK), nd.multiply(a, b, dtype=complex)", z=True),
+    case(
+        "a.sum(0, where=MASK, initial=b[0]), a.prod(1, where=MASK), a.var(1, where=~MASK)", z=True
+    ),
+    case("a.max(1, where=MASK, initial=b[0]), a.min(initial=0.511), a.mean(where=MASK)"),
+    case("nd.maximum.reduce([a, a[::-1] * 0.9]), nd.logaddexp.reduce(a), nd.minimum.accumulate(a)"),
+    case("nd.add.reduceat(a, [0, 2, 2, 3, 1], 1), nd.divide.outer(a, b)", z=True),
+    case("nd.add.at(x := a * 1, ([0, 0], [1, 1]), b[:2]) or nd.multiply.at(x, ROWS, b) or x"),
+    case("nd.put(x := a.T * 1, [1, 7, 2], b[:2]) or (x, a.T.flat[1::3])", z=True),
+    case("nd.putmask(x := a * 1, MASK, b) or x, nd.resize(b, (3, 3))", z=True),
+    case(
+        "nd.place(x := a * 1, MASK, b[:3]) or nd.trim_zeros(x[0]), nd.extract(MASK, a)", jit=False
+    ),
+    case("nd.compress([1, 0, 1], a, 0), nd.piecewise(a, [MASK], [nd.exp, nd.sin])", jit=False),
+    case("nd.block([[a], [b]]), nd.choose(MASK, [a, b]), nd.polyder(b)", z=True),
+    case("nd.apply_along_axis(nd.cumprod, 0, a), nd.fromfunction(b.pow, (4,))", z=True),
+    case("nd.modf(a * 3)[0], nd.frexp(a * 1.1)[0], nd.ldexp(a, ROWS), nd.float_power(a, b)"),
+    case("nd.unwrap(a * 9), [x for _, x in nd.ndenumerate(b)], nd.spacing(a * 1.1) * a"),
+    case("rng().triangular(-a, b, a + 1)"),
     # Draws move with their parameters.
     case("rng().normal(a, b), rng().uniform(a, b + 1), rng().exponential(a)"),
     case("rng().truncated_normal(a, b, lower=-a, upper=b), rng().truncated_normal(lower=b + 1)"),

@@ -61,16 +61,19 @@ GIVE_INTEGERS = """equal not_equal less less_equal greater greater_equal logical
     bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift"""
 ALSO_GIVE_INTEGERS = """allclose isclose array_equal argsort argwhere nonzero flatnonzero digitize
     count_nonzero isin isneginf isposinf nanargmax nanargmin searchsorted matrix_rank
-    argpartition lexsort gcd lcm ix_ unravel_index ravel_multi_index"""
+    argpartition lexsort gcd lcm ix_ unravel_index ravel_multi_index iscomplex isreal packbits
+    unpackbits"""
 READ_NO_FLOATS = """arange broadcast_shapes can_cast decode empty empty_like evaluate explain eye
     finfo frombuffer identity iinfo isdtype load one_hot ones ones_like pool_bytes result_type
     strides_for trim_pool zeros zeros_like fftfreq rfftfreq __array_namespace_info__ cpu gpu
     num_gpus devices shape ndim size isscalar issubdtype errstate indices diag_indices tri
-    tril_indices triu_indices hanning hamming blackman"""
+    tril_indices triu_indices hanning hamming blackman bartlett kaiser binary_repr iterable
+    diag_indices_from tril_indices_from triu_indices_from iscomplexobj isrealobj seterr fromfile
+    genfromtxt loadtxt get_printoptions set_printoptions printoptions"""
 TAKE_FUNCTIONS = "grad value_and_grad vjp jacobian hessian custom_gradient stop_gradient jit"
 # They raise: see the tests of exports, and of operations without a rule.
 REFUSE = """save encode histogram linspace logspace geomspace polyfit intersect1d union1d
-    setdiff1d"""
+    setdiff1d setxor1d roots histogram2d histogramdd fromiter savetxt savez savez_compressed"""
 
 
 def test_every_public_function_is_tested_or_has_a_reason():

@@ -175,3 +175,45 @@ def test_matrix_products(mode, left, right, dtype):
         found = nd.asarray(a, order=first) @ nd.asarray(b, order=second)
         assert found.order == "C"
         np.testing.assert_allclose(found, a.astype(float) @ b, rtol=200 * np.finfo(dtype).eps)
+
+
+def test_rolls_of_an_array_in_memory_are_read_in_place():
+    data = numbers(300, 301)
+
+    def around(xp, x):
+        return sum(xp.roll(xp.roll(x, i, 0), j, 1) for i in (-1, 0, 1) for j in (-1, 0, 1))
+
+    found = around(nd, nd.asarray(data))
+    assert len(nd.explain(found).kernels) == 1
+    assert np.array_equal(found, around(np, data))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_short_stack_is_never_stored(axis):
+    data = numbers(300, 301)
+
+    def brightest(xp, x):
+        return (xp.stack([x * 2, x + 1, x.astype("int8")], axis=axis) ** 2).max(axis=axis)
+
+    found = brightest(nd, nd.asarray(data))
+    assert [len(kernel.stores) for kernel in nd.explain(found).kernels] == [1]
+    assert np.array_equal(found, brightest(np, data))
+
+
+def test_a_costly_value_of_all_pairs_is_stored_once_many_kernels_need_it():
+    x = nd.asarray(numbers(700))
+    v, weights = x, nd.exp(-((x[:, None] - x) ** 2))
+    for _ in range(6):
+        v = 1 / (weights * v).sum(axis=1)
+    del weights
+    assert sum("exp" in kernel.operations for kernel in nd.explain(v).kernels) == 1
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("first", [1e6, -3e9])
+def test_a_float32_variance_is_accurate_in_one_pass(axis, first):
+    data = numbers(1001, 1003) + np.float32(1e6)
+    data[0, :] = data[:, 0] = first
+    found = nd.var(nd.asarray(data), axis)
+    assert sum("float32[1001, 1003]" in x.reads for x in nd.explain(found).kernels) == 1
+    np.testing.assert_allclose(found, data.astype(np.float64).var(axis), rtol=1.2e-7)

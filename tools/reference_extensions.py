@@ -27,6 +27,9 @@ class FencedExamples(griffe.Extension):
 
 class BoundNames(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        # Griffe would take `bool` in every annotation for the dtype, and show it as `bool_`.
+        pkg.del_member("bool")
+        pkg.exports = [name for name in pkg.exports or () if name != "bool"]
         owners = [pkg, *(x for x in pkg.members.values() if not x.is_alias and x.is_module)]
         for module in [x for x in owners if _is_public(x.path)]:
             self._bind(module)

@@ -9,7 +9,9 @@ import numpy as np
 
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS, Operand
-from ndfuse._ops.arithmetic import multiply
+from ndfuse._core.dispatch import binary
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ops.arithmetic import MULTIPLY
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -24,35 +26,49 @@ class Binary(Protocol):
     def __call__(self, x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray: ...
 
 
-def _takes(function: Binary, x: NDArray, other: Any) -> bool:
+def _call(function: Binary, a: Any, b: Any, out: NDArray | None = None) -> NDArray:
+    return function(a, b, out=out)
+
+
+def _caller(op: Elementwise | Binary) -> Callable[..., NDArray]:
+    """An operator that is just one primitive skips its function, and a tenth of its time."""
+    return binary if isinstance(op, Elementwise) else _call
+
+
+def _takes(op: Elementwise | Binary, x: NDArray, other: Any) -> bool:
     """A list times an integer that an operation gave is left to the list, which repeats itself."""
-    if function is multiply and isinstance(other, _SEQUENCES) and hasattr(x, "_is_number"):
+    if op is MULTIPLY and isinstance(other, _SEQUENCES) and hasattr(x, "_is_number"):
         return x.dtype.kind not in "iu"
     return isinstance(other, _CONVERTIBLE)
 
 
-def forward(function: Binary) -> Operator:
+def forward(op: Elementwise | Binary) -> Operator:
     """An operand of another library's type gets its own turn, as Python's protocol intends."""
+    call = _caller(op)
 
     def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) is handle.Array or type(other) in SCALARS or _takes(function, x, other):
-            return function(x, other)
+        if type(other) is handle.Array or type(other) in SCALARS or _takes(op, x, other):
+            return call(op, x, other)
         return NotImplemented  # type: ignore[no-any-return]
 
     return operator
 
 
-def reflected(function: Binary) -> Operator:
+def reflected(op: Elementwise | Binary) -> Operator:
+    call = _caller(op)
+
     def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) in SCALARS or _takes(function, x, other):
-            return function(other, x)
+        if type(other) in SCALARS or _takes(op, x, other):
+            return call(op, other, x)
         return NotImplemented  # type: ignore[no-any-return]
 
     return operator
 
 
-def in_place(function: Binary) -> Operator:
+def in_place(op: Elementwise | Binary) -> Operator:
+    call = _caller(op)
+
     def operator(x: NDArray, other: Any, /) -> NDArray:
-        return function(x, other, out=None if not x.ndim and hasattr(x, "_is_number") else x)
+        return call(op, x, other, None if not x.ndim and hasattr(x, "_is_number") else x)
 
     return operator

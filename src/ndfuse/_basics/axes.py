@@ -11,7 +11,7 @@ import numpy as np
 from ndfuse._basics.form import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
-ShapeLike: TypeAlias = int | Sequence[int]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 MAX_RANK = 64
 

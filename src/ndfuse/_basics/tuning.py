@@ -75,16 +75,21 @@ TINY_KERNEL = 256
 EXPANSION = 4
 KEEP_EXPANDED_COST = 300
 
+# Nor does that hold for one that fits the last cache, once this many kernels need it.
+KEEP_EXPANDED_KERNELS = 4
+
 # A value that the program refers to, and that costs no more than this many reads, is stored only on
 # its second use.
 KEEP_HELD_READS = 8
 
 # Costs of reading or writing one element of an array that fits the last cache, and of one that does
-# not; of one step of a scan, which is not vectorised; and of one more kernel in all.
+# not; of one step of a scan, which is not vectorised; of reading again what a kernel has just read;
+# and of one more kernel in all.
 MEMORY_COST = 6
 MAIN_MEMORY_COST = 24
 LAST_CACHE_BYTES = 16 << 20
 SCAN_COST = 24
+NEARBY_COST = 2
 KERNEL_COST = 50_000
 MAX_RECOMPUTATIONS = 64
 
@@ -105,6 +110,9 @@ COLUMN_TILE = 2048
 ROWS_PER_PARTIAL = 64
 PARTIAL_ELEMENTS = 1 << 17
 
+# Rows of totals lie this many elements apart, or prefetching takes one thread's for another.
+PARTIAL_GAP = 64
+
 # A value that two passes over a row need is kept between them if it costs this much.
 KEEP_FROM_COST = 8
 ROW_BUFFER_BYTES = 256 << 10
@@ -114,6 +122,9 @@ ROW_BUFFERS = 4
 TASK_COST = 400_000
 MAX_TASKS = 512
 TILE_ALIGNMENT = 64
+
+# Fewer tasks than this come in a power of two, which most numbers of threads can share evenly.
+FEW_TASKS = 16
 
 # Tasks that walk down all the rows take at least this many columns, which prefetching needs.
 STRIP_COLUMNS = 512
@@ -131,9 +142,12 @@ PEEL_BELOW = 24
 # stores, then works on HOT_REGISTERS registers at once. That takes a quarter off exp or sin.
 HOT_WORK = 2_000_000_000
 HOT_LENGTH = 128
-HOT_INTENSITY = 3
+HOT_INTENSITY = 2
 HOT_MOVES = 16
 HOT_REGISTERS = 4
+
+# A longer body than this keeps the processor busy as it is, and has no registers to spare.
+HOT_SIZE = 700
 
 # How far ahead a masked load asks for memory. Without it, such loops run three times slower.
 PREFETCH_BYTES = 2048
@@ -177,6 +191,15 @@ POOL_BLOCKS = 128
 
 # This many elements are added in their own dtype, as each lane of NumPy's pairwise sum adds them.
 PLAIN_SUM = 16
+
+# This many float64 elements are added with no compensation, which leaves 14 digits at the worst.
+PLAIN_FLOAT64_SUM = 64
+
+# In a float32 array past ONE_PASS_FROM elements, a variance of up to ONE_PASS_VARIANCE is taken in
+# one pass, about the first of them. Cancellation can cost as many of float64's digits as the count
+# has, which still leaves those of float32.
+ONE_PASS_FROM = 1 << 19
+ONE_PASS_VARIANCE = 1 << 22
 
 # On NumPy's path, columns up to this long are added in turn. At the very worst that leaves 5 digits
 # of float32, and 13 of float64.

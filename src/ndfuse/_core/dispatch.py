@@ -14,6 +14,7 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import STANDARD
 from ndfuse._basics.form import Shape
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
@@ -29,6 +30,7 @@ from ndfuse._graph.value import Value, pending
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
+_DTYPES = frozenset(STANDARD)
 _REFUSALS = (TypeError, ValueError, OverflowError)
 
 
@@ -71,6 +73,8 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
                 size = _broadcast_size(x.shape, y.shape)
         elif type(b) in SCALARS:
             y = b
+        elif type(b) is np.ndarray and b.dtype in _DTYPES:
+            y, size = b, _broadcast_size(x.shape, b.shape)
         else:
             return nary(op, a, b)
     elif type(b) is handle.Array and type(a) in SCALARS:

@@ -331,6 +331,8 @@ def at_hand(x: NDArray) -> Data | None:
 def buffer_of(x: NDArray) -> cuda.Buffer:
     """Return the memory of an array on a GPU, for reading at once."""
     if settings.is_watched and (trace := tracing.get()):
+        if not x.size:
+            return cuda.allocate(form_of_array(x).packed)
         trace.check_readable(x)
     buffer: Any = force(current(x._storage))
     return buffer.window(*x._window) if x._window else buffer  # type: ignore[no-any-return]

@@ -61,7 +61,7 @@ from ndfuse._graph.value import Value, descendants, held, pending, realised, res
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_REALS = frozenset(kind for kind in SCALARS if np.dtype(kind).kind != "c")
+_REALS = SCALARS - {complex, np.complex64, np.complex128}
 
 _probe = Storage(realised(np.empty(0)))
 _UNREAD = getrefcount(_probe.value)
@@ -291,14 +291,18 @@ def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fres
             storage.value = value
         elif window and _may_move(storage) and _patch(storage, window, value_of(source)):
             value = current(storage)
-            if form.nbytes > tuning.DEFER_PATCH_BYTES:
-                force_all([value], with_siblings=False)
         else:
             force(current(storage))
             _store(storage, window or Window(form, 0), value_of(source))
             return
-        if max(value.weight, value.depth) > tuning.REVIEW_WEIGHT:
-            review(value)
+        try:
+            if window and form.nbytes > tuning.DEFER_PATCH_BYTES:
+                force_all([value], with_siblings=False)
+            if value.weight > tuning.REVIEW_WEIGHT or value.depth > tuning.REVIEW_WEIGHT:
+                review(value)
+        except MemoryError:
+            # The write has happened, so it must not seem to fail. Reading the array will.
+            pass
 
 
 def _may_move(storage: Storage) -> bool:

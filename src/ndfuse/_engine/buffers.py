@@ -7,7 +7,7 @@ from ndfuse._engine.indexing import Index
 from ndfuse._engine.lower import Partials
 from ndfuse._engine.nodes import Node
 from ndfuse._engine.stages import Stage
-from ndfuse._graph.step import Gather, Leaf
+from ndfuse._graph.step import Gather, Leaf, Roll
 
 _ALIGNMENT = 64
 
@@ -29,7 +29,7 @@ def _accesses(stages: list[Stage]) -> tuple[dict[Node, _Access], dict[Node, _Acc
     last: dict[Node, _Access] = {}
     first: dict[Node, _Access] = {}
     for number, (group, *_) in enumerate(stages):
-        gathers = (x for x in group.instances if x.args and isinstance(x.node.step, Gather))
+        gathers = (x for x in group.instances if x.args and isinstance(x.node.step, Gather | Roll))
         gathered = {x.args[0] for x in gathers if x.args}
         reads = [
             (x.node, None if group.call or x in gathered else x.index)

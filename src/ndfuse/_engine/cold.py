@@ -11,7 +11,7 @@ from itertools import count
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import is_half
-from ndfuse._graph.step import Leaf, Map, Patch, View
+from ndfuse._graph.step import Leaf, Map, Patch, Roll, Stack, View
 from ndfuse._graph.value import Value
 
 
@@ -22,13 +22,13 @@ def _sizes_met(*_operations: str) -> Iterator[int]:
 
 def _is_exact(value: Value) -> bool:
     step = value.step
-    if not isinstance(step, Map | Patch):
-        return isinstance(step, Leaf | View)
+    if not isinstance(step, Map | Patch | Stack):
+        return isinstance(step, Leaf | View | Roll)
     # What a NaN or a huge float becomes as an integer is not defined.
     is_cut = step.form.dtype.kind in "iu" and any(
         operand.form.dtype.kind not in "biu" for operand in value.operands
     )
-    return (isinstance(step, Patch) or step.is_exact) and not (is_cut or is_half(step.form.dtype))
+    return (not isinstance(step, Map) or step.is_exact) and not (is_cut or is_half(step.form.dtype))
 
 
 def cold_runs(values: Sequence[Value]) -> int:

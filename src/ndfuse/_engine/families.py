@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ndfuse._basics import tuning
 from ndfuse._basics.form import Form, dense, strided
-from ndfuse._graph.step import Call, Gather, Leaf, Part, Patch, Reduce, Step, View
+from ndfuse._graph.step import Call, Gather, Leaf, Part, Patch, Reduce, Roll, Step, View
 from ndfuse._graph.value import Value
 
 
@@ -82,7 +82,7 @@ def family_of(values: Sequence[Value]) -> Family:
     rows = 0
     for value in values:
         step = value.step
-        if isinstance(step, Patch | Call | Part):
+        if isinstance(step, Patch | Roll | Call | Part):
             return ALONE
         if value in whole or not isinstance(step, Leaf):
             form = forms[value] = step.form

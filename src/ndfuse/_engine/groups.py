@@ -13,10 +13,10 @@ class Instance:
     """A node at one index of one group. With no `args` it is read from memory.
 
     A reduction or a scan runs along the loops `folds`, and `position` numbers the elements that a
-    reduction meets.
+    reduction meets. A roll or a stack also needs to know its `coordinates` along some axes.
     """
 
-    __slots__ = ("args", "folds", "group", "index", "node", "position")
+    __slots__ = ("args", "coordinates", "folds", "group", "index", "node", "position")
 
     def __init__(self, node: Node, group: Group, index: Index) -> None:
         self.node = node
@@ -25,6 +25,7 @@ class Instance:
         self.args: list[Instance] | None = None
         self.folds: tuple[Axis, ...] = ()
         self.position = Index()
+        self.coordinates: dict[int, Index] = {}
 
 
 class Root(NamedTuple):

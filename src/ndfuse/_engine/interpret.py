@@ -9,7 +9,19 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import address_of, dense
 from ndfuse._basics.quiet import quiet
-from ndfuse._graph.step import Count, Gather, Map, Patch, Product, Reduce, Scan, View, leaf_step
+from ndfuse._graph.step import (
+    Count,
+    Gather,
+    Map,
+    Patch,
+    Product,
+    Reduce,
+    Roll,
+    Scan,
+    Stack,
+    View,
+    leaf_step,
+)
 from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import pool
 
@@ -30,6 +42,12 @@ def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
         result = step.reference(*args)
     elif isinstance(step, Reduce | Scan):
         result = step.reference(operands[0])
+    elif isinstance(step, Roll):
+        result = np.roll(operands[0], step.shifts, tuple(range(into.ndim)))
+    elif isinstance(step, Stack):
+        for slot, operand in zip(np.split(into, len(operands), step.axis), operands, strict=True):
+            np.copyto(slot, operand.reshape(slot.shape), "unsafe")
+        return
     elif isinstance(step, Product):
         (result,) = step.function(*operands)
     elif isinstance(step, Count):

@@ -21,7 +21,7 @@ def _accesses(group: Group) -> list[Index]:
     for instance in group.instances:
         if instance.args is None or isinstance(instance.node.step, Count):
             found.append(instance.index)
-        found.append(instance.position)
+        found += (instance.position, *instance.coordinates.values())
     return found
 
 
@@ -189,9 +189,11 @@ class Loops:
         is_crossed = any(instance.node.crossing is not None for instance in group.instances)
         for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
             pieces = max(1, min(wanted, partials) if loop in folded else wanted)
-            tile = -(-tiles[loop] // pieces)
             if not tiles.keys() >= {*loop.chain} and widest[loop] == 1:
-                tile = max(tile, min(tuning.STRIP_COLUMNS, tiles[loop] // 2))
+                pieces = min(pieces, max(tiles[loop] // tuning.STRIP_COLUMNS, 2))
+            if pieces < tuning.FEW_TASKS:
+                pieces = 1 << pieces.bit_length() - 1
+            tile = -(-tiles[loop] // pieces)
             if narrowest.get(loop, 1) <= tuning.SHORT:
                 # Lanes may run along this loop. Heavier iterations come in narrower vectors.
                 is_heavy = work > loop.extent * tuning.TASK_COST // tuning.TILE_ALIGNMENT

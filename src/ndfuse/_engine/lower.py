@@ -5,22 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import product
+from operator import add, lt
 from typing import NamedTuple, TypeAlias
 
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import DType, bool_, int64
+from ndfuse._basics.dtypes import DType, bool_, int32, int64
 from ndfuse._engine.groups import Group, Instance, Root
 from ndfuse._engine.indexing import Axis, Index
 from ndfuse._engine.items import Item, Placer
 from ndfuse._engine.loops import Loops
 from ndfuse._engine.nodes import Node
-from ndfuse._graph.step import Count, Gather, Map, Reduce, Scan, View
+from ndfuse._graph.step import Count, Gather, Map, Reduce, Roll, Scan, Stack, View
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
 from ndfuse._ir.scalar import Expr, select
 
 # Gives a number for a graph that has so many rows fewer than was planned for.
 Sizing: TypeAlias = Callable[[int], int]
+
+
+def _pitch(node: Node) -> int:
+    """Return how far apart a split reduction's chunks of partial states are."""
+    size = node.form.size
+    if size <= tuning.SHORT or node.form.is_on_gpu:
+        return size
+    return size + -size % tuning.PARTIAL_GAP + tuning.PARTIAL_GAP
 
 
 class Partials:
@@ -34,7 +43,7 @@ class Partials:
         self.dtype = dtype
         self.chunks = chunks
         self.per_row = per_row
-        self.nbytes = chunks.fixed * node.form.size * dtype.itemsize
+        self.nbytes = chunks.fixed * _pitch(node) * dtype.itemsize
 
 
 class Word(NamedTuple):
@@ -78,6 +87,9 @@ class Launch(NamedTuple):
 
 _Counters = dict[Axis, int]
 _LONG_TRIP = 256
+
+# Lanes past the end of a loop have positions too.
+_INT32_POSITIONS = 2**31 - 2**8
 
 
 def _zero_if(condition: Expr, value: Expr) -> Expr:
@@ -211,7 +223,12 @@ class Lowered:
         if isinstance(step, Reduce):
             state = self._fold(instance, counters, self._loops.of(instance.folds))
             return self._compute(step.reducer.finish, state)
+        if isinstance(step, Roll):
+            return self._rolled(instance, counters)
         operands = (self._result(arg, counters) for arg in instance.args)
+        if isinstance(step, Stack):
+            pieces = [self._cast(operand, step.form.dtype) for operand in operands]
+            return self._chosen(instance, counters, pieces)
         if isinstance(step, Scan):
             return self._scan(instance, counters, self._cast(next(operands), step.form.dtype))
         if isinstance(step, Gather):
@@ -226,6 +243,40 @@ class Lowered:
         args = [next(operands if word is None else scalars) for word in step.constants]
         return self._compute(step.function, *map(self._cast, args, step.dtypes))
 
+    def _number(self, number: int, dtype: DType, *meaning: Hashable) -> Item:
+        """Return an integer that is known only at launch."""
+        word = self._make(ir.Scalar, (int64, self._argument(Word(number), *meaning)), (int64,))
+        return self._cast(word, dtype)
+
+    def _rolled(self, instance: Instance, counters: _Counters) -> Item:
+        """Load from further back or, for the first few along an axis, from its other end."""
+        step = instance.node.step
+        assert isinstance(step, Roll) and instance.args
+        strides, offset = instance.node.operands[0].form.strides, self._number(0, int64, "roll")
+        for axis, index in instance.coordinates.items():
+            extent, shift = step.form.shape[axis], step.shifts[axis]
+            dtype = int32 if extent < _INT32_POSITIONS else int64
+            place = self._position(index, counters, dtype)
+            wraps = self._compute(lt, place, self._number(shift, dtype, index))
+            ends = (
+                self._compute(add, offset, self._number(move * strides[axis], int64, index, end))
+                for end, move in enumerate((extent - shift, -shift))
+            )
+            offset = self._compute(select, wraps, *ends)
+        return self._load(instance.args[0], counters, offset)
+
+    def _chosen(self, instance: Instance, counters: _Counters, pieces: list[Item]) -> Item:
+        """Return one of a stack's pieces: outright, if the loop along it is unrolled."""
+        (index,) = instance.coordinates.values()
+        start, at, loops = self._linear(index, counters)
+        if not loops:
+            return pieces[start + at.constant]
+        place, chosen = self._position(index, counters, int32), pieces[0]
+        for number, piece in enumerate(pieces[1:], 1):
+            is_it = self._compute(Expr.eq, place, self._number(number, int32, "piece"))
+            chosen = self._compute(select, is_it, piece, chosen)
+        return chosen
+
     def _scan(self, instance: Instance, counters: _Counters, element: Item) -> Item:
         """Carry the total in a register along the innermost loop, or else read it back."""
         step = instance.node.step
@@ -238,8 +289,8 @@ class Lowered:
         is_first = self._make(
             ir.IsFirst, ((self._numbers[loop],),), (bool_,), (), frozenset((loop,))
         )
-        word = self._argument(Word(-step.form.strides[step.axis]), loop, "back")
-        back = self._compute(_zero_if, is_first, self._make(ir.Scalar, (int64, word), (int64,)))
+        row = self._number(-step.form.strides[step.axis], int64, loop, "back")
+        back = self._compute(_zero_if, is_first, row)
         fields_of_load = (dtype, self._pointer(instance.node, start), at, back.number)
         previous = self._make(ir.Load, fields_of_load, (dtype,), (back,), loops)
         return self._compute(
@@ -297,7 +348,7 @@ class Lowered:
         folded, around = loops.of(instance.folds), loops.of(root.path)
         shared = [loop for loop in folded if loop in loops.tiles]
         chunk_terms = [
-            (~self._numbers[x], self._argument(self._count(shared[:n], node.form.size), x, "part"))
+            (~self._numbers[x], self._argument(self._count(shared[:n], _pitch(node)), x, "part"))
             for n, x in enumerate(shared)
         ]
         per_row = sum(
@@ -344,7 +395,7 @@ def finishing(parts: list[Partials]) -> Launch:
     tile += tuning.TILE_ALIGNMENT - tile % tuning.TILE_ALIGNMENT
     results = _sized(lambda spare: size - spare * per_row, per_row)
     tasks = _sized(lambda spare: -((spare * per_row - size) // tile), per_row)
-    words = [results, Word(tile), tasks, chunks, Word(size), pointer_to(node)]
+    words = [results, Word(tile), tasks, chunks, Word(_pitch(node)), pointer_to(node)]
     words += [Word(0, part) for part in parts]
     extent, length, count, chunk_count, gap, output, *inputs = map(ir.Argument, range(len(words)))
     at = ir.Linear(((0, 1), (1, gap)))

@@ -17,6 +17,7 @@ from ndfuse._graph.step import (
     Product,
     Reduce,
     Scan,
+    Stack,
     Step,
     View,
     view_step,
@@ -40,6 +41,7 @@ class Node:
         crossing: An axis that is innermost for a large array that it reads, but not for itself.
         has_row_factor: It needs a costly value of each pair that its long last axis does not vary.
         cost: Of computing one element from values that are in memory.
+        nearby_cost: The same, in a kernel that has just read those values.
     """
 
     def __init__(self, number: int, slot: int, step: Step, operands: tuple[Node, ...]) -> None:
@@ -50,11 +52,12 @@ class Node:
         self.operands = operands
         self.is_wanted = self.is_held = self.is_output = False
         self.home: tuple[Node, int] | None = None
-        self.cost = 0
+        self.cost = self.nearby_cost = 0
         self.crossing: int | None = None
         self.has_row_factor = False
         is_source = isinstance(step, Leaf | Count | Part | Patch | Product)
         reach = self.form.size if is_source else max((x.reach for x in operands), default=0)
+        reach *= len(operands) if isinstance(step, Stack) else 1
         self.reach: int = min(reach, self.form.size)
         self.sources: int = is_source << number
         for operand in () if is_source else operands:
@@ -103,20 +106,22 @@ class Node:
         piece.home = (self, place[1])
         return piece
 
-    def estimate(self) -> None:
-        def reading(operand: Node, size: int) -> int:
-            if operand.form.size < size or operand.form.repeats:
-                return 1
-            if not (operand.is_in_memory or operand.is_output):
-                return operand.base.cost
-            share = min(operand.form.dtype.itemsize / max(self.form.dtype.itemsize, 4), 1)
-            return round(memory_cost(operand.base.form) * share)
+    def _costs(self, operand: Node, size: int) -> tuple[int, int]:
+        """Return what an operand adds to `cost` and to `nearby_cost`."""
+        if operand.form.size < size or operand.form.repeats:
+            return 1, 1
+        if not (operand.is_in_memory or operand.is_output):
+            return operand.base.cost, operand.base.nearby_cost
+        share = min(operand.form.dtype.itemsize / max(self.form.dtype.itemsize, 4), 1)
+        cost = round(memory_cost(operand.base.form) * share)
+        return cost, min(cost, tuning.NEARBY_COST)
 
-        if isinstance(self.step, Reduce):
-            self.cost = self.folded * (self.step.cost + reading(self.operands[0], 0))
-        else:
-            self.cost = self.step.cost + sum(reading(x, self.form.size) for x in self.operands)
-        self.cost = min(self.cost, _COSTLY)
+    def estimate(self) -> None:
+        times, size = (self.folded, 0) if isinstance(self.step, Reduce) else (1, self.form.size)
+        costs = [self._costs(operand, size) for operand in self.operands]
+        self.cost, self.nearby_cost = (
+            min(times * (self.step.cost + sum(cost[n] for cost in costs)), _COSTLY) for n in (0, 1)
+        )
         for operand in self.operands if isinstance(self.step, Map) and self.form.order else ():
             form, source, last = operand.form, operand.base, self.form.order[-1]
             if form.size < self.form.size and self.form.shape[last] > tuning.SHORT:

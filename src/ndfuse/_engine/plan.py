@@ -94,8 +94,15 @@ class Plan:
                     for x, layout in zip(stage.launches, stage.layouts, strict=True)
                 ]
             return [
-                cpu.running(kernel, trips, sized(sizing, tasks), [*map(resolved, words)], *effort)
-                for kernel, words, tasks, trips, sizing, *effort in stage.launches
+                cpu.running(
+                    x.kernel,
+                    x.trips,
+                    sized(x.sizing, x.tasks),
+                    [*map(resolved, x.words)],
+                    x.long,
+                    x.work,
+                )
+                for x in stage.launches
             ]
 
         self._launches = [launches(stage) for stage in stages]

@@ -28,7 +28,9 @@ from ndfuse._graph.step import (
     Patch,
     Product,
     Reduce,
+    Roll,
     Scan,
+    Stack,
     View,
     view_step,
 )
@@ -199,11 +201,15 @@ class _Scheduler:
         free = tuning.SHORT if node.is_expanded else tuning.UNROLLED
         size, work = node.form.size, sum(instance.index.executions(free) for instance in instances)
         storing = (2 * size + min(work, size * len(instances))) * memory_cost(node.form)
-        if node.is_expanded:
+        kernels = len({instance.group for instance in instances})
+        is_reused = kernels >= tuning.KEEP_EXPANDED_KERNELS
+        if node.is_expanded and not (is_reused and node.form.nbytes <= tuning.LAST_CACHE_BYTES):
             storing = max(storing, work * tuning.KEEP_EXPANDED_COST)
         if node.operands and not node.is_expanded and any(x.group.is_full for x in instances):
             return "the kernel that reads it is as long as a kernel may be"
-        if (work - size) * node.cost > storing + tuning.KERNEL_COST:
+        afresh = max(min(work, size * kernels), size)
+        again = (afresh - size) * node.cost + (work - afresh) * node.nearby_cost
+        if again > storing + tuning.KERNEL_COST:
             return f"each element would be computed {work / size:,.0f} times"
         if len(instances) > tuning.MAX_RECOMPUTATIONS:
             return f"it is read through {len(instances)} different views"
@@ -300,6 +306,15 @@ class _Scheduler:
         elif isinstance(step, Scan):
             instance.folds = at[step.axis].axes
             instance.args = [self.read(node.operands[0], group, at)]
+        elif isinstance(step, Stack):
+            instance.coordinates = {step.axis: at[step.axis]}
+            if len(node.operands[0].form.shape) < len(at):
+                at = at[: step.axis] + at[step.axis + 1 :]
+            instance.args = [self.read(operand, group, at) for operand in node.operands]
+        elif isinstance(step, Roll):
+            self.needed_whole[node.operands[0].base] = "it is rolled"
+            instance.coordinates = {n: at[n] for n in node.form.order if step.shifts[n]}
+            instance.args = [self.read(node.operands[0], group, at)]
         elif isinstance(step, Gather):
             source, offsets = node.operands
             self.needed_whole[source.base] = "it is read at positions that depend on data"
@@ -330,7 +345,7 @@ class _Scheduler:
 
 def _is_aligned(node: Node) -> bool:
     """Whether an element needs only the elements at the same place in its operands' memory."""
-    return not isinstance(node.step, Reduce | Scan | Gather) and all(
+    return not isinstance(node.step, Reduce | Scan | Gather | Roll | Stack) and all(
         operand.form.shape == node.form.shape
         and operand.form.strides == node.form.strides
         and not (isinstance(operand.step, View) and operand.step.offset is not None)

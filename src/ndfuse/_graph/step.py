@@ -11,7 +11,7 @@ from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64
-from ndfuse._basics.form import Form, dense
+from ndfuse._basics.form import Form, Shape, dense
 from ndfuse._ir.functions import Reducer, describe
 from ndfuse._ir.scalar import Lowering
 
@@ -182,6 +182,26 @@ class Gather(Step):
         self.strides = window.strides
 
 
+class Roll(Step):
+    """Move the operand's elements along each axis by its shift, wrapping round."""
+
+    __slots__ = _defining = ("shifts",)
+
+    def __init__(self, form: Form, shifts: Shape) -> None:
+        super().__init__("roll", form, tuning.MEMORY_COST)
+        self.shifts = shifts
+
+
+class Stack(Step):
+    """Take each slice along `axis` from another operand, which may lack that axis."""
+
+    __slots__ = _defining = ("axis",)
+
+    def __init__(self, form: Form, axis: int) -> None:
+        super().__init__("stack", form)
+        self.axis = axis
+
+
 class Patch(Step):
     """Store operands, cast and broadcast, in `places`: each is a form and an offset in the result.
 
@@ -243,4 +263,6 @@ patch_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Patch)
 leaf_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Leaf)
 view_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(View)
 count_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Count)
+roll_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Roll)
+stack_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Stack)
 gather_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Gather)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import update_wrapper
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
@@ -32,6 +32,7 @@ from ndfuse._jit.entry import Entry
 from ndfuse._jit.guards import Guards
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 # Traces kept for the same arguments, so that a flag such as `self.training` can go back and forth.
@@ -60,6 +61,12 @@ class Jitted(Generic[P, R]):
         self._entries: dict[Hashable, list[Entry]] = {}
         self.traces = 0
 
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Jitted[Concatenate[Any, Q], R], instance: object, owner: Any = None
+    ) -> Callable[Q, R]: ...
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 

@@ -24,6 +24,7 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import form_of_array, is_on_gpu, is_pending
 from ndfuse._core.library import twin_of
+from ndfuse._core.rearrange import rolled, stacked
 from ndfuse._core.views import view
 from ndfuse._graph.step import Patch
 from ndfuse._memory import pool
@@ -114,6 +115,8 @@ def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str
         return at_once(name, blocks.joined, form, axis, *pieces, derivative=derivative)
 
     def by_kernels(form: Form, axis: int, *pieces: NDArray) -> NDArray:
+        if 1 < len(pieces) <= tuning.UNROLLED and set(extents) == {1}:
+            return stacked(form, axis, pieces)
         step = _joining_step(form, axis, tuple(extents), is_stack)
         return assembled(step, [piece for piece in pieces if piece.size])
 
@@ -208,13 +211,6 @@ def _rolled(data: Data, shifts: Shape) -> Data:
     return result
 
 
-@lru_cache(tuning.STEP_CACHE_ENTRIES)
-def _rolling_step(form: Form, shifts: Shape) -> tuple[Patch, list[Any]]:
-    result, moves = form_like(form, form.dtype, "K"), _moves(shifts)
-    step = Patch(result, tuple(_place(result, to) for to, _ in moves), has_base=False)
-    return step, [source for _, source in moves]
-
-
 def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
     """Move the elements `shift` places along `axis`, wrapping round. With no axis, `x` is flat.
 
@@ -225,6 +221,10 @@ def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
     shape = x.shape
     if axis is None and len(shape) != 1:
         return reshape(roll(ravel(x), shift, 0), shape)
+    if type(shift) is type(axis) is int and -len(shape) <= axis < len(shape):
+        totals = [0] * len(shape)
+        totals[axis] = shift % (shape[axis] or 1)
+        return _moved(x, tuple(totals))
     shifts = integers(shift, "roll", "shifts")
     axes = integers(0 if axis is None else axis, "roll", "axes")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
@@ -236,14 +236,13 @@ def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
 
 
 def _moved(x: NDArray, shifts: Shape) -> NDArray:
-    if not defers(form_of_array(x), x) or 1 << sum(map(bool, shifts)) > FUSED_PIECES:
+    if not defers(form_of_array(x), x):
         return at_once("roll", _rolled, x, shifts, derivative=(_by_moving_back,))
     return as_one("roll", _moved_by_kernels, x, shifts, derivative=(_by_moving_back,))
 
 
 def _moved_by_kernels(x: NDArray, shifts: Shape) -> NDArray:
-    step, sources = _rolling_step(form_of_array(x), shifts)
-    return assembled(step, [view("roll", x, subscript, key, lazily=True) for key in sources])
+    return rolled(x, form_like(form_of_array(x), x.dtype, "K"), shifts)
 
 
 def _by_moving_back(g: NDArray, _y: Form, _x: Form, shifts: Shape) -> NDArray:

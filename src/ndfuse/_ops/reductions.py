@@ -88,7 +88,7 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
 def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
     if kind_of(result) != "f" or (count <= tuning.PLAIN_SUM and not is_half(result)):
         return result, reducers.plain(reducers.add, 0, result, result)
-    if result == float64 and dtype.itemsize == 8:
+    if result == float64 and dtype.itemsize == 8 and count > tuning.PLAIN_FLOAT64_SUM:
         return float64, reducers.compensated_sum(result)
     return float64, reducers.plain(reducers.add, 0, float64, result)
 

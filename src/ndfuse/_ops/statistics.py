@@ -5,17 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
+from operator import getitem as subscript
 from operator import truediv
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half
+from ndfuse._basics.form import Shape
 from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, into
+from ndfuse._core.tape import is_recorded
+from ndfuse._core.views import view
 from ndfuse._graph.operations import Elementwise, Kind
 from ndfuse._ops import arithmetic, logic, reductions
 from ndfuse._ops.casting import astype
@@ -120,6 +125,14 @@ def _spread(x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: fl
     return arithmetic.divide(reduce(total, arithmetic.square(deviation), axis, keepdims), freedom)
 
 
+def _in_one_pass(x: NDArray, axes: Shape, keepdims: bool, count: int, freedom: float) -> NDArray:
+    key = tuple([slice(1 if axis in axes else None) for axis in range(x.ndim)])
+    deviation = x - astype(view("var", x, subscript, key, lazily=True), float64)
+    total = reduce(reductions.ROUGH_SUM, deviation, axes, keepdims)
+    squares = reduce(reductions.ROUGH_SUM, deviation * deviation, axes, keepdims)
+    return arithmetic.maximum(squares - total * total / float(count), 0.0) / freedom
+
+
 def _by_sample(
     g: NDArray, _y: Any, x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float
 ) -> NDArray:
@@ -150,8 +163,11 @@ def _wide_variance(
     if where is not True:
         squares, counts = masked_squares(x, _selection(x, where, name), axis, keepdims)
         return squares / arithmetic.maximum(counts - float(ddof or correction), 0), dtype
-    centre = _mean(x, axis, True, count, wide)
     freedom = float(max(count - (ddof or correction), 0))
+    is_long = tuning.SHORT < count <= tuning.ONE_PASS_VARIANCE and x.size > tuning.ONE_PASS_FROM
+    if is_long and x.dtype == float32 and not is_recorded(x):
+        return _in_one_pass(x, listed_axes(axis, x.ndim, name), keepdims, count, freedom), dtype
+    centre = _mean(x, axis, True, count, wide)
     axis = axis if axis is None or type(axis) is int else listed_axes(axis, x.ndim, name)
     return as_one(
         name, _spread, x, centre, axis, keepdims, freedom, derivative=(_by_sample,)

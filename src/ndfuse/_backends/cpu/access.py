@@ -104,6 +104,33 @@ def load_scattered(function: Function, pointers: str, dtype: DType, lanes: Lanes
     return _from_memory(function, gather(function, pointers, _mask(function, lanes), zeros), dtype)
 
 
+def load_either(
+    function: Function, choice: Register, first: str, second: str, *, dtype: DType, lanes: Lanes
+) -> Register:
+    """Load each lane from its place after one of two pointers, as at the seam of a roll."""
+    stored, active = _stored(dtype), _mask(function, lanes)
+
+    def side(pointer: str, is_chosen: Register) -> Register:
+        mask = function.emit(f"and {active}, {is_chosen.name}", bool_, lanes.width)
+        if function.target.has_masks:
+            return _read(function, pointer, stored, lanes.width, mask)
+        # A masked load may take a branch for each lane, and most are of all lanes or of none.
+        found = [splat(0, stored, lanes.width)]
+        is_all, is_any = (
+            function.call(f"llvm.vector.reduce.{x}.v{lanes.width}i1", splat(0, bool_), mask)
+            for x in ("and", "or")
+        )
+        with function.only_if(is_all, found):
+            found[0] = _read(function, pointer, stored, lanes.width, None)
+        with function.only_if(function.emit(f"xor {is_any}, {is_all.name}", bool_), found):
+            found[0] = _read(function, pointer, stored, lanes.width, mask)
+        return found[0]
+
+    other = function.emit(f"xor {choice}, {splat(1, bool_, lanes.width).name}", bool_, lanes.width)
+    both = f"select {choice}, {side(first, choice)}, {side(second, other)}"
+    return _from_memory(function, function.emit(both, stored, lanes.width), dtype)
+
+
 def store_scattered(function: Function, pointers: str, value: Register, lanes: Lanes) -> None:
     value = _to_memory(function, value)
     name = f"llvm.masked.scatter.{suffix_of(value.dtype, lanes.width)}.v{lanes.width}p0"

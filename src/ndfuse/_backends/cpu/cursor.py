@@ -23,6 +23,7 @@ class Cursor:
     """Starts by finding the task's tile of every loop.
 
     Attributes:
+        selections: The condition and the two choices of each result that is one or the other.
         across: The loop that runs across `lanes`, if one is open.
         is_wide: Those are the wide rounds of a hot kernel.
         counters: Each open loop's counter, in its first lane. `~loop` is the number of its tile.
@@ -33,6 +34,7 @@ class Cursor:
         self.kernel = kernel
         self.function = Function(target)
         self.results: dict[int, Sequence[Register]] = {}
+        self.selections: dict[int, Sequence[Register]] = {}
         self.across: int | None = None
         self.lanes = SCALAR
         self.is_wide = False

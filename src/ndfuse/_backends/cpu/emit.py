@@ -50,6 +50,8 @@ class _Emitter(Cursor):
                 self.results[result] = [Register(self.word(argument, type_of(dtype)), dtype)]
             case ir.Compute(result, lowering, args):
                 self.results[result] = apply(function, lowering, self.arguments(args))
+                if lowering is select:
+                    self.selections[result] = self.arguments(args)
             case ir.Position(result, dtype, start, at):
                 first = self.integer("add", self.first_lane(at), self.size(start))
                 position = self.converted(first, dtype)

@@ -39,6 +39,12 @@ class Mover:
         spread = cursor.lane_steps(stride) if is_spread else None
         if first.indirect is not None:
             (offset,) = cursor.results[first.indirect]
+            choice, *offsets = cursor.selections.get(first.indirect, [offset])
+            if stride == 1 < offset.lanes and [x.lanes for x in offsets] == [1, 1]:
+                starts = (access.advance(function, pointer, dtype, x) for x in offsets)
+                value = access.load_either(function, choice, *starts, dtype=dtype, lanes=lanes)
+                cursor.results[first.result] = [value]
+                return
             if offset.lanes == 1:
                 pointer = access.advance(function, pointer, dtype, offset)
             else:

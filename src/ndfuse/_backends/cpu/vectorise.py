@@ -127,7 +127,7 @@ class Vectoriser:
         peel = (size < tuning.PEEL_BELOW and not stores_rows) or not self._target.has_masks
         moves = sum(isinstance(x, ir.Load | ir.Store) for x in ir.statements(nest.body))
         is_intense = moves <= tuning.HOT_MOVES and size - moves >= tuning.HOT_INTENSITY * moves
-        is_hot = nest.loop in self._hot and is_intense
+        is_hot = nest.loop in self._hot and is_intense and size <= tuning.HOT_SIZE
         wide = max(lanes, min(_MAX_LANES, native * tuning.HOT_REGISTERS)) if is_hot else 0
         return Vector(nest.loop, lanes, peel, wide), max(1, lanes // native)
 
