@@ -133,3 +133,8 @@ import atexit, ndfuse as nd
 atexit.register(lambda: print(nd.sort(nd.exp(nd.zeros((600, 600))))[3, 3].item()))
 """
     assert run(code, NDFUSE_THREADS="3", PYTHONWARNINGS="error") == "1.0"
+
+
+@pytest.mark.parametrize("n", [70_000, 70_001])
+def test_frequencies(mode, n):
+    check(lambda xp: [xp.fft.fftfreq(n, 0.3), xp.fft.rfftfreq(n, 3), xp.fft.fftfreq(np.int32(n))])

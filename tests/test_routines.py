@@ -153,6 +153,16 @@ def test_repeating(dtype):
     check(lambda xp, x, n: [xp.repeat(x, n), xp.repeat(x, n * 0)], sample(501, dtype), counts)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "uint64"])
+def test_running_totals_of_integers(dtype):
+    check(lambda xp, x: [xp.cumsum(x), xp.cumsum(x > 0), xp.cumsum(x[:1])], numbers(2003, dtype))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_padding(view):
+    check(lambda xp, x: xp.pad(view(x), ((1, 2), (3, 0)), "reflect"), sample((45, 71)), layout=True)
+
+
 @pytest.mark.parametrize("dtype", REAL)
 @pytest.mark.parametrize("count", [1, 7, 400])
 def test_searching(dtype, count):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
@@ -17,7 +16,7 @@ from ndfuse._ops.native.launch import is_large, is_real
 from ndfuse._ops.native.masked import selected
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.sets import contained, distinct
-from ndfuse._ops.sorting import sorted_data, sorting_positions
+from ndfuse._ops.sorting import STABLE_ARGSORT_UP_TO, sorted_data, sorting_positions
 
 
 def _by_keys(axis: int, *keys: Data) -> Any:
@@ -25,7 +24,7 @@ def _by_keys(axis: int, *keys: Data) -> Any:
     is_usual = (
         axis in (0, -1) and {key.shape for key in keys} == {(keys[0].size,)} if keys else False
     )
-    if not (is_usual and is_large(keys[0].size * tuning.SEARCH_COST)):
+    if not (is_usual and keys[0].size > STABLE_ARGSORT_UP_TO):
         return np.lexsort(keys, axis)
     order = sorting_positions(keys[0], 0, False)
     for key in keys[1:]:

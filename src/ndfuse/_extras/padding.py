@@ -20,6 +20,7 @@ from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import blank
 from ndfuse._ops.layouts import as_strided, order_of
+from ndfuse._ops.native.blocks import copy_into
 from ndfuse._ops.shaping import broadcast_to
 
 
@@ -64,7 +65,10 @@ def is_settled(x: NDArray) -> bool:
 def _fill(result: Any, x: Any, widths: list[list[int]], mode: str, values: Any) -> None:
     """Write `x` and its border into `result`. The arrays are all NumPy's or all ours."""
     inside = [slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True)]
-    result[(*inside, ...)] = x
+    if type(x) is np.ndarray:
+        copy_into(result[(*inside, ...)], x)
+    else:
+        result[(*inside, ...)] = x
     for axis, (before, after) in enumerate(widths if result.size else ()):
         # Earlier axes have their borders already, and so give the corners.
         whole, rest, end = (slice(None),) * axis, inside[axis + 1 :], inside[axis].stop

@@ -8,16 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import integers, one_axis
 from ndfuse._basics.dtypes import as_dtype, bool_, float32, is_half
+from ndfuse._basics.watch import is_tracing
+from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
+from ndfuse._core.handle import is_on_gpu
 from ndfuse._core.scan import scan
 from ndfuse._core.views import view
 from ndfuse._ops.arithmetic import subtract
-from ndfuse._ops.casting import astype, copy
+from ndfuse._ops.casting import astype, copy, is_contiguous
 from ndfuse._ops.joining import concat, stack
 from ndfuse._ops.logic import not_equal
+from ndfuse._ops.native.counting import running_totals
+from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel
 from ndfuse._ops.shortcut import shortcut
 
@@ -52,6 +58,14 @@ def _by_factor(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArra
     return moveaxis(found, 0, axis)
 
 
+def _is_shared(x: NDArray) -> bool:
+    """Whether threads should share one long sum of integers. A kernel makes it on one alone."""
+    is_long = (
+        x.ndim == 1 and x.dtype.kind in "biu" and is_large(x.size, tuning.THREADED_COPY_FACTOR)
+    )
+    return is_long and is_contiguous(x, "C") and not (is_tracing() or is_on_gpu(x))
+
+
 def _running(
     name: str, ufunc: np.ufunc, x: NDArray, axis: int | None, dtype: DTypeLike | None, initial: bool
 ) -> NDArray:
@@ -66,7 +80,10 @@ def _running(
     if is_half(x.dtype):
         return astype(_running(name, ufunc, astype(x, float32), axis, None, initial), x.dtype)
     derivative = (_by_term if ufunc is np.add else _by_factor,)
-    totals = scan(name, x, axis, wanted, ufunc, derivative)
+    if ufunc is np.add and wanted is None and _is_shared(x):
+        totals = at_once(name, running_totals, x)
+    else:
+        totals = scan(name, x, axis, wanted, ufunc, derivative)
     if not initial:
         return totals
     return concat([_edge(np.array(ufunc.identity, totals.dtype), totals, axis), totals], axis)

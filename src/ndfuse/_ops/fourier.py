@@ -17,15 +17,20 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, listed_axes, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
-from ndfuse._basics.dtypes import Data, DType, as_dtype, float32, is_half, kind_of
-from ndfuse._core.apply import at_once
+from ndfuse._basics.dtypes import Data, DType, as_dtype, float32, int64, is_half, kind_of
+from ndfuse._basics.form import dense
+from ndfuse._core.apply import at_once, defers
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import holding
 from ndfuse._core.library import twin_of
 from ndfuse._core.placement import placed
+from ndfuse._graph.step import count_step
+from ndfuse._graph.value import pending
 from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import concat, roll
 from ndfuse._ops.lanes import allocate_like, by_lanes
+from ndfuse._ops.logic import where
 from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.transforms import transformed
 
@@ -325,6 +330,11 @@ def _frequencies(
         raise TypeError(f"{name}: needs a real floating-point dtype, got {dtype}")
     if as_shape(n, name, 8) == (0,) or d == 0:
         raise ValueError(f"{name}: needs a length and a spacing other than 0, got {n} and {d}")
+    form = dense(int64, (n // 2 + 1 if name == "rfftfreq" else int(n),)).on(device)
+    if defers(form) and isinstance(d, int | float):
+        steps = holding(pending(count_step(name, form)))
+        steps = steps if name == "rfftfreq" else where(steps < (n + 1) // 2, steps, steps - n)
+        return astype(steps * (1.0 / (n * d)), dtype, copy=False)
     return astype(at_once(name, getattr(np.fft, name), int(n), d), dtype, copy=False, device=device)
 
 

@@ -289,7 +289,7 @@ def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
     if int(counts.view(np.uint64).max(initial=0)) * max(data.shape[axis], 1) > sys.maxsize:
         raise ValueError(f"needs counts of 0 or more that memory can hold, got {counts}")
     is_vector = data.ndim == 1 and counts.shape == data.shape and data.itemsize <= 8
-    if is_vector and is_large(data.size * tuning.SEARCH_COST):
+    if is_vector and is_large(data.size):
         found = counting.repeated(data.ravel(), counts.ravel())
         if found is not None:
             return (found,)

@@ -92,7 +92,7 @@ def _best_indices(data: Data, k: int, largest: bool) -> Data:
     if not (k and data.size):
         return np.empty(shape, int64)
     rows, found = np.ascontiguousarray(data).reshape(-1, data.shape[-1]), None
-    if k <= tuning.RANKED_UP_TO and is_large(data.size * tuning.SEARCH_COST):
+    if k <= tuning.RANKED_UP_TO and is_large(data.size):
         found = best_positions(rows.view(uint8) if rows.dtype == bool_ else rows, k, largest)
     if found is None:
         found = by_lanes(partial(_best_into, k, largest), rows, np.empty((len(rows), k), int64), 1)

@@ -90,7 +90,7 @@ def distinct(data: Data, index: bool, inverse: bool, counts: bool, equal_nan: bo
         found.append(selected(order, is_first))
     if inverse:
         groups = np.empty(flat.size, int64)
-        scatter(groups, order, is_first.cumsum() - 1, "assign", 0)
+        scatter(groups, order, counting.running_totals(is_first) - 1, "assign", 0)
         found.append(groups.reshape(data.shape))
     if counts:
         (starts,) = true_places(is_first)

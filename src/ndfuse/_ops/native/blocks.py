@@ -83,6 +83,13 @@ def copy_pieces(
     return True
 
 
+def copy_into(out: Data, data: Data) -> None:
+    """Copy to an array of the same shape, which shares no memory with the data."""
+    is_due = is_large(data.size, tuning.THREADED_COPY_FACTOR)
+    if not (is_due and copy_pieces(out, [data], [0], out.strides, False)):
+        out[...] = data
+
+
 def joined(form: Form, axis: int, *pieces: Data) -> Data:
     """Concatenate pieces that are known to fill a dense form, or stack them if it has more axes."""
     out, is_stack = pool.allocate(form)[0], pieces[0].ndim < len(form.shape)

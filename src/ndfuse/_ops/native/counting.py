@@ -16,7 +16,7 @@ import numpy as np
 from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, DType, float64, int64
+from ndfuse._basics.dtypes import Data, DType, float64, int64, uint64
 from ndfuse._basics.form import dense
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Expr, convert, select
@@ -24,7 +24,9 @@ from ndfuse._memory import pool
 from ndfuse._ops.native.launch import (
     bounds,
     declining,
+    instead_of,
     is_below,
+    is_large,
     launch,
     ranges_for_threads,
     runs,
@@ -207,3 +209,39 @@ def sorted_by_counting(flat: Data, lowest: int, bins: int) -> Data | None:
 
 def values_from(lowest: int, count: int, dtype: DType) -> Data:
     return (np.arange(count) + lowest).astype(dtype)
+
+
+def _totalling(w: Writer, dtype: DType, is_second: bool) -> None:
+    ((start, stop),) = bounds(w)
+    data, totals, out = w.arguments(3)
+
+    def term(position: Expr, lanes: int = 1) -> Expr:
+        return convert(w.load(data + position * dtype.itemsize, dtype, lanes), int64)
+
+    if is_second:
+        total = w.variable(task_share(w, totals)[0])
+        for position in w.unrolled(start, stop):
+            total.value += term(position)
+            w.store(out + position * 8, total.value)
+        return
+    lanes = w.vector_bytes // 4
+    sums, total = w.variable(0, int64, lanes), w.variable(0)
+    for position, count in w.by_vectors(start, stop, lanes):
+        (sums if count > 1 else total).value += term(position, count)
+    w.store(w.scratch, sums.value, lanes)
+    for lane in w.range(0, lanes):
+        total.value += w.load(w.scratch + lane * 8)
+    w.store(totals + w.task * 8, total.value)
+
+
+@instead_of(np.cumsum)
+def running_totals(flat: Data) -> Data | None:
+    """Return the `cumsum` of a vector of integers or booleans, which is the same in any order."""
+    if not (is_large(flat.size) and flat.flags.c_contiguous):
+        return None
+    cuts = runs(flat.size, steps_per_task(flat.size))
+    form = dense(uint64 if flat.dtype.kind == "u" else int64, flat.shape)
+    totals, out = np.empty(cuts[0], int64), pool.allocate(form)[0]
+    for is_second in (False, True):
+        launch((_totalling, flat.dtype, is_second), *cuts, flat, totals, out)
+    return out

@@ -148,7 +148,7 @@ def _suits(a: Data, sides: int) -> bool:
     n = a.shape[-1]
     is_small = 0 < n <= tuning.ELIMINATED_SIDE and sides <= 4 * tuning.ELIMINATED_SIDE
     count = a.size // max(n * n, 1)
-    is_many = count >= tuning.ELIMINATED_MATRICES and is_large(a.size * tuning.SEARCH_COST)
+    is_many = count >= tuning.ELIMINATED_MATRICES and is_large(a.size)
     return is_small and is_many and a.dtype in (float32, float64)
 
 

@@ -84,7 +84,7 @@ def _searching(w: Writer, given: DType, dtype: DType, question: Question, is_sho
 
 def suits(table: Data, values: Data) -> bool:
     """Whether there is enough to look up, of dtypes that the processor compares."""
-    is_worthwhile = is_large(values.size * tuning.SEARCH_COST) and table.size > 0
+    is_worthwhile = is_large(values.size) and table.size > 0
     return is_worthwhile and is_real(table.dtype) and is_real(values.dtype)
 
 
