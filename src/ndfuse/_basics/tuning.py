@@ -33,9 +33,11 @@ FAMILY_SPREAD = 128
 # Making a function that recognises a graph takes as long as looking it up this many times.
 RECOGNISE_FROM_USES = 40
 
-# From this size, fusing pays once this many operations have followed one another.
+# From this size, work is deferred once the operations that led to it have had NumPy write
+# CHAIN_BYTES. One that is more than an instruction or two counts HEAVY_EFFORT times over.
 CHAIN_FROM = 1 << 13
-LONG_CHAIN = 3
+CHAIN_BYTES = 1 << 20
+HEAVY_EFFORT = 16
 
 # A pending value's weight estimates the graph behind it. Past REVIEW_WEIGHT the graph is
 # measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.

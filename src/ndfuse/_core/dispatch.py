@@ -19,7 +19,7 @@ from ndfuse._basics.form import Shape
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import NEVER, apply, defers_after
+from ndfuse._core.apply import NEVER, apply
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.handle import direct, form_of_array, holding, like_numpy, value_of
 from ndfuse._core.observe import observed
@@ -42,16 +42,20 @@ def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
     x = a._data
     if x is None:
         if not settings.is_watched:
-            operand = a._storage.value if a._window is None else value_of(a)
-            step = op.step(operand.step.form)  # type: ignore[union-attr]
-            if step is not None and step.form.size >= settings.join_from:
-                return holding(pending(step, (operand,)))  # type: ignore[arg-type]
+            whole: Any = a._storage.value
+            operand = whole if a._window is None else value_of(a)
+            step = op.step(operand.step.form)
+            if step is not None and (
+                step.form.size >= settings.join_from
+                or (whole.data is None and step.form.shape and settings.direct_below != NEVER)
+            ):
+                return holding(pending(step, (operand,)))
         return apply(op, a)
     try:
         if x.size < settings.tiny_below:
             return direct(quiet().run(op.reference, x))
-        if x.size < settings.shortcut_below and a._chain < tuning.LONG_CHAIN:
-            return direct(quiet().run(op.reference, x), a._chain + 1)
+        if x.size < settings.shortcut_below and (chain := _longer(op, a._chain, x.nbytes)):
+            return direct(quiet().run(op.reference, x), chain)
     except _REFUSALS:
         pass
     return nary(op, a)
@@ -89,12 +93,22 @@ def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArr
             return direct(quiet().run(op.reference, x, y))
         if size < settings.shortcut_below:
             chain = (0 if x is a else a._chain) + (0 if y is b else b._chain)
-            if chain < tuning.LONG_CHAIN:
-                return direct(quiet().run(op.reference, x, y), chain + 1)
+            if chain := _longer(op, chain, size * (y if x is a else x).itemsize):
+                return direct(quiet().run(op.reference, x, y), chain)
             return _joined(op, a, b, True)
     except _REFUSALS:
         pass
     return _joined(op, a, b)
+
+
+def _longer(op: Elementwise, chain: int, nbytes: int) -> int:
+    """Return the work behind one more result of NumPy, or 0 if it is time to defer.
+
+    At middling sizes a few operations are quicker on NumPy, and many are quicker fused. Nobody
+    knows how many will follow, so deferring starts once NumPy has spent what a launch would cost.
+    """
+    longer = chain + nbytes * op.effort
+    return 0 if chain and longer > tuning.CHAIN_BYTES else longer
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
@@ -121,6 +135,8 @@ def _update(op: Elementwise, a: Any, b: Any, out: NDArray) -> NDArray:
                     return out  # type: ignore[no-any-return]
                 except _REFUSALS:
                     pass
+        # These would look like views of its memory, and so keep the update from being deferred.
+        x = y = None
     return into(out, binary(op, a, b), op.name)
 
 
@@ -166,23 +182,23 @@ def _joined(op: Elementwise, a: Any, b: Any, is_due: bool = False) -> NDArray:
     if step is not None:
         if step.form.size >= settings.join_from or is_due:
             return holding(pending(step, operands, constants))
-        if defers_after(a, b):
-            return like_numpy(holding(pending(step, operands, constants)))
+        if settings.direct_below != NEVER and (
+            (x is not None and a._storage.value.data is None)
+            or (y is not None and b._storage.value.data is None)
+        ):
+            result = holding(pending(step, operands, constants))
+            return result if step.form.shape else like_numpy(result)
     return apply(op, a, b)
 
 
 def nary(op: Elementwise, *args: Any) -> NDArray:
-    """Apply an operation to any number of arguments.
-
-    At middling sizes one operation is quicker on NumPy, and several are quicker fused. So such
-    results count the work behind them, and the operation that makes the chain long is deferred.
-    """
-    data, shapes, chain, is_special = [], [], 0, settings.is_watched
+    """Apply an operation to any number of arguments."""
+    data, shapes, chain, width, is_special = [], [], 0, 1, settings.is_watched
     for arg in args:
         if type(arg) is handle.Array and arg._data is not None and not arg._storage.closed:
             data.append(arg._data)
             shapes.append(arg._data.shape)
-            chain += arg._chain
+            chain, width = chain + arg._chain, max(width, arg._data.itemsize)
             is_special = is_special or not arg._storage.is_plain
         elif type(arg) in SCALARS and (data or (len(args) == 2 and type(args[1]) is handle.Array)):
             data.append(arg)
@@ -191,11 +207,12 @@ def nary(op: Elementwise, *args: Any) -> NDArray:
     size = _broadcast_size(*shapes)
     if size >= settings.direct_below or (is_special and is_tracing()):
         return apply(op, *args)
-    is_middling = size >= settings.chain_from
-    if is_middling and chain >= tuning.LONG_CHAIN:
+    if size < settings.chain_from:
+        chain = 0
+    elif not (chain := _longer(op, chain, size * width)):
         return apply(op, *args, defer=True)
     try:
-        result = direct(quiet().run(op.reference, *data), chain + 1 if is_middling else 0)
+        result = direct(quiet().run(op.reference, *data), chain)
     except _REFUSALS:
         pass
     else:

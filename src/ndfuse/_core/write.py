@@ -238,25 +238,26 @@ def _is_same_memory(part: Any, source: Data) -> bool:
 
 
 def rebound(destination: NDArray, fresh: NDArray) -> bool:
-    """Do the commonest large write, a whole array's update in place, in a fifth of the time."""
+    """Do the commonest deferred write, a whole array's update in place, in a fifth of the time."""
     storage, value = destination._storage, fresh._storage.value
     if not (
         value is not None
         and value.data is None
         and destination._window is fresh._window is None
-        and destination._data is None
         and storage.is_plain
+        and storage.value is not None
+        and storage.value.step.form is value.step.form
+        and value.step.form.size >= settings.chain_from
         and not settings.is_watched
     ):
         return False
     with lock:
-        old = current(storage)
-        if old.step.form is not value.step.form or not (
-            old.data is None or (old.owns_memory() and old.data.flags.writeable)
-        ):
-            return False
-        storage.value = value
-    return True
+        # A middling array gives up its shortcut, so that a loop of updates can stay deferred.
+        destination._data = storage.data = None
+        old = storage.value
+        if old.data is None or (old.owns_memory() and old.data.flags.writeable):
+            storage.value = value
+    return storage.value is value
 
 
 def _check_window(destination: NDArray, name: str) -> None:

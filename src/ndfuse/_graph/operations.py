@@ -51,6 +51,8 @@ _EXACT = frozenset((
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.where,
 ))  # fmt: skip
 
+_LIGHT = _EXACT - {np.where} | {np.maximum, np.minimum}
+
 REGISTRY: "dict[str, Elementwise | Reduction]" = {}
 
 
@@ -101,6 +103,7 @@ class Elementwise:
         self.name = name
         self.reference = reference
         self.like = like or reference
+        self.effort = 1 if reference in _LIGHT else tuning.HEAVY_EFFORT
         self.derivative = derivative
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._basics.dtypes import DType, float32, float64, kind_of
+from ndfuse._basics.dtypes import Data, DType, float32, float64, kind_of
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, unary
@@ -111,14 +111,20 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
         return g * exponent * (y / x)
 
     rule = by_base if exponent - 1 in _COMPILED_IN else by_quotient
-    return Elementwise(
+
+    def reference(x: Data) -> Any:
+        return x * x if exponent == 2 and x.dtype.kind == "f" else np.power(x, exponent)
+
+    op = Elementwise(
         "pow",
-        lambda x: np.power(x, exponent),
+        reference,
         partial(_power, exponent),
         signature,
         like=lambda x: np.power(x, abs(exponent)),
         derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
     )
+    op.effort = 1 if exponent == 2 else op.effort
+    return op
 
 
 @ufunc
