@@ -3,7 +3,7 @@
 PYTHON ?= python3
 INSTALL = .venv/bin/uv pip install --quiet --python .venv --compile-bytecode --constraint requirements.lock
 
-.PHONY: demo test bench check fuzz lock
+.PHONY: demo test bench check soak lock
 
 demo: .venv/bin/uv
 	$(INSTALL) --editable '.[demo]'
@@ -25,10 +25,9 @@ check: .venv/bin/uv
 	.venv/bin/lint-imports
 	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict --quiet
 
-PROGRAMS ?= 10000
-fuzz: .venv/bin/uv
-	$(INSTALL) --editable .
-	.venv/bin/python tests/fuzzing.py 0 $(PROGRAMS)
+soak: .venv/bin/uv
+	$(INSTALL) --editable . --group test
+	.venv/bin/python tools/soak.py
 
 lock: .venv/bin/uv
 	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -6,6 +6,7 @@ import fuzzing
 import numpy as np
 import pytest
 from cuda_emulator import forget_gpus, programs, toolchain
+from fuzzing import kinds, writer
 from oracle import check, sample
 
 import ndfuse as nd
@@ -151,7 +152,7 @@ def test_the_emulator_sees_faults(right, wrong, complaint, monkeypatch):
         forget_gpus()
 
 
-class _Writer(fuzzing.Writer):
+class _Writer(writer.Writer):
     """NumPy cannot share a GPU's memory, so views stand in for what it would share."""
 
     def bind(self, text, names=None):
@@ -171,5 +172,5 @@ _SMALL_CHIPS = [
 @pytest.mark.parametrize("seed", range(9))
 def test_random_programs(seed):
     chip = mock.patch.multiple(tuning, **_SMALL_CHIPS[seed % len(_SMALL_CHIPS)])
-    with fuzzing.shrunk("auto"), chip, mock.patch.object(fuzzing, "Writer", _Writer):
-        fuzzing.check(seed)
+    with chip, mock.patch.object(kinds, "Writer", _Writer):
+        fuzzing.check(seed, path="auto")

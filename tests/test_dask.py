@@ -223,7 +223,7 @@ def test_bad_npy_files(tmp_path):
 
 def test_zarr(tmp_path):
     zarr = pytest.importorskip("zarr", reason="needs the zarr extra")
-    zarr.open_group(tmp_path / "group").create_array("x", data=DATA, chunks=CHUNKS)
+    zarr.create_array(tmp_path / "group", name="x", data=DATA, chunks=CHUNKS)
     x = read_zarr(tmp_path / "group", component="x")
     assert x.chunksize == CHUNKS
     check(x, DATA)

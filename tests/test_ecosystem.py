@@ -15,7 +15,7 @@ SHAPES = [(60, 6), (5001, 8)]
 
 def test_scikit_learn_and_scipy():
     """SciPy reads its switch when it is first imported, so these need a process of their own."""
-    pytest.importorskip("sklearn")
+    pytest.importorskip("sklearn", minversion="1.8")
     file = os.path.join(os.path.dirname(__file__), "array_api_clients.py")
     environment = {**os.environ, "SCIPY_ARRAY_API": "1", "NDFUSE_CACHE_DIR": nd.config().cache_dir}
     command = [sys.executable, "-W", "error", file]

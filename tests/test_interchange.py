@@ -51,6 +51,12 @@ def test_copies_are_independent(mode, size, duplicate):
     assert (x[:2].tolist(), twin[:2].tolist()) == ([1, 0], [0, 2])
 
 
+writes_through_dlpack = pytest.mark.skipif(
+    not np.from_dlpack(np.ones(1)).flags.writeable, reason="this NumPy imports DLPack read-only"
+)
+
+
+@writes_through_dlpack
 @pytest.mark.parametrize("size", SIZES)
 def test_dlpack_export_shares_and_spares_pending_readers(mode, size):
     x = nd.ones(size)
@@ -75,6 +81,7 @@ def test_dlpack_import_shares_unless_it_copies(mode, size):
     assert (shared[0].item(), private[0].item(), before[0].item()) == (7, 1, 2)
 
 
+@writes_through_dlpack
 def test_dlpack_copies_and_refusals_leave_work_deferred():
     x = nd.ones(40_000)
     np.from_dlpack(x, copy=True)[0] = 9

@@ -33,6 +33,8 @@ SHRUNK = {
     "MOST_OF_AN_ARRAY": 0.3,
     "FAMILY_FROM_ROWS": 0,
     "RECOGNISE_FROM_USES": 0,
+    "HOT_WORK": 5000,
+    "HOT_LENGTH": 8,
 }
 
 

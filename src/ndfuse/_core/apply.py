@@ -210,7 +210,7 @@ def reduce(
         x = as_array(x, op.name)
     data = x._data
     if data is None and x._window is None and (whole := x._storage.value):
-        data = None if whole.step.form.is_on_gpu else whole.data
+        data = None if whole.form.is_on_gpu else whole.data
     # NumPy folds a whole contiguous array so quickly that a launch pays only for more of it.
     factor = op.whole_factor if axis is None and x._window is None else 1
     if data is not None and data.size < settings.shortcut_below * factor and x._storage.is_plain:

@@ -44,7 +44,7 @@ def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
         if not settings.is_watched:
             whole: Any = a._storage.value
             operand = whole if a._window is None else value_of(a)
-            step = op.step(operand.step.form)
+            step = op.step(operand.form)
             if step is not None and (
                 step.form.size >= settings.join_from
                 or (whole.data is None and step.form.shape and settings.direct_below != NEVER)
@@ -161,7 +161,7 @@ def _joined(op: Elementwise, a: Any, b: Any, is_due: bool = False) -> NDArray:
         elif b._data.ndim or settings.uses_gpu or type(b._data[()]) not in SCALARS:
             y = value_of(b)
     if x is not None and y is not None:
-        step = op.step(x.step.form, y.step.form)
+        step = op.step(x.form, y.form)
         operands: tuple[Value, ...] = (x, y)
         constants: tuple[Any, ...] = ()
     else:
@@ -173,9 +173,9 @@ def _joined(op: Elementwise, a: Any, b: Any, is_due: bool = False) -> NDArray:
         if kind not in SCALARS or x is y:
             return apply(op, a, b)
         if x is None:
-            step, operands = op.step(kind, y.step.form), (y,)
+            step, operands = op.step(kind, y.form), (y,)
         else:
-            step, operands = op.step(x.step.form, kind), (x,)
+            step, operands = op.step(x.form, kind), (x,)
         if kind is int and step is not None and number not in step.limits:
             return apply(op, a, b)
         constants = (number,)

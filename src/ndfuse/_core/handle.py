@@ -271,13 +271,13 @@ def form_of_array(x: NDArray) -> Form:
     if x._data is not None:
         return form_of(x._data)
     if x._window is None:
-        return (x._storage.value or current(x._storage)).step.form
+        return (x._storage.value or current(x._storage)).form
     return x._window.form
 
 
 def device_of(x: NDArray) -> Device:
     value = x._storage.value
-    return CPU if value is None else value.step.form.device
+    return CPU if value is None else value.form.device
 
 
 def is_on_gpu(x: NDArray) -> bool:
@@ -292,7 +292,7 @@ def seen_through(value: Value, window: Window | None) -> Value:
         view = pending(view_step(form, offset), (value,))
     else:
         view = pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
-    if 2 * form.size < value.step.form.size >= tuning.DEFER_FROM:
+    if 2 * form.size < value.form.size >= tuning.DEFER_FROM:
         track_summary(view)
     return view
 

@@ -37,6 +37,9 @@ def _arrays(values: Iterable[Any]) -> Iterator[NDArray]:
 
 
 def _is_operation(frame: FrameType) -> bool:
+    """An operator that is one primitive skips its function, so `binary` stands for that."""
+    if frame.f_code.co_name == "binary" and frame.f_back:
+        return _module(frame.f_back) == "ndfuse._array.operators"
     return frame.f_code.co_name[0].isalpha() and not _module(frame).startswith(_PLUMBING)
 
 

@@ -49,7 +49,7 @@ def view(
             return of_memory(x, arrange(data, how))
         value = x._storage.value
         assert value is not None
-        whole = value.step.form
+        whole = value.form
         form, offset, is_writable = x._window or (whole, 0, True)
         ghost = arrange(form.ghost, how)
     except (TypeError, ValueError, IndexError) as error:
@@ -78,7 +78,7 @@ def of_memory(x: NDArray, part: Data) -> NDArray:
     if part.size < tuning.DEFER_FROM and (x._data is not None or part.size < settings.direct_below):
         return viewing(storage, UNMEASURED, part)
     value = storage.value or current(storage)
-    return _through(storage, value.step.form, measured(part, value))
+    return _through(storage, value.form, measured(part, value))
 
 
 def _through(storage: Storage, whole: Form, window: Window) -> NDArray:

@@ -246,8 +246,8 @@ def rebound(destination: NDArray, fresh: NDArray) -> bool:
         and destination._window is fresh._window is None
         and storage.is_plain
         and storage.value is not None
-        and storage.value.step.form is value.step.form
-        and value.step.form.size >= settings.chain_from
+        and storage.value.form is value.form
+        and value.form.size >= settings.chain_from
         and not settings.is_watched
     ):
         return False
@@ -287,7 +287,7 @@ def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fres
     with lock:
         if window is None and _may_move(storage):
             value = value_of(source)
-            if not (is_fresh and value.step.form is form and source._window is None):
+            if not (is_fresh and value.form is form and source._window is None):
                 value = pending(copy_step(form), (value,))
             storage.value = value
         elif window and _may_move(storage) and _patch(storage, window, value_of(source)):

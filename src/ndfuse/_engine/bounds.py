@@ -97,7 +97,7 @@ class _Summaries:
             self._last_source = source.serial
             # A value's depth has a unit for each BYTES_PER_WEIGHT of its largest input.
             inputs = source.depth * tuning.BYTES_PER_WEIGHT
-            self._suspect_bytes += min(source.step.form.nbytes * _INPUTS_PER_VALUE, inputs)
+            self._suspect_bytes += min(source.form.nbytes * _INPUTS_PER_VALUE, inputs)
         is_due = self._suspect_bytes > tuning.PINNED_BYTES
         if (is_due or len(self._values) > self._room) and not is_tracing():
             with lock:

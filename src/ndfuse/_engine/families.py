@@ -60,7 +60,7 @@ def _whole_inputs(values: Sequence[Value]) -> set[Value]:
 
 def _stretches(value: Value, axis: int | None, axes: dict[Value, int | None]) -> bool:
     """Whether more rows along `axis` would move no element of a value, and renumber none."""
-    step, form = value.step, value.step.form
+    step, form = value.step, value.form
     if isinstance(step, View):
         if step.offset is None:
             return True
@@ -96,7 +96,7 @@ def family_of(values: Sequence[Value]) -> Family:
     axes: dict[Value, int | None] = {}
     key = []
     for value in values:
-        step, form = value.step, value.step.form
+        step, form = value.step, value.form
         if value not in forms:
             form = dense(form.dtype, (_rounded_up(form.size),))
         shape, axes[value] = form.shape, None

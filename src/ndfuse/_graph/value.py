@@ -51,6 +51,7 @@ class Value:
         "constants",
         "data",
         "depth",
+        "form",
         "operands",
         "serial",
         "step",
@@ -58,6 +59,7 @@ class Value:
     )
 
     step: Step
+    form: Form
     operands: tuple[Value, ...]
     constants: tuple[Any, ...]
     data: Data | None
@@ -67,10 +69,6 @@ class Value:
     serial: int
     _readers: list[ref[Value]] | None
     _room: int
-
-    @property
-    def form(self) -> Form:
-        return self.step.form
 
     def readers(self) -> list[Value]:
         """Return the pending values that read this one, each once for every time that it does."""
@@ -134,11 +132,12 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     """Return a new value. Every deferred operation pays for this, and `__init__` costs more."""
     value = Value()
     value.step = step
+    value.form = step.form
     value.operands = operands
     value.constants = constants
     value.data = value._readers = None
     value.serial = serial = _next_serial()
-    weight = step.weight
+    weight = own = step.weight
     depth = 0
     for operand in operands:
         weight += operand.weight
@@ -147,7 +146,7 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
         if operand.depth > depth:
             depth = operand.depth
     value.weight = weight
-    value.depth = depth + step.weight
+    value.depth = depth + own
     _unlisted.append(ref(value))
     if not serial % _ENLIST_EVERY:
         _tidy()

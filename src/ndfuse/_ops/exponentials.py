@@ -167,8 +167,8 @@ CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt, derivative=(lambda g, y, _x: g /
 def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the real cube root.
 
-    >>> nd.cbrt([-8.0, 27.0]).tolist()
-    [-2.0, 3.0]
+    >>> nd.cbrt([-8.0, 64.0]).tolist()
+    [-2.0, 4.0]
     """
     if options:
         return qualified(cbrt, options, out, x)

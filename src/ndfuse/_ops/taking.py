@@ -25,7 +25,7 @@ from ndfuse._core.observe import observed
 from ndfuse._core.tape import Rows, record
 from ndfuse._core.views import view
 from ndfuse._engine.force import force_all
-from ndfuse._graph.operations import CONSTANT
+from ndfuse._graph.operations import CONSTANT, is_compilable
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
 from ndfuse._ops.adjoints import add_rows, put_back, scattered
@@ -46,10 +46,10 @@ CACHE_LINE = 64
 # A read down the columns takes over ten times as long for each element as a transposing copy.
 TRANSPOSE_FROM_SHARE = 4
 
-# With more elements than this for each index, a deferred read is as quick as one made at once. It
-# takes 25 us more to set up, which is what storing and loading this many bytes takes.
-READS_PER_INDEX = 8
+# A deferred read takes 25 us more to set up, as storing and loading this many bytes does. Over
+# short runs it is up to three times slower, and pays only for a result too large for the cache.
 FUSED_READ_BYTES = 1 << 20
+FUSED_RUN = 4
 
 
 def _checked(lowest: Any, highest: Any, extent: int, axis: int, name: str) -> np.int64:
@@ -127,18 +127,21 @@ def read_at_once(
 ) -> NDArray | None:
     """Return what `gathered` would, from unchecked indices, or None if deferring is better.
 
-    Deferring takes a pass over the indices to check them. It repays that where each serves a long
-    run of elements, which a kernel loads as vectors.
+    Deferring takes a pass over the indices to check them. It repays that where the indices need
+    never be stored, or where each serves a run of elements, which a kernel loads as vectors.
     """
     if settings.is_watched or not (form.order and x.size and is_large(form.size)):
         return None
     if settings.uses_gpu and any(map(is_on_gpu, (x, *indices.values()))):
         return None
-    source, inner = form_of_array(x), axes[form.order[-1]]
-    is_run = inner is not None and abs(source.byte_strides[inner]) < CACHE_LINE
-    is_reused = sum(index.size for index in indices.values()) * READS_PER_INDEX < form.size
-    if is_reused and (is_run or len(indices) > 1) and form.nbytes > FUSED_READ_BYTES:
+    if is_compilable(x.dtype) and any(map(is_pending, indices.values())):
         return None
+    source, inner = form_of_array(x), axes[form.order[-1]]
+    if len(indices) > 1 or (inner is not None and abs(source.byte_strides[inner]) < CACHE_LINE):
+        run = form.size // sum(index.size for index in indices.values())
+        limit = FUSED_READ_BYTES if run > tuning.SHORT else tuning.LAST_CACHE_BYTES
+        if run >= FUSED_RUN and form.nbytes > limit:
+            return None
     return at_once(name, indexed.read, x, form, tuple(axes), tuple(indices), *indices.values())
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -83,8 +84,9 @@ def _check_fit(entries: list[Entry], format: Format) -> None:
 def run(arguments: argparse.Namespace) -> None:
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), DownloadColumn())
-    bars = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    with _options.one_line_errors(), bars:
+    bars = Progress(*columns, console=errors, transient=True)
+    # Older versions of rich end even disabled bars with a blank line.
+    with _options.one_line_errors(), bars if errors.is_terminal else nullcontext():
         _format(arguments, True)
         _check_output(arguments)
         task = bars.add_task("reading", total=None)
