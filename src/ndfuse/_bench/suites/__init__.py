@@ -15,6 +15,7 @@ from ndfuse._bench.suites import (
     wide3,
     wide4,
     wide5,
+    wide6,
 )
 
 _FIRST_CALLS = {
@@ -26,6 +27,7 @@ _WIDE = (
     | wide3.suite.cases
     | wide4.suite.cases
     | wide5.suite.cases
+    | wide6.suite.cases
 )
 
 # These spend tens of operations, or a transcendental function, on each element that they load.
@@ -62,4 +64,5 @@ SUITES = {
     "wide3": wide3.suite,
     "wide4": wide4.suite,
     "wide5": wide5.suite,
+    "wide6": wide6.suite,
 }
