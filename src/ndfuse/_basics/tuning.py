@@ -222,9 +222,9 @@ FUSED_RESULTS = 64
 OWN_PRODUCT_WORK = 1 << 31
 DEFER_PRODUCT_WORK = 1 << 21
 
-# A slab of the second matrix fills two thirds of the first-level cache. Copying it costs 3% when it
-# serves this many rows.
-PRODUCT_SLAB_BYTES = 32 << 10
+# A slab of the second matrix fills half to two thirds of the first-level cache. Copying it costs 3%
+# when it serves this many rows.
+PRODUCT_SLAB_VECTORS = 512
 PRODUCT_CHUNK_ROWS = 192
 PRODUCT_ROWS_AHEAD = 16
 

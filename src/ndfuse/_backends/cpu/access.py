@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ndfuse._backends.cpu.assembly import Function, Register, splat, suffix_of, type_of, vector
-from ndfuse._backends.cpu.instructions import gather
+from ndfuse._backends.cpu.instructions import apply, gather
 from ndfuse._basics.dtypes import DType, bool_, int32, int64, uint8
+from ndfuse._ir.reducers import maximum, minimum
+from ndfuse._ir.scalar import Expr
 
 LINE_BYTES = 64
 
@@ -105,30 +107,52 @@ def load_scattered(function: Function, pointers: str, dtype: DType, lanes: Lanes
 
 
 def load_either(
-    function: Function, choice: Register, first: str, second: str, *, dtype: DType, lanes: Lanes
+    function: Function, seam: Register, first: str, second: str, *, dtype: DType, lanes: Lanes
 ) -> Register:
-    """Load each lane from its place after one of two pointers, as at the seam of a roll."""
-    stored, active = _stored(dtype), _mask(function, lanes)
+    """Load the lanes before `seam` from their places after one pointer, and the rest the other."""
+    stored, width = _stored(dtype), lanes.width
+    active = _count(lanes)
+    (seam,) = apply(function, lambda n, most: minimum(maximum(n, n & 0), most), [seam, active])
 
-    def side(pointer: str, is_chosen: Register) -> Register:
-        mask = function.emit(f"and {active}, {is_chosen.name}", bool_, lanes.width)
-        if function.target.has_masks:
-            return _read(function, pointer, stored, lanes.width, mask)
-        # A masked load may take a branch for each lane, and most are of all lanes or of none.
-        found = [splat(0, stored, lanes.width)]
-        is_all, is_any = (
-            function.call(f"llvm.vector.reduce.{x}.v{lanes.width}i1", splat(0, bool_), mask)
-            for x in ("and", "or")
-        )
-        with function.only_if(is_all, found):
-            found[0] = _read(function, pointer, stored, lanes.width, None)
-        with function.only_if(function.emit(f"xor {is_any}, {is_all.name}", bool_), found):
-            found[0] = _read(function, pointer, stored, lanes.width, mask)
-        return found[0]
+    def both() -> Register:
+        if not function.target.masks(stored.itemsize):
+            buffer = function.stack(width * stored.itemsize)
+            _copy(function, buffer, first, stored, seam)
+            rest = function.emit(f"sub {active}, {seam.name}", int32)
+            ends = (advance(function, start, stored, seam) for start in (buffer, second))
+            _copy(function, next(ends), next(ends), stored, rest)
+            return _read(function, buffer, stored, width, None)
+        before = below(function, range(width), seam)
+        after = function.emit(f"xor {before}, {_mask(function, lanes).name}", bool_, width)
+        sides = [
+            _read(function, *x)
+            for x in ((first, stored, width, before), (second, stored, width, after))
+        ]
+        return function.emit(f"select {before}, {sides[0]}, {sides[1]}", stored, width)
 
-    other = function.emit(f"xor {choice}, {splat(1, bool_, lanes.width).name}", bool_, lanes.width)
-    both = f"select {choice}, {side(first, choice)}, {side(second, other)}"
-    return _from_memory(function, function.emit(both, stored, lanes.width), dtype)
+    if function.target.has_masks or lanes.active is not None:
+        return _from_memory(function, both(), dtype)
+    # Nearly every vector lies on one side, and a plain load is quicker here.
+    is_first = function.emit(f"icmp eq {seam}, {width}", bool_)
+    (is_split,) = apply(function, lambda n: (n & (width - 1)).ne(0), [seam])
+    found = [splat(0, stored, width)]
+    with function.only_if(apply(function, Expr.__invert__, [is_split])[0], found):
+        side = function.named(f"select {is_first}, ptr {first}, ptr {second}")
+        found[0] = _read(function, side, stored, width, None)
+    with function.only_if(is_split, found, rare=True):
+        found[0] = both()
+    return _from_memory(function, found[0], dtype)
+
+
+def _count(lanes: Lanes) -> Register:
+    active = lanes.width if lanes.active is None else lanes.active
+    return splat(active, int32) if isinstance(active, int) else active
+
+
+def _copy(function: Function, to: str, source: str, dtype: DType, count: Register) -> None:
+    (nbytes,) = apply(function, lambda n: maximum(n, n & 0) * dtype.itemsize, [count])
+    args = (f"ptr {to}", f"ptr {source}", nbytes, "i1 false")
+    function.line(function.declared("void", "llvm.memcpy.p0.p0.i32", *args))
 
 
 def store_scattered(function: Function, pointers: str, value: Register, lanes: Lanes) -> None:
@@ -218,12 +242,64 @@ def _reversed(function: Function, value: Register) -> Register:
     return function.shuffle(reversed(range(value.lanes)), value)
 
 
+def _in_use(
+    function: Function, stride: int, fields: int, lanes: Lanes
+) -> tuple[Register, Register]:
+    """Return the elements of a run of records that are in use: the first, and how many."""
+    active = _count(lanes)
+    if stride < 0:
+        return apply(function, lambda n: 1 - n, [active])[0], active
+    return splat(0, int32), apply(function, lambda n: n * stride + (fields - stride), [active])[0]
+
+
+def _stand_in(function: Function, dtype: DType, stride: int, width: int) -> str:
+    """Return memory for a whole vector of records, to take the place of a part of one."""
+    buffer = function.stack(abs(stride) * width * dtype.itemsize)
+    return advance(function, buffer, dtype, width - 1 if stride < 0 else 0)
+
+
+def _read_first(function: Function, pointer: str, dtype: DType, count: int, width: int) -> Register:
+    """Load `count` elements, as a few moves of falling size. The other lanes are zero."""
+    if count >= width:
+        return _read(function, pointer, dtype, width, None)
+    if count <= 0:
+        return splat(0, dtype, width)
+    kind = f"<{count} x {type_of(dtype)}>"
+    part = function.named(f"load {kind}, ptr {pointer}, align 1")
+    picks = vector((min(lane, count) for lane in range(width)), int32)
+    text = f"shufflevector {kind} {part}, {kind} zeroinitializer, {picks}"
+    return function.emit(text, dtype, width)
+
+
 def load_records(
     function: Function, pointer: str, dtype: DType, stride: int, fields: Sequence[int], lanes: Lanes
 ) -> list[Register]:
     """Load the rising `fields` of records that lie `stride` elements apart, or -1."""
-    spans = _spans(function, pointer, dtype, stride, range(fields[-1] + 1), lanes)
-    parts = [_read(function, at, _stored(dtype), lanes.width, mask) for at, mask in spans]
+    stored, width, used = _stored(dtype), lanes.width, fields[-1] + 1
+    has_masks = function.target.masks(stored.itemsize)
+    if not has_masks and isinstance(lanes.active, Register):
+        first, count = _in_use(function, stride, used, lanes)
+        buffer = _stand_in(function, stored, stride, width)
+        store_records(
+            function,
+            buffer,
+            stride,
+            dict.fromkeys(range(abs(stride)), splat(0, stored, width)),
+            Lanes(width),
+        )
+        to, source = (advance(function, start, stored, first) for start in (buffer, pointer))
+        _copy(function, to, source, stored, count)
+        pointer, lanes, used = buffer, Lanes(width), abs(stride)
+    if has_masks or stride < 0:
+        spans = _spans(function, pointer, dtype, stride, range(used), lanes)
+        parts = [_read(function, at, stored, width, mask) for at, mask in spans]
+    else:
+        assert not isinstance(lanes.active, Register)
+        end = ((lanes.active or width) - 1) * stride + used
+        parts = [
+            _read_first(function, advance(function, pointer, dtype, n), stored, end - n, width)
+            for n in range(0, stride * width, width)
+        ]
     loaded = [_reversed(function, parts[0])] if stride < 0 else _deinterleave(function, parts)
     return [_from_memory(function, loaded[field], dtype) for field in fields]
 
@@ -241,11 +317,20 @@ def store_records(
     Where `stream` holds they fill whole cache lines, which are written without being read first.
     """
     values = {field: _to_memory(function, value) for field, value in fields.items()}
+    dtype, target = values[0].dtype, function.target
+    # Where a masked store exists but for AVX-512, it is slower than a few plain ones.
+    is_masked = target.has_masks if isinstance(lanes.active, int) else target.masks(dtype.itemsize)
+    if lanes.active is not None and len(fields) == abs(stride) and not is_masked:
+        buffer = _stand_in(function, dtype, stride, lanes.width)
+        store_records(function, buffer, stride, values, Lanes(lanes.width))
+        first, count = _in_use(function, stride, stride, lanes)
+        to, source = (advance(function, start, dtype, first) for start in (pointer, buffer))
+        return _copy(function, to, source, dtype, count)
     if stride < 0:
         parts = [_reversed(function, values[0])]
     else:
         parts = _interleave(function, [values.get(field, values[0]) for field in range(stride)])
-    spans = _spans(function, pointer, values[0].dtype, stride, list(fields), lanes)
+    spans = _spans(function, pointer, dtype, stride, list(fields), lanes)
     for is_streamed in [False] if stream is None else function.either(stream):
         for (at, mask), part in zip(spans, parts, strict=True):
             if is_streamed:

@@ -102,6 +102,10 @@ class Function:
         self._prologue.append(f"{name} = {text}")
         return name
 
+    def stack(self, nbytes: int) -> str:
+        """Return a pointer to memory that lasts for one call."""
+        return self.at_entry(f"alloca [{nbytes} x i8], align {self.target.vector_bytes}")
+
     def table(self, values: Sequence[float], dtype: DType) -> str:
         """Return a pointer to constant data."""
         element = type_of(dtype)

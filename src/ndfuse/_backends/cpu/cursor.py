@@ -23,7 +23,9 @@ class Cursor:
     """Starts by finding the task's tile of every loop.
 
     Attributes:
-        selections: The condition and the two choices of each result that is one or the other.
+        counts: The first lane of each result whose lanes count up from there.
+        seams: For each result that is one thing in its first lanes and another in the rest, how
+            many those first lanes are, and then the two things unless they are true and false.
         across: The loop that runs across `lanes`, if one is open.
         is_wide: Those are the wide rounds of a hot kernel.
         counters: Each open loop's counter, in its first lane. `~loop` is the number of its tile.
@@ -34,7 +36,8 @@ class Cursor:
         self.kernel = kernel
         self.function = Function(target)
         self.results: dict[int, Sequence[Register]] = {}
-        self.selections: dict[int, Sequence[Register]] = {}
+        self.counts: dict[int, Register] = {}
+        self.seams: dict[int, Sequence[Register]] = {}
         self.across: int | None = None
         self.lanes = SCALAR
         self.is_wide = False
@@ -107,6 +110,10 @@ class Cursor:
         else:
             base = self.word(statement.pointer, "ptr")
         return access.advance(self.function, base, statement.dtype, self.first_lane(statement.at))
+
+    def forget(self, result: int) -> None:
+        self.counts.pop(result, None)
+        self.seams.pop(result, None)
 
     def arguments(self, results: Sequence[int]) -> list[Register]:
         return [part for result in results for part in self.results[result]]

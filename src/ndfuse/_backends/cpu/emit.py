@@ -1,5 +1,7 @@
 """Printing a kernel as the LLVM function `kernel(arguments, task, scratch)`."""
 
+from operator import lt
+
 from ndfuse._backends.cpu import access
 from ndfuse._backends.cpu.access import Lanes
 from ndfuse._backends.cpu.assembly import Register, splat, type_of
@@ -9,7 +11,7 @@ from ndfuse._backends.cpu.moves import Mover
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.vectorise import Loops, Vector, Vectoriser, clusters, transposed_loads
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import bool_
+from ndfuse._basics.dtypes import bool_, int32
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.scalar import Expr, select
 
@@ -50,12 +52,14 @@ class _Emitter(Cursor):
                 self.results[result] = [Register(self.word(argument, type_of(dtype)), dtype)]
             case ir.Compute(result, lowering, args):
                 self.results[result] = apply(function, lowering, self.arguments(args))
-                if lowering is select:
-                    self.selections[result] = self.arguments(args)
+                self.note_seam(statement)
             case ir.Position(result, dtype, start, at):
                 first = self.integer("add", self.first_lane(at), self.size(start))
                 position = self.converted(first, dtype)
+                self.forget(result)
                 if stride := self.stride(at):
+                    if stride == 1 and dtype == int32:
+                        self.counts[result] = position
                     position = self.integer("add", position, self.lane_steps(stride, dtype))
                 self.results[result] = [position]
             case ir.IsFirst(result, loops):
@@ -72,6 +76,19 @@ class _Emitter(Cursor):
                 self.blocked_pass(statement)
             case ir.Pass():
                 self.plain_pass(statement)
+
+    def note_seam(self, statement: ir.Compute) -> None:
+        """Follow a choice by position, as a roll makes, so that its load need not be a gather."""
+        self.forget(statement.result)
+        if not statement.args:
+            return
+        first, others = statement.args[0], self.arguments(statement.args[1:])
+        if any(x.lanes > 1 for x in others):
+            return
+        if statement.function is lt and first in self.counts:
+            self.seams[statement.result] = [self.integer("sub", *others, self.counts[first])]
+        elif statement.function is select and len(self.seams.get(first, ())) == 1:
+            self.seams[statement.result] = [*self.seams[first], *others]
 
     def running(self, statement: ir.Running) -> None:
         """Step a scan. Along the lanes it goes one by one, so its bits are a plain loop's."""

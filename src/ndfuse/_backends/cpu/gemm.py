@@ -22,10 +22,9 @@ from ndfuse._basics.dtypes import DType, int32, int64
 from ndfuse._basics.form import Form
 from ndfuse._ir.scalar import Expr, convert, fma
 
-_REGISTER_BYTES = 64
-
-# Rows in a tile that is 1, 2, 3 or 4 registers wide: 32 registers hold it and its operands.
-_TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6}
+# For each size of register, the rows in a tile that is 1, 2, 3 or 4 of them wide. The tile and its
+# operands fill the 32 registers of AVX-512, or the 16 of AVX2.
+_TILE_ROWS = {64: (8, 8, 8, 6), 32: (8, 6, 4)}
 
 
 class _Sizes(NamedTuple):
@@ -63,11 +62,11 @@ def _batch(a: Form, b: Form) -> list[tuple[int, int, int]]:
 
 
 def suits(a: Form, b: Form) -> bool:
-    """Whether to multiply these here. It has been tuned only for processors with AVX-512."""
+    """Whether to multiply these here. It has been tuned only for AVX2 and AVX-512."""
     work = a.shape[-2] * a.shape[-1] * b.shape[-1]
     is_contiguous = 1 in b.strides[-2:] or b.shape[-1] == 1 == b.shape[-2]
     return (
-        target().has_masks
+        {"avx2", "fma"} <= target().features
         and work <= tuning.OWN_PRODUCT_WORK
         and is_contiguous
         and len(_batch(a, b)) <= 2
@@ -76,14 +75,13 @@ def suits(a: Form, b: Form) -> bool:
 
 def multiplying(a: Form, b: Form, words: Words) -> Launch:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    lanes = _REGISTER_BYTES // a.dtype.itemsize
-    registers = -(-columns // lanes)
+    size = target().vector_bytes
+    registers, widest = -(-columns * a.dtype.itemsize // size), len(_TILE_ROWS[size])
     # A narrower tile is a little slower, and may leave fewer of its columns empty.
-    width = (
-        min((4, 3), key=lambda n: -(-registers // n) * (n + 0.2)) if registers > 4 else registers
-    )
-    panels, tile = -(-registers // width), _TILE_ROWS[width]
-    slabs = -(-depth * width * _REGISTER_BYTES // tuning.PRODUCT_SLAB_BYTES)
+    widths = (widest, widest - 1) if registers > widest else (registers,)
+    width = min(widths, key=lambda n: -(-registers // n) * (n + 0.2))
+    panels, tile = -(-registers // width), _TILE_ROWS[size][width - 1]
+    slabs = -(-depth * width // tuning.PRODUCT_SLAB_VECTORS)
     inner, outer = (*_batch(a, b), (1, 0, 0), (1, 0, 0))[:2]
     batch = inner[0] * outer[0]
     work = rows * depth * registers * batch
@@ -103,7 +101,7 @@ def multiplying(a: Form, b: Form, words: Words) -> Launch:
         )
     )
     code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
-    fixed = ((0, 0, size) for size in sizes)
+    fixed = ((0, 0, n) for n in sizes)
     return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*words, *fixed])
 
 
@@ -111,7 +109,8 @@ class _Writer:
     def __init__(self, dtype: DType, width: int, processor: Target) -> None:
         self.function = function = Function(processor)
         self.dtype, self.width = dtype, width
-        self.lanes = _REGISTER_BYTES // dtype.itemsize
+        self.lanes = processor.vector_bytes // dtype.itemsize
+        self.height = _TILE_ROWS[processor.vector_bytes][width - 1]
         words = [
             access.advance(function, "%arguments", int64, n) for n in range(3 + len(_Sizes._fields))
         ]
@@ -142,7 +141,8 @@ class _Writer:
             source = self.at(b, self.of(lambda k, b_stride: k * b_stride, k))
             packed = self.at("%scratch", self.of(lambda k: k * (self.width * self.lanes), k))
             ahead = self.at(source, self.of(lambda b_stride: b_stride * tuning.PRODUCT_ROWS_AHEAD))
-            access.prefetch(self.function, ahead, 0, (self.width + 1) * _REGISTER_BYTES)
+            nbytes = self.width * self.lanes * self.dtype.itemsize
+            access.prefetch(self.function, ahead, 0, nbytes + access.LINE_BYTES)
             for n, mask in enumerate(masks):
                 value = self.load(self.at(source, n * self.lanes), mask)
                 self.store(self.at(packed, n * self.lanes), value, Lanes(self.lanes))
@@ -167,7 +167,7 @@ class _Writer:
     ) -> None:
         """Add one slab's share to a tile. Rows past the last repeat it, and are never stored."""
         function, lanes, width = self.function, self.lanes, self.width
-        numbers = [self.of(lambda row: row + n, row) for n in range(_TILE_ROWS[width])]  # noqa: B023
+        numbers = [self.of(lambda row: row + n, row) for n in range(self.height)]  # noqa: B023
         starts = [
             self.at(a, self.of(lambda n, rows, a_row: least(n, rows - 1) * a_row, n))
             for n in numbers
@@ -183,6 +183,23 @@ class _Writer:
                 )
                 for n, value in enumerate(right, r * width):
                     (sums[n],) = apply(function, fma, [left, value, sums[n]])
+        if function.target.has_masks:
+            return self.add(sums, c, numbers, masks, is_later)
+        # A masked store takes up to ten times as long here, and only the last panel needs one.
+        assert isinstance(masks[-1].active, Register)
+        for is_full in function.either(self.of(lambda n: n.eq(lanes), masks[-1].active)):
+            self.add(sums, c, numbers, [Lanes(lanes)] * width if is_full else masks, is_later)
+
+    def add(
+        self,
+        sums: list[Register],
+        c: str,
+        numbers: list[Register],
+        masks: list[Lanes],
+        is_later: Register,
+    ) -> None:
+        """Store a tile in the rows with these numbers, on top of the earlier slabs' shares."""
+        function, lanes, width = self.function, self.lanes, self.width
         for r, number in enumerate(numbers):
             with function.only_if(self.of(lambda n, rows: n < rows, number), []):
                 line = self.at(c, self.of(lambda n, columns: n * columns, number))
@@ -227,6 +244,6 @@ def _assembly(dtype: DType, width: int, is_transposed: bool, processor: Target) 
         else:
             writer.pack(at(b, of(lambda k, n, b_stride: k * b_stride + n, k, column)), count, masks)
         slab, is_later = at(a, of(lambda k, a_depth: k * a_depth, k)), of(lambda k: k > 0, k)
-        with function.loop(top, bottom, _TILE_ROWS[width], []) as row:
+        with function.loop(top, bottom, writer.height, []) as row:
             writer.tile(slab, c, row, count, masks, is_later)
     return function.module("void @kernel(ptr %arguments, i64 %task, ptr %scratch)")

@@ -27,6 +27,8 @@ class Mover:
     def load(self, cluster: Sequence[ir.Load]) -> None:
         """Emit loads that differ only by a small constant."""
         cursor, function, first = self._cursor, self._function, cluster[0]
+        # What is read back from a row buffer has the number that it had in an earlier pass.
+        cursor.forget(first.result)
         is_staged = first in self.staged
         stride, dtype, lanes = (
             1 if is_staged else cursor.stride(first.at),
@@ -39,10 +41,10 @@ class Mover:
         spread = cursor.lane_steps(stride) if is_spread else None
         if first.indirect is not None:
             (offset,) = cursor.results[first.indirect]
-            choice, *offsets = cursor.selections.get(first.indirect, [offset])
-            if stride == 1 < offset.lanes and [x.lanes for x in offsets] == [1, 1]:
+            seam, *offsets = cursor.seams.get(first.indirect, [offset])
+            if stride == 1 < offset.lanes and offsets:
                 starts = (access.advance(function, pointer, dtype, x) for x in offsets)
-                value = access.load_either(function, choice, *starts, dtype=dtype, lanes=lanes)
+                value = access.load_either(function, seam, *starts, dtype=dtype, lanes=lanes)
                 cursor.results[first.result] = [value]
                 return
             if offset.lanes == 1:

@@ -6,11 +6,14 @@ Every function here returns None where the target lacks the instruction.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ndfuse._backends.cpu.assembly import Function, Register, type_of, vector
-from ndfuse._basics.dtypes import DType, float16, float32, float64
+import numpy as np
+
+from ndfuse._backends.cpu.assembly import Function, Register, splat, type_of, vector
+from ndfuse._basics.dtypes import DType, bool_, float16, float32, float64, int32
 
 _REGISTER_BYTES = 64
 _NARROWEST_BYTES = 16
+_TABLE_ENTRIES = 16
 _CURRENT_ROUNDING = "i32 4"
 # vgetmant's control: a mantissa from 3/4 to 3/2, positive for zeros and NaN for negative input.
 _CENTRED_MANTISSA = "i32 15"
@@ -38,12 +41,14 @@ def emit(function: Function, name: str, args: Sequence[Register]) -> Register | 
 def permute(
     function: Function, table: Sequence[float], index: Register, dtype: DType
 ) -> Register | None:
-    """Look up a table that fits in two registers, which is several times faster than a gather."""
-    if not function.target.has_masks or dtype not in (float32, float64) or index.lanes == 1:
+    """Look up a small table in registers, which is several times faster than a gather."""
+    is_float = dtype in (float32, float64) and index.dtype.itemsize == dtype.itemsize
+    if not is_float or index.lanes == 1 or len(table) > _TABLE_ENTRIES:
         return None
+    if not function.target.has_masks:
+        has_avx2 = "avx2" in function.target.features
+        return _permute_words(function, table, index, dtype) if has_avx2 else None
     lanes = _REGISTER_BYTES // dtype.itemsize
-    if len(table) > 2 * lanes or index.dtype.itemsize != dtype.itemsize:
-        return None
     repeated = list(table) * (2 * lanes // len(table))
     low, high = vector(repeated[:lanes], dtype), vector(repeated[lanes:], dtype)
     name = f"llvm.x86.avx512.vpermi2var.{_packed(dtype)}.512"
@@ -52,12 +57,37 @@ def permute(
     )
 
 
+def _permute_words(
+    function: Function, table: Sequence[float], index: Register, dtype: DType
+) -> Register:
+    """AVX2 picks among eight 32-bit words at a time, so a float64 is looked up half by half."""
+    words = np.resize(np.array(table, dtype), _TABLE_ENTRIES).view(np.int32)
+    lanes, halves = index.lanes, dtype.itemsize // 4
+    if halves > 1:
+        index = function.emit(f"trunc {index} to {type_of(int32, lanes)}", int32, lanes)
+
+    def pick(half: int, part: Register) -> Register:
+        low, high = (
+            function.call("llvm.x86.avx2.permd", part, vector(x, int32), part)
+            for x in words[half::halves].reshape(2, -1).tolist()
+        )
+        sign = function.emit(f"shl {part}, {splat(28, int32, part.lanes).name}", int32, part.lanes)
+        is_high = function.emit(f"icmp slt {sign}, zeroinitializer", bool_, part.lanes)
+        return function.emit(f"select {is_high}, {high}, {low}", int32, part.lanes)
+
+    size = function.target.vector_bytes
+    found, *more = (_by_register(function, partial(pick, n), [index], size) for n in range(halves))
+    if more:
+        found = function.shuffle((n // 2 + n % 2 * lanes for n in range(2 * lanes)), found, *more)
+    return function.emit(f"bitcast {found} to {type_of(dtype, lanes)}", dtype, lanes)
+
+
 def _by_register(
     function: Function, operation: Callable[..., Register], args: Sequence[Register], least: int
 ) -> Register:
     """Split or pad the operands into registers of at least `least` bytes, as intrinsics need."""
     lanes, itemsize = args[0].lanes, args[0].dtype.itemsize
-    width = min(max(lanes * itemsize, least), _REGISTER_BYTES) // itemsize
+    width = min(max(lanes * itemsize, least), function.target.vector_bytes) // itemsize
     if width == lanes:
         return operation(*args)
     if lanes == 1:

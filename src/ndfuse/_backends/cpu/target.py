@@ -24,6 +24,10 @@ class Target(NamedTuple):
         """Whether a masked load or store of any dtype costs about as much as a plain one."""
         return {"avx512bw", "avx512dq", "avx512vl"} <= self.features
 
+    def masks(self, itemsize: int) -> bool:
+        """Whether one instruction can move some lanes of this size. Otherwise each has a branch."""
+        return self.has_masks or (itemsize >= 4 and "avx2" in self.features)
+
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")

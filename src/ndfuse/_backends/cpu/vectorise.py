@@ -67,6 +67,7 @@ class Vectoriser:
         self._kernel = kernel
         self._trips = trips
         self._target = target
+        self._found_gathers: dict[int, set[ir.Statement]] = {}
         self.cost, self.choices = self._scalar_block(kernel.body)
 
     def _scalar_block(self, body: tuple[ir.Statement, ...]) -> tuple[float, dict[int, Vector]]:
@@ -146,7 +147,9 @@ class Vectoriser:
         stores = clusters([x for x in body if isinstance(x, ir.Store)], vector.loop)
         for cluster in loads + stores:
             stride = cluster[0].at.stride(vector.loop)
-            if stride == 0:
+            if cluster[0] in self._gathers(vector.loop):
+                total += len(cluster) * vector.lanes * _GATHER_COST_PER_LANE
+            elif stride == 0:
                 total += 1
             elif is_dense_enough(cluster, stride):
                 assert isinstance(stride, int)
@@ -156,6 +159,20 @@ class Vectoriser:
             else:
                 total += len(cluster) * vector.lanes * _GATHER_COST_PER_LANE
         return total
+
+    def _gathers(self, loop: int) -> set[ir.Statement]:
+        """Return the loads whose place depends on data that varies along a loop."""
+        if loop not in self._found_gathers:
+            gathers = self._found_gathers[loop] = set()
+            varying: set[int] = set()
+            for x in ir.statements(self._kernel.body):
+                if isinstance(x, ir.Load) and x.indirect in varying:
+                    gathers.add(x)
+                if isinstance(x, ir.Load) and (x.at.stride(loop) or x in gathers):
+                    varying.add(x.result)
+                if isinstance(x, ir.Compute) and not varying.isdisjoint(x.args):
+                    varying.add(x.result)
+        return self._found_gathers[loop]
 
 
 def clusters(accesses: Sequence[Access], loop: int | None) -> list[list[Access]]:
