@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ndfuse._backends.cpu import program
 from ndfuse._engine.force import clear_plans
+from ndfuse._ops import products
 
 
 def run(code, timeout=120, **environment):
@@ -27,10 +28,10 @@ def run(code, timeout=120, **environment):
 
 
 def forget_kernels():
-    """Empty every cache of the CPU back end that could hold a plan or a loaded kernel."""
+    """Empty every cache that could hold a plan, a loaded kernel or a choice made for a processor."""
     clear_plans()
     for name, module in list(sys.modules.items()):
-        if name.startswith(program.__package__):
+        if name.startswith((program.__package__, products.__name__)):
             for cached in vars(module).values():
                 if hasattr(cached, "cache_info") and cached.cache_info().maxsize:
                     cached.cache_clear()

@@ -46,6 +46,25 @@ def _records(xp, x):
     return points.max(1), points * points[0], points[::-1, ::-1] + 1, points.max(0)
 
 
+def _kept_rows(xp, x):
+    def centred(y, axis):
+        costly = xp.sqrt(y * y * 4.0) / 2
+        return costly - costly.max(axis, keepdims=True)
+
+    blocks = _table(xp, x, 3 * 35).reshape(-1, 3, 35).astype("float32")
+    short = _table(xp, x, 13).astype("float32")
+    return (
+        centred(short, 1),
+        centred(short.T.copy(), 0),
+        centred(blocks[:, :, 1:].repeat(2, 1)[:, :, 1:], (1, 2)),
+    )
+
+
+def _rolls(xp, x):
+    table = _table(xp, x, 3).T.copy()
+    return xp.roll(x, -1) + xp.roll(x, 40), xp.roll(table, (1, 5), (0, 1)) + table
+
+
 def _transposes(xp, x):
     table = _table(xp, x, 41)
     return table.T.copy(), table[::-1].T.copy() + table.reshape(41, -1)
@@ -117,7 +136,7 @@ FAMILIES = {
     for function in (
         *(_elementwise, _maths, _strided, _whole_reductions, _rows_and_columns, _records),
         *(_transposes, _all_pairs, _scans, _gathers, _masks, _scatters, _joins, _sorts),
-        *(_writes, _products, _replays),
+        *(_writes, _products, _replays, _kept_rows, _rolls),
     )
 }
 

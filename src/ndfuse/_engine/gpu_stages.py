@@ -41,9 +41,10 @@ def _finishing(parts: list[Partials]) -> tuple[Launch, cuda.Layout]:
 def lowered(group: Group, loops: Loops, specialise: bool) -> list[tuple[Launch, cuda.Layout]]:
     """Lower a group once to see how it walks memory, and again with the tiles that suit that."""
     _fold_in_registers(group)
+    loops.keepable &= {(loop,) for loop in loops.all if loop not in loops.static}
     draft = Lowered(group, loops, specialise).launch
     layout, tiles, keepable = cuda.deal(draft.kernel, [word.fixed for word in draft.words])
     loops.tiles = {loops.all[number]: tile for number, tile in tiles.items()}
-    loops.keepable = {loops.all[number] for number in keepable}
+    loops.keepable = {(loops.all[number],) for number in keepable}
     final = Lowered(group, loops, specialise)
     return [(final.launch, layout), *map(_finishing, final.partials)]

@@ -7,7 +7,7 @@ do not depend on one another share a pass, and stores join the last pass over th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from ndfuse._basics import tuning
@@ -21,6 +21,7 @@ from ndfuse._ir.kernel import (
     Pass,
     RowBuffer,
     Running,
+    Size,
     Statement,
     Store,
 )
@@ -61,30 +62,44 @@ class _Work(NamedTuple):
         return [arg for item in (*self.folds, *self.stores) for arg in item.args]
 
 
-def _needed(roots: Iterable[Item], known: Collection[Item]) -> list[Item]:
+def _needed(roots: Iterable[Item], known: Collection[Item], kept: Collection[Item]) -> list[Item]:
     """Return what has to run to give `roots`, with arguments before their users."""
     found, stack = set(), list(roots)
     while stack:
         item = stack.pop()
         if item not in found and item not in known:
             found.add(item)
-            stack += item.args
+            stack += () if item in kept else item.args
     return sorted(found, key=lambda item: item.number)
 
 
 class Placer:
-    """`keepable` holds the loops along which a row of values may be kept between passes."""
+    """`keepable` holds the nests of loops whose values may be kept between passes.
 
-    def __init__(self, numbers: dict[Axis, int], keepable: Collection[Axis]) -> None:
+    `pitch` gives the length of a loop as a kernel's argument.
+    """
+
+    def __init__(
+        self,
+        numbers: dict[Axis, int],
+        keepable: Collection[tuple[Axis, ...]],
+        pitch: Callable[[Axis], Size],
+    ) -> None:
         self.numbers = numbers
-        self.keepable = keepable
+        self.keepable = {frozenset(nest): nest for nest in keepable}
+        self.pitch = pitch
         self.row_buffers = 0
 
     def body(self, stores: list[Item]) -> tuple[Statement, ...]:
-        return self._block(frozenset(), set(), [x for s in stores for x in s.args], stores)
+        return self._block(frozenset(), set(), [x for s in stores for x in s.args], stores, {})
 
     def _block(
-        self, opened: frozenset[Axis], known: set[Item], roots: list[Item], stores: list[Item]
+        self,
+        opened: frozenset[Axis],
+        known: set[Item],
+        roots: list[Item],
+        stores: list[Item],
+        reloads: dict[Item, Load],
     ) -> tuple[Statement, ...]:
         # An item's level counts the passes of this block that must finish before it can run.
         levels: dict[Item, int] = {}
@@ -92,14 +107,15 @@ class Placer:
         passes: dict[tuple[int, Axis], _Work] = {}
 
         def level_of(item: Item) -> int:
-            return max((levels.get(arg, 0) for arg in item.args), default=0)
+            args = () if item in reloads else item.args
+            return max((levels.get(arg, 0) for arg in args), default=0)
 
         def pass_at(level: int, loop: Axis) -> _Work:
-            return passes.setdefault((level, loop), _Work(loop, [], [], {}))
+            return passes.setdefault((level, loop), _Work(loop, [], [], dict(reloads)))
 
-        for item in _needed(roots, known):
+        for item in _needed(roots, known, reloads):
             levels[item] = level = level_of(item)
-            if item.loops <= opened and item.folds:
+            if item.loops <= opened and item.folds and item not in reloads:
                 pass_at(level, item.folds).folds.append(item)
                 levels[item] += 1
             elif item.loops <= opened:
@@ -117,7 +133,7 @@ class Placer:
         body: list[Statement] = []
         known = set(known)
         for level in range(max(levels.values(), default=0) + 1):
-            body += [_statement(item) for item in plain[level]]
+            body += [reloads.get(item) or _statement(item) for item in plain[level]]
             known.update(plain[level])
             for work in (passes[key] for key in order if key[0] == level):
                 body.append(self._pass(opened, known, work))
@@ -125,9 +141,9 @@ class Placer:
         return (*body, *(_statement(store) for store in stores if store.loops == opened))
 
     def _pass(self, opened: frozenset[Axis], known: set[Item], work: _Work) -> Pass:
-        body = self._block(opened | {work.loop}, known | {*work.reloads}, work.roots, work.stores)
+        body = self._block(opened | {work.loop}, known, work.roots, work.stores, work.reloads)
         folds = tuple(item.statement for item in work.folds if isinstance(item.statement, Fold))
-        return Pass(self.numbers[work.loop], (*work.reloads.values(), *body), folds)
+        return Pass(self.numbers[work.loop], body, folds)
 
     def _keep_rows(self, opened: frozenset[Axis], passes: list[_Work]) -> None:
         """Let a pass read back from a row buffer the costly values that an earlier one computed."""
@@ -136,32 +152,35 @@ class Placer:
         computed: dict[Item, _Work] = {}
         costs: dict[Item, int] = {}
         kept: dict[Item, Load] = {}
-        for work in (work for work in passes if work.loop in self.keepable):
-            scope = opened | {work.loop}
+        for work in passes:
             seen, stack = set(), work.roots
             while stack:
                 item = stack.pop()
-                if item in seen or work.loop not in item.loops:
+                if item in seen or work.loop not in item.loops or item in work.reloads:
                     continue
                 seen.add(item)
-                is_costly = costs.get(item, 0) >= tuning.KEEP_FROM_COST and len(item.dtypes) == 1
+                is_costly = item in computed and costs[item] >= tuning.KEEP_FROM_COST
                 if is_costly and item not in kept and self.row_buffers < tuning.ROW_BUFFERS:
-                    kept[item] = self._keep(item, computed[item], scope)
+                    kept[item] = self._keep(item, computed[item], opened)
                 if item in kept:
                     work.reloads[item] = kept[item]
                 else:
                     stack += item.args
             for item in sorted(seen - {*kept}, key=lambda item: item.number):
-                if item.loops <= scope:
-                    computed.setdefault(item, work)
-                    costs[item] = _own_cost(item) + sum(costs.get(arg, 0) for arg in item.args)
+                if item.loops - opened in self.keepable:
+                    args = (arg for arg in item.args if arg.loops - opened == item.loops - opened)
+                    costs[item] = _own_cost(item) + sum(costs.get(arg, 0) for arg in args)
+                    if len(item.dtypes) == 1:
+                        computed.setdefault(item, work)
 
-    def _keep(self, item: Item, producer: _Work, scope: frozenset[Axis]) -> Load:
+    def _keep(self, item: Item, producer: _Work, opened: frozenset[Axis]) -> Load:
         row = RowBuffer(self.row_buffers * tuning.ROW_BUFFER_BYTES)
         self.row_buffers += 1
-        at = Linear(((self.numbers[producer.loop], 1),))
+        *outer, inner = self.keepable[item.loops - opened]
+        rows = ((self.numbers[loop], self.pitch(inner)) for loop in outer)
+        at = Linear((*rows, (self.numbers[inner], 1)))
         store = Store(item.number, item.dtypes[0], row, at)
-        producer.stores.append(Item(-1, store, (item,), scope, ()))
+        producer.stores.append(Item(-1, store, (item,), opened | item.loops, ()))
         return Load(item.number, item.dtypes[0], row, at)
 
 

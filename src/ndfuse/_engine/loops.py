@@ -104,7 +104,7 @@ class Loops:
         unrolled: The extent of each of the group's loops that was unrolled.
         tiles: The tile length of each loop that tasks share, outermost first.
         static: The loops whose extent is compiled into the kernel.
-        keepable: The loops along which a row of values may be kept between passes.
+        keepable: The loops, and pairs of them, whose values may be kept between passes.
         work: The cost of running them.
     """
 
@@ -123,7 +123,8 @@ class Loops:
         long = {outer for x in self.all if x.extent > tuning.SHORT for outer in x.chain}
         self.static = set(self.all) - long if specialise else set()
         longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
-        self.keepable = {loop for loop in self.all if loop.extent <= longest} - self.static
+        nests = [loop.chain[-2:] for loop in self.all if loop not in self.static]
+        self.keepable = {x for x in nests + [(x,) for x in self.all] if volume(x) <= longest}
         self.work = sum(self._work(x) * cost_of(x) for x in group.instances)
         self.work += sum(self._work(x.instance) * tuning.MEMORY_COST for x in group.roots)
         self.tiles = self._tile(group)
@@ -187,10 +188,13 @@ class Loops:
             wanted //= -(-shared[-1].extent // tuning.COLUMN_TILE)
         # Cutting the loop with the longest stride first gives each task compact memory.
         is_crossed = any(instance.node.crossing is not None for instance in group.instances)
+        has_scan = any(x.args and isinstance(x.node.step, Scan) for x in group.instances)
         for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
             pieces = max(1, min(wanted, partials) if loop in folded else wanted)
             if not tiles.keys() >= {*loop.chain} and widest[loop] == 1:
-                pieces = min(pieces, max(tiles[loop] // tuning.STRIP_COLUMNS, 2))
+                # Threads that write parts of the same short rows take each other's cache lines.
+                fewest = 1 if has_scan and tiles[loop] < tuning.STRIP_COLUMNS else 2
+                pieces = min(pieces, max(tiles[loop] // tuning.STRIP_COLUMNS, fewest))
             if pieces < tuning.FEW_TASKS:
                 pieces = 1 << pieces.bit_length() - 1
             tile = -(-tiles[loop] // pieces)

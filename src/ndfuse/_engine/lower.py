@@ -115,7 +115,7 @@ class Lowered:
                 for counters in self._copies(instance.index.axes):
                     self._results[instance, (*counters.values(),)] = self._item(instance, counters)
         stores = [store for root in reversed(group.roots) for store in self._stores(root)]
-        body = Placer(self._numbers, loops.keepable).body(stores)
+        body = Placer(self._numbers, loops.keepable, self._pitch).body(stores)
         stored = sum(x.instance.node.form.nbytes for x in group.roots if not x.is_split)
         is_huge = self._argument(Word(stored > tuning.STREAM_FROM_BYTES), "is huge")
         kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)
@@ -141,6 +141,9 @@ class Lowered:
         if loop in self._loops.tiles:
             sizes += [_sized(partial(self._loops.tile, loop), loop.per_row), self._count([loop])]
         return ir.Loop(*(self._argument(size, loop, n) for n, size in enumerate(sizes)))
+
+    def _pitch(self, loop: Axis) -> ir.Argument:
+        return self._argument(Word(loop.extent), loop, "pitch")
 
     def _count(self, loops: list[Axis], times: int = 1) -> Word:
         """Return the number of tiles that some loops have, multiplied."""

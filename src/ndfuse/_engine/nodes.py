@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.form import Form
 from ndfuse._graph.operations import copy_step
@@ -138,7 +139,12 @@ class Node:
 
 def memory_cost(form: Form) -> int:
     """Return the cost of reading or writing one element of an array."""
-    return tuning.MEMORY_COST if form.nbytes <= tuning.LAST_CACHE_BYTES else tuning.MAIN_MEMORY_COST
+    if form.nbytes <= tuning.LAST_CACHE_BYTES:
+        return tuning.MEMORY_COST
+    if form.is_on_gpu:
+        return tuning.MAIN_MEMORY_COST
+    # Narrower vectors get less done while they wait for main memory.
+    return tuning.MAIN_MEMORY_COST * max(cpu.vector_bytes(), 32) // 64
 
 
 def nodes_of(

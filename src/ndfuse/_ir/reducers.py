@@ -43,15 +43,20 @@ def plain(combine: Lowering, identity: float, dtype: DType, result: DType) -> Re
 
 @cache
 def compensated_sum(result: DType) -> Reducer:
-    """Carry the rounding error of every float64 addition along (Knuth's two-sum)."""
+    """Carry the rounding error of every float64 addition along.
+
+    A step finds it exactly unless the element is larger than the total, and then loses no more than
+    that element's last place. A merge is Knuth's two-sum, which is exact in either order.
+    """
 
     def step(total: Expr, error: Expr, x: Expr) -> tuple[Expr, Expr]:
         rounded = total + x
-        taken = rounded - total
-        return rounded, error + ((total - (rounded - taken)) + (x - taken))
+        return rounded, error + (x - (rounded - total))
 
     def merge(total: Expr, error: Expr, other: Expr, other_error: Expr) -> tuple[Expr, Expr]:
-        return step(total, error + other_error, other)
+        rounded = total + other
+        taken = rounded - total
+        return rounded, (error + other_error) + ((total - (rounded - taken)) + (other - taken))
 
     def finish(total: Expr, error: Expr) -> Expr:
         return caster(result)(select(abs(error) < np.inf, total + error, total))

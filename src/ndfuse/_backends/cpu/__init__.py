@@ -4,7 +4,15 @@ from ndfuse._backends.cpu.cache import describe as describe_cache
 from ndfuse._backends.cpu.calls import calling, failure
 from ndfuse._backends.cpu.gemm import suits as has_own_product
 from ndfuse._backends.cpu.products import blas_layout
-from ndfuse._backends.cpu.program import CompileError, Launch, Program, estimate, running, source
+from ndfuse._backends.cpu.program import (
+    CompileError,
+    Launch,
+    Program,
+    estimate,
+    running,
+    source,
+    vector_bytes,
+)
 from ndfuse._backends.cpu.target import describe as describe_processor
 from ndfuse._backends.cpu.threads import stop_workers
 
@@ -22,4 +30,5 @@ __all__ = [
     "running",
     "source",
     "stop_workers",
+    "vector_bytes",
 ]

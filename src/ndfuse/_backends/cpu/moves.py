@@ -6,7 +6,7 @@ from ndfuse._backends.cpu import access
 from ndfuse._backends.cpu.access import LINE_BYTES, Lanes
 from ndfuse._backends.cpu.assembly import Register
 from ndfuse._backends.cpu.cursor import Cursor, least
-from ndfuse._backends.cpu.vectorise import is_dense_enough
+from ndfuse._backends.cpu.vectorise import is_dense_enough, is_short_row
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import int64
 from ndfuse._ir import kernel as ir
@@ -29,6 +29,12 @@ class Mover:
         cursor, function, first = self._cursor, self._function, cluster[0]
         # What is read back from a row buffer has the number that it had in an earlier pass.
         cursor.forget(first.result)
+        if cursor.across is not None and is_short_row(first, cursor.kernel):
+            place, whole = self._in_short_row(first), Lanes(cursor.lanes.width)
+            cursor.results[first.result] = access.load_records(
+                function, place, first.dtype, 1, [0], whole
+            )
+            return
         is_staged = first in self.staged
         stride, dtype, lanes = (
             1 if is_staged else cursor.stride(first.at),
@@ -106,7 +112,9 @@ class Mover:
             )
             for x in cluster
         }
-        if not stride:
+        if cursor.across is not None and is_short_row(first, cursor.kernel):
+            access.store_records(function, self._in_short_row(first), 1, fields, Lanes(lanes.width))
+        elif not stride:
             access.store_scalar(function, pointer, fields[0])
         elif not is_dense_enough(cluster, stride):
             for field, value in fields.items():
@@ -124,6 +132,14 @@ class Mover:
                     self._address(pointer),
                 )
             access.store_records(function, pointer, stride, fields, lanes, stream)
+
+    def _in_short_row(self, move: ir.Load | ir.Store) -> str:
+        """Return where a whole vector is kept. If lanes are rows, each has a buffer of its own."""
+        cursor = self._cursor
+        if not cursor.stride(move.at):
+            terms = tuple((loop, cursor.lanes.width) for loop, _ in move.at.terms)
+            move = move._replace(at=ir.Linear(terms))
+        return cursor.pointer(move)
 
     def _is_huge(self) -> Register:
         assert self._cursor.kernel.is_huge is not None

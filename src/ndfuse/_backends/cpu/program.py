@@ -52,6 +52,10 @@ def target() -> Target:
     return host()
 
 
+def vector_bytes() -> int:
+    return target().vector_bytes
+
+
 def estimate(kernel: Kernel, trips: Trips) -> float:
     return Vectoriser(kernel, trips, target()).cost
 

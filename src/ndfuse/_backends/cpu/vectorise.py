@@ -20,6 +20,7 @@ _COSTED = (ir.Compute, ir.Running)
 _LOOP_COST = 2
 _GATHER_COST_PER_LANE = 2.5
 _MAX_LANES = 64
+_POINTER_REGISTERS = 12
 
 
 class Vector(NamedTuple):
@@ -88,7 +89,11 @@ class Vectoriser:
         if transposed_loads(nest, self._kernel):
             return trips * inner_cost / tuning.UNROLLED, inner_choices
         scalar = trips * (inner_cost + folding + _LOOP_COST)
-        stores = (x for x in ir.statements(nest.body) if isinstance(x, ir.Store))
+        stores = (
+            x
+            for x in ir.statements(nest.body)
+            if isinstance(x, ir.Store) and not is_short_row(x, self._kernel)
+        )
         carries = (x for x in ir.statements(nest.body) if isinstance(x, ir.IsFirst))
         if any(x.at.stride(nest.loop) == 0 for x in stores) or any(
             nest.loop in x.loops for x in carries
@@ -145,9 +150,12 @@ class Vectoriser:
                 total += registers * statement.cost
         loads = clusters([x for x in body if isinstance(x, ir.Load)], vector.loop)
         stores = clusters([x for x in body if isinstance(x, ir.Store)], vector.loop)
+        total += max(len(loads) + len(stores) - _POINTER_REGISTERS, 0)
         for cluster in loads + stores:
             stride = cluster[0].at.stride(vector.loop)
-            if cluster[0] in self._gathers(vector.loop):
+            if is_short_row(cluster[0], self._kernel):
+                total += registers
+            elif cluster[0] in self._gathers(vector.loop):
                 total += len(cluster) * vector.lanes * _GATHER_COST_PER_LANE
             elif stride == 0:
                 total += 1
@@ -214,6 +222,13 @@ def transposed_loads(nest: ir.Pass, kernel: ir.Kernel) -> list[ir.Load]:
         if load.at.stride(nest.loop) == 1 and isinstance(load.at.stride(inner.loop), ir.Argument)
     ]
     return found[: tuning.ROW_BUFFERS]
+
+
+def is_short_row(access: ir.Load | ir.Store, kernel: ir.Kernel) -> bool:
+    """Whether it is to a row buffer so short that each element may be a whole vector."""
+    return isinstance(access.pointer, ir.RowBuffer) and all(
+        isinstance(kernel.loops[loop].extent, int) for loop, _ in access.at.terms
+    )
 
 
 def is_dense_enough(cluster: Sized, stride: ir.Size) -> bool:
