@@ -15,9 +15,9 @@ import numpy as np
 from ndfuse._basics.axes import MAX_RANK, as_shape
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.threads import on_threads
 from ndfuse._io.errors import FormatError
 from ndfuse._memory import pool
-from ndfuse._sparse.threads import run_all
 
 # What becomes of an array's bytes. "skip" gives zeros that take no memory, to list a file.
 Access: TypeAlias = Literal["read", "map", "skip"]
@@ -165,7 +165,7 @@ class Source:
                 if self.progress:
                     self.progress(chunk.size)
 
-        run_all(fill, range(0, raw.size, BLOCK_BYTES), None if is_positional else 1)
+        on_threads(fill, range(0, raw.size, BLOCK_BYTES), None if is_positional else 1)
 
     def _read_into(self, room: memoryview, offset: int, is_positional: bool) -> None:
         while room:

@@ -3,17 +3,14 @@
 The blocks depend on the shape alone, so the results do not depend on the number of threads.
 """
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.form import dense, form_of
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.threads import on_threads
 from ndfuse._memory import pool
 
 # A block of this many elements takes at least 0.1 ms, about twice what starting a thread does, and
@@ -59,27 +56,6 @@ def by_lanes(
     return out
 
 
-def on_threads(function: Callable[[Any], object], items: Sequence[Any]) -> None:
-    """Call `function` on every item, in any order. It may not launch a kernel or a routine."""
-    unclaimed, helpers = iter(items), []
-
-    def work() -> None:
-        try:
-            for item in unclaimed:
-                quiet().run(function, item)
-        finally:
-            list(unclaimed)  # After an error, the others stop too.
-
-    with ThreadPoolExecutor(settings.threads) as executor:
-        # The caller does the share of any thread that the system will not give.
-        with suppress(RuntimeError):
-            for _ in range(min(settings.threads, len(items)) - 1):
-                helpers.append(executor.submit(work))
-        work()
-    for helper in helpers:
-        helper.result()
-
-
 def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function of a stack of small matrices take runs of them on several threads."""
 
@@ -88,10 +64,9 @@ def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
         if not is_shared or np.ndarray in map(type, args):
             return function(data, *args)
         step = -(-len(data) // min(data.size // STACK, MOST_STACKS))
-        found: dict[int, Any] = dict.fromkeys(range(0, len(data), step))
-        on_threads(lambda n: found.update({n: function(data[n : n + step], *args)}), list(found))
+        found = on_threads(lambda n: function(data[n : n + step], *args), range(0, len(data), step))
         if isinstance(found[0], np.ndarray):
-            return np.concatenate(list(found.values()))
-        return [np.concatenate(parts) for parts in zip(*found.values(), strict=True)]
+            return np.concatenate(found)
+        return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
     return call

@@ -18,6 +18,7 @@ from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
+from ndfuse._basics.threads import on_threads
 from ndfuse._core.apply import apply, at_once, converted, defers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array
@@ -30,7 +31,7 @@ from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import form_like
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.joining import concat
-from ndfuse._ops.lanes import allocate_like, by_lanes, on_threads
+from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.native import counting, ranking
 from ndfuse._ops.native.launch import is_large, is_real
 from ndfuse._ops.shaping import ravel

@@ -25,8 +25,8 @@ from ndfuse._basics.dtypes import (
     kind_of,
 )
 from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.threads import on_threads
 from ndfuse._memory import pool
-from ndfuse._sparse.threads import run_all
 
 # A block of this many multiplications takes several times the 0.1 ms that a thread takes to start.
 BLOCK_WORK = 1 << 19
@@ -87,7 +87,7 @@ def csr_times_dense(
         loop(*sizes, starts, columns, values, flat, out)
 
     # A transpose scatters each stored row over the whole result, so it cannot be shared out.
-    run_all(multiply, [(0, rows)] if is_transposed else _row_blocks(pointers, width))
+    on_threads(multiply, [(0, rows)] if is_transposed else _row_blocks(pointers, width))
     return result.astype(dtype, copy=False)
 
 
@@ -114,7 +114,7 @@ def csr_times_csr(
 
     work = ELEMENT_WORK * len(other_values) // max(depth, 1)
     is_shared = settings.threads > 1
-    blocks = run_all(
+    blocks = on_threads(
         multiply, _row_blocks(pointers, work) if is_shared else [(0, len(pointers) - 1)]
     )
     return csr_arrays(vstack(blocks, "csr") if len(blocks) > 1 else blocks[0], dtype)
@@ -191,7 +191,7 @@ def csr_row_sums(values: Data, pointers: Data, dtype: DType) -> Data:
         # NumPy adds each row pairwise, so a long one stays accurate.
         sums[block[0] :][filled] = np.add.reduceat(run, starts[filled] - starts[0], 0, sums.dtype)
 
-    run_all(add, _row_blocks(pointers))
+    on_threads(add, _row_blocks(pointers))
     return sums.astype(dtype, copy=False)
 
 
@@ -212,7 +212,7 @@ def sums_by_key(values: Data, keys: Data, count: int, dtype: DType) -> Data:
         return totals
 
     ends = [len(keys) * part // parts for part in range(parts + 1)]
-    totals, *others = run_all(add, list(pairwise(ends)))
+    totals, *others = on_threads(add, list(pairwise(ends)))
     return sum(others, totals).astype(dtype, copy=False)
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import ParamSpec, TypeVar
+
+from ndfuse._basics.threads import executor
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -21,7 +22,7 @@ def uninterrupted(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **kwargs)
         # Leaving waits for the work, after Ctrl-C too: the caller's lock must cover it all, or a
         # fork could split it.
-        with ThreadPoolExecutor(1, "ndfuse compiler") as executor:
-            return executor.submit(function, *args, **kwargs).result()
+        with executor(1, "ndfuse compiler") as compiler:
+            return compiler.submit(function, *args, **kwargs).result()
 
     return call
