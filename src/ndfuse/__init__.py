@@ -199,7 +199,7 @@ from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.closeness import allclose, array_equal, isclose
 from ndfuse._ops.contractions import tensordot, trace, tril, triu, vecdot
 from ndfuse._ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
-from ndfuse._ops.dots import dot, inner, kron, outer, vdot
+from ndfuse._ops.dots import cross, dot, inner, kron, outer, vdot
 from ndfuse._ops.exponentials import (
     cbrt,
     exp,
@@ -232,7 +232,6 @@ from ndfuse._ops.logic import (
     signbit,
     where,
 )
-from ndfuse._ops.matrices import cross
 from ndfuse._ops.moving import num_gpus
 from ndfuse._ops.ndindex import NDIndex
 from ndfuse._ops.partitioning import argpartition, partition

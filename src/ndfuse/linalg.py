@@ -3,28 +3,13 @@
 from numpy.linalg import LinAlgError
 
 from ndfuse._ops.contractions import tensordot, vecdot
-from ndfuse._ops.lapack import (
-    cholesky,
-    cond,
-    det,
-    eig,
-    eigh,
-    eigvals,
-    eigvalsh,
-    inv,
-    lstsq,
-    matrix_rank,
-    pinv,
-    qr,
-    slogdet,
-    solve,
-    svd,
-    svdvals,
-    tensorinv,
-    tensorsolve,
-)
-from ndfuse._ops.matrices import cross, diagonal, matrix_power, multi_dot, outer, trace
-from ndfuse._ops.norms import matrix_norm, norm, vector_norm
+from ndfuse._ops.dots import cross
+from ndfuse._ops.linalg.compositions import diagonal, matrix_power, multi_dot, outer, trace
+from ndfuse._ops.linalg.eigen import eig, eigh, eigvals, eigvalsh
+from ndfuse._ops.linalg.factorisations import cholesky, qr
+from ndfuse._ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from ndfuse._ops.linalg.singular import lstsq, matrix_rank, pinv, svd, svdvals
+from ndfuse._ops.linalg.systems import det, inv, slogdet, solve, tensorinv, tensorsolve
 from ndfuse._ops.products import matmul
 from ndfuse._ops.shaping import matrix_transpose
 

@@ -1,15 +1,20 @@
-"""NumPy's older products, in terms of `matmul` and `multiply`."""
+"""NumPy's other products, in terms of `matmul` and `multiply`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ndfuse._basics.axes import one_axis
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._ops.arithmetic import conj, multiply
-from ndfuse._ops.contractions import tensordot
+from ndfuse._ops.contractions import tensordot, vector_axis
+from ndfuse._ops.joining import stack
 from ndfuse._ops.products import matmul
-from ndfuse._ops.shaping import reshape
+from ndfuse._ops.shaping import moveaxis, reshape
+from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -81,3 +86,20 @@ def kron(a: Operand, b: Operand, /) -> NDArray:
     blocks = reshape(a, [n for extent in left for n in (extent, 1)])
     elements = reshape(b, [n for extent in right for n in (1, extent)])
     return reshape(multiply(blocks, elements), [m * n for m, n in zip(left, right, strict=True)])
+
+
+def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> NDArray:
+    """Return the cross products of the 3-vectors along `axis`.
+
+    >>> nd.linalg.cross([1, 0, 0], [0, 1, 0]).tolist()
+    [0, 0, 1]
+    """
+    a, b = vector_axis(as_array(x1, "cross"), as_array(x2, "cross"), axis, "cross")
+    if a.shape[-1] != 3:
+        raise ValueError(f"cross: needs vectors of 3 elements, got {a.shape[-1]}")
+    result = shortcut(np.cross, a, b)
+    if result is None:
+        pairs = ((1, 2), (2, 0), (0, 1))
+        parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
+        result = stack(parts, -1)
+    return result if axis == -1 else moveaxis(result, -1, one_axis(axis, result.ndim, "cross"))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, complex64, complex128, float32, float64, kind_of
@@ -16,7 +19,9 @@ from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype, is_contiguous
 from ndfuse._ops.composites import root
 from ndfuse._ops.contractions import vecdot
-from ndfuse._ops.lapack import matrices, svdvals
+from ndfuse._ops.linalg.singular import svdvals
+from ndfuse._ops.linalg.stacks import if_finite, matrices, one_result
+from ndfuse._ops.linalg.systems import inv
 from ndfuse._ops.logic import not_equal, where
 from ndfuse._ops.powers import pow
 from ndfuse._ops.shaping import expand_dims, moveaxis, ravel
@@ -125,3 +130,18 @@ def norm(x: Operand, /, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
         raise ValueError(f"norm: needs one or two axes, got {axes}")
     result = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
     return expand_dims(result, axes) if keepdims else result
+
+
+def cond(x: Operand, /, p: float | str | None = None) -> NDArray:
+    """Return the condition number in the `matrix_norm` of order `p`. The default is the 2-norm.
+
+    >>> nd.linalg.cond([[4.0, 0.0], [0.0, 2.0]]).item()
+    2.0
+    """
+    x = matrices(x, "cond")
+    if not is_recorded(x):
+        return one_result("cond", partial(if_finite, np.linalg.cond), None, x, p)
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._basics.axes import integers, one_axis
+from ndfuse._basics.axes import integers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops import contractions, shaping
 from ndfuse._ops.arithmetic import multiply
 from ndfuse._ops.casting import copy
-from ndfuse._ops.joining import stack
-from ndfuse._ops.lapack import inv, matrices
+from ndfuse._ops.linalg.stacks import matrices
+from ndfuse._ops.linalg.systems import inv
 from ndfuse._ops.products import matmul
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -51,25 +50,6 @@ def outer(x1: Operand, x2: Operand, /) -> NDArray:
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: needs two vectors, got shapes {a.shape} and {b.shape}")
     return multiply(a[:, None], b)
-
-
-def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> NDArray:
-    """Return the cross products of the 3-vectors along `axis`.
-
-    >>> nd.linalg.cross([1, 0, 0], [0, 1, 0]).tolist()
-    [0, 0, 1]
-    """
-    a, b = contractions.vector_axis(as_array(x1, "cross"), as_array(x2, "cross"), axis, "cross")
-    if a.shape[-1] != 3:
-        raise ValueError(f"cross: needs vectors of 3 elements, got {a.shape[-1]}")
-    result = shortcut(np.cross, a, b)
-    if result is None:
-        pairs = ((1, 2), (2, 0), (0, 1))
-        parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
-        result = stack(parts, -1)
-    return (
-        result if axis == -1 else shaping.moveaxis(result, -1, one_axis(axis, result.ndim, "cross"))
-    )
 
 
 def matrix_power(x: Operand, n: int, /) -> NDArray:
