@@ -57,8 +57,8 @@ from ndfuse._basics.errors import (
 )
 from ndfuse._core.ledger import ByteCapError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
-from ndfuse._extras.binning import bincount, digitize, histogram, unique
-from ndfuse._extras.calculus import convolve, correlate, gradient, interp, polyval, trapezoid
+from ndfuse._extras.binning import bincount, digitize, histogram
+from ndfuse._extras.calculus import gradient, trapezoid
 from ndfuse._extras.describing import (
     complexfloating,
     dtype,
@@ -91,7 +91,17 @@ from ndfuse._extras.editing import (
     select,
 )
 from ndfuse._extras.einsum import einsum
-from ndfuse._extras.elementary import fmod, heaviside, isneginf, isposinf, sinc
+from ndfuse._extras.elementary import (
+    angle,
+    fabs,
+    fmod,
+    gcd,
+    heaviside,
+    isneginf,
+    isposinf,
+    lcm,
+    sinc,
+)
 from ndfuse._extras.grids import (
     c_,
     diag_indices,
@@ -110,6 +120,7 @@ from ndfuse._extras.grids import (
     triu_indices_from,
     unravel_index,
 )
+from ndfuse._extras.interpolation import interp
 from ndfuse._extras.missing import (
     fmax,
     fmin,
@@ -129,28 +140,27 @@ from ndfuse._extras.missing import (
     nansum,
     nanvar,
 )
-from ndfuse._extras.numeric import (
-    angle,
-    bartlett,
-    blackman,
-    fabs,
-    gcd,
-    hamming,
-    hanning,
-    kaiser,
-    lcm,
-    polyfit,
-    vander,
-)
 from ndfuse._extras.ordering import (
     intersect1d,
     lexsort,
     setdiff1d,
     setxor1d,
     union1d,
+    unique,
 )
 from ndfuse._extras.padding import pad, sliding_window_view
 from ndfuse._extras.patterns import diag, diagflat, geomspace, identity, logspace, one_hot
+from ndfuse._extras.polynomials import polyder, polyfit, polyval, roots, vander
+from ndfuse._extras.signals import (
+    bartlett,
+    blackman,
+    convolve,
+    correlate,
+    hamming,
+    hanning,
+    kaiser,
+    unwrap,
+)
 from ndfuse._extras.stacking import (
     append,
     ascontiguousarray,
@@ -348,72 +358,7 @@ if _typing.TYPE_CHECKING:
     from ndfuse import optim as optim
     from ndfuse import random as random
     from ndfuse import sparse as sparse
-    from ndfuse._features import (
-        FormatError,
-        GradientCollector,
-        NDManager,
-        Workspace,
-        apply_along_axis,
-        array2string,
-        binary_repr,
-        block,
-        choose,
-        compress,
-        custom_gradient,
-        decode,
-        encode,
-        extract,
-        float_power,
-        frexp,
-        fromfile,
-        fromfunction,
-        fromiter,
-        genfromtxt,
-        get_printoptions,
-        grad,
-        hessian,
-        histogram2d,
-        histogramdd,
-        iscomplex,
-        isreal,
-        iterable,
-        jacobian,
-        jit,
-        ldexp,
-        load,
-        loadtxt,
-        may_share_memory,
-        modf,
-        ndenumerate,
-        ndindex,
-        packbits,
-        piecewise,
-        place,
-        poly1d,
-        polyder,
-        pool_bytes,
-        printoptions,
-        profile,
-        promote_types,
-        putmask,
-        resize,
-        roots,
-        save,
-        savetxt,
-        savez,
-        savez_compressed,
-        set_printoptions,
-        shares_memory,
-        spacing,
-        stop_gradient,
-        trim_pool,
-        trim_zeros,
-        unpackbits,
-        unwrap,
-        value_and_grad,
-        vectorize,
-        vjp,
-    )
+    from ndfuse._features import *
 
     bfloat16: _dtypes.DType
 else:

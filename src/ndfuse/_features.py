@@ -40,9 +40,7 @@ from ndfuse._extras.parts import (
     packbits,
     spacing,
     unpackbits,
-    unwrap,
 )
-from ndfuse._extras.polynomials import polyder, roots
 from ndfuse._io.api import decode, encode, load, save
 from ndfuse._io.errors import FormatError
 from ndfuse._io.numpy_names import (
@@ -102,14 +100,12 @@ __all__ = [
     "piecewise",
     "place",
     "poly1d",
-    "polyder",
     "pool_bytes",
     "printoptions",
     "profile",
     "promote_types",
     "putmask",
     "resize",
-    "roots",
     "save",
     "savetxt",
     "savez",
@@ -121,7 +117,6 @@ __all__ = [
     "trim_pool",
     "trim_zeros",
     "unpackbits",
-    "unwrap",
     "value_and_grad",
     "vectorize",
     "vjp",

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._core import handle
-from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copied
 from ndfuse._ops.casting import is_contiguous
 from ndfuse._ops.shaping import flatten, ravel, reshape
 from ndfuse._ops.taking import take
@@ -106,8 +106,7 @@ def put(
     >>> x.tolist()
     [1.0, 0.0, 1.0]
     """
-    if type(x) is not handle.Array:
-        raise TypeError(f"put: needs an NDArray to write to, got {type(x).__name__}")
+    check_target(x, "put")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"put: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
     places = ravel(as_array(indices, "put"))

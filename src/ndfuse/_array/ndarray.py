@@ -46,7 +46,7 @@ from ndfuse._ops import (
     statistics,
     taking,
 )
-from ndfuse._ops.activations import real_array
+from ndfuse._ops.operands import real_array
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 

@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 
 DType: TypeAlias = np.dtype[Any]
 Data: TypeAlias = np.ndarray[Any, Any]
-Number: TypeAlias = bool | int | float | complex
 
 bool_: DType = np.dtype(np.bool_)
 int8: DType = np.dtype(np.int8)

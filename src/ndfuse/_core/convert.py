@@ -96,3 +96,13 @@ def as_array(x: Any, operation: str) -> NDArray:
     if type(x) is handle.Array:
         return x
     return copied(as_numpy(x, None, operation))
+
+
+def as_operand(x: Any, operation: str) -> Any:
+    """Do as `as_array` does, but leave a scalar as it is, since promotion treats it apart."""
+    return x if type(x) in SCALARS else as_array(x, operation)
+
+
+def check_target(x: object, operation: str) -> None:
+    if type(x) is not handle.Array:
+        raise TypeError(f"{operation}: needs an NDArray to write to, got {type(x).__name__}")

@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.axes import as_shape, one_axis
-from ndfuse._basics.dtypes import Data, float32, float64, int64, is_bfloat16, is_half, uint64
+from ndfuse._basics.axes import as_shape
+from ndfuse._basics.dtypes import Data, float64, int64, uint64
 from ndfuse._core.apply import at_once, defers, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array, is_on_gpu
-from ndfuse._core.tape import constant, is_recorded
 from ndfuse._ops import reductions
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.native import counting, indexed, searches
 from ndfuse._ops.native.launch import instead_of, is_large
-from ndfuse._ops.searching import comparable
-from ndfuse._ops.sets import distinct
+from ndfuse._ops.operands import at_least_single, real_array
 from ndfuse._ops.shaping import ravel
 from ndfuse._ops.taking import take
-
-
-def at_least_single(x: Operand, name: str) -> NDArray:
-    """Return real numbers in a dtype that all of NumPy's functions can work in."""
-    x = real_array(x, name)
-    return astype(x, float32) if is_half(x.dtype) else x
 
 
 @instead_of(np.bincount)
@@ -156,51 +146,3 @@ def _histogram(data: Data, bins: Any, limits: Any, density: bool, weights: Data 
     edges = _edges(*ends, bins, limits)
     counts = counting.tally_evenly(flat, edges)
     return counts / np.diff(edges).astype(float64) / counts.sum() if density else counts, edges
-
-
-@overload
-def unique(x: Operand, /, *, axis: int | None = None, equal_nan: bool = True) -> NDArray: ...
-@overload
-def unique(
-    x: Operand,
-    /,
-    return_index: bool = ...,
-    return_inverse: bool = ...,
-    return_counts: bool = ...,
-    axis: int | None = None,
-    *,
-    equal_nan: bool = True,
-) -> Any: ...
-def unique(
-    x: Operand,
-    /,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-    *,
-    equal_nan: bool = True,
-) -> Any:
-    """Return the distinct elements in order, or the distinct slices along `axis`.
-
-    On request it returns a tuple, that adds where each first occurs, the indices that rebuild `x`
-    from them, and how often each occurs.
-
-    >>> [part.tolist() for part in nd.unique([3, 1, 3], return_counts=True)]
-    [[1, 3], [1, 2]]
-    """
-    x, wanted = as_array(x, "unique"), (return_index, return_inverse, return_counts)
-    axis = None if axis is None else one_axis(axis, x.ndim, "unique")
-    if is_recorded(x):
-        found = unique(constant(x), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
-        values = take(x, found[1], axis)
-        return (values, *found[2 - bool(return_index) :]) if any(wanted) else values
-    if axis is None and x.dtype.kind != "c" and x.ndim:
-        values, *rest = from_data("unique", distinct, comparable(x), *wanted, equal_nan)
-    else:
-        # NumPy gives a tuple only if more than the values is asked for.
-        find = partial(np.unique, axis=axis, equal_nan=equal_nan)
-        values, *rest = from_data("unique", find, comparable(x), *wanted[:2], True)
-        rest = rest if return_counts else rest[:-1]
-    values = astype(values, x.dtype) if is_bfloat16(x.dtype) else values
-    return (values, *rest) if any(wanted) else values

@@ -10,10 +10,10 @@ from ndfuse._array.flat import Flat, cycled
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import MAX_RANK, ShapeLike, as_shape
 from ndfuse._basics.dtypes import bool_, int64
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.convert import Operand, as_array, check_target
 from ndfuse._core.dispatch import into
-from ndfuse._extras.editing import check_target, copyto
-from ndfuse._extras.grids import promoted
+from ndfuse._extras.editing import copyto
+from ndfuse._extras.numbers import promoted
 from ndfuse._extras.stacking import raised
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat, stack

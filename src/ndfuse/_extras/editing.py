@@ -12,14 +12,15 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import integers, listed_axes, one_axis
 from ndfuse._basics.dtypes import Data, bool_, int64
 from ndfuse._core.apply import call, from_data
-from ndfuse._core.convert import SCALARS, Operand, as_array
+from ndfuse._core.convert import Operand, as_array, as_operand, check_target
 from ndfuse._core.write import write
-from ndfuse._extras.grids import promoted
+from ndfuse._extras.numbers import promoted
 from ndfuse._ops import logic
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat
 from ndfuse._ops.masking import as_mask
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel, reshape, swapaxes
+from ndfuse._ops.splitting import sliced
 from ndfuse._ops.taking import take
 
 
@@ -62,10 +63,6 @@ def _along(x: Operand, axis: int | None, name: str) -> tuple[NDArray, int]:
     return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))
 
 
-def _part(x: NDArray, axis: int, start: int | None, stop: int | None) -> NDArray:
-    return x[(*(slice(None),) * axis, slice(start, stop))]
-
-
 def _as_places(given: slice | Operand, extent: int, name: str) -> NDArray:
     if isinstance(given, slice):
         return arange(*given.indices(extent))
@@ -89,7 +86,7 @@ def delete(x: Operand, /, obj: slice | Operand, axis: int | None = None) -> NDAr
     extent = x.shape[axis]
     if type(obj) is int and -extent <= obj < extent:
         place = obj % extent
-        return concat([_part(x, axis, None, place), _part(x, axis, place + 1, None)], axis=axis)
+        return concat([sliced(x, axis, None, place), sliced(x, axis, place + 1, None)], axis=axis)
     places = _as_places(obj, extent, "delete")
     return _taken(x, axis, "delete", lambda gone: np.delete(np.arange(extent), gone), places)
 
@@ -123,7 +120,7 @@ def insert(
         count = new.shape[axis]
     new = broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     if type(obj) is int and -extent <= obj <= extent:
-        return concat([_part(x, axis, None, obj), new, _part(x, axis, obj, None)], axis=axis)
+        return concat([sliced(x, axis, None, obj), new, sliced(x, axis, obj, None)], axis=axis)
     return _taken(concat([x, new], axis=axis), axis, "insert", _merged, places, extent, count)
 
 
@@ -147,11 +144,6 @@ def select(
     return result
 
 
-def check_target(x: object, name: str) -> None:
-    if not isinstance(x, NDArray):
-        raise TypeError(f"{name}: needs an NDArray to write to, got {type(x).__name__}")
-
-
 def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operand = True) -> None:
     """Broadcast `src` into `dst`, at the elements `where` a mask is true.
 
@@ -161,7 +153,7 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
     [1.0, 0.0, 3.0]
     """
     check_target(dst, "copyto")
-    source: Any = src if type(src) in SCALARS else as_array(src, "copyto")
+    source = as_operand(src, "copyto")
     # NumPy judges the cast, on one element.
     example = np.zeros((), source.dtype) if isinstance(source, NDArray) else source
     call("copyto", np.copyto, np.empty((), dst.dtype), example, casting)

@@ -8,17 +8,18 @@ from typing import Any, Unpack
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.apply import at_once
+from ndfuse._core.convert import Operand, as_array, as_operand
 from ndfuse._core.dispatch import binary, into
 from ndfuse._graph.operations import Elementwise, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.scalar import Expr, convert, select
-from ndfuse._ops import rounding
-from ndfuse._ops.activations import real_array, widened
+from ndfuse._ops import arithmetic, rounding
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.logic import equal, where
-from ndfuse._ops.trigonometry import cos, sin
+from ndfuse._ops.operands import real_array, real_floats, widened
+from ndfuse._ops.trigonometry import atan2, cos, sin
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 
@@ -116,3 +117,55 @@ def isneginf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     [False, True]
     """
     return equal(real_array(x, "isneginf"), -math.inf, out=out)
+
+
+def fabs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return the magnitude of real numbers, as floats.
+
+    >>> nd.fabs([-1, 2]).tolist()
+    [1.0, 2.0]
+    """
+    if options:
+        return qualified(fabs, options, out, x)
+    return arithmetic.abs(real_floats(x, "fabs"), out=out)
+
+
+def angle(z: Operand, /, deg: bool = False) -> NDArray:
+    """Return the phase of complex numbers, from -pi to pi or in degrees.
+
+    >>> nd.angle([1j, -1], deg=True).tolist()
+    [90.0, 180.0]
+    """
+    z = as_array(z, "angle")
+    phase = atan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    return phase * (180 / math.pi) if deg else phase
+
+
+def _of_integers(function: np.ufunc, x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
+    name = function.__name__
+    operands = (as_operand(x, name) for x in (x1, x2))
+    return into(out, at_once(name, function, *operands), name)
+
+
+@ufunc
+def gcd(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return the greatest common divisor of integers.
+
+    >>> nd.gcd([12, 7], 18).tolist()
+    [6, 1]
+    """
+    if options:
+        return qualified(gcd, options, out, x1, x2)
+    return _of_integers(np.gcd, x1, x2, out)
+
+
+@ufunc
+def lcm(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return the least common multiple of integers.
+
+    >>> nd.lcm([4, 5], 6).tolist()
+    [12, 30]
+    """
+    if options:
+        return qualified(lcm, options, out, x1, x2)
+    return _of_integers(np.lcm, x1, x2, out)

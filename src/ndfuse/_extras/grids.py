@@ -15,7 +15,8 @@ from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, int64
 from ndfuse._core.apply import at_once, call, several_at_once
-from ndfuse._core.convert import SCALARS, Operand, as_array
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._extras.numbers import from_numbers, promoted
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat, stack
 from ndfuse._ops.searching import nonzero
@@ -23,20 +24,6 @@ from ndfuse._ops.shaping import broadcast_to, reshape
 
 s_ = np.s_
 """`s_[1:, ::2]` is the index between its brackets."""
-
-
-def from_numbers(data: Data) -> NDArray:
-    """Return an array for what NumPy made of Python numbers, with floats of the default dtype."""
-    return asarray(data, settings.default_float if data.dtype.kind == "f" else None)
-
-
-def promoted(items: Iterable[Operand], name: str) -> list[NDArray]:
-    """Return arrays of one dtype. Python numbers take that of the arrays beside them."""
-    given: list[Any] = [x if type(x) in SCALARS else as_array(x, name) for x in items]
-    if NDArray not in map(type, given):
-        given = [as_array(x, name) if type(x) in (float, complex) else x for x in given]
-    dtype = call(name, np.result_type, *(getattr(x, "dtype", x) for x in given))
-    return [asarray(x, dtype) for x in given]
 
 
 def _across(vectors: Sequence[NDArray]) -> tuple[NDArray, ...]:

@@ -28,10 +28,10 @@ from ndfuse._ir import reducers, scalar
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._ops import cumulative, reductions
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import root
 from ndfuse._ops.logic import isfinite, isnan, where
+from ndfuse._ops.operands import real_array
 from ndfuse._ops.promotion import finfo
 from ndfuse._ops.quantiles import quantiles
 from ndfuse._ops.statistics import inexact, masked_mean, masked_squares

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, overload
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.dtypes import Data
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import Data, is_bfloat16
 from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.tape import constant, is_recorded
+from ndfuse._ops.casting import astype
 from ndfuse._ops.native.indexed import picked
 from ndfuse._ops.native.launch import is_large, is_real
 from ndfuse._ops.native.masked import selected
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.sets import contained, distinct
 from ndfuse._ops.sorting import STABLE_ARGSORT_UP_TO, sorted_data, sorting_positions
+from ndfuse._ops.taking import take
 
 
 def _by_keys(axis: int, *keys: Data) -> Any:
     """Sort stably by each key in turn, which is how NumPy does it, with a slower sort."""
-    is_usual = (
-        axis in (0, -1) and {key.shape for key in keys} == {(keys[0].size,)} if keys else False
-    )
+    is_usual = keys and axis in (0, -1) and {key.shape for key in keys} == {(keys[0].size,)}
     if not (is_usual and keys[0].size > STABLE_ARGSORT_UP_TO):
         return np.lexsort(keys, axis)
     order = sorting_positions(keys[0], 0, False)
@@ -124,3 +127,51 @@ def setxor1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArra
     [1, 2]
     """
     return _of_sets(np.setxor1d, x1, x2, assume_unique)  # type: ignore[no-any-return]
+
+
+@overload
+def unique(x: Operand, /, *, axis: int | None = None, equal_nan: bool = True) -> NDArray: ...
+@overload
+def unique(
+    x: Operand,
+    /,
+    return_index: bool = ...,
+    return_inverse: bool = ...,
+    return_counts: bool = ...,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any: ...
+def unique(
+    x: Operand,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """Return the distinct elements in order, or the distinct slices along `axis`.
+
+    On request it returns a tuple, that adds where each first occurs, the indices that rebuild `x`
+    from them, and how often each occurs.
+
+    >>> [part.tolist() for part in nd.unique([3, 1, 3], return_counts=True)]
+    [[1, 3], [1, 2]]
+    """
+    x, wanted = as_array(x, "unique"), (return_index, return_inverse, return_counts)
+    axis = None if axis is None else one_axis(axis, x.ndim, "unique")
+    if is_recorded(x):
+        found = unique(constant(x), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+        values = take(x, found[1], axis)
+        return (values, *found[2 - bool(return_index) :]) if any(wanted) else values
+    if axis is None and x.dtype.kind != "c" and x.ndim:
+        values, *rest = from_data("unique", distinct, comparable(x), *wanted, equal_nan)
+    else:
+        # NumPy gives a tuple only if more than the values is asked for.
+        find = partial(np.unique, axis=axis, equal_nan=equal_nan)
+        values, *rest = from_data("unique", find, comparable(x), *wanted[:2], True)
+        rest = rest if return_counts else rest[:-1]
+    values = astype(values, x.dtype) if is_bfloat16(x.dtype) else values
+    return (values, *rest) if any(wanted) else values

@@ -9,16 +9,14 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy
-from ndfuse._core.handle import is_pending
 from ndfuse._core.observe import claimed
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
-from ndfuse._ops.composites import blank
+from ndfuse._ops.composites import blank, is_settled
 from ndfuse._ops.layouts import as_strided, order_of
 from ndfuse._ops.native.blocks import copy_into
 from ndfuse._ops.shaping import broadcast_to
@@ -55,11 +53,6 @@ def _widths(pad_width: Any, rank: int) -> list[list[int]]:
 def _check_pairs(shape: Sequence[int], rank: int, what: str) -> None:
     if shape not in ((), (1,), (2,), (1, 1), (1, 2), (rank, 1), (rank, 2)):
         raise ValueError(f"pad: needs {what} that broadcast to ({rank}, 2), got shape {shape}")
-
-
-def is_settled(x: NDArray) -> bool:
-    """Whether composing gains nothing: there is no work to fuse with, and nothing is watching."""
-    return not (settings.is_watched or is_pending(x))
 
 
 def _fill(result: Any, x: Any, widths: list[list[int]], mode: str, values: Any) -> None:

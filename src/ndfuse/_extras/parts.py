@@ -1,34 +1,24 @@
-"""Taking numbers apart, into whole parts, exponents, phases and bits, and putting them together."""
+"""Taking numbers apart, into whole parts, exponents and bits, and putting them together."""
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.axes import one_axis
-from ndfuse._basics.dtypes import complex128, float16, float64
+from ndfuse._basics.dtypes import complex128, float64
 from ndfuse._core.apply import at_once, several_at_once
-from ndfuse._core.convert import SCALARS, Operand, as_array
+from ndfuse._core.convert import Operand, as_array, as_operand
 from ndfuse._core.dispatch import into
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import arithmetic, logic
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
-from ndfuse._ops.cumulative import cumsum, diff
-from ndfuse._ops.joining import concat
+from ndfuse._ops.operands import real_floats
 from ndfuse._ops.powers import pow
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.rounding import trunc
-from ndfuse._ops.splitting import sliced
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
-
-
-def _floats(x: Operand, name: str) -> NDArray:
-    x = real_array(x, name)
-    return astype(x, np.promote_types(x.dtype, float16)) if x.dtype.kind in "biu" else x
 
 
 def modf(x: Operand, /) -> tuple[NDArray, NDArray]:
@@ -37,7 +27,7 @@ def modf(x: Operand, /) -> tuple[NDArray, NDArray]:
     >>> [part.tolist() for part in nd.modf([-1.5, 2.25])]
     [[-0.5, 0.25], [-1.0, 2.0]]
     """
-    x = _floats(x, "modf")
+    x = real_floats(x, "modf")
     whole = trunc(x)
     return arithmetic.copysign(logic.where(logic.isinf(x), False, x - whole), x), whole
 
@@ -52,7 +42,7 @@ def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
     >>> [part.tolist() for part in nd.frexp([12.0])]
     [[0.75], [4]]
     """
-    x = _floats(x, "frexp")
+    x = real_floats(x, "frexp")
     mantissa, exponent = several_at_once("frexp", np.frexp, x, derivative=(_by_mantissa,))
     return mantissa, exponent
 
@@ -70,7 +60,7 @@ def ldexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     """
     if options:
         return qualified(ldexp, options, out, x1, x2)
-    given = _floats(x1, "ldexp"), as_array(x2, "ldexp")
+    given = real_floats(x1, "ldexp"), as_array(x2, "ldexp")
     return into(out, at_once("ldexp", np.ldexp, *given, derivative=(_by_scaled,)), "ldexp")
 
 
@@ -82,7 +72,7 @@ def spacing(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
     """
     if options:
         return qualified(spacing, options, out, x)
-    found = at_once("spacing", np.spacing, _floats(x, "spacing"), derivative=CONSTANT)
+    found = at_once("spacing", np.spacing, real_floats(x, "spacing"), derivative=CONSTANT)
     return into(out, found, "spacing")
 
 
@@ -98,7 +88,7 @@ def float_power(
     if options:
         return qualified(float_power, options, out, x1, x2)
     base = as_array(x1, "float_power")
-    exponent = x2 if type(x2) in SCALARS else as_array(x2, "float_power")
+    exponent = as_operand(x2, "float_power")
     dtype = complex128 if result_type(base, exponent).kind == "c" else float64
     return pow(astype(base, dtype, copy=False), exponent, out)
 
@@ -119,26 +109,6 @@ def isreal(x: Operand, /) -> NDArray:
     [True, False]
     """
     return arithmetic.imag(x) == 0
-
-
-def unwrap(
-    x: Operand, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
-) -> NDArray:
-    """Add whole periods to a phase, to remove its jumps of over `discont`, or half a period.
-
-    >>> nd.unwrap([340, 355, 10, 25], period=360).tolist()
-    [340, 355, 370, 385]
-    """
-    x = real_array(x, "unwrap")
-    axis, x = one_axis(axis, x.ndim, "unwrap"), astype(x, result_type(x, period), copy=False)
-    steps, half = diff(x, axis=axis), period // 2 if x.dtype.kind in "iu" else period / 2
-    shortest = (steps + half) % period - half
-    if 2 * half == period:
-        # A step of just half a period keeps its direction.
-        shortest = logic.where((shortest == -half) & (steps > 0), half, shortest)
-    is_smooth = abs(steps) < (period / 2 if discont is None else discont)
-    turns = cumsum(logic.where(is_smooth, 0, shortest - steps), axis, x.dtype)
-    return concat([sliced(x, axis, None, 1), sliced(x, axis, 1, None) + turns], axis)
 
 
 def packbits(

@@ -15,8 +15,9 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, bool_, float64, int32, int64
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._extras.padding import is_settled, pad
+from ndfuse._extras.padding import pad
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import is_settled
 from ndfuse._ops.logic import where
 from ndfuse._ops.powers import pow
 from ndfuse._ops.shaping import diagonal, expand_dims, ravel

@@ -15,8 +15,8 @@ from ndfuse._core.handle import like_numpy
 from ndfuse._extras.stacking import atleast_2d, vstack
 from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
-from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
+from ndfuse._ops.operands import real_array, widened
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import broadcast_to, diagonal, moveaxis, squeeze
 from ndfuse._ops.statistics import inexact, mean

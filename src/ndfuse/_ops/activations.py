@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
-from ndfuse._basics.dtypes import DType, float32, is_half
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import into, unary
 from ndfuse._core.tape import constant
 from ndfuse._graph.operations import Elementwise, as_result
@@ -20,27 +19,14 @@ from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.exponentials import exp, log, logaddexp
 from ndfuse._ops.logic import isfinite, where
+from ndfuse._ops.operands import real_array, widened
 from ndfuse._ops.special import erfc, sigmoid
-from ndfuse._ops.statistics import inexact
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 # Every gate is exactly 0 from here down. Stopping here keeps -inf from meeting that 0.
 _SHUT = -1000.0
-
-
-def real_array(x: Operand, name: str) -> NDArray:
-    x = as_array(x, name)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name}: needs real numbers, got {x.dtype}")
-    return x
-
-
-def widened(x: NDArray) -> tuple[NDArray, DType]:
-    """Return `x` as floats of at least single precision, and the dtype to round a result to."""
-    dtype = inexact(x.dtype)
-    return astype(x, float32 if is_half(dtype) else dtype, copy=False), dtype
 
 
 RELU = Elementwise(

@@ -13,7 +13,7 @@ from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.dispatch import unary
-from ndfuse._core.handle import allocated, holding
+from ndfuse._core.handle import allocated, holding, is_pending
 from ndfuse._core.observe import observed
 from ndfuse._core.placement import placed
 from ndfuse._core.tape import constant, is_recorded
@@ -58,3 +58,8 @@ ROOT = Elementwise(
 def root(squares: NDArray) -> NDArray:
     """Return the `sqrt` of a sum of squares. Its gradient at 0 is 0, and not NaN."""
     return unary(ROOT, squares)
+
+
+def is_settled(x: NDArray) -> bool:
+    """Whether composing gains nothing: there is no work to fuse with, and nothing is watching."""
+    return not (settings.is_watched or is_pending(x))

@@ -18,7 +18,7 @@ from ndfuse._basics.dtypes import Data, as_dtype, complex128, float64, int64, is
 from ndfuse._basics.form import Form
 from ndfuse._core import handle
 from ndfuse._core.apply import at_once
-from ndfuse._core.convert import SCALARS, Operand, as_array, copied
+from ndfuse._core.convert import Operand, as_array, as_operand, check_target, copied
 from ndfuse._core.dispatch import into
 from ndfuse._core.tape import is_recorded
 from ndfuse._core.write import mutate, write
@@ -171,9 +171,8 @@ def _scatter(x: NDArray, key: Any, values: Operand, op: Update, name: str) -> No
 
 def at(function: Ufunc, x: NDArray, key: Any, values: Operand) -> None:
     name, op = f"{function.__name__}.at", _UPDATES.get(function.__name__)
-    if type(x) is not handle.Array:
-        raise TypeError(f"{name}: needs an NDArray to update, got {type(x).__name__}")
-    given: Any = values if type(values) in SCALARS else as_array(values, name)
+    check_target(x, name)
+    given = as_operand(values, name)
     pattern, arrays = keys.split(key, x.ndim, name)
     is_rows = pattern == (keys.ARRAY,) and arrays[0].dtype.kind in "iu" and x.ndim > 0
     keeps_dtype = result_type(x, given) == x.dtype and (op != "div" or kind_of(x.dtype) in "fc")

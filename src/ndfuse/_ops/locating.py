@@ -16,13 +16,13 @@ from ndfuse._core.apply import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import is_on_gpu
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import stack
 from ndfuse._ops.lanes import by_lanes
 from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.masked import true_places, true_rows
 from ndfuse._ops.native.ranking import best_positions
+from ndfuse._ops.operands import real_array
 from ndfuse._ops.searching import nonzero
 from ndfuse._ops.shaping import moveaxis
 from ndfuse._ops.taking import take_along_axis

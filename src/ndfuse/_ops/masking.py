@@ -17,7 +17,7 @@ from ndfuse._basics.dtypes import DType, as_dtype, bool_
 from ndfuse._basics.form import Shape
 from ndfuse._core import handle
 from ndfuse._core.apply import call
-from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, copied
+from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, as_operand, copied
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
 from ndfuse._ops import logic
@@ -53,7 +53,7 @@ def with_options(
     casting: str = "same_kind",
 ) -> NDArray:
     name = function.__name__
-    given: list[Any] = [x if type(x) in SCALARS else as_array(x, name) for x in operands]
+    given = [as_operand(x, name) for x in operands]
     wanted = None if dtype is None else as_dtype(dtype, name)
     # A comparison gives booleans, but does not compute in them.
     if wanted is not None and wanted != bool_:

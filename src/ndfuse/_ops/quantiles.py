@@ -17,11 +17,11 @@ from ndfuse._core.handle import is_on_gpu, like_numpy
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops import reductions
-from ndfuse._ops.activations import real_array, widened
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import isnan, where
 from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.ranking import can_divide, of_ranks
+from ndfuse._ops.operands import real_array, widened
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import permute_dims, reshape
 from ndfuse._ops.sorting import sort

@@ -11,8 +11,8 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import into
 from ndfuse._core.scan import scan
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.adjoints import put_back
+from ndfuse._ops.operands import real_array
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

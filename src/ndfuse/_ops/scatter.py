@@ -10,9 +10,8 @@ import numpy as np
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, DType, int64, kind_of, uint64
 from ndfuse._basics.form import Form
-from ndfuse._core import handle
 from ndfuse._core.apply import at_once
-from ndfuse._core.convert import Operand, as_array, as_numpy, copied
+from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copied
 from ndfuse._core.library import twin_of
 from ndfuse._core.tape import refusing
 from ndfuse._core.write import mutate
@@ -104,8 +103,7 @@ def scatter_update(
     >>> nd.scatter_update(nd.zeros(3), [2, 0, 2], [5.0, 6.0, 7.0], op="add").tolist()
     [6.0, 0.0, 12.0]
     """
-    if type(x) is not handle.Array:
-        raise TypeError(f"{_NAME}: needs an NDArray to update, got {type(x).__name__}")
+    check_target(x, _NAME)
     if op not in _UFUNCS:
         raise ValueError(f"{_NAME}: op must be one of {', '.join(_UFUNCS)}, got {op!r}")
     if (op == "div" and kind_of(x.dtype) not in "fc") or (op == "sub" and x.dtype.kind == "b"):

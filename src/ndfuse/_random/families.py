@@ -16,9 +16,9 @@ from ndfuse._basics.dtypes import Data, DType, float64, int64, uint32, uint64
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import exp
+from ndfuse._ops.operands import real_array
 from ndfuse._random import parameters
 from ndfuse._random.distributions import Distributions
 from ndfuse._random.parameters import (

@@ -20,7 +20,7 @@ from ndfuse._core.dispatch import into
 from ndfuse._core.handle import like_numpy
 from ndfuse._core.write import write
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops.activations import real_array
+from ndfuse._ops.operands import real_array
 from ndfuse._ops.shaping import reshape
 from ndfuse._ops.sorting import argsort, sort
 from ndfuse._ops.taking import take, take_along_axis

@@ -24,8 +24,8 @@ from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once, several_at_once
 from ndfuse._core.convert import Operand
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops.activations import real_array
 from ndfuse._ops.casting import astype
+from ndfuse._ops.operands import real_array
 from ndfuse._ops.promotion import finfo
 
 Size: TypeAlias = ShapeLike | None

@@ -1,0 +1,168 @@
+"""Filters, windows and phases of sampled signals."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics import tuning
+from ndfuse._basics.axes import one_axis
+from ndfuse._basics.dtypes import float32, is_half, kind_of
+from ndfuse._basics.form import dense
+from ndfuse._core.apply import at_once, call, defers
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._extras.numbers import from_numbers
+from ndfuse._extras.padding import pad, sliding_window_view
+from ndfuse._extras.stacking import atleast_1d
+from ndfuse._ops import arithmetic, logic, reductions
+from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import as_one
+from ndfuse._ops.cumulative import cumsum, diff
+from ndfuse._ops.joining import concat
+from ndfuse._ops.operands import real_array
+from ndfuse._ops.promotion import result_type
+from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.splitting import sliced
+
+# Longer filters are quicker as NumPy applies them, with one call to BLAS for each result.
+_FUSED_TAPS = 128
+
+
+def _signals(a: Operand, b: Operand, mode: str, name: str) -> tuple[NDArray, NDArray]:
+    a, b = atleast_1d(as_array(a, name)), atleast_1d(as_array(b, name))
+    if a.ndim > 1 or b.ndim > 1 or not (a.size and b.size):
+        raise ValueError(f"{name}: needs two non-empty vectors, got shapes {a.shape} and {b.shape}")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"{name}: mode must be 'full', 'same' or 'valid', got {mode!r}")
+    return a, b
+
+
+def _correlated(g: NDArray, other: NDArray, size: int) -> NDArray:
+    """Return the gradient of one vector in a convolution, which has `size` elements."""
+    missing = size + other.size - 1 - g.size
+    if g.size < size:
+        start = other.size - 1 - missing // 2
+        return _convolved(g, other[::-1], "full")[start : start + size]
+    whole = pad(g, (missing // 2, missing - missing // 2)) if missing else g
+    return _convolved(whole, other[::-1], "valid")
+
+
+_CONVOLUTION = (
+    lambda g, _y, _a, b, _mode: _correlated(g, b, _a.size),
+    lambda g, _y, a, _b, _mode: _correlated(g, a, _b.size),
+)
+
+
+def _convolved(a: NDArray, b: NDArray, mode: str) -> NDArray:
+    return as_one("convolve", _filtered, a, b, mode, derivative=_CONVOLUTION)
+
+
+def _filtered(a: NDArray, b: NDArray, mode: str) -> NDArray:
+    dtype = result_type(a, b)
+    working = float32 if is_half(dtype) else dtype
+    signal, taps = (
+        astype(x, working, copy=False) for x in ((a, b) if a.size >= b.size else (b, a))
+    )
+    is_short = signal.size * taps.size < tuning.DEFER_FROM
+    if is_short and (found := shortcut(np.convolve, signal, taps, mode)) is not None:
+        return astype(found, dtype, copy=False)
+    count, terms = taps.size, dense(working, (signal.size, taps.size))
+    is_quick = count <= _FUSED_TAPS or kind_of(working) != "f"
+    if is_short or (is_quick and defers(terms, signal, taps)):
+        if mode != "valid":
+            signal = pad(signal, count - 1 if mode == "full" else (count // 2, (count - 1) // 2))
+        result = reductions.sum(sliding_window_view(signal, count) * taps[::-1], 1, working)
+    else:
+        result = at_once("convolve", np.convolve, signal, taps, mode)
+    return astype(result, dtype, copy=False)
+
+
+def convolve(a: Operand, v: Operand, /, mode: str = "full") -> NDArray:
+    """Convolve two vectors: at every overlap, to the "same" length as the longer, or where "valid".
+
+    >>> nd.convolve([1, 2, 3], [1, 1]).tolist()
+    [1, 3, 5, 3]
+    """
+    a, v = _signals(a, v, mode, "convolve")
+    is_short = a.size * v.size < tuning.DEFER_FROM and a.itemsize > 2 and v.itemsize > 2
+    found = shortcut(np.convolve, a, v, mode) if is_short else None
+    return _convolved(a, v, mode) if found is None else found
+
+
+def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:
+    """Return the dot product of `a` and the conjugate of `v` at each shift, in `convolve`'s modes.
+
+    >>> nd.correlate([1, 2, 3], [1, 10]).tolist()
+    [21, 32]
+    """
+    a, v = _signals(a, v, mode, "correlate")
+    v = arithmetic.conj(v) if v.dtype.kind == "c" else v
+    # With an even overlap there are two middles, and NumPy's choice follows the longer vector.
+    return _convolved(a, v[::-1], mode) if a.size >= v.size else _convolved(a[::-1], v, mode)[::-1]
+
+
+def unwrap(
+    x: Operand, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
+) -> NDArray:
+    """Add whole periods to a phase, to remove its jumps of over `discont`, or half a period.
+
+    >>> nd.unwrap([340, 355, 10, 25], period=360).tolist()
+    [340, 355, 370, 385]
+    """
+    x = real_array(x, "unwrap")
+    axis, x = one_axis(axis, x.ndim, "unwrap"), astype(x, result_type(x, period), copy=False)
+    steps, half = diff(x, axis=axis), period // 2 if x.dtype.kind in "iu" else period / 2
+    shortest = (steps + half) % period - half
+    if 2 * half == period:
+        # A step of just half a period keeps its direction.
+        shortest = logic.where((shortest == -half) & (steps > 0), half, shortest)
+    is_smooth = abs(steps) < (period / 2 if discont is None else discont)
+    turns = cumsum(logic.where(is_smooth, 0, shortest - steps), axis, x.dtype)
+    return concat([sliced(x, axis, None, 1), sliced(x, axis, 1, None) + turns], axis)
+
+
+def hanning(M: int) -> NDArray:
+    """Return the symmetric Hann window of `M` points.
+
+    >>> nd.hanning(3).tolist()
+    [0.0, 1.0, 0.0]
+    """
+    return from_numbers(call("hanning", np.hanning, M))
+
+
+def hamming(M: int) -> NDArray:
+    """Return the symmetric Hamming window of `M` points.
+
+    >>> nd.hamming(3).round(6).tolist()
+    [0.08, 1.0, 0.08]
+    """
+    return from_numbers(call("hamming", np.hamming, M))
+
+
+def blackman(M: int) -> NDArray:
+    """Return the symmetric Blackman window of `M` points.
+
+    >>> nd.blackman(5)[1:4].round(6).tolist()
+    [0.34, 1.0, 0.34]
+    """
+    return from_numbers(call("blackman", np.blackman, M))
+
+
+def bartlett(M: int) -> NDArray:
+    """Return the symmetric triangular window of `M` points.
+
+    >>> nd.bartlett(5).tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.0]
+    """
+    return from_numbers(call("bartlett", np.bartlett, M))
+
+
+def kaiser(M: int, beta: float) -> NDArray:
+    """Return the symmetric Kaiser window of `M` points, which a larger `beta` narrows.
+
+    >>> nd.kaiser(3, 0).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    return from_numbers(call("kaiser", np.kaiser, M, beta))

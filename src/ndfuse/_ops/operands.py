@@ -1,0 +1,40 @@
+"""Operands as arrays of the kind of dtype that a composition needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndfuse._basics.dtypes import DType, float16, float32, is_half
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._ops.casting import astype
+from ndfuse._ops.statistics import inexact
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def real_array(x: Operand, name: str) -> NDArray:
+    x = as_array(x, name)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name}: needs real numbers, got {x.dtype}")
+    return x
+
+
+def widened(x: NDArray) -> tuple[NDArray, DType]:
+    """Return `x` as floats of at least single precision, and the dtype to round a result to."""
+    dtype = inexact(x.dtype)
+    return astype(x, float32 if is_half(dtype) else dtype, copy=False), dtype
+
+
+def at_least_single(x: Operand, name: str) -> NDArray:
+    """Return real numbers in a dtype that all of NumPy's functions can work in."""
+    x = real_array(x, name)
+    return astype(x, float32) if is_half(x.dtype) else x
+
+
+def real_floats(x: Operand, name: str) -> NDArray:
+    """Return real numbers as floats: integers as the narrowest that hold them, as ufuncs do."""
+    x = real_array(x, name)
+    return astype(x, np.promote_types(x.dtype, float16)) if x.dtype.kind in "biu" else x
