@@ -22,6 +22,7 @@ from ndfuse._random.parameters import (
     Size,
     as_parameter,
     float_dtypes,
+    not_negative,
     require,
     shape_for,
 )
@@ -38,12 +39,6 @@ def _placed(x: NDArray, loc: Parameter, scale: Parameter, dtype: DType) -> NDArr
 
 def _cast(x: NDArray, dtype: DType) -> NDArray:
     return x if x.dtype is dtype else astype(x, dtype, copy=False)
-
-
-def _scale(scale: Operand, dtype: DType, name: str) -> Parameter:
-    found = as_parameter(scale, dtype, name)
-    require(name, "a scale of 0 or more", lambda x: x >= 0, found)
-    return found
 
 
 def _below(x: NDArray, low: Parameter, high: Parameter) -> NDArray:
@@ -151,7 +146,8 @@ class Distributions(Stream):
         [5.0, 100.0]
         """
         working, dtype = float_dtypes(dtype, "normal")
-        mean, spread = as_parameter(loc, working, "normal"), _scale(scale, working, "normal")
+        mean = as_parameter(loc, working, "normal")
+        spread = not_negative(scale, "a scale", "normal", working)
         x = self._draw(primitives.NORMAL[working], shape_for(size, "normal", mean, spread))
         return _placed(x, mean, spread, dtype)
 
@@ -176,7 +172,7 @@ class Distributions(Stream):
         name = "truncated_normal"
         _, dtype = float_dtypes(dtype, name)
         mean, first, last = (as_parameter(x, float64, name) for x in (loc, lower, upper))
-        spread = _scale(scale, float64, name)
+        spread = not_negative(scale, "a scale", name)
         shape = shape_for(size, name, mean, spread, first, last)
         truncation = parameters.truncation(first, last, name)
         x = self._draw(primitives.TRUNCATED_NORMAL, shape, *truncation)
@@ -191,7 +187,7 @@ class Distributions(Stream):
         5
         """
         working, dtype = float_dtypes(dtype, "exponential")
-        mean = _scale(scale, working, "exponential")
+        mean = not_negative(scale, "a scale", "exponential", working)
         x = self._draw(primitives.EXPONENTIAL[working], shape_for(size, "exponential", mean))
         return _placed(x, 0.0, mean, dtype)
 

@@ -12,22 +12,25 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.dtypes import Data, DType, float64, int64, uint32, uint64
+from ndfuse._basics.dtypes import Data, float64, uint32, uint64
 from ndfuse._basics.form import Shape
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import exp
 from ndfuse._ops.operands import real_array
-from ndfuse._random import parameters
 from ndfuse._random.distributions import Distributions
 from ndfuse._random.parameters import (
-    Parameter,
     Size,
     as_parameter,
+    chance,
     float_dtypes,
+    not_negative,
+    positive,
     require,
+    rounding_of,
     shape_for,
+    trials,
 )
 
 # A Poisson count with a larger mean might not fit in int64.
@@ -47,11 +50,6 @@ def _within_one(p: Data) -> Data:
     return scaled
 
 
-def _rounding(x: NDArray) -> float:
-    """Return how far a sum of such numbers may be off, as a share of it."""
-    return {2: 2.0**-6, 4: 2.0**-12}.get(x.itemsize, 2.0**-26)
-
-
 def _root(covariance: Data, tolerance: float) -> Data:
     """Return the symmetric square root, which unlike Cholesky's a singular matrix has too."""
     if not np.isfinite(covariance).all():
@@ -62,31 +60,6 @@ def _root(covariance: Data, tolerance: float) -> Data:
         raise ValueError("needs a covariance that is symmetric and positive semidefinite")
     root: Data = (vectors * np.sqrt(values.clip(0))) @ vectors.T
     return root
-
-
-def positive(given: Operand, what: str, name: str) -> Parameter:
-    found = as_parameter(given, float64, name)
-    require(name, f"{what} above 0", lambda x: x > 0, found)
-    return found
-
-
-def not_negative(given: Operand, what: str, name: str, dtype: DType = float64) -> Parameter:
-    found = as_parameter(given, dtype, name)
-    require(name, f"{what} of 0 or more", lambda x: x >= 0, found)
-    # Adding 0 turns -0.0, which NumPy's samplers count as negative, into 0.0.
-    return found + 0.0
-
-
-def chance(given: Operand, name: str) -> Parameter:
-    found = as_parameter(given, float64, name)
-    require(name, "probabilities from 0 to 1", lambda x: (x >= 0) & (x <= 1), found)
-    return found
-
-
-def trials(given: Operand, name: str) -> int | NDArray:
-    count = parameters.as_bound(given, name)
-    require(name, "n from 0 to 2**63 - 1", lambda x: (x >= 0) & (x < 2**63), count)
-    return count if isinstance(count, int) else astype(count, int64, copy=False)
 
 
 class Families(Distributions):
@@ -153,7 +126,7 @@ class Families(Distributions):
             raise ValueError(
                 f"{name}: needs shapes (n,) and (n, n), got {mean.shape} and {cov.shape}"
             )
-        root = at_once(name, _root, astype(cov, float64, copy=False), _rounding(cov))
+        root = at_once(name, _root, astype(cov, float64, copy=False), rounding_of(cov))
         x = self.standard_normal((*shape, mean.size), float64)
         return astype(x @ root + mean, dtype, copy=False)
 
@@ -253,7 +226,7 @@ class Families(Distributions):
         count, pvals = trials(n, name), real_array(pvals, name)
         if not (pvals.ndim and pvals.shape[-1]):
             raise ValueError(f"{name}: needs at least one probability, got shape {pvals.shape}")
-        chances, limit = chance(pvals, name), 1 + _rounding(pvals)
+        chances, limit = chance(pvals, name), 1 + rounding_of(pvals)
         totals = pvals[..., :-1].sum(-1, dtype=float64)
         require(name, "probabilities that add up to at most 1", lambda x: x <= limit, totals)
         return self._sampled(name, shape_for(size, name, count, totals), count, chances)

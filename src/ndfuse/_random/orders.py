@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, float64, int64
+from ndfuse._random.parameters import rounding_of
 
 # Above this share of a population, shuffling all of it is quicker than discarding repeats.
 SPARSE_SHARE = 4
@@ -37,7 +38,7 @@ def distinct(draws: Data, order: Data, count: int) -> Data:
 def flaw_of(p: Data, needed: int) -> str:
     """Test probabilities, to the precision of their dtype. So many are `needed` above 0."""
     weights = p.astype(float64, copy=False)
-    total, tolerance = weights.sum(), {2: 2.0**-6, 4: 2.0**-12}.get(p.itemsize, 2.0**-26)
+    total, tolerance = weights.sum(), rounding_of(p)
     if not weights.min(initial=0) >= 0:
         return f"needs probabilities of 0 or more, got {weights.min()}"
     if not math.isclose(total, 1, abs_tol=tolerance):

@@ -12,6 +12,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import ShapeLike, as_shape, broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import (
+    Data,
     DType,
     as_dtype,
     float32,
@@ -170,3 +171,33 @@ def interval(
         raise TypeError(f"{name}: needs an integer or boolean dtype, got {dtype}")
     _check_interval(low, high, endpoint, dtype, name)
     return _derived(name, _interval, low, high, endpoint)
+
+
+def rounding_of(x: NDArray | Data) -> float:
+    """Return how far a sum of such numbers may be off, as a share of it."""
+    return {2: 2.0**-6, 4: 2.0**-12}.get(x.itemsize, 2.0**-26)
+
+
+def positive(given: Operand, what: str, name: str) -> Parameter:
+    found = as_parameter(given, float64, name)
+    require(name, f"{what} above 0", lambda x: x > 0, found)
+    return found
+
+
+def not_negative(given: Operand, what: str, name: str, dtype: DType = float64) -> Parameter:
+    found = as_parameter(given, dtype, name)
+    require(name, f"{what} of 0 or more", lambda x: x >= 0, found)
+    # Adding 0 turns -0.0, which NumPy's samplers count as negative, into 0.0.
+    return found + 0.0
+
+
+def chance(given: Operand, name: str) -> Parameter:
+    found = as_parameter(given, float64, name)
+    require(name, "probabilities from 0 to 1", lambda x: (x >= 0) & (x <= 1), found)
+    return found
+
+
+def trials(given: Operand, name: str) -> int | NDArray:
+    count = as_bound(given, name)
+    require(name, "n from 0 to 2**63 - 1", lambda x: (x >= 0) & (x < 2**63), count)
+    return count if isinstance(count, int) else astype(count, int64, copy=False)

@@ -11,8 +11,17 @@ from ndfuse._core.convert import Operand
 from ndfuse._ops.arithmetic import sqrt
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
-from ndfuse._random.families import Families, chance, not_negative, positive, trials
-from ndfuse._random.parameters import Size, as_parameter, require, shape_for
+from ndfuse._random.families import Families
+from ndfuse._random.parameters import (
+    Size,
+    as_parameter,
+    chance,
+    not_negative,
+    positive,
+    require,
+    shape_for,
+    trials,
+)
 
 
 class Uncommon(Families):
