@@ -9,24 +9,11 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma
 
-from ndfuse._array.creation import (
-    arange,
-    array,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
+from ndfuse._array.creation import arange, array, asarray, empty, eye, full, linspace, ones, zeros
 from ndfuse._array.dlpack import from_dlpack
 from ndfuse._array.flat import put
 from ndfuse._array.inspection import __array_namespace_info__
+from ndfuse._array.modelled import empty_like, full_like, ones_like, zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics import dtypes as _dtypes

@@ -149,23 +149,23 @@ def repeat_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
 
 def like(x: NDArray, /) -> NDArray:
     """Return an array of the same shape, dtype and manager, whose elements may be anything."""
-    from ndfuse._array import creation
+    from ndfuse._array import modelled
 
-    return with_owner_of(x, creation.empty_like(x))
+    return with_owner_of(x, modelled.empty_like(x))
 
 
 def zeros_like(x: NDArray, /) -> NDArray:
     """Return zeros of the same shape, dtype and manager."""
-    from ndfuse._array import creation
+    from ndfuse._array import modelled
 
-    return with_owner_of(x, creation.zeros_like(x))
+    return with_owner_of(x, modelled.zeros_like(x))
 
 
 def ones_like(x: NDArray, /) -> NDArray:
     """Return ones of the same shape, dtype and manager."""
-    from ndfuse._array import creation
+    from ndfuse._array import modelled
 
-    return with_owner_of(x, creation.ones_like(x))
+    return with_owner_of(x, modelled.ones_like(x))
 
 
 def copy_to(x: NDArray, destination: NDArray, /) -> None:

@@ -25,7 +25,7 @@ from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._memory import pool
-from ndfuse._ops.casting import astype, form_like, native_dtype
+from ndfuse._ops.casting import astype, native_dtype
 from ndfuse._ops.joining import stack
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to, reshape
@@ -131,7 +131,7 @@ def array(
     return result
 
 
-def _form(
+def form_for(
     name: str, shape: ShapeLike, dtype: DTypeLike | None, device: Device | None, order: str
 ) -> Form:
     dtype = settings.default_float if dtype is None else native_dtype(dtype, name)
@@ -139,35 +139,6 @@ def _form(
     axes = range(len(shape))
     form = dense(dtype, shape, axes if as_order(order, "CF", name) == "C" else axes[::-1])
     return form.on(placed(device, name)) if device is not None or settings.uses_gpu else form
-
-
-def _form_like(
-    name: str,
-    x: Operand,
-    dtype: DTypeLike | None,
-    device: Device | None,
-    order: str,
-    shape: ShapeLike | None,
-) -> Form:
-    form = form_of_array(as_array(x, name))
-    if device is not None:
-        form = form.on(placed(device, name))
-    dtype = form.dtype if dtype is None else native_dtype(dtype, name)
-    order = as_order(order, "CFK", name)
-    like = form_like(form, dtype, order)
-    if shape is None:
-        return like
-    shape = as_shape(shape, name, dtype.itemsize)
-    if order == "K" and len(shape) == len(like.shape) == len(like.order):
-        return dense(dtype, shape, like.order).on(form.device)
-    return _form(name, shape, dtype, form.device, "F" if order == "F" else "C")
-
-
-def _beside(result: NDArray, x: Operand) -> NDArray:
-    """Return a result that was modelled on `x`, once it has joined the manager of `x`."""
-    if isinstance(x, NDArray) and result._storage.manager is None and x._storage.manager:
-        x._storage.manager.take(result)
-    return result
 
 
 def _check_room(form: Form) -> None:
@@ -178,7 +149,7 @@ def _check_room(form: Form) -> None:
         pool.check(form.nbytes)
 
 
-def _full(name: str, form: Form, fill_value: Operand) -> NDArray:
+def full_of(name: str, form: Form, fill_value: Operand) -> NDArray:
     if isinstance(fill_value, NDArray) or np.ndim(fill_value):
         return converted(broadcast_to(asarray(fill_value, device=form.device), form.shape), form)
     element = as_numpy(fill_value, form.dtype, name)
@@ -202,7 +173,7 @@ def empty(
     >>> nd.empty((2, 3)).shape
     (2, 3)
     """
-    return allocated(_form("empty", shape, dtype, device, order))
+    return allocated(form_for("empty", shape, dtype, device, order))
 
 
 def zeros(
@@ -217,7 +188,7 @@ def zeros(
     >>> nd.zeros(2).tolist()
     [0.0, 0.0]
     """
-    return _full("zeros", _form("zeros", shape, dtype, device, order), 0)
+    return full_of("zeros", form_for("zeros", shape, dtype, device, order), 0)
 
 
 def ones(
@@ -232,7 +203,7 @@ def ones(
     >>> nd.ones(2, nd.int8).tolist()
     [1, 1]
     """
-    return _full("ones", _form("ones", shape, dtype, device, order), 1)
+    return full_of("ones", form_for("ones", shape, dtype, device, order), 1)
 
 
 def full(
@@ -249,82 +220,7 @@ def full(
     [7, 7]
     """
     dtype = as_array(fill_value, "full").dtype if dtype is None else dtype
-    return _full("full", _form("full", shape, dtype, device, order), fill_value)
-
-
-def empty_like(
-    x: Operand,
-    /,
-    dtype: DTypeLike | None = None,
-    *,
-    shape: ShapeLike | None = None,
-    device: Device | None = None,
-    order: str = "K",
-) -> NDArray:
-    """Return `empty` with the shape, dtype and order of `x`, unless others are given.
-
-    >>> nd.empty_like([1, 2]).shape
-    (2,)
-    """
-    return _beside(allocated(_form_like("empty_like", x, dtype, device, order, shape)), x)
-
-
-def zeros_like(
-    x: Operand,
-    /,
-    dtype: DTypeLike | None = None,
-    *,
-    shape: ShapeLike | None = None,
-    device: Device | None = None,
-    order: str = "K",
-) -> NDArray:
-    """Return zeros with the shape, dtype and order of `x`, unless others are given.
-
-    >>> nd.zeros_like([1, 2]).tolist()
-    [0, 0]
-    """
-    return _beside(
-        _full("zeros_like", _form_like("zeros_like", x, dtype, device, order, shape), 0), x
-    )
-
-
-def ones_like(
-    x: Operand,
-    /,
-    dtype: DTypeLike | None = None,
-    *,
-    shape: ShapeLike | None = None,
-    device: Device | None = None,
-    order: str = "K",
-) -> NDArray:
-    """Return ones with the shape, dtype and order of `x`, unless others are given.
-
-    >>> nd.ones_like([3.0, 4.0]).tolist()
-    [1.0, 1.0]
-    """
-    return _beside(
-        _full("ones_like", _form_like("ones_like", x, dtype, device, order, shape), 1), x
-    )
-
-
-def full_like(
-    x: Operand,
-    /,
-    fill_value: Operand,
-    dtype: DTypeLike | None = None,
-    *,
-    shape: ShapeLike | None = None,
-    device: Device | None = None,
-    order: str = "K",
-) -> NDArray:
-    """Return `fill_value` with the shape, dtype and order of `x`, unless others are given.
-
-    >>> nd.full_like([1, 2], 9).tolist()
-    [9, 9]
-    """
-    return _beside(
-        _full("full_like", _form_like("full_like", x, dtype, device, order, shape), fill_value), x
-    )
+    return full_of("full", form_for("full", shape, dtype, device, order), fill_value)
 
 
 def counting(form: Form) -> NDArray:
@@ -460,7 +356,7 @@ def eye(
     if M is not None and n_cols is not None:
         raise TypeError(f"eye: needs the number of columns once, got {n_cols} and M={M}")
     n_cols = n_cols if M is None else M
-    form = _form("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
+    form = form_for("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
     _check_room(form)
     (k,), (rows, columns) = integers(k, "eye", "the diagonal"), form.shape
     down, across = (arange(extent, device=form.device) for extent in form.shape)

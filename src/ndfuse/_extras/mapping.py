@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._array.creation import asarray, zeros_like
+from ndfuse._array.creation import asarray
+from ndfuse._array.modelled import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings

@@ -8,7 +8,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from ndfuse._array.creation import arange, zeros, zeros_like
+from ndfuse._array.creation import arange, zeros
+from ndfuse._array.modelled import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape
 from ndfuse._basics.dtypes import float32, int64, is_half

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.creation import zeros, zeros_like
+from ndfuse._array.creation import zeros
+from ndfuse._array.modelled import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.collector import paused
 from ndfuse._basics.dtypes import DType, float32, float64, int64, kind_of

@@ -392,19 +392,10 @@ class SparseArray:
 
     def __getitem__(self, index: Any) -> Any:
         """Pick rows by a number, a slice, numbers or a mask; or one element by its full index."""
-        keys = index if isinstance(index, tuple) else (index,)
-        if not 1 <= len(keys) <= self.ndim:
-            raise IndexError(f"getitem: needs 1 to {self.ndim} indices, got {len(keys)}")
-        first, *rest = keys
-        while rest and (rest[-1] is Ellipsis or _is_whole(rest[-1])):
-            rest.pop()
-        if rest and (isinstance(first, slice) or np.ndim(first)):
-            raise IndexError(
-                "getitem: a sparse array is indexed by rows; for columns use x.T[...].T"
-            )
+        first, rest = rows.split_index(index, self.ndim)
         found = rows.pick(self._parts, first)
         array = wrap(found) if isinstance(found, Parts) else found
-        return array[tuple(rest)] if rest else array
+        return array[rest] if rest else array
 
     def slice(self, start: int, stop: int | None = None) -> SparseArray:
         """Return the rows from `start` up to `stop`, or row `start` alone, keeping the axis."""
@@ -449,7 +440,3 @@ def _holding(store: Store, is_transposed: bool) -> SparseArray:
 
 def _read_only(x: NDArray) -> NDArray:
     return broadcast_to(x, x.shape)
-
-
-def _is_whole(key: Any) -> bool:
-    return isinstance(key, slice) and key == slice(None)

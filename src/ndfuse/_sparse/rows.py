@@ -68,3 +68,20 @@ def _taken(x: Parts, rows: Data) -> Parts:
     else:
         found = from_data("getitem", kernels.keyed_rows, *x.arrays, rows, _span(x))
     return Parts(x.format, (len(rows), *x.shape[1:]), *found)
+
+
+def _is_whole(key: Any) -> bool:
+    return isinstance(key, slice) and key == slice(None)
+
+
+def split_index(index: Any, rank: int) -> tuple[Any, tuple[Any, ...]]:
+    """Return the index of the rows, and the index into the one row that it picks, if any."""
+    keys = index if isinstance(index, tuple) else (index,)
+    if not 1 <= len(keys) <= rank:
+        raise IndexError(f"getitem: needs 1 to {rank} indices, got {len(keys)}")
+    first, *rest = keys
+    while rest and (rest[-1] is Ellipsis or _is_whole(rest[-1])):
+        rest.pop()
+    if rest and (isinstance(first, slice) or np.ndim(first)):
+        raise IndexError("getitem: a sparse array is indexed by rows; for columns use x.T[...].T")
+    return first, tuple(rest)

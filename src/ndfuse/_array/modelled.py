@@ -1,0 +1,119 @@
+"""Making arrays that take their shape, dtype, order, device and manager from another."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from ndfuse._array.creation import form_for, full_of
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.axes import ShapeLike, as_order, as_shape
+from ndfuse._basics.device import Device
+from ndfuse._basics.form import Form, dense
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import allocated, form_of_array
+from ndfuse._core.placement import placed
+from ndfuse._ops.casting import form_like, native_dtype
+
+
+def _form_like(
+    name: str,
+    x: Operand,
+    dtype: DTypeLike | None,
+    device: Device | None,
+    order: str,
+    shape: ShapeLike | None,
+) -> Form:
+    form = form_of_array(as_array(x, name))
+    if device is not None:
+        form = form.on(placed(device, name))
+    dtype = form.dtype if dtype is None else native_dtype(dtype, name)
+    order = as_order(order, "CFK", name)
+    like = form_like(form, dtype, order)
+    if shape is None:
+        return like
+    shape = as_shape(shape, name, dtype.itemsize)
+    if order == "K" and len(shape) == len(like.shape) == len(like.order):
+        return dense(dtype, shape, like.order).on(form.device)
+    return form_for(name, shape, dtype, form.device, "F" if order == "F" else "C")
+
+
+def _beside(result: NDArray, x: Operand) -> NDArray:
+    """Return a result that was modelled on `x`, once it has joined the manager of `x`."""
+    if isinstance(x, NDArray) and result._storage.manager is None and x._storage.manager:
+        x._storage.manager.take(result)
+    return result
+
+
+def empty_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return `empty` with the shape, dtype and order of `x`, unless others are given.
+
+    >>> nd.empty_like([1, 2]).shape
+    (2,)
+    """
+    return _beside(allocated(_form_like("empty_like", x, dtype, device, order, shape)), x)
+
+
+def zeros_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return zeros with the shape, dtype and order of `x`, unless others are given.
+
+    >>> nd.zeros_like([1, 2]).tolist()
+    [0, 0]
+    """
+    return _beside(
+        full_of("zeros_like", _form_like("zeros_like", x, dtype, device, order, shape), 0), x
+    )
+
+
+def ones_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return ones with the shape, dtype and order of `x`, unless others are given.
+
+    >>> nd.ones_like([3.0, 4.0]).tolist()
+    [1.0, 1.0]
+    """
+    return _beside(
+        full_of("ones_like", _form_like("ones_like", x, dtype, device, order, shape), 1), x
+    )
+
+
+def full_like(
+    x: Operand,
+    /,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+    device: Device | None = None,
+    order: str = "K",
+) -> NDArray:
+    """Return `fill_value` with the shape, dtype and order of `x`, unless others are given.
+
+    >>> nd.full_like([1, 2], 9).tolist()
+    [9, 9]
+    """
+    return _beside(
+        full_of("full_like", _form_like("full_like", x, dtype, device, order, shape), fill_value), x
+    )
