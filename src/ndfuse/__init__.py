@@ -209,7 +209,7 @@ from ndfuse._ops.exponentials import (
     log10,
     logaddexp,
 )
-from ndfuse._ops.joining import concat, meshgrid, repeat, roll, stack, tile, unstack
+from ndfuse._ops.joining import concat, roll, stack, unstack
 from ndfuse._ops.layouts import as_strided, frombuffer, strides_for, tensors_along
 from ndfuse._ops.locating import argwhere, flatnonzero, topk
 from ndfuse._ops.logic import (
@@ -238,6 +238,7 @@ from ndfuse._ops.promotion import can_cast, finfo, iinfo, isdtype, result_type
 from ndfuse._ops.quantiles import median, percentile, quantile
 from ndfuse._ops.records import cumulative_max, cumulative_min
 from ndfuse._ops.reductions import all, any, argmax, argmin, max, min, prod, sum
+from ndfuse._ops.repeating import meshgrid, repeat, tile
 from ndfuse._ops.rounding import ceil, divmod, floor, floor_divide, remainder, rint, round, trunc
 from ndfuse._ops.scatter import scatter_update
 from ndfuse._ops.searching import count_nonzero, nonzero, searchsorted

@@ -16,7 +16,16 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import data_of
 from ndfuse._core.ledger import with_owner_of
 from ndfuse._core.write import write
-from ndfuse._ops import arithmetic, closeness, joining, logic, reductions, shaping, splitting
+from ndfuse._ops import (
+    arithmetic,
+    closeness,
+    joining,
+    logic,
+    reductions,
+    repeating,
+    shaping,
+    splitting,
+)
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -128,7 +137,7 @@ def tile_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     >>> nd.arange(2).tile_to(6).tolist()
     [0, 1, 0, 1, 0, 1]
     """
-    return joining.tile(x, _multiples(x, shape, "tile_to"))
+    return repeating.tile(x, _multiples(x, shape, "tile_to"))
 
 
 def repeat_to(x: NDArray, shape: ShapeLike, /) -> NDArray:

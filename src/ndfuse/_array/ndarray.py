@@ -31,7 +31,6 @@ from ndfuse._ops import (
     cumulative,
     exports,
     indexing,
-    joining,
     logic,
     moving,
     partitioning,
@@ -39,6 +38,7 @@ from ndfuse._ops import (
     products,
     reductions,
     reinterpreting,
+    repeating,
     rounding,
     searching,
     shaping,
@@ -205,7 +205,7 @@ class NDArray(PortedMethods):
     diagonal = shaping.diagonal
     take = taking.take
     put = put
-    repeat = joining.repeat
+    repeat = repeating.repeat
     sort = sort
     argsort = sorting.argsort
     argpartition = partitioning.argpartition

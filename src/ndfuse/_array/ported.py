@@ -17,12 +17,12 @@ from ndfuse._ops import (
     closeness,
     dots,
     exponentials,
-    joining,
     layouts,
     locating,
     logic,
     powers,
     quantiles,
+    repeating,
     rounding,
     searching,
     selecting,
@@ -212,7 +212,7 @@ class PortedMethods(Handle):
     split = adapters.split
     stack = adapters.stack
     concat = adapters.concat
-    tile = joining.tile
+    tile = repeating.tile
     tile_to = adapters.tile_to
     repeat_to = adapters.repeat_to
     tensors_along = layouts.tensors_along

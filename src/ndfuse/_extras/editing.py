@@ -19,6 +19,7 @@ from ndfuse._ops import logic
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat
 from ndfuse._ops.masking import as_mask
+from ndfuse._ops.operands import with_axis
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel, reshape, swapaxes
 from ndfuse._ops.splitting import sliced
 from ndfuse._ops.taking import take
@@ -58,11 +59,6 @@ def rot90(x: Operand, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> NDArray:
     return swapaxes(turned, *plane) if k % 2 else turned
 
 
-def _along(x: Operand, axis: int | None, name: str) -> tuple[NDArray, int]:
-    x = as_array(x, name)
-    return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))
-
-
 def _as_places(given: slice | Operand, extent: int, name: str) -> NDArray:
     if isinstance(given, slice):
         return arange(*given.indices(extent))
@@ -82,7 +78,7 @@ def delete(x: Operand, /, obj: slice | Operand, axis: int | None = None) -> NDAr
     >>> nd.delete([[1, 2, 3], [4, 5, 6]], 1, axis=1).tolist()
     [[1, 3], [4, 6]]
     """
-    x, axis = _along(x, axis, "delete")
+    x, axis = with_axis(x, axis, "delete")
     extent = x.shape[axis]
     if type(obj) is int and -extent <= obj < extent:
         place = obj % extent
@@ -103,7 +99,7 @@ def insert(
     >>> nd.insert([1, 2, 3], [0, 2], [8, 9]).tolist()
     [8, 1, 2, 9, 3]
     """
-    x, axis = _along(x, axis, "insert")
+    x, axis = with_axis(x, axis, "insert")
     extent, new = x.shape[axis], asarray(values, x.dtype, device=x.device)
     places = _as_places(obj, extent, "insert")
     if places.dtype == bool_ and places.ndim == 1:

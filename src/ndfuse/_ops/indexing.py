@@ -49,8 +49,7 @@ from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.searching import nonzero
 from ndfuse._ops.shaping import permute_dims
 from ndfuse._ops.shortcut import shortcut
-from ndfuse._ops.taking import gathered, in_bounds, read_at_once
-from ndfuse._ops.taking import take as take
+from ndfuse._ops.taking import gathered, in_bounds, read_at_once, take
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
-import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from operator import getitem as subscript
@@ -16,10 +14,10 @@ from numpy.typing import DTypeLike
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data, DType, as_dtype, int64
+from ndfuse._basics.dtypes import Data, DType, as_dtype
 from ndfuse._basics.form import GHOST_ADDRESS, Form, Shape, address_of, dense, form_of, strided
 from ndfuse._core import handle
-from ndfuse._core.apply import assembled, at_once, call, converted, defers, device_for, from_data
+from ndfuse._core.apply import assembled, at_once, call, defers, device_for
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import into
 from ndfuse._core.handle import form_of_array, is_on_gpu, is_pending
@@ -27,13 +25,10 @@ from ndfuse._core.library import twin_of
 from ndfuse._core.rearrange import rolled, stacked
 from ndfuse._core.views import view
 from ndfuse._graph.step import Patch
-from ndfuse._memory import pool
-from ndfuse._ops.adjoints import put_back
-from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.casting import form_like
 from ndfuse._ops.composites import as_one
-from ndfuse._ops.native import blocks, counting
-from ndfuse._ops.native.launch import is_large
-from ndfuse._ops.shaping import broadcast_to, ravel, reshape
+from ndfuse._ops.native import blocks
+from ndfuse._ops.shaping import ravel, reshape
 from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
@@ -247,106 +242,3 @@ def _moved_by_kernels(x: NDArray, shifts: Shape) -> NDArray:
 
 def _by_moving_back(g: NDArray, _y: Form, _x: Form, shifts: Shape) -> NDArray:
     return _moved(g, tuple(-shift % (n or 1) for shift, n in zip(shifts, g.shape, strict=True)))
-
-
-def _copies(data: Data, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]) -> Data:
-    result = np.empty(shape, data.dtype)
-    result.reshape(full)[...] = data.reshape(compact)
-    return result
-
-
-def _spread(
-    name: str, x: NDArray, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]
-) -> NDArray:
-    """Return a C-ordered array of `shape`: `x` reshaped to `compact` and broadcast to `full`."""
-    is_small = math.prod(full) < tuning.DEFER_FROM
-    if is_small and (result := shortcut(_copies, x, compact, full, shape)) is not None:
-        return result
-    form = dense(x.dtype, as_shape(full, name, x.itemsize))
-    pool.check(form.nbytes)
-    result = converted(broadcast_to(reshape(x, compact), form.shape), form)
-    return result if shape is full else reshape(result, shape)
-
-
-def tile(x: Operand, /, reps: int | Sequence[int]) -> NDArray:
-    """Repeat the whole of `x`, so many times along each of the last axes.
-
-    >>> nd.tile([1, 2], (2, 2)).tolist()
-    [[1, 2, 1, 2], [1, 2, 1, 2]]
-    """
-    x, counts = as_array(x, "tile"), integers(reps, "tile", "repetitions")
-    if counts and min(counts) < 0:
-        raise ValueError(f"tile: needs repetitions of 0 or more, got {counts}")
-    extents = (1,) * (len(counts) - x.ndim) + x.shape
-    pairs = list(zip((1,) * (len(extents) - len(counts)) + counts, extents, strict=True))
-    shape = [count * extent for count, extent in pairs]
-    compact = [n for _, extent in pairs for n in (1, extent)]
-    return _spread("tile", x, compact, [n for pair in pairs for n in pair], shape)
-
-
-def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
-    # NumPy's sum of the counts can overflow. As unsigned numbers, the negative ones are huge too.
-    if int(counts.view(np.uint64).max(initial=0)) * max(data.shape[axis], 1) > sys.maxsize:
-        raise ValueError(f"needs counts of 0 or more that memory can hold, got {counts}")
-    is_vector = data.ndim == 1 and counts.shape == data.shape and data.itemsize <= 8
-    if is_vector and is_large(data.size):
-        found = counting.repeated(data.ravel(), counts.ravel())
-        if found is not None:
-            return (found,)
-    return (data.repeat(counts, axis),)
-
-
-def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
-    """Repeat each slice along `axis`, all equally or each by its own count. With none, `x` is flat.
-
-    >>> nd.repeat([1, 2], 2).tolist(), nd.repeat([1, 2], [0, 3]).tolist()
-    ([1, 1, 2, 2], [2, 2, 2])
-    """
-    x = as_array(x, "repeat")
-    is_small = type(repeats) is int and 0 <= repeats * x.size < tuning.DEFER_FROM
-    if is_small and (result := shortcut(np.ndarray.repeat, x, repeats, axis)) is not None:
-        return result
-    if axis is None or not x.ndim:
-        x, axis = ravel(x), axis or 0
-    axis = one_axis(axis, x.ndim, "repeat")
-    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, int | np.integer):
-        count = int(repeats)
-        if count < 0:
-            raise ValueError(f"repeat: needs a count of 0 or more, got {count}")
-        compact, full = ((*before, extent, n, *after) for n in (1, count))
-        return _spread("repeat", x, compact, full, (*before, extent * count, *after))
-    counts = as_array(repeats, "repeat")
-    if counts.dtype.kind not in "iub" and counts.size:
-        raise TypeError(f"repeat: needs integer counts, got {counts.dtype}")
-    if counts.shape not in ((), (1,), (extent,)):
-        raise ValueError(f"repeat: needs one count or {extent}, got shape {counts.shape}")
-    counts = astype(counts, int64, copy=False)
-    derivative = (lambda g, _y, _x, counts, axis: put_back(g[0], _x, _repeated, counts, axis),)
-    return from_data("repeat", _repeated, x, counts, axis, derivative=derivative)[0]
-
-
-def meshgrid(
-    *arrays: Operand, indexing: str = "xy", sparse: bool = False, copy: bool = True
-) -> tuple[NDArray, ...]:
-    """Return each vector spread over the grid that they span. Large grids fuse into their uses.
-
-    `indexing` is "ij" to keep the axes in order, or "xy" to exchange the first two. With `sparse`,
-    the other axes have extent 1. The grids are new arrays, whatever `copy` says.
-
-    >>> [grid.tolist() for grid in nd.meshgrid([1, 2], [3], indexing="ij")]
-    [[[1], [2]], [[3], [3]]]
-    """
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
-    vectors = [as_array(x, "meshgrid") for x in arrays]
-    axes = list(range(len(vectors)))
-    if indexing == "xy":
-        axes[:2] = reversed(axes[:2])
-    shape = [vectors[n].size for n in axes]
-    grids = []
-    for axis, vector in zip(axes, vectors, strict=True):
-        compact = [extent if n == axis else 1 for n, extent in enumerate(shape)]
-        full = compact if sparse else shape
-        grids.append(_spread("meshgrid", vector, compact, full, full))
-    return tuple(grids)

@@ -1,4 +1,4 @@
-"""Operands as arrays of the kind of dtype that a composition needs."""
+"""Operands as arrays of the dtype or the shape that an operation needs."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import DType, float16, float32, is_half
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.casting import astype
+from ndfuse._ops.shaping import ravel
 from ndfuse._ops.statistics import inexact
 
 if TYPE_CHECKING:
@@ -38,3 +40,9 @@ def real_floats(x: Operand, name: str) -> NDArray:
     """Return real numbers as floats: integers as the narrowest that hold them, as ufuncs do."""
     x = real_array(x, name)
     return astype(x, np.promote_types(x.dtype, float16)) if x.dtype.kind in "biu" else x
+
+
+def with_axis(x: Operand, axis: int | None, name: str) -> tuple[NDArray, int]:
+    """Return an array and an axis counted from the start. With no axis, the array is flat."""
+    x = as_array(x, name)
+    return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))

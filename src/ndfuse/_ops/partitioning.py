@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics.axes import integers, one_axis
+from ndfuse._basics.axes import integers
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once
@@ -16,8 +16,8 @@ from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.native.launch import is_large
+from ndfuse._ops.operands import with_axis
 from ndfuse._ops.searching import comparable
-from ndfuse._ops.shaping import ravel
 from ndfuse._ops.sorting import argsort
 from ndfuse._ops.taking import take_along_axis
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def _lanes(x: NDArray, kth: Any, axis: int | None, name: str) -> tuple[Any, ...]:
-    x = comparable(ravel(x) if axis is None else x)
-    return x, integers(kth, name, "kth"), one_axis(axis or 0, x.ndim, name)
+def _lanes(x: Operand, kth: Any, axis: int | None, name: str) -> tuple[Any, ...]:
+    x, axis = with_axis(x, axis, name)
+    return comparable(x), integers(kth, name, "kth"), axis
 
 
 def _partitioned(data: Data, kth: Sequence[int], axis: int) -> Data:
@@ -74,4 +74,4 @@ def argpartition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1)
     [1, 3]
     """
     name = "argpartition"
-    return at_once(name, _partitioning_positions, *_lanes(as_array(x, name), kth, axis, name))
+    return at_once(name, _partitioning_positions, *_lanes(x, kth, axis, name))

@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics import tuning
-from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
 from ndfuse._basics.threads import on_threads
 from ndfuse._core.apply import apply, at_once, converted, defers
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.convert import Operand
 from ndfuse._core.handle import form_of_array
 from ndfuse._core.library import twin_of
 from ndfuse._core.views import view
@@ -34,7 +33,7 @@ from ndfuse._ops.joining import concat
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.native import counting, ranking
 from ndfuse._ops.native.launch import is_large, is_real
-from ndfuse._ops.shaping import ravel
+from ndfuse._ops.operands import with_axis
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -254,8 +253,7 @@ def _sorted_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
 def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray, int]:
     if kind not in _KINDS:
         raise ValueError(f"{name}: kind must be one of {_KINDS}, got {kind!r}")
-    x = as_array(x, name)
-    return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))
+    return with_axis(x, axis, name)
 
 
 def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -> NDArray:
