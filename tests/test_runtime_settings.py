@@ -13,6 +13,8 @@ from ndfuse._basics import config
 def test_import_is_light():
     loaded = set(run("import sys, ndfuse; print(*sys.modules)").split())
     assert loaded.isdisjoint({"scipy", "ml_dtypes", "rich", "fsspec"})
+    assert loaded.isdisjoint({"concurrent.futures", "ndfuse._backends.cuda.emit"})
+    assert loaded.isdisjoint({"ndfuse._ops.linalg", "ndfuse._features"})
 
 
 def test_settings_come_from_the_environment_and_are_checked():
