@@ -364,6 +364,13 @@ def test_a_generator_picks_strings_too():
     assert sorted(nd.random.permutation(names)) == names
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_unsigned_phases_unwrap_in_both_directions(mode, dtype):
+    phases = np.array([340, 355, 10, 25, 350, 200, 30, 300], dtype)
+    expected = np.unwrap(phases.astype(np.int64), period=360)
+    assert_same(nd.unwrap(nd.asarray(phases), period=360), expected)
+
+
 @pytest.mark.parametrize(
     ("error", "text", "program"),
     [

@@ -9,7 +9,7 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
-from ndfuse._basics.dtypes import float32, is_half, kind_of
+from ndfuse._basics.dtypes import float32, int64, is_half, kind_of
 from ndfuse._basics.form import dense
 from ndfuse._core.apply import at_once, call, defers
 from ndfuse._core.convert import Operand, as_array
@@ -108,11 +108,14 @@ def unwrap(
 ) -> NDArray:
     """Add whole periods to a phase, to remove its jumps of over `discont`, or half a period.
 
+    Unsigned integers with a whole period give int64, since a phase may fall below 0.
+
     >>> nd.unwrap([340, 355, 10, 25], period=360).tolist()
     [340, 355, 370, 385]
     """
     x = real_array(x, "unwrap")
-    axis, x = one_axis(axis, x.ndim, "unwrap"), astype(x, result_type(x, period), copy=False)
+    axis, dtype = one_axis(axis, x.ndim, "unwrap"), result_type(x, period)
+    x = astype(x, int64 if dtype.kind == "u" else dtype, copy=False)
     steps, half = diff(x, axis=axis), period // 2 if x.dtype.kind in "iu" else period / 2
     shortest = (steps + half) % period - half
     if 2 * half == period:
