@@ -44,6 +44,8 @@ PROGRAMS = {
         xp.add(x, x[0], dtype=np.float32),
         xp.sqrt(abs(whole(x)), dtype="f4"),
         xp.less(x, 0.5, dtype=bool),
+        xp.abs(x + 1j, dtype=np.float64),
+        xp.abs((x + 1j).astype(np.complex64), dtype=np.float32),
         xp.multiply(x, 10, out=whole(x), casting="unsafe"),
         xp.subtract(x, 2.5, dtype=np.int16, casting="unsafe"),
     ),

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import DType, as_dtype, bool_
+from ndfuse._basics.dtypes import DType, as_dtype, bool_, complex64
 from ndfuse._basics.form import Shape
 from ndfuse._core import handle
 from ndfuse._core.apply import call
@@ -57,7 +57,10 @@ def with_options(
     wanted = None if dtype is None else as_dtype(dtype, name)
     # A comparison gives booleans, but does not compute in them.
     if wanted is not None and wanted != bool_:
-        given = [_cast(x, wanted, casting, name) for x in given]
+        # The magnitude of complex numbers is real, and is computed at that precision.
+        is_magnitude = name == "abs" and wanted.kind == "f" and np.iscomplexobj(given[0])
+        working = np.result_type(wanted, complex64) if is_magnitude else wanted
+        given = [_cast(x, working, casting, name) for x in given]
     mask = None if where is True else as_mask(where, name)
     if mask is not None and (settings.is_watched or name == "pow"):
         # Gradients, `check_finite` and the check of integer powers would see what is left out.
