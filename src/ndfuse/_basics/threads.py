@@ -1,27 +1,47 @@
-"""Python's threads, for jobs that release the GIL. None outlives the call that started it."""
+"""Python's threads, for jobs that release the GIL. None outlives the call that started it.
 
-from __future__ import annotations
+An executor would not do. A fork takes its lock and then waits for the engine's, so submitting work
+under the engine's lock could wait for ever.
+"""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ndfuse._basics.config import settings
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
 
-def executor(threads: int, name: str) -> Executor:
-    """Once the main thread has finished, this or `submit` raises RuntimeError."""
-    # It brings in `logging`, which would add 5% to the time that importing ndfuse takes.
-    from concurrent.futures import ThreadPoolExecutor
+@contextmanager
+def alongside(work: Callable[[], object], name: str) -> Iterator[None]:
+    """Run `work` on a new thread, in the caller's context. Leaving waits, and raises its error."""
+    errors: list[BaseException] = []
+    # An interrupted `join` can mark the thread as finished, so the first wait is on a lock.
+    busy = threading.Lock()
+    busy.acquire()
 
-    return ThreadPoolExecutor(threads, name)
+    def run() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+        busy.release()
+
+    thread = threading.Thread(target=copy_context().run, args=[run], name=name)
+    thread.start()
+    try:
+        yield
+        with busy:
+            pass
+    finally:
+        # After Ctrl-C too: the caller's lock must cover the work, or a fork could split it.
+        thread.join()
+    if errors:
+        raise errors.pop()
 
 
 def on_threads(
@@ -29,13 +49,12 @@ def on_threads(
 ) -> list[_Result]:
     """Return `function(job)` for each job. It may not launch a kernel or a routine.
 
-    Threads claim the jobs in turn, since a core may be slow. Each sees the caller's context
-    variables, and so its settings for NumPy's warnings.
+    Threads claim the jobs in turn, since a core may be slow.
     """
     count = min(threads or settings.threads, len(jobs))
     if count < 2:
         return [function(job) for job in jobs]
-    unclaimed, helpers = enumerate(jobs), []
+    unclaimed = enumerate(jobs)
     results: dict[int, _Result] = {}
 
     def work() -> None:
@@ -45,13 +64,10 @@ def on_threads(
         finally:
             list(unclaimed)  # After an error, the others stop too.
 
-    with ExitStack() as stack:
+    with ExitStack() as helpers:
         # The caller does the share of any thread that the system will not give.
         with suppress(RuntimeError):
-            team = stack.enter_context(executor(count - 1, "ndfuse helper"))
             for _ in range(count - 1):
-                helpers.append(team.submit(copy_context().run, work))
+                helpers.enter_context(alongside(work, "ndfuse helper"))
         work()
-    for helper in helpers:
-        helper.result()
     return [results[position] for position in range(len(jobs))]

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from ndfuse._basics.threads import executor
+from ndfuse._basics.threads import alongside
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -16,13 +17,18 @@ def uninterrupted(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        # Once the main thread has finished, as in an `atexit` function, executors refuse work.
-        main = threading.main_thread()
-        if threading.current_thread() is not main or not main.is_alive():
+        if threading.current_thread() is not threading.main_thread():
             return function(*args, **kwargs)
-        # Leaving waits for the work, after Ctrl-C too: the caller's lock must cover it all, or a
-        # fork could split it.
-        with executor(1, "ndfuse compiler") as compiler:
-            return compiler.submit(function, *args, **kwargs).result()
+        results: list[_R] = []
+        with ExitStack() as stack:
+            try:
+                work = alongside(
+                    lambda: results.append(function(*args, **kwargs)), "ndfuse compiler"
+                )
+                stack.enter_context(work)
+            except RuntimeError:
+                # No thread can start once Python has begun to exit.
+                return function(*args, **kwargs)
+        return results[0]
 
     return call
