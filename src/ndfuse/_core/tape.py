@@ -128,6 +128,8 @@ class VariableTape(Tape):
         self.sources: WeakKeyDictionary[Node, Storage] = WeakKeyDictionary()
         # What has been read or written since the last backward pass.
         self.used: dict[Storage, None] = {}
+        # What has had a gradient from this tape, and has not been updated since.
+        self.unapplied: set[Storage] = set()
 
     def node(self, storage: Storage) -> Node | None:
         if storage not in self.latest:
@@ -373,6 +375,7 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
             collector.latest[storage] = nodes.pop(collector, None)
             if collector.has_run:
                 del collector.latest[storage]
+                collector.unapplied.discard(storage)
         if nodes or storage.nodes:
             storage.nodes = nodes
 
