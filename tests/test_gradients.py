@@ -317,6 +317,25 @@ def test_a_backward_pass_keeps_the_gradients_of_other_shards(are_made_first, for
     assert [x.tolist() for x in found] == [[2, 2], [3, 3], [4, 4]]
 
 
+@pytest.mark.parametrize("format", ["dense", "row_sparse"])
+@pytest.mark.parametrize("look", [lambda x: x.sum().item(), nd.stop_gradient, lambda x: x > 0])
+def test_reading_an_array_keeps_the_gradient_that_it_was_given(look, format):
+    first, second = attached([1, 2], format), attached([3])
+    with nd.GradientCollector() as collector:
+        collector.backward(first * first)
+        look(first)
+        collector.backward(second * 5)
+    assert (first.gradient.to_dense().tolist(), second.gradient.tolist()) == ([2, 4], [5])
+
+
+def test_a_step_function_clears_a_gradient_of_the_same_block():
+    x = attached([1.5])
+    with nd.GradientCollector() as collector:
+        collector.backward(x * 2)
+        collector.backward(nd.floor(x))
+    assert x.gradient.tolist() == [0]
+
+
 @pytest.mark.parametrize("by_optimizer", [False, True])
 def test_a_gradient_that_has_been_applied_is_not_applied_again(by_optimizer):
     always, once = attached([0]), attached([0])

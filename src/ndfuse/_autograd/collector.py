@@ -40,7 +40,9 @@ def paused(updated: Iterable[NDArray] = ()) -> Iterator[None]:
     if tape is None or not tape.is_active:
         yield
         return
-    tape.used |= {x._storage: None for x in updated if x._storage.gradient is not None}
+    storages = {x._storage: None for x in updated if x._storage.gradient is not None}
+    tape.used |= storages
+    tape.unapplied.difference_update(storages)
     tape.is_active = False
     add_watchers(-1)
     try:
@@ -89,7 +91,8 @@ class GradientCollector:
     ) -> None:
         """Set the `gradient` of every array that has one attached and that `target` depends on.
 
-        The others that the block has used since its last `backward`, or its start, get zero.
+        The others that the block has used get zero, but a gradient from an earlier `backward` in
+        the block is kept until its array has been updated.
 
         Args:
             target: What to differentiate. If it has several elements, their sum is meant.
@@ -120,11 +123,14 @@ class GradientCollector:
                 f"backward: needs a gradient of shape {target.shape}, got {seed.shape}"
             )
         with paused():
-            parts: dict[Storage, list[Total]] = {storage: [] for storage in tape.used}
+            # A target that is not on the tape came from what was just used, by step functions.
+            kept = tape.unapplied if node or accumulate else set()
+            parts: dict[Storage, list[Total]] = {x: [] for x in tape.used if x not in kept}
             for source, total in backward([(node, seed)] if node else []).items():
                 parts.setdefault(tape.sources[source], []).append(total)
             _deliver(parts, accumulate)
         self._roots = [root for root in self._roots if root()] + ([ref(node)] if node else [])
+        tape.unapplied.update(storage for storage, totals in parts.items() if totals)
         tape.used, tape.has_run = {}, True
 
 
