@@ -9,7 +9,8 @@ import ndfuse as nd
 from ndfuse._jit import code
 
 PRELUDE = """
-import contextvars, dataclasses, functools, itertools, random, threading, time, types
+import configparser, contextvars, dataclasses, datetime, functools, io, itertools, logging, os
+import pathlib, queue, random, threading, time, types, weakref
 from collections import ChainMap, UserDict, deque
 import numpy as np, ndfuse as nd
 class Thing:
@@ -30,6 +31,10 @@ class Options:
     x: int = 2
 thing = Child(); thing.x = 2; thing.log = []
 """
+
+CATCHING = "def helper(x):\n    try: return x.new\n    except AttributeError: return 2"
+PARSER = "c = configparser.ConfigParser(); c['a'] = {'k': '2'}"
+FRAME = "import pytest; frame = pytest.importorskip('pandas').DataFrame({'k': [2]})"
 
 
 def scope_with(setup, body):
@@ -86,9 +91,45 @@ def scope_with(setup, body):
         ("a = b = nd.asarray([1])", "(a + b)", "b = b + 1"),
         ("a = nd.asarray([1]); t = (a,)", "(a + t[0])", "a = a + 1"),
         ("a, b = nd.asarray([3]), nd.asarray([2])", "b + 0 * a", "a, b = b, a"),
+        ("a, b = nd.ones(1), nd.ones(1)", "a * (2 + (a is b))", "a = b"),
+        ("def helper(): return 2", "helper()", "helper.__code__ = (lambda: 3).__code__"),
+        ("def helper(k=2): return k", "helper()", "helper.__defaults__ = (3,)"),
+        ("def helper(*, k=2): return k", "helper()", "helper.__kwdefaults__ = {'k': 3}"),
+        ("", "abs(2)", "def abs(_): return 3"),
+        ("k = 2", "eval('k + 0')", "k = 3"),
+        ("k1 = 2", "globals()[f'k{1}']", "k1 = 3"),
+        ("Thing.w1 = 2", "getattr(Thing, f'w{1}')", "Thing.w1 = 3"),
+        ("Thing.w1 = 2", "getattr(thing, 'w' + str(1))", "Thing.w1 = 3"),
+        ("s = types.ModuleType('mine'); s.w1 = 2", "getattr(s, f'w{1}')", "s.w1 = 3"),
+        ("k = 2; Thing.m1 = lambda self: k", "getattr(thing, f'm{1}')()", "k = 3"),
+        (CATCHING, "helper(thing)", "thing.new = 3"),
+        (CATCHING, "helper(thing)", "Thing.new = 3"),
+        (CATCHING, "helper(Child)", "Thing.new = 3"),
+        ("r = weakref.ref(Thing)", "r().shared", "Thing.shared = 3"),
+        ("t = Thing(); t.x = 2; r = weakref.ref(t)", "r().x", "t.x = 3"),
+        ("t = Thing(); t.x = 2; r = weakref.proxy(t)", "r.method()", "t.x = 3"),
+        ("d = weakref.WeakValueDictionary(k=thing)", "d['k'].x", "thing.x = 3"),
+        ("", "int(os.environ['NDFUSE_TEST_K'])", "os.environ['NDFUSE_TEST_K'] = '3'"),
+        ("", "int(os.getenv('NDFUSE_TEST_K'))", "os.environ['NDFUSE_TEST_K'] = '3'"),
+        (
+            "from os import getenv",
+            "int(getenv('NDFUSE_TEST_K'))",
+            "os.environ.update(NDFUSE_TEST_K='3')",
+        ),
+        ("", "logging.test_k", "logging.test_k = 3"),
+        ("", "logging.test_list[0]", "logging.test_list[0] = 3"),
+        (PARSER, "c.getint('a', 'k')", "c['a']['k'] = '3'"),
+        ("p = np.poly1d([2.0])", "p(1)", "p[0] = 3"),
+        (FRAME, "float(frame['k'].sum())", "frame.loc[0, 'k'] = 3"),
+        ("a = nd.ones(1); a.name = 'ab'", "len(a.name)", "a.name = 'abc'"),
+        ("a = nd.ones(1); a.name = 'a'", "(a + (a.name is None) + 1)", "a = nd.ones(1)"),
+        ("a = nd.ones(1)", "(2 + a.has_gradient)", "a.attach_gradient()"),
     ],
 )
-def test_a_change_is_seen(setup, value, change):
+def test_a_change_is_seen(setup, value, change, monkeypatch):
+    monkeypatch.setenv("NDFUSE_TEST_K", "2")
+    monkeypatch.setattr("logging.test_k", 2, raising=False)
+    monkeypatch.setattr("logging.test_list", [2], raising=False)
     scope = scope_with(setup, f"return x * {value}")
     f, x = scope["f"], nd.ones(1)
     assert (f(x).item(), f(x).item(), f.traces) == (2, 2, 1)
@@ -106,7 +147,14 @@ def test_a_change_is_seen(setup, value, change):
         ("thing.x = nd.ones(1)", "thing.x", "thing.x = thing.x - 1"),
         ("d = [nd.ones(1)]", "d[0]", "d[0] = nd.zeros(1)"),
         ("", "np.random.default_rng(0).random()", ""),
-        ("", "(time.time() > 0)", ""),
+        ("log = logging.getLogger('jit')", "(log.warning('traced') or 1)", "log.warning('a')"),
+        ("", "getattr(thing, 'x', None)", "Thing.count = 1"),
+        ("thing.name = 'a'", "len(thing.name)", ""),
+        ("items = (n for n in range(3))", "(items is not None) * next(iter([2]))", "next(items)"),
+        (CATCHING, "helper(thing)", "thing.other = 1"),
+        (PARSER, "c.getint('a', 'k')", ""),
+        (FRAME, "float(frame['k'].sum())", "frame.sum()"),
+        ("a = nd.NDManager().ones(1)", "a.manager.ones(1)", ""),
     ],
 )
 def test_what_needs_no_new_trace(setup, value, change):
@@ -173,6 +221,140 @@ def test_changing_python_state_is_refused_and_undone(setup, body, named, unchang
 def test_what_differs_from_run_to_run_is_refused(setup, value):
     with pytest.raises(nd.TracingError, match="two different traces"):
         scope_with(setup, f"return x * {value}")["f"](nd.ones(1))
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "items = itertools.count()",
+        "items = iter(range(9))",
+        "items = itertools.cycle([1, 1, 9])",
+        "items = (n for n in range(9))",
+    ],
+)
+def test_an_iterator_whose_first_items_are_alike_is_refused(setup):
+    with pytest.raises(nd.TracingError, match="takes items from items"):
+        scope_with(setup, "return x * (next(items) // 5)")["f"](nd.ones(1))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "float(path.read_text())",
+        "float(np.loadtxt(str(path)))",
+        "nd.load(str(path))[0]",
+        "helper(str(path))",
+        "(2 + os.path.exists(f'{path}.more'))",
+    ],
+)
+def test_a_file_is_read_for_each_call(value, tmp_path):
+    setup = "def helper(name):\n try:\n  with open(name) as f: return int(f.read())\n except: pass"
+    scope = scope_with(setup, f"return x * {value}")
+    f, x = scope["f"], nd.ones(1)
+    (path := scope.setdefault("path", tmp_path / "k.csv")).write_text("2")
+    with pytest.warns(RuntimeWarning, match="uses a file") as caught:
+        assert f(x).item() == 2
+    assert caught[0].filename == __file__
+    path.write_text("3")
+    (tmp_path / "k.csv.more").touch()
+    assert (f(x).item(), f.traces, sys.getprofile()) == (3, 0, None)
+    with pytest.raises(nd.TracingError, match="not replayed"):
+        f.explain(x)
+
+
+@pytest.mark.parametrize(
+    ("setup", "value"),
+    [
+        ("text = io.StringIO('2\\n3')", "int(text.readline())"),
+        ("q = queue.Queue(); q.put(2); q.put(3)", "q.get()"),
+    ],
+)
+def test_no_input_is_lost_or_repeated(setup, value):
+    f, x = scope_with(setup, f"x += 1; return (x > 0) * {value}")["f"], nd.zeros(1)
+    with pytest.warns(RuntimeWarning, match="not replayed"):
+        assert [f(x).item(), f(x).item(), x.item()] == [2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ("(time.time() > 0)", "clock"),
+        ("(datetime.date.today().year > 0)", "clock"),
+        ("(datetime.datetime.now().year > 0)", "clock"),
+        ("(np.random.default_rng().random() < 1)", "entropy"),
+        ("(random.Random().random() < 1)", "entropy"),
+    ],
+)
+def test_what_only_happened_to_repeat_is_not_replayed(value, reason):
+    f = scope_with("", f"return x * {value}")["f"]
+    with pytest.warns(RuntimeWarning, match=reason):
+        assert (f(nd.ones(1)).item(), f(nd.ones(1)).item(), f.traces) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (x.name == "a"),
+        lambda x: x * (x.manager is not None),
+        lambda x: x.manager.ones(1),
+        lambda x: x * x.is_view,
+        lambda x: x * (not x.flags.owndata),
+    ],
+)
+def test_an_arguments_labels_are_its_own(function):
+    with nd.NDManager() as manager:
+        x = manager.ones(2)[:1]
+        x.name = "a"
+        with pytest.warns(RuntimeWarning, match="an argument's"):
+            assert nd.jit(function)(x).item() == 1
+
+
+def test_arguments_are_found_by_name():
+    x, y = nd.ones(1), nd.zeros(1)
+    x.name, y.name = "x", "y"
+    f = nd.jit(lambda arrays: arrays.get("x") + 1)
+    with pytest.warns(RuntimeWarning, match="`name`"):
+        assert [f(nd.NDList(*pair)).item() for pair in ((x, y), (y, x))] == [2, 2]
+    by_place = nd.jit(lambda arrays: arrays[0] + 1)
+    assert (by_place(nd.NDList(x, y)).item(), by_place.traces) == (2, 1)
+
+
+def test_a_result_keeps_its_name():
+    f = scope_with("", "y = x + 1; y.name = 'y'; return y, x * 3")["f"]
+    for _ in range(2):
+        assert [(y.name, y.item()) for y in f(nd.ones(1))] == [("y", 2), (None, 3)]
+    assert f.traces == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_an_argument_can_be_told_from_a_captured_array(order):
+    arrays = nd.ones(1), nd.ones(1)
+    special = arrays[0]
+    f = nd.jit(lambda x: x * (2 if x is special else 3))
+    assert [f(arrays[n]).item() for n in order] == [2 + n for n in order]
+
+
+def test_a_generator_inside_a_librarys_object_is_drawn_from_again():
+    stats = pytest.importorskip("scipy.stats")
+    noise, twin = stats.norm(), stats.norm()
+    noise.random_state = twin.random_state = 0
+    f = nd.jit(lambda x: x * noise.rvs())
+    assert [f(nd.ones(1)).item() for _ in range(3)] == (draws := twin.rvs(3).tolist())
+    noise.random_state = 0
+    assert [f(nd.ones(1)).item() for _ in range(3)] == draws
+
+
+def test_an_installed_package_that_is_built_on_ndfuse_is_guarded(tmp_path, monkeypatch):
+    text = "import ndfuse as nd\nk = 2\ndef layer(x): return nd.abs(x) * k"
+    (tmp_path / "installed_layers.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(code, "_INSTALLED", (*code._INSTALLED, str(tmp_path)))
+    module = __import__("installed_layers")
+    layer = module.layer
+    f = nd.jit(lambda x: layer(x))
+    f(nd.ones(1))
+    module.k = 3
+    assert f(nd.ones(1)).item() == 3
 
 
 @pytest.mark.parametrize("body", ["x[0] = x[0] + 1", "x.append(1)", "return object()"])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._array.ndlist import NDList
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
@@ -31,6 +32,7 @@ from ndfuse._core.tape import VariableTape
 from ndfuse._core.trace import Trace
 from ndfuse._jit.arguments import wrapped
 from ndfuse._jit.guards import Guard, Guards
+from ndfuse._jit.probe import Probe
 from ndfuse._jit.replay import Replay
 
 _CONSTANTS = (NoneType, bool, int, float, complex, str, bytes, np.generic, np.dtype)
@@ -57,7 +59,19 @@ def _is_swappable(x: Any) -> bool:
     return type(x) is NDArray and x._window is None and x._storage.gradient is None
 
 
-def _refusal(what: str, cure: str) -> TracingError:
+def _has_names(structure: Any) -> bool:
+    """Whether arguments of this structure can be looked up by their names."""
+    return structure is not None and (
+        issubclass(structure[0], NDList) or any(map(_has_names, structure[2:]))
+    )
+
+
+def _named(x: NDArray, name: str) -> NDArray:
+    x.name = name
+    return x
+
+
+def refusal(what: str, cure: str) -> TracingError:
     return TracingError(f"nd.jit: the function {what}, which a replay would not do. {cure}")
 
 
@@ -68,6 +82,7 @@ class Entry:
         captured: The other arrays that a replay reads or writes. No two overlap, unless shared.
         storages: Those of `captured`.
         is_split_wrongly: It must not be replayed, but traced again without `may_split`.
+        probe: What the function did that the guards do not cover.
         feeds: Functions that supply the rest of its data.
         attachments: How many gradients had been attached when that was last looked into.
     """
@@ -82,7 +97,7 @@ class Entry:
     ) -> None:
         leaves: list[Any] = []
         structure = flatten(arguments, leaves)
-        self.guards = guards
+        self.guards, self.probe = guards, Probe(guards)
         reached = [storage_of(x) for x in guards.every_array() if x._storage.gradient is None]
         try:
             with _tracing(may_split) as trace:
@@ -99,7 +114,7 @@ class Entry:
         finally:
             changed = guards.undo()
         if changed:
-            raise _refusal(
+            raise refusal(
                 f"changes {changed[0]}",
                 "Keep state in arrays and update them in place (`x[...] = new`, `x += step`), "
                 "return new values, and draw random numbers from nd.random",
@@ -123,9 +138,9 @@ class Entry:
         for storage in attached:
             storage.gradient = None
         if attached:
-            raise _refusal("attaches a gradient to an array from outside", "Do that before")
+            raise refusal("attaches a gradient to an array from outside", "Do that before")
         if any(storage.closed or storage.manager for storage in given):
-            raise _refusal("closes an argument or gives it to a manager", "Do that outside it")
+            raise refusal("closes an argument or gives it to a manager", "Do that outside it")
 
     def _call(
         self, function: Callable[..., Any], structure: Any, leaves: list[Any]
@@ -133,10 +148,12 @@ class Entry:
         """Call the function, and return those of its outputs that a replay has to compute."""
         args, keywords = unflatten(structure, iter(leaves))
         outputs: list[Any] = []
-        self._structure = flatten(function(*args, **keywords), outputs)
+        with self.probe.watching(_has_names(structure)):
+            returned = function(*args, **keywords)
+        self._structure = flatten(returned, outputs)
         after: list[Any] = []
         if flatten((args, keywords), after) != structure or any(map(is_not, after, leaves)):
-            raise _refusal(
+            raise refusal(
                 "changes a list or dict that it was given",
                 "Update the arrays in place (`x[...] = new`), or return new ones",
             )
@@ -148,7 +165,8 @@ class Entry:
             if id(x) in arguments and type(x) is NDArray:
                 self._picks.append(("argument", arguments[id(x)]))
             elif type(x) is NDArray and x.size:
-                self._picks.append(("result", len(results)))
+                named = "named", (len(results), x.name)
+                self._picks.append(("result", len(results)) if x.name is None else named)
                 results.append(x)
             elif type(x) is NDArray:
                 self._picks.append(("empty", form_of_array(x)))
@@ -159,7 +177,7 @@ class Entry:
                     "nd.jit: needs a function that returns arrays, numbers and strings, or lists, "
                     f"tuples and dicts of them, got {type(x).__name__}"
                 )
-        self._is_all_results = len(results) == len(outputs)
+        self._is_all_results = all(kind == "result" for kind, _ in self._picks)
         return results
 
     def is_like(self, other: Entry) -> bool:
@@ -173,6 +191,7 @@ class Entry:
             makers = {
                 "argument": lambda place: wrapped(leaves[place]),
                 "result": results.__getitem__,
+                "named": lambda which: _named(results[which[0]], which[1]),
                 "empty": lambda form: allocated(form.packed),
                 "constant": lambda x: x,
             }
@@ -206,8 +225,10 @@ class Entry:
         moved = set(changed)
         others = [x.value for x in self.guards.places if x not in moved] + self.guards.arrays
         forms = {swaps.get(storage, storage): form for storage, form in self._forms.items()}
+        # The function may have told the new array from one that it only compares it with.
+        taken = {*swaps, *swaps.values()} if self.guards.compares else swaps
         if len(forms) < len(self._forms) or any(
-            type(x) is NDArray and x._storage in swaps for x in others
+            type(x) is NDArray and x._storage in taken for x in others
         ):
             return False
         self._forms = forms

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -28,8 +30,9 @@ from ndfuse._jit.arguments import (
     uploaded,
     wrapped,
 )
-from ndfuse._jit.entry import Entry
+from ndfuse._jit.entry import Entry, refusal
 from ndfuse._jit.guards import Guards
+from ndfuse._jit.probe import Unreplayable
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -59,6 +62,7 @@ class Jitted(Generic[P, R]):
         update_wrapper(self, function, updated=())
         self._function = function
         self._entries: dict[Hashable, list[Entry]] = {}
+        self._unreplayable: dict[Hashable, None] = {}
         self.traces = 0
 
     @overload
@@ -92,19 +96,25 @@ class Jitted(Generic[P, R]):
         if is_recorded(*guards.every_array()):
             return None
 
-        def again(may_split: bool) -> Entry:
-            return Entry(self._function, Guards(self._function, static), arguments, data, may_split)
-
         entry = Entry(self._function, guards, arguments, data, may_split=True)
-        may_split = not entry.is_split_wrongly
-        if not may_split:
-            entry = again(may_split)
-        if guards.is_volatile and not entry.is_like(again(may_split)):
+        probe, may_split = entry.probe, not entry.is_split_wrongly
+
+        def again() -> Entry:
+            guards = Guards(self._function, static, probe.unseen)
+            return Entry(self._function, guards, arguments, data, may_split)
+
+        if (probe.unseen and not guards.is_spent) or not may_split:
+            entry = again()
+        if entry.guards.is_volatile and not entry.is_like(again()):
             raise TracingError(
                 "nd.jit: the function gave two different traces for one call, so it reads "
                 "something such as a clock, an iterator or an unseeded NumPy generator. Pass "
                 "those values as arguments, and draw random numbers from nd.random"
             )
+        if iterator := probe.iterator or entry.probe.iterator:
+            raise refusal(f"takes items from {iterator}", "Pass each item as an argument")
+        if probe.varying:
+            raise Unreplayable(probe.varying)
         self.traces += 1
         return entry
 
@@ -114,13 +124,28 @@ class Jitted(Generic[P, R]):
         """Find or make the trace for a call, and put it first among its variants."""
         variants = self._entries.get(signature, [])
         entry = next((x for x in variants if x.is_current()), None)
-        entry = entry or self._trace(arguments, data)
+        if entry is None and signature not in self._unreplayable:
+            try:
+                entry = self._trace(arguments, data)
+            except Unreplayable as reason:
+                self._give_up(signature, reason)
         if entry:
             self._entries.pop(signature, None)
             self._entries[signature] = [entry, *(x for x in variants if x is not entry)][:_VARIANTS]
             for oldest in list(self._entries)[: -tuning.JIT_CACHE_ENTRIES]:
                 self._entries.pop(oldest, None)
         return entry
+
+    def _give_up(self, signature: Hashable, reason: Unreplayable) -> None:
+        warnings.warn(
+            f"nd.jit: the function {reason}, so it is called each time and not replayed. Do that "
+            "outside it, and pass in the values",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+        self._unreplayable[signature] = None
+        for oldest in list(self._unreplayable)[: -tuning.JIT_CACHE_ENTRIES]:
+            self._unreplayable.pop(oldest, None)
 
     def explain(self, *args: P.args, **keywords: P.kwargs) -> Explanation:
         """Return what a replay of this call would run, as `nd.explain` does, without running it.
@@ -133,7 +158,9 @@ class Jitted(Generic[P, R]):
         flatten((args, keywords), leaves)
         data = signature_of(None, leaves)[1]
         is_replayed = settings.mode != "eager" and not _is_observed(leaves)
-        entry = self._trace((args, keywords), data) if is_replayed else None
+        entry = None
+        with suppress(Unreplayable):
+            entry = self._trace((args, keywords), data) if is_replayed else None
         if entry is None:
             raise TracingError("explain: the function would be called here, and not replayed")
         plan = entry.replay.plan
@@ -161,6 +188,9 @@ class Jitted(Generic[P, R]):
             if found is None:
                 return self._directly(args, keywords, leaves)
             entry = found
+
+        if entry.guards.compares and entry.guards.reaches(map(leaves.__getitem__, data)):
+            return self._directly(args, keywords, leaves)
 
         sources = [*data.values()]
         if captured := entry.captured:

@@ -2,11 +2,12 @@
 
 The search starts at the function and its arguments. It follows the globals, closure cells and
 attributes whose names appear in the code that it has met, and every item of a container. It enters
-the program's own functions and classes, and not those of libraries.
+the program's own functions and classes, and not those of libraries, whose data it compares whole.
 """
 
 from __future__ import annotations
 
+import os
 import pickle
 import random
 import sys
@@ -19,10 +20,13 @@ from contextvars import ContextVar
 from functools import partial
 from inspect import unwrap
 from io import IOBase
-from operator import call, eq, is_
+from itertools import count
+from operator import call, eq, is_, length_hint
 from types import (
     BuiltinMethodType,
+    CodeType,
     FunctionType,
+    GeneratorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
@@ -30,13 +34,15 @@ from types import (
     SimpleNamespace,
 )
 from typing import Any
+from weakref import ProxyTypes, ReferenceType
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
-from ndfuse._jit.code import is_library, names_in
+from ndfuse._jit import code as source
+from ndfuse._jit.foreign import environment_check, fingerprint, holds_data, package_of
 
 # Checking this many takes milliseconds, which no replay would win back.
 MAX_GUARDS = 100_000
@@ -44,9 +50,8 @@ MAX_GUARDS = 100_000
 _MISSING: Any = object()
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
-# Special methods run without being named. These are left out, since they name every attribute.
+# Special methods run without being named. These name every attribute, and an object is past them.
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
-_BOOKKEEPING = {"__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__"}
 
 # Code that uses one of these can get at any attribute.
 _REFLECTIVE = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple"}
@@ -54,6 +59,15 @@ _REFLECTIVE = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "a
 # Code that uses one of these may get another value each time, with no state to show for it.
 _VOLATILE = {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "Generator"}
 _VOLATILE |= {"urandom", "secrets", "uuid4", "now", "time", "time_ns", "perf_counter", "monotonic"}
+
+# Code that uses one of these, or any library but these, may reach what only a probe can see.
+_SUSPECT = {"open", "input", "eval", "exec", "globals", "attrgetter", "flags", *source.LABELS}
+_SUSPECT |= {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "NDList"}
+_SUSPECT |= _REFLECTIVE
+_PLAIN_PACKAGES = {"ndfuse", "numpy", "math", "builtins", "functools", "itertools", "collections"}
+
+# The attributes of these are taken to be fixed, which spares most functions a guard for each.
+_FIXED_PACKAGES = {"ndfuse", "numpy", "math", "builtins"}
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -84,13 +98,31 @@ class Guards:
         arrays: Those that are reached other than straight from a place, such as through a tuple.
         buffers: The NumPy arrays, whose elements are compared for each replay.
         is_volatile: The function may read a clock, an iterator or fresh entropy.
+        is_suspect: It may do something that the search cannot follow.
+        is_spent: It changed a library's state, so its trace serves only the call that made it.
+        compares: It may ask whether an argument is one of the arrays that it reaches.
+        codes: The program's own code that the search has read, by identity.
+
+    Args:
+        also: Code that the function is known to run, each with its globals.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Iterable[Any],
+        also: Iterable[tuple[CodeType, dict[str, Any]]] = (),
+    ) -> None:
         self.places: list[Guard] = []
         self.arrays: list[NDArray] = []
         self.buffers: list[Data] = []
-        self.is_volatile = False
+        self.is_volatile = self.is_suspect = self.is_spent = False
+        self.codes: dict[int, CodeType] = {}
+        self._habits: set[str] = set()
+        self._foreign: list[Guard] = []
+        self._iterators: list[tuple[Any, Guard]] = []
+        self._libraries: list[tuple[str, Any, set[str]]] = []
+        self._kept: list[Any] = []
         self._home = _package_of(function)
         self._contents: list[Guard] = []
         self._containers: list[tuple[str, Any, Any]] = []
@@ -104,12 +136,20 @@ class Guards:
         self._seen: dict[Any, Any] = {}
         self._objects: list[tuple[str, Any, set[tuple[str, bool]]]] = []
         self._stack = [("the function", function), *(("an argument", x) for x in arguments)]
+        for code, scope in also:
+            self._code(code, scope)
         while self._stack:
             while self._stack:
                 self._visit(*self._stack.pop())
             for entry in self._objects.copy():
                 self._attributes(*entry)
+            for library in self._libraries:
+                self._library_attributes(*library)
+        if source.CATCHES in self._habits:
+            self._absences()
         self.is_volatile |= not _VOLATILE.isdisjoint(self._names | self._globals)
+        self.is_suspect |= self.is_volatile or not _SUSPECT.isdisjoint(self._names | self._globals)
+        self.compares = source.COMPARES in self._habits
         self.accept([])
 
     def every_array(self) -> list[NDArray]:
@@ -121,9 +161,35 @@ class Guards:
             guard.value = guard.read()
         self._reads = [guard.read for guard in self.places]
         self._values = [guard.value for guard in self.places]
+        self._identities = set(map(id, self.every_array())) if self.compares else set()
 
-    def _is_library(self, module: str | None) -> bool:
-        return is_library(module, self._home)
+    def reaches(self, arrays: Iterable[Any]) -> bool:
+        """Whether the function has another way to one of these. Ask only if it `compares`."""
+        return not self._identities.isdisjoint(map(id, arrays))
+
+    def is_library(self, module: str | None) -> bool:
+        return source.is_library(module, self._home)
+
+    def watch_label(self, owner: Any, x: NDArray, label: str) -> None:
+        """Guard what the function has asked of an array, which no other may now stand for."""
+        self.arrays.append(x)
+        self._compare(label, partial(getattr, owner, label))
+
+    def advanced(self, calls_next: bool) -> str | None:
+        """Return the name of an iterator that the function has taken from, or may have."""
+        for iterator, guard in self._iterators:
+            is_opaque = guard.value is None and not isinstance(iterator, GeneratorType)
+            if (is_opaque and calls_next) or guard.read() != guard.value:
+                return guard.name
+        return None
+
+    def generator_in(self, frame: Any) -> str | None:
+        """Return the name of the generator from outside that this frame belongs to, if any."""
+        return next((y.name for x, y in self._iterators if _frame_of(x) is frame), None)
+
+    def _compare(self, name: str, read: Callable[[], Any]) -> None:
+        """Watch something that the function is free to change, at the price of another trace."""
+        self._foreign.append(Guard(name, read, _ignore))
 
     def _watch(
         self, name: str, read: Callable[[], Any], restore: Callable[[Any], Any] = _ignore
@@ -160,10 +226,15 @@ class Guards:
             self.arrays.append(value)
         if id(value) in self._seen or isinstance(value, (*_IMMUTABLE, NDArray)):
             return
-        if getattr(type(value), "_traced_state", None) == ():
+        if getattr(type(value), "_traced_state", None) == () or type(value) is CodeType:
             return
         self._seen[id(value)] = value
-        if isinstance(value, FunctionType):
+        if type(value) in ProxyTypes:
+            with suppress(ReferenceError, AttributeError):
+                self._stack.append((name, value.__repr__.__self__))
+        elif value is os.environ or value is os.getenv:
+            self._compare("os.environ", environment_check())
+        elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, MethodType):
             self._stack += [("self", value.__self__), (name, value.__func__)]
@@ -183,13 +254,78 @@ class Guards:
             self._states.append(_state_of(name, value))
         elif isinstance(value, ContextVar):
             self._watch(name, partial(value.get, _MISSING))
+        elif isinstance(value, ReferenceType):
+            self._compare(name, lambda: value() is None)
+            self._stack.append((name, value()))
         elif not isinstance(value, ModuleType | type):
-            self._items(name, value)
-            self.is_volatile |= isinstance(value, Iterator) and not isinstance(value, IOBase)
-            if type(value) not in (tuple, list, dict, object, type(None)):
-                self._objects.append((name, value, set()))
-        elif not self._is_library(_module_of(value)):
+            self._object(name, value)
+        elif not self.is_library(module := _module_of(value)):
             self._objects.append((name, value, set()))
+        elif package_of(module) not in _FIXED_PACKAGES:
+            self._note_library(module)
+            self._libraries.append((name, value, set()))
+
+    def _note_library(self, module: str | None) -> None:
+        self.is_suspect |= package_of(module) not in _PLAIN_PACKAGES
+
+    def _object(self, name: str, value: Any) -> None:
+        kind = type(value)
+        is_open = self._items(name, value)
+        if isinstance(value, Iterator) and self.is_library(kind.__module__):
+            self._iterators.append((value, Guard(name, partial(_progress, value), _ignore)))
+        self.is_volatile |= isinstance(value, Iterator) and not isinstance(value, IOBase)
+        if kind in (tuple, list, dict, object, type(None)):
+            return
+        self._objects.append((name, value, set()))
+        libraries = [x for x in kind.__mro__ if self.is_library(x.__module__)]
+        for library in libraries:
+            self._note_library(library.__module__)
+        if not is_open and libraries[0] is kind and holds_data(value):
+            self._whole(name, value)
+
+    def _whole(self, name: str, value: Any) -> None:
+        """Compare all of a library's object, and search what it holds of the program's own."""
+        met: list[Any] = []
+        if fingerprint(value, self.is_library, met) is not None:
+            is_library = self.is_library
+            self._compare(name, lambda: fingerprint(value, is_library, []))
+            self._kept += met
+            self._stack += [(name, x) for x in met if not self._is_library_code(x)]
+
+    def _is_library_code(self, value: Any) -> bool:
+        is_code = isinstance(value, type | ModuleType | FunctionType)
+        return is_code and self.is_library(_module_of(value))
+
+    def _library_attributes(self, name: str, owner: Any, done: set[str]) -> None:
+        """Watch what has been named of a library's module or class since it was last met."""
+        scope = vars(owner)
+        for attribute in sorted(self._names.intersection(scope) - done):
+            done.add(attribute)
+            path, value = f"{name}.{attribute}", scope[attribute]
+            if attribute.startswith("__"):
+                continue
+            self._compare(path, partial(scope.get, attribute))
+            if value is os.environ or value is os.getenv or isinstance(value, ModuleType | NDArray):
+                self._stack.append((path, value))
+            elif isinstance(value, _IMMUTABLE) or callable(value):
+                if not self.is_library(_module_of(value) or "builtins"):
+                    self._stack.append((path, value))
+            elif holds_data(value):
+                self._whole(path, value)
+
+    def _absences(self) -> None:
+        """Watch for the attributes to appear whose absence the function may have caught."""
+        for name, owner, _ in self._objects:
+            lineage = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+            holders = [x for x in lineage if not self.is_library(x.__module__)]
+            is_record = bool(holders) or isinstance(owner, SimpleNamespace | ModuleType)
+            for holder in (owner, *holders) if is_record else ():
+                scope = getattr(holder, "__dict__", None)
+                if scope is not None and (id(holder), None) not in self._seen:
+                    self._seen[id(holder), None] = holder
+                    self._compare(
+                        name, partial(frozenset(self._names - {*scope}).isdisjoint, scope)
+                    )
 
     def _buffer(self, name: str, data: Data) -> None:
         def restore(contents: bytes) -> None:
@@ -199,7 +335,8 @@ class Guards:
         self.buffers.append(data)
         self._contents.append(Guard(name, data.tobytes, restore))
 
-    def _items(self, name: str, value: Any) -> None:
+    def _items(self, name: str, value: Any) -> bool:
+        """Watch what a container holds. Return whether it is of a kind that is known here."""
         if isinstance(value, list | dict | set | deque):
             self._containers.append((name, value, list(_pairs_or_items(value))))
         if isinstance(value, tuple | frozenset):
@@ -221,10 +358,13 @@ class Guards:
             # A method of a built-in type, such as `log.append` or `options.get`.
             self._stack.append((name, value.__self__))
             self._globals.add(value.__name__)
+        else:
+            return False
+        return True
 
     def _function(self, function: FunctionType) -> None:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        is_own = not self._is_library(function.__globals__.get("__name__"))
+        is_own = not self.is_library(function.__globals__.get("__name__"))
         for name, cell in cells:
             with suppress(ValueError):  # The cell is empty.
                 if is_own:
@@ -232,35 +372,52 @@ class Guards:
                 elif callable(cell.cell_contents):
                     self._stack.append((name, cell.cell_contents))
         if not is_own:
+            self._note_library(function.__module__)
+            self._globals.add(function.__name__)
             self._stack.append((function.__name__, getattr(function, "__wrapped__", None)))
             return
-        names, scope = names_in(function.__code__), function.__globals__
+        self._code(function.__code__, function.__globals__)
+        # A reloader replaces these. Defaults that a function lacks now cannot matter later.
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, attribute):
+                self._attribute(f"{function.__name__}.{attribute}", function, attribute)
+        self._objects.append((function.__name__, function, set()))
+
+    def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
+        names = source.names_in(code)
+        self.codes |= {id(x): x for x in source.codes_in(code)}
+        self._habits |= names.habits
         self._names |= names.attributes | names.assigned_attributes
         self._assigned |= names.assigned_attributes
         self._globals |= names.read | names.imported
         read = names.read | names.attributes if "globals" in names.read else names.read
-        for name in sorted(read & scope.keys() | names.assigned):
+        if source.COMPUTES_GLOBALS in names.habits:
+            read |= set(filter(_is_public, scope))
+        # A name that is not among the globals is a built-in, which a new global would hide.
+        for name in sorted(read | names.assigned):
             self._entry(name, scope, name)
         self._stack += [(name, sys.modules.get(name)) for name in sorted(names.imported)]
-        self._stack += [("a default", x) for x in (function.__defaults__, function.__kwdefaults__)]
-        self._objects.append((function.__name__, function, set()))
 
     def _attributes(self, name: str, owner: Any, done: set[tuple[str, bool]]) -> None:
         """Watch those of an object's attributes that have been named since it was last met."""
         is_class = isinstance(owner, type)
         lineage = owner.__mro__ if is_class else type(owner).__mro__
-        classes = [kind for kind in lineage if not self._is_library(kind.__module__)]
+        classes = [kind for kind in lineage if not self.is_library(kind.__module__)]
         own = None if is_class else getattr(owner, "__dict__", None)
         is_record = bool(classes) or isinstance(owner, SimpleNamespace)
         is_reflective = not _REFLECTIVE.isdisjoint(self._names | self._globals)
         if is_record and is_reflective and own is not None and id(own) not in self._seen:
             self._stack.append((f"vars({name})", own))
         special = {x for kind in classes for x, y in vars(kind).items() if _is_special(x, y)}
-        special -= _BOOKKEEPING if is_class else _BOOKKEEPING | _CONSTRUCTORS
+        special -= source.BOOKKEEPING if is_class else source.BOOKKEEPING | _CONSTRUCTORS
         # Of ndfuse's own classes, those that keep state say where.
         wanted = self._names.union(special, getattr(type(owner), "_traced_state", ()))
         if is_record and is_reflective:
             wanted.update(x for kind in classes for x, y in vars(kind).items() if _is_slot(y))
+        if source.COMPUTES_ATTRIBUTES in self._habits:
+            # Code is left out, since a probe finds what of it runs.
+            for holder in (owner,) if isinstance(owner, ModuleType) else classes:
+                wanted.update(x for x, y in vars(holder).items() if _is_public(x) and _is_datum(y))
         for attribute in sorted(wanted - {"__dict__", "__class__"}):
             is_assigned = attribute in self._assigned and (is_record or type(owner) is ModuleType)
             if (attribute, is_assigned) in done:
@@ -281,12 +438,17 @@ class Guards:
                     self._seen[id(kind), attribute] = kind
                     self._attribute(path, kind, attribute, vars(kind))
 
+    def _has_foreign_change(self) -> bool:
+        return self.is_spent or not all(is_same(x.read(), x.value) for x in self._foreign)
+
     def changed(self) -> list[Guard] | None:
         """Return the places that hold something else now, or None if more than that has changed."""
         for guard in self._contents:
             if guard.read() != guard.value:
                 return None
         try:
+            if self._foreign and self._has_foreign_change():
+                return None
             if all(map(is_, map(call, self._reads), self._values)):
                 return []
             return [guard for guard in self.places if not is_same(guard.read(), guard.value)]
@@ -307,7 +469,29 @@ class Guards:
                 found.append(guard.name)
                 guard.restore(guard.value)
         self._containers, self._states, self._seen, self._objects = [], [], {}, []
+        self._iterators, self._libraries = [], []
+        self.is_spent = self._has_foreign_change()
         return found
+
+
+def _progress(iterator: Any) -> Any:
+    """Return something that changes as an iterator is used, or None if there is no such thing."""
+    if isinstance(iterator, count):
+        return repr(iterator)
+    left = length_hint(iterator, -1)
+    return left if left >= 0 else None
+
+
+def _frame_of(iterator: Any) -> Any:
+    return iterator.gi_frame if isinstance(iterator, GeneratorType) else None
+
+
+def _is_public(name: Any) -> bool:
+    return isinstance(name, str) and not name.startswith(("__", "_abc_", "@"))
+
+
+def _is_datum(value: Any) -> bool:
+    return not (hasattr(type(value), "__get__") or isinstance(value, type | ModuleType))
 
 
 def _pairs_or_items(container: Any) -> Any:
@@ -339,7 +523,7 @@ def _module_of(value: Any) -> str | None:
 def _package_of(function: Any) -> str:
     while isinstance(function := unwrap(function), partial):
         function = function.func
-    return (_module_of(function) or "").partition(".")[0]
+    return package_of(_module_of(function))
 
 
 def _state_of(name: str, generator: Any) -> Guard:
