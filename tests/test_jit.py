@@ -471,16 +471,22 @@ def test_threads_share_one_function():
 
 def test_other_threads_do_not_see_a_trace():
     total, seen = nd.zeros(2), []
-    onlooker = threading.Thread(target=lambda: seen.append((total + 5).tolist()))
+    has_written, has_looked = threading.Event(), threading.Event()
+
+    def look():
+        has_written.wait(30)
+        seen.append((total + 5).tolist())
+        has_looked.set()
 
     @nd.jit
     def function():
         total[...] += 1
-        onlooker.start()
-        onlooker.join()
+        has_written.set()
+        assert has_looked.wait(30)
 
+    threading.Thread(target=look).start()
     function()
-    assert (seen, total.tolist()) == ([[5, 5]], [1, 1])
+    assert (seen, total.tolist(), function.traces) == ([[5, 5]], [1, 1], 1)
 
 
 def test_methods_and_nesting():

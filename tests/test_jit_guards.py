@@ -344,6 +344,35 @@ def test_a_generator_inside_a_librarys_object_is_drawn_from_again():
     assert [f(nd.ones(1)).item() for _ in range(3)] == draws
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x * pool.submit(lambda: w + 1).result()",
+        "return x * sum(pool.map(lambda w: w + 1, [w]))",
+        "y = []; t = Thread(target=lambda: y.append(w + 1)); t.start(); t.join(); return y[0]",
+    ],
+)
+def test_work_on_another_thread_is_done_again(body):
+    scope = scope_with(
+        "import concurrent.futures; from threading import Thread; w = nd.ones(1)", body
+    )
+    with scope["concurrent"].futures.ThreadPoolExecutor(1) as scope["pool"]:
+        with pytest.warns(RuntimeWarning, match="another thread"):
+            assert scope["f"](nd.ones(1)).item() == 2
+        scope["w"] += 1
+        assert scope["f"](nd.ones(1)).item() == 3
+
+
+def test_a_generator_that_a_library_keeps_to_itself_is_refused(tmp_path, monkeypatch):
+    text = "import random\n_source = random.Random(0)\ndef noise(): return _source.random()"
+    (tmp_path / "installed_noise.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(code, "_INSTALLED", (*code._INSTALLED, str(tmp_path)))
+    noise = __import__("installed_noise").noise
+    with pytest.raises(nd.TracingError, match="two different traces"):
+        nd.jit(lambda x: x + noise())(nd.ones(1))
+
+
 def test_an_installed_package_that_is_built_on_ndfuse_is_guarded(tmp_path, monkeypatch):
     text = "import ndfuse as nd\nk = 2\ndef layer(x): return nd.abs(x) * k"
     (tmp_path / "installed_layers.py").write_text(text)

@@ -105,7 +105,7 @@ class Jitted(Generic[P, R]):
 
         if (probe.unseen and not guards.is_spent) or not may_split:
             entry = again()
-        if entry.guards.is_volatile and not entry.is_like(again()):
+        if entry.guards.is_volatile and not guards.is_spent and not entry.is_like(again()):
             raise TracingError(
                 "nd.jit: the function gave two different traces for one call, so it reads "
                 "something such as a clock, an iterator or an unseeded NumPy generator. Pass "

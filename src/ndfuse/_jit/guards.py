@@ -97,7 +97,7 @@ class Guards:
     Attributes:
         arrays: Those that are reached other than straight from a place, such as through a tuple.
         buffers: The NumPy arrays, whose elements are compared for each replay.
-        is_volatile: The function may read a clock, an iterator or fresh entropy.
+        is_volatile: It may read a clock, an iterator, entropy or a library's own state.
         is_suspect: It may do something that the search cannot follow.
         is_spent: It changed a library's state, so its trace serves only the call that made it.
         compares: It may ask whether an argument is one of the arrays that it reaches.
@@ -266,7 +266,11 @@ class Guards:
             self._libraries.append((name, value, set()))
 
     def _note_library(self, module: str | None) -> None:
-        self.is_suspect |= package_of(module) not in _PLAIN_PACKAGES
+        package = package_of(module)
+        if package not in _PLAIN_PACKAGES:
+            self.is_suspect = True
+            # An installed package may keep a generator or a counter to itself.
+            self.is_volatile |= package not in sys.stdlib_module_names
 
     def _object(self, name: str, value: Any) -> None:
         kind = type(value)

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from datetime import date
 from inspect import CO_GENERATOR
 from io import IOBase
-from queue import Queue
 from random import Random
+from threading import Thread
 from types import CodeType, FrameType
 from typing import Any
 
@@ -46,6 +46,10 @@ _CLOCKS = {
 # What these do with files and entropy reaches no result.
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "logging", "warnings", "_py_warnings")
 _BACKGROUND = ("linecache", "ndfuse._backends", "ndfuse._random")
+
+# Through these a function gets data, or has work done, where its trace does not reach.
+_OUTSIDE = {"concurrent", "multiprocessing", "subprocess", "queue", "_queue", "socket", "sqlite3"}
+_TALKS = "deals with another thread, a process or a server"
 
 # These read an array's labels for their caller.
 _RELAYS = ("ndfuse._array.ndlist", "ndfuse._array.flags")
@@ -128,8 +132,10 @@ class Probe:
                 self.varying = "draws fresh entropy"
         elif function is next:
             self._calls_next |= self._is_own(frame)
-        elif function is input or (name.startswith("recv") and self._is_own(frame)):
+        elif function is input:
             self._end("waits for input")
+        elif package_of(type(owner).__module__) in _OUTSIDE and self._is_own(frame):
+            self._end(_TALKS)
         elif _is_clock(function, owner) and self._is_own(frame):
             self.varying = "reads a clock"
 
@@ -137,9 +143,11 @@ class Probe:
         code = frame.f_code
         if id(code) in _LABELS or code is _RENAME:
             self._label(frame)
-        elif code is Queue.get.__code__:
+        elif (
+            code is Thread.start.__code__ or package_of(frame.f_globals.get("__name__")) in _OUTSIDE
+        ):
             if self._is_own(frame.f_back):
-                self._end("waits for input")
+                self._end(_TALKS)
         elif code is Random.seed.__code__:
             if frame.f_locals["a"] is None and not self._is_housekeeping(frame):
                 self.varying = "draws fresh entropy"
