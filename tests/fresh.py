@@ -28,7 +28,7 @@ def run(code, timeout=120, **environment):
 
 
 def forget_kernels():
-    """Empty every cache that could hold a plan, a loaded kernel or a choice made for a processor."""
+    """Empty every cache that could hold a plan, a kernel or a choice made for a processor."""
     clear_plans()
     for name, module in list(sys.modules.items()):
         if name.startswith((program.__package__, products.__name__)):

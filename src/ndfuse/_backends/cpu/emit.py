@@ -86,7 +86,7 @@ class _Emitter(Cursor):
         if any(x.lanes > 1 for x in others):
             return
         if statement.function is lt and first in self.counts:
-            self.seams[statement.result] = [self.integer("sub", *others, self.counts[first])]
+            self.seams[statement.result] = [self.integer("sub", others[0], self.counts[first])]
         elif statement.function is select and len(self.seams.get(first, ())) == 1:
             self.seams[statement.result] = [*self.seams[first], *others]
 
