@@ -118,6 +118,10 @@ def torch_eager() -> Library:
 
         return differentiated
 
+    def median(x: Array, axis: int) -> Array:
+        # Of an even count, `torch.median` takes the lower of the middle two.
+        return torch.median(x, axis).values if x.shape[axis] % 2 else torch.quantile(x, 0.5, axis)
+
     torch.set_default_dtype(torch.float64)
     namespace = _namespace(
         torch,
@@ -127,7 +131,7 @@ def torch_eager() -> Library:
         astype=lambda x, dtype: x.to(dtype),
         max=torch.amax,
         min=torch.amin,
-        median=lambda x, axis: torch.median(x, axis).values,
+        median=median,
         maximum=bound(torch.maximum, torch.clamp_min),
         minimum=bound(torch.minimum, torch.clamp_max),
         permute_dims=torch.permute,

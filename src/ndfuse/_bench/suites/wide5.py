@@ -6,6 +6,9 @@ import numpy as np
 
 from ndfuse._bench.case import Array, Data, Namespace, Suite
 
+# `torch.compile` cannot follow `np.s_` inside a program.
+ALL, AFTER, BEFORE = np.s_[:, 1:, :-1]
+
 suite = Suite()
 
 
@@ -142,10 +145,10 @@ def box_overlaps(xp: Namespace, boxes: Array) -> Array:
 def conjugate_gradients(xp: Namespace, load: Array) -> Array:
     def stiffness(x: Array) -> Array:
         y = 4.5 * x
-        y = xp.assign(y, np.s_[1:], y[1:] - x[:-1])
-        y = xp.assign(y, np.s_[:-1], y[:-1] - x[1:])
-        y = xp.assign(y, np.s_[:, 1:], y[:, 1:] - x[:, :-1])
-        return xp.assign(y, np.s_[:, :-1], y[:, :-1] - x[:, 1:])
+        y = xp.assign(y, AFTER, y[1:] - x[:-1])
+        y = xp.assign(y, BEFORE, y[:-1] - x[1:])
+        y = xp.assign(y, (ALL, AFTER), y[:, 1:] - x[:, :-1])
+        return xp.assign(y, (ALL, BEFORE), y[:, :-1] - x[:, 1:])
 
     x, residual, direction = xp.zeros_like(load), load, load
     size = (residual * residual).sum()

@@ -6,6 +6,8 @@ import numpy as np
 
 from ndfuse._bench.case import Array, Data, Namespace, Suite
 
+INTERIOR = np.s_[1:-1, 1:-1]
+
 suite = Suite()
 
 
@@ -53,7 +55,7 @@ def anisotropic_diffusion(xp: Namespace, image: Array) -> Array:
         down, across = image[1:] - image[:-1], image[:, 1:] - image[:, :-1]
         down, across = down * xp.exp(-((down / 0.3) ** 2)), across * xp.exp(-((across / 0.3) ** 2))
         flow = down[1:, 1:-1] - down[:-1, 1:-1] + across[1:-1, 1:] - across[1:-1, :-1]
-        image = xp.assign(image, np.s_[1:-1, 1:-1], image[1:-1, 1:-1] + 0.2 * flow)
+        image = xp.assign(image, INTERIOR, image[1:-1, 1:-1] + 0.2 * flow)
     return image
 
 
