@@ -95,10 +95,19 @@ def test_new_processes_take_pending_arrays(method):
         assert workers.apply(nd.sum, (nd.ones(100_000) * 2,)).item() == 200_000
 
 
+# Python prints and drops an interrupt that lands in one of its own weak references' callbacks.
+ALARM = """
+import signal, sys, ndfuse as nd
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+def report(event):
+    if getattr(event.object, "__module__", None) != "_weakrefset":
+        sys.__unraisablehook__(event)
+sys.unraisablehook = report
+"""
+
+
 def test_an_interrupt_during_a_kernel_loses_nothing():
     code = """
-import signal, ndfuse as nd
-signal.signal(signal.SIGALRM, signal.default_int_handler)
 x, interrupts = nd.zeros(4_000_000), 0
 for step in range(1, 61):
     x += 1
@@ -110,13 +119,11 @@ for step in range(1, 61):
         interrupts += 1
 print(x.min().item(), x.max().item(), interrupts > 0)
 """
-    assert run(code) == "60.0 60.0 True"
+    assert run(ALARM + code) == "60.0 60.0 True"
 
 
 def test_an_interrupt_during_compilation_loses_nothing():
     code = """
-import signal, ndfuse as nd
-signal.signal(signal.SIGALRM, signal.default_int_handler)
 totals, interrupts = set(), 0
 for step in range(1, 61):
     y = nd.zeros(40_000) + 1
@@ -131,7 +138,21 @@ for step in range(1, 61):
     totals.add(y.sum().item())
 print(totals, interrupts > 0)
 """
-    assert run(code) == "{40000.0} True"
+    assert run(ALARM + code) == "{40000.0} True"
+
+
+def test_only_the_compiler_unloads_code():
+    """A finaliser that Ctrl-C stopped would keep llvmlite's lock for ever."""
+    code = """
+import threading, llvmlite.binding as llvm
+from ndfuse._backends.cpu import jit, target
+unload = llvm.ResourceTracker._dispose
+llvm.ResourceTracker._dispose = lambda self: (print(threading.current_thread().name), unload(self))
+for _ in range(3):
+    jit.Code("define void @f() { ret void }", target.host(), "f")
+llvm.ResourceTracker._dispose = unload
+"""
+    assert run(code).splitlines() == ["ndfuse compiler"] * 2
 
 
 ENDINGS = {

@@ -1,13 +1,14 @@
 """From assembly text to callable machine code, through the disk cache.
 
 The text is already vectorised and scheduled, so no optimisation pass runs: only LLVM's code
-generator does. Code is unloaded when the last reference to its `Code` goes.
+generator does.
 """
 
 import hashlib
 from functools import cache
 from itertools import count
 from typing import Any
+from weakref import ReferenceType, ref
 
 import llvmlite.binding as llvm
 
@@ -16,6 +17,10 @@ from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import Target, host
 
 _library_numbers = count()
+
+# A module is unloaded by the first load after its `Code` has gone. A finaliser could be interrupted
+# while it held llvmlite's lock, and no other thread would ever compile again.
+_libraries: dict[ReferenceType["Code"], Any] = {}
 
 
 @cache
@@ -75,5 +80,9 @@ class Code:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:
             builder.export_symbol(name)
-        self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
-        self.addresses: dict[str, int] = {name: self._library[name] for name in names}
+        for gone in [owner for owner in list(_libraries) if owner() is None]:
+            _libraries.pop(gone, None)
+        library = _libraries[ref(self)] = builder.link(
+            _linker(), f"library{next(_library_numbers)}"
+        )
+        self.addresses: dict[str, int] = {name: library[name] for name in names}
