@@ -86,7 +86,10 @@ def apply(op: Elementwise, *args: Any, defer: bool = False) -> NDArray:
             if step.form.shape and not is_special:
                 return holding(result)
             return like_numpy(deferred(result, *args, derivative=op.derivative))
-    return at_once(op.name, op.reference, *args, derivative=op.derivative)
+    # A GPU knows a function's twin by its reference.
+    is_for_gpu = settings.uses_gpu and any(map(is_on_gpu, arrays))
+    function = op.reference if step or is_for_gpu else op.by_routine
+    return at_once(op.name, function, *args, derivative=op.derivative)
 
 
 def defers_after(*args: Any) -> bool:

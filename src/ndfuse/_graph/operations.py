@@ -74,6 +74,17 @@ def _limits(dtypes: list[DType]) -> range:
     )
 
 
+def _shrunk(keys: tuple[Key, ...]) -> list[Key]:
+    return [key.shrunk if type(key) is Form else key for key in keys]
+
+
+def _kinds(keys: tuple[Key, ...]) -> tuple[Any, ...]:
+    return tuple(
+        key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
+        for key in keys
+    )
+
+
 def as_result(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
     """The signature of an operation that casts every argument to the dtype of its result."""
     return (result,) * len(kinds)
@@ -88,6 +99,7 @@ class Elementwise:
         signature: Gives the dtypes to cast the arguments to, or None where it must run at once.
             The default is the loop that the reference, a ufunc, would choose.
         like: A cheaper function whose results have the reference's dtype and layout.
+        routine: Given this and the arguments' data, does what no kernel can, or returns None.
     """
 
     def __init__(
@@ -98,16 +110,19 @@ class Elementwise:
         signature: Signature | None = None,
         *,
         like: Callable[..., Any] | None = None,
+        routine: Callable[..., Data | None] | None = None,
         derivative: Derivative | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.like = like or reference
+        self.routine = routine
         self.effort = 1 if reference in _LIGHT else tuning.HEAVY_EFFORT
         self.derivative = derivative
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature
         self.step: Callable[..., Map | None] = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
+        self._sample = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._shrunk_result)
         self._shrunk_step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._any_size_step)
         REGISTRY.setdefault(name, self)
 
@@ -116,39 +131,47 @@ class Elementwise:
         dtypes = self.reference.resolve_dtypes((*kinds, None))[:-1]
         return dtypes if len(set(dtypes)) == 1 else None
 
-    def _step(self, *keys: Key) -> Map | None:
-        """Return the step for these arguments, or None if it has to run at once."""
+    def by_routine(self, *args: Any) -> Any:
+        found = self.routine(self, *args) if self.routine else None
+        return self.reference(*args) if found is None else found
+
+    def _shrunk_result(self, *keys: Key) -> Form:
+        samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
+        try:
+            return form_of(np.asarray(quiet().run(self.like, *samples)))
+        except TypeError:
+            shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in _kinds(keys))
+            raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
+
+    def form(self, *keys: Key) -> Form:
+        """Return the form of the result."""
         forms = [key for key in keys if type(key) is Form]
         device, shape = forms[0].device, forms[0].shape
         if any(form.shape != shape or form.device is not device for form in forms):
             one_device([form.device for form in forms], self.name)
             shape = broadcast([form.shape for form in forms], self.name)
-        small = self._shrunk_step(*[key.shrunk if type(key) is Form else key for key in keys])
+        small = self._sample(*_shrunk(keys))
+        return dense(small.dtype, shape, small.order).on(device)
+
+    def _step(self, *keys: Key) -> Map | None:
+        """Return the step for these arguments, or None if it has to run at once."""
+        form, small = self.form(*keys), self._shrunk_step(*_shrunk(keys))
         if small is None:
             return None
-        form = dense(small.form.dtype, shape, small.form.order).on(device)
+        forms = [key for key in keys if type(key) is Form]
         step = Map(self.name, form, small.function, self.reference, small.dtypes, small.constants)
         step.limits, step.is_exact = small.limits, small.is_exact
         step.is_quick_alone = (
             small.is_quick_alone
             and not form.is_on_gpu
-            and all(x.shape in ((), shape) and x.nbytes < tuning.QUICK_BYTES for x in forms)
+            and all(x.shape in ((), form.shape) and x.nbytes < tuning.QUICK_BYTES for x in forms)
         )
         return step
 
     def _any_size_step(self, *keys: Key) -> Map | None:
         """Work out, from shrunk forms, all that does not depend on sizes."""
         forms = [key for key in keys if isinstance(key, Form)]
-        kinds: tuple[Any, ...] = tuple(
-            key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
-            for key in keys
-        )
-        samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
-        try:
-            form = form_of(np.asarray(quiet().run(self.like, *samples)))
-        except TypeError:
-            shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
-            raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
+        kinds, form = _kinds(keys), self._sample(*keys)
         if not (self.lowering and form.size and is_compilable(form.dtype, *map(np.dtype, kinds))):
             return None
         dtypes = self.signature(kinds, form.dtype)

@@ -1,4 +1,4 @@
-"""Arithmetic. Every result equals NumPy's bit for bit."""
+"""Arithmetic. Every real result equals NumPy's bit for bit."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ from ndfuse._core.dispatch import binary, into, unary
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, as_result, unchanged
 from ndfuse._ir import maths, reducers, scalar
+from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.logic import where
+from ndfuse._ops.native.complex_maps import by_parts
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-ADD = Elementwise("add", np.add, reducers.add, derivative=(unchanged, unchanged))
+ADD = Elementwise(
+    "add", np.add, reducers.add, routine=by_parts(complexes.add), derivative=(unchanged, unchanged)
+)
 
 
 @ufunc
@@ -41,7 +45,13 @@ def _negated(g: NDArray, *_: Any) -> NDArray:
     return unary(NEGATIVE, g)
 
 
-SUBTRACT = Elementwise("subtract", np.subtract, operator.sub, derivative=(unchanged, _negated))
+SUBTRACT = Elementwise(
+    "subtract",
+    np.subtract,
+    operator.sub,
+    routine=by_parts(complexes.subtract),
+    derivative=(unchanged, _negated),
+)
 
 
 @ufunc
@@ -60,6 +70,7 @@ MULTIPLY = Elementwise(
     "multiply",
     np.multiply,
     reducers.multiply,
+    routine=by_parts(complexes.multiply),
     derivative=(lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a),
 )
 
@@ -80,6 +91,7 @@ DIVIDE = Elementwise(
     "divide",
     np.divide,
     operator.truediv,
+    routine=by_parts(complexes.divide),
     derivative=(lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g / b) * y),
 )
 
@@ -96,7 +108,13 @@ def divide(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Optio
     return binary(DIVIDE, x1, x2, out)
 
 
-NEGATIVE = Elementwise("negative", np.negative, operator.neg, derivative=(_negated,))
+NEGATIVE = Elementwise(
+    "negative",
+    np.negative,
+    operator.neg,
+    routine=by_parts(complexes.negative),
+    derivative=(_negated,),
+)
 
 
 def negative(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -128,7 +146,13 @@ def _by_magnitude(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g * (conj(sign(x)) if x.dtype.kind == "c" else sign(x))
 
 
-ABS = Elementwise("abs", np.absolute, operator.abs, derivative=(_by_magnitude,))
+ABS = Elementwise(
+    "abs",
+    np.absolute,
+    operator.abs,
+    routine=by_parts(complexes.magnitude),
+    derivative=(_by_magnitude,),
+)
 
 
 def abs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -171,7 +195,11 @@ def sign(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 SQUARE = Elementwise(
-    "square", np.square, lambda x: reducers.multiply(x, x), derivative=(lambda g, _y, x: g * 2 * x,)
+    "square",
+    np.square,
+    lambda x: reducers.multiply(x, x),
+    routine=by_parts(complexes.square),
+    derivative=(lambda g, _y, x: g * 2 * x,),
 )
 
 
@@ -186,11 +214,17 @@ def square(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArra
     return unary(SQUARE, x, out)
 
 
-SQRT = Elementwise("sqrt", np.sqrt, scalar.sqrt, derivative=(lambda g, y, _x: g * 0.5 / y,))
+SQRT = Elementwise(
+    "sqrt",
+    np.sqrt,
+    scalar.sqrt,
+    routine=by_parts(complexes.sqrt),
+    derivative=(lambda g, y, _x: g * 0.5 / y,),
+)
 
 
 def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
-    """Return the square root, correctly rounded.
+    """Return the square root. That of a real number is correctly rounded.
 
     >>> nd.sqrt([9.0, 0.25]).tolist()
     [3.0, 0.5]
@@ -333,7 +367,13 @@ def nextafter(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     return binary(NEXTAFTER, x1, x2, out)
 
 
-CONJ = Elementwise("conj", np.conjugate, lambda x: x, derivative=(lambda g, *_: conj(g),))
+CONJ = Elementwise(
+    "conj",
+    np.conjugate,
+    lambda x: x,
+    routine=by_parts(complexes.conj),
+    derivative=(lambda g, *_: conj(g),),
+)
 
 
 def conj(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -348,7 +388,12 @@ def conj(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 REAL = Elementwise(
-    "real", lambda x: np.array(x.real), lambda x: x, as_result, derivative=(unchanged,)
+    "real",
+    lambda x: np.array(x.real),
+    lambda x: x,
+    as_result,
+    routine=by_parts(complexes.real),
+    derivative=(unchanged,),
 )
 
 
@@ -367,6 +412,7 @@ IMAG = Elementwise(
     lambda x: np.array(x.imag) if x.dtype.kind == "c" else np.zeros_like(x),
     lambda x: scalar.constant(0, x.dtype),
     as_result,
+    routine=by_parts(complexes.imag),
     derivative=(lambda g, _y, _x: g * -1j if _x.dtype.kind == "c" else None,),
 )
 

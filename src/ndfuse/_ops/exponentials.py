@@ -12,8 +12,10 @@ from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import Elementwise, as_result
 from ndfuse._ir import maths
+from ndfuse._ir.maths import complexes
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.logic import isinf, where
+from ndfuse._ops.native.complex_maps import by_parts
 from ndfuse._ops.special import sigmoid
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-EXP = Elementwise("exp", np.exp, maths.exp, derivative=(lambda g, y, _x: g * y,))
+EXP = Elementwise(
+    "exp", np.exp, maths.exp, routine=by_parts(complexes.exp), derivative=(lambda g, y, _x: g * y,)
+)
 
 
 def exp(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:

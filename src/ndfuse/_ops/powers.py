@@ -13,11 +13,13 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, unchanged
 from ndfuse._ir import maths
+from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
 from ndfuse._ops.arithmetic import multiply
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import log
 from ndfuse._ops.logic import where
+from ndfuse._ops.native.complex_maps import by_parts
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
@@ -113,7 +115,7 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     rule = by_base if exponent - 1 in _COMPILED_IN else by_quotient
 
     def reference(x: Data) -> Any:
-        return x * x if exponent == 2 and x.dtype.kind == "f" else np.power(x, exponent)
+        return x * x if exponent == 2 and x.dtype.kind in "fc" else np.power(x, exponent)
 
     op = Elementwise(
         "pow",
@@ -121,6 +123,7 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
         partial(_power, exponent),
         signature,
         like=lambda x: np.power(x, abs(exponent)),
+        routine=by_parts(complexes.square) if exponent == 2 else None,
         derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
     )
     op.effort = 1 if exponent == 2 else op.effort

@@ -10,16 +10,24 @@ from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import binary, unary
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ir import maths
+from ndfuse._ir.maths import complexes
 from ndfuse._ops.arithmetic import sqrt
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.exponentials import hypot
+from ndfuse._ops.native.complex_maps import by_parts
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-SIN = Elementwise("sin", np.sin, maths.sin, derivative=(lambda g, _y, x: g * cos(x),))
+SIN = Elementwise(
+    "sin",
+    np.sin,
+    maths.sin,
+    routine=by_parts(complexes.sin),
+    derivative=(lambda g, _y, x: g * cos(x),),
+)
 
 
 def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -33,7 +41,13 @@ def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return unary(SIN, x, out)
 
 
-COS = Elementwise("cos", np.cos, maths.cos, derivative=(lambda g, _y, x: -g * sin(x),))
+COS = Elementwise(
+    "cos",
+    np.cos,
+    maths.cos,
+    routine=by_parts(complexes.cos),
+    derivative=(lambda g, _y, x: -g * sin(x),),
+)
 
 
 def cos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:

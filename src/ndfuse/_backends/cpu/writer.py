@@ -91,6 +91,10 @@ class Writer:
         self.register(value)
         return value
 
+    def widened(self, value: Expr, lanes: int) -> Expr:
+        """Return a vector, even of a value that all lanes share."""
+        return self.named(self.function.widen(self.register(value), lanes))
+
     def number(self, value: float, dtype: DType = int64) -> Expr:
         return constant(value, dtype)
 
