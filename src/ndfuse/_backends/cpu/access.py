@@ -124,9 +124,15 @@ def load_either(
             return _read(function, buffer, stored, width, None)
         before = below(function, range(width), seam)
         after = function.emit(f"xor {before}, {_mask(function, lanes).name}", bool_, width)
+        # The side that gives no lane may point outside the array. Where nothing is mapped, even
+        # an empty masked load takes hundreds of cycles.
+        has_first, has_second = apply(function, lambda n, most: (n > 0, n < most), [seam, active])
         sides = [
-            _read(function, *x)
-            for x in ((first, stored, width, before), (second, stored, width, after))
+            _read(function, function.named(f"select {has}, ptr {a}, ptr {b}"), stored, width, mask)
+            for has, a, b, mask in [
+                (has_first, first, second, before),
+                (has_second, second, first, after),
+            ]
         ]
         return function.emit(f"select {before}, {sides[0]}, {sides[1]}", stored, width)
 
