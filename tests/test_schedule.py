@@ -5,6 +5,7 @@ import pytest
 
 import ndfuse as nd
 from ndfuse._backends.cpu import jit
+from ndfuse._engine.force import clear_plans
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +135,32 @@ def test_a_cheap_named_value_is_kept_from_its_second_use():
     assert not nd.explain(scaled).kernels
 
 
+@pytest.mark.parametrize(
+    ("program", "shape"),
+    [
+        (lambda x: x.sum(1), (30, 20_000)),
+        (lambda x: x.max(1).sum(), (40, 20_000)),
+        (lambda x: x[..., ::-1] + x[::-1], (16, 32, 32, 32)),
+        (lambda x: x[:, ::-1].sum(2), (16, 32, 32, 32)),
+    ],
+)
+def test_threads_share_large_work_whose_outer_axes_are_short(program, shape):
+    x = numbers(*shape)
+    found = program(nd.asarray(x))
+    assert nd.explain(found).kernels[0].launch.tasks >= 4
+    np.testing.assert_allclose(found, program(x), 1e-5)
+
+
+@pytest.mark.parametrize("depth", [32_000, 32_013])
+def test_threads_share_the_depth_of_a_narrow_product(depth):
+    a, b = numbers(depth, 20, dtype="float64"), numbers(depth, 13, dtype="float64")
+    np.testing.assert_allclose(nd.asarray(a).T @ nd.asarray(b), a.T @ b, 1e-13)
+    slope = nd.grad(lambda x: (x.T @ nd.asarray(b)).sum())(nd.asarray(a))
+    np.testing.assert_allclose(slope, np.broadcast_to(b.sum(1, keepdims=True), a.shape), 1e-13)
+
+
 def test_an_update_reuses_its_memory():
+    clear_plans()  # Operations that have met many sizes start on NumPy.
     x = nd.asarray(numbers(100_000))
     before = np.asarray(x).ctypes.data
     x = x * 2 + 1

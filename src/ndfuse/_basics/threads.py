@@ -1,12 +1,12 @@
-"""Python's threads, for jobs that release the GIL. None outlives the call that started it.
+"""Python's threads, for jobs that release the GIL. No job outlives the call that started it.
 
 An executor would not do. A fork takes its lock and then waits for the engine's, so submitting work
 under the engine's lock could wait for ever.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -16,30 +16,40 @@ _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
 
-@contextmanager
-def alongside(work: Callable[[], object], name: str) -> Iterator[None]:
-    """Run `work` on a new thread, in the caller's context. Leaving waits, and raises its error."""
+def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: bool) -> None:
+    """Run `work` on `count` new threads, in the caller's context, and raise any error of theirs.
+
+    The caller runs it `also_here`, or if the system will give no thread, as when Python is exiting.
+    """
     errors: list[BaseException] = []
-    # An interrupted `join` can mark the thread as finished, so the first wait is on a lock.
-    busy = threading.Lock()
-    busy.acquire()
+    locks = [threading.Lock() for _ in range(count)]
+    helpers, is_wanted = [], True
 
-    def run() -> None:
-        try:
-            work()
-        except BaseException as error:
-            errors.append(error)
-        busy.release()
-
-    thread = threading.Thread(target=copy_context().run, args=[run], name=name)
-    thread.start()
-    try:
-        yield
+    def run(busy: threading.Lock) -> None:
         with busy:
-            pass
+            try:
+                if is_wanted:
+                    work()
+            except BaseException as error:
+                errors.append(error)
+
+    try:
+        with suppress(RuntimeError):
+            for busy in locks:
+                helper = threading.Thread(target=copy_context().run, args=[run, busy], name=name)
+                helper.start()
+                helpers.append(helper)
+        if also_here or not helpers:
+            work()
+        for helper in helpers:
+            helper.join()
     finally:
-        # After Ctrl-C too: the caller's lock must cover the work, or a fork could split it.
-        thread.join()
+        # After Ctrl-C too, the caller's lock must cover the work, or a fork could split it. An
+        # interrupted `start` or `join` leaves no way to wait for the thread itself.
+        is_wanted = False
+        for busy in locks:
+            with busy:
+                pass
     if errors:
         raise errors.pop()
 
@@ -64,10 +74,5 @@ def on_threads(
         finally:
             list(unclaimed)  # After an error, the others stop too.
 
-    with ExitStack() as helpers:
-        # The caller does the share of any thread that the system will not give.
-        with suppress(RuntimeError):
-            for _ in range(count - 1):
-                helpers.enter_context(alongside(work, "ndfuse helper"))
-        work()
+    on_helpers(work, count - 1, "ndfuse helper", also_here=True)
     return [results[position] for position in range(len(jobs))]

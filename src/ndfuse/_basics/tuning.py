@@ -66,6 +66,9 @@ UNROLLED = 4
 SHORT = 32
 UNROLL_BUDGET = 900
 
+# Of a nest of short loops, only an inner part with this many iterations is compiled in.
+SHORT_NEST = 1 << 13
+
 # LLVM takes more than linear time over a kernel that costs more than this.
 KERNEL_LENGTH = 1500
 
@@ -110,6 +113,7 @@ CACHED_BYTES = 256 << 10
 REGISTER_COLUMNS = 64
 COLUMN_TILE = 2048
 ROWS_PER_PARTIAL = 64
+COST_PER_PARTIAL = 1 << 14
 PARTIAL_ELEMENTS = 1 << 17
 
 # Rows of totals lie this many elements apart, or prefetching takes one thread's for another.
@@ -231,6 +235,11 @@ PRODUCT_ROWS_AHEAD = 16
 # A product is cut into more tasks, up to this many, while each has this many vector operations.
 PRODUCT_TASKS = 16
 PRODUCT_TASK_WORK = 20_000
+
+# A result no wider than this, of operands with this many elements, is summed from PRODUCT_TASKS
+# stretches of the depth.
+STAGED_SIDE = 128
+STAGED_ELEMENTS = 1 << 20
 
 # Routines ---------------------------------------------------------------------------------------
 

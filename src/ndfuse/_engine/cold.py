@@ -20,6 +20,9 @@ def _sizes_met(*_operations: str) -> Iterator[int]:
     return count()
 
 
+forget_sizes = _sizes_met.cache_clear
+
+
 def _is_exact(value: Value) -> bool:
     step = value.step
     if not isinstance(step, Map | Patch | Stack):

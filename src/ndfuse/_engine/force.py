@@ -20,7 +20,7 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import address_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.cold import cold_runs
+from ndfuse._engine.cold import cold_runs, forget_sizes
 from ndfuse._engine.families import ALONE, family_of
 from ndfuse._engine.interpret import interpret, run_alone
 from ndfuse._engine.plan import Plan
@@ -160,4 +160,5 @@ def force_into(destination: Data, copy: Value, spent: bool) -> None:
 def clear_plans() -> None:
     with lock:
         forget_structures()
+        forget_sizes()
         _patterns.clear()

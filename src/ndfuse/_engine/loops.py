@@ -86,14 +86,29 @@ def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
     options = [frozenset(axis for axis in short if extents[axis] <= n) for n in (1, *lengths)]
     options[1:] = [option for option in options[1:] if size(option) <= tuning.UNROLL_BUDGET]
     sure = [x for x in options if all(extents[axis] <= tuning.UNROLLED for axis in x)][-1]
-    return [sure] if sure is options[-1] else [sure, options[-1]]
+    # The fields of a record gain most, and a short batch must not use up the budget before them.
+    fields = {axis for index in _accesses(group) for axis, stride in index.terms if stride == 1}
+    records = sure | fields.intersection(short)
+    others = (
+        [records] if not records <= options[-1] and size(records) <= tuning.UNROLL_BUDGET else []
+    )
+    return list(dict.fromkeys([sure, options[-1], *others]))
 
 
 def _most_partials(instance: Instance) -> int:
     """Return how many partial results a split reduction may have, for little time and memory."""
     node = instance.node
     room = max(node.operands[0].reach // tuning.ROWS_PER_PARTIAL, tuning.PARTIAL_ELEMENTS)
-    return max(1, min(node.folded // tuning.ROWS_PER_PARTIAL, room // node.form.size))
+    # Elements that are reductions themselves each repay a partial result.
+    repaid = max(node.folded // tuning.ROWS_PER_PARTIAL, node.cost // tuning.COST_PER_PARTIAL)
+    return max(1, min(repaid, node.folded, room // node.form.size))
+
+
+def _long_part(nest: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """Return the outer loops that are left to tasks to share, and so cannot be compiled in."""
+    if nest[-1].extent > tuning.SHORT:
+        return nest
+    return tuple(loop for n, loop in enumerate(nest) if volume(nest[n:]) > tuning.SHORT_NEST)
 
 
 class Loops:
@@ -120,7 +135,7 @@ class Loops:
             if extent > 1 and axis not in unrolled:
                 nearest[axis] = self.rolled[axis] = nearest[axis].child(extent, axis.per_row)
         self.all = list(dict.fromkeys(self.rolled.values()))
-        long = {outer for x in self.all if x.extent > tuning.SHORT for outer in x.chain}
+        long = {outer for x in self.all for outer in _long_part(x.chain)}
         self.static = set(self.all) - long if specialise else set()
         longest = tuning.ROW_BUFFER_BYTES // int64.itemsize
         nests = [loop.chain[-2:] for loop in self.all if loop not in self.static]

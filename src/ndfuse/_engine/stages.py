@@ -37,6 +37,10 @@ def _kernel_stage(group: Group, for_gpu: bool, stretched: range) -> Stage:
         words = [word for launch, _ in dealt for word in launch.words]
         return Stage(group, [x for x, _ in dealt], words, tuple(layout for _, layout in dealt))
     options = [Lowered(group, Loops(group, extents, x, specialise), specialise) for x in choices]
+    # Unrolling the loop that tasks would share can leave them too little.
+    options = [
+        x for x in options if x.launch.tasks >= min(options[0].launch.tasks // 2, tuning.FEW_TASKS)
+    ]
     if len(options) > 1:
         options.sort(key=lambda option: cpu.estimate(option.launch.kernel, option.launch.trips))
     launches = [options[0].launch, *map(finishing, options[0].partials)]

@@ -9,11 +9,13 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.apply import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy
 from ndfuse._core.observe import claimed
+from ndfuse._core.write import writable_data
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import blank, is_settled
@@ -55,13 +57,13 @@ def _check_pairs(shape: Sequence[int], rank: int, what: str) -> None:
         raise ValueError(f"pad: needs {what} that broadcast to ({rank}, 2), got shape {shape}")
 
 
-def _fill(result: Any, x: Any, widths: list[list[int]], mode: str, values: Any) -> None:
-    """Write `x` and its border into `result`. The arrays are all NumPy's or all ours."""
-    inside = [slice(pair[0], pair[0] + n) for pair, n in zip(widths, x.shape, strict=True)]
-    if type(x) is np.ndarray:
-        copy_into(result[(*inside, ...)], x)
-    else:
-        result[(*inside, ...)] = x
+def _inside(shape: Sequence[int], widths: list[list[int]]) -> list[slice]:
+    return [slice(before, n - after) for (before, after), n in zip(widths, shape, strict=True)]
+
+
+def _add_border(result: Any, widths: list[list[int]], mode: str, values: Any) -> None:
+    """Complete an array, NumPy's or ours, whose inside has been written."""
+    inside = _inside(result.shape, widths)
     for axis, (before, after) in enumerate(widths if result.size else ()):
         # Earlier axes have their borders already, and so give the corners.
         whole, rest, end = (slice(None),) * axis, inside[axis + 1 :], inside[axis].stop
@@ -71,14 +73,16 @@ def _fill(result: Any, x: Any, widths: list[list[int]], mode: str, values: Any) 
             if mode == "constant":
                 border = values if isinstance(values, int | float | complex) else values[axis, side]
             else:
-                places = _SOURCES[mode](np.arange(start - before, stop - before), x.shape[axis])
+                places = _SOURCES[mode](np.arange(start - before, stop - before), end - before)
                 border = result[(*whole, places + before, *rest)]
             result[(*whole, slice(start, stop), *rest)] = border
 
 
-def _padded(form: Form, *args: Any) -> Data:
+def _padded(form: Form, x: Data, widths: list[list[int]], *border: Any) -> Data:
     result, _ = pool.allocate(form)
-    _fill(result, *args)
+    key: Any = (*_inside(form.shape, widths), ...)
+    copy_into(result[key], x)
+    _add_border(result, widths, *border)
     return result
 
 
@@ -114,7 +118,10 @@ def pad(
     if is_settled(x):
         return at_once("pad", _padded, form, x, widths, mode, values)
     result = blank(form)
-    _fill(result, x, widths, mode, values)
+    result[(*_inside(shape, widths), ...)] = x
+    # A border that repeats the inside needs it evaluated, and NumPy is then quicker.
+    is_direct = mode != "constant" and not (settings.is_watched or settings.uses_gpu)
+    _add_border(writable_data(result, "pad") if is_direct else result, widths, mode, values)
     return claimed("pad", result, [x, values])
 
 

@@ -94,6 +94,15 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     return astype(reduce(_DOT, terms, axis, False, dtype), dtype, copy=False, order="C")
 
 
+def _in_stages(a: NDArray, b: NDArray) -> NDArray:
+    """Add up products of stretches of the depth, so that threads share it and read it once."""
+    (rows, depth), stages = a.shape, tuning.PRODUCT_TASKS
+    end = depth - depth % stages
+    left = a[:, :end].reshape(rows, stages, -1).swapaxes(0, 1)
+    total = matmul(left, b[:end].reshape(stages, end // stages, -1)).sum(axis=0)
+    return total if end == depth else total + matmul(a[:, end:], b[end:])
+
+
 def _by_blas(a: Data, b: Data, form: Form) -> Data:
     return np.matmul(a, b, out=pool.allocate(form)[0])
 
@@ -130,6 +139,11 @@ def _by_second(g: NDArray, _y: Form, a: NDArray, _b: Form, *_: Any) -> NDArray:
 _RULES = (_by_first, _by_second)
 
 
+def _is_deep(form: Form, depth: int) -> bool:
+    is_small = max(form.shape) <= tuning.STAGED_SIDE and not form.is_on_gpu
+    return is_small and depth * sum(form.shape) >= tuning.STAGED_ELEMENTS
+
+
 def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
     """Return a product that a plan does without Python: by our own kernel or, traced, by BLAS."""
     a, b = astype(a, form.dtype, copy=False), astype(b, form.dtype, copy=False)
@@ -139,6 +153,8 @@ def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
         if a.ndim > 2:
             return matmul(a.reshape(-1, a.shape[-1]), b).reshape(form.shape)
         a, b = (x if cpu.blas_layout(form_of_array(x)) else x.copy() for x in (a, b))
+    elif a.ndim == b.ndim == 2 and _is_deep(form, len(b)):
+        return as_one("matmul", _in_stages, a, b, derivative=_RULES)
     value = pending(product_step(form), (value_of(a), value_of(b)))
     return deferred(value, a, b, derivative=_RULES)
 

@@ -87,7 +87,7 @@ def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> ND
     """
     x = as_array(x, "round")
     if decimals >= 0 and x.dtype.kind in "iu":
-        return into(out, x.copy(), "round")
+        return into(out, x.copy("K"), "round")
     if decimals == 0:
         return rint(x, out=out)
     if x.dtype in (float32, float64) and 0 < decimals < 16:

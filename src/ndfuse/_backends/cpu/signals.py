@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from ndfuse._basics.threads import alongside
+from ndfuse._basics.threads import on_helpers
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -20,15 +19,9 @@ def uninterrupted(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if threading.current_thread() is not threading.main_thread():
             return function(*args, **kwargs)
         results: list[_R] = []
-        with ExitStack() as stack:
-            try:
-                work = alongside(
-                    lambda: results.append(function(*args, **kwargs)), "ndfuse compiler"
-                )
-                stack.enter_context(work)
-            except RuntimeError:
-                # No thread can start once Python has begun to exit.
-                return function(*args, **kwargs)
+        on_helpers(
+            lambda: results.append(function(*args, **kwargs)), 1, "ndfuse compiler", also_here=False
+        )
         return results[0]
 
     return call
