@@ -16,6 +16,7 @@ from ndfuse._bench.suites import (
     wide4,
     wide5,
     wide6,
+    wide7,
 )
 
 _FIRST_CALLS = {
@@ -28,6 +29,7 @@ _WIDE = (
     | wide4.suite.cases
     | wide5.suite.cases
     | wide6.suite.cases
+    | wide7.suite.cases
 )
 
 # These spend tens of operations, or a transcendental function, on each element that they load.
@@ -65,4 +67,5 @@ SUITES = {
     "wide4": wide4.suite,
     "wide5": wide5.suite,
     "wide6": wide6.suite,
+    "wide7": wide7.suite,
 }
