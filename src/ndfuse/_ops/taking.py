@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast, one_axis
 from ndfuse._basics.config import settings
@@ -41,7 +42,6 @@ from ndfuse._ops.shortcut import shortcut
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-CACHE_LINE = 64
 
 # A read down the columns takes over ten times as long for each element as a transposing copy.
 TRANSPOSE_FROM_SHARE = 4
@@ -137,7 +137,7 @@ def read_at_once(
     if is_compilable(x.dtype) and any(map(is_pending, indices.values())):
         return None
     source, inner = form_of_array(x), axes[form.order[-1]]
-    if len(indices) > 1 or (inner is not None and abs(source.byte_strides[inner]) < CACHE_LINE):
+    if len(indices) > 1 or (inner is not None and abs(source.byte_strides[inner]) < LINE_BYTES):
         run = form.size // sum(index.size for index in indices.values())
         limit = FUSED_READ_BYTES if run > tuning.SHORT else tuning.LAST_CACHE_BYTES
         if run >= FUSED_RUN and form.nbytes > limit:
@@ -150,7 +150,7 @@ def _reads_across(source: Form, form: Form, axes: Sequence[int | None]) -> bool:
     if source.is_on_gpu or not form.order or (axis := axes[form.order[-1]]) is None:
         return False
     return (
-        abs(source.byte_strides[axis]) >= CACHE_LINE
+        abs(source.byte_strides[axis]) >= LINE_BYTES
         and source.shape[axis] > tuning.SHORT
         and tuning.CACHED_BYTES < source.nbytes <= TRANSPOSE_FROM_SHARE * form.nbytes
     )

@@ -1,4 +1,4 @@
-"""Counting elements by value, and sorting integers by those counts.
+"""Counting elements by value, running totals of counts, and sorting integers by them.
 
 Each task counts into a row of its own, so there are only as many tasks as the rows repay.
 """
