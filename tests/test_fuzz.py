@@ -28,6 +28,13 @@ def test_programs_agree_with_numpy(kind, path):
         fuzzing.check(seed, kind, path)
 
 
+def test_a_view_of_a_small_gradient_can_be_reshaped_in_a_trace():
+    text = """a0 = start(numbers(56, (3, 12), 'float64', 'C'))
+a7 = a0[:, numbers(48, (2, 1), 'int64')]
+show(a7); del a7"""
+    kinds.judge(text, "jit-grad", "auto")
+
+
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     def fails(text):
         try:

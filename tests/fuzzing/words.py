@@ -1,5 +1,7 @@
 """What the names in a program mean on NumPy and on ndfuse, and running it on both."""
 
+import ast
+import collections
 import contextlib
 import copy
 import functools
@@ -82,13 +84,31 @@ def words(xp):
     return scope
 
 
+class _HoldingOperands(ast.NodeTransformer):
+    """NumPy writes a result over a large operand that has no name, and so gives it that layout."""
+
+    def visit_BinOp(self, node):
+        self.generic_visit(node)
+        node.left, node.right = (
+            ast.Call(ast.Name("held"), [x], []) for x in (node.left, node.right)
+        )
+        return node
+
+
+def _holding(text):
+    return ast.unparse(_HoldingOperands().visit(ast.parse(text)))
+
+
 def run(text, xp, execute=exec, **more):
     """Return what a program shows."""
     scope = words(xp)
     scope |= more
+    if xp is np and execute is exec:
+        recent = collections.deque(maxlen=16)
+        scope["held"] = lambda x: recent.append(x) or x
     try:
         with scope["blocks"]:
-            execute(text, scope)
+            execute(_holding(text) if "held" in scope else text, scope)
         return scope["seen"]
     except Exception as error:
         if xp is np:

@@ -180,6 +180,9 @@ def like_numpy(result: NDArray) -> NDArray:
 
 
 def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArray:
+    if data is None and storage.data is not None:
+        # An array with no data of its own is read through its storage's value.
+        current(storage)
     array = new(Array)  # noqa: F821
     array._data = data
     array._storage = storage
