@@ -57,6 +57,20 @@ def test_shared_memory_at_every_tail_length(dtype):
                 np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("width", [9, 17])
+@pytest.mark.parametrize(
+    ("wide", "narrow"),
+    [("int64", "int32"), ("int64", "int16"), ("int32", "uint8"), ("float64", "int8")],
+)
+def test_a_narrowed_tail_of_one_element_overwrites_nothing(wide, narrow, width):
+    """LLVM stores the whole wide element if it can see that a mask has one lane."""
+    x = np.arange(5 * 70, dtype=wide).reshape(5, 70)
+    with guarded_pool(True):
+        for rows in (x, np.tile(x, (40, 1))):
+            found = (nd.asarray(rows)[:, :width] % 99).astype(narrow)
+            np.testing.assert_array_equal(found, (rows[:, :width] % 99).astype(narrow))
+
+
 def test_the_guards_do_catch_a_stray_read():
     code = """
 import numpy as np, ndfuse as nd, guard_pages, resource

@@ -310,6 +310,21 @@ def load_records(
     return [_from_memory(function, loaded[field], dtype) for field in fields]
 
 
+def _hidden(function: Function, mask: Register) -> Register:
+    """Return a constant mask in a form that LLVM cannot see through.
+
+    If it sees that a store which narrows its elements has one lane, it stores that lane unnarrowed,
+    and so overwrites the elements after it.
+    """
+    bits = f"i{mask.lanes}"
+    word = function.named(f"bitcast {mask} to {bits}")
+    widen, narrow = ("zext", "trunc") if mask.lanes < 64 else ("bitcast", "bitcast")
+    word = function.named(f"{widen} {bits} {word} to i64")
+    word = function.named(f'call i64 asm "", "=r,0"(i64 {word})')
+    word = function.named(f"{narrow} i64 {word} to {bits}")
+    return function.emit(f"bitcast {bits} {word} to {mask.type}", bool_, mask.lanes)
+
+
 def store_records(
     function: Function,
     pointer: str,
@@ -337,6 +352,8 @@ def store_records(
     else:
         parts = _interleave(function, [values.get(field, values[0]) for field in range(stride)])
     spans = _spans(function, pointer, dtype, stride, list(fields), lanes)
+    if target.has_masks and dtype.itemsize < 8 and not isinstance(lanes.active, Register):
+        spans = [(at, mask and _hidden(function, mask)) for at, mask in spans]
     for is_streamed in [False] if stream is None else function.either(stream):
         for (at, mask), part in zip(spans, parts, strict=True):
             if is_streamed:
