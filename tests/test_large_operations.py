@@ -76,7 +76,9 @@ def test_a_few_indices_into_a_large_array(mode):
 @pytest.mark.parametrize("q", [0.5, [0.25, 0.5], np.float64(0.5), np.float32([0.5])])
 def test_quantiles_promote_with_q(name, dtype, q):
     x = np.arange(12, dtype=dtype).reshape(3, 4)
-    found, expected = (getattr(xp, name)(x, q, axis=0) for xp in (nd, np))
+    found = getattr(nd, name)(x, q, axis=0)
+    # Before 2.4, NumPy took its own float64 for a Python float here.
+    expected = getattr(np, name)(x, np.asarray(q) if type(q) is np.float64 else q, axis=0)
     assert found.dtype == expected.dtype
     np.testing.assert_allclose(found, expected, 4 * np.finfo(expected.dtype).eps)
 

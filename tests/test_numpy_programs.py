@@ -55,7 +55,7 @@ PROGRAMS = {
         xp.ldexp(x, whole(x) // 30),
         xp.spacing(x),
         xp.float_power(whole(x) | 1, -2),
-        xp.fix(x),
+        nd.fix(x) if xp is nd else xp.trunc(x),  # NumPy has deprecated its own.
         xp.isreal(x + 1j * (x > 0)),
         xp.iscomplex(x),
     ),

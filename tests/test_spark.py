@@ -16,7 +16,10 @@ from ndfuse.distributed import Blocks, broadcast, partition
 
 pyspark = pytest.importorskip("pyspark", reason="needs the spark extra")
 
-pytestmark = pytest.mark.xdist_group("spark")
+pytestmark = [pytest.mark.xdist_group("spark")]
+if pyspark.__version__.startswith("4.0."):
+    # Its `collect` leaves the socket to the garbage collector.
+    pytestmark.append(pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning"))
 
 DATA = np.random.default_rng(0).normal(size=(401, 303))
 
