@@ -154,6 +154,8 @@ def to_capsule(
         x, stream = moving.to_device(x, CPU), None
     elif x.device is not CPU:
         return _gpu_capsule(x, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+    if dl_device not in (None, _CPU):
+        raise BufferError(f"dlpack: can export an array on cpu() only to {_CPU}, got {dl_device}")
     data = exports.numpy(x)
     is_reversed = data.size > 1 and min(data.strides) < 0
     is_shared = not (copy or is_reversed) and data_of(x).flags.writeable

@@ -181,6 +181,7 @@ FORM_CACHE_ENTRIES = 8192
 STEP_CACHE_ENTRIES = 2048
 PLAN_CACHE_ENTRIES = 1024
 KERNEL_CACHE_ENTRIES = 1024
+MODULES_PER_LINKER = 64
 JIT_CACHE_ENTRIES = 64
 
 # A replay keeps its temporaries between calls if they are this small.

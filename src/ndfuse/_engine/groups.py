@@ -72,6 +72,7 @@ class Group:
     def add(self, root: Root) -> None:
         self.spine = _common(self.spine, root.path) if self.roots else root.path
         self.sources |= root.instance.node.sources
+        self.cost += tuning.MEMORY_COST
         self.roots.append(root)
 
 

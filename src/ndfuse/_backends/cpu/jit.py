@@ -5,7 +5,7 @@ generator does.
 """
 
 import hashlib
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 from weakref import ReferenceType, ref
@@ -15,12 +15,13 @@ import llvmlite.binding as llvm
 from ndfuse._backends.cpu import cache as disk
 from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import Target, host
+from ndfuse._basics import tuning
 
 _library_numbers = count()
 
 # A module is unloaded by the first load after its `Code` has gone. A finaliser could be interrupted
 # while it held llvmlite's lock, and no other thread would ever compile again.
-_libraries: dict[ReferenceType["Code"], Any] = {}
+_libraries: dict[ReferenceType["Code"], tuple[Any, Any]] = {}
 
 
 @cache
@@ -50,8 +51,9 @@ def _absent_features(target: Target) -> str:
     )
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(1)
+def _linker(_generation: int) -> Any:
+    """A linker keeps 9 KB of every module that it has unloaded, until it goes with its last one."""
     # JITLink keeps a module in one block. The older linker maps code and constants separately, and
     # aborts the process if they land more than 2 GiB apart.
     return llvm.create_lljit_compiler(_machine(host(), 2), use_jit_link=True)
@@ -82,7 +84,8 @@ class Code:
             builder.export_symbol(name)
         for gone in [owner for owner in list(_libraries) if owner() is None]:
             _libraries.pop(gone, None)
-        library = _libraries[ref(self)] = builder.link(
-            _linker(), f"library{next(_library_numbers)}"
-        )
+        number = next(_library_numbers)
+        linker = _linker(number // tuning.MODULES_PER_LINKER)
+        library = builder.link(linker, f"library{number}")
+        _libraries[ref(self)] = linker, library
         self.addresses: dict[str, int] = {name: library[name] for name in names}
