@@ -85,6 +85,9 @@ def test_writes_and_moves_past_2_31(huge):
 def test_ten_thousand_kernels_leave_memory_bounded():
     code = """
 from ndfuse._backends.cpu import jit
+from ndfuse._basics import tuning
+# Plans are dropped at random, so 1,024 of them take 7,000 kernels to settle to a steady size.
+tuning.PLAN_CACHE_ENTRIES = 128
 compile_now, texts = jit.object_code, set()
 jit.object_code = lambda text, *rest: texts.add(hash(text)) or compile_now(text, *rest)
 nd.config(mode="compiled")

@@ -40,13 +40,16 @@ _PATTERNS = {
     "it watches the CPU's memory, kernels or shortcuts": """
         test_bounds.py::*
         test_gradients.py::test_an_embedding_step_costs_*
+        test_hot.py::*
         test_managers.py::test_closing_releases_memory_at_once*
         test_managers.py::test_cycles_reuse_the_same_buffers
         test_maths.py::*
         test_optim.py::test_a_sparse_step_copies_no_table*
         test_optim.py::test_a_step_is_one_kernel*
         test_profile.py::*
+        test_routines.py::*
         test_runtime*.py::*
+        test_sizes.py::*
         test_schedule.py::test_explain_runs_nothing_and_says_why
     """,
     "CuPy chooses the layout": "test_manipulation.py::test_layout_is_numpys*sort*",
