@@ -31,8 +31,9 @@ from ndfuse._core.ledger import outside
 from ndfuse._core.tape import VariableTape
 from ndfuse._core.trace import Trace
 from ndfuse._jit.arguments import wrapped
-from ndfuse._jit.guards import Guard, Guards
+from ndfuse._jit.guards import Guards
 from ndfuse._jit.probe import Probe
+from ndfuse._jit.readings import Guard
 from ndfuse._jit.replay import Replay
 
 _CONSTANTS = (NoneType, bool, int, float, complex, str, bytes, np.generic, np.dtype)

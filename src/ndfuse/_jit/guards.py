@@ -8,7 +8,6 @@ the program's own functions and classes, and not those of libraries, whose data 
 from __future__ import annotations
 
 import os
-import pickle
 import random
 import sys
 import threading
@@ -20,8 +19,7 @@ from contextvars import ContextVar
 from functools import partial
 from inspect import unwrap
 from io import IOBase
-from itertools import count
-from operator import call, eq, is_, length_hint
+from operator import call, eq, is_
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -43,12 +41,21 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
 from ndfuse._jit import code as source
 from ndfuse._jit.foreign import environment_check, fingerprint, holds_data, package_of
+from ndfuse._jit.readings import (
+    IMMUTABLE,
+    Guard,
+    frame_of,
+    holds,
+    is_same,
+    pairs_or_items,
+    progress,
+    state_of,
+)
 
 # Checking this many takes milliseconds, which no replay would win back.
 MAX_GUARDS = 100_000
 
 _MISSING: Any = object()
-_IMMUTABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 # Special methods run without being named. These name every attribute, and an object is past them.
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
@@ -70,25 +77,8 @@ _PLAIN_PACKAGES = {"ndfuse", "numpy", "math", "builtins", "functools", "itertool
 _FIXED_PACKAGES = {"ndfuse", "numpy", "math", "builtins"}
 
 
-def is_same(a: Any, b: Any) -> bool:
-    """Whether one may stand for the other: 1 may not for 1.0, nor 0.0 for -0.0."""
-    if a is b or type(a) is not type(b) or not isinstance(a, _IMMUTABLE):
-        return a is b
-    return bool(a == b) if isinstance(a, int | str | bytes) else repr(a) == repr(b)
-
-
 def _ignore(_: Any) -> None:
     pass
-
-
-class Guard:
-    """One place that held `value`. `read` tells what it holds now, and `restore` puts it back."""
-
-    __slots__ = ("name", "read", "restore", "value")
-
-    def __init__(self, name: str, read: Callable[[], Any], restore: Callable[[Any], Any]) -> None:
-        self.name, self.read, self.restore = name, read, restore
-        self.value = read()
 
 
 class Guards:
@@ -127,8 +117,8 @@ class Guards:
         self._contents: list[Guard] = []
         self._containers: list[tuple[str, Any, Any]] = []
         self._states = [
-            _state_of("NumPy's global generator", np.random),
-            _state_of("the state of the random module", random),
+            state_of("NumPy's global generator", np.random),
+            state_of("the state of the random module", random),
         ]
         self._names = {"__wrapped__"}
         self._assigned: set[str] = set()
@@ -185,7 +175,7 @@ class Guards:
 
     def generator_in(self, frame: Any) -> str | None:
         """Return the name of the generator from outside that this frame belongs to, if any."""
-        return next((y.name for x, y in self._iterators if _frame_of(x) is frame), None)
+        return next((y.name for x, y in self._iterators if frame_of(x) is frame), None)
 
     def _compare(self, name: str, read: Callable[[], Any]) -> None:
         """Watch something that the function is free to change, at the price of another trace."""
@@ -224,7 +214,7 @@ class Guards:
     def _visit(self, name: str, value: Any) -> None:
         if type(value) is NDArray:
             self.arrays.append(value)
-        if id(value) in self._seen or isinstance(value, (*_IMMUTABLE, NDArray)):
+        if id(value) in self._seen or isinstance(value, (*IMMUTABLE, NDArray)):
             return
         if getattr(type(value), "_traced_state", None) == () or type(value) is CodeType:
             return
@@ -251,7 +241,7 @@ class Guards:
         elif isinstance(value, random.SystemRandom):
             self.is_volatile = True
         elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
-            self._states.append(_state_of(name, value))
+            self._states.append(state_of(name, value))
         elif isinstance(value, ContextVar):
             self._watch(name, partial(value.get, _MISSING))
         elif isinstance(value, ReferenceType):
@@ -276,7 +266,7 @@ class Guards:
         kind = type(value)
         is_open = self._items(name, value)
         if isinstance(value, Iterator) and self.is_library(kind.__module__):
-            self._iterators.append((value, Guard(name, partial(_progress, value), _ignore)))
+            self._iterators.append((value, Guard(name, partial(progress, value), _ignore)))
         self.is_volatile |= isinstance(value, Iterator) and not isinstance(value, IOBase)
         if kind in (tuple, list, dict, object, type(None)):
             return
@@ -311,7 +301,7 @@ class Guards:
             self._compare(path, partial(scope.get, attribute))
             if value is os.environ or value is os.getenv or isinstance(value, ModuleType | NDArray):
                 self._stack.append((path, value))
-            elif isinstance(value, _IMMUTABLE) or callable(value):
+            elif isinstance(value, IMMUTABLE) or callable(value):
                 if not self.is_library(_module_of(value) or "builtins"):
                     self._stack.append((path, value))
             elif holds_data(value):
@@ -342,7 +332,7 @@ class Guards:
     def _items(self, name: str, value: Any) -> bool:
         """Watch what a container holds. Return whether it is of a kind that is known here."""
         if isinstance(value, list | dict | set | deque):
-            self._containers.append((name, value, list(_pairs_or_items(value))))
+            self._containers.append((name, value, list(pairs_or_items(value))))
         if isinstance(value, tuple | frozenset):
             self._stack += [(f"{name}[{n}]", item) for n, item in enumerate(value)]
         elif isinstance(value, set):
@@ -463,7 +453,7 @@ class Guards:
         """Put back what has changed since the snapshot, and return its names."""
         found = []
         for name, container, before in self._containers:
-            if len(container) != len(before) or not _holds(container, before):
+            if len(container) != len(before) or not holds(container, before):
                 found.append(name)
                 container.clear()
                 add = container.extend if isinstance(container, list | deque) else container.update
@@ -478,37 +468,12 @@ class Guards:
         return found
 
 
-def _progress(iterator: Any) -> Any:
-    """Return something that changes as an iterator is used, or None if there is no such thing."""
-    if isinstance(iterator, count):
-        return repr(iterator)
-    left = length_hint(iterator, -1)
-    return left if left >= 0 else None
-
-
-def _frame_of(iterator: Any) -> Any:
-    return iterator.gi_frame if isinstance(iterator, GeneratorType) else None
-
-
 def _is_public(name: Any) -> bool:
     return isinstance(name, str) and not name.startswith(("__", "_abc_", "@"))
 
 
 def _is_datum(value: Any) -> bool:
     return not (hasattr(type(value), "__get__") or isinstance(value, type | ModuleType))
-
-
-def _pairs_or_items(container: Any) -> Any:
-    return container.items() if isinstance(container, dict) else container
-
-
-def _holds(container: Any, before: list[Any]) -> bool:
-    """The values of a dict have guards of their own, which can name the entry."""
-    if isinstance(container, dict):
-        return list(container) == [key for key, _ in before]
-    if isinstance(container, set):
-        return container.issuperset(before)
-    return all(map(is_same, container, before))
 
 
 def _is_special(name: str, value: Any) -> bool:
@@ -528,14 +493,3 @@ def _package_of(function: Any) -> str:
     while isinstance(function := unwrap(function), partial):
         function = function.func
     return package_of(_module_of(function))
-
-
-def _state_of(name: str, generator: Any) -> Guard:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        read, write = partial(getattr, bits, "state"), partial(setattr, bits, "state")
-    elif hasattr(generator, "get_state"):
-        read, write = partial(generator.get_state, legacy=False), generator.set_state
-    else:
-        read, write = generator.getstate, generator.setstate
-    return Guard(name, lambda: pickle.dumps(read()), lambda state: write(pickle.loads(state)))
