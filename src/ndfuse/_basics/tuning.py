@@ -152,6 +152,9 @@ HOT_INTENSITY = 2
 HOT_MOVES = 16
 HOT_REGISTERS = 4
 
+# It waits that long again for each this many instructions, which take about 20 ms to compile.
+HOT_SIZE_STEP = 64
+
 # A longer body than this keeps the processor busy as it is, and has no registers to spare.
 HOT_SIZE = 700
 

@@ -11,7 +11,7 @@ from ndfuse._backends.cpu.emit import assembly
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.target import Target, host
 from ndfuse._backends.cpu.threads import thread_pool
-from ndfuse._backends.cpu.vectorise import Loops, Vectoriser
+from ndfuse._backends.cpu.vectorise import Loops, Vectoriser, code_size
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
@@ -76,6 +76,8 @@ class Compiled:
     def __init__(self, kernel: Kernel, trips: Trips, long: Loops, processor: Target) -> None:
         self._kernel, self._trips, self._processor = kernel, trips, processor
         self._long = long
+        # Compiling a long kernel again costs more, so it has to have done more work.
+        self.patience = max(code_size(kernel.body) // tuning.HOT_SIZE_STEP, 1)
         self._versions: list[Code] = []
 
     @property
@@ -108,6 +110,7 @@ def running(
 ) -> Launch:
     """`long` numbers the loops that a task runs many times, and `work` is the cost of a launch."""
     code = _compiled(kernel, trips, long, target())
+    work //= code.patience
     if work >= tuning.HOT_WORK:
         code.heat()
     return Launch(code.address, code, tasks, words, work if code.may_improve else 0)

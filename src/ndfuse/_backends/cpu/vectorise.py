@@ -35,7 +35,7 @@ class Vector(NamedTuple):
     wide: int
 
 
-def _own_cost(body: tuple[ir.Statement, ...]) -> int:
+def code_size(body: tuple[ir.Statement, ...]) -> int:
     """Return about how many instructions a block's code has."""
     total = 0
     for statement in ir.statements(body):
@@ -117,7 +117,7 @@ class Vectoriser:
     def _vector(self, nest: ir.Pass) -> tuple[Vector, int]:
         """Return a loop's vector, and how many registers one of its values takes."""
         native = self._target.vector_bytes // _element_bytes(nest.body)
-        size = _own_cost((nest,))
+        size = code_size((nest,))
         extent, tile, _ = self._kernel.loops[nest.loop]
         # More registers at once hide the latency of a fold, or of one long chain of instructions.
         longest = max((x.cost for x in nest.body if isinstance(x, ir.Compute)), default=0)
