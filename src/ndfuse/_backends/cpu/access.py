@@ -310,17 +310,21 @@ def load_records(
     return [_from_memory(function, loaded[field], dtype) for field in fields]
 
 
+def as_bits(function: Function, mask: Register) -> Register:
+    """Return a word with a bit for each lane of a mask, the first being the lowest."""
+    word = function.named(f"bitcast {mask} to i{mask.lanes}")
+    widen = "zext" if mask.lanes < 64 else "bitcast"
+    return function.emit(f"{widen} i{mask.lanes} {word} to i64", int64)
+
+
 def _hidden(function: Function, mask: Register) -> Register:
     """Return a constant mask in a form that LLVM cannot see through.
 
     If it sees that a store which narrows its elements has one lane, it stores that lane unnarrowed,
     and so overwrites the elements after it.
     """
-    bits = f"i{mask.lanes}"
-    word = function.named(f"bitcast {mask} to {bits}")
-    widen, narrow = ("zext", "trunc") if mask.lanes < 64 else ("bitcast", "bitcast")
-    word = function.named(f"{widen} {bits} {word} to i64")
-    word = function.named(f'call i64 asm "", "=r,0"(i64 {word})')
+    bits, narrow = f"i{mask.lanes}", "trunc" if mask.lanes < 64 else "bitcast"
+    word = function.named(f'call i64 asm "", "=r,0"({as_bits(function, mask)})')
     word = function.named(f"{narrow} i64 {word} to {bits}")
     return function.emit(f"bitcast {bits} {word} to {mask.type}", bool_, mask.lanes)
 

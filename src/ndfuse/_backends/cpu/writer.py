@@ -254,11 +254,7 @@ class Writer:
         access.prefetch(self.function, self._pointer(address), 0, 1)
 
     def as_bits(self, mask: Expr) -> Expr:
-        """Return a word with a bit for each lane of a mask, the first being the lowest."""
-        register = self.register(mask)
-        word = self.function.named(f"bitcast {register} to i{register.lanes}")
-        widen = "zext" if register.lanes < 64 else "bitcast"
-        return self.named(self.function.emit(f"{widen} i{register.lanes} {word} to i64", int64))
+        return self.named(access.as_bits(self.function, self.register(mask)))
 
     def count_bits(self, word: Expr) -> Expr:
         register = self.register(word)
