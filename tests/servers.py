@@ -1,9 +1,12 @@
-"""A real S3 server and a real HDFS on 127.0.0.1, from what `.ci/services` installs."""
+"""Real S3, HDFS, SFTP and FTP servers on 127.0.0.1. `.ci/services` installs the first two."""
 
+import getpass
+import importlib.util
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -82,24 +85,86 @@ def s3(folder):
         )
 
 
+_SFTP_SERVER = """
+import asyncio, sys, asyncssh
+host, port, root = sys.argv[1:]
+
+class Server(asyncssh.SSHServer):
+    def password_auth_supported(self):
+        return True
+
+    def validate_password(self, username, password):
+        return username == password == "test"
+
+async def serve():
+    await asyncssh.listen(
+        host,
+        int(port),
+        server_factory=Server,
+        server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+        sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=root),
+    )
+    print("listening", flush=True)
+    await asyncio.Event().wait()
+
+asyncio.run(serve())
+"""
+
+
+@contextmanager
+def sftp(folder):
+    """Give the URL of an empty folder, and its storage options."""
+    pytest.importorskip("asyncssh")
+    pytest.importorskip("paramiko")
+    (port,) = _free_ports(1)
+    (folder / "root").mkdir()
+    command = [sys.executable, "-c", _SFTP_SERVER, HOST, str(port), folder / "root"]
+    with _running(command, folder / "log", "listening"):
+        yield f"sftp://test:test@{HOST}:{port}", {"allow_agent": False, "look_for_keys": False}
+
+
+@contextmanager
+def ftp(folder):
+    """Give the URL of an empty folder, and its storage options."""
+    if not importlib.util.find_spec("pyftpdlib"):
+        pytest.skip("FTP needs pyftpdlib")
+    (port,) = _free_ports(1)
+    (folder / "root").mkdir()
+    command = [sys.executable, "-m", "pyftpdlib", "-i", HOST, "-p", str(port), "-w"]
+    command += ["-d", folder / "root", "-u", "test", "-P", "test"]
+    with _running(command, folder / "log", "starting FTP server"):
+        yield f"ftp://test:test@{HOST}:{port}", {}
+
+
 @contextmanager
 def hdfs(folder):
     """Give the URL of an empty file system, and its storage options."""
-    jars = installed("hdfs") / "jars"
     pytest.importorskip("hdfs_native")
+    with _hadoop(folder) as (port, _):
+        yield f"hdfs://{HOST}:{port}", {}
+
+
+@contextmanager
+def webhdfs(folder):
+    """Give the URL of an empty HDFS as it is reached over HTTP, and its storage options."""
+    pytest.importorskip("requests")
+    with _hadoop(folder) as (_, port):
+        yield f"webhdfs://{HOST}:{port}", {"user": getpass.getuser()}
+
+
+@contextmanager
+def _hadoop(folder):
+    """Run a name node and a data node. Give the name node's own port and its HTTP port."""
+    jars = installed("hdfs") / "jars"
     if not shutil.which("java"):
         pytest.skip("HDFS needs Java")
-    (port,) = _free_ports(1)
-    addresses = (
-        "namenode.http-address",
-        "datanode.address",
-        "datanode.http.address",
-        "datanode.ipc.address",
-    )
+    port, web_port = _free_ports(2)
+    addresses = ("datanode.address", "datanode.http.address", "datanode.ipc.address")
     settings = {
         "fs.defaultFS": f"hdfs://{HOST}:{port}",
         "hadoop.tmp.dir": folder / "data",
         "dfs.replication": 1,
+        "dfs.namenode.http-address": f"{HOST}:{web_port}",
         "dfs.datanode.hostname": HOST,
         **{f"dfs.{address}": f"{HOST}:0" for address in addresses},
     }
@@ -131,4 +196,4 @@ def hdfs(folder):
         _running(name_node, folder / "name.log", "NameNode RPC up"),
         _running(data_node, folder / "data.log", "sent block report"),
     ):
-        yield settings["fs.defaultFS"], {}
+        yield port, web_port

@@ -319,3 +319,10 @@ def test_fuzzed_files_load_or_raise_format_errors_under_a_memory_cap():
     script = Path(__file__).with_name("fuzz_files.py")
     result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr[-3000:]
+
+
+@linux
+def test_a_pipe_that_does_not_wait_is_an_error_and_not_a_cut_file():
+    ends = os.pipe2(os.O_NONBLOCK)
+    with open(ends[0], "rb"), open(ends[1], "wb", 0) as pipe, pytest.raises(BlockingIOError):
+        nd.save(pipe, np.zeros(1_000_000))

@@ -20,7 +20,7 @@ from ndfuse.cli import main
 pytestmark = pytest.mark.xdist_group("servers")
 
 
-@pytest.fixture(scope="module", params=["s3", "hdfs"])
+@pytest.fixture(scope="module", params=["s3", "hdfs", "webhdfs", "sftp", "ftp"])
 def server(request, tmp_path_factory):
     with getattr(servers, request.param)(tmp_path_factory.mktemp(request.param)) as found:
         yield found
@@ -33,12 +33,17 @@ def remote(server, request):
     """A new folder's URL, its storage options and its file system."""
     root, options = server
     system, _ = fsspec.url_to_fs(root, skip_instance_cache=True, **options)
+    if root.startswith("ftp") and not system.exists(f"/{request.function.__name__}"):
+        # This client alone makes no folders as it writes.
+        system.mkdir(f"/{request.function.__name__}")
     return f"{root}/{request.function.__name__}", options, system
 
 
 def _names(system, folder):
     system.invalidate_cache()
-    return sorted(path.rpartition("/")[2] for path in system.ls(folder, detail=False))
+    return sorted(
+        path.rpartition("/")[2] for path in system.ls(system._strip_protocol(folder), detail=False)
+    )
 
 
 def test_every_format_comes_back(remote):
@@ -71,6 +76,31 @@ def test_a_large_file_replaces_a_small_one(remote):
     assert _names(system, folder) == ["x.npy"]
 
 
+def test_a_file_of_the_same_size_is_replaced_through_a_cache_too(remote, tmp_path):
+    folder, options, system = remote
+    protocol = folder.partition(":")[0]
+    for cache in ("", "simplecache", "filecache"):
+        url = f"{cache}::{folder}/x.npy".removeprefix("::")
+        given = {protocol: options, cache: {"cache_storage": str(tmp_path / cache)}}
+        for x in (np.arange(3), np.arange(3) + 1):
+            nd.save(url, x, storage_options=given if cache else options)
+            assert_same(nd.load(url, storage_options=given if cache else options), x)
+    assert _names(system, folder) == ["x.npy"]
+
+
+@pytest.mark.parametrize("name", ["x#2.npy", "x?.npy", "x;2.npy"])
+def test_a_name_that_a_client_would_cut_never_reaches_another_file(remote, name):
+    folder, options, _ = remote
+    nd.save(f"{folder}/x", np.arange(3), storage_options=options)
+    try:
+        nd.save(f"{folder}/{name}", np.arange(4), storage_options=options)
+    except ValueError as error:
+        assert "path without" in str(error)
+    else:
+        assert_same(nd.load(f"{folder}/{name}", storage_options=options), np.arange(4))
+    assert_same(nd.load(f"{folder}/x", storage_options=options), np.arange(3))
+
+
 def test_a_failed_upload_leaves_the_old_object_and_no_other(remote, monkeypatch):
     folder, options, system = remote
     nd.save(f"{folder}/x.npy", np.arange(3), storage_options=options)
@@ -84,6 +114,8 @@ def test_a_failed_upload_leaves_the_old_object_and_no_other(remote, monkeypatch)
         callback = fsspec.callbacks.Callback()
         callback.relative_update = fail
         put_file(local, path, callback=callback, chunksize=5 << 20)
+        # SFTP's client calls no callback.
+        fail()
 
     monkeypatch.setattr(system, "put_file", cut_off)
     resolve = fsspec.url_to_fs
@@ -99,8 +131,10 @@ def test_a_failed_upload_leaves_the_old_object_and_no_other(remote, monkeypatch)
 
 def test_errors_name_the_url(remote):
     folder, options, system = remote
+    nd.save(f"{folder}/cut.params", nd.ones(1), storage_options=options)
     system.pipe_file(f"{folder}/cut.params", saved([nd.ones(100)])[:200])
-    with pytest.raises(nd.FormatError, match=f"{folder}/cut.params, offset 56"):
+    shown = folder.replace("test:test@", "")
+    with pytest.raises(nd.FormatError, match=f"{shown}/cut.params, offset 56"):
         nd.load(f"{folder}/cut.params", storage_options=options)
     with pytest.raises(FileNotFoundError):
         nd.load(f"{folder}/absent", storage_options=options)
@@ -110,7 +144,7 @@ def test_errors_name_the_url(remote):
 
 def test_the_commands_take_urls(remote, tmp_path, capsys):
     folder, options, _ = remote
-    flags = [f"--storage-option={key}={value}" for key, value in options.items()]
+    flags = [f"--storage-option={key}={json.dumps(value)}" for key, value in options.items()]
     nd.save(tmp_path / "x.params", {"w": nd.ones((2, 3))})
     command = ["convert", str(tmp_path / "x.params"), f"{folder}/x.safetensors", *flags]
     assert [main(command), main(command)] == [0, 2]
@@ -140,6 +174,8 @@ def test_a_web_server_that_has_no_ranges(tmp_path):
             with pytest.raises(nd.FormatError) as caught:
                 nd.load(f"{root}/bad?signature=private")
             assert caught.value.file == f"{root}/bad"
+            with pytest.raises(ValueError, match="can be written to"):
+                nd.save(f"{root}/x.npy", np.arange(3))
         finally:
             web.shutdown()
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import io
+import socket
 import struct
 from typing import IO, Any, Literal
 
@@ -29,6 +31,8 @@ class Sink:
             count = self.file.write(rest)
             if count == 0:
                 raise OSError(errno.ENOSPC, "the file object accepts no more bytes")
+            if count is None and isinstance(self.file, io.FileIO | socket.SocketIO):
+                raise BlockingIOError(errno.EAGAIN, "save: needs a file that blocks until written")
             # Hand-written file objects often return nothing.
             rest = rest[len(rest) if count is None else count :]
         return len(data)

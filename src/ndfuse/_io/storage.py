@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import re
-import secrets
 import shutil
 import stat
 import tempfile
@@ -15,6 +14,7 @@ from typing import IO, Any, TypeAlias
 
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Access, Progress, Source
+from ndfuse._io.upload import hidden_name, protocols, upload
 
 Location: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Options: TypeAlias = Mapping[str, Any] | None
@@ -22,8 +22,7 @@ Options: TypeAlias = Mapping[str, Any] | None
 _URL = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]+)://")
 # The extra that a protocol needs, and the module that the extra brings.
 _EXTRAS = {"s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs"), "hdfs": ("hdfs", "hdfs_native")}
-# An upload to these appears only when it is complete, and a rename there would be a copy.
-_OBJECT_STORES = frozenset(("s3", "s3a", "gs", "gcs", "abfs", "az", "memory"))
+_WEB = ("http", "https")
 # Each read of a remote file is a request, so it should be long.
 _REMOTE_BUFFER_BYTES = 8 << 20
 
@@ -51,9 +50,8 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
     import fsspec
 
     protocol = url[1]
-    if protocol == "hdfs" and re.search("[?#]", path):
-        # The client would cut the path there, and so reach another file.
-        raise ValueError(f"{operation}: needs an HDFS path without ? or #, got {name_of(path)}")
+    if protocol in _WEB and operation == "save":
+        raise ValueError(f"save: needs a URL that can be written to, got {name_of(path)}")
     if protocol in _EXTRAS:
         extra, module = _EXTRAS[protocol]
         try:
@@ -63,15 +61,35 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
                 f"{operation}: {protocol}:// needs {module}; install it with: "
                 f"pip install 'ndfuse[{extra}]'"
             ) from error
+    _check_uncut(path[url.start(1) :].partition("::")[0], protocol, operation)
     # The child of a fork drops fsspec's cached clients, and dropping one for HDFS blocks for ever.
     defaults = {"skip_instance_cache": True} if protocol == "hdfs" else {}
-    system, path = fsspec.url_to_fs(path, **(defaults | dict(options or {})))
-    system.invalidate_cache(path)
-    return None if "file" in _protocols(system) else system, path
+    try:
+        system, path = fsspec.url_to_fs(path, **(defaults | dict(options or {})))
+    except TypeError as error:
+        # SFTP's client hands what follows the mark to SSH as a setting.
+        if not re.search("url_(fragment|query)", str(error)):
+            raise
+        raise _cut(path, protocol, "# or ?", operation) from None
+    system.invalidate_cache()
+    return None if "file" in protocols(system) else system, path
 
 
-def _protocols(system: Any) -> set[str]:
-    return {system.protocol} if isinstance(system.protocol, str) else set(system.protocol)
+def _check_uncut(url: str, protocol: str, operation: str) -> None:
+    """Some clients cut a path at a ?, # or ;, and so would reach another file."""
+    from fsspec import get_filesystem_class
+
+    path = url.partition("://")[2].partition("/")[2]
+    # A query such as ?token=... is meant for the client, if the client takes any.
+    marks = re.search("[?#;]" if protocol == "hdfs" else r"[#;]|\?(?!\w+=)", path)
+    # A client takes the protocol off again at each call, and may cut the path only then.
+    strip = get_filesystem_class(protocol)._strip_protocol
+    if marks and protocol not in _WEB and marks[0] not in strip(strip(url)):
+        raise _cut(url, protocol, marks[0], operation)
+
+
+def _cut(url: str, protocol: str, mark: str, operation: str) -> ValueError:
+    return ValueError(f"{operation}: {protocol}:// needs a path without {mark}, got {name_of(url)}")
 
 
 def exists(location: str, options: Options = None) -> bool:
@@ -132,12 +150,12 @@ def reading(
             system, path = _resolve(location, options, "load")
             if system is None:
                 file = stack.enter_context(open(path, "rb"))
-            elif "http" in _protocols(system):
+            elif "http" in protocols(system):
                 file = stack.enter_context(system.open(path, "rb", block_size=0))
             else:
                 file = stack.enter_context(system.open(path, "rb", cache_type="none"))
         _check_file(file, "read", "load")
-        is_web = system is not None and "http" in _protocols(system)
+        is_web = system is not None and "http" in protocols(system)
         can_seek = not is_web and hasattr(file, "seekable") and file.seekable()
         if path is not None and system is None and can_seek:
             size = os.fstat(file.fileno()).st_size
@@ -170,7 +188,7 @@ def writing(
             staged = os.path.join(folder, "upload")
             with open(staged, "wb") as file:
                 yield Sink(file, staged, progress)
-            _upload(staged, system, path)
+            upload(staged, system, path)
     elif not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
         # A pipe or a device must not be replaced. A directory fails here.
         with open(path, "wb") as file:
@@ -180,15 +198,11 @@ def writing(
             yield Sink(file, staged, progress)
 
 
-def _hidden_name() -> str:
-    return f".ndfuse-{secrets.token_hex(8)}.tmp"
-
-
 @contextmanager
 def _replacing(given: str) -> Iterator[tuple[IO[bytes], str]]:
     """Give a new file that takes the place of `given`, or of the file it links to, when whole."""
     path = os.path.realpath(given)
-    staged = os.path.join(os.path.dirname(path), _hidden_name())
+    staged = os.path.join(os.path.dirname(path), hidden_name())
     mode = 0o666
     is_new = not os.path.exists(path)
     try:
@@ -212,19 +226,3 @@ def _replacing(given: str) -> Iterator[tuple[IO[bytes], str]]:
     finally:
         with suppress(OSError):
             os.unlink(staged)
-
-
-def _upload(staged: str, system: Any, path: str) -> None:
-    if _protocols(system) & _OBJECT_STORES:
-        system.put_file(staged, path)
-        return
-    if system.isdir(path):
-        raise IsADirectoryError(f"save: {path} is a directory")
-    hidden = path[: path.rfind("/") + 1] + _hidden_name()
-    try:
-        system.put_file(staged, hidden)
-        system.mv(hidden, path, overwrite=True)
-    except BaseException:
-        with suppress(Exception):
-            system.rm_file(hidden)
-        raise
