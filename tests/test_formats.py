@@ -1,10 +1,12 @@
 """The formats, against files that MXNet, DJL and ND4J wrote, and against their own libraries."""
 
 import io
+import json
 import struct
 import subprocess
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -263,3 +265,92 @@ def test_a_zip_of_something_else_is_named_as_such():
         archive.writestr("data.pkl", b"\x80\x02.")
     with pytest.raises(nd.FormatError, match="neither npz nor a DL4J model"):
         loaded(file.getvalue())
+
+
+ODD_MEMBERS = {
+    "text": np.array([["a", "héllo", "c"], ["", "d", "e"]]).T,
+    "format": np.array("csr"),
+    "bytes": np.array([b"ab"]),
+    "none": np.array([], "U3"),
+    "days": np.array(["2020-01-01", "NaT"], ">M8[D]"),
+    "records": np.array([(1, 2.5)], [("n", "i4"), ("x", "f8")]),
+}
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_an_npz_gives_numpys_arrays_for_dtypes_that_ndfuse_lacks(mmap, tmp_path):
+    np.savez(tmp_path / "x.npz", w=np.arange(3), **ODD_MEMBERS)
+    found = nd.load(tmp_path / "x.npz", mmap=mmap)
+    assert found.files == ["w", *ODD_MEMBERS]
+    assert isinstance(found["w"], nd.NDArray)
+    nd.save(tmp_path / "again.npz", found)
+    with np.load(tmp_path / "again.npz") as again:
+        for name, expected in ODD_MEMBERS.items():
+            assert type(found[name]) is np.ndarray
+            assert_same(found[name], expected)
+            assert_same(again[name], expected)
+    for format in ("safetensors", "mxnet", "djl_list"):
+        with pytest.raises(TypeError, match="cannot hold <U5"):
+            saved(found, format)
+    for unsafe in (np.array([None]), np.ones(1, ml_dtypes.float8_e5m2)):
+        with pytest.raises(TypeError, match="npz cannot hold"):
+            saved({"x": unsafe}, "npz")
+
+
+def test_the_field_names_of_records_may_be_in_any_script():
+    records, file = np.array([(1,)], [("重さ", "i4")]), io.BytesIO()
+    with pytest.warns(UserWarning, match="format 3.0"):
+        np.savez(file, records=records)
+    assert_same(loaded(file.getvalue())["records"], records)
+
+
+@pytest.mark.parametrize("kind", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_float8_comes_as_ml_dtypes_has_it(kind):
+    every = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, f"float8_{kind}"))
+    data = safetensors.numpy.save({"q": every.reshape(16, 16), "w": np.ones(2)})
+    found = loaded(data)
+    assert_same(found["q"], every.reshape(16, 16))
+    assert_same(found["w"], np.ones(2))
+    assert saved(found, "safetensors") == data
+
+
+def test_a_member_that_cannot_be_given_is_named_in_a_warning():
+    file = io.BytesIO()
+    np.savez(file, meta={"step": 1}, w=np.arange(3))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("notes.json", "{}")
+    with pytest.warns(UserWarning, match="left out") as caught:
+        assert list(loaded(file.getvalue())) == ["w"]
+    assert "'meta', as it is pickled objects" in str(caught[0].message)
+    assert "'notes.json', as it is not an npy file" in str(caught[1].message)
+
+    header = {
+        "packed": {"dtype": "F4", "shape": [4], "data_offsets": [0, 2]},
+        "w": {"dtype": "U8", "shape": [1], "data_offsets": [2, 3]},
+    }
+    text = json.dumps(header).encode()
+    with pytest.warns(UserWarning, match="'packed', as it is of the dtype F4"):
+        assert loaded(struct.pack("<Q", len(text)) + text + b"\0\0\7")["w"].tolist() == [7]
+
+
+def test_a_list_keeps_the_place_of_a_member_that_it_cannot_hold():
+    data = saved({"text": np.array(["a"]), "w": np.arange(3)}, "npz")
+    with pytest.warns(UserWarning, match="decode: left out 'text'") as caught:
+        assert nd.decode(data).shapes == [None, (3,)]
+    assert caught[0].filename == __file__
+    strings = b"\0\4NDAR\0\0\0\3\0\0\5DENSE\0\6STRING" + struct.pack(">3i", 0, 0, 1) + b"\0\1a"
+    with pytest.warns(UserWarning, match="left out array 0, as it is an array of strings"):
+        assert loaded(b"\0\0\0\2" + strings + nd.encode(nd.ones(2))).shapes == [None, (2,)]
+
+
+def test_members_beside_a_sparse_array_or_a_model_are_not_lost():
+    file = io.BytesIO()
+    scipy.sparse.save_npz(file, scipy.sparse.eye_array(2, format="csr"))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("labels.npy", saved(np.arange(2)))
+    assert loaded(file.getvalue()).names == [None, "labels"]
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("coefficients.bin", saved(np.ones((1, 2)), "nd4j"))
+        archive.writestr("normalizer.bin", b"means")
+    with pytest.warns(UserWarning, match="left out 'normalizer.bin'"):
+        assert list(loaded(file.getvalue())) == ["coefficients"]

@@ -24,6 +24,22 @@ from ndfuse._sparse.array import SparseArray
 SIGNATURES = (b"PK\3\4", b"PK\5\6")
 
 _DL4J_MEMBERS = ("coefficients.bin", "updaterState.bin")
+# These describe the model, and hold no values.
+_DL4J_DESCRIPTIONS = ("configuration.json", "noParams.marker")
+_NOT_NPY = "not an npy file"
+# SciPy also writes bsr and dia, which are known here so that the error can name them.
+_SPARSE_FORMATS = ("csr", "csc", "coo", "row_sparse", "bsr", "dia")
+_SPARSE_PARTS = (
+    "format",
+    "shape",
+    "data",
+    "indices",
+    "indptr",
+    "row",
+    "col",
+    "coords",
+    "_is_array",
+)
 _GREATEST_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _LOCAL_HEADER_BYTES = 30
 _MAX_NAME_BYTES = 0xFFFF
@@ -101,6 +117,8 @@ def read_dl4j(source: Source) -> list[Entry]:
                 with _member(source, archive, member, source.access) as inner:
                     (entry,) = nd4j.read_stream(inner)
                 entries.append(Entry(member.filename.removesuffix(".bin"), entry.contents))
+            elif member.file_size and member.filename not in _DL4J_DESCRIPTIONS:
+                entries.append(Entry(member.filename, None, "not one of a model's arrays"))
         if _DL4J_MEMBERS[0] not in archive.namelist():
             raise source.error(f"needs a member {_DL4J_MEMBERS[0]}", 0)
     return entries
@@ -110,28 +128,33 @@ def read_npz(source: Source) -> list[Entry]:
     with _opened(source) as archive:
         members = [member for member in archive.infolist() if member.filename[-1:] != "/"]
         formats = dict(_sparse_formats(source, archive, members))
-        found: list[tuple[str | None, Any]] = []
+        # A sparse array's folder holds its place until all of its parts are read.
+        found: list[Entry | str] = []
         parts: dict[str, dict[str, Any]] = {}
         for member in members:
             name = member.filename.removesuffix(".npy")
             folder, part = _split(name)
-            if folder in formats and folder not in parts:
+            is_part = folder in formats and part in _SPARSE_PARTS
+            if is_part and folder not in parts:
                 parts[folder] = {}
-                found.append((folder[:-1] or None, folder))
-            if folder in formats and part == "format":
+                found.append(folder)
+            if is_part and part == "format":
                 continue
-            access = "read" if folder in formats else source.access
-            with _member(source, archive, member, access) as inner:
-                if inner.peek(len(npy.SIGNATURE)) != npy.SIGNATURE:
-                    raise inner.error("needs an npy file; the zip is neither npz nor a DL4J model")
-                data = npy.read(inner)[0].contents
-            if folder in formats:
-                parts[folder][part] = adopt(data)
-            else:
-                found.append((name, data))
+            with _member(source, archive, member, "read" if is_part else source.access) as inner:
+                if is_part:
+                    parts[folder][part] = adopt(npy.read(inner)[0].contents)
+                elif member.filename != name or inner.peek(len(npy.SIGNATURE)) == npy.SIGNATURE:
+                    found.append(npy.read_member(inner, name))
+                else:
+                    found.append(Entry(name, None, _NOT_NPY))
+                    inner.offset = inner.size
+        if found and all(isinstance(x, Entry) and x.omission == _NOT_NPY for x in found):
+            raise source.error("needs an npy file; the zip is neither npz nor a DL4J model", 0)
         return [
-            Entry(name, _sparse(source, formats[x], parts[x]) if isinstance(x, str) else x)
-            for name, x in found
+            Entry(x[:-1] or None, _sparse(source, formats[x], parts[x]))
+            if isinstance(x, str)
+            else x
+            for x in found
         ]
 
 
@@ -143,15 +166,18 @@ def _split(name: str) -> tuple[str, str]:
 def _sparse_formats(
     source: Source, archive: zipfile.ZipFile, members: Sequence[zipfile.ZipInfo]
 ) -> Iterator[tuple[str, str]]:
-    """Find the folders, the top one included, whose member `format` is a string."""
+    """Find the folders, the top one included, whose member `format` names a sparse one."""
+    names = {member.filename for member in members}
     for member in members:
         folder, part = _split(member.filename)
-        if part == "format.npy":
+        if part == "format.npy" and f"{folder}shape.npy" in names:
             with _member(source, archive, member, "read") as inner:
                 shape, _, dtype = npy.read_header(inner)
                 if dtype.kind in "SU" and math.prod(shape) == 1:
                     text = inner.take(dtype.itemsize, "a sparse format")
-                    yield folder, text.replace(b"\0", b"").decode("ascii", "replace")
+                    format = text.replace(b"\0", b"").decode("ascii", "replace")
+                    if format in _SPARSE_FORMATS:
+                        yield folder, format
                 inner.offset = inner.size
 
 
@@ -187,4 +213,4 @@ def write_npz(sink: Sink, entries: Sequence[Entry], compress: bool = False) -> N
     with zipfile.ZipFile(file, "w") as archive:
         for member, entry in zip(members, entries, strict=True):
             with archive.open(member, "w", force_zip64=True) as inner:
-                npy.write(Sink(inner, None, sink.progress), [entry])
+                npy.write_values(Sink(inner, None, sink.progress), npy.contents(entry, "npz"))

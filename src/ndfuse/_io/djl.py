@@ -22,6 +22,7 @@ _DTYPES = {
     **{name.upper(): name for name in ("float16", "float32", "float64", "bfloat16", "complex64")},
     **{f"{u}INT{bits}": f"{u.lower()}int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)},
 }
+_STRINGS = utf("DENSE") + utf("STRING")
 _MAX_BYTES = 2**31 - 1
 _SHORTEST_RECORD = 30
 
@@ -47,6 +48,12 @@ def read_record(source: Source) -> Entry:
     if has_name > 1:
         raise source.error(f"needs a name's flag of 0 or 1, got {has_name}", source.offset - 1)
     name = read_utf(source, "a name") if has_name else None
+    if source.peek(len(_STRINGS)) == _STRINGS:
+        source.offset += len(_STRINGS)
+        read_shape(source)
+        for _ in range(source.number(">I", "the string count")):
+            read_utf(source, "a string")
+        return Entry(name, None, "an array of strings")
     return Entry(name, read_values(source, version))
 
 

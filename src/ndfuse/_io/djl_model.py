@@ -35,8 +35,8 @@ def read(source: Source) -> list[Entry]:
         name = read_utf(source, "a parameter's name")
         # Up to DJL 0.4 the array has no signature.
         is_signed = source.peek(2) == djl.SIGNATURE[:2]
-        data = djl.read_record(source).contents if is_signed else djl.read_values(source, 1)
-        entries.append(Entry(name, data))
+        entry = djl.read_record(source) if is_signed else Entry(name, djl.read_values(source, 1))
+        entries.append(entry._replace(name=name))
     source.offset = end_of_last
     if source.remaining <= _WINDOW_BYTES and _is_cut_short(source.peek(source.remaining)):
         raise source.error("the file ends inside a block; it is truncated")

@@ -8,17 +8,30 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ndfuse._basics.dtypes import Data, DType, as_dtype
+from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype, is_bfloat16
 from ndfuse._sparse.array import SparseArray
 
 Code = TypeVar("Code")
 
 
 class Entry(NamedTuple):
-    """One array of a file. `contents` is None for MXNet's "none"."""
+    """One array of a file.
+
+    `contents` is None for MXNet's "none", and for a member that is not read. `omission` then says
+    what that member is.
+    """
 
     name: str | None
     contents: Data | SparseArray | None
+    omission: str | None = None
+
+
+def is_foreign(contents: object) -> bool:
+    """Whether this is NumPy data of a dtype that ndfuse's arrays lack, such as text or float8."""
+    if not isinstance(contents, np.ndarray):
+        return False
+    dtype = contents.dtype if contents.dtype.isnative else contents.dtype.newbyteorder()
+    return not (dtype in STANDARD or is_bfloat16(dtype))
 
 
 def stored_dtype(name: str, byte_order: str) -> tuple[DType, bool]:

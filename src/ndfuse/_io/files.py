@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from ndfuse._core.handle import adopt, data_of, sharing
 from ndfuse._core.placement import placed
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._io import formats, storage
-from ndfuse._io.entry import Entry
+from ndfuse._io.entry import Entry, is_foreign
 from ndfuse._io.formats import Format
 from ndfuse._io.source import Progress, Source
 from ndfuse._io.storage import Location, Options
@@ -102,7 +103,11 @@ def _entries(arrays: Any) -> tuple[list[Entry], bool]:
         for name in arrays:
             if not isinstance(name, str):
                 raise TypeError(f"save: needs strings as names, got {name!r:.40}")
-        return [_entry(name, array) for name, array in arrays.items()], False
+        # What `load` gave for an archive can be saved again. Each format checks the dtypes.
+        return [
+            Entry(name, x) if type(x) is np.ndarray and is_foreign(x) else _entry(name, x)
+            for name, x in arrays.items()
+        ], False
     if isinstance(arrays, NDList):
         return [_entry(getattr(array, "name", None), array) for array in arrays], False
     # A list of numbers, or of lists of them, is one array, as it is everywhere else.
@@ -139,15 +144,41 @@ def load(
 ) -> Any:
     with storage.reading(source, storage_options, "map" if mmap else "read") as opened:
         found, entries = read(opened, format, **options)
-    arrays = NDList(map(as_loaded, entries)).to_device(device)
     names = [entry.name for entry in entries]
-    if found.holds == "one":
-        return arrays[0]
     is_keyed = None not in names and len(set(names)) == len(names)
     if is_keyed and (found.holds == "names" or (found.holds == "either" and names)):
-        return (Archive if found.name == "npz" else dict)(zip(names, arrays, strict=True))
+        _warn_of_omissions(entries, f"load: {opened.name}", 2)
+        arrays = NDList(map(as_loaded, entries)).to_device(device)
+        return (Archive if found.name == "npz" else dict)(
+            (entry.name, entry.contents if is_foreign(entry.contents) else array)
+            for entry, array in zip(entries, arrays, strict=True)
+            if not entry.omission
+        )
+    arrays = _as_list(entries, f"load: {opened.name}").to_device(device)
     # SciPy's npz is a lone sparse array.
-    return arrays[0] if found.name == "npz" and names == [None] else arrays
+    return arrays[0] if found.holds == "one" or (found.name, names) == ("npz", [None]) else arrays
+
+
+def _warn_of_omissions(entries: Sequence[Entry], operation: str, depth: int) -> None:
+    """`depth` is the number of ndfuse's calls between the user's and this one."""
+    for position, (name, _, omission) in enumerate(entries):
+        if omission:
+            member = f"array {position}" if name is None else f"{name!r:.80}"
+            warnings.warn(
+                f"{operation}: left out {member}, as it is {omission}", stacklevel=depth + 2
+            )
+
+
+def _as_list(entries: Sequence[Entry], operation: str) -> NDList:
+    """An `NDList` holds only ndfuse's arrays, so None keeps the place of any other member."""
+    entries = [
+        Entry(entry.name, None, f"of dtype {entry.contents.dtype}, which an NDList cannot hold")
+        if entry.contents is not None and is_foreign(entry.contents)
+        else entry
+        for entry in entries
+    ]
+    _warn_of_omissions(entries, operation, 3)
+    return NDList(map(as_loaded, entries))
 
 
 def read(source: Source, name: str | None = None, **options: Any) -> tuple[Format, list[Entry]]:
@@ -156,12 +187,16 @@ def read(source: Source, name: str | None = None, **options: Any) -> tuple[Forma
         raise source.unmappable("it is text")
     entries = format.read(source, **_only_for(("csv", "tsv"), format, "load", **options))
     source.finish()
+    if entries and all(entry.omission for entry in entries):
+        raise source.error(
+            f"needs numbers or booleans, but what it holds is {entries[0].omission}", 0
+        )
     return format, entries
 
 
 def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
-    name, contents = entry
-    if contents is None:
+    name, contents, _ = entry
+    if contents is None or is_foreign(contents):
         return None
     array: NDArray | SparseArray
     if isinstance(contents, np.ndarray):
@@ -175,5 +210,5 @@ def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
 
 def decode(data: bytes | bytearray | memoryview) -> Any:
     format, entries = read(Source("<bytes>", io.BytesIO(data), memoryview(data).nbytes))
-    arrays = NDList(map(as_loaded, entries)).to_device(placed(None, "decode"))
+    arrays = _as_list(entries, "decode").to_device(placed(None, "decode"))
     return arrays[0] if format.holds == "one" else arrays

@@ -7,6 +7,7 @@ only as a whole, at twice the memory.
 from __future__ import annotations
 
 import errno
+import math
 import os
 import re
 import tempfile
@@ -15,6 +16,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ndfuse._basics.dtypes import uint8
 from ndfuse._io.entry import Entry, code_for, dense_contents, distinct_names, stored_dtype
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Source
@@ -26,6 +28,14 @@ _DTYPES = {
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+# ndfuse's arrays lack these dtypes, so they stay NumPy's, with the dtypes of ml_dtypes.
+_FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
 _RESERVED_NAME = "__metadata__"
 
@@ -59,12 +69,24 @@ def read(source: Source) -> list[Entry]:
     except SafetensorError as error:
         raise source.error(f"the file is truncated or damaged: {error!s:.200}", 8) from None
     # The library has checked that the arrays follow each other with no gaps.
-    entries = []
-    for name, code, shape in layouts:
-        if code not in _DTYPES:
-            raise source.error(f"{name!r} has the dtype {code}, which ndfuse lacks")
-        entries.append(Entry(name, source.array(*stored_dtype(_DTYPES[code], "<"), shape)))
-    return entries
+    return [_read_tensor(source, *layout) for layout in layouts]
+
+
+def _read_tensor(source: Source, name: str, code: str, shape: Sequence[int]) -> Entry:
+    if code in _DTYPES:
+        return Entry(name, source.array(*stored_dtype(_DTYPES[code], "<"), shape))
+    if code in _FLOAT8:
+        import ml_dtypes
+
+        return Entry(
+            name, source.array(uint8, False, shape).view(getattr(ml_dtypes, _FLOAT8[code]))
+        )
+    # The first number in a code is its width, as in F4 and F6_E2M3.
+    bits = re.match(r"[A-Z]+(\d+)", code)
+    if not bits:
+        raise source.error(f"{name!r} has the dtype {code}, which ndfuse lacks")
+    source.offset += math.prod(shape) * int(bits[1]) // 8
+    return Entry(name, None, f"of the dtype {code}, which ndfuse lacks")
 
 
 def write(sink: Sink, entries: Sequence[Entry]) -> None:
@@ -76,7 +98,7 @@ def write(sink: Sink, entries: Sequence[Entry]) -> None:
         if name == _RESERVED_NAME:
             raise ValueError(f"save: safetensors cannot hold the name {name!r}")
         data = dense_contents(entry, "safetensors")
-        code_for(data.dtype, _DTYPES, "safetensors")
+        code_for(data.dtype, _DTYPES | _FLOAT8, "safetensors")
         # The library takes the memory as it lies, whatever the strides.
         arrays[name] = np.asarray(data, order="C")
     try:

@@ -9,9 +9,9 @@ import numpy as np
 from rich.cells import cell_len
 from rich.filesize import decimal
 
-from ndfuse._basics.dtypes import Data, kind_of
+from ndfuse._basics.dtypes import Data
 from ndfuse._io import files, storage
-from ndfuse._io.entry import Entry
+from ndfuse._io.entry import Entry, is_foreign
 from ndfuse.cli import _options
 
 _CHUNK_ELEMENTS = 1 << 16
@@ -34,7 +34,7 @@ def _statistics(stored: Data, size: int) -> dict[str, Any]:
     nans = infinities = 0
     for start in range(0, flat.size, _CHUNK_ELEMENTS):
         chunk = flat[start : start + _CHUNK_ELEMENTS]
-        if kind_of(chunk.dtype) in "fc":
+        if chunk.dtype.kind not in "biu":
             chunk = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64)
             nans += int(np.isnan(chunk).sum())
             infinities += int(np.isinf(chunk).sum())
@@ -60,9 +60,10 @@ def _statistics(stored: Data, size: int) -> dict[str, Any]:
 
 
 def _describe(entry: Entry, has_values: bool) -> dict[str, Any]:
-    name, array = entry
+    name, array, omission = entry
     if array is None:
-        return {"name": name, "shape": None, "dtype": None, "storage": "none", "bytes": 0}
+        kind = f"not read: {omission}" if omission else "none"
+        return {"name": name, "shape": None, "dtype": None, "storage": kind, "bytes": 0}
     found = {
         "name": name,
         "shape": list(array.shape),
@@ -70,7 +71,7 @@ def _describe(entry: Entry, has_values: bool) -> dict[str, Any]:
         "storage": "dense" if isinstance(array, np.ndarray) else array.sparse_format,
         "bytes": array.nbytes,
     }
-    if has_values:
+    if has_values and (array.dtype.name.startswith("float") or not is_foreign(array)):
         stored = array if isinstance(array, np.ndarray) else array.data.numpy()
         with np.errstate(all="ignore"):
             found |= _statistics(stored, array.size)
