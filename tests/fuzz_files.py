@@ -27,6 +27,8 @@ def originals():
         *(samples.saved(x, format) for format in formats),
         samples.saved(sparse),
         samples.saved([x, x], "npz", compress=True),
+        samples.saved({"x": x, "text": np.array(["a"]), "pairs": np.zeros(2, "i1,f4")}, "npz"),
+        b"Run 7\n\nx y\n#note\n1 1.0D+02\n2 NA\n",
         'Title\r\na;"b;c"\r\n1.234,5;(2 %)\r\n;1e3\r\n'.encode("utf-16"),
         b'# note\nid,"x"\n9007199254740993,"$1,234.0"\n-3,TRUE\n',
         *(path.read_bytes() for path in samples.PATHS if "string" not in path.name),
@@ -64,13 +66,14 @@ def check(data):
 
 
 def main(rounds=60, seed=0):
+    warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "decode: left out")
     files = originals()
     for data in files:
         check(data)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     cap = pages * resource.getpagesize() + HEADROOM_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    warnings.simplefilter("error")
     generator = random.Random(seed)
     for original in files * rounds:
         data = damaged(original, generator)

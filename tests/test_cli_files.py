@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import samples
@@ -121,3 +122,20 @@ def test_a_failure_is_one_line_and_writes_nothing(command, status, message, caps
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert set(Path().iterdir()) == before
+
+
+def test_the_commands_account_for_every_member(capsys):
+    q = np.array([1, 2, np.nan], ml_dtypes.float8_e4m3fn)
+    nd.save("q.safetensors", {"q": q})
+    (found,) = _arrays(capsys, "q.safetensors", "--stats")
+    assert (found["dtype"], found["mean"], found["nan"]) == ("float8_e4m3fn", 1.5, 1)
+    np.savez("odd.npz", w=X, text=["a"], meta={})
+    for flags in ([], ["--stats"]):
+        _, text, meta = _arrays(capsys, "odd.npz", *flags)
+        assert (text["shape"], meta["storage"][:17]) == ([1], "not read: pickled")
+    assert main(["convert", "odd.npz", "out.npz"]) == 1
+    assert "'meta' is pickled objects" in capsys.readouterr().err
+    for output in ("out.csv", "out.npy", "out.params", "out.txt", "out.bin"):
+        assert main(["convert", "odd.npz", output, "--only", "text"]) == 1
+    assert main(["convert", "odd.npz", "out.npz", "--only", "w", "text"]) == 0
+    assert nd.load("out.npz")["text"].tolist() == ["a"]

@@ -65,6 +65,8 @@ def load(
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    comments: str | None = None,
+    empty_rows: Literal["skip", "nan"] | None = None,
     mmap_mode: Literal["r"] | None = None,
     allow_pickle: bool = False,
 ) -> Any:
@@ -73,6 +75,9 @@ def load(
     The result is an array for a one-array format; a dict in file order if every array has its own
     name; and otherwise an `NDList`. A damaged file raises `FormatError`. No code in it is run.
 
+    In a dict, members of a dtype that ndfuse lacks, such as strings or float8, are NumPy's arrays.
+    A member that cannot be given at all is left out with a warning.
+
     Args:
         format: Read as this format, whatever the first bytes say.
         device: Where the arrays go, if not to the default device.
@@ -80,11 +85,13 @@ def load(
         storage_options: Passed to the URL's fsspec file system.
         dtype: This and the rest are for CSV and TSV. The default is the default float.
         columns: Which to read, by position or by name.
-        header: How many rows come before the numbers, blank ones aside.
-        footer: How many rows to drop from the end, such as totals.
+        header: How many lines come before the numbers, blank ones and comments included.
+        footer: How many lines to drop, such as totals, counting up from the last row.
         delimiter: The character between cells.
         decimal: The decimal mark, "." or ",".
         encoding: The text's encoding.
+        comments: What a line of comment starts with, if not "#". With "", no line is one.
+        empty_rows: Whether a row of only delimiters is a spacer to "skip", or a row of "nan".
         mmap_mode: "r" is NumPy's way to say `mmap=True`.
         allow_pickle: NumPy's keyword. It has no effect: pickled objects are always refused.
 
@@ -105,6 +112,8 @@ def load(
         "delimiter": delimiter,
         "decimal": decimal,
         "encoding": encoding,
+        "comments": comments,
+        "empty_rows": empty_rows,
     }
     options = {name: value for name, value in given.items() if value is not None}
     return files.load(source, format, mmap, storage_options, options, placed(device, "load"))

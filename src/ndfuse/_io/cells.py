@@ -5,7 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 
 _MISSING = frozenset(("", "-", "–", "—", "?", "na", "n/a", "#n/a", "null", "none", "<na>"))  # noqa: RUF001
+# #DIV/0!, #NAME? and #N/A, in any language.
+SPREADSHEET_ERROR = r"#(?![\da-z_])\w[\w/]*[!?]|#[¡¿][\w/]+[!?]|#N/[A-Z]|#N[AV]"
+# Spreadsheets and Fortran also fill a cell with marks when its number does not fit.
+_ERROR = re.compile(rf"{SPREADSHEET_ERROR}|Err:\d+|##+|\*\*+")
 _WORDS = {"true": "1", "false": "0", "∞": "inf", "-∞": "-inf"}
+_SIMPLE = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]?\d{1,3})?", re.ASCII)
 _SPECIAL = re.compile(r"[+-]?(?:nan|inf|infinity)")
 # Spaces of every width have become plain ones by the time that these are used.
 _GROUPING = {".": ",' ", ",": ".' "}
@@ -13,10 +18,12 @@ _TIDY = str.maketrans("−–’", "--'")  # noqa: RUF001
 _CURRENCY = "[$¢£¥€₹₩₽₺₪฿]"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[+-])? ?(?:{_CURRENCY} ?)?(?P<late_sign>[-(])?"
-    r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?:e(?P<exponent>[+-]?\d{1,9}))?"
+    r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?:[ed](?P<exponent>[+-]?\d{1,9}))?"
     rf" ?(?:{_CURRENCY}|(?P<percent>%))?(?P<close>[-)])?",
     re.ASCII,
 )
+# Fortran leaves the letter out of an exponent that has three digits.
+_BARE_EXPONENT = re.compile(r"([+-]?\d?\.\d{4,})([+-][1-3]\d\d)", re.ASCII)
 _DIGITS = {
     mark: re.compile(
         rf"(?:[1-9]\d{{0,2}}([{others}])(?:\d{{2,3}}\1)*\d{{3}}|\d+|(?=[{mark}]\d))(?:[{mark}]\d*)?"
@@ -50,6 +57,8 @@ def plain(cell: str, decimal: str) -> str | None:
         return "nan"
     if cell in _WORDS or _SPECIAL.fullmatch(cell):
         return _WORDS.get(cell, cell)
+    if bare := _BARE_EXPONENT.fullmatch(cell):
+        cell = "e".join(bare.groups())
     found = _DRESSED.fullmatch(cell)
     if not found or not _DIGITS[decimal].fullmatch(found["digits"]):
         return None
@@ -62,7 +71,14 @@ def plain(cell: str, decimal: str) -> str | None:
 
 
 def is_number(cell: str) -> bool:
+    if _SIMPLE.fullmatch(cell):
+        return True
     return not is_missing(cell) and (plain(cell, ".") or plain(cell, ",")) is not None
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is text, and not a number or a mark that stands in place of one."""
+    return not (is_number(cell) or is_missing(cell) or _ERROR.fullmatch(cell.strip()))
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:
