@@ -139,3 +139,8 @@ def test_the_commands_account_for_every_member(capsys):
         assert main(["convert", "odd.npz", output, "--only", "text"]) == 1
     assert main(["convert", "odd.npz", "out.npz", "--only", "w", "text"]) == 0
     assert nd.load("out.npz")["text"].tolist() == ["a"]
+
+
+def test_the_options_that_settle_a_row(capsys):
+    Path("x.csv").write_text("a,b\n1,2\n,\n% note\n3,4\n")
+    assert _arrays(capsys, "x.csv", "--empty-rows=nan", "--comments=%")[0]["shape"] == [3, 2]

@@ -354,3 +354,9 @@ def test_members_beside_a_sparse_array_or_a_model_are_not_lost():
         archive.writestr("normalizer.bin", b"means")
     with pytest.warns(UserWarning, match="left out 'normalizer.bin'"):
         assert list(loaded(file.getvalue())) == ["coefficients"]
+
+
+def test_a_manager_loads_an_archive_that_has_strings():
+    with nd.NDManager() as manager:
+        found = manager.load(io.BytesIO(saved({"text": np.array(["a"]), "w": np.ones(1)}, "npz")))
+        assert (found["text"].tolist(), found["w"].tolist()) == (["a"], [1])

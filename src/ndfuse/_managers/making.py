@@ -249,7 +249,10 @@ class CreationMethods(ABC):
         self._current_ledger().check_open()
         with outside():
             found = read(*args, **options)
-        arrays = found.values() if isinstance(found, dict) else found
+        arrays = found
+        if isinstance(found, dict):
+            # An archive's strings and float8 tensors are NumPy's arrays, which have no manager.
+            arrays = [x for x in found.values() if hasattr(x, "attach")]
         for x in NDList(arrays):
             if x is not None:
                 x.attach(self)

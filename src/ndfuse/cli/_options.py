@@ -34,16 +34,19 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("reading CSV and TSV").add_argument
     add("--columns", nargs="+", type=_column, metavar="COLUMN", help="positions from 0, or names")
-    add("--header", type=int, metavar="ROWS", help="how many rows come before the numbers")
-    add("--footer", type=int, metavar="ROWS", help="how many rows to drop from the end")
+    add("--header", type=int, metavar="LINES", help="how many lines come before the numbers")
+    add("--footer", type=int, metavar="LINES", help="how many lines to drop from the end")
     add("--delimiter", metavar="CHARACTER", help="what separates cells")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+    add("--comments", metavar="TEXT", help="what a comment starts with; '' for no comments")
+    add("--empty-rows", choices=["skip", "nan"], help="what a row of only delimiters is")
     add("--dtype", help="default: float64")
     add("--encoding", help="the text's encoding")
 
 
 def table_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("columns", "header", "footer", "delimiter", "decimal", "dtype", "encoding")
+    layout = ("columns", "header", "footer", "comments", "empty_rows")
+    names = (*layout, "delimiter", "decimal", "dtype", "encoding")
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
