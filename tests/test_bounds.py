@@ -1,14 +1,19 @@
 """Pending work and the pool stay bounded."""
 
 import gc
+import sys
+import time
+import tracemalloc
 import weakref
 
+import fresh
 import numpy as np
 import pytest
 
 import ndfuse as nd
 from ndfuse._basics import tuning
-from ndfuse._graph.value import Value, ancestors
+from ndfuse._basics.form import dense
+from ndfuse._graph.value import Value, dependency_order
 from ndfuse._memory import Pool, pool
 
 
@@ -19,11 +24,11 @@ def _auto():
 
 
 def graph_size(x):
-    return len(ancestors(x._storage.value))
+    return len(dependency_order([x._storage.value]))
 
 
 def leased_bytes():
-    return sum(lease.block.size for lease in pool._leases)
+    return sum(lease.block.size for lease in list(pool._leases) if lease() is not None)
 
 
 def test_a_long_loop_runs_in_flat_memory():
@@ -80,6 +85,81 @@ def test_snapshots_do_not_pin_what_they_are_of(summary):
         peak = max(peak, leased_bytes() - before)
     assert peak <= 3 * tuning.PINNED_BYTES
     assert [(x / kept[0]).max().item() for x in kept] == list(range(1, 51))
+
+
+def traced_peak(loop, xp):
+    """Return the most memory that a loop's arrays took at once, whichever way they got it."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        before, peak = leased_bytes(), 0
+        for _ in loop(xp):
+            peak = max(peak, leased_bytes() - before + tracemalloc.get_traced_memory()[0])
+        return peak
+    finally:
+        tracemalloc.stop()
+
+
+SMALL_RESULTS = {
+    "product": lambda xp, x: x @ xp.ones((500, 10)),
+    "thin product": lambda xp, x: x @ xp.ones(500),
+    "comparison": lambda xp, x: x > 0.5,
+    "cast": lambda xp, x: x.astype(xp.uint8),
+    "reduction": lambda xp, x: (x * x).sum(axis=0),
+    "slice": lambda xp, x: x[:, :40] + 1,
+    "gather": lambda xp, x: x[xp.arange(80) * 3],
+    "scan": lambda xp, x: x[:100].cumsum(axis=0),
+    "roll": lambda xp, x: xp.roll(x > 0, 1, axis=0),
+    "stack": lambda xp, x: xp.stack([x[:40], x[-40:]]),
+    "join": lambda xp, x: xp.concatenate([x[:50] * 2, x[-30:]]),
+    "patch": lambda xp, x: (y := xp.zeros((90, 500)), y[1:].__setitem__(..., x[:89]))[0],
+    "overwritten": lambda xp, x: (x > 0, x.fill(0), x[0, 0].item())[0],
+    "exported": lambda xp, x: (x[:100] * 2, np.asarray(x))[0],
+}
+
+
+@pytest.mark.parametrize("kind", SMALL_RESULTS)
+def test_small_results_of_dropped_inputs_take_about_what_numpy_takes(kind):
+    batch = np.ones((1000, 500))
+
+    def loop(xp):
+        kept = []
+        for _ in range(60):
+            yield kept.append(SMALL_RESULTS[kind](xp, xp.array(batch)))
+        np.testing.assert_array_equal(kept[0], SMALL_RESULTS[kind](np, batch.copy()))
+
+    allowance = tuning.PINNED_BYTES + tuning.REVIEW_BYTES + 2 * batch.nbytes
+    assert traced_peak(loop, nd) <= traced_peak(loop, np) + allowance < 60 * batch.nbytes / 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("mode", ["auto", "eager"])
+def test_zeros_take_no_memory_until_they_are_written(mode):
+    code = """
+import ndfuse as nd
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * 4096
+before = resident()
+arrays = [nd.zeros((8000, 8000)), nd.zeros((8000, 4000), complex), nd.full((8000, 8000), 0.0)]
+for z in arrays:
+    z[5, 5] = 1
+    assert z[5, 4:7].tolist() == [0, 1, 0]
+print(resident() - before < 50e6)
+"""
+    assert fresh.run(code, NDFUSE_MODE=mode) == "True"
+    assert nd.signbit(nd.full((1000, 1000), -0.0)[5, 5])
+
+
+def test_idle_memory_goes_back_with_no_further_call(monkeypatch):
+    monkeypatch.setattr(tuning, "POOL_IDLE_SECONDS", 0.04)
+    own = Pool()
+    data, _ = own.allocate(dense(nd.float64, (100_000,)))
+    pages = weakref.ref(data.base)
+    del data
+    deadline = time.monotonic() + 60
+    while pages() is not None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert pages() is None
 
 
 def test_a_cut_does_not_store_all_pairs():

@@ -73,7 +73,6 @@ def test_exports_see_later_writes(tiled):
     x = make([1.0, 2.0]) * 1
     seen = np.asarray(x)
     x += 1
-    assert not seen.flags.writeable
     check(seen, [2, 3])
 
 

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from cuda_emulator import standin
 from oracle import assert_same, sample
+from public_calls import CHANGING, FUNCTIONS, arrays_in, each, values
 
 import ndfuse as nd
 from ndfuse._backends import cuda
@@ -384,3 +385,21 @@ def test_the_benchmark_runs_its_programs_there():
         result = library.prepare(case.program)(*map(library.load, case.inputs(5000)))
     assert result.device == GPU
     assert judge.fault(case, [library.export(result)], judge.expected_results(case, 5000)) == ""
+
+
+def test_results_are_on_the_device_of_any_one_operand():
+    def check(name):
+        count = len(arrays_in(values(name, np.asarray)))
+        for place in range(min(count, 1 if name in CHANGING.split() else 2)):
+            seen = iter(range(count))
+
+            def moved(x):
+                if isinstance(x, list | tuple):
+                    return type(x)(map(moved, x))
+                is_chosen = isinstance(x, np.ndarray) and next(seen) == place  # noqa: B023
+                return nd.asarray(x, device=GPU) if is_chosen else x
+
+            results = arrays_in(FUNCTIONS[name](*moved(values(name, np.asarray))), nd.NDArray)
+            assert {x.device for x in results} <= {GPU}
+
+    each(FUNCTIONS, check)

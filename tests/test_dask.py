@@ -12,7 +12,7 @@ import pytest
 import servers
 
 import ndfuse as nd
-from ndfuse._core.handle import is_pending
+from ndfuse._core.contents import is_pending
 from ndfuse.distributed import _npy, from_dask, read_npy, read_zarr, setup_dask, to_dask
 
 da = pytest.importorskip("dask.array", reason="needs the dask extra")

@@ -136,17 +136,18 @@ def test_the_array_interface_keeps_its_address():
     x = nd.ones(40_000)
     address, is_read_only = x.__array_interface__["data"]
     x += nd.flip(x)
-    assert is_read_only
+    assert not is_read_only
     assert np.asarray(x).ctypes.data == address
 
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_asarray_is_a_read_only_view(size, dtype):
+def test_asarray_is_a_writable_view(size, dtype):
     x = nd.ones(size, dtype)
     view = np.asarray(x)
     x[0] = 0
-    assert (view.dtype, view[0], view.flags.writeable) == (x.dtype, 0, False)
+    view[1] = 0
+    assert (view.dtype, view[0], x[1].item()) == (x.dtype, 0, 0)
 
 
 def _cells(x):

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ndfuse as nd
 from ndfuse._core import handle
+from ndfuse._core.contents import data_of
 
 LARGE = 70_001
 sizes = pytest.mark.parametrize("size", [6, LARGE])
@@ -216,7 +217,7 @@ def test_closing_releases_memory_at_once(mode):
         corner = y[:3]
         nd.evaluate(y)
         nd.trim_pool()
-        memory = [weakref.ref(handle.data_of(array)) for array in (x, y)]
+        memory = [weakref.ref(data_of(array)) for array in (x, y)]
     assert [ref() for ref in memory] == [None, None]
     assert corner.is_closed
     idle = nd.pool_bytes()

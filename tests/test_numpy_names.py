@@ -231,11 +231,11 @@ def test_floats_have_the_default_dtype():
     assert {x.dtype for x in (*made, chosen)} == {nd.float32}
 
 
-def test_errstate_quietens_numpy_and_does_not_pretend_to_raise():
+def test_errstate_quietens_numpy_and_raises_for_both():
     with nd.errstate(divide="ignore"):
         assert (1 / np.zeros(1)).tolist() == (1 / nd.zeros(1)).tolist()
-    with pytest.raises(ValueError, match="check_finite"):
-        nd.errstate(all="raise")
+    with nd.errstate(all="raise"), pytest.raises(FloatingPointError):
+        1 / nd.zeros(1)
 
 
 def test_empty_like_refuses_records_so_that_dask_keeps_our_type():

@@ -7,7 +7,8 @@ import pytest
 
 import ndfuse as nd
 from ndfuse._basics.dtypes import STANDARD
-from ndfuse._core.apply import apply, reduce
+from ndfuse._core.dispatch import apply
+from ndfuse._core.record import reduce
 from ndfuse._graph.operations import REGISTRY, Elementwise
 
 DTYPES = sorted(STANDARD, key=str)

@@ -120,6 +120,6 @@ def test_a_familiar_graph_is_told_from_its_near_relatives(plans):
         lambda x, y: x * y + x * 2,
     ]
     for relative in relatives:
-        for _ in range(tuning.RECOGNISE_FROM_USES + 3):
+        for _ in range(3):
             assert np.array_equal(x * y + x, a * b + a)
         assert np.array_equal(relative(x, y), relative(a, b))

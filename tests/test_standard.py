@@ -55,8 +55,8 @@ def test_complex_expm1_has_the_special_values():
 def test_a_write_to_a_complex_part_is_not_lost():
     z = nd.asarray([1 + 2j])
     assert (z.real.tolist(), z.imag.tolist(), z.conj().tolist()) == ([1], [2], [1 - 2j])
-    with pytest.raises(ValueError, match="needs a writable array"):
-        z.real[0] = 5
+    z.real[0] = 5
+    assert z.tolist() == [5 + 2j]
 
 
 @pytest.mark.parametrize("first", ["bool", "uint8", "int64", "float16", "bfloat16", "complex64"])

@@ -195,7 +195,7 @@ def test_a_method_that_numpy_runs_has_no_gradient():
         (TypeError, "add: Cannot cast", lambda x: nd.add(x, 0.5, x, where=True)),
         (TypeError, "add: Cannot cast", lambda x: nd.add(x, 0.5, dtype=int)),
         (TypeError, "sqrt: cannot give int32", lambda x: nd.sqrt(x, dtype=x.dtype)),
-        (TypeError, "out must be", lambda x: nd.add(x, 1, np.ones((2, 3)), where=x > 0)),
+        (TypeError, "out must be", lambda x: nd.add(x, 1, [0.0] * 3, where=x > 0)),
         (ValueError, "max: needs initial", lambda x: x.max(where=x > 0)),
         (ValueError, "sum: needs one number", lambda x: x.sum(initial=[1, 2])),
         (ValueError, "sum: needs a mask that", lambda x: x[0].sum(where=x > 0)),

@@ -34,10 +34,13 @@ SHRINKING_SECONDS = 20
 # are some twenty times slower.
 COLUMNS = ("small", "eager", "interpreted", "auto", "compiled", "guarded", "large")
 SHARES = {
-    "core": (60, 50, 172, 5, 2, 3, 2),
+    "core": (45, 40, 125, 5, 2, 3, 2),
     "surface": (130, 70, 250, 10, 3, 5, 4),
     "starved": (0, 0, 10, 3, 0, 0, 1),
     "interrupted": (0, 0, 10, 3, 0, 0, 1),
+    "handled": (4, 2, 14, 3, 0, 1, 2),
+    "threads": (4, 2, 14, 2, 0, 0, 1),
+    "counters": (3, 1, 11, 4, 0, 0, 4),
     "resized": (0, 0, 10, 12, 2, 3, 5),
     "history": (0, 0, 0, 3, 1, 0, 2),
     "jit": (0, 0, 0, 7, 2, 1, 1),

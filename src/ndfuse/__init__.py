@@ -49,7 +49,6 @@ from ndfuse._extras.calculus import gradient, trapezoid
 from ndfuse._extras.describing import (
     complexfloating,
     dtype,
-    errstate,
     floating,
     generic,
     inexact,
@@ -60,7 +59,6 @@ from ndfuse._extras.describing import (
     issubdtype,
     ndim,
     number,
-    seterr,
     shape,
     signedinteger,
     size,

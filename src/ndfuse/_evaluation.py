@@ -10,10 +10,12 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu, cuda
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
+from ndfuse._basics.threads import lock
 from ndfuse._basics.trees import flatten
 from ndfuse._basics.watch import is_tracing
+from ndfuse._core.contents import due_value, pending_value
 from ndfuse._engine.families import ALONE, family_of
-from ndfuse._engine.force import by_device, force, force_all, lock, survey
+from ndfuse._engine.force import by_device, force, force_all, survey
 from ndfuse._engine.lower import Launch
 from ndfuse._engine.nodes import nodes_of
 from ndfuse._engine.stages import Stage, stages_of
@@ -25,11 +27,8 @@ def _pending(arrays: Iterable[Any], name: str) -> list[Value]:
     found = []
     for x in arrays:
         if type(x) is NDArray:
-            value = x._storage.value
-            if value is not None and value.data is None:
+            if value := (due_value if name == "evaluate" else pending_value)(x):
                 found.append(value)
-            elif name == "evaluate":
-                x._chain = 0
         elif isinstance(x, list | tuple | dict):
             found += _pending(x.values() if isinstance(x, dict) else x, name)
         else:
@@ -44,9 +43,13 @@ def evaluate(*arrays: NDArray | Iterable[Any]) -> None:
 
     >>> nd.evaluate(nd.ones(100_000) * 2)
     """
+    if len(arrays) == 1 and type(arrays[0]) is NDArray and not settings.uses_gpu:
+        if (value := due_value(arrays[0])) and not is_tracing():
+            force(value)
+        return
     pending = _pending(arrays, "evaluate")
-    if pending and not (settings.is_watched and is_tracing()):
-        force(*pending) if len(pending) == 1 else force_all(pending)
+    if pending and not is_tracing():
+        force_all(pending)
     if settings.uses_gpu:
         leaves: list[NDArray] = []
         flatten(arrays, leaves)
@@ -143,9 +146,9 @@ def explain(
     with lock:
         for values in by_device(list(dict.fromkeys(_pending(arrays, "explain")))):
             for_gpu = target == "cuda" if target else values[0].form.is_on_gpu
-            _, wanted, held = survey(values, with_siblings=True)
+            structure, held = survey(values, with_siblings=True)
             family = ALONE if for_gpu else family_of(values)
-            nodes = nodes_of(values, wanted, held, family.pattern(values))
+            nodes = nodes_of(values, structure.wanted, held, family.pattern(values))
             stages = stages_of(nodes, for_gpu, family.stretched)
             kernels += [_described(stage, values, family.spare) for stage in stages]
     return Explanation(tuple(kernels))

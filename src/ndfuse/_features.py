@@ -4,6 +4,7 @@
 from numpy import (
     array2string,
     binary_repr,
+    errstate,
     get_printoptions,
     iterable,
     may_share_memory,
@@ -12,6 +13,7 @@ from numpy import (
     printoptions,
     promote_types,
     set_printoptions,
+    seterr,
     shares_memory,
 )
 
@@ -72,6 +74,7 @@ __all__ = [
     "custom_gradient",
     "decode",
     "encode",
+    "errstate",
     "extract",
     "float_power",
     "frexp",
@@ -111,6 +114,7 @@ __all__ = [
     "savez",
     "savez_compressed",
     "set_printoptions",
+    "seterr",
     "shares_memory",
     "spacing",
     "stop_gradient",

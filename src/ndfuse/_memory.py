@@ -1,10 +1,13 @@
 """The buffer pool: large arrays reuse the memory of dead ones, and so cause no page faults.
 
-A block returns to the pool when the last NumPy view of it dies. That can happen on any thread at
-any moment, so the pool takes no lock: each change to it is one operation on a list or a set.
+An array can die on any thread at any moment, so the pool takes no lock: each change to it is one
+operation on a list or a set. A death only appends to a list, which runs no Python code, so a Ctrl-C
+cannot be lost in it. A background thread gives idle blocks back to the operating system.
 """
 
+import _thread
 import mmap
+import time
 import weakref
 from contextlib import suppress
 from itertools import cycle
@@ -23,7 +26,9 @@ _starts = cycle(range(0, 4096, 320))
 class Block:
     """Private, zeroed pages from the operating system. `address` is a multiple of 64."""
 
-    __slots__ = ("address", "pages", "size", "start")
+    __slots__ = ("address", "idle_since", "pages", "size", "start")
+
+    idle_since: float
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -46,33 +51,35 @@ class _Lease(weakref.ref[Data]):
 class Pool:
     def __init__(self) -> None:
         self._idle: list[Block] = []
+        self._idle_bytes = 0
         self._leases: set[_Lease] = set()
-        self.idle_bytes = 0
+        self._expired: list[_Lease] = []
+        # While the background thread runs: the lock that stops it, and one that it holds.
+        self._sweeper: tuple[_thread.LockType, _thread.LockType] | None = None
+
+    @property
+    def idle_bytes(self) -> int:
+        self._collect()
+        return self._idle_bytes
 
     def allocate(self, form: Form) -> tuple[Data, int]:
         """Return uninitialised memory for a dense form, and its address."""
         if form.nbytes < tuning.POOL_FROM_BYTES:
             data: Data = np.ndarray(form.shape, form.dtype, None, 0, form.byte_strides)
             return data, address_of(data)
-        block = self.take(form.nbytes)
-        data = np.ndarray(form.shape, form.dtype, block.pages, block.start, form.byte_strides)
-        lease = _Lease(data, self._expire)
-        lease.block = block
-        self._leases.add(lease)
-        return data, block.address
+        return self._leased(form, self.take(form.nbytes))
+
+    def untouched(self, form: Form) -> tuple[Data, int] | None:
+        """Return zeros that take no memory until written, or None if filling a block is better."""
+        if form.nbytes < tuning.UNTOUCHED_FROM_BYTES:
+            return None
+        if block := self._reused(form.nbytes):
+            self.give_back(block)
+            return None
+        return self._leased(form, self._fresh(form.nbytes))
 
     def take(self, nbytes: int) -> Block:
-        """Return the most recently used block that is large enough and wastes under an eighth."""
-        for block in reversed(self._idle):
-            if 0 <= block.size - nbytes <= nbytes >> 3 and self._claim(block):
-                return block
-        try:
-            return Block(nbytes)
-        except (OSError, OverflowError):
-            if not self._idle:
-                raise MemoryError(f"cannot allocate {nbytes:,} bytes for an array") from None
-        self.trim()
-        return self.take(nbytes)
+        return self._reused(nbytes) or self._fresh(nbytes)
 
     def check(self, nbytes: int) -> None:
         """Raise MemoryError now if an array that is being deferred could never be allocated."""
@@ -81,15 +88,102 @@ class Pool:
 
     def give_back(self, block: Block) -> None:
         if block.size <= tuning.POOL_BYTES:
-            self.idle_bytes += block.size
+            block.idle_since = time.monotonic()
+            self._idle_bytes += block.size
             self._idle.append(block)
-            if self.idle_bytes > tuning.POOL_BYTES or len(self._idle) > tuning.POOL_BLOCKS:
-                self.trim(tuning.POOL_BYTES)
+            if self._idle_bytes > tuning.POOL_BYTES or len(self._idle) > tuning.POOL_BLOCKS:
+                self._shrink(tuning.POOL_BYTES)
+            if self._sweeper is None:
+                self.start_sweeping()
 
     def trim(self, keep_bytes: int = 0) -> None:
         """Return the blocks that have been idle longest to the operating system."""
+        self._collect()
+        self._shrink(keep_bytes)
+
+    def start_sweeping(self) -> None:
+        """Start the background thread, if there is memory that it may have to give back."""
+        stop, running = locks = _thread.allocate_lock(), _thread.allocate_lock()
+        stop.acquire()
+        if self._sweeper is None and (self._idle or self._leases):
+            self._sweeper = locks
+            try:
+                _thread.start_new_thread(self._sweep, (stop, running))
+            except RuntimeError:
+                self._sweeper = None
+
+    def stop_sweeping(self) -> None:
+        """End the background thread, as a fork needs."""
+        locks, self._sweeper = self._sweeper, None
+        if locks:
+            locks[0].release()
+            with locks[1]:
+                pass
+
+    def forget_sweeper(self) -> None:
+        """In the child of a fork, let the next use of the pool start a thread of its own."""
+        self._sweeper = None
+
+    def _sweep(self, stop: _thread.LockType, running: _thread.LockType) -> None:
+        with running:
+            while not stop.acquire(timeout=tuning.POOL_IDLE_SECONDS / 4):
+                self._release_stale()
+                if not (self._idle or self._leases):
+                    self._sweeper = None
+                    return
+
+    def _release_stale(self) -> None:
+        self._collect()
+        stale = time.monotonic() - tuning.POOL_IDLE_SECONDS
         for block in self._idle.copy():
-            if self.idle_bytes <= keep_bytes and len(self._idle) <= tuning.POOL_BLOCKS:
+            if block.idle_since < stale:
+                self._claim(block)
+
+    def _leased(self, form: Form, block: Block) -> tuple[Data, int]:
+        data = np.ndarray(form.shape, form.dtype, block.pages, block.start, form.byte_strides)
+        # A block that is too large to keep is unmapped as soon as its array dies.
+        if block.size <= tuning.POOL_BYTES:
+            lease = _Lease(data, self._expired.append)
+            lease.block = block
+            self._leases.add(lease)
+            if self._sweeper is None:
+                self.start_sweeping()
+        return data, block.address
+
+    def _reused(self, nbytes: int) -> Block | None:
+        """Return the most recently used block that is large enough and wastes under an eighth."""
+        if self._expired:
+            # In a loop that is usually the one whose array has just died.
+            lease = self._expired.pop()
+            self._leases.discard(lease)
+            if lease.block.size == nbytes and len(self._expired) < tuning.POOL_BLOCKS:
+                return lease.block
+            self._collect()
+            self.give_back(lease.block)
+        for block in reversed(self._idle):
+            if 0 <= block.size - nbytes <= nbytes >> 3 and self._claim(block):
+                return block
+        return None
+
+    def _fresh(self, nbytes: int) -> Block:
+        try:
+            return Block(nbytes)
+        except (OSError, OverflowError):
+            if not self._idle:
+                raise MemoryError(f"cannot allocate {nbytes:,} bytes for an array") from None
+        self.trim()
+        return self._fresh(nbytes)
+
+    def _collect(self) -> None:
+        """Take back the blocks whose arrays have died."""
+        while self._expired:
+            lease = self._expired.pop(0)
+            self._leases.discard(lease)
+            self.give_back(lease.block)
+
+    def _shrink(self, keep_bytes: int) -> None:
+        for block in self._idle.copy():
+            if self._idle_bytes <= keep_bytes and len(self._idle) <= tuning.POOL_BLOCKS:
                 break
             self._claim(block)
 
@@ -98,12 +192,8 @@ class Pool:
             self._idle.remove(block)
         except ValueError:
             return False
-        self.idle_bytes -= block.size
+        self._idle_bytes -= block.size
         return True
-
-    def _expire(self, lease: _Lease) -> None:
-        self._leases.discard(lease)
-        self.give_back(lease.block)
 
 
 pool = Pool()

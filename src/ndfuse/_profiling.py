@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import json
 import linecache
+import operator
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._core import handle
+from ndfuse._core.contents import pending_value
 from ndfuse._engine.groups import Group
 from ndfuse._engine.nodes import Node
 from ndfuse._graph.value import Value
@@ -66,6 +69,25 @@ def _bytes_moved(group: Group, values: Sequence[Value]) -> int:
     return sum(touched.values()) + sum(node.form_in(values).nbytes for node in written)
 
 
+class _Timing:
+    """Launches with the clock read between them. As the engine needs, `launch` runs no Python."""
+
+    def __init__(
+        self, launches: Sequence[Callable[[], int]], record: Callable[[Sequence[float]], None]
+    ) -> None:
+        calls = [time.perf_counter, *(f for x in launches for f in (x, time.perf_counter))]
+        self._record, self._count = record, len(calls)
+        self._readings: list[float] = []
+        # A launch returns 1 if it gave up.
+        found = takewhile(partial(operator.ne, 1), map(operator.call, calls))
+        self.launch = partial(self._readings.extend, found)
+
+    def report(self) -> int:
+        """Record the events, and return non-zero if a launch gave up."""
+        self._record(self._readings[::2])
+        return len(self._readings) < self._count
+
+
 class profile:
     """Time the kernels and library calls of a `with` block, on every thread.
 
@@ -81,7 +103,7 @@ class profile:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self._lines: WeakKeyDictionary[Value, Line] = WeakKeyDictionary()
+        self._lines: dict[int, Line] = {}
 
     def __enter__(self) -> Self:
         if settings.profiler is not None:
@@ -96,8 +118,8 @@ class profile:
         self._lines.clear()
 
     def _note_line(self, x: NDArray) -> None:
-        if (value := x._storage.value) is not None and value.data is None:
-            self._lines[value] = _calling_line()
+        if value := pending_value(x):
+            self._lines[value.serial] = _calling_line()
 
     def _add(self, name: str, line: Line, start: float, seconds: float, nbytes: int) -> None:
         self.events.append(Event(name, line, start, seconds, nbytes, threading.get_ident()))
@@ -112,35 +134,28 @@ class profile:
             self._add(name, _calling_line(), start, seconds, nbytes)
         return result
 
-    def time_kernels(
+    def timing(
         self,
-        stages: Iterable[tuple[Group, Callable[[bytes], int]]],
+        groups: Sequence[Group],
+        launches: Sequence[Callable[[], int]],
         values: Sequence[Value],
-        frame: bytes,
-    ) -> int:
-        """Run a plan for the engine, one group at a time. Each gets the line of its last step."""
-        times, interrupt, status = [], None, 0
-        for group, launch in stages:
-            start = time.perf_counter()
-            try:
-                status = launch(frame)
-            except KeyboardInterrupt as error:
-                # The engine counts on a plan running to its end.
-                interrupt = error
-            times.append((group, start, time.perf_counter() - start))
-            if status:
-                break
-        for group, start, seconds in times:
+    ) -> _Timing:
+        """Prepare to run a plan for the engine, one group at a time."""
+        return _Timing(launches, partial(self._add_kernels, groups, values))
+
+    def _add_kernels(
+        self, groups: Sequence[Group], values: Sequence[Value], times: Sequence[float]
+    ) -> None:
+        """Each group gets the line of its last step."""
+        for group, (start, end) in zip(groups, pairwise(times), strict=False):
             computed = [x.node for x in group.instances if x.args is not None]
             nodes = sorted({*computed, *group.parts}, key=lambda node: node.number)
             steps = [group.call.step] if group.call else [node.step for node in nodes]
             slots = (node.slot for node in reversed(nodes) if 0 <= node.slot < len(values))
-            line = next(filter(None, (self._lines.get(values[n]) for n in slots)), _calling_line())
+            lines = (self._lines.get(values[n].serial) for n in slots)
             name = ", ".join(dict.fromkeys(step.name for step in steps))
-            self._add(name, line, start, seconds, _bytes_moved(group, values))
-        if interrupt:
-            raise interrupt
-        return status
+            line = next(filter(None, lines), _calling_line())
+            self._add(name, line, start, end - start, _bytes_moved(group, values))
 
     def __repr__(self) -> str:
         totals: dict[tuple[str, Line], list[Event]] = {}

@@ -13,11 +13,13 @@ _PATTERNS = {
         test_cases.py::test_exports_see_later_writes*
         test_ecosystem.py::test_pillow
         test_files.py::test_a_map_is_read_only_and_follows_the_file*
+        test_concurrency.py::*
+        test_exports.py::*
         test_fuzz.py::*
         test_gradients.py::test_a_collector_allows_numbers_only
         test_gradients.py::test_no_export_drops_a_derivative?from_dlpack?
         test_gradients.py::test_saved_inputs_may_be_overwritten?auto-True*
-        test_interchange.py::test_asarray_is_a_read_only_view*
+        test_interchange.py::test_asarray_is_a_writable_view*
         test_interchange.py::test_dlpack_*
         test_interchange.py::test_out_of_band_buffers_*
         test_interchange.py::test_reversed_axes_*
@@ -47,7 +49,9 @@ _PATTERNS = {
         test_optim.py::test_a_sparse_step_copies_no_table*
         test_optim.py::test_a_step_is_one_kernel*
         test_profile.py::*
+        test_public_calls.py::*
         test_routines.py::*
+        test_shortcuts.py::*
         test_runtime*.py::*
         test_sizes.py::*
         test_schedule.py::test_explain_runs_nothing_and_says_why

@@ -6,8 +6,9 @@ import numpy as np
 
 import ndfuse as nd
 from ndfuse._basics.dtypes import INTEGERS
-from ndfuse._core.apply import apply, reduce
+from ndfuse._core.dispatch import apply
 from ndfuse._core.handle import form_of_array
+from ndfuse._core.record import reduce
 from ndfuse._graph.operations import REGISTRY, Elementwise, Reduction
 
 DTYPES = [nd.bool, *INTEGERS, nd.float16, nd.bfloat16, nd.float32, nd.float64]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ndfuse as nd
-from fuzzing import faults, gradients
+from fuzzing import concurrency, faults, gradients
 from fuzzing.paths import PATHS
 from fuzzing.surface import SurfaceWriter
 from fuzzing.words import assert_same, compare, numbers, run
@@ -107,6 +107,14 @@ KINDS = {
     "core": Kind(_core, compare),
     "starved": Kind(_core, faults.compare_starved),
     "interrupted": Kind(_core, faults.compare_interrupted),
+    "handled": Kind(_core, concurrency.compare_with_handlers),
+    "threads": Kind(
+        lambda seed, scale: concurrency.NEXT_THREAD.join(
+            Writer(3 * seed + n, scale).program(12) for n in range(3)
+        ),
+        concurrency.compare_on_threads,
+    ),
+    "counters": Kind(concurrency.counting_program, concurrency.compare_counts),
     "surface": Kind(lambda seed, scale: SurfaceWriter(seed, scale).program(20), compare),
     "resized": Kind(_resized, compare),
     "history": Kind(

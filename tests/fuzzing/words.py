@@ -99,7 +99,7 @@ def _holding(text):
     return ast.unparse(_HoldingOperands().visit(ast.parse(text)))
 
 
-def run(text, xp, execute=exec, **more):
+def run(text, xp, /, execute=exec, **more):
     """Return what a program shows."""
     scope = words(xp)
     scope |= more

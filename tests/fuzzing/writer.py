@@ -254,6 +254,14 @@ class Writer:
     def export(self):
         self.bind(f"export({self.pick()})", self.exports)
 
+    def write_through_export(self):
+        if self.exports and self.value(name := self.random.choice(self.exports)).flags.writeable:
+            self.run(f"{name}[...] = np.roll({name}, 1)")
+
+    def forget_export(self):
+        if self.exports:
+            self.run(f"del {self.exports.pop(self.random.randrange(len(self.exports)))}")
+
     def write_outside(self):
         if self.outside:
             name = self.random.choice(self.outside)
@@ -274,6 +282,7 @@ class Writer:
         steps |= {self.write: 26, self.gather: 3}
         if not self.is_traced:
             steps |= {self.export: 3, self.write_outside: 2, self.show: 4, self.forget: 8}
+            steps |= {self.write_through_export: 4, self.forget_export: 2}
         return steps
 
     def step(self):

@@ -12,9 +12,10 @@ from ndfuse._array.operators import Binary
 from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers
 from ndfuse._basics.form import Shape
 from ndfuse._core import handle
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import data_of
 from ndfuse._core.ledger import with_owner_of
+from ndfuse._core.scope import composite
 from ndfuse._core.write import write
 from ndfuse._ops import (
     arithmetic,
@@ -47,6 +48,7 @@ def negi(x: NDArray, /) -> NDArray:
     return arithmetic.negative(x, out=x)
 
 
+@composite
 def none(x: NDArray, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return whether every element is zero, along `axis` or in all.
 
@@ -56,6 +58,7 @@ def none(x: NDArray, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray
     return logic.logical_not(reductions.any(x, axis, keepdims=keepdims))
 
 
+@composite
 def content_equals(x: NDArray, other: Operand, /) -> bool:
     """Return whether every element equals a number, or the shape and elements equal an array's.
 
@@ -92,6 +95,7 @@ def _with_others(x: NDArray, others: Any) -> list[Any]:
     return [x, *others] if is_several else [x, others]
 
 
+@composite
 def stack(x: NDArray, others: Operand | Sequence[NDArray], /, axis: int = 0) -> NDArray:
     """Join `x` and another array, or a list of `NDArray`s, along a new axis.
 
@@ -101,6 +105,7 @@ def stack(x: NDArray, others: Operand | Sequence[NDArray], /, axis: int = 0) -> 
     return joining.stack(_with_others(x, others), axis=axis)
 
 
+@composite
 def concat(x: NDArray, others: Operand | Sequence[NDArray], /, axis: int = 0) -> NDArray:
     """Join `x` and another array, or a list of `NDArray`s, along an axis that they have.
 
@@ -131,6 +136,7 @@ def _multiples(x: NDArray, shape: ShapeLike, name: str) -> Shape:
     return tuple(want // have if have else 1 for want, have in pairs)
 
 
+@composite
 def tile_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     """Repeat the whole array until it has `shape`. A shorter shape describes the last axes.
 
@@ -140,6 +146,7 @@ def tile_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     return repeating.tile(x, _multiples(x, shape, "tile_to"))
 
 
+@composite
 def repeat_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     """Repeat each element until the array has `shape`. A shorter shape describes the last axes.
 
@@ -163,6 +170,7 @@ def like(x: NDArray, /) -> NDArray:
     return with_owner_of(x, modelled.empty_like(x))
 
 
+@composite
 def zeros_like(x: NDArray, /) -> NDArray:
     """Return zeros of the same shape, dtype and manager."""
     from ndfuse._array import modelled
@@ -170,6 +178,7 @@ def zeros_like(x: NDArray, /) -> NDArray:
     return with_owner_of(x, modelled.zeros_like(x))
 
 
+@composite
 def ones_like(x: NDArray, /) -> NDArray:
     """Return ones of the same shape, dtype and manager."""
     from ndfuse._array import modelled
@@ -177,6 +186,7 @@ def ones_like(x: NDArray, /) -> NDArray:
     return with_owner_of(x, modelled.ones_like(x))
 
 
+@composite
 def copy_to(x: NDArray, destination: NDArray, /) -> None:
     """Store the elements in another array of the same shape, cast to its dtype."""
     if type(destination) is not handle.Array:

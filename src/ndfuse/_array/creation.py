@@ -15,22 +15,26 @@ from ndfuse._backends import cuda
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
-from ndfuse._basics.dtypes import DType, as_dtype, float64, int64
+from ndfuse._basics.dtypes import Data, DType, as_dtype, float64, int64
 from ndfuse._basics.form import Form, dense
-from ndfuse._core.apply import at_once, call, converted, defers, filled
-from ndfuse._core.convert import Operand, as_array, as_numpy, copied
-from ndfuse._core.handle import allocated, form_of_array, holding, sharing
-from ndfuse._core.placement import placed
+from ndfuse._core.calls import at_once, call
+from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, copied, plain_items
+from ndfuse._core.direct import made
+from ndfuse._core.handle import adopt, allocated, form_of_array, is_plain, sharing
+from ndfuse._core.policy import defers, is_large
+from ndfuse._core.record import converted, filled, recorded
+from ndfuse._core.scope import composite, placed
 from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import count_step
-from ndfuse._graph.value import pending
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype, native_dtype
 from ndfuse._ops.joining import stack
 from ndfuse._ops.logic import where
 from ndfuse._ops.shaping import broadcast_to, reshape
 
-_ON_HOST = (np.ndarray, list, tuple, float, int)
+_SEQUENCES = (list, tuple)
+_ON_HOST = (np.ndarray, *_SEQUENCES, float, int)
+_FEW_NUMBERS = 64
 
 
 def asarray(
@@ -45,11 +49,17 @@ def asarray(
     """Return `obj` as an array: itself if it is one already, and otherwise a copy.
 
     NumPy data is copied because NumPy could change it while work that reads it is still deferred.
-    `copy=False` shares the memory instead, and work that reads it then runs at once.
+    `copy=False` shares the memory instead. Work that reads it then runs at once, or on a snapshot.
 
     >>> nd.asarray([[1, 2], [3, 4]], dtype=nd.float32).dtype
     dtype('float32')
     """
+    if device is None and order == "K":
+        if type(obj) is NDArray and dtype is None and not copy and is_plain(obj):
+            return obj
+        is_short = type(obj) in _SEQUENCES and len(obj) <= _FEW_NUMBERS and copy is not False
+        if is_short and (result := _from_numbers(obj, dtype)) is not None:
+            return result
     if device is not None:
         device = placed(device, "asarray")
     # Data in the other byte order may name its own dtype, and is converted.
@@ -68,8 +78,7 @@ def asarray(
     # NumPy would read such rows unseen, and so cut them off from gradients, tracing and GPUs.
     is_seen = settings.is_watched or settings.uses_gpu
     if copy is not False and (_has_arrays(obj) if is_seen else _are_large_rows(obj)):
-        rows = stack([asarray(row, wanted) for row in obj])
-        return asarray(rows, device=device, order="C" if order == "K" else order)
+        return asarray(_stacked(obj, wanted), device=device, order="C" if order == "K" else order)
     if copy is not False:
         return copied(as_numpy(obj, wanted, "asarray"), order, device)
     if device not in (None, CPU):
@@ -84,6 +93,19 @@ def asarray(
     return sharing(data)
 
 
+def _from_numbers(items: Any, dtype: DTypeLike | None) -> NDArray | None:
+    """Return the vector of a few numbers, or None if the general way is needed."""
+    if dtype is None and settings.default_float is not float64:
+        return None
+    items = plain_items(items, dtype)
+    return made(1, np.array, items, dtype) if SCALARS.issuperset(map(type, items)) else None
+
+
+@composite
+def _stacked(rows: Any, dtype: DType | None) -> NDArray:
+    return stack([asarray(row, dtype) for row in rows])
+
+
 def _has_arrays(rows: Any) -> bool:
     if not isinstance(rows, list | tuple):
         return False
@@ -94,7 +116,7 @@ def _are_large_rows(rows: Any) -> bool:
     """Those that are pending can be computed straight into place."""
     if not (type(rows) in (list, tuple) and rows and type(first := rows[0]) is NDArray):
         return False
-    return first.size >= settings.direct_below and all(
+    return is_large(first.size) and all(
         type(row) is NDArray and (row.shape, row.dtype) == (first.shape, first.dtype)
         for row in rows
     )
@@ -141,6 +163,18 @@ def form_for(
     return form.on(placed(device, name)) if device is not None or settings.uses_gpu else form
 
 
+def _small(function: Any, shape: Any, dtype: Any, device: Any, order: str) -> NDArray | None:
+    """Return what NumPy's `function(shape, dtype)` makes, if that is small and all is as usual."""
+    size = shape
+    if type(shape) is tuple:
+        size = 1
+        for extent in shape:
+            size = size * extent if type(extent) is int and type(size) is int else None
+    if type(size) is not int or device is not None or order != "C":
+        return None
+    return made(size, function, shape, settings.default_float if dtype is None else dtype)
+
+
 def _check_room(form: Form) -> None:
     """Raise MemoryError now if an array that is being deferred could never be allocated."""
     if form.is_on_gpu:
@@ -149,16 +183,26 @@ def _check_room(form: Form) -> None:
         pool.check(form.nbytes)
 
 
+def _filled_with(form: Form, element: Data) -> Data:
+    data: Data = np.ndarray(form.shape, form.dtype, None, 0, form.byte_strides)
+    data[...] = element
+    return data
+
+
 def full_of(name: str, form: Form, fill_value: Operand) -> NDArray:
-    if isinstance(fill_value, NDArray) or np.ndim(fill_value):
+    if type(fill_value) not in SCALARS and (isinstance(fill_value, NDArray) or np.ndim(fill_value)):
         return converted(broadcast_to(asarray(fill_value, device=form.device), form.shape), form)
     element = as_numpy(fill_value, form.dtype, name)
+    if (result := made(form.size, _filled_with, form, element)) is not None:
+        return result
     if not defers(form):
+        if not form.is_on_gpu and not any(element.tobytes()) and (zeros := pool.untouched(form)):
+            return adopt(zeros[0])
         return filled(form, copied(element, device=form.device) if settings.uses_gpu else element)
     _check_room(form)
     number = element.item()
     kind: Any = type(number)
-    return holding(pending(copy_step(form, kind), (), (number,)))
+    return recorded(copy_step(form, kind), (), (number,))
 
 
 def empty(
@@ -173,6 +217,8 @@ def empty(
     >>> nd.empty((2, 3)).shape
     (2, 3)
     """
+    if (result := _small(np.empty, shape, dtype, device, order)) is not None:
+        return result
     return allocated(form_for("empty", shape, dtype, device, order))
 
 
@@ -188,6 +234,8 @@ def zeros(
     >>> nd.zeros(2).tolist()
     [0.0, 0.0]
     """
+    if (result := _small(np.zeros, shape, dtype, device, order)) is not None:
+        return result
     return full_of("zeros", form_for("zeros", shape, dtype, device, order), 0)
 
 
@@ -203,6 +251,8 @@ def ones(
     >>> nd.ones(2, nd.int8).tolist()
     [1, 1]
     """
+    if (result := _small(np.ones, shape, dtype, device, order)) is not None:
+        return result
     return full_of("ones", form_for("ones", shape, dtype, device, order), 1)
 
 
@@ -219,6 +269,12 @@ def full(
     >>> nd.full(2, 7).tolist()
     [7, 7]
     """
+    if type(fill_value) is float and dtype is None:
+        result = _small(
+            lambda *given: np.full(given[0], fill_value, given[1]), shape, None, device, order
+        )
+        if result is not None:
+            return result
     dtype = as_array(fill_value, "full").dtype if dtype is None else dtype
     return full_of("full", form_for("full", shape, dtype, device, order), fill_value)
 
@@ -226,7 +282,7 @@ def full(
 def counting(form: Form) -> NDArray:
     """Return 0, 1, 2, ... in the order of an int64 form's memory, deferred."""
     _check_room(form)
-    return holding(pending(count_step("arange", form)))
+    return recorded(count_step("arange", form))
 
 
 def _from_host(name: str, device: Device, function: Any, *args: Any) -> NDArray:
@@ -255,6 +311,13 @@ def arange(
     >>> nd.arange(1, 8, 3).tolist()
     [1, 4, 7]
     """
+    if type(start) is type(step) is int and step and dtype is device is None:
+        limits: Any = (0, start) if stop is None else (start, stop)
+        is_modest = type(limits[1]) is int and abs(limits[0]) + abs(limits[1]) < 2**53
+        if is_modest:
+            count = abs((limits[1] - limits[0]) // step)
+            if (result := made(count, np.arange, *limits, step)) is not None:
+                return result
     device = placed(device, "arange")
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, stride = (_number(value, "arange") for value in given)
@@ -298,6 +361,7 @@ def linspace(
     axis: int = 0,
     device: Device | None = None,
 ) -> tuple[NDArray, NDArray]: ...
+@composite
 def linspace(
     start: Any,
     stop: Any,
@@ -335,6 +399,7 @@ def linspace(
     )
 
 
+@composite
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -359,5 +424,7 @@ def eye(
     form = form_for("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, order)
     _check_room(form)
     (k,), (rows, columns) = integers(k, "eye", "the diagonal"), form.shape
+    if (result := made(form.size, np.eye, rows, columns, k, form.dtype, order.upper())) is not None:
+        return result
     down, across = (arange(extent, device=form.device) for extent in form.shape)
     return converted(down[:, None] + min(max(k, -rows), columns) == across, form)

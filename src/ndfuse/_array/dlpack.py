@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,12 +16,12 @@ from ndfuse._basics.device import CPU, Device, gpu
 from ndfuse._basics.dtypes import is_bfloat16, load_bfloat16, uint16
 from ndfuse._basics.form import strided
 from ndfuse._core import handle
+from ndfuse._core.contents import buffer_of
 from ndfuse._core.convert import copied
-from ndfuse._core.handle import Storage, buffer_of, data_of, holding, share, sharing, window_of
-from ndfuse._core.placement import placed
-from ndfuse._core.write import writable_data
-from ndfuse._graph.value import resident
-from ndfuse._ops import casting, exports, moving, shaping
+from ndfuse._core.exports import exported, exported_for_good, for_reading
+from ndfuse._core.handle import is_writable, sharing, window_of
+from ndfuse._core.scope import placed
+from ndfuse._ops import casting, moving, shaping
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -31,9 +30,6 @@ if TYPE_CHECKING:
 _CPU = (1, 0)
 _CUDA, _CUDA_MANAGED = 2, 13
 _UNSIGNED, _BFLOAT = 1, 4
-
-# A reader of `__cuda_array_interface__` keeps only the array alive, and that may be closed.
-_pinned: WeakKeyDictionary[Storage, cuda.Buffer] = WeakKeyDictionary()
 
 
 class _Tensor(ctypes.Structure):
@@ -86,24 +82,14 @@ def device_of(x: NDArray, /) -> tuple[int, int]:
     return _CPU if x.device is CPU else (_CUDA, x.device.number)
 
 
-def _exported(x: NDArray, name: str) -> cuda.Buffer:
-    buffer: cuda.Buffer = writable_data(x, name)
-    share(x)
-    return buffer
-
-
 def cuda_interface(x: NDArray) -> dict[str, Any]:
-    """Describe a GPU array's memory. Work that reads it is then no longer deferred."""
+    """Describe a GPU array's memory. It then counts as shared for as long as `x` lives."""
     if x.device is CPU or is_bfloat16(x.dtype):
         raise AttributeError("__cuda_array_interface__ is for arrays on a GPU, other than bfloat16")
-    window = window_of(x)
-    is_writable = not window or window.is_writable
-    buffer = _exported(x, "__cuda_array_interface__") if is_writable else buffer_of(x)
-    share(x)
-    _pinned[x._storage] = buffer
+    buffer = exported_for_good(x, "__cuda_array_interface__")
     with cuda.using(x.device):
         interface: dict[str, Any] = buffer.as_cupy().__cuda_array_interface__
-    return {**interface, "data": (interface["data"][0], not is_writable)}
+    return {**interface, "data": (interface["data"][0], not is_writable(x))}
 
 
 def _sharing_on_gpu(array: Any, name: str, is_recoded: bool = False) -> NDArray:
@@ -111,9 +97,7 @@ def _sharing_on_gpu(array: Any, name: str, is_recoded: bool = False) -> NDArray:
     if is_recoded:
         form = buffer.form
         buffer.form = strided(load_bfloat16(), form.shape, form.strides).on(form.device)
-    result = holding(resident(buffer))
-    share(result)
-    return result
+    return sharing(buffer)
 
 
 def from_cuda_interface(source: Any) -> NDArray:
@@ -130,7 +114,7 @@ def _gpu_capsule(x: NDArray, copy: bool | None, **options: Any) -> Any:
     is_unfit = window and (min(window.form.strides, default=0) < 0 or not window.is_writable)
     if is_unfit and copy is False:
         raise BufferError("dlpack: needs a copy to export this view, but got copy=False")
-    buffer = buffer_of(x).copy() if copy or is_unfit else _exported(x, "dlpack")
+    buffer = buffer_of(x).copy() if copy or is_unfit else exported(x, "dlpack")
     with cuda.using(x.device):
         capsule = buffer.as_bits().__dlpack__(**options)
     if is_bfloat16(x.dtype):
@@ -147,7 +131,7 @@ def to_capsule(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """Return a DLPack capsule. Unless it is a copy, work that reads `x` is no longer deferred."""
+    """Return a DLPack capsule. Unless it is a copy, `x` counts as shared while that is in use."""
     if x.device is not CPU and dl_device == _CPU:
         if copy is False:
             raise BufferError(f"dlpack: needs a copy to leave {x.device}, but got copy=False")
@@ -156,12 +140,9 @@ def to_capsule(
         return _gpu_capsule(x, copy, stream=stream, max_version=max_version, dl_device=dl_device)
     if dl_device not in (None, _CPU):
         raise BufferError(f"dlpack: can export an array on cpu() only to {_CPU}, got {dl_device}")
-    data = exports.numpy(x)
-    is_reversed = data.size > 1 and min(data.strides) < 0
-    is_shared = not (copy or is_reversed) and data_of(x).flags.writeable
-    if is_shared:
-        data = writable_data(x, "dlpack").view()
-    elif is_reversed and not copy:
+    is_reversed = x.size > 1 and min(x.strides) < 0
+    data = for_reading(x, "dlpack") if copy or is_reversed else exported(x, "dlpack")
+    if is_reversed and not copy:
         # PyTorch ends the process on a negative stride. A write to this copy must not pass unseen.
         if copy is False:
             raise BufferError("dlpack: needs a copy to export reversed axes, but got copy=False")
@@ -174,8 +155,6 @@ def to_capsule(
     )
     if is_recoded:
         _recode(capsule, _UNSIGNED, _BFLOAT)
-    if is_shared:
-        share(x)
     return capsule
 
 
@@ -196,7 +175,8 @@ class _Recoding:
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> NDArray:
     """Return an array over the memory of another library's, or with `copy=True` a copy of it.
 
-    The other library can write to shared memory unseen, so work that reads it is not deferred.
+    The other library can write to shared memory unseen, so work that reads it runs at once, or
+    reads a snapshot.
 
     >>> data = np.zeros(2)
     >>> nd.from_dlpack(data)[0] = 7

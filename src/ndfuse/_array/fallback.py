@@ -15,17 +15,10 @@ import numpy as np
 from ndfuse._basics.dtypes import STANDARD, Data, is_bfloat16
 from ndfuse._basics.form import address_of, form_of
 from ndfuse._core import handle
-from ndfuse._core.apply import from_data
+from ndfuse._core.calls import from_data
+from ndfuse._core.contents import memory_of
 from ndfuse._core.convert import copied
-from ndfuse._core.handle import (
-    Window,
-    form_of_array,
-    is_on_gpu,
-    memory_of,
-    storage_of,
-    viewing,
-    window_of,
-)
+from ndfuse._core.handle import Window, form_of_array, is_on_gpu, storage_of, viewing, window_of
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import write
 from ndfuse._ops.shaping import broadcast_to
@@ -71,7 +64,7 @@ def _as_view(x: NDArray, data: Data, part: Data) -> NDArray:
     window, form = window_of(x), form_of(part).on(x.device)
     offset = (window.offset if window else 0) + (address_of(part) - address_of(data)) // x.itemsize
     is_writable = memory_of(x).flags.writeable and not form.repeats
-    return viewing(storage_of(x), Window(form, offset, is_writable), None)
+    return viewing(storage_of(x), Window(form, offset, is_writable))
 
 
 def _independent(results: list[Any], foreign: list[Data]) -> list[Any]:

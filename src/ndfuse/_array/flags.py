@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ndfuse._core.handle import window_of
+from ndfuse._core.handle import is_writable
 from ndfuse._ops.casting import is_contiguous
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ class Flags:
     @property
     def writeable(self) -> bool:
         """Whether the array can be written to. `nd.broadcast_to` gives a view that cannot."""
-        window, value = window_of(self._array), self._array._storage.value
-        is_locked = value is not None and value.data is not None and not value.data.flags.writeable
-        return not is_locked and (window is None or window.is_writable)
+        return is_writable(self._array)
 
     @property
     def owndata(self) -> bool:

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copied
+from ndfuse._core.handle import storage_of
+from ndfuse._core.scope import composite
 from ndfuse._ops.casting import is_contiguous
 from ndfuse._ops.shaping import flatten, ravel, reshape
 from ndfuse._ops.taking import take
@@ -49,6 +52,11 @@ class Flat:
         self.base = base
         self._places = iter(range(base.size))
 
+    @property
+    def device(self) -> Device:
+        """Where the array's memory is."""
+        return self.base.device
+
     def __len__(self) -> int:
         return self.base.size
 
@@ -77,11 +85,13 @@ class Flat:
         steps = (math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
         return x, tuple(places // step % n for step, n in zip(steps, x.shape, strict=True))
 
+    @composite
     def __getitem__(self, key: Any) -> NDArray:
         x, index = self._located(key)
         found = x[index]
-        return found.copy() if found._storage is x._storage and found.is_view else found
+        return found.copy() if found.is_view and storage_of(found) is storage_of(x) else found
 
+    @composite
     def __setitem__(self, key: Any, value: Operand) -> None:
         x, index = self._located(key)
         if type(value) is not handle.Array:
@@ -92,6 +102,7 @@ class Flat:
             x[index] = cycled(value, x[index].shape)
 
 
+@composite
 def put(
     x: NDArray,
     /,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._array.creation import form_for, full_of
@@ -10,8 +11,10 @@ from ndfuse._basics.axes import ShapeLike, as_order, as_shape
 from ndfuse._basics.device import Device
 from ndfuse._basics.form import Form, dense
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick
 from ndfuse._core.handle import allocated, form_of_array
-from ndfuse._core.placement import placed
+from ndfuse._core.ledger import claim_of
+from ndfuse._core.scope import composite, placed
 from ndfuse._ops.casting import form_like, native_dtype
 
 
@@ -39,11 +42,12 @@ def _form_like(
 
 def _beside(result: NDArray, x: Operand) -> NDArray:
     """Return a result that was modelled on `x`, once it has joined the manager of `x`."""
-    if isinstance(x, NDArray) and result._storage.manager is None and x._storage.manager:
-        x._storage.manager.take(result)
+    if isinstance(x, NDArray) and (claim := claim_of(x)) and not claim_of(result):
+        claim.take(result)
     return result
 
 
+@quick(np.empty_like, 1)
 def empty_like(
     x: Operand,
     /,
@@ -61,6 +65,7 @@ def empty_like(
     return _beside(allocated(_form_like("empty_like", x, dtype, device, order, shape)), x)
 
 
+@quick(np.zeros_like, 1)
 def zeros_like(
     x: Operand,
     /,
@@ -80,6 +85,7 @@ def zeros_like(
     )
 
 
+@quick(np.ones_like, 1)
 def ones_like(
     x: Operand,
     /,
@@ -99,6 +105,7 @@ def ones_like(
     )
 
 
+@composite
 def full_like(
     x: Operand,
     /,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -17,12 +18,13 @@ from ndfuse._array.ported import PortedMethods
 from ndfuse._array.sorting import sort
 from ndfuse._basics.axes import ShapeLike
 from ndfuse._basics.device import Device
-from ndfuse._basics.dtypes import DType
 from ndfuse._basics.form import Shape
+from ndfuse._core import direct, handle
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand
-from ndfuse._core.handle import data_of, device_of, form_of_array
+from ndfuse._core.handle import as_number, closed_reason, device_of, form_of_array, is_number
 from ndfuse._core.views import view
-from ndfuse._core.write import mutate, write
+from ndfuse._core.write import write
 from ndfuse._ops import (
     arithmetic,
     bitwise,
@@ -46,7 +48,6 @@ from ndfuse._ops import (
     statistics,
     taking,
 )
-from ndfuse._ops.operands import real_array
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -66,37 +67,15 @@ class NDArray(PortedMethods):
      [13.,  4.,  5.]]
     """
 
-    __slots__ = ()
+    __slots__ = ("_name",)
+
+    _name: str | None
 
     # Among arrays of several types, Dask chooses the functions of the one with the highest.
     __array_priority__ = 100
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("NDArray: make arrays with nd.asarray, nd.zeros and the like")
-
-    @property
-    def shape(self) -> Shape:
-        """The extent of each axis."""
-        data = self._data
-        return form_of_array(self).shape if data is None else data.shape
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements: a NumPy dtype."""
-        data = self._data
-        return form_of_array(self).dtype if data is None else data.dtype
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        data = self._data
-        return len(form_of_array(self).shape) if data is None else data.ndim
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        data = self._data
-        return form_of_array(self).size if data is None else data.size
 
     @property
     def itemsize(self) -> int:
@@ -155,36 +134,41 @@ class NDArray(PortedMethods):
 
     @property
     def real(self) -> NDArray:
-        """The real part: the array itself, or a read-only copy if it is complex."""
-        return _read_only(arithmetic.real(self)) if self.dtype.kind == "c" else self
+        """A view of the real parts, or the array itself if it is real."""
+        return arithmetic.real(self)
 
     @real.setter
     def real(self, value: Operand) -> None:
-        if self.dtype.kind == "c":
-            _set_part(self, "real", value)
-        else:
-            write(self, value, "real")
+        write(self.real, value, "real")
 
     @property
     def imag(self) -> NDArray:
-        """A read-only copy of the imaginary part."""
-        return _read_only(arithmetic.imag(self))
+        """A view of the imaginary parts, or read-only zeros if the array is real."""
+        return arithmetic.imag(self)
 
     @imag.setter
     def imag(self, value: Operand) -> None:
-        _set_part(self, "imag", value)
+        if self.dtype.kind != "c":
+            raise TypeError(f"imag: needs a complex array to write to, got {self.dtype}")
+        write(self.imag, value, "imag")
 
     def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> NDArray:
         """Return `nd.reshape(self, shape)`. The extents may be given one by one."""
-        return shaping.reshape(self, _spread(shape), order, copy=copy)
+        given: Any = shape[0] if len(shape) == 1 else shape
+        return shaping.reshape(self, given, order, copy=copy)
 
     def transpose(self, *axes: int | Sequence[int] | None) -> NDArray:
         """Return `nd.permute_dims(self, axes)`. The axes may be given one by one."""
-        return shaping.permute_dims(self, _spread(axes) if axes else None)
+        if not axes:
+            return view("transpose", self, np.ndarray.transpose, None)
+        given: Any = axes[0] if len(axes) == 1 else axes
+        return shaping.permute_dims(self, given)
 
     def copy(self, order: str = "C") -> NDArray:
         """Return `nd.copy(self, order)`. As in NumPy, the method's default order is C."""
-        return casting.copy(self, order)
+        if (result := direct.copy_of(self, order)) is not None:
+            return result
+        return as_number(casting.copy(self, order), is_number(self))
 
     def fill(self, value: Operand, /) -> None:
         """Set every element to `value`."""
@@ -234,12 +218,14 @@ class NDArray(PortedMethods):
     log_softmax = statistics.log_softmax
 
     numpy = exports.numpy
+    # matplotlib and xarray ask for this name.
+    to_numpy = exports.numpy
     tolist = exports.tolist
     item = exports.item
     tobytes = exports.tobytes
     tofile = exports.tofile
     __hash__ = exports.hashed
-    __array__ = exports.to_numpy
+    __array__ = exports.as_numpy_array
     __array_struct__ = property(exports.structure)
     __array_interface__ = property(exports.interface)
     __cuda_array_interface__ = property(dlpack.cuda_interface)
@@ -249,16 +235,18 @@ class NDArray(PortedMethods):
     __dlpack_device__ = dlpack.device_of
     __reduce_ex__ = pickling.reduce
     __copy__ = __deepcopy__ = pickling.duplicate
+    __buffer__ = exports.buffer
     __repr__ = exports.text
+    __str__ = exports.plain_text
     _repr_html_ = notebook.as_html
 
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
 
-    __neg__ = arithmetic.negative
+    __neg__ = direct.unary(arithmetic.NEGATIVE)
     __pos__ = arithmetic.positive
-    __abs__ = arithmetic.abs
-    __invert__ = bitwise.bitwise_invert
+    __abs__ = direct.unary(arithmetic.ABS)
+    __invert__ = direct.unary(bitwise.BITWISE_INVERT)
     __eq__ = forward(logic.EQUAL)  # type: ignore[assignment]
     __ne__ = forward(logic.NOT_EQUAL)  # type: ignore[assignment]
     __lt__ = forward(logic.LESS)
@@ -283,7 +271,7 @@ class NDArray(PortedMethods):
     __mod__ = forward(rounding.REMAINDER)
     __rmod__ = reflected(rounding.REMAINDER)
     __imod__ = in_place(rounding.REMAINDER)
-    __pow__ = forward(powers.pow)
+    __pow__ = forward(powers.pow, powers.by_operator)
     __rpow__ = reflected(powers.pow)
     __ipow__ = in_place(powers.pow)
     __matmul__ = forward(products.matmul)
@@ -311,13 +299,8 @@ class NDArray(PortedMethods):
     def __rdivmod__(self, other: Operand, /) -> tuple[NDArray, NDArray]:
         return rounding.divmod(other, self)
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("len: needs an array with at least one axis, got a 0-d one")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[NDArray]:
-        return map(self.__getitem__, range(len(self)))
+        return direct.elements(self) or map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any, /) -> bool:
         return (found := self.__eq__(value)) is not NotImplemented and bool(found.any())
@@ -326,26 +309,13 @@ class NDArray(PortedMethods):
         return round(exports.only_element(self, "round")) if digits is None else self.round(digits)
 
     def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + (0 if self._storage.closed else self.nbytes)
+        return object.__sizeof__(self) + (0 if closed_reason(self) else self.nbytes)
 
-    def __bool__(self) -> bool:
-        return bool(exports.only_element(self, "bool"))
-
-    def __int__(self) -> int:
-        return int(exports.only_element(self, "int"))
-
-    __trunc__ = __int__
-
-    def __float__(self) -> float:
-        return float(exports.only_element(self, "float"))
-
-    def __complex__(self) -> complex:
-        return complex(exports.only_element(self, "complex"))
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError(f"index: needs a 0-d integer array, got {form_of_array(self)}")
-        return int(self)
+    __bool__ = direct.converting(bool, exports.as_bool)
+    __int__ = __trunc__ = direct.converting(int, exports.as_int)
+    __float__ = direct.converting(float, exports.as_float)
+    __complex__ = exports.as_complex
+    __index__ = direct.converting(operator.index, exports.as_index)
 
     def __format__(self, spec: str) -> str:
         return format(data_of(self), spec) if spec or not self.ndim else str(self)
@@ -356,16 +326,4 @@ class NDArray(PortedMethods):
         return sys.modules["ndfuse"]
 
 
-def _spread(items: tuple[Any, ...]) -> Any:
-    """Return the sequence that was given whole, or item by item."""
-    return items[0] if len(items) == 1 else items
-
-
-def _read_only(part: NDArray) -> NDArray:
-    """NumPy's `z.real` is a view, so a write to our copy has to fail, and not be lost."""
-    return shaping.broadcast_to(part, part.shape) if part.ndim else part
-
-
-def _set_part(z: NDArray, part: str, value: Operand) -> None:
-    given = shaping.broadcast_to(real_array(value, part), z.shape)
-    mutate(part, setattr, z, part, given)
+handle.set_array_class(NDArray)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, float32, is_bfloat16
-from ndfuse._core.handle import data_of
+from ndfuse._core.contents import data_of
+from ndfuse._core.handle import closed_reason
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -63,7 +64,7 @@ def _tables(data: Data) -> str:
 
 def as_html(x: NDArray, /) -> str | None:
     """Return tables of the array's corners, or None where the text form says as much."""
-    if x._storage.closed or not (x.ndim and x.size):
+    if closed_reason(x) or not (x.ndim and x.size):
         return None
     import html
 

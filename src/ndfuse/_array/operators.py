@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ndfuse._core import handle
+from ndfuse._core import direct, handle
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import SCALARS, Operand
-from ndfuse._core.dispatch import binary
+from ndfuse._core.dispatch import apply
+from ndfuse._core.handle import is_number
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ops.arithmetic import MULTIPLY
+from ndfuse._ops.logic import EQUAL, NOT_EQUAL
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -26,49 +30,56 @@ class Binary(Protocol):
     def __call__(self, x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray: ...
 
 
-def _call(function: Binary, a: Any, b: Any, out: NDArray | None = None) -> NDArray:
-    return function(a, b, out=out)
-
-
-def _caller(op: Elementwise | Binary) -> Callable[..., NDArray]:
-    """An operator that is just one primitive skips its function, and a tenth of its time."""
-    return binary if isinstance(op, Elementwise) else _call
-
-
 def _takes(op: Elementwise | Binary, x: NDArray, other: Any) -> bool:
     """A list times an integer that an operation gave is left to the list, which repeats itself."""
-    if op is MULTIPLY and isinstance(other, _SEQUENCES) and hasattr(x, "_is_number"):
+    if op is MULTIPLY and isinstance(other, _SEQUENCES) and is_number(x):
         return x.dtype.kind not in "iu"
-    return isinstance(other, _CONVERTIBLE)
+    return type(other) is handle.Array or isinstance(other, _CONVERTIBLE)
 
 
-def forward(op: Elementwise | Binary) -> Operator:
-    """An operand of another library's type gets its own turn, as Python's protocol intends."""
-    call = _caller(op)
+def _otherwise(op: Elementwise | Binary, x: NDArray, other: Any) -> Any:
+    """Another library's array gets its own turn. Anything else is equal or not, as in NumPy."""
+    is_array = hasattr(other, "__array_ufunc__") or hasattr(other, "__array_priority__")
+    if is_array or not (op is EQUAL or op is NOT_EQUAL):
+        return NotImplemented
+    if other is None or isinstance(other, str | bytes):
+        # Comparing with NaN gives the same answer, and can be deferred.
+        return apply(op, x, np.nan)
+    return at_once(op.name, op.operator, x, other)
 
-    def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) is handle.Array or type(other) in SCALARS or _takes(op, x, other):
-            return call(op, x, other)
-        return NotImplemented  # type: ignore[no-any-return]
 
-    return operator
+def _function(op: Elementwise | Binary) -> Callable[..., NDArray]:
+    return partial(apply, op) if isinstance(op, Elementwise) else op
+
+
+def forward(op: Elementwise | Binary, quick: Callable[..., Any] | None = None) -> Operator:
+    """A function that is not one primitive may have a `quick` equal, for NumPy's small data."""
+    function = _function(op)
+
+    def general(x: NDArray, other: Any, /) -> NDArray:
+        is_taken = type(other) in SCALARS or _takes(op, x, other)
+        return function(x, other) if is_taken else _otherwise(op, x, other)
+
+    if isinstance(op, Elementwise):
+        return direct.forward(op, op.operator, general)
+    return direct.forward(None, quick, general) if quick else general
 
 
 def reflected(op: Elementwise | Binary) -> Operator:
-    call = _caller(op)
+    function = _function(op)
 
-    def operator(x: NDArray, other: Any, /) -> NDArray:
-        if type(other) in SCALARS or _takes(op, x, other):
-            return call(op, other, x)
-        return NotImplemented  # type: ignore[no-any-return]
+    def general(x: NDArray, other: Any, /) -> NDArray:
+        return function(other, x) if _takes(op, x, other) else NotImplemented
 
-    return operator
+    return direct.reflected(op, general) if isinstance(op, Elementwise) else general
 
 
 def in_place(op: Elementwise | Binary) -> Operator:
-    call = _caller(op)
+    function = _function(op)
 
-    def operator(x: NDArray, other: Any, /) -> NDArray:
-        return call(op, x, other, None if not x.ndim and hasattr(x, "_is_number") else x)
+    def general(x: NDArray, other: Any, /) -> NDArray:
+        return function(x, other, out=None if is_number(x) else x)
 
-    return operator
+    if not (isinstance(op, Elementwise) and type(op.reference) is np.ufunc):
+        return general
+    return direct.in_place(op, forward(op), general)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ndfuse._array import adapters
 from ndfuse._array.adapters import assigning
+from ndfuse._basics.threads import lock
 from ndfuse._core import ledger
-from ndfuse._core.handle import Handle
-from ndfuse._engine.force import lock
+from ndfuse._core.handle import Handle, closed_reason, is_view
+from ndfuse._core.tape import has_gradient
 from ndfuse._ops import (
     angles,
     arithmetic,
@@ -63,7 +64,7 @@ class PortedMethods(Handle):
     @property
     def has_gradient(self) -> bool:
         """Whether a gradient is attached."""
-        return self._storage.gradient is not None
+        return has_gradient(cast("NDArray", self))
 
     @property
     def manager(self) -> NDManager | None:
@@ -82,7 +83,7 @@ class PortedMethods(Handle):
     @property
     def is_closed(self) -> bool:
         """Whether the array, or its manager, has been closed."""
-        return self._storage.closed is not None
+        return closed_reason(self) is not None
 
     @property
     def is_scalar(self) -> bool:
@@ -97,7 +98,7 @@ class PortedMethods(Handle):
     @property
     def is_view(self) -> bool:
         """Whether the array is a window onto memory that was made for another."""
-        return ledger.is_view(cast("NDArray", self))
+        return is_view(cast("NDArray", self))
 
     @property
     def order(self) -> Literal["C", "F"] | None:

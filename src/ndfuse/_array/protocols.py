@@ -22,7 +22,7 @@ from ndfuse._basics.dtypes import float32, float64
 from ndfuse._basics.errors import GradientError
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS
-from ndfuse._core.dispatch import into
+from ndfuse._core.write import into
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -92,6 +92,15 @@ def _otherwise(refusal: Exception | None, *call: Any) -> Any:
 
 
 def array_ufunc(x: NDArray, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    if not kwargs and method == "__call__" and (ours := _our_ufunc(ufunc)):
+        for item in inputs:
+            if type(item) is not handle.Array and type(item) not in SCALARS:
+                break
+        else:
+            try:
+                return ours(*inputs)
+            except _REFUSALS:
+                pass
     outs = kwargs.get("out", ())
     for item in inputs + outs:
         if type(item) is not handle.Array and type(item) not in SCALARS and _is_foreign(item):
@@ -124,6 +133,7 @@ class Plan(NamedTuple):
     Attributes:
         defaults: NumPy's defaults, where ours differ.
         spare: Arguments that ours does not take, and the default that each must therefore have.
+        is_direct: Ours takes the call just as it is.
     """
 
     function: Function
@@ -131,6 +141,7 @@ class Plan(NamedTuple):
     keywords: dict[str, int]
     defaults: dict[str, Any]
     spare: dict[int, Any]
+    is_direct: bool = False
 
 
 def _names(function: Function, count: int, keywords: tuple[str, ...]) -> list[str]:
@@ -182,7 +193,9 @@ def _plan(theirs: Function, count: int, keywords: tuple[str, ...]) -> Plan | Non
         inspect.signature(function).bind(*plan.positional, **plan.keywords, **plan.defaults)
     except TypeError:
         return None
-    return plan
+    return plan._replace(
+        is_direct=plan.positional == list(range(count)) and not (keywords or plan.defaults)
+    )
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
@@ -211,6 +224,11 @@ def array_function(
     call = function, len(args), tuple(kwargs)
     values = (*args, *kwargs.values())
     plan, number = _plan(*call), _target(*call)
+    if plan is not None and number is None and plan.is_direct:
+        try:
+            return plan.function(*args)
+        except _REFUSALS:
+            pass
     out = None if number is None else values[number]
     refusal = None
     if (

@@ -5,18 +5,21 @@ Broadcasting, casts, views and writes are undone here, once, for every rule.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._autograd.totals import Total, laid_out, spread, through
+from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics import tuning
 from ndfuse._basics.errors import GradientError
 from ndfuse._basics.form import Form, Shape, dense, strided
-from ndfuse._core.handle import Window, form_of_array
+from ndfuse._core.handle import Window
+from ndfuse._core.record import converted
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import Applied, Assigned, Node, Rows, Viewed, no_derivative
+from ndfuse._core.views import through
 from ndfuse._core.write import write
 from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
@@ -39,8 +42,7 @@ def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
 
 def _fitted(g: NDArray, form: Form) -> NDArray:
     """Sum or broadcast a gradient to the shape of what it is the gradient of, and cast it."""
-    known = form_of_array(g) if g._data is None else g._data
-    shape, dtype = known.shape, known.dtype
+    shape, dtype = g.shape, g.dtype
     if dtype.kind == "c" != form.dtype.kind:
         return _fitted(arithmetic.real(g), form)
     if shape != form.shape:
@@ -49,8 +51,18 @@ def _fitted(g: NDArray, form: Form) -> NDArray:
             g = reductions.sum(g, axes, keepdims=is_kept)
             g = g if key is None else g[key]
         if not axes or g.shape != form.shape:
-            return spread(g, form if form.is_dense else form_like(form, form.dtype, "K"))
+            return converted(g, form if form.is_dense else form_like(form, form.dtype, "K"))
     return g if dtype == form.dtype else astype(g, form.dtype)
+
+
+@composite
+def _by_rule(g: Any, rule: Callable[..., Any], saved: list[Any]) -> Any:
+    return rule(g, *saved)
+
+
+def _as_stored(g: NDArray, form: Form, offset: int, whole: Form) -> NDArray:
+    """Rules see conjugates, so a gradient changes sign between imaginary parts and their array."""
+    return -g if form.dtype != whole.dtype and offset % 2 else g
 
 
 class _Walk:
@@ -94,15 +106,14 @@ class _Walk:
                 continue
             rule = derivative[place]
             if rule is not joint:
-                part = g if rule is unchanged else rule(g, *saved)
+                part = g if rule is unchanged else _by_rule(g, rule, saved)
                 if type(part) is tuple:
                     joint, parts = rule, part
             if rule is joint:
                 part = parts[place]
             form = parent.form
             if type(part) is NDArray:
-                data = part._data
-                if data is None or data.shape != form.shape or data.dtype is not form.dtype:
+                if part.shape != form.shape or part.dtype is not form.dtype:
                     part = _fitted(part, form)
                 self.add(parent, part)
             elif type(part) is Rows:
@@ -113,31 +124,32 @@ class _Walk:
         whole, (form, offset, _) = node.saved
         (parent,) = node.parents
         assert parent is not None
-        is_whole = form.size == whole.size and form.is_dense
+        is_whole = form.nbytes == whole.nbytes and form.dtype == whole.dtype and form.is_dense
         if is_whole and total.rows:
             self.total(parent).rows += [(whole, form, rows) for _, _, rows in total.rows]
             total.rows = []
             if total.shared is None and not total.windows:
                 return
-        g = total.value()
+        g = _as_stored(total.value(), form, offset, whole)
         if is_whole:
             self.add(parent, through(laid_out(g, form), whole))
             return
         if repeated := tuple(axis for axis in form.order if not form.strides[axis]):
             g = reductions.sum(g, repeated, keepdims=True)
             form = strided(form.dtype, g.shape, form.strides).on(form.device)
-        if form.size == whole.size and form.is_dense:
+        if form.size == whole.size and form.dtype == whole.dtype and form.is_dense:
             self.add(parent, through(laid_out(g, form), whole))
         else:
             self.total(parent).windows.append((whole, Window(form, offset), g))
 
     def assigned(self, node: Node, total: Total) -> None:
         (before, source), (form, offset, _) = node.parents, node.saved
-        is_whole = form.size == node.form.size
+        is_whole = form.nbytes == node.form.nbytes
         g = laid_out(total.value(), node.form) if is_whole else total.value(node.form)
         window = g if form is node.form else through(g, form, offset)
         if source is not None:
-            self.add(source, _fitted(window if is_whole else window.copy("K"), source.form))
+            part = _as_stored(window if is_whole else window.copy("K"), form, offset, node.form)
+            self.add(source, _fitted(part, source.form))
         if before is not None and not is_whole:
             write(window, 0, "gradient")
             earlier = self.total(before)

@@ -12,16 +12,19 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import backward, conjugated
-from ndfuse._autograd.totals import Total, laid_out, through
-from ndfuse._basics.config import settings
+from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics.dtypes import int64
 from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.watch import add_watchers, is_tracing
-from ndfuse._core.apply import from_data
-from ndfuse._core.convert import Operand, as_array, small_on
-from ndfuse._core.handle import Storage, form_of_storage
+from ndfuse._core.calls import from_data
+from ndfuse._core.contents import pending_value
+from ndfuse._core.convert import Operand, as_array, as_array_beside, small_on
+from ndfuse._core.handle import storage_of
 from ndfuse._core.ledger import outside
-from ndfuse._core.tape import Node, Rows, VariableTape, collecting, forget, nodes_of
+from ndfuse._core.policy import is_large
+from ndfuse._core.storage import Storage, form_of_storage
+from ndfuse._core.tape import Node, Rows, VariableTape, collecting, forget, has_gradient, nodes_of
+from ndfuse._core.views import through
 from ndfuse._core.write import write
 from ndfuse._engine.force import force_all
 from ndfuse._ops.adjoints import merged_rows
@@ -40,7 +43,7 @@ def paused(updated: Iterable[NDArray] = ()) -> Iterator[None]:
     if tape is None or not tape.is_active:
         yield
         return
-    storages = {x._storage: None for x in updated if x._storage.gradient is not None}
+    storages = {storage_of(x): None for x in updated if has_gradient(x)}
     tape.used |= storages
     tape.unapplied.difference_update(storages)
     tape.is_active = False
@@ -109,7 +112,7 @@ class GradientCollector:
                 "backward: needs a result computed in this block from an array with a gradient "
                 "attached, and the block has used none; call x.attach_gradient() first"
             )
-        if node is None and any(type(other) is VariableTape for other in target._storage.nodes):
+        if node is None and any(type(other) is VariableTape for other in storage_of(target).nodes):
             raise GradientError(
                 "backward: needs a result computed in this block, got one from another block"
             )
@@ -117,7 +120,7 @@ class GradientCollector:
             raise TypeError(f"backward: needs a real floating-point target, got {target.dtype}")
         seed = small_on(target.device, np.array(1, target.dtype))
         if gradient is not None:
-            seed = as_array(gradient, "backward")
+            seed = as_array_beside(target, gradient, "backward")
         if seed.shape not in ((), target.shape):
             raise ValueError(
                 f"backward: needs a gradient of shape {target.shape}, got {seed.shape}"
@@ -127,7 +130,8 @@ class GradientCollector:
             kept = tape.unapplied if node or accumulate else set()
             parts: dict[Storage, list[Total]] = {x: [] for x in tape.used if x not in kept}
             for source, total in backward([(node, seed)] if node else []).items():
-                parts.setdefault(tape.sources[source], []).append(total)
+                if (storage := source.saved()) is not None:
+                    parts.setdefault(storage, []).append(total)
             _deliver(parts, accumulate)
         self._roots = [root for root in self._roots if root()] + ([ref(node)] if node else [])
         tape.unapplied.update(storage for storage, totals in parts.items() if totals)
@@ -144,10 +148,9 @@ def _deliver(parts: dict[Storage, list[Total]], accumulate: bool) -> None:
             terms = [gradient] * accumulate + [conjugated(total.value()) for total in totals]
             sums.append((gradient, sum(terms[1:], terms[0]) if terms else 0))
     # Writing a small gradient evaluates it. Together they share the work that leads to them.
-    small = (g for _, g in sums if isinstance(g, NDArray) and g._data is None)
-    values = [g._storage.value for g in small if g.size < settings.direct_below]
-    if values and not is_tracing():
-        force_all([value for value in values if value])
+    small = (g for _, g in sums if isinstance(g, NDArray) and not is_large(g.size))
+    if not is_tracing():
+        force_all(list(filter(None, map(pending_value, small))))
     for gradient, g in sums:
         write(gradient, g, "backward")
 

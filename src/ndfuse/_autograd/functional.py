@@ -11,12 +11,11 @@ import numpy as np
 from ndfuse._array.creation import eye, zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import backward, conjugated
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import add_watchers, is_tracing
-from ndfuse._core.convert import as_array, small_on
-from ndfuse._core.handle import direct, form_of_array, storage_of
+from ndfuse._core.convert import as_array_beside, small_on
+from ndfuse._core.handle import form_of_array, is_plain, is_whole, storage_of
 from ndfuse._core.ledger import with_owner_of
 from ndfuse._core.tape import Node, Tape, forget, frozen, is_recorded, nodes_of
 from ndfuse._ops.casting import copy
@@ -25,8 +24,8 @@ from ndfuse._ops.joining import stack
 P = ParamSpec("P")
 
 
-def _differentiable(x: Any, name: str) -> NDArray:
-    array = x if type(x) is NDArray else as_array(x, name)
+def _differentiable(x: Any, others: list[Any], name: str) -> NDArray:
+    array = as_array_beside(others, x, name)
     if array.dtype.kind in "biu":
         raise TypeError(
             f"{name}: needs floating-point arguments to differentiate, got {array.dtype}"
@@ -36,9 +35,7 @@ def _differentiable(x: Any, name: str) -> NDArray:
 
 def _private(x: NDArray) -> NDArray:
     """Return a copy of an argument. A trace writes to no memory, so it can do without."""
-    if x._data is not None and x._data.size < settings.shortcut_below and x._storage.is_plain:
-        return direct(x._data.copy("K"))
-    is_free = is_tracing() and x._window is None and not is_recorded(x)
+    is_free = is_tracing() and is_whole(x) and not is_recorded(x)
     return frozen(x) if is_free and form_of_array(x).is_dense else copy(x)
 
 
@@ -52,7 +49,7 @@ class _Recording:
         self.aux: Any
         self.structure = flatten(primals, leaves)
         tape = Tape()
-        self.primals = [_differentiable(x, name) for x in leaves]
+        self.primals = [_differentiable(x, leaves, name) for x in leaves]
         given = list(map(_private, self.primals))
         self.sources = [Node(form_of_array(x)) for x in given]
         for x, source in zip(given, self.sources, strict=True):
@@ -70,7 +67,7 @@ class _Recording:
             self.output, self.aux = returned if has_aux else (returned, None)
             outputs: list[Any] = []
             self.output_structure = flatten(self.output, outputs)
-            self.outputs = [as_array(x, name) for x in outputs]
+            self.outputs = [as_array_beside(given, x, name) for x in outputs]
             self.nodes = [nodes_of(x).get(tape) for x in self.outputs]
         finally:
             tape.is_active = False
@@ -87,11 +84,11 @@ class _Recording:
             if source in found:
                 g = conjugated(found[source].value())
             else:
-                g = zeros(source.form.shape, source.form.dtype)
-            if g._window is not None or id(g) in taken or hasattr(g, "_is_view"):
+                g = zeros(source.form.shape, source.form.dtype, device=x.device)
+            if g.is_view or id(g) in taken:
                 g = copy(g)
             taken.add(id(g))
-            gradients.append(g if x._storage.manager is None else with_owner_of(x, g))
+            gradients.append(g if is_plain(x) else with_owner_of(x, g))
         return gradients
 
     def rebuilt(self, leaves: Sequence[Any]) -> Any:
@@ -202,7 +199,7 @@ def vjp(function: Callable[..., Any], /, *primals: Any, has_aux: bool = False) -
             and flatten(cotangent, leaves := []) != run.output_structure
         ):
             raise ValueError("vjp: needs a gradient with the structure of the function's result")
-        seeds = [as_array(x, "vjp") for x in leaves]
+        seeds = [as_array_beside(run.outputs, x, "vjp") for x in leaves]
         for seed, output in zip(seeds, run.outputs, strict=True):
             if seed.shape != output.shape:
                 raise ValueError(f"vjp: needs a gradient of shape {output.shape}, got {seed.shape}")
@@ -231,12 +228,16 @@ def jacobian(function: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Ca
             seeds: list[NDArray | None] = [None] * len(run.outputs)
             rows = []
             for k in range(output.size):
-                seeds[n] = eye(1, output.size, k, output.dtype).reshape(output.shape)
+                seeds[n] = eye(1, output.size, k, output.dtype, device=output.device).reshape(
+                    output.shape
+                )
                 rows.append(run.pull_back(seeds))
             columns = [
                 stack([row[m] for row in rows]).reshape(output.shape + source.form.shape)
                 if rows
-                else zeros(output.shape + source.form.shape, source.form.dtype)
+                else zeros(
+                    output.shape + source.form.shape, source.form.dtype, device=output.device
+                )
                 for m, source in enumerate(run.sources)
             ]
             blocks.append(run.rebuilt(columns))

@@ -9,21 +9,17 @@ from ndfuse._autograd.backward import conjugated
 from ndfuse._basics.errors import GradientError
 from ndfuse._basics.form import Shape
 from ndfuse._basics.trees import map_leaves
-from ndfuse._core.convert import as_array
+from ndfuse._core.convert import as_array_beside
 from ndfuse._core.observe import observed
-from ndfuse._core.tape import is_recorded
+from ndfuse._core.tape import is_recorded, unrecorded
+from ndfuse._graph.operations import keeps
 from ndfuse._ops.casting import copy
 
 R = TypeVar("R")
 
 
 def _constant(x: Any) -> Any:
-    if type(x) is not NDArray:
-        return x
-    result = copy(x)
-    if result._storage.nodes:
-        result._storage.nodes = {}
-    return result
+    return unrecorded(copy(x)) if type(x) is NDArray else x
 
 
 def stop_gradient(x: R, /) -> R:
@@ -64,7 +60,7 @@ def custom_gradient(
             raise TypeError(
                 f"{name}: needs to return (result, gradient function), got {returned!r:.80}"
             )
-        result, pull_back = as_array(returned[0], name), returned[1]
+        result, pull_back = as_array_beside(args, returned[0], name), returned[1]
         if is_recorded(result):
             raise GradientError(
                 f"{name}: its result depends on an array that is being differentiated and is not "
@@ -74,13 +70,14 @@ def custom_gradient(
         def checked(found: Any, x: Any, arrays: list[Any]) -> NDArray | None:
             if found is None or type(x) is not NDArray:
                 return None
-            g = as_array(found, name)
+            g = as_array_beside(x, found, name)
             if g.ndim and not _spreads_to(x.shape, g.shape):
                 raise ValueError(f"{name}: needs a gradient of shape {x.shape}, got {g.shape}")
             g = _constant(conjugated(g))
             # How it depends on the arguments is unknown, so differentiating again is an error.
             return observed(f"the gradient of {name}", g, arrays)
 
+        @keeps(0, ...)
         def rule(g: NDArray, _y: Any, *given: Any) -> tuple[NDArray | None, ...]:
             found = pull_back(_constant(conjugated(g)))
             found = found if isinstance(found, tuple | list) else (found,)

@@ -8,40 +8,21 @@ import numpy as np
 
 from ndfuse._array.creation import arange
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.config import settings
 from ndfuse._basics.form import Form, dense, strided
-from ndfuse._basics.quiet import quiet
-from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import converted
 from ndfuse._core.convert import small_on
-from ndfuse._core.handle import Window, direct, form_of_array, storage_of, viewing
+from ndfuse._core.handle import Window, form_of_array, is_whole
+from ndfuse._core.policy import choose
+from ndfuse._core.record import converted
 from ndfuse._core.tape import Rows
+from ndfuse._core.views import through
 from ndfuse._core.write import write
 from ndfuse._ops.adjoints import add_rows
 
 
-def spread(g: NDArray, form: Form) -> NDArray:
-    """Do as `converted` does, in a third of the time if the result is small."""
-    if g._data is None or form.size >= settings.tiny_below or not g._storage.is_plain:
-        return converted(g, form)
-    data = np.ndarray(form.shape, form.dtype, None, 0, form.byte_strides)
-    quiet().run(data.__setitem__, ..., g._data)
-    return direct(data)
-
-
 def laid_out(g: NDArray, form: Form) -> NDArray:
     """Return a gradient that is the whole of a storage of this dense form."""
-    is_ready = g._window is None and form_of_array(g) is form
-    return g if is_ready else spread(g, form)
-
-
-def through(g: NDArray, form: Form, offset: int = 0) -> NDArray:
-    """Return a window on a gradient that is the whole of its storage."""
-    data = None
-    if g._data is not None and form.size and not is_tracing():
-        memory, start = g._data.ravel("K"), offset * form.dtype.itemsize
-        data = np.ndarray(form.shape, form.dtype, memory, start, form.byte_strides)
-    return viewing(storage_of(g), Window(form, offset), data)
+    is_ready = is_whole(g) and form_of_array(g) is form
+    return g if is_ready else converted(g, form)
 
 
 def _accumulate(total: NDArray, form: Form, offset: int, g: NDArray) -> None:
@@ -84,7 +65,7 @@ class Total:
         for memory, window, part in self.windows:
             # A large sum would read the zeros; a small one takes less time than a write.
             is_first, g = g is None, _writable(g, owned, memory)
-            if is_first and (g._data is None or is_tracing()) and not window.form.repeats:
+            if is_first and choose(memory.size, (g,)) != "run" and not window.form.repeats:
                 write(through(g, window.form, window.offset), part, "gradient")
             else:
                 _accumulate(g, window.form, window.offset, part)
@@ -119,5 +100,5 @@ class Total:
 
 def _writable(g: NDArray | None, owned: NDArray | None, form: Form) -> NDArray:
     if g is None:
-        return spread(small_on(form.device, np.zeros((), form.dtype)), form)
-    return laid_out(g, form) if g is owned else spread(g, form)
+        return converted(small_on(form.device, np.zeros((), form.dtype)), form)
+    return laid_out(g, form) if g is owned else converted(g, form)

@@ -32,7 +32,7 @@ def integers(given: Any, operation: str, what: str) -> tuple[int, ...]:
 
 def one_axis(axis: SupportsIndex, rank: int, operation: str) -> int:
     """Return an axis counted from the start."""
-    if not isinstance(axis, int | SupportsIndex):
+    if not hasattr(axis, "__index__"):
         raise TypeError(f"{operation}: needs one axis as an integer, got {axis!r}")
     number = operator.index(axis)
     if not -rank <= number < rank:

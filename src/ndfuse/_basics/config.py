@@ -42,12 +42,11 @@ class Settings:
     """The values in force, and some that follow from them.
 
     Attributes:
-        direct_below: Smaller results skip the graph.
+        record_from: Work on this many elements is deferred. Only `_core/policy.py` reads it.
+        chain_from: The same, for elementwise work that is costly or comes in a long chain.
+        direct_below: The policy would run any smaller work on plain arrays at once.
         is_watched: Every result has to be observed, and not only those of special arrays.
-        join_from: The same, but at least 2: results this large have axes.
-        shortcut_below: Smaller results of plain arrays may skip `apply` altogether.
-        chain_from: From this size, a long enough chain of elementwise operations is deferred.
-        tiny_below: The lower of those two.
+        needs_scopes: A GPU or a manager's byte cap is in use. Once set, it stays set.
         uses_gpu: Some array may be on a GPU, or be meant for one. Once set, it stays set.
     """
 
@@ -60,30 +59,27 @@ class Settings:
     check_finite: bool
     profiler: Any
     watchers: int
-    direct_below: int
-    join_from: int
-    is_watched: bool
-    shortcut_below: int
+    record_from: int
     chain_from: int
-    tiny_below: int
+    direct_below: int
+    is_watched: bool
+    needs_scopes: bool
 
     def update(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             setattr(self, name, value)
-        limits = {"auto": tuning.DEFER_FROM, "eager": sys.maxsize, "compiled": 0}
-        self.direct_below = limits[self.mode]
+        self.record_from, self.chain_from = {
+            "auto": (tuning.DEFER_FROM, tuning.CHAIN_FROM),
+            "eager": (sys.maxsize, sys.maxsize),
+            "compiled": (0, 0),
+        }[self.mode]
         self.uses_gpu |= self.default_device is not CPU
+        self.needs_scopes |= self.uses_gpu
         self.derive()
 
     def derive(self) -> None:
         self.is_watched = self.check_finite or self.watchers > 0
-        self.join_from = max(self.direct_below, 2)
-        self.shortcut_below = 0 if self.is_watched else self.direct_below
-        is_auto = self.mode == "auto"
-        self.chain_from = (
-            min(tuning.CHAIN_FROM, self.direct_below) if is_auto else self.direct_below
-        )
-        self.tiny_below = min(self.shortcut_below, self.chain_from)
+        self.direct_below = 0 if self.is_watched else self.chain_from
 
 
 def _checked(name: str, value: Any, source: str) -> Any:
@@ -116,7 +112,7 @@ def _from_environment() -> Settings:
         if os.environ.get(variable):
             values[name] = _checked(name, os.environ[variable], variable)
     found = Settings()
-    found.default_device, found.uses_gpu = CPU, False
+    found.default_device, found.uses_gpu, found.needs_scopes = CPU, False, False
     found.update(
         {**values, "default_float": float64, "check_finite": False, "watchers": 0, "profiler": None}
     )

@@ -26,6 +26,7 @@ complex128: DType = np.dtype(np.complex128)
 
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 STANDARD = frozenset((bool_, *INTEGERS, float16, float32, float64, complex64, complex128))
+_CLASSES = frozenset(map(type, STANDARD))
 
 
 @cache
@@ -37,21 +38,35 @@ def load_bfloat16() -> DType:
     return dtype
 
 
+@cache
+def float_for(dtype: DType) -> DType:
+    """Return the dtype that a real ufunc such as `cbrt` gives for `dtype`."""
+    return np.cbrt.resolve_dtypes((dtype, None))[1]
+
+
 def is_bfloat16(dtype: DType) -> bool:
-    return dtype.type.__name__ == "bfloat16"
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
 
 
 def kind_of(dtype: DType) -> str:
     """Return NumPy's kind letter, with bfloat16 counted among the floats."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
+    kind = dtype.kind
+    return "f" if kind == "V" and is_bfloat16(dtype) else kind
 
 
 def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
+def is_zero(number: complex) -> bool:
+    """Whether a Python number is stored as zero bytes in every dtype, which -0.0 is not."""
+    return number == 0 and "-" not in repr(number)
+
+
 def as_dtype(dtype: DTypeLike | None, operation: str) -> DType:
     """Return the supported dtype that `dtype` names, in this machine's byte order."""
+    if type(dtype) in _CLASSES and dtype in STANDARD:
+        return dtype  # type: ignore[return-value]
     if isinstance(dtype, str) and dtype == "bfloat16":
         return load_bfloat16()
     try:

@@ -33,6 +33,12 @@ def address_of(data: Data) -> int:
     return _words_after_header[id(data) // _WORD_BYTES]  # type: ignore[no-any-return]
 
 
+def bytes_between(first: Data, second: Data) -> int:
+    """Return `address_of(second) - address_of(first)`, in one call."""
+    words = _words_after_header
+    return words[id(second) // _WORD_BYTES] - words[id(first) // _WORD_BYTES]  # type: ignore[no-any-return]
+
+
 class Form:
     """Strides count elements, and are 0 on axes of extent 1. `order` runs from the outermost."""
 

@@ -4,6 +4,7 @@ An executor would not do. A fork takes its lock and then waits for the engine's,
 under the engine's lock could wait for ever.
 """
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,6 +12,9 @@ from contextvars import copy_context
 from typing import TypeVar
 
 from ndfuse._basics.config import settings
+
+# The one lock. `_core/storage.py` says what it covers.
+lock = threading.RLock()
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -33,7 +37,11 @@ def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: 
             except BaseException as error:
                 errors.append(error)
 
+    # A finaliser that ran on a helper and used an array would wait for the caller's lock for ever.
+    pauses_collection = lock._is_owned() and gc.isenabled()  # type: ignore[attr-defined]
     try:
+        if pauses_collection:
+            gc.disable()
         with suppress(RuntimeError):
             for busy in locks:
                 helper = threading.Thread(target=copy_context().run, args=[run, busy], name=name)
@@ -50,6 +58,8 @@ def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: 
         for busy in locks:
             with busy:
                 pass
+        if pauses_collection:
+            gc.enable()
     if errors:
         raise errors.pop()
 

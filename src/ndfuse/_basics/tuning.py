@@ -30,14 +30,13 @@ FAMILY_FROM_ROWS = 100
 FAMILY_BITS = 3
 FAMILY_SPREAD = 128
 
-# Making a function that recognises a graph takes as long as looking it up this many times.
-RECOGNISE_FROM_USES = 40
-
-# From this size, work is deferred once the operations that led to it have had NumPy write
-# CHAIN_BYTES. One that is more than an instruction or two counts HEAVY_EFFORT times over.
+# From this size, a costly elementwise operation is deferred. One of an instruction or two is
+# deferred once the operations that led to it have had NumPy write CHAIN_BYTES.
 CHAIN_FROM = 1 << 13
 CHAIN_BYTES = 1 << 20
-HEAVY_EFFORT = 16
+
+# Deferred work reads a copy of an array up to this size, which takes under 1 us to make or check.
+SNAPSHOT_BYTES = 16 << 10
 
 # A pending value's weight estimates the graph behind it. Past REVIEW_WEIGHT the graph is
 # measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
@@ -45,10 +44,13 @@ REVIEW_WEIGHT = 400
 CUT_WEIGHT = 300
 COST_PER_WEIGHT = 6
 SMALL_NODE_WEIGHT = 4
-BYTES_PER_WEIGHT = 1 << 19
 
-# Pending work may keep this much memory alive that the program has dropped.
-PINNED_BYTES = 128 << 20
+# Pending work may keep this much memory alive that the program has dropped. That is checked
+# whenever values have taken REVIEW_BYTES more, and REVIEW_BYTES_PER_VALUE for each that is pending,
+# which takes about as long to fill as a value takes to look over.
+PINNED_BYTES = 24 << 20
+REVIEW_BYTES = 16 << 20
+REVIEW_BYTES_PER_VALUE = 16 << 10
 
 # A stencil that overwrites this share of an array goes to new memory, and the rest is copied. For
 # arrays up to DEFER_PATCH_BYTES even that is deferred: it saves time, and takes a spare buffer.
@@ -196,6 +198,13 @@ DISK_CACHE_BYTES = 256 << 20
 POOL_FROM_BYTES = 64 << 10
 POOL_BYTES = 1 << 30
 POOL_BLOCKS = 128
+
+# A block that has been idle this long goes back to the operating system. Fresh pages come at over
+# 1 GB a second, so a program that comes back later loses less time than it was away.
+POOL_IDLE_SECONDS = 1.0
+
+# Zeros from this size are left to the operating system, which gives a page only once it is used.
+UNTOUCHED_FROM_BYTES = 4 << 20
 
 # Accuracy ---------------------------------------------------------------------------------------
 

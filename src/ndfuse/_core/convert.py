@@ -11,13 +11,21 @@ from ndfuse._backends import cuda
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
-from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype, complex64, float32
+from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype, complex64, float32, is_bfloat16
 from ndfuse._basics.form import dense, form_of
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.quiet import as_asked, quiet
 from ndfuse._core import handle
-from ndfuse._core.handle import direct, holding
-from ndfuse._core.placement import placed
-from ndfuse._graph.value import realised, resident
+from ndfuse._core.handle import (
+    LOOSE,
+    Window,
+    direct,
+    form_of_array,
+    resident,
+    sharing,
+    storage_of,
+    viewing,
+)
+from ndfuse._core.scope import composite, placed
 from ndfuse._memory import pool
 
 if TYPE_CHECKING:
@@ -26,6 +34,16 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "NDArray | ArrayLike"
 
 SCALARS = frozenset((bool, int, float, complex, *(dtype.type for dtype in STANDARD))) - {np.bool_}
+NUMPY_SCALARS = frozenset(dtype.type for dtype in STANDARD)
+
+# The types of an index that picks one position, and of any that gives a view.
+INTEGERS = frozenset(
+    (int, *(kind for kind in np.sctypeDict.values() if issubclass(kind, np.integer)))
+)
+BASIC = INTEGERS | {slice, type(None), type(...)}
+
+# Among this many items of a list, looking for numbers of ours costs little.
+_FEW_ITEMS = 64
 
 
 def _ragged_row(rows: Any) -> str:
@@ -48,10 +66,20 @@ def _ragged_row(rows: Any) -> str:
     return ""
 
 
+def plain_items(source: Any, dtype: Any) -> Any:
+    """Return a short list with NumPy's data in place of our numbers: exporting is slow."""
+    if type(source) not in (list, tuple) or len(source) > _FEW_ITEMS or settings.is_watched:
+        return source
+    # NumPy casts an array, but checks that a scalar fits.
+    if dtype is not None or handle.Array not in map(type, source):
+        return source
+    return [x._data if type(x) is handle.Array and x._storage is LOOSE else x for x in source]
+
+
 def as_numpy(source: Any, dtype: DType | None, operation: str) -> Data:
     """Return `source` as NumPy data of a supported dtype. It may share the source's memory."""
     try:
-        data: Data = quiet().run(np.asarray, source, dtype)
+        data: Data = as_asked().run(np.asarray, plain_items(source, dtype), dtype)
     except ValueError as error:
         ragged = _ragged_row(source)
         cause = f"needs rows of equal shape, but {ragged}" if ragged else error
@@ -77,13 +105,13 @@ def _is_python_floats(source: Any) -> bool:
 def copied(data: Data, order: Any = "K", device: Device | None = None) -> NDArray:
     """Return an array with a copy of `data`: on `device`, or else where `placed` says."""
     if settings.uses_gpu and (target := placed(device, "asarray")) is not CPU:
-        return holding(resident(cuda.upload(np.asarray(data, order=order), target)))
+        return resident(cuda.upload(np.asarray(data, order=order), target))
     if data.size < tuning.DEFER_FROM:
         return direct(data.copy(order))
     miniature = form_of(data[(slice(2),) * data.ndim].copy(order))
     memory, _ = pool.allocate(dense(data.dtype, data.shape, miniature.order))
     np.copyto(memory, data)
-    return holding(realised(memory))
+    return resident(memory)
 
 
 def small_on(device: Device, data: Data) -> NDArray:
@@ -96,6 +124,38 @@ def as_array(x: Any, operation: str) -> NDArray:
     if type(x) is handle.Array:
         return x
     return copied(as_numpy(x, None, operation))
+
+
+def as_array_beside(others: Any, x: Any, operation: str) -> NDArray:
+    """Do as `as_array` does. A copy goes to the device of `others`, which may be nested arrays."""
+    return x if type(x) is handle.Array else _in_scope(others, x, operation)
+
+
+@composite
+def _in_scope(_others: Any, x: Any, operation: str) -> NDArray:
+    return as_array(x, operation)
+
+
+def is_shareable(data: Data) -> bool:
+    """Whether an array of ours can be laid over NumPy's data where it is."""
+    is_whole = not any(stride % data.itemsize for stride in data.strides)
+    return (data.dtype in STANDARD or is_bfloat16(data.dtype)) and data.flags.aligned and is_whole
+
+
+def as_viewable(x: Any, operation: str) -> NDArray:
+    """Do as `as_array` does, for an operation that gives a view: NumPy's memory is shared.
+
+    Where it cannot be, the copy is read-only, so that a write to the view is not lost unseen.
+    """
+    if type(x) is handle.Array:
+        return x
+    if not isinstance(x, np.ndarray):
+        return as_array(x, operation)
+    data = as_numpy(x, None, operation)
+    if data.dtype == x.dtype and is_shareable(data) and placed(None, operation) is CPU:
+        return sharing(data)
+    copy = copied(data)
+    return viewing(storage_of(copy), Window(form_of_array(copy), 0, is_writable=False))
 
 
 def as_operand(x: Any, operation: str) -> Any:

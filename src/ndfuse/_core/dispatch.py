@@ -1,11 +1,14 @@
-"""Calling elementwise operations. These reach the same answers as `apply`, sooner for small arrays.
+"""The dispatcher. Every elementwise operation goes through `apply`, which knows it by its record.
 
-If NumPy refuses the arguments here, `apply` gets them too, and words the error.
+Small arrays in memory go to NumPy as they are. For all others the record gives a step, and the
+policy says whether to record that step or to run now. If NumPy refuses small arguments they take
+that second way too, which words the error.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,225 +17,329 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import STANDARD
+from ndfuse._basics.dtypes import STANDARD, float64
 from ndfuse._basics.form import Shape
-from ndfuse._basics.quiet import quiet
-from ndfuse._basics.watch import is_tracing
+from ndfuse._basics.quiet import UNAVAILABLE, as_asked, error_state, quiet_states, runners
+from ndfuse._basics.threads import lock
 from ndfuse._core import handle
-from ndfuse._core.apply import NEVER, apply
-from ndfuse._core.convert import SCALARS
-from ndfuse._core.handle import direct, form_of_array, holding, like_numpy, value_of
+from ndfuse._core.calls import at_once
+from ndfuse._core.contents import cheap_value, data_of, is_pending
+from ndfuse._core.convert import NUMPY_SCALARS, SCALARS, as_array
+from ndfuse._core.handle import (
+    as_number,
+    check_open,
+    direct,
+    form_of_array,
+    holding,
+    is_on_gpu,
+    storage_of,
+)
 from ndfuse._core.observe import observed
-from ndfuse._core.write import is_unread, rebound, write
+from ndfuse._core.policy import choose, is_large, must_defer
+from ndfuse._core.record import deferred, recorded
+from ndfuse._core.scope import composite
+from ndfuse._core.storage import graph_value, loan_for
+from ndfuse._core.write import into, stored_result
 from ndfuse._graph.operations import Elementwise
-from ndfuse._graph.value import Value, pending
+from ndfuse._graph.step import Map
+from ndfuse._graph.value import pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_DTYPES = frozenset(STANDARD)
-_REFUSALS = (TypeError, ValueError, OverflowError)
+REFUSALS = (TypeError, ValueError, OverflowError)
+DECLINED = (*REFUSALS, *UNAVAILABLE)
 
 
-def unary(op: Elementwise, a: Any, out: NDArray | None = None) -> NDArray:
+def apply(op: Elementwise, first: Any, *rest: Any, out: Any = None) -> NDArray:
+    """Apply an operation to arrays, scalars, or anything that converts to an array."""
     if out is not None:
-        return into(out, unary(op, a), op.name)
-    if type(a) is not handle.Array or not a._storage.is_plain:
-        return nary(op, a)
-    x = a._data
-    if x is None:
-        if not settings.is_watched:
-            whole: Any = a._storage.value
-            operand = whole if a._window is None else value_of(a)
-            step = op.step(operand.form)
-            if step is not None and (
-                step.form.size >= settings.join_from
-                or (whole.data is None and step.form.shape and settings.direct_below != NEVER)
-            ):
-                return holding(pending(step, (operand,)))
-        return apply(op, a)
-    try:
-        if x.size < settings.tiny_below:
-            return direct(quiet().run(op.reference, x))
-        if x.size < settings.shortcut_below and (chain := _longer(op, a._chain, x.nbytes)):
-            return direct(quiet().run(op.reference, x), chain)
-    except _REFUSALS:
-        pass
-    return nary(op, a)
-
-
-def binary(op: Elementwise, a: Any, b: Any, out: NDArray | None = None) -> NDArray:
-    if out is not None:
-        return _update(op, a, b, out)
-    if type(a) is handle.Array:
-        x = a._data
-        if x is None or not a._storage.is_plain:
-            return _joined(op, a, b)
-        size = x.size
-        if type(b) is handle.Array:
-            y = b._data
-            if y is None or not b._storage.is_plain:
-                return _joined(op, a, b)
-            if size * y.size >= settings.tiny_below and x.shape != y.shape:
-                size = _broadcast_size(x.shape, y.shape)
-        elif type(b) in SCALARS:
-            y = b
-        elif type(b) is np.ndarray and b.dtype in _DTYPES:
-            y, size = b, _broadcast_size(x.shape, b.shape)
-        else:
-            return nary(op, a, b)
-    elif type(b) is handle.Array and type(a) in SCALARS:
-        x, y = a, b._data
-        if y is None or not b._storage.is_plain:
-            return _joined(op, a, b)
-        size = y.size
+        return update(op, out, (first, *rest))
+    if type(first) is handle.Array:
+        a = first._data
+        if a is None:
+            if not rest:
+                return record_plain(op, first)
+            is_pair = len(rest) == 1 and rest[0] is not None
+            return record_plain(op, first, rest[0]) if is_pair else by_step(op, (first, *rest))
+        is_quick = a.size < settings.direct_below and first._storage.is_plain
     else:
-        return nary(op, a, b)
+        a = first
+        is_quick = type(a) is float and settings.direct_below > 0 and _takes_foreign_data()
+    # The commonest calls need no loop: the second operand is a scalar, or is like the first.
     try:
-        if size < settings.tiny_below:
-            return direct(quiet().run(op.reference, x, y))
-        if size < settings.shortcut_below:
-            chain = (0 if x is a else a._chain) + (0 if y is b else b._chain)
-            if chain := _longer(op, chain, size * (y if x is a else x).itemsize):
-                return direct(quiet().run(op.reference, x, y), chain)
-            return _joined(op, a, b, True)
-    except _REFUSALS:
+        if is_quick and not rest:
+            return direct(runners[error_state()](op.reference, a))
+        if is_quick and len(rest) == 1:
+            b = rest[0]
+            if type(b) is handle.Array and b._storage.is_plain and a is not first:
+                b = b._data
+                if b is not None and b.shape == a.shape:
+                    return direct(runners[error_state()](op.reference, a, b))
+            elif type(b) in SCALARS:
+                return direct(runners[error_state()](op.reference, a, b))
+    except DECLINED:
         pass
-    return _joined(op, a, b)
+    a = b = None
+    return on_data(op, (first, *rest))
 
 
-def _longer(op: Elementwise, chain: int, nbytes: int) -> int:
-    """Return the work behind one more result of NumPy, or 0 if it is time to defer.
+def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
+    """Run an operation whose operands are all small and in memory, if the policy agrees.
 
-    At middling sizes a few operations are quicker on NumPy, and many are quicker fused. Nobody
-    knows how many will follow, so deferring starts once NumPy has spent what a launch would cost.
+    At medium sizes a few operations are quicker on NumPy, and many are quicker fused. Nobody knows
+    how many will follow, so deferring starts once NumPy has spent what a launch would cost.
     """
-    longer = chain + nbytes * op.effort
-    return 0 if chain and longer > tuning.CHAIN_BYTES else longer
+    data, size, shape, is_plain, chain = [], 1, None, True, 0
+    for arg in args:
+        if type(arg) is handle.Array:
+            item = arg._data
+            if item is None:
+                return by_step(op, args)
+            if not arg._storage.is_plain:
+                is_plain = False
+            chain += arg._chain
+        elif type(arg) in SCALARS:
+            data.append(arg)
+            continue
+        elif type(arg) is np.ndarray and arg.dtype in STANDARD and _takes_foreign_data():
+            item = arg
+        else:
+            return by_step(op, args)
+        data.append(item)
+        if shape is None:
+            size, shape = item.size, item.shape
+        elif item.shape != shape:
+            size, shape = _broadcast(shape, item.shape)
+    if shape is None and not _takes_foreign_data():
+        return by_step(op, args)
+    if size >= settings.record_from and len(args) == 2:
+        return record_plain(op, *args)
+    if size >= settings.direct_below or not is_plain:
+        chain += size * (item.itemsize if shape else 0)
+        is_plain = is_plain and not settings.is_watched
+        is_costly = not op.is_light or chain > tuning.CHAIN_BYTES
+        is_settled = is_plain and not is_costly and size < settings.record_from
+        if not is_settled and choose(size, () if is_plain else args, is_costly) != "run":
+            return by_step(op, args, is_costly)
+        if not is_plain:
+            for arg in args:
+                if type(arg) is handle.Array and arg._storage.closed:
+                    check_open(arg)
+    try:
+        found = runners[error_state()](op.reference, *data)
+    except DECLINED:
+        return by_step(op, args)
+    if shape is None and type(found) not in NUMPY_SCALARS:
+        return by_step(op, args)
+    result = direct(found)
+    result._chain = chain if size >= tuning.CHAIN_FROM else 0
+    return result if is_plain else observed(op.name, result, args, op.derivative)
+
+
+def fused(op: Elementwise, *arrays: NDArray) -> NDArray:
+    """Record an operation at any size, as one step of a larger piece of deferred work."""
+    step = op.step(*map(form_of_array, arrays))
+    assert step is not None
+    return deferred(step, *arrays, derivative=op.derivative)
+
+
+def _takes_foreign_data() -> bool:
+    """Whether an operand that is no array of ours may go to NumPy without becoming one."""
+    return not (settings.is_watched or settings.uses_gpu) and settings.default_float is float64
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
-def _broadcast_size(*shapes: Shape) -> int:
-    """Shapes that do not broadcast count as too large, which leaves them to `apply`."""
+def _broadcast(first: Shape, second: Shape) -> tuple[int, Shape]:
+    """Return the size and shape that two shapes broadcast to. NumPy refuses those that do not."""
     try:
-        return math.prod(broadcast(shapes, ""))
+        shape = broadcast((first, second), "")
     except ValueError:
-        return NEVER
+        return 0, first
+    return math.prod(shape), shape
 
 
-def _update(op: Elementwise, a: Any, b: Any, out: NDArray) -> NDArray:
-    """An update in place would end a chain anyway, so it goes straight to NumPy for longer."""
-    if type(out) is handle.Array and a is out and out._storage.is_plain:
-        x = out._data
-        if x is not None and x.size < settings.shortcut_below and type(op.reference) is np.ufunc:
-            if type(b) is handle.Array:
-                y = b._data if b._storage.is_plain else None
-            else:
-                y = b if type(b) in SCALARS else None
-            if y is not None and is_unread(a._storage):
-                try:
-                    quiet().run(op.reference, x, y, out=x)
-                    return out  # type: ignore[no-any-return]
-                except _REFUSALS:
-                    pass
-        # These would look like views of its memory, and so keep the update from being deferred.
-        x = y = None
-    return into(out, binary(op, a, b), op.name)
-
-
-def _joined(op: Elementwise, a: Any, b: Any, is_due: bool = False) -> NDArray:
-    """Defer the commonest work in half the time of `apply`: that on plain arrays and numbers."""
-    if settings.is_watched:
-        return nary(op, a, b)
+def record_plain(op: Elementwise, first: Any, second: Any = None) -> NDArray:
+    """Do as `by_step` does, for one or two operands. It takes half the time if all is usual."""
     x: Any = None
     y: Any = None
-    if type(a) is handle.Array:
-        if not a._storage.is_plain:
-            return nary(op, a, b)
-        if a._data is None:
-            x = a._storage.value if a._window is None else value_of(a)
-        elif a._data.ndim or settings.uses_gpu or type(a._data[()]) not in SCALARS:
-            x = value_of(a)
-    if type(b) is handle.Array:
-        if not b._storage.is_plain:
-            return nary(op, a, b)
-        if b._data is None:
-            y = b._storage.value if b._window is None else value_of(b)
-        elif b._data.ndim or settings.uses_gpu or type(b._data[()]) not in SCALARS:
-            y = value_of(b)
-    if x is not None and y is not None:
-        step = op.step(x.form, y.form)
-        operands: tuple[Value, ...] = (x, y)
-        constants: tuple[Any, ...] = ()
-    else:
-        # An array of one number, in memory, is as good as that number.
-        number = a if x is None else b
-        if type(number) is handle.Array:
-            number = number._data[()]  # type: ignore[index]
-        kind = type(number)
-        if kind not in SCALARS or x is y:
-            return apply(op, a, b)
-        if x is None:
-            step, operands = op.step(kind, y.form), (y,)
-        else:
-            step, operands = op.step(x.form, kind), (x,)
-        if kind is int and step is not None and number not in step.limits:
-            return apply(op, a, b)
-        constants = (number,)
-    if step is not None:
-        if step.form.size >= settings.join_from or is_due:
-            return holding(pending(step, operands, constants))
-        if settings.direct_below != NEVER and (
-            (x is not None and a._storage.value.data is None)
-            or (y is not None and b._storage.value.data is None)
-        ):
-            result = holding(pending(step, operands, constants))
-            return result if step.form.shape else like_numpy(result)
-    return apply(op, a, b)
-
-
-def nary(op: Elementwise, *args: Any) -> NDArray:
-    """Apply an operation to any number of arguments."""
-    data, shapes, chain, width, is_special = [], [], 0, 1, settings.is_watched
-    for arg in args:
-        if type(arg) is handle.Array and arg._data is not None and not arg._storage.closed:
-            data.append(arg._data)
-            shapes.append(arg._data.shape)
-            chain, width = chain + arg._chain, max(width, arg._data.itemsize)
-            is_special = is_special or not arg._storage.is_plain
-        elif type(arg) in SCALARS and (data or (len(args) == 2 and type(args[1]) is handle.Array)):
-            data.append(arg)
-        else:
-            return apply(op, *args)
-    size = _broadcast_size(*shapes)
-    if size >= settings.direct_below or (is_special and is_tracing()):
-        return apply(op, *args)
-    if size < settings.chain_from:
-        chain = 0
-    elif not (chain := _longer(op, chain, size * width)):
-        return apply(op, *args, defer=True)
-    try:
-        result = direct(quiet().run(op.reference, *data), chain)
-    except _REFUSALS:
+    a, b, is_waiting = first, second, False
+    if type(first) is handle.Array and (storage := first._storage).is_plain:
+        x = storage.value
+        if x is not None and x.data is None:
+            is_waiting = True
+        if first._data is not None and not first._data.ndim:
+            x, a = None, _number(first)
+        elif x is None or first._window is not None or storage.loan is not None:
+            x = cheap_value(first)
+    if type(second) is handle.Array and (storage := second._storage).is_plain:
+        y = storage.value
+        if y is not None and y.data is None:
+            is_waiting = True
+        if second._data is not None and not second._data.ndim:
+            y, b = None, _number(second)
+        elif y is None or second._window is not None or storage.loan is not None:
+            y = cheap_value(second)
+    step, number = None, None
+    operands: tuple[Any, ...]
+    if settings.is_watched or error_state() not in quiet_states:
         pass
+    elif x is None:
+        if y is not None and type(a) in SCALARS:
+            step, operands, number = op.step(type(a), y.form), (y,), a
+    elif y is not None:
+        step, operands = op.step(x.form, y.form), (x, y)
+    elif second is None:
+        step, operands = op.step(x.form), (x,)
+    elif type(b) in SCALARS:
+        step, operands, number = op.step(x.form, type(b)), (x,), b
+    # The policy would record plain work that is large, or that can join pending work.
+    if (
+        step is not None
+        and (step.form.size >= settings.record_from or (is_waiting and settings.mode != "eager"))
+        and (type(number) is not int or number in step.limits)
+        and step.form.shape
+    ):
+        return holding(pending(step, operands, () if number is None else (number,)))
+    return by_step(op, (first,) if second is None else (first, second))
+
+
+def by_step(
+    op: Elementwise, args: Sequence[Any], is_costly: bool = False, reads_numbers: bool = True
+) -> NDArray:
+    """Record an operation's step, or run it now, as the policy says.
+
+    If it `reads_numbers`, a 0-d array in memory counts as a scalar, which needs no value.
+    """
+    keys: list[Any] = []
+    operands = []
+    constants: tuple[Any, ...] = ()
+    is_usual = not settings.is_watched
+    for arg in args:
+        if type(arg) is handle.Array:
+            storage = arg._storage
+            value: Any = storage.value
+            is_whole = arg._data is None and arg._window is None and storage.loan is None
+            if value is None or not (is_whole and is_usual and storage.is_plain):
+                if reads_numbers and arg._data is not None and (number := _number(arg)) is not None:
+                    keys.append(type(number))
+                    constants += (number,)
+                    continue
+                value = cheap_value(arg)
+                is_usual = is_usual and value is not None and storage.is_plain
+            keys.append(value.form if value else form_of_array(arg))
+            operands.append(value)
+        elif type(arg) in SCALARS:
+            keys.append(type(arg))
+            constants += (arg,)
+        else:
+            return _with_arrays(op, *args)
+    if not operands:
+        return _with_arrays(op, *args)
+    step = op.step(*keys)
+    for constant in constants:
+        if type(constant) is int and step and constant not in step.limits:
+            step = None
+    if step and choose(step.form.size, args, is_costly or not op.is_light) != "run":
+        if is_usual and step.form.shape:
+            return holding(pending(step, tuple(operands), constants))
+        return _observed_step(op, step, args, tuple(operands), constants)
+    del operands
+    # A GPU knows a function's twin by its reference.
+    is_for_gpu = settings.uses_gpu and must_defer(*args)
+    function = op.reference if step or is_for_gpu else op.by_routine
+    return at_once(op.name, function, *args, derivative=op.derivative)
+
+
+def _number(x: NDArray) -> Any:
+    """Return the scalar in a plain 0-d array that nothing watches, or else None."""
+    if x._data.ndim or settings.is_watched or settings.uses_gpu or not x._storage.is_plain:
+        return None
+    number = x._data[()]
+    return number if type(number) in SCALARS else None
+
+
+def _observed_step(
+    op: Elementwise, step: Map, args: Sequence[Any], operands: Any, constants: tuple[Any, ...]
+) -> NDArray:
+    """Record a step whose operands may be shared, managed or watched."""
+    if None in operands:
+        given = zip(args, step.constants, strict=True)
+        result = recorded(step, [x for x, word in given if word is None], constants)
     else:
-        return observed(op.name, result, args, op.derivative) if is_special else result
-    return apply(op, *args)
+        result = holding(pending(step, operands, constants))
+    return as_number(observed(op.name, result, args, op.derivative))
 
 
-def into(out: NDArray | None, result: NDArray, name: str) -> NDArray:
-    """Write a fresh result to `out` as NumPy's `out=` does, and return whichever holds it."""
-    if out is None:
-        return result
-    if type(out) is not handle.Array:
-        raise TypeError(f"{name}: out must be an NDArray, got {type(out).__name__}")
-    if rebound(out, result):
-        return out
-    have, room = form_of_array(result), form_of_array(out)
-    if have is not room:
-        if not np.can_cast(have.dtype, room.dtype, "same_kind"):
-            raise TypeError(f"{name}: cannot store a {have.dtype} result in a {room.dtype} array")
-        if len(have.shape) > len(room.shape):
-            raise ValueError(f"{name}: a result of shape {have.shape} does not fit {room.shape}")
-    write(out, result, name, is_fresh=True)
+@composite
+def _with_arrays(op: Elementwise, *args: Any) -> NDArray:
+    """Convert the arguments that are not scalars. If all are, convert one that has a dtype."""
+    given = [x if type(x) in SCALARS else as_array(x, op.name) for x in args]
+    if handle.Array not in map(type, given):
+        first = next((n for n, x in enumerate(given) if isinstance(x, np.generic)), 0)
+        given[first] = as_array(given[first], op.name)
+    return by_step(op, given, reads_numbers=False)
+
+
+def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
+    """Store the result in `out`. No write by a signal handler falls between reading and storing."""
+    if type(out) is not handle.Array or settings.is_watched:
+        return _stored_afterwards(op, out, *args)
+    storage, form = out._storage, out._storage.form
+    # Most large updates just give a whole array a new pending value.
+    is_whole = out._data is None and out._window is None and storage.loan is None
+    if not (is_whole and storage.value and form and form.size >= settings.record_from):
+        if _by_numpy(op, args, out):
+            return out
+        storage = storage_of(out)
+    attempt = _scoped_attempt if settings.needs_scopes else _attempt
+    with lock:
+        while not attempt(out, op, args, storage.version):
+            pass
     return out
+
+
+def _attempt(out: NDArray, op: Elementwise, args: Sequence[Any], version: int) -> bool:
+    is_pair = len(args) == 2 and out._data is None and args[1] is not None
+    result = record_plain(op, args[0], args[1]) if is_pair else on_data(op, args)
+    return stored_result(out, result, op.name, version)
+
+
+_scoped_attempt = composite(_attempt)
+
+
+@composite
+def _stored_afterwards(op: Elementwise, out: Any, *args: Any) -> NDArray:
+    return into(out, apply(op, *args), op.name)
+
+
+def _by_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
+    """Make an update by one call of NumPy, if that suits it. Return whether it was made."""
+    if not _suits_numpy(op, args, out):
+        return False
+    data = [data_of(x) if type(x) is handle.Array else x for x in args]
+    _loan = loan_for(storage_of(out))
+    try:
+        as_asked().run(op.reference, *data, out=data_of(out))
+    except REFUSALS:
+        return False
+    return True
+
+
+def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
+    """Whether one call of NumPy should make an update in place."""
+    form = form_of_array(out)
+    is_exact = op.is_light or form.dtype.kind != "f"
+    if is_large(form.size):
+        is_better = is_exact and graph_value(storage_of(out)) is None
+    elif form.size < tuning.CHAIN_FROM or settings.mode == "eager":
+        is_better = True
+    else:
+        # An update would end a chain anyway, unless it can join pending work and stay deferred.
+        is_waiting = any(type(x) is handle.Array and is_pending(x) for x in args)
+        is_better = is_exact and not (is_waiting and out._window is None)
+    # NumPy finds a negative power of an integer only once it has written to part of the result.
+    if not is_better or type(op.reference) is not np.ufunc or op.reference is np.power:
+        return False
+    arrays = [x for x in (*args, out) if type(x) not in SCALARS]
+    return all(type(x) is handle.Array and not is_on_gpu(x) for x in arrays)

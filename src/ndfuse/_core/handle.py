@@ -1,104 +1,65 @@
-"""What an array is made of, and how to get at its contents.
+"""What an array is made of, and how one is made and described. Only `_core` sees these fields.
 
-An array is a window onto a `Storage`, which its views share. A storage holds the current `Value`.
-A small array that is in memory also keeps its NumPy data, so that most operations on it never see
-the other two; until it is viewed or deferred work reads it, it has no storage of its own.
-An array on a GPU never has NumPy data, and so takes none of those shortcuts.
+An array is a window onto a `Storage`, which its views share. A small array that is in memory also
+keeps its NumPy data, so that most operations on it touch nothing else. Until it is viewed, exported
+or read by deferred work, it has no storage of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 import numpy as np
 
 from ndfuse._backends import cuda
 from ndfuse._basics import tuning
-from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
-from ndfuse._basics.dtypes import Data
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Form, address_of, form_of, strided
-from ndfuse._basics.watch import tracing
-from ndfuse._engine.bounds import review, track_summary
-from ndfuse._engine.force import force
-from ndfuse._graph.step import view_step
-from ndfuse._graph.value import Value, pending, realised, resident
+from ndfuse._basics.form import Form, Shape, bytes_between, form_of, strided
+from ndfuse._core import shuffling
+from ndfuse._core.storage import Loan, Storage, form_of_storage, holding_value, memory, over
+from ndfuse._engine.bounds import limit_length, limit_pinned_memory
+from ndfuse._graph.value import Value, graph, leaf
 from ndfuse._memory import pool
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-class Owner(Protocol):
-    """What the core needs of a manager."""
-
-    def take(self, x: NDArray, /) -> None:
-        """Own a new result, or learn of a new view of a storage that is owned already."""
-
-
-class Storage:
-    """The memory that an array and its views share.
-
-    Attributes:
-        value: The current contents. While it is None they are in `data`, and nothing reads them.
-        is_shared: Code outside ndfuse can write to the memory.
-        manager: Who closes it, if anyone does.
-        closed: Why it can no longer be used, once it cannot.
-        nodes: What each gradient tape knows its contents by.
-        gradient: Where a gradient collector puts its gradient, if one is attached.
-        is_plain: Operations need do nothing but compute.
-    """
-
-    # What is seldom set has its default on the class, and costs a new storage nothing.
-    __slots__ = ("__dict__", "__weakref__", "data", "is_plain", "value")
-
-    is_shared = False
-    manager: Owner | None = None
-    closed: str | None = None
-    nodes: dict[Any, Any] = MappingProxyType({})  # type: ignore[assignment]
-    gradient: Any = None
-
-    def __init__(self, value: Value | None) -> None:
-        self.value = value
-        self.data: Data | None = None
-        self.is_plain = True
-
-    def refresh(self) -> None:
-        """Call this after changing an attribute that makes a storage special."""
-        self.is_plain = not (self.is_shared or self.closed) and self.manager is None
-
-    def close(self, reason: str) -> None:
-        """Let go of the memory. Pending work and exports keep what they need of it."""
-        self.closed, self.is_plain = reason, False
-        self.value = self.data = self.manager = self.gradient = None
-
-
 class Window(NamedTuple):
-    """Where a view lies in its storage. `offset` counts elements."""
+    """Where a view lies in its storage. `offset` counts elements of the view's own dtype.
+
+    That is the storage's dtype, except in a view of the real or imaginary parts.
+    """
 
     form: Form
     offset: int
     is_writable: bool = True
 
 
-LOOSE = Storage(None)
+# Stands in for the storage of an array that has none yet.
+LOOSE = over(None)
 
 # The window of a view that has its NumPy data, and so can work the window out if it is ever needed.
 UNMEASURED: Any = object()
 
 
 class Handle:
-    """The state of an `NDArray`.
+    """The state of an `NDArray`. The last three fields are not always set.
 
-    `_window` is None if the array is the whole of its storage. `_is_number` is set only on 0-d
-    results that NumPy would give as scalars: `+=` and its kin make a new array of those, so that
-    `best = total; total += 1` leaves `best` alone. `_is_view` is set only on a view of the whole.
-    `_chain` goes with `_data`, and counts NumPy's work on it: see `dispatch`. `_seen` is the value
-    that a view was last read as, so that a kernel which uses the view twice loads it once.
+    Attributes:
+        _data: NumPy's data, if the array is small and in main memory. A number that has no storage
+            may keep NumPy's scalar here.
+        _storage: Its storage, or `LOOSE`.
+        _window: Where it lies in that, or None if it is the whole of it.
+        _chain: How many bytes NumPy has written on the way to it, since work was last deferred.
+        _is_number: It stands for a NumPy scalar, though its data is not one.
+        _is_view: It is a view of the whole of its storage.
+        _seen: The value that a view was last read as, so that a kernel which uses it twice loads it
+            once.
     """
 
     __slots__ = (
@@ -107,24 +68,59 @@ class Handle:
         "_data",
         "_is_number",
         "_is_view",
-        "_name",
         "_seen",
         "_storage",
         "_window",
     )
 
     _chain: int
-    _data: Data | None
+    _data: Any
     _is_number: bool
     _is_view: bool
-    _name: str | None
     _seen: ref[Value] | None
     _storage: Storage
     _window: Window | None
 
-    def __init_subclass__(cls) -> None:
-        # The array class binds the operations as methods, so they cannot import it.
-        globals()["Array"] = cls
+    @property
+    def shape(self) -> Shape:
+        """The extent of each axis."""
+        data: Data | None = self._data
+        if data is not None:
+            return data.shape
+        return ((self._window is None and self._storage.form) or form_of_array(self)).shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements: a NumPy dtype."""
+        data: Data | None = self._data
+        if data is not None:
+            return data.dtype
+        return ((self._window is None and self._storage.form) or form_of_array(self)).dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        data: Data | None = self._data
+        if data is not None:
+            return data.ndim
+        return len(((self._window is None and self._storage.form) or form_of_array(self)).shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        data: Data | None = self._data
+        if data is not None:
+            return data.size
+        return ((self._window is None and self._storage.form) or form_of_array(self)).size
+
+    def __len__(self) -> int:
+        data: Data | None = self._data
+        shape = form_of_array(self).shape if data is None else data.shape
+        if not shape:
+            raise TypeError("len: needs an array with at least one axis, got a 0-d one")
+        if len(shape) > 1 or shuffling.is_refused:
+            shuffling.refuse(len(shape) > 1)
+        return shape[0]
 
 
 Array: type[NDArray]
@@ -137,235 +133,223 @@ new_tuple = tuple.__new__
 births: list[Callable[[NDArray], None]] = []
 
 
-def _announce(array: NDArray) -> None:
+def set_array_class(kind: type[NDArray]) -> None:
+    """The array class binds the operations as methods, so they cannot import it."""
+    global Array
+    Array = kind
+
+
+def announce(array: NDArray) -> None:
     for listener in births.copy():
         listener(array)
 
 
-def direct(result: Any, chain: int = 0) -> NDArray:
-    """Return an array for a small, fresh result of NumPy."""
-    array = new(Array)  # noqa: F821
-    if type(result) is not np.ndarray:
-        result = np.asarray(result)
-        array._is_number = True
+def direct(result: Any) -> NDArray:
+    """Return an array for a small, fresh result of NumPy: an array, or a scalar."""
+    array = new(Array)
+    array._chain = 0
     array._data = result
     array._storage = LOOSE
     array._window = None
-    array._chain = chain
     if births:
-        _announce(array)
+        announce(array)
+    return array
+
+
+def _owning(storage: Storage) -> NDArray:
+    array = new(Array)
+    array._chain = 0
+    array._data = array._window = None
+    array._storage = storage
+    if births:
+        announce(array)
     return array
 
 
 def holding(value: Value) -> NDArray:
-    """Return the array that owns `value`."""
+    """Return the array that owns `value`. Here is where pending work is kept within its bounds."""
     if value.weight > tuning.REVIEW_WEIGHT or value.depth > tuning.REVIEW_WEIGHT:
-        review(value)
-    array = new(Array)  # noqa: F821
+        limit_length(value)
+    if graph.new_bytes > tuning.REVIEW_BYTES:
+        limit_pinned_memory()
+    # This is `_owning(holding_value(value))`, in half the time.
+    array = new(Array)
+    array._chain = 0
     array._data = array._window = None
-    array._storage = storage = new(Storage)
+    array._storage = storage = Storage()
     storage.value = value
-    storage.data = None
+    storage.form = value.form
+    storage.data = storage.loan = None
+    storage.version = 0
     storage.is_plain = True
     if births:
-        _announce(array)
+        announce(array)
     return array
 
 
-def like_numpy(result: NDArray) -> NDArray:
-    """Mark a result as a number if it has no axes."""
-    if not form_of_array(result).shape:
-        result._is_number = True
-    return result
+def resident(data: Any) -> NDArray:
+    """Return an array for a GPU's buffer, or large data of NumPy's, that nothing else refers to."""
+    value = leaf(data)
+    storage = over(data, value.form)
+    if value.form.dtype.kind != "c":
+        storage.value = value
+    return _owning(storage)
 
 
-def viewing(storage: Storage, window: Window | None, data: Data | None) -> NDArray:
-    if data is None and storage.data is not None:
-        # An array with no data of its own is read through its storage's value.
-        current(storage)
-    array = new(Array)  # noqa: F821
+def adopt(result: Any) -> NDArray:
+    """Return an array for a NumPy result of any size that nothing else refers to."""
+    if type(result) is not np.ndarray:
+        if isinstance(result, np.generic):
+            return direct(result)
+        result = np.asarray(result)
+    flags = result.flags
+    if not (flags.writeable and (flags.forc or form_of(result).is_dense)):
+        result = result.copy("K")
+    return direct(result) if result.size < tuning.DEFER_FROM else resident(result)
+
+
+def allocated(form: Form) -> NDArray:
+    """Return an array of a dense form, whose elements may be anything."""
+    return resident(cuda.allocate(form)) if form.is_on_gpu else adopt(pool.allocate(form)[0])
+
+
+def sharing(data: Any) -> NDArray:
+    """Return an array over memory that others can write to: NumPy's data, or a GPU's buffer."""
+    is_numpy = isinstance(data, np.ndarray)
+    storage = over(data.view(np.ndarray)) if is_numpy else over(data, data.form)
+    storage.keepsake = storage.loan = Loan()
+    return _owning(storage)
+
+
+def viewing(storage: Storage, window: Window | None, data: Data | None = None) -> NDArray:
+    array = new(Array)
+    array._chain = 0
     array._data = data
     array._storage = storage
     array._window = window
     array._seen = None
-    array._chain = 0
     if storage.manager is not None:
         storage.manager.take(array)
     return array
 
 
-def adopt(result: Any) -> NDArray:
-    """Return an array for a NumPy result of any size that nothing else refers to."""
-    if isinstance(result, np.generic):
-        return direct(result)
-    data = np.asarray(result)
-    if not (data.flags.writeable and (data.flags.forc or form_of(data).is_dense)):
-        data = data.copy("K")
-    return direct(data) if data.size < tuning.DEFER_FROM else holding(realised(data))
+def frozen_view(value: Value, window: Window | None) -> NDArray:
+    """Return an array, for reading only, over a value that another storage may have too."""
+    storage = holding_value(value)
+    storage.is_frozen = True
+    return viewing(storage, window)
 
 
-def allocated(form: Form) -> NDArray:
-    """Return an array of a dense form, whose elements may be anything."""
-    if form.is_on_gpu:
-        return holding(resident(cuda.allocate(form)))
-    return adopt(pool.allocate(form)[0])
-
-
-def sharing(data: Data) -> NDArray:
-    """Return an array over memory that others can write to."""
-    array = holding(realised(data.view()))
-    share(array)
-    return array
-
-
-def share(x: NDArray) -> None:
-    storage = storage_of(x)
-    storage.is_shared, storage.is_plain = True, False
-
-
-def storage_of(x: NDArray) -> Storage:
+def storage_of(x: Handle) -> Storage:
+    """Return the array's storage, which is also the identity of its memory."""
     if x._storage is LOOSE:
-        storage = Storage(None)
-        storage.data = x._data
-        # No call comes between this test and the assignment, so no other thread does either.
+        given = x._data
+        storage = over(np.asarray(given))
+        # No call comes between this test and the assignments, so no other thread does either.
         if x._storage is LOOSE:
-            x._storage = storage
+            x._storage, x._data = storage, storage.data
+            if given is not storage.data:
+                x._is_number = True
     return x._storage
 
 
-def current(storage: Storage) -> Value:
-    """Return a storage's value."""
-    if storage.value is None:
-        if storage.data is None:
-            raise ClosedArrayError(storage.closed)
-        value = realised(storage.data)
-        if storage.value is None:
-            storage.value = value
-    return storage.value
+def is_number(x: Handle) -> bool:
+    """Whether NumPy would give this as a scalar.
+
+    `+=` and its kin make a new array of those, so that `best = total; total += 1` leaves `best`.
+    """
+    data, form = x._data, x._storage.form
+    if type(data) is not np.ndarray and data is not None:
+        return True
+    # Looking for a field that is not set takes long, so first rule out arrays that have axes.
+    has_axes = data.ndim if data is not None else x._window is None and form and form.shape
+    return not has_axes and hasattr(x, "_is_number")
 
 
-def latest(storage: Storage) -> Value:
-    """Return a storage's value as this thread sees it: a trace has values of its own."""
-    if settings.is_watched and (trace := tracing.get()):
-        return trace.latest(storage)  # type: ignore[no-any-return]
-    return current(storage)
+def as_number(result: NDArray, condition: bool = True) -> NDArray:
+    """Mark a new result as a number, if it has no axes and the condition holds."""
+    if condition and not result.ndim:
+        result._is_number = True
+    return result
 
 
-def form_of_storage(storage: Storage) -> Form:
-    return current(storage).form if storage.data is None else form_of(storage.data)
+def is_view(x: Handle) -> bool:
+    return x._window is not None or hasattr(x, "_is_view")
 
 
-def window_of(x: NDArray) -> Window | None:
+def is_whole(x: Handle) -> bool:
+    """Whether the array is all of its storage, laid out as that is."""
+    return x._window is None
+
+
+def is_plain(x: Handle) -> bool:
+    """Whether the array is open and has no manager."""
+    return x._storage.is_plain
+
+
+def closed_reason(x: Handle) -> str | None:
+    return x._storage.closed
+
+
+def check_open(x: Handle) -> None:
+    if x._storage.closed:
+        raise ClosedArrayError(x._storage.closed)
+
+
+def possible_aliases(arrays: Sequence[Any], count: int) -> list[int]:
+    """Return the places of some arrays, such that any two which overlap include one of them.
+
+    They may be NumPy's. Those after the first `count` are known not to overlap within a storage.
+    """
+    found, seen = [], set()
+    for n in range(len(arrays) - 1, -1, -1):
+        x = arrays[n]
+        if type(x) is not Array:
+            found.append(n)
+        elif (storage := x._storage) is not LOOSE:
+            if storage.keepsake is not None or (n < count and storage in seen):
+                found.append(n)
+            seen.add(storage)
+    return found
+
+
+def is_writable(x: Handle) -> bool:
+    data = x._data
+    if data is not None:
+        return type(data) is not np.ndarray or data.flags.writeable
+    window, data = x._window, x._storage.data
+    return (window is None or window.is_writable) and (data is None or data.flags.writeable)
+
+
+def window_of(x: Handle) -> Window | None:
     if x._window is UNMEASURED:
-        assert x._data is not None
-        x._window = measured(x._data, current(x._storage))
+        window = measured(x._data, memory(x._storage))
+        x._seen, x._window = None, window
     return x._window
 
 
-def measured(part: Data, whole: Value) -> Window:
-    """Return where a NumPy view lies in a value that is in memory."""
+def measured(part: Data, whole: Data) -> Window:
+    """Return where a NumPy view lies in the memory that it is of."""
     width = part.itemsize
     form = strided(part.dtype, part.shape, part.strides, width)
-    offset = (address_of(part) - whole.address) // width
+    offset = bytes_between(whole, part) // width
     return new_tuple(Window, (form, offset, part.flags.writeable))
 
 
-def form_of_array(x: NDArray) -> Form:
-    if x._data is not None:
-        return form_of(x._data)
+def form_of_array(x: Handle) -> Form:
+    data = x._data
+    if data is not None:
+        return form_of(data)
     if x._window is None:
-        return (x._storage.value or current(x._storage)).form
+        return x._storage.form or form_of_storage(x._storage)
     return x._window.form
 
 
-def device_of(x: NDArray) -> Device:
-    value = x._storage.value
-    return CPU if value is None else value.form.device
+def device_of(x: Handle) -> Device:
+    form = x._storage.form
+    return CPU if form is None else form.device
 
 
-def is_on_gpu(x: NDArray) -> bool:
-    return device_of(x) is not CPU
-
-
-def seen_through(value: Value, window: Window | None) -> Value:
-    if window is None:
-        return value
-    form, offset, _ = window
-    if value.data is None:
-        view = pending(view_step(form, offset), (value,))
-    else:
-        view = pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
-    if 2 * form.size < value.form.size >= tuning.DEFER_FROM:
-        track_summary(view)
-    return view
-
-
-def value_of(x: NDArray) -> Value:
-    """Return the array's contents as of now, whatever is written to it later."""
-    value, window = x._storage.value, x._window
-    if value is None or settings.is_watched:
-        value = latest(storage_of(x))
-    if window is None:
-        return value
-    seen = None if x._seen is None else x._seen()
-    if seen is None or seen.operands != (value,):
-        seen = seen_through(value, window_of(x) if window is UNMEASURED else window)
-        x._seen = ref(seen)
-    return seen
-
-
-def is_pending(x: NDArray) -> bool:
-    if settings.is_watched and (trace := tracing.get()):
-        return trace.is_pending(x)  # type: ignore[no-any-return]
-    value = x._storage.value
-    return value is not None and value.data is None
-
-
-def at_hand(x: NDArray) -> Data | None:
-    """Return the NumPy data of a plain array that nothing watches, if it takes no work to get."""
-    if settings.is_watched or not x._storage.is_plain:
-        return None
-    if x._data is not None or x._window is not None:
-        return x._data
-    data = x._storage.value.data  # type: ignore[union-attr]
-    return data if type(data) is np.ndarray else None
-
-
-def buffer_of(x: NDArray) -> cuda.Buffer:
-    """Return the memory of an array on a GPU, for reading at once."""
-    if settings.is_watched and (trace := tracing.get()):
-        if not x.size:
-            return cuda.allocate(form_of_array(x).packed)
-        trace.check_readable(x)
-    buffer: Any = force(current(x._storage))
-    return buffer.window(*x._window) if x._window else buffer  # type: ignore[no-any-return]
-
-
-def memory_of(x: NDArray) -> Any:
-    """Return the array's memory where it is: NumPy's data, or a GPU's buffer."""
-    return buffer_of(x) if is_on_gpu(x) else data_of(x)
-
-
-def data_of(x: NDArray) -> Data:
-    """Return the array's memory, for reading at once. While it is referred to, it does not move.
-
-    Of an array on a GPU, this is a read-only copy.
-    """
-    if settings.is_watched and (trace := tracing.get()):
-        if not x.size:
-            return np.empty(x.shape, x.dtype)
-        trace.check_readable(x)
-    data = x._data
-    if data is None or not (x._storage.is_plain or x._storage.closed is None):
-        data = force(current(x._storage))
-        if type(data) is not np.ndarray:
-            data = buffer_of(x).download()
-            data.flags.writeable = False
-            return data
-        if x._window is not None:
-            data = x._window.form.over(data, x._window.offset)
-            if not x._window.is_writable:
-                data.flags.writeable = False
-        if data.size < tuning.DEFER_FROM:
-            x._chain, x._data = 0, data
-    return data
+def is_on_gpu(x: Handle) -> bool:
+    form = x._storage.form
+    return form is not None and form.is_on_gpu

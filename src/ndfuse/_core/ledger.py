@@ -4,7 +4,7 @@ A `Claim` ties one storage, weakly, to a `Ledger`. It is entered in that ledger 
 above it, so a ledger counts, caps and closes its whole tree without knowing its children.
 
 A storage can die on any thread at any moment, so its death only queues its claim. Everything else
-happens under the engine's lock, which also keeps memory from being closed under a running kernel.
+happens under the lock, which also keeps memory from being closed under a running kernel.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, cast
 from weakref import ref
 
+from ndfuse._basics.config import settings
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Form, form_of
-from ndfuse._core.handle import Storage, current, form_of_array, storage_of
-from ndfuse._core.temporaries import Call
-from ndfuse._engine.force import lock
+from ndfuse._basics.form import Form
+from ndfuse._basics.threads import lock
+from ndfuse._core.handle import check_open, form_of_array, is_view, storage_of
+from ndfuse._core.scope import current_scope
+from ndfuse._core.storage import Storage, form_of_storage, over
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -75,6 +77,11 @@ class Claim(ref[Storage]):
                 self.handles = [handle for handle in self.handles if handle() is not None]
                 self.room = 2 * len(self.handles) + _SPARE_HANDLES
 
+    def check_room(self) -> None:
+        """Raise if this has outlived the operation that made it, and there is no room for it."""
+        if self() is not None and self in self.ledger.claims:
+            self.ledger.admit(self.nbytes, held=self)
+
     def arrays(self) -> list[NDArray]:
         return [x for handle in self.handles if (x := handle()) is not None]
 
@@ -107,6 +114,7 @@ class Ledger:
         self.manager = manager
         self.above: tuple[Ledger, ...] = () if parent is None else (parent, *parent.above)
         self.cap = cap
+        settings.needs_scopes |= cap is not None
         self.claims: set[Claim] = set()
         self.nbytes = 0
         self.was_closed = False
@@ -123,47 +131,32 @@ class Ledger:
             if book.was_closed:
                 raise ClosedArrayError(f"{self}: needs an open manager, but {book} was closed")
 
-    def admit(
-        self, nbytes: int, newcomer: NDArray | None = None, held: Claim | None = None
-    ) -> None:
-        """Raise unless there is room for `nbytes`, which `held` may account for already.
-
-        `newcomer` is the array that needs them, if an operation has just made it.
-        """
+    def admit(self, nbytes: int, held: Claim | None = None) -> None:
+        """Raise unless there is room for `nbytes`, which `held` may account for already."""
         self.check_open()
         settle()
         for book in (self, *self.above):
-            if book.cap is None or book.nbytes + nbytes <= book.cap or held in book.claims:
-                continue
-            used, needed = book.nbytes, nbytes
-            if newcomer is not None:
-                used, needed = book._without_temporaries(newcomer, nbytes)
-            if used + needed > book.cap:
+            used = book.nbytes - (held.nbytes if held and held in book.claims else 0)
+            if book.cap is not None and used + nbytes > book.cap:
                 raise ByteCapError(
                     f"{book}: needs {nbytes:,} bytes for an array, but holds {used:,} "
                     f"and has max_bytes={book.cap:,}"
                 )
 
-    def _without_temporaries(self, newcomer: NDArray, nbytes: int) -> tuple[int, int]:
-        """Return how many bytes the program holds, and how many the newcomer adds to those."""
-        call = Call()
-        storages = call.temporaries().union(storage() for storage in call.excused())
-        claims = self.claims.intersection(storage.manager for storage in storages if storage)
-        call.excused().add(ref(newcomer._storage))
-        used = self.nbytes - sum(claim.nbytes for claim in claims)
-        return used, 0 if call.is_working_space(newcomer) else nbytes
-
     def take(self, x: NDArray, *, is_result: bool = True) -> None:
         """Own an array that has no owner."""
         storage = storage_of(x)
-        nbytes = _form_of_storage(storage).nbytes
+        nbytes = form_of_storage(storage).nbytes
+        scope = current_scope.get() if is_result else None
         with lock:
-            self.admit(nbytes, x if is_result else None)
+            self.admit(nbytes) if scope is None else self.check_open()
             claim = Claim(storage, _expired.append)
             claim.handles, claim.nbytes, claim.room = [ref(x)], nbytes, _SPARE_HANDLES
             claim.enter(self)
-            storage.manager = claim
-            storage.refresh()
+            storage.set_manager(claim)
+        if scope is not None:
+            settle()
+            scope.checks.append(claim.check_room)
 
     def attach(self, x: NDArray) -> None:
         """Own an array, whoever did before. If that is refused, its owner stays."""
@@ -195,24 +188,16 @@ def claim_of(x: NDArray) -> Claim | None:
     return cast("Claim | None", x._storage.manager)
 
 
-def _form_of_storage(storage: Storage) -> Form:
-    return current(storage).form if storage.data is None else form_of(storage.data)
-
-
 def _described(arrays: list[NDArray], form: Form) -> str:
     names = dict.fromkeys(repr(x.name) for x in arrays if x.name)
     return f"array {' or '.join(names)} ({form})" if names else f"an unnamed array ({form})"
 
 
 def _close(storage: Storage, arrays: list[NDArray], fate: str) -> None:
-    form = form_of_array(arrays[0]) if arrays else _form_of_storage(storage)
+    form = form_of_array(arrays[0]) if arrays else form_of_storage(storage)
     storage.close(f"{_described(arrays, form)} {fate}")
     for x in arrays:
         x._data = x._window = None
-
-
-def is_view(x: NDArray) -> bool:
-    return x._window is not None or hasattr(x, "_is_view")
 
 
 def attach(x: NDArray, manager: NDManager, /) -> None:
@@ -240,12 +225,10 @@ def detach(x: NDArray, /) -> None:
     ([1.0, 1.0], None)
     """
     with lock:
-        if x._storage.closed:
-            raise ClosedArrayError(x._storage.closed)
+        check_open(x)
         if (claim := claim_of(x)) is not None:
             claim.strike()
-            x._storage.manager = None
-            x._storage.refresh()
+            x._storage.set_manager(None)
 
 
 def close(x: NDArray, /) -> None:
@@ -266,11 +249,11 @@ def close(x: NDArray, /) -> None:
         arrays = claim.arrays() if claim else []
         fate = "was closed by close()" + (f" while {claim.ledger} owned it" if claim else "")
         # In `manager.arange(6).reshape(2, 3)` the base is gone, and the view stands in for it.
-        is_heir = bool(arrays) and arrays[0] is x and x.size == _form_of_storage(storage).size
+        is_heir = bool(arrays) and arrays[0] is x and x.nbytes == form_of_storage(storage).nbytes
         if is_view(x) and not is_heir:
             if claim:
                 claim.handles = [ref(other) for other in arrays if other is not x]
-            tomb = Storage(None)
+            tomb = over(None)
             tomb.close(f"{_described([x], form_of_array(x))} {fate}")
             x._storage, x._data, x._window = tomb, None, None
         else:

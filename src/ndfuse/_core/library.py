@@ -14,7 +14,7 @@ from ndfuse._backends import cuda
 from ndfuse._backends.cuda import Buffer
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import is_bfloat16
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.quiet import as_asked, quiet
 
 # Takes the CuPy module and then the function's own arguments. It may return `NotImplemented`.
 Twin: TypeAlias = Callable[..., Any]
@@ -52,7 +52,7 @@ def on_gpu(
     if found is not NotImplemented:
         buffers = [cuda.from_cupy(x, device, name) for x in _listed(found)]
         return [(x if x.form.is_dense else x.copy(), not x.form.shape) for x in buffers]
-    found = quiet().run(function, *(x.download() if type(x) is Buffer else x for x in args))
+    found = as_asked().run(function, *(x.download() if type(x) is Buffer else x for x in args))
     return [(cuda.upload(np.asarray(x), device), isinstance(x, np.generic)) for x in _listed(found)]
 
 

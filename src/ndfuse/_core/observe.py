@@ -14,7 +14,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.errors import NonFiniteError
 from ndfuse._core import handle
-from ndfuse._core.handle import data_of
+from ndfuse._core.contents import data_of
 from ndfuse._core.tape import record
 from ndfuse._graph.operations import Derivative
 
@@ -33,11 +33,11 @@ def observed(
 
 def claimed(name: str, result: NDArray, args: Sequence[Any]) -> NDArray:
     """Do as `observed` does, for a result whose making is on the tapes already."""
-    if result._storage.manager is None:
-        for arg in args:
-            if type(arg) is handle.Array and arg._storage.manager is not None:
+    for arg in args:
+        if type(arg) is handle.Array and not arg._storage.is_plain and arg._storage.manager:
+            if result._storage.manager is None:
                 arg._storage.manager.take(result)
-                break
+            break
     if settings.check_finite:
         _check_finite(name, result, args)
     return result

@@ -11,12 +11,13 @@ from ndfuse._backends.cuda.tuning import LONGEST_SCAN
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, is_half
 from ndfuse._basics.form import Form, dense, form_of
-from ndfuse._core.apply import at_once, deferred, defers
-from ndfuse._core.handle import form_of_array, value_of
+from ndfuse._core.calls import at_once
+from ndfuse._core.handle import form_of_array
 from ndfuse._core.library import twin_of
+from ndfuse._core.policy import defers
+from ndfuse._core.record import deferred
 from ndfuse._graph.operations import Derivative
 from ndfuse._graph.step import Scan
-from ndfuse._graph.value import pending
 from ndfuse._ir import reducers
 
 if TYPE_CHECKING:
@@ -75,4 +76,4 @@ def scan(
     step = _step(name, form, axis, dtype, ufunc) if defers(form, x) else None
     if step is None or step.form.dtype.kind == "c":
         return at_once(name, _accumulated, x, axis, dtype, ufunc, derivative=derivative)
-    return deferred(pending(step, (value_of(x),)), x, axis, dtype, ufunc, derivative=derivative)
+    return deferred(step, x, axis, dtype, ufunc, derivative=derivative)

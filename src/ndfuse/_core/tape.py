@@ -7,8 +7,8 @@ An operation's `Derivative` has a rule for each argument, or None for those that
 A rule is called as `rule(g, result, *args)`, and gives that argument's gradient from the result's,
 `g`. It need not undo broadcasting or casts, and must not write to what it is given.
 
-- An array is kept for a rule only if the parameter's name does not start with an underscore.
-  Otherwise the rule may get just the array's form.
+- An array is kept for a rule only if the rule asks for it with `keeps`. Otherwise the rule may get
+  just the array's form.
 - In place of an array it may return None for zero, `Rows`, or a tuple with an entry for every
   argument: it is then called once for all the arguments that it is the rule of.
 - With several results it gets a list of them, and of their gradients, with None for unused ones.
@@ -20,34 +20,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import cache
-from inspect import CO_VARARGS
 from itertools import count
-from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Form, form_of
-from ndfuse._basics.watch import is_tracing, tracing
+from ndfuse._basics.form import Form
+from ndfuse._basics.watch import tracing
 from ndfuse._core import handle
+from ndfuse._core.contents import buffer_of, data_of, seen_through
 from ndfuse._core.handle import (
     LOOSE,
-    Storage,
     Window,
-    data_of,
     form_of_array,
-    form_of_storage,
-    latest,
+    frozen_view,
     storage_of,
-    value_of,
     viewing,
     window_of,
 )
+from ndfuse._core.storage import Storage, form_of_storage, graph_value, holding_value, over
 from ndfuse._graph.operations import CONSTANT, Derivative, copy_step
-from ndfuse._graph.value import pending, realised
+from ndfuse._graph.value import pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -56,7 +51,10 @@ _next_serial = count().__next__
 
 
 class Node:
-    """An array at one moment. A plain node is one that gradients are taken with respect to."""
+    """An array at one moment. A plain node is one that gradients are taken with respect to.
+
+    That of an array with a gradient attached has a weak reference to its storage in `saved`.
+    """
 
     __slots__ = ("__weakref__", "form", "parents", "saved", "serial")
 
@@ -125,7 +123,6 @@ class VariableTape(Tape):
 
     def restart(self) -> None:
         self.latest: dict[Storage, Node | None] = {}
-        self.sources: WeakKeyDictionary[Node, Storage] = WeakKeyDictionary()
         # What has been read or written since the last backward pass.
         self.used: dict[Storage, None] = {}
         # What has had a gradient from this tape, and has not been updated since.
@@ -133,8 +130,7 @@ class VariableTape(Tape):
 
     def node(self, storage: Storage) -> Node | None:
         if storage not in self.latest:
-            self.latest[storage] = node = Node(form_of_storage(storage))
-            self.sources[node] = storage
+            self.latest[storage] = Node(form_of_storage(storage), (), ref(storage))
         self.used[storage] = None
         return self.latest[storage]
 
@@ -206,22 +202,34 @@ def refusing(name: str, argument: str) -> Callable[..., NoReturn]:
 
 def frozen(x: NDArray) -> NDArray:
     """Return a constant that keeps the contents that `x` has now. It must never be written to."""
-    if is_tracing():
-        storage = Storage(latest(storage_of(x)))
-        tracing.get().adopt(storage)
-        return viewing(storage, window_of(x), None)
-    if x._data is not None and not x._storage.closed and x._data.size < tuning.DEFER_FROM:
-        return viewing(LOOSE, None, x._data.copy("K"))
-    storage, form = Storage(None), form_of_array(x)
-    if x._data is not None or x._storage.is_shared or not form.size:
-        storage.value = realised(data_of(x).copy("K"))
-    elif form.size >= tuning.DEFER_FROM:
-        storage.value = latest(x._storage)
-        return viewing(storage, x._window, None)
-    else:
-        value = value_of(x)
-        storage.value = pending(copy_step(form.packed), (value,))
-    return viewing(storage, None, None)
+    if trace := tracing.get():
+        kept = frozen_view(trace.latest(storage_of(x)), window_of(x))
+        trace.adopt(kept._storage)
+        return kept
+    form = form_of_array(x)
+    value = graph_value(x._storage) if x._data is None and form.size else None
+    if value and form.size >= tuning.DEFER_FROM:
+        return frozen_view(value, x._window)
+    if value:
+        copy = pending(copy_step(form.packed), (seen_through(value, x._window),))
+        return viewing(holding_value(copy), None)
+    if form.is_on_gpu:
+        return viewing(over(buffer_of(x).copy(), form.packed), None)
+    data = data_of(x).copy("K")
+    return (
+        viewing(LOOSE, None, data) if data.size < tuning.DEFER_FROM else viewing(over(data), None)
+    )
+
+
+def unrecorded(x: NDArray) -> NDArray:
+    """Make every tape forget a new array, which then counts as a constant."""
+    if x._storage.nodes:
+        x._storage.nodes = {}
+    return x
+
+
+def has_gradient(x: NDArray) -> bool:
+    return x._storage.gradient is not None
 
 
 def constant(x: NDArray) -> NDArray:
@@ -232,7 +240,7 @@ def constant(x: NDArray) -> NDArray:
 def _kept(x: NDArray, tape: Tape) -> NDArray:
     """Freeze an array for a rule of `tape`, still known to the tapes around that one."""
     data = x._data
-    if settings.watchers == 1 and data is not None and data.size < tuning.DEFER_FROM:
+    if settings.watchers == 1 and data is not None:
         return viewing(LOOSE, None, data.copy("K"))
     kept = frozen(x)
     if settings.watchers > 1:
@@ -240,17 +248,6 @@ def _kept(x: NDArray, tape: Tape) -> NDArray:
         if outer := {t: node for t, node in nodes.items() if t.serial < tape.serial}:
             storage_of(kept).nodes = outer
     return kept
-
-
-@cache
-def _reads(code: CodeType) -> int:
-    """Return a bit for each of a result and its arguments that a rule reads, from the lowest."""
-    names = code.co_varnames[1 : code.co_argcount]
-    found = sum(1 << place for place, name in enumerate(names) if not name.startswith("_"))
-    has_rest = code.co_flags & CO_VARARGS
-    if has_rest and code.co_varnames[code.co_argcount + code.co_kwonlyargcount] != "_":
-        found |= -1 << len(names)
-    return found
 
 
 def record(
@@ -275,13 +272,13 @@ def record(
             for known in nodes:
                 if known.is_active:
                     tape, node = known, nodes[known]
-                    reads |= _reads(rule.__code__)
+                    reads |= getattr(rule, "keeps", 0)
         elif type(x) is handle.Array:
             _note_use((x,))
         parents.append(node)
     if tape is not None:
         output: Any = result
-        form = form_of_array(output) if output._data is None else form_of(output._data)
+        form = form_of_array(output)
         if form.dtype.kind not in "biu":
             saved = _saved(_kept(output, tape) if reads & 1 else form, args, parents, reads, tape)
             _know(output, tape, Applied(form, parents, (name, derivative, saved)))
@@ -334,7 +331,7 @@ def _record_on_each(
         parents, reads = found[tape], 0
         for parent_or_none, rule in zip(parents, derivative or (), strict=False):
             if parent_or_none and rule:
-                reads |= _reads(rule.__code__)
+                reads |= getattr(rule, "keeps", 0)
         kept = [_kept(x, tape) for x in outputs] if reads & 1 else forms
         saved = _saved(kept[0] if is_single else kept, args, parents, reads, tape)
         node = Applied(forms[0], parents, (name, derivative, saved))
@@ -368,7 +365,8 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
         nodes: Nodes = {
             tape: Assigned(whole, (before.get(tape), written.get(tape)), window)
             for tape in (*before, *written)
-            if whole.dtype.kind not in "biu" and (tape in written or window.form.size < whole.size)
+            if whole.dtype.kind not in "biu"
+            and (tape in written or window.form.nbytes < whole.nbytes)
         }
         collector = collecting.get()
         if collector and collector.is_active and storage.gradient is not None:

@@ -17,20 +17,19 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError, unreadable
 from ndfuse._basics.form import Form, dense, form_of
 from ndfuse._core import handle
+from ndfuse._core.contents import contents_of, seen_through, value_of
 from ndfuse._core.handle import (
-    Storage,
     Window,
     allocated,
-    current,
+    as_number,
     form_of_array,
-    form_of_storage,
     holding,
     storage_of,
-    value_of,
     viewing,
     window_of,
 )
-from ndfuse._core.placement import placed
+from ndfuse._core.scope import placed
+from ndfuse._core.storage import Storage, form_of_storage, holding_value
 from ndfuse._graph.operations import copy_step, is_compilable
 from ndfuse._graph.step import Call, Part, Placeholder, patch_step
 from ndfuse._graph.value import Value, dependency_order, pending
@@ -62,27 +61,43 @@ class Trace:
         self.calls: list[Value] = []
         self.memo: dict[Any, Any] = {}
         self.own: set[Storage] = set()
+        self._views: dict[tuple[Value, Window], Value] = {}
 
     def adopt(self, storage: Storage) -> None:
         """Count a storage as made by the function."""
         self.own.add(storage)
 
     def is_outside(self, storage: Storage) -> bool:
-        return storage not in self.own or storage.is_shared
+        return storage not in self.own or storage.keepsake is not None
 
-    def latest(self, storage: Storage) -> Value:
+    def _variable(self, storage: Storage) -> Value | None:
+        """Return a storage's latest value, unless that is its real one, which never changes."""
         if storage not in self.overlay:
             if not self.is_outside(storage) or not form_of_storage(storage).size:
-                return current(storage)
+                return None
             self.inputs[storage] = self.overlay[storage] = _placeholder(form_of_storage(storage))
         return self.overlay[storage]
 
+    def latest(self, storage: Storage) -> Value:
+        return self._variable(storage) or contents_of(storage)
+
+    def value_of(self, x: NDArray) -> Value:
+        value, window = self.latest(storage_of(x)), window_of(x)
+        if window is None:
+            return value
+        key = value, window
+        if key not in self._views:
+            is_part = window.form.dtype != value.form.dtype
+            self._views[key] = seen_through(_parts(value, window) if is_part else value, window)
+        return self._views[key]
+
     def is_pending(self, x: NDArray) -> bool:
-        return self.latest(storage_of(x)).data is None and x.size > 0
+        value = self._variable(storage_of(x)) or x._storage.value
+        return value is not None and value.data is None and x.size > 0
 
     def check_readable(self, x: NDArray) -> None:
         """Raise unless the array is a constant, whose elements are the same in every replay."""
-        if x.size and (self.latest(storage_of(x)) is not current(x._storage)):
+        if x.size and self._variable(storage_of(x)):
             raise unreadable()
 
     def stand_in(self, form: Form) -> NDArray:
@@ -91,12 +106,12 @@ class Trace:
             return allocated(form.packed)
         low, high = form.span
         whole = form if form.is_dense else dense(form.dtype, (high - low + 1,)).on(form.device)
-        storage = Storage(_placeholder(whole))
+        storage = holding_value(_placeholder(whole))
         self.adopt(storage)
         self.inputs[storage] = self.overlay[storage] = _placeholder(whole)
         if not form.is_dense:
             self.windows[storage] = Window(form, -low, not form.repeats)
-        return viewing(storage, self.windows.get(storage), None)
+        return viewing(storage, self.windows.get(storage))
 
     def feed(self, form: Form, supply: Callable[[], Data]) -> NDArray:
         device = placed(None, "nd.jit")
@@ -133,7 +148,7 @@ class Trace:
                 "nd.jit: pass shared memory that has gaps as an argument to write to it"
             )
         new = value_of(source)
-        if not is_compilable(form.dtype, new.form.dtype) or form.repeats:
+        if not is_compilable(old.form.dtype, new.form.dtype) or form.repeats:
             call = Call("assign", lambda *data: [_assigned(form, offset, *data)], (old.form,))
             new = pending(Part(call, 0), (pending(call, (old, new)),))
         elif window is None:
@@ -161,8 +176,7 @@ class Trace:
         self.calls.append(call := pending(step, tuple(value_of(args[n]) for n in places)))
         results = results_of(call)
         for result, sample in zip(results, samples, strict=True):
-            if isinstance(sample, np.generic):
-                result._is_number = True
+            as_number(result, isinstance(sample, np.generic))
         return results
 
     def finish(self) -> None:
@@ -176,7 +190,9 @@ class Trace:
             if not variable.isdisjoint(value.operands):
                 variable.add(value)
         for storage in self.own:
-            if not storage.is_shared and (storage in self.overlay or storage.value in variable):
+            if not self.is_outside(storage) and (
+                storage in self.overlay or storage.value in variable
+            ):
                 storage.close(reason)
 
 
@@ -187,6 +203,16 @@ def results_of(call: Value) -> list[NDArray]:
         holding(pending(Part(step, n), (call,))) if x.size else allocated(x)
         for n, x in enumerate(step.results)
     ]
+
+
+def _parts(value: Value, window: Window) -> Value:
+    """Return the memory of a complex value as a vector of the real numbers in it."""
+    low, high = value.form.span
+    if low:
+        raise TracingError("nd.jit: pass reversed shared memory as an argument to take its parts")
+    form = dense(window.form.dtype, (2 * high + 2,)).on(value.form.device)
+    call = Call("parts", lambda data: [form.over(data)], (form,))
+    return pending(Part(call, 0), (pending(call, (value,)),))
 
 
 def _plain(arg: Any) -> Any:

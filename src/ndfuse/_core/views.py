@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,25 +11,36 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import GHOST_ADDRESS, Form, address_of, strided
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import named
+from ndfuse._core import handle
+from ndfuse._core.calls import named
+from ndfuse._core.contents import data_of
 from ndfuse._core.handle import (
     LOOSE,
     UNMEASURED,
-    Storage,
     Window,
-    current,
-    data_of,
+    as_number,
+    check_open,
+    form_of_array,
+    is_number,
+    is_writable,
     measured,
+    new,
     new_tuple,
     storage_of,
     viewing,
+    window_of,
 )
+from ndfuse._core.policy import is_large
+from ndfuse._core.storage import Storage, form_of_storage, memory
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+
+# Slices are not hashable, so each is known by what it takes from an axis this long.
+_FAR = 1 << 62
 
 
 def view(
@@ -38,52 +50,143 @@ def view(
 
     A small view of a large array evaluates it, unless it is taken `lazily`, to join deferred work.
     """
-    data = x._data
-    if data is None or not x._storage.is_plain:
-        if x._storage.closed:
-            raise ClosedArrayError(x._storage.closed)
-        if data is None and x._window is None and not (lazily or settings.is_watched):
-            data = x._storage.value.data  # type: ignore[union-attr]
-    try:
-        if type(data) is np.ndarray:
-            return of_memory(x, arrange(data, how))
-        value = x._storage.value
-        assert value is not None
-        whole = value.form
-        form, offset, is_writable = x._window or (whole, 0, True)
-        ghost = arrange(form.ghost, how)
-    except (TypeError, ValueError, IndexError) as error:
-        raise named(error, name) from None
-    form = strided(form.dtype, ghost.shape, ghost.strides)
-    if whole.is_on_gpu:
-        form = form.on(whole.device)
-    offset += address_of(ghost) - GHOST_ADDRESS
-    window = new_tuple(Window, (form, offset, is_writable and ghost.flags.writeable))
-    result = _through(x._storage, whole, window)
-    if (
-        form.size < settings.chain_from
-        and settings.direct_below <= whole.size
-        and not (lazily or whole.is_on_gpu or is_tracing())
-    ):
-        data_of(result)
-    return result
-
-
-def of_memory(x: NDArray, part: Data) -> NDArray:
-    """Return the array for a NumPy view of the memory of `x`, whose storage is open."""
     storage = x._storage
     if storage is LOOSE:
         storage = storage_of(x)
+    elif not storage.is_plain:
+        check_open(x)
+    data = x._data
+    if data is None and x._window is None and not (lazily or settings.is_watched):
+        data = storage.data
+    try:
+        if type(data) is np.ndarray:
+            part = arrange(data, how)
+            if part.size < settings.direct_below and storage.is_plain:
+                result = new(handle.Array)
+                result._chain = 0
+                result._data, result._storage, result._window = part, storage, UNMEASURED
+            else:
+                result = of_memory(x, part)
+            return result if data.ndim else _like_scalar(x, result, how)
+        whole = form_of_storage(storage)
+        form, offset, may_write = x._window or (whole, 0, storage.data is None or is_writable(x))
+        ghost = arrange(form.ghost, how)
+    except (TypeError, ValueError, IndexError) as error:
+        raise named(error, name) from None
+    found = strided(form.dtype, ghost.shape, ghost.strides)
+    if whole.is_on_gpu:
+        found = found.on(whole.device)
+    offset += address_of(ghost) - GHOST_ADDRESS
+    window = new_tuple(Window, (found, offset, may_write and ghost.flags.writeable))
+    result = _through(storage, whole, window)
+    is_short = found.size < tuning.CHAIN_FROM and not (lazily or whole.is_on_gpu or is_tracing())
+    if is_short and is_large(whole.size) and not is_large(found.size):
+        data_of(result)
+    return result if form.shape else _like_scalar(x, result, how)
+
+
+def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | None:
+    """Return `arrange(data, *how)` of a small array in C order, or None to take the general way.
+
+    Unlike `view`, this needs no checked arguments, since NumPy's refusal gives None too.
+    """
+    data = x._data if type(x) is handle.Array else None
+    if type(data) is not np.ndarray or not (data.ndim and data.flags.c_contiguous):
+        return None
+    try:
+        part = arrange(data, *how)
+    except (TypeError, ValueError, IndexError, OverflowError):
+        return None
+    storage = x._storage
+    if not storage.is_plain:
+        return None
+    result = new(handle.Array)
+    result._chain = 0
+    result._data = part
+    result._storage = storage_of(x) if storage is LOOSE else storage
+    result._window = UNMEASURED
+    return result
+
+
+@lru_cache(tuning.FORM_CACHE_ENTRIES)
+def _sliced(form: Form, *limits: tuple[int, int, int]) -> tuple[Form, int]:
+    def restored(end: int) -> int:
+        return -_FAR if end < 0 else end - _FAR if _FAR // 2 < end < _FAR else end
+
+    ghost = form.ghost[tuple([slice(restored(a), restored(b), step) for a, b, step in limits])]
+    found = strided(form.dtype, ghost.shape, ghost.strides).on(form.device)
+    return found, address_of(ghost) - GHOST_ADDRESS
+
+
+def large_slice(x: NDArray, key: Any) -> NDArray | None:
+    """Return `x[key]` if the key is all slices and the view needs no data, and otherwise None.
+
+    A stencil takes the same slices at every step, so their layouts are remembered.
+    """
+    storage, limits = x._storage, []
+    whole = storage.form
+    if whole is None or storage.keepsake is not None:
+        return None
+    form, offset, may_write = x._window or (whole, 0, True)
+    try:
+        for item in key if type(key) is tuple else (key,):
+            if type(item) is not slice:
+                return None
+            limits.append(item.indices(_FAR))
+        found, start = _sliced(form, *limits)
+    except (TypeError, ValueError, IndexError):
+        return None
+    # A small view of memory keeps NumPy's data, and a short one evaluates a large array.
+    is_short = found.size < tuning.CHAIN_FROM and whole.size >= tuning.DEFER_FROM
+    if not found.shape or (
+        found.size < tuning.DEFER_FROM and (is_short or storage.data is not None)
+    ):
+        return None
+    return _through(storage, whole, new_tuple(Window, (found, offset + start, may_write)))
+
+
+def _like_scalar(x: NDArray, result: NDArray, how: Any) -> NDArray:
+    """Transposing, squeezing or reshaping NumPy's scalar gives a scalar, and `[...]` an array."""
+    return as_number(result, is_number(x) and how is not ...)
+
+
+def of_memory(x: NDArray, part: Data) -> NDArray:
+    """Return the array for a NumPy view of the memory of `x`, which has an open storage."""
+    storage = x._storage
     # While a small view holds the memory, a large array cannot take a new value in its place.
-    if part.size < tuning.DEFER_FROM and (x._data is not None or part.size < settings.direct_below):
+    if part.size < tuning.DEFER_FROM and (x._data is not None or not is_large(part.size)):
         return viewing(storage, UNMEASURED, part)
-    value = storage.value or current(storage)
-    return _through(storage, value.form, measured(part, value))
+    whole = storage.form or form_of_storage(storage)
+    return _through(storage, whole, measured(part, memory(storage)))
 
 
 def _through(storage: Storage, whole: Form, window: Window) -> NDArray:
     if window.form is not whole or window.offset or not window.is_writable:
-        return viewing(storage, window, None)
-    result = viewing(storage, None, None)
+        return viewing(storage, window)
+    result = viewing(storage, None)
     result._is_view = True
     return result
+
+
+def through(x: NDArray, form: Form, offset: int = 0) -> NDArray:
+    """Return a window on an array that is the whole of a dense storage."""
+    storage, data = storage_of(x), None
+    if x._data is not None and form.size and not is_tracing():
+        start = offset * form.dtype.itemsize
+        data = np.ndarray(form.shape, form.dtype, x._data.ravel("K"), start, form.byte_strides)
+    return viewing(storage, Window(form, offset), data)
+
+
+def part_of(z: NDArray, is_imaginary: bool) -> NDArray:
+    """Return a view of the real or the imaginary parts of a complex array."""
+    check_open(z)
+    storage = storage_of(z)
+    if (data := z._data) is not None:
+        part = viewing(storage, UNMEASURED, data.imag if is_imaginary else data.real)
+    else:
+        form, window = form_of_array(z), window_of(z)
+        strides = tuple([2 * stride for stride in form.strides])
+        parts = strided(np.finfo(form.dtype).dtype, form.shape, strides).on(form.device)
+        offset = 2 * (window.offset if window else 0) + is_imaginary
+        part = viewing(storage, Window(parts, offset, is_writable(z)))
+    return as_number(part, is_number(z))

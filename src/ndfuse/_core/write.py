@@ -15,7 +15,7 @@ There are three ways to keep it, and `write` takes the cheapest that applies.
 from __future__ import annotations
 
 from collections.abc import Callable
-from sys import getrefcount
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,92 +24,90 @@ from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
-from ndfuse._basics.dtypes import Data
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.errors import unreadable
-from ndfuse._basics.form import Form, address_of
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.form import Form
+from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call, device_for
-from ndfuse._core.convert import SCALARS, as_numpy, copied
+from ndfuse._core.calls import at_once, call, device_for
+from ndfuse._core.contents import cheap_value, memory_of, seen_through
+from ndfuse._core.convert import as_numpy, copied
 from ndfuse._core.handle import (
     LOOSE,
-    Storage,
     Window,
-    at_hand,
-    buffer_of,
-    current,
-    data_of,
+    check_open,
     form_of_array,
-    is_on_gpu,
-    memory_of,
-    seen_through,
+    is_writable,
     storage_of,
-    value_of,
     window_of,
 )
 from ndfuse._core.library import by_twin
 from ndfuse._core.overlap import reads_what_it_writes
+from ndfuse._core.policy import choose
+from ndfuse._core.scope import composite
+from ndfuse._core.storage import (
+    Loan,
+    Storage,
+    form_of_storage,
+    graph_value,
+    is_unread,
+    leave_value,
+    loan_for,
+    memory,
+    open_loan,
+    rebind,
+    settle_readers,
+)
 from ndfuse._core.tape import after_write, check_unrecorded, is_recorded
 from ndfuse._core.views import view
-from ndfuse._engine.bounds import review
-from ndfuse._engine.force import force, force_all, force_into, lock
+from ndfuse._engine.bounds import limit_length
+from ndfuse._engine.commit import Store
+from ndfuse._engine.force import force_all, force_into
 from ndfuse._graph.operations import Derivative, copy_step, is_compilable
 from ndfuse._graph.step import View, patch_step
-from ndfuse._graph.value import Value, descendants, held, pending, realised, resident
+from ndfuse._graph.value import Value, leaf, pending
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_REALS = SCALARS - {complex, np.complex64, np.complex128}
 
-_probe = Storage(realised(np.empty(0)))
-_UNREAD = getrefcount(_probe.value)
-
-
-def is_unread(storage: Storage) -> bool:
-    """Whether nothing but the storage refers to its value."""
-    return storage.value is None or getrefcount(storage.value) == _UNREAD
+def check_writable(x: NDArray, name: str) -> None:
+    if not is_writable(x):
+        raise ValueError(
+            f"{name}: needs a writable array, got a read-only one; write to its copy()"
+        )
 
 
-def _detach(storage: Storage) -> None:
-    """Leave a copy to all who refer to the value. The storage keeps its memory."""
-    old = current(storage)
-    kept = (resident if old.form.is_on_gpu else realised)(force(old))
-    old.move_to_copy()
-    storage.value = kept
+def _borrowed(x: NDArray, name: str) -> tuple[Any, Loan | None]:
+    data = memory_of(x)
+    if not data.flags.writeable:
+        check_writable(x, name)
+    storage = x._storage
+    if storage is LOOSE and data is x._data and data.nbytes <= tuning.SNAPSHOT_BYTES:
+        return data, None
+    is_in_place = storage is not LOOSE and not storage.is_frozen
+    loan = loan_for(storage_of(x))
+    return data if is_in_place else memory_of(x), loan
 
 
-def _release(storage: Storage, source: Value | None) -> None:
-    """See that nothing needs the storage's contents any more, except in order to give `source`."""
-    if is_unread(storage) or storage.is_shared:
-        return
-    form = current(storage).form
-    if form.size >= tuning.DEFER_FROM and _outside_references(storage) == 0:
-        readers = [x for x in held(descendants([current(storage)])) if x is not source]
-        is_cheaper = sum(reader.form.nbytes for reader in readers) <= 2 * form.nbytes
-        if is_cheaper and not any(isinstance(reader.step, View) for reader in readers):
-            force_all(readers, with_siblings=False)
-            del readers
-            if source is not None or is_unread(storage):
-                return
-    _detach(storage)
+def borrowed(x: NDArray, name: str) -> tuple[Any, Loan | None]:
+    """Return the array's memory, which may be written for as long as the loan is kept.
 
-
-def _outside_references(storage: Storage) -> int:
-    readers = len(current(storage).readers())
-    return getrefcount(storage.value) - _UNREAD - readers
-
-
-def writable_data(x: NDArray, name: str) -> Any:
-    """Return the array's memory, for writing at once, behind the back of any gradient tape.
-
-    Of an array on a GPU, this is its `Buffer`.
+    No gradient tape sees those writes. Of an array on a GPU, the memory is its `Buffer`.
     """
-    check_unrecorded(x, name)
-    if is_tracing():
-        raise unreadable()
-    return _released(x, name)
+    if settings.is_watched:
+        check_unrecorded(x, name)
+        if is_tracing():
+            raise unreadable()
+    return _borrowed(x, name)
+
+
+def _apart_from(target: Any, source: NDArray) -> Any:
+    """Return the source's memory, copied if it may overlap `target`. NumPy misses some cases."""
+    data = memory_of(source)
+    first, second = (x if type(x) is np.ndarray else x.outline() for x in (data, target))
+    return data.copy() if np.may_share_memory(first, second) else data
 
 
 def mutate(
@@ -123,53 +121,80 @@ def mutate(
 
     The rules of `derivative` are those of the operation that returns a changed copy of `x`.
     """
-    if settings.uses_gpu and (device := device_for(name, (x, *args))) is not CPU:
-        if not (is_tracing() or is_recorded(x, *args)):
-            given = [contents_for(x, arg) if type(arg) is handle.Array else arg for arg in args]
-            done = call(name, by_twin, function, [_released(x, name), *given], device)
-            if done is not NotImplemented:
-                return
-    elif not (is_tracing() or is_recorded(x, *args)):
-        given = [contents_for(x, arg) if type(arg) is handle.Array else arg for arg in args]
-        call(name, function, _released(x, name), *given)
-        return
+    device = device_for(name, (x, *args)) if settings.uses_gpu else CPU
+    if not (settings.is_watched and (is_tracing() or is_recorded(x, *args))):
+        # Evaluating these first may leave `x` with no readers.
+        for arg in args:
+            if type(arg) is handle.Array and arg._data is None:
+                memory_of(arg)
+        target, _loan = _borrowed(x, name)
+        given = [_apart_from(target, arg) if type(arg) is handle.Array else arg for arg in args]
+        if device is CPU:
+            call(name, function, target, *given)
+            return
+        if call(name, by_twin, function, [target, *given], device) is not NotImplemented:
+            return
+        del target, given, _loan
 
     def on_a_copy(data: Data, *others: Any) -> Data:
         data = data.copy("K")
         function(data, *others)
         return data
 
-    write(x, at_once(name, on_a_copy, x, *args, derivative=derivative), name, is_fresh=True)
+    _write_changed(name, on_a_copy, x, *args, derivative=derivative)
 
 
-def _released(x: NDArray, name: str) -> Any:
-    data = memory_of(x) if settings.uses_gpu else data_of(x)
-    if not data.flags.writeable:
-        raise _read_only(name)
-    if not is_unread(x._storage):
+@composite
+def _write_changed(name: str, function: Any, x: NDArray, *args: Any, derivative: Any) -> None:
+    write(x, at_once(name, function, x, *args, derivative=derivative), name, is_fresh=True)
+
+
+def into(out: Any, result: NDArray, name: str) -> NDArray:
+    """Write a fresh result to `out` as NumPy's `out=` does, and return whichever holds it."""
+    if out is None:
+        return result
+    if type(out) is handle.Array:
+        stored_result(out, result, name)
+    elif isinstance(out, np.ndarray):
+        _check_fit(form_of_array(result), out, name)
+        check_unrecorded(result, name)
+        call(name, np.copyto, out, result, "same_kind")
+    else:
+        raise TypeError(f"{name}: out must be an NDArray or NumPy's, got {type(out).__name__}")
+    return out  # type: ignore[no-any-return]
+
+
+def _check_fit(have: Form, room: Form | Data, name: str) -> None:
+    if have.dtype is not room.dtype and not np.can_cast(have.dtype, room.dtype, "same_kind"):
+        raise TypeError(f"{name}: cannot store a {have.dtype} result in a {room.dtype} array")
+    if len(have.shape) > len(room.shape):
+        raise ValueError(f"{name}: a result of shape {have.shape} does not fit {room.shape}")
+
+
+def stored_result(out: NDArray, result: NDArray, name: str, version: int | None = None) -> bool:
+    """Do as `into` does. Given its storage's `version`, fail if `out` has been written since."""
+    value, storage = result._storage.value, out._storage
+    if storage is LOOSE:
+        storage = storage_of(out)
+    room = (storage.form or form_of_storage(storage)) if out._window is None else None
+    # The commonest deferred write gives a whole array pending work of its own form.
+    if not (value and value.form is room and value.data is None and result._window is None):
+        _check_fit(form_of_array(result), form_of_array(out), name)
+    elif (room.size >= tuning.CHAIN_FROM or room.is_on_gpu) and not settings.is_watched:
         with lock:
-            _release(x._storage, None)
-    return data
-
-
-def contents_for(destination: NDArray, source: NDArray) -> Any:
-    """Return the source's data, copied if storing it might change it. NumPy misses some cases."""
-    if settings.uses_gpu and is_on_gpu(source):
-        may_overlap = source._storage is destination._storage or source._storage.is_shared
-        return buffer_of(source).copy() if may_overlap else buffer_of(source)
-    data = data_of(source)
-    return data.copy() if np.may_share_memory(data, data_of(destination)) else data
-
-
-def _read_only(name: str) -> ValueError:
-    return ValueError(f"{name}: needs a writable array, got a read-only one; write to its copy()")
+            since = storage.version if version is None else version
+            if (storage.value and storage.loan is None) or graph_value(storage):
+                # Drop the cached NumPy view: while it exists, the memory cannot be left behind.
+                out._data = None
+                if rebind(storage, value, since):
+                    return True
+    del value
+    return write(out, result, name, is_fresh=True, version=version)
 
 
 def _fitted(source: NDArray, form: Form, name: str) -> NDArray:
     """Check that `source` broadcasts to `form`, once leading axes of extent 1 are dropped."""
-    shape = form_of_array(source).shape
-    if shape == form.shape:
-        return source
+    shape = source.shape
     spare = max(0, len(shape) - len(form.shape))
     targets = reversed((1,) * spare + form.shape)
     if any(n not in (1, m) for n, m in zip(reversed(shape), targets, strict=False)):
@@ -177,170 +202,156 @@ def _fitted(source: NDArray, form: Form, name: str) -> NDArray:
     return view(name, source, np.ndarray.__getitem__, (0,) * spare + (...,)) if spare else source
 
 
-def write(destination: NDArray, source: Any, name: str, *, is_fresh: bool = False) -> None:
-    """Cast and broadcast `source` into `destination`. A source that `is_fresh` is used up."""
+@composite
+def _write_converted(destination: NDArray, source: Any, name: str) -> bool:
+    dtype = None if isinstance(source, np.ndarray) else destination.dtype
+    return write(destination, copied(as_numpy(source, dtype, name)), name)
+
+
+def write(
+    destination: NDArray,
+    source: Any,
+    name: str,
+    *,
+    is_fresh: bool = False,
+    version: int | None = None,
+) -> bool:
+    """Cast and broadcast `source` into `destination`. A source that `is_fresh` is used up.
+
+    Return True, unless the destination's storage has been written since `version`, if one is given.
+    """
     form = form_of_array(destination)
     if type(source) is not handle.Array:
-        dtype = None if isinstance(source, np.ndarray) else form.dtype
-        source = copied(as_numpy(source, dtype, name))
-    source = _fitted(source, form, name)
+        return _write_converted(destination, source, name)
+    given = form_of_array(source)
+    if given.shape != form.shape:
+        source = _fitted(source, form, name)
     if settings.uses_gpu:
         device_for(name, (destination, source))
-    dtype = form_of_array(source).dtype
+    dtype = given.dtype
     if dtype.kind == "c" and form.dtype.kind not in "cb":
         raise TypeError(f"{name}: cannot store {dtype} in {form.dtype}; take its real part first")
+    check_writable(destination, name)
     if not settings.is_watched:
-        return _write(destination, source, form, name, is_fresh)
+        return _write(destination, source, form, dtype, name, is_fresh, version)
     note = after_write(destination, source)
     if trace := tracing.get():
-        _check_window(destination, name)
         trace.write(destination, source)
     else:
-        _write(destination, source, form, name, is_fresh)
-    return note()
-
-
-def assigned(x: NDArray, key: Any, value: Any) -> bool:
-    """Do `x[key] = value` for a basic key, if it is a small write that NumPy can be given."""
-    data = at_hand(x)
-    if data is None or settings.uses_gpu:
-        return False
-    try:
-        if data.size >= settings.direct_below and data[key].size >= settings.direct_below:
-            return False
-        if type(value) is handle.Array and value._storage.is_plain:
-            source = data_of(value) if value._data is None else value._data
-            if source.dtype.kind == "c" != data.dtype.kind or (source.size == 1 and source.ndim):
-                return False
-            if value._storage is x._storage and (value is x or x._storage is not LOOSE):
-                if data.flags.writeable and _is_same_memory(data[key], source):
-                    return True
-                source = source.copy()
-        elif type(value) in _REALS:
-            source = value
-        else:
-            return False
-        if not is_unread(x._storage):
-            return False
-        quiet().run(data.__setitem__, key, source)
-    except (IndexError, TypeError, ValueError, OverflowError):
-        return False
+        _write(destination, source, form, dtype, name, is_fresh, None)
+    note()
     return True
 
 
-def _is_same_memory(part: Any, source: Data) -> bool:
-    """`x[1:] += y` ends by assigning a view to itself."""
-    return (
-        type(part) is np.ndarray
-        and address_of(part) == address_of(source)
-        and (part.shape, part.strides) == (source.shape, source.strides)
-    )
-
-
-def rebound(destination: NDArray, fresh: NDArray) -> bool:
-    """Do the commonest deferred write, a whole array's update in place, in a fifth of the time."""
-    storage, value = destination._storage, fresh._storage.value
-    if not (
-        value is not None
-        and value.data is None
-        and destination._window is fresh._window is None
-        and storage.is_plain
-        and storage.value is not None
-        and storage.value.form is value.form
-        and value.form.size >= settings.chain_from
-        and not settings.is_watched
-    ):
+def _write(
+    destination: NDArray,
+    source: NDArray,
+    form: Form,
+    dtype: DType,
+    name: str,
+    is_fresh: bool,
+    since: int | None,
+) -> bool:
+    storage = storage_of(destination)
+    # `x[1:] += y` ends by assigning a view to itself.
+    if source._storage is storage and window_of(source) == window_of(destination):
+        check_open(source)
+        return True
+    is_deferred = form.is_on_gpu or choose(form.size) != "run"
+    if is_deferred and form.size and is_compilable(form.dtype, dtype) and not form.repeats:
+        window = window_of(destination)
+        with lock:
+            while True:
+                version = storage.version if since is None else since
+                is_done = _by_kernels(storage, window, form, source, is_fresh, version)
+                if is_done is None:
+                    break
+                if is_done or since is not None:
+                    return is_done
+    memory_of(source)
+    if since is not None and storage.version != since:
         return False
-    with lock:
-        # A middling array gives up its shortcut, so that a loop of updates can stay deferred.
-        destination._data = storage.data = None
-        old = storage.value
-        if old.data is None or (old.owns_memory() and old.data.flags.writeable):
-            storage.value = value
-    return storage.value is value
+    target, _loan = _borrowed(destination, name)
+    if form.is_on_gpu:
+        target.assign(_apart_from(target, source))
+    else:
+        call(name, np.copyto, target, _apart_from(target, source), "unsafe")
+    return True
 
 
-def _check_window(destination: NDArray, name: str) -> None:
-    window, value = window_of(destination), destination._storage.value
-    if (window and not window.is_writable) or (
-        value and value.data is not None and not value.data.flags.writeable
-    ):
-        raise _read_only(name)
+def _by_kernels(
+    storage: Storage,
+    window: Window | None,
+    form: Form,
+    source: NDArray,
+    is_fresh: bool,
+    version: int,
+) -> bool | None:
+    """Rebind, patch or store.
 
-
-def _write(destination: NDArray, source: NDArray, form: Form, name: str, is_fresh: bool) -> None:
-    if not (
-        form.size >= (1 if form.is_on_gpu else max(settings.direct_below, 1))
-        and is_compilable(form.dtype, source.dtype)
-        and not (source._storage.is_shared or form.repeats)
-    ):
-        contents = contents_for(destination, source)
-        if form.is_on_gpu:
-            _released(destination, name).assign(contents)
+    With nothing written, return False if `version` is out of date, or None if the source is shared.
+    """
+    value = cheap_value(source)
+    if value is None:
+        return None
+    if graph_value(storage) is not None:
+        if window is not None:
+            new = _patched(storage, window, value)
+        elif is_fresh and value is source._storage.value and value.form is form:
+            new = value
         else:
-            call(name, np.copyto, _released(destination, name), contents, "unsafe")
-        return
-    storage, window = storage_of(destination), window_of(destination)
-    _check_window(destination, name)
-    if source._storage is storage and window_of(source) == window:
-        return
-    with lock:
-        if window is None and _may_move(storage):
-            value = value_of(source)
-            if not (is_fresh and value.form is form and source._window is None):
-                value = pending(copy_step(form), (value,))
-            storage.value = value
-        elif window and _may_move(storage) and _patch(storage, window, value_of(source)):
-            value = current(storage)
-        else:
-            force(current(storage))
-            _store(storage, window or Window(form, 0), value_of(source))
-            return
-        try:
-            if window and form.nbytes > tuning.DEFER_PATCH_BYTES:
-                force_all([value], with_siblings=False)
-            if value.weight > tuning.REVIEW_WEIGHT or value.depth > tuning.REVIEW_WEIGHT:
-                review(value)
-        except MemoryError:
+            new = pending(copy_step(form), (value,))
+        if new and rebind(storage, new, version):
+            del value
             # The write has happened, so it must not seem to fail. Reading the array will.
-            pass
+            with suppress(MemoryError):
+                if window and form.nbytes > tuning.DEFER_PATCH_BYTES:
+                    force_all([new], with_siblings=False)
+                if new.weight > tuning.REVIEW_WEIGHT or new.depth > tuning.REVIEW_WEIGHT:
+                    limit_length(new)
+            return True
+        del new
+    del value
+    return _store(storage, window or Window(form, 0), source, version)
 
 
-def _may_move(storage: Storage) -> bool:
-    value = current(storage)
-    return not storage.is_shared and (value.data is None or value.owns_memory())
-
-
-def _patch(storage: Storage, window: Window, source: Value) -> bool:
-    """Give the storage a value that is the old one but for the window, if that is the best way."""
-    old = current(storage)
-    whole, (form, offset, _) = old.form, window
-    if borders(whole, form, offset) is None or not (
+def _patched(storage: Storage, window: Window, source: Value) -> Value | None:
+    """Return a value that is the storage's but for the window, if that is the best way to write."""
+    old, (form, offset, _) = storage.value, window
+    if old is None or borders(old.form, form, offset) is None:
+        return None
+    if (
         old.data is None
         or form.nbytes <= tuning.DEFER_PATCH_BYTES
         or reads_what_it_writes(old, window, exactly=False)
     ):
+        return pending(patch_step(old.form, ((form, offset),), True), (old, source))
+    return None
+
+
+def _store(storage: Storage, window: Window, array: NDArray, version: int) -> bool:
+    # Evaluating the storage may evaluate the source's own, whose views are then simpler to plan.
+    destination = window.form.over(memory(storage), window.offset)
+    source, is_shared = cheap_value(array), graph_value(storage) is None
+    if source is None:
         return False
-    storage.value = pending(patch_step(whole, ((form, offset),), True), (old, source))
-    return True
-
-
-def _store(storage: Storage, window: Window, source: Value) -> None:
-    form = window.form
-    _release(storage, source)
-    is_view = isinstance(source.step, View)
+    _loan, before, version_now = open_loan(storage)
+    if before != version:
+        return False
+    if not settle_readers(storage, source):
+        leave_value(storage, None if is_shared else leaf(memory(storage)))
+    form, is_view = window.form, isinstance(source.step, View)
     # A source that is still wanted afterwards can be read back from where it was stored.
     is_alike = (source.form.shape, source.form.dtype) == (form.shape, form.dtype)
-    is_mirrored = is_alike and not (is_view or storage.is_shared)
-    if not is_unread(storage) and (
-        not (is_view or is_mirrored) or reads_what_it_writes(current(storage), window, exactly=True)
-    ):
-        if is_view:
-            source = pending(copy_step(form.packed), (source,))
+    is_mirrored = is_alike and not (is_view or is_shared)
+    is_read = not is_unread(storage)
+    old = storage.value
+    may_fuse = is_view or is_mirrored
+    if old and is_read and (not may_fuse or reads_what_it_writes(old, window, exactly=True)):
+        source = pending(copy_step(form.packed), (source,)) if is_view else source
         force_all([source], with_siblings=False)
-    destination = form.over(force(current(storage)), window.offset)
-    is_spent = is_mirrored and source.data is None
-    copy = pending(copy_step(form), (source,))
-    force_into(destination, copy, is_spent)
-    if is_spent and source.data is None:
-        source.become(copy_step(source.form), seen_through(current(storage), window))
+    redirection = None
+    if old and is_mirrored and source.data is None:
+        redirection = source, copy_step(source.form), seen_through(old, window)
+    store = Store(destination, redirection, lambda: storage.version == version_now)
+    return force_into(pending(copy_step(form), (source,)), store)

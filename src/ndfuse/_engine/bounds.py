@@ -1,27 +1,15 @@
-"""Keeping deferral short-range: pending work is bounded in size and in the memory that it pins.
+"""Keeping deferral short-range: pending work is bounded in length and in the memory it pins."""
 
-What is evaluated, and when, depends only on the values that are alive.
-"""
-
+from contextlib import suppress
 from itertools import accumulate
-from weakref import ref
 
 from ndfuse._basics import tuning
-from ndfuse._basics.config import settings
+from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing
-from ndfuse._engine.force import force_all, lock
-from ndfuse._engine.structure import Structure, trace
-from ndfuse._graph.step import View
-from ndfuse._graph.value import Value, ancestors, descendants, held
-
-_SPARE_SUMMARIES = 32
-_INPUTS_PER_VALUE = 2
-
-
-def _pinned_bytes(*roots: Value) -> int:
-    """Return the size of the inputs of `roots` that only pending work keeps alive."""
-    leaves = [value for value in ancestors(*roots) if value.data is not None]
-    return sum(x.form.nbytes for x in leaves) - sum(x.form.nbytes for x in held(leaves))
+from ndfuse._engine.force import force_all
+from ndfuse._engine.structure import Structure, structure_of
+from ndfuse._graph.step import Call, Placeholder, View
+from ndfuse._graph.value import Value, all_pending, dependency_order, graph, outside_references
 
 
 def _narrowest_cut(structure: Structure, order: tuple[int, ...]) -> list[int]:
@@ -57,74 +45,73 @@ def _older_part(structure: Structure, values: list[Value]) -> list[Value]:
     return [values[slot] for slot in structure.cut[1]]
 
 
-def review(root: Value) -> None:
-    """Measure the graph behind a heavy value, and evaluate some of it if it really is too large."""
+def limit_length(root: Value) -> None:
+    """Measure the graph behind a heavy value, and evaluate some of it if it really is too long."""
     if is_tracing():
         root.weight = root.depth = 0
         return
     with lock:
         while root.data is None:
-            values = [root]
-            structure = trace(values)
-            steps, root.weight, input_bytes = structure.weights
+            values, changes = [root], graph.changes
+            structure = structure_of(values)
+            if graph.changes != changes:
+                continue
+            root.weight = structure.weight
             root.depth = min(root.depth, root.weight)
+            if root.weight <= tuning.CUT_WEIGHT:
+                return
             is_small = root.form.size < tuning.CHAIN_FROM
-            allowance = max(tuning.PINNED_BYTES, tuning.EXPANSION * root.form.nbytes)
-            if steps <= tuning.CUT_WEIGHT and input_bytes <= allowance:
-                return
             values = [root] if is_small else _older_part(structure, values)
-            if steps <= tuning.CUT_WEIGHT and _pinned_bytes(root) <= allowance:
-                return
             force_all(values, with_siblings=False)
 
 
-class _Summaries:
-    """Pending values that are much smaller than what they read: reductions, slices and gathers.
+def _pinning(values: list[Value]) -> list[Value]:
+    """Return the arrays' values that are smaller than the dropped data which they keep alive.
 
-    `totals.append(batch.sum())` in a loop builds no long graph, yet each one pins its batch. So
-    they are looked over whenever they may have come to pin another allowance of memory.
+    `values` has operands before their readers. Return none while little is pinned in all.
     """
-
-    def __init__(self) -> None:
-        self._values: list[ref[Value]] = []
-        self._room = _SPARE_SUMMARIES
-        self._suspect_bytes = 0
-        self._last_source = -1
-
-    def track(self, value: Value) -> None:
-        source = value.operands[0]
-        if source.serial != self._last_source:
-            self._last_source = source.serial
-            # A value's depth has a unit for each BYTES_PER_WEIGHT of its largest input.
-            inputs = source.depth * tuning.BYTES_PER_WEIGHT
-            self._suspect_bytes += min(source.form.nbytes * _INPUTS_PER_VALUE, inputs)
-        is_due = self._suspect_bytes > tuning.PINNED_BYTES
-        if (is_due or len(self._values) > self._room) and not is_tracing():
-            with lock:
-                self._look_over(is_due)
-        if not (settings.is_watched and is_tracing()):
-            self._values.append(ref(value))
-
-    def _look_over(self, is_due: bool) -> None:
-        alive = [x for item in self._values if (x := item()) is not None and x.data is None]
-        self._values[:], self._room = map(ref, alive), 2 * len(alive) + _SPARE_SUMMARIES
-        if is_due:
-            self._suspect_bytes = 0
-            if _pinned_bytes(*alive) > tuning.PINNED_BYTES:
-                del alive
-                for item in self._values.copy():
-                    _finish(item)
+    counts = outside_references(values)
+    pairs = list(zip(values, counts, strict=True))
+    dropped = {x for x, count in pairs if x.data is not None and not count}
+    if sum(x.form.nbytes for x in dropped) <= tuning.PINNED_BYTES:
+        return []
+    pinned: dict[Value, set[Value]] = {}
+    traced: set[Value] = set()
+    found = []
+    for value, count in pairs:
+        if type(value.step) in (Placeholder, Call) or not traced.isdisjoint(value.operands):
+            traced.add(value)
+            continue
+        inputs = (pinned.get(operand, ()) for operand in value.operands)
+        pinned[value] = {value} if value in dropped else set().union(*inputs)
+        is_result = count and not isinstance(value.step, View)
+        if is_result and value.form.nbytes < sum(x.form.nbytes for x in pinned[value]):
+            found.append(value)
+    return found
 
 
-def _finish(item: ref[Value]) -> None:
-    """Evaluate a summary, or all that needs it if it is a view, if that frees memory."""
-    value = item()
-    if value is None or value.data is not None:
+def limit_pinned_memory() -> None:
+    """Evaluate pending work that keeps much dropped data alive, wherever that frees memory.
+
+    `kept.append(batch @ weights)` in a loop builds no long graph, yet each result pins its batch.
+    That can raise the peak only when more memory is taken, so this is called after each
+    `REVIEW_BYTES` of it, whatever the operation. Pending work is then never larger than the
+    results that NumPy would hold, by more than about `PINNED_BYTES`.
+    """
+    if is_tracing():
         return
-    results = held(descendants([value])) if isinstance(value.step, View) else [value]
-    results = [result for result in results if not isinstance(result.step, View)]
-    if sum(result.form.nbytes for result in results) < _pinned_bytes(value):
-        force_all(results, with_siblings=False)
-
-
-track_summary = _Summaries().track
+    with lock:
+        values = all_pending()
+        # The next review waits longer if there is much to look through.
+        graph.new_bytes = -len(values) * tuning.REVIEW_BYTES_PER_VALUE
+        inputs = {x for value in values for x in value.operands if x.data is not None}
+        is_modest = sum(x.form.nbytes for x in inputs) <= tuning.PINNED_BYTES
+        del inputs
+        if is_modest:
+            return
+        values = dependency_order(values)
+        values = _pinning(values)
+        # The line that is running did not ask for this work, and must not fail because of it.
+        with suppress(MemoryError):
+            while values:
+                force_all([values.pop()], with_siblings=False)

@@ -1,7 +1,8 @@
-"""Evaluating pending values: trace the graph, look its plan up, and run it.
+"""Evaluating pending values: recognise the graph, look its plan up, and run it.
 
-One lock covers every change to a value. Kernels use all the cores, so callers lose little by
-taking turns, and the GIL is released while one runs.
+Evaluation holds the lock. Kernels use all the cores, so callers lose little by taking turns, and
+the GIL is released while one runs. An attempt changes nothing until `commit`, and starts again if a
+signal handler or a finaliser has changed the graph meanwhile.
 """
 
 from __future__ import annotations
@@ -12,34 +13,45 @@ from collections.abc import Hashable, Sequence
 from itertools import compress
 from operator import gt
 
-from ndfuse._backends import cpu, cuda
+from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import address_of
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing
 from ndfuse._engine.cold import cold_runs, forget_sizes
+from ndfuse._engine.commit import Store, commit
 from ndfuse._engine.families import ALONE, family_of
-from ndfuse._engine.interpret import interpret, run_alone
+from ndfuse._engine.interpret import interpret, without_kernel
 from ndfuse._engine.plan import Plan
-from ndfuse._engine.structure import Structure, forget_structures, make_room, trace
+from ndfuse._engine.structure import Structure, forget_structures, make_room, structure_of
 from ndfuse._graph.step import View
-from ndfuse._graph.value import Value, descendants, references
-from ndfuse._graph.value import lock as lock
+from ndfuse._graph.value import Value, descendants, graph, publish, references, replicas
+from ndfuse._memory import pool
 
 
 def _before_fork() -> None:
+    pool.stop_sweeping()
     lock.acquire()
     cpu.stop_workers()
+
+
+def _after_fork_in_parent() -> None:
+    lock.release()
+    pool.start_sweeping()
+
+
+def _after_fork_in_child() -> None:
+    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    pool.forget_sweeper()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
     )
 
 
@@ -62,72 +74,86 @@ def _siblings(values: list[Value], shared: list[Value], wanted: int) -> list[Val
 
 def survey(
     values: list[Value], with_siblings: bool, in_place: bool = False
-) -> tuple[Structure, int, tuple[bool, ...]]:
-    """Extend distinct pending values to their graph.
-
-    Return its structure, how many of its first values are wanted, and which of them are held.
-    """
-    wanted = len(values)
-    structure = trace(values, in_place)
+) -> tuple[Structure, tuple[bool, ...]]:
+    """Extend distinct pending values to their graph. Return its structure, and which are held."""
+    structure = structure_of(values, in_place)
     held = tuple(map(gt, references(values), structure.inside))
     if with_siblings and True in compress(held, structure.interior) and not is_tracing():
         shared = list(
             compress(compress(values, structure.interior), compress(held, structure.interior))
         )
-        if siblings := _siblings(values, shared, wanted):
-            values[wanted:] = siblings
+        if siblings := _siblings(values, shared, structure.wanted):
+            values[structure.wanted :] = siblings
             del shared, siblings
             return survey(values, False)
-    return structure, wanted, held
+    return structure, held
 
 
-def _planned(values: list[Value], structure: Structure, held: tuple[bool, ...]) -> Plan | None:
+def _planned(structure: Structure, held: tuple[bool, ...]) -> Plan | None:
     """Return a plan for a graph that has none, unless it should run on NumPy this time."""
+    values = replicas(structure.steps, structure.edges)
     wanted, in_place, family = structure.wanted, structure.in_place, family_of(values)
     shape = structure if family is ALONE else (family.key, family.stretched, *structure.edges)
     key = (shape, held, wanted, in_place)
     if (found := _patterns.get(key)) is None:
-        make_room(_patterns, key)
+        make_room(_patterns, key, tuning.PLAN_CACHE_ENTRIES)
         is_kept = any(compress(held, structure.interior))
         found = 0 if is_kept or wanted > 1 else cold_runs(values)
     if isinstance(found, int):
         if found and settings.mode == "auto" and not settings.profiler:
             _patterns[key] = found - 1
             return None
-        found = _patterns[key] = Plan(values, wanted, held, in_place, None, family)
-    return found if family is ALONE else found.fitted(values, family.spare)
-
-
-def _run(values: list[Value], with_siblings: bool, into: Data | None, spent: bool) -> None:
-    if values[0].step.is_quick_alone and len(values) == 1 and run_alone(values[0]):
-        return
-    structure, wanted, held = survey(values, with_siblings, into is not None)
-    if spent:
-        held = (True, False, *held[2:])
-    plan = structure.plans.get(held)
-    if plan is None:
         try:
-            plan = _planned(values, structure, held)
+            found = _patterns[key] = Plan(values, wanted, held, in_place, None, family)
         except cpu.CompileError as error:
             warnings.warn(f"ndfuse is running on NumPy alone: {error}", RuntimeWarning, 2)
-        if plan is None:
-            del values[wanted:]
-            return quiet().run(interpret, values, into)
-        if len(structure.plans) >= _PLANS_PER_STRUCTURE:
-            del structure.plans[next(iter(structure.plans))]
-        structure.plans[held] = plan
-    if into is None:
-        plan.run(values, None)
-    else:
-        plan.run(values, into.address if isinstance(into, cuda.Buffer) else address_of(into))
+            return None
+    plan = found if family is ALONE else found.fitted(values, family.spare)
+    make_room(structure.plans, held, _PLANS_PER_STRUCTURE)
+    structure.plans[held] = plan
+    return plan
+
+
+def _attempt(values: list[Value], with_siblings: bool, store: Store | None, changes: int) -> bool:
+    """Evaluate distinct pending values. Return False, with nothing done, if the graph changes."""
+    is_lone = len(values) == 1 and (values[0].step.is_quick_alone or not values[0].operands)
+    if is_lone and (result := without_kernel(values[0])):
+        return commit(changes, [result])
+    structure, held = survey(values, with_siblings, store is not None)
+    if graph.changes != changes:
+        return False
+    if store and store.redirection:
+        held = (True, False, *held[2:])
+    plan = structure.plans.get(held) or _planned(structure, held)
+    if plan is None:
+        return interpret(values, structure, store, changes)
+    return plan.run(values, store, changes)
+
+
+def _run(wanted: Sequence[Value], with_siblings: bool, store: Store | None = None) -> bool:
+    """Evaluate distinct values of one device. Return False if the store is no longer wanted."""
+    while True:
+        if graph.unpublished:
+            publish()
+        changes = graph.changes
+        values = []
+        for value in wanted:
+            if value.data is None:
+                values.append(value)
+        if store and not store.is_wanted():
+            return False
+        if not values or _attempt(values, with_siblings, store, changes):
+            return True
 
 
 def force(value: Value) -> Data:
     """Return a value's data, evaluating it first if need be."""
     if value.data is None:
         with lock:
-            if value.data is None:
-                _run([value], True, None, False)
+            changes = graph.changes
+            is_due = value.data is None
+            if graph.unpublished or (is_due and not _attempt([value], True, None, changes)):
+                _run((value,), True)
     assert value.data is not None
     return value.data
 
@@ -142,19 +168,16 @@ def by_device(values: list[Value]) -> list[list[Value]]:
 
 def force_all(values: Sequence[Value], with_siblings: bool = True) -> None:
     """Evaluate several values together, so that they can share kernels."""
+    distinct = list(dict.fromkeys(values))
     with lock:
-        pending = [value for value in dict.fromkeys(values) if value.data is None]
-        if settings.uses_gpu:
-            for group in by_device(pending):
-                _run(group, with_siblings, None, False)
-        elif pending:
-            _run(pending, with_siblings, None, False)
+        for group in by_device(distinct) if settings.uses_gpu else (distinct,):
+            _run(group, with_siblings)
 
 
-def force_into(destination: Data, copy: Value, spent: bool) -> None:
-    """Write `copy`, which has the destination's form. A `spent` operand is not kept."""
+def force_into(copy: Value, store: Store) -> bool:
+    """Write `copy`, which has the destination's form. Return whether that was still wanted."""
     with lock:
-        _run([copy], False, destination, spent)
+        return _run((copy,), False, store)
 
 
 def clear_plans() -> None:

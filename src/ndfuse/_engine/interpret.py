@@ -1,14 +1,17 @@
 """Evaluating with NumPy, one step at a time, where a kernel would not pay or cannot be had."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data
+from ndfuse._basics.dtypes import Data, is_zero
 from ndfuse._basics.form import address_of, dense
 from ndfuse._basics.quiet import quiet
+from ndfuse._engine.commit import Store, commit
+from ndfuse._engine.structure import Structure
 from ndfuse._graph.step import (
     Count,
     Gather,
@@ -22,7 +25,7 @@ from ndfuse._graph.step import (
     View,
     leaf_step,
 )
-from ndfuse._graph.value import Value, dependency_order
+from ndfuse._graph.value import Result, Value, dependency_order, graph, replicas
 from ndfuse._memory import pool
 
 
@@ -66,22 +69,29 @@ def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
     np.copyto(into, result, "unsafe")
 
 
-def run_alone(value: Value) -> bool:
-    """Evaluate an elementwise value by NumPy, if its operands are whole arrays in memory."""
-    step: Any = value.step
-    args: list[Any] = [operand.data for operand in value.operands]
-    if type(args[0]) is not np.ndarray or args[-1] is None or settings.mode != "auto":
-        return False
-    if value.constants:
-        args.insert(step.constants[0] is None, value.constants[0])
-    data, address = pool.allocate(step.form)
-    quiet().run(step.reference, *args, out=data)
-    value.realise(leaf_step(step.form), data, address)
-    return True
+def without_kernel(value: Value) -> Result | None:
+    """Evaluate a lone step that a kernel would not speed up, or return None.
+
+    That is a quick elementwise step on whole arrays in memory, or an array of zeros.
+    """
+    step: Any
+    step, operands, constants = value.step, value.operands, value.constants
+    if step.is_quick_alone and settings.mode == "auto":
+        args: list[Any] = [operand.data for operand in operands]
+        if type(args[0]) is not np.ndarray or args[-1] is None:
+            return None
+        if constants:
+            args.insert(step.constants[0] is None, constants[0])
+        data, address = pool.allocate(step.form)
+        quiet().run(step.reference, *args, out=data)
+        return value, leaf_step(step.form), data, address
+    if constants and not operands and is_zero(constants[0]) and not step.form.is_on_gpu:
+        zeros = pool.untouched(step.form)
+        return zeros and (value, leaf_step(step.form), *zeros)
+    return None
 
 
-def interpret(targets: Sequence[Value], into: Data | None) -> None:
-    """Evaluate `targets`, or write the only one `into` an array. Nothing else is kept."""
+def _computed(targets: Sequence[Value]) -> list[Data]:
     order = dependency_order(targets)
     last_reader = {operand: value for value in order for operand in value.operands}
     found: dict[Value, Data] = {}
@@ -89,8 +99,6 @@ def interpret(targets: Sequence[Value], into: Data | None) -> None:
         operands = [found[operand] for operand in value.operands]
         if value.data is not None:
             found[value] = value.data
-        elif into is not None and value is targets[0]:
-            compute(value, operands, into)
         elif isinstance(value.step, View):
             found[value] = value.form.over(operands[0], value.view_offset())
         else:
@@ -99,5 +107,28 @@ def interpret(targets: Sequence[Value], into: Data | None) -> None:
         for operand in value.operands:
             if last_reader[operand] is value and operand not in targets:
                 found.pop(operand, None)
-    for target in targets if into is None else ():
-        target.realise(leaf_step(target.form), found[target], address_of(found[target]))
+    return [found[target] for target in targets]
+
+
+def interpret(
+    values: Sequence[Value], structure: Structure, store: Store | None, changes: int
+) -> bool:
+    """Do as `Plan.run` does, on NumPy. Nothing is kept but the values that are wanted."""
+    copies = replicas(structure.steps, structure.edges)
+    for copy, value in zip(copies, values, strict=True):
+        copy.data, copy.constants = value.data, value.constants
+    if graph.changes != changes:
+        return False
+    found = quiet().run(_computed, copies[0].operands if store else copies[: structure.wanted])
+    # That may have taken long, so only changes to this graph count against it.
+    changes = graph.changes
+    if any(copy.data is not value.data for copy, value in zip(copies, values, strict=True)):
+        return False
+    if store:
+        (source,) = found
+        if np.may_share_memory(source, store.destination):
+            source = source.copy()
+        launch = partial(quiet().run, store.destination.__setitem__, ..., source)
+        return commit(changes, (), launch, store)
+    pairs = zip(values, found, strict=False)
+    return commit(changes, [(x, leaf_step(x.form), data, address_of(data)) for x, data in pairs])

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ndfuse._backends import cpu, cuda
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
-from ndfuse._basics.dtypes import Data, float64, int64, uint64
+from ndfuse._basics.dtypes import float64, int64, uint64
+from ndfuse._basics.form import address_of
 from ndfuse._engine import buffers
+from ndfuse._engine.commit import Store, commit
 from ndfuse._engine.families import ALONE, Family
 from ndfuse._engine.lower import Partials, Sizing, Word
 from ndfuse._engine.nodes import nodes_of
 from ndfuse._engine.stages import Stage, stages_of
 from ndfuse._graph.step import Call, Leaf, Map, leaf_step
-from ndfuse._graph.value import Value
+from ndfuse._graph.value import Result, Value, graph
 from ndfuse._memory import pool
 
 _PACKED = {int64: "q", uint64: "Q", float64: "d"}
@@ -139,29 +141,35 @@ class Plan:
             plan.outputs.append((slot, leaf_step(form), donor if fits else None))
         return plan
 
-    def launcher(self, values: Sequence[Value] = ()) -> Callable[[bytes], int]:
-        """Return the function that runs the plan on a frame."""
+    def launch(self, frame: bytes) -> int:
+        """Run the kernels on a frame. The result is non-zero if a library call gave up."""
         if settings.profiler is None:
-            return self.program.prepare()
+            return self.program.prepare()(frame)
+        timing = self._timing(frame, ())
+        timing.launch()
+        return timing.report()  # type: ignore[no-any-return]
+
+    def _timing(self, frame: bytes, values: Sequence[Value]) -> Any:
         program: Any = (
             cpu.Program if self.device is CPU else partial(cuda.Awaited, device=self.device)
         )
-        programs = [program(launches) for launches in self._launches]
-        stages = [(x.group, y.prepare()) for x, y in zip(self.stages, programs, strict=True)]
-        return partial(settings.profiler.time_kernels, stages, values)
+        launches = [partial(program(x).prepare(), frame) for x in self._launches]
+        return settings.profiler.timing([x.group for x in self.stages], launches, values)
 
-    def run(self, values: Sequence[Value], destination: int | None) -> None:
+    def run(self, values: Sequence[Value], store: Store | None, changes: int) -> bool:
+        """Evaluate a graph of the plan's structure, unless it has changed since `changes`."""
         for slot in self.overwritten:
             if not values[slot].owns_memory():
-                values[slot].move_to_copy()
+                _move_to_copy(values[slot])
         frame = [0]
         for slot in self.inputs:
             frame.append(values[slot].address)
         for slot in self.constants:
             frame += values[slot].constants
-        if destination is not None:
-            frame.append(destination)
-        results: list[tuple[Value, Leaf, Data, int]] = []
+        if store:
+            target = store.destination
+            frame.append(target.address if isinstance(target, cuda.Buffer) else address_of(target))
+        results: list[Result] = []
         for slot, step, donor in self.outputs:
             if donor is not None and values[donor].owns_memory():
                 data, address = values[donor].data, values[donor].address
@@ -170,22 +178,36 @@ class Plan:
                 data, address = self.pool.allocate(step.form)
             results.append((values[slot], step, data, address))
             frame.append(address)
+        if graph.changes != changes:
+            return False
         temporaries = None
         if self.temporary_bytes:
             temporaries = self.pool.take(self.temporary_bytes)
             frame.append(temporaries.address)
-        launch, packed = self.launcher(values), self.pack(*frame, *self._sizes)
-        try:
-            launch(packed)
-            for value, step, data, address in results:
-                value.realise(step, data, address)
-        except BaseException:
-            # Ctrl-C is raised once the kernels have returned. They may have overwritten their
-            # inputs, so the results must be kept.
-            for value, step, data, address in results if self.device is CPU else ():
-                value.realise(step, data, address)
-            raise
+        packed = self.pack(*frame, *self._sizes)
+        timing = settings.profiler and self._timing(packed, values)
+        launch = timing.launch if timing else partial(self.program.prepare(), packed)
+        if self.device is CPU:
+            is_done = commit(changes, results, launch, store)
+        else:
+            # These launches run Python code, and may fail, but they overwrite no input.
+            launch()
+            made = store and store._replace(is_wanted=lambda: True)
+            is_done = commit(graph.changes if store else changes, results, None, made)
         if temporaries:
             self.pool.give_back(temporaries)
-        for slot in self._skipped:
-            values[slot].stay_pending()
+        if is_done:
+            for slot in self._skipped:
+                values[slot].stay_pending()
+            if timing:
+                timing.report()
+        return is_done
+
+
+def _move_to_copy(value: Value) -> None:
+    """Leave a value's memory to whoever else refers to it."""
+    changes = graph.changes
+    data, address = value.copied_data()
+    if graph.changes == changes:
+        graph.changes += 1
+        value.address, value.data = address, data

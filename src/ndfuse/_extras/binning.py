@@ -10,14 +10,18 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape
 from ndfuse._basics.dtypes import Data, float64, int64, uint64
-from ndfuse._core.apply import at_once, defers, from_data, several_at_once
+from ndfuse._core.calls import at_once, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick
 from ndfuse._core.handle import form_of_array, is_on_gpu
+from ndfuse._core.policy import defers, is_large
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import keeps
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.native import counting, indexed, searches
-from ndfuse._ops.native.launch import instead_of, is_large
+from ndfuse._ops.native.launch import instead_of
 from ndfuse._ops.operands import at_least_single, real_array
 from ndfuse._ops.shaping import ravel
 from ndfuse._ops.taking import take
@@ -39,6 +43,7 @@ def _counts(data: Data, weights: Data | None, minlength: int) -> Data | None:
     return totals if indexed.update(totals, weights, np.add, (None,), {0: flat}) else None
 
 
+@quick(np.bincount, 1)
 def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> NDArray:
     """Return how often each integer from 0 up occurs in a vector, or the sum of its `weights`.
 
@@ -53,7 +58,7 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
     if weights is not None:
         weights = astype(real_array(weights, "bincount"), float64, copy=False)
     x = x if x.dtype.kind in "iu" and x.dtype != uint64 else astype(x, int64)
-    derivative = (None, lambda g, _y, x, *_: take(g[0], x))
+    derivative = (None, keeps(0)(lambda g, _y, x, *_: take(g[0], x)))
     return from_data(
         "bincount", lambda *args: (_counts(*args),), x, weights, minlength, derivative=derivative
     )[0]
@@ -71,6 +76,7 @@ def _bins(data: Data, edges: Data, right: bool) -> Data | None:
     return None if found is None else np.subtract(len(edges), found, found)
 
 
+@quick(np.digitize, 2)
 def digitize(x: Operand, /, bins: Operand, right: bool = False) -> NDArray:
     """Return the bin of each element, among rising or falling edges. Bin 0 precedes them all.
 
@@ -101,6 +107,7 @@ def _fused_histogram(x: NDArray, count: int) -> tuple[NDArray, NDArray]:
     return at_once("histogram", _tally, bins, count), edges
 
 
+@composite
 def histogram(
     x: Operand,
     /,

@@ -14,9 +14,11 @@ from ndfuse._array.creation import arange, zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import per_length, root
@@ -83,6 +85,7 @@ def _finished(result: NDArray, dtype: DType, out: NDArray | None, name: str) -> 
     return into(out, astype(result, dtype) if is_half(dtype) else result, name)
 
 
+@composite
 def axpy(alpha: Operand, x: Operand, y: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `alpha * x + y`, for arrays of one shape.
 
@@ -94,6 +97,7 @@ def axpy(alpha: Operand, x: Operand, y: Operand, /, *, out: NDArray | None = Non
     return _finished(_times(alpha, a, "axpy") + b, dtype, out, "axpy")
 
 
+@composite
 def dot(x: Operand, y: Operand, /, *, conjugate: bool = False) -> NDArray:
     """Return the dot product of two vectors, with the first conjugated if asked.
 
@@ -115,6 +119,7 @@ def _double_norm(x: Data) -> Any:
     return np.float64(get_blas_funcs("nrm2", (x,))(x))
 
 
+@composite
 def nrm2(x: Operand, /) -> NDArray:
     """Return a vector's Euclidean length, even where its square would overflow or underflow.
 
@@ -124,12 +129,13 @@ def nrm2(x: Operand, /) -> NDArray:
     dtype, a = _operands("nrm2", x=(x, 1))
     a = arithmetic.abs(a) if dtype == np.complex64 else a
     if a.dtype != float32:
-        derivative = (lambda g, y, x: g * per_length(arithmetic.conj(x), y),)
+        derivative = (keeps(RESULT, 0)(lambda g, y, x: g * per_length(arithmetic.conj(x), y)),)
         return at_once("nrm2", _double_norm, a, derivative=derivative)
     length = root(reductions.sum(arithmetic.square(astype(a, float64))))
     return astype(length, dtype if is_half(dtype) else float32)
 
 
+@composite
 def gemv(
     alpha: Operand,
     a: Operand,
@@ -153,6 +159,7 @@ def gemv(
     return _finished(_combined(alpha, matrix @ vector, beta, base, "gemv"), dtype, out, "gemv")
 
 
+@composite
 def ger(
     alpha: Operand,
     x: Operand,
@@ -174,6 +181,7 @@ def ger(
     return _finished(_combined(alpha, product, 1, base, "ger"), dtype, out, "ger")
 
 
+@composite
 def gemm(
     alpha: Operand,
     a: Operand,
@@ -198,6 +206,7 @@ def gemm(
     return _finished(_combined(alpha, left @ right, beta, base, "gemm"), dtype, out, "gemm")
 
 
+@composite
 def syrk(
     alpha: Operand,
     a: Operand,
@@ -242,6 +251,7 @@ def solved(a: Data, b: Data, lower: bool, unit_diagonal: bool) -> Data:
     return found
 
 
+@keeps(RESULT, 0)
 def _by_both(
     g: NDArray, y: NDArray, a: NDArray, _b: Any, lower: bool, unit_diagonal: bool
 ) -> tuple[NDArray, NDArray]:
@@ -257,6 +267,7 @@ def _solve(name: str, a: NDArray, b: NDArray, lower: bool, unit_diagonal: bool) 
     )
 
 
+@composite
 def trsv(
     a: Operand,
     x: Operand,
@@ -280,6 +291,7 @@ def trsv(
     return _finished(result, dtype, out, "trsv")
 
 
+@composite
 def trsm(
     alpha: Operand,
     a: Operand,

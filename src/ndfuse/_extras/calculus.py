@@ -8,6 +8,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import Axes, listed_axes, one_axis
 from ndfuse._basics.dtypes import is_half
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.scope import composite
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.cumulative import diff
@@ -59,6 +60,7 @@ def _derivative(x: NDArray, spacing: Operand, axis: int, edge_order: int) -> NDA
     return concat([astype(piece, x.dtype, copy=False) for piece in (first, middle, last)], axis)
 
 
+@composite
 def gradient(x: Operand, /, *spacings: Operand, axis: Axes = None, edge_order: int = 1) -> Any:
     """Return the derivative of samples by central differences: a tuple, if along several axes.
 
@@ -83,6 +85,7 @@ def gradient(x: Operand, /, *spacings: Operand, axis: Axes = None, edge_order: i
     return found[0] if len(found) == 1 else found
 
 
+@composite
 def trapezoid(
     y: Operand, /, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1
 ) -> NDArray:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from ndfuse._array.creation import asarray, zeros
 from ndfuse._array.flat import Flat, cycled
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import MAX_RANK, ShapeLike, as_shape
 from ndfuse._basics.dtypes import bool_, int64
-from ndfuse._core.convert import Operand, as_array, check_target
-from ndfuse._core.dispatch import into
+from ndfuse._core.convert import Operand, as_array, as_viewable, check_target
+from ndfuse._core.direct import changed, quick
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._extras.editing import copyto
 from ndfuse._extras.numbers import promoted
 from ndfuse._extras.stacking import raised
@@ -46,6 +50,7 @@ def _assembled(blocks: Any, depth: int, rank: int) -> NDArray:
     return concat([_assembled(item, depth - 1, rank) for item in blocks], axis=-depth)
 
 
+@composite
 def block(arrays: Any, /) -> NDArray:
     """Join nested lists of arrays: the innermost along the last axis, and so on outwards.
 
@@ -58,6 +63,7 @@ def block(arrays: Any, /) -> NDArray:
     return _assembled(arrays, depth, max(depth, _rank(arrays)))
 
 
+@composite
 def resize(x: Operand, /, new_shape: ShapeLike) -> NDArray:
     """Return a copy with the elements repeated or cut short to fill a shape.
 
@@ -69,6 +75,7 @@ def resize(x: Operand, /, new_shape: ShapeLike) -> NDArray:
     return cycled(x, shape).copy() if x.size else zeros(shape, x.dtype, device=x.device)
 
 
+@composite
 def choose(
     x: Operand,
     /,
@@ -96,6 +103,7 @@ def choose(
     return into(out, take_along_axis(lanes, picked[..., None], axis=-1)[..., 0], "choose")
 
 
+@composite
 def compress(
     condition: Operand, x: Operand, /, axis: int | None = None, out: NDArray | None = None
 ) -> NDArray:
@@ -110,6 +118,7 @@ def compress(
     return take(x, flatnonzero(mask), axis, out)
 
 
+@quick(np.extract, 2)
 def extract(condition: Operand, x: Operand, /) -> NDArray:
     """Return the elements where `condition` is true, with both counted as flat.
 
@@ -127,6 +136,7 @@ def _mask_for(x: NDArray, mask: Operand, name: str) -> NDArray:
     return reshape(mask, x.shape)
 
 
+@composite
 def putmask(x: NDArray, /, mask: Operand, values: Operand) -> None:
     """Where `mask` is true, write the element that `resize(values, x.shape)` has there.
 
@@ -135,12 +145,15 @@ def putmask(x: NDArray, /, mask: Operand, values: Operand) -> None:
     >>> x.tolist()
     [0, 1, -2, -3]
     """
+    if changed(np.putmask, x, mask, values):
+        return
     mask = _mask_for(x, mask, "putmask")
     new = ravel(values if isinstance(values, NDArray) else asarray(values, x.dtype))
     if new.size:
         copyto(x, new[0] if new.size == 1 else cycled(new, x.shape), "safe", mask)
 
 
+@composite
 def place(x: NDArray, /, mask: Operand, vals: Operand) -> None:
     """Write `vals`, one after another and repeated as needed, where `mask` is true.
 
@@ -149,19 +162,22 @@ def place(x: NDArray, /, mask: Operand, vals: Operand) -> None:
     >>> x.tolist()
     [0, 8, 9, 8]
     """
+    if changed(np.place, x, mask, vals):
+        return
     mask, new = _mask_for(x, mask, "place"), asarray(vals, x.dtype, device=x.device)
     if not new.size and mask.any():
         raise ValueError("place: needs at least one value, got none")
     Flat(x)[ravel(mask)] = new
 
 
+@composite
 def trim_zeros(x: Operand, /, trim: str = "fb") -> NDArray:
     """Return a view of a vector without the zeros at its front, its back, or both.
 
     >>> nd.trim_zeros([0, 1, 0, 2, 0]).tolist()
     [1, 0, 2]
     """
-    x, sides = as_array(x, "trim_zeros"), set(trim.lower())
+    x, sides = as_viewable(x, "trim_zeros"), set(trim.lower())
     if x.ndim != 1 or not sides or sides - {"f", "b"}:
         raise ValueError(
             f"trim_zeros: needs a vector and 'f', 'b' or 'fb', got {x.shape}, {trim!r}"

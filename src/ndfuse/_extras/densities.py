@@ -9,8 +9,10 @@ import numpy as np
 from ndfuse._array.fallback import on_numpy
 from ndfuse._array.ndarray import NDArray
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.scope import composite
 
 
+@composite
 def histogram2d(
     x: Operand,
     y: Operand,
@@ -30,6 +32,7 @@ def histogram2d(
     return on_numpy("histogram2d", np.histogram2d, given, {})  # type: ignore[no-any-return]
 
 
+@composite
 def histogramdd(
     sample: Operand,
     bins: Any = 10,

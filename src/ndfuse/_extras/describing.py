@@ -12,6 +12,7 @@ from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import is_bfloat16
 from ndfuse._basics.form import Shape
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import is_number
 
 # Our dtypes are NumPy's, so its class of them and its families of them serve as they are.
 dtype = np.dtype
@@ -59,7 +60,7 @@ def isscalar(x: object, /) -> bool:
     >>> nd.isscalar(2.0), nd.isscalar(nd.ones(3).sum()), nd.isscalar(nd.ones(()))
     (True, True, False)
     """
-    return getattr(x, "_is_number", False) if isinstance(x, NDArray) else np.isscalar(x)
+    return is_number(x) if isinstance(x, NDArray) else np.isscalar(x)
 
 
 def issubdtype(given: Any, family: Any, /) -> bool:
@@ -89,38 +90,3 @@ def isrealobj(x: Any, /) -> bool:
     True
     """
     return not iscomplexobj(x)
-
-
-def _check_actions(actions: dict[str, Any], name: str) -> None:
-    for fault, action in actions.items():
-        if action not in (None, "ignore", "warn"):
-            raise ValueError(
-                f"{name}: needs 'ignore' or 'warn', got {fault}={action!r}; ndfuse does not trap "
-                "floating-point faults, but nd.config(check_finite=True) raises at a NaN or an "
-                "infinity"
-            )
-
-
-def seterr(all: Any = None, **actions: Any) -> dict[str, Any]:
-    """Do as `errstate` does, for good, and return the settings as they were.
-
-    >>> before = nd.seterr(divide="ignore")
-    >>> nd.seterr(**before)["divide"]
-    'ignore'
-    """
-    _check_actions({"all": all, **actions}, "seterr")
-    return dict(np.seterr(all, **actions))
-
-
-def errstate(**actions: Any) -> np.errstate:
-    """Return `numpy.errstate`, for the NumPy calls in a block. ndfuse's own never warn.
-
-    Only "ignore" and "warn" are taken, since no operation of ours would act on the others.
-    `nd.config(check_finite=True)` is the way to raise.
-
-    >>> with nd.errstate(divide="ignore"):
-    ...     (1 / nd.zeros(1)).tolist()
-    [inf]
-    """
-    _check_actions(actions, "errstate")
-    return np.errstate(**actions)

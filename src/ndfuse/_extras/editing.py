@@ -11,8 +11,11 @@ from ndfuse._array.creation import arange, asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import integers, listed_axes, one_axis
 from ndfuse._basics.dtypes import Data, bool_, int64
-from ndfuse._core.apply import call, from_data
-from ndfuse._core.convert import Operand, as_array, as_operand, check_target
+from ndfuse._core.calls import call, from_data
+from ndfuse._core.convert import Operand, as_array, as_operand, as_viewable, check_target
+from ndfuse._core.direct import changed
+from ndfuse._core.scope import composite
+from ndfuse._core.views import small_view
 from ndfuse._core.write import write
 from ndfuse._extras.numbers import promoted
 from ndfuse._ops import logic
@@ -31,7 +34,9 @@ def fliplr(x: Operand, /) -> NDArray:
     >>> nd.fliplr([[1, 2], [3, 4]]).tolist()
     [[2, 1], [4, 3]]
     """
-    x = as_array(x, "fliplr")
+    if (result := small_view(x, np.ndarray.__getitem__, np.s_[:, ::-1])) is not None:
+        return result
+    x = as_viewable(x, "fliplr")
     return flip(x, axis=one_axis(1, x.ndim, "fliplr"))
 
 
@@ -41,7 +46,9 @@ def flipud(x: Operand, /) -> NDArray:
     >>> nd.flipud([[1, 2], [3, 4]]).tolist()
     [[3, 4], [1, 2]]
     """
-    x = as_array(x, "flipud")
+    if (result := small_view(x, np.ndarray.__getitem__, np.s_[::-1])) is not None:
+        return result
+    x = as_viewable(x, "flipud")
     return flip(x, axis=one_axis(0, x.ndim, "flipud"))
 
 
@@ -51,7 +58,7 @@ def rot90(x: Operand, /, k: int = 1, axes: Sequence[int] = (0, 1)) -> NDArray:
     >>> nd.rot90([[1, 2], [3, 4]]).tolist()
     [[2, 4], [1, 3]]
     """
-    x, (k,) = as_array(x, "rot90"), integers(k, "rot90", "the turns")
+    x, (k,) = as_viewable(x, "rot90"), integers(k, "rot90", "the turns")
     plane = listed_axes(axes, x.ndim, "rot90")
     if len(plane) != 2:
         raise ValueError(f"rot90: needs two axes, got {axes}")
@@ -72,6 +79,7 @@ def _taken(x: NDArray, axis: int, name: str, order: Callable[..., Data], *args: 
     return take(x, asarray(positions, device=x.device), axis)
 
 
+@composite
 def delete(x: Operand, /, obj: slice | Operand, axis: int | None = None) -> NDArray:
     """Return a copy without the slices at some positions, in a slice, or under a mask.
 
@@ -91,6 +99,7 @@ def _merged(places: Data, extent: int, count: int) -> Data:
     return np.insert(np.arange(extent), places, np.arange(extent, extent + count))
 
 
+@composite
 def insert(
     x: Operand, /, obj: slice | Operand, values: Operand, axis: int | None = None
 ) -> NDArray:
@@ -120,6 +129,7 @@ def insert(
     return _taken(concat([x, new], axis=axis), axis, "insert", _merged, places, extent, count)
 
 
+@composite
 def select(
     condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
 ) -> NDArray:
@@ -140,6 +150,7 @@ def select(
     return result
 
 
+@composite
 def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operand = True) -> None:
     """Broadcast `src` into `dst`, at the elements `where` a mask is true.
 
@@ -148,6 +159,8 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
     >>> x.tolist()
     [1.0, 0.0, 3.0]
     """
+    if casting == "same_kind" and where is True and changed(np.copyto, dst, src):
+        return
     check_target(dst, "copyto")
     source = as_operand(src, "copyto")
     # NumPy judges the cast, on one element.
@@ -159,6 +172,7 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
     write(dst, source, "copyto")
 
 
+@composite
 def fill_diagonal(x: NDArray, val: Operand, wrap: bool = False) -> None:
     """Write `val`, repeated as needed, along the main diagonal.
 
@@ -169,6 +183,8 @@ def fill_diagonal(x: NDArray, val: Operand, wrap: bool = False) -> None:
     >>> x.tolist()
     [[1.0, 0.0], [0.0, 2.0]]
     """
+    if not wrap and changed(np.fill_diagonal, x, val):
+        return
     check_target(x, "fill_diagonal")
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError(f"fill_diagonal: needs a matrix, or equal extents, got shape {x.shape}")
@@ -181,6 +197,7 @@ def fill_diagonal(x: NDArray, val: Operand, wrap: bool = False) -> None:
         x[key] = take(values, arange(key[0].size, device=x.device), mode="wrap")
 
 
+@composite
 def put_along_axis(x: NDArray, indices: Operand, values: Operand, axis: int | None) -> None:
     """Write `values` to the elements that `take_along_axis` would read.
 

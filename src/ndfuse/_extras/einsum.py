@@ -8,16 +8,17 @@ from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import as_dtype, float32, is_half
-from ndfuse._core.convert import as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.convert import as_array, as_viewable
+from ndfuse._core.direct import shortcut
+from ndfuse._core.handle import as_number
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._extras.subscripts import from_lists, parsed
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.products import matmul
 from ndfuse._ops.promotion import can_cast, result_type
 from ndfuse._ops.shaping import diagonal, permute_dims, reshape, squeeze
-from ndfuse._ops.shortcut import shortcut
 
 # NumPy's own loop adds this many terms sooner than they can be arranged, and accurately enough.
 _NAIVE_TERMS = 512
@@ -77,6 +78,7 @@ def _product(a: _Term, b: _Term, kept: str, extents: dict[str, int]) -> _Term:
     return _Term(reshape(matmul(left, right), [extents[letter] for letter in letters]), letters)
 
 
+@composite
 def einsum(
     subscripts: Any,
     /,
@@ -96,7 +98,9 @@ def einsum(
     given: Any = operands
     if not isinstance(subscripts, str):
         subscripts, given = from_lists((subscripts, *operands))
-    arrays = [as_array(x, "einsum") for x in given]
+    # With one operand the result may be a view.
+    convert = as_viewable if len(given) == 1 else as_array
+    arrays = [convert(x, "einsum") for x in given]
     inputs, output, extents, pairs = parsed(subscripts, *(x.shape for x in arrays))
     is_view = len(arrays) == 1 and set(inputs[0]) == set(output)
     is_few = math.prod(extents.values()) <= _NAIVE_TERMS and all(x.itemsize > 2 for x in arrays)
@@ -121,4 +125,4 @@ def einsum(
     found = astype(terms[0].summed(output).arranged(output), result, copy=False)
     if is_view and (out is not None or not output):
         found = copy(found)
-    return into(out, like_numpy(found), "einsum")
+    return into(out, as_number(found), "einsum")

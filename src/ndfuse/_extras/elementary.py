@@ -8,10 +8,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array, as_operand
-from ndfuse._core.dispatch import binary, into
-from ndfuse._graph.operations import Elementwise, unchanged
+from ndfuse._core.dispatch import apply
+from ndfuse._core.handle import as_number
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, Elementwise, keeps, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops import arithmetic, rounding
@@ -35,7 +38,7 @@ FMOD = Elementwise(
     "fmod",
     np.fmod,
     _fmod,
-    derivative=(unchanged, lambda g, y, a, b: g * rounding.rint((y - a) / b)),
+    derivative=(unchanged, keeps(RESULT, 0, 1)(lambda g, y, a, b: g * rounding.rint((y - a) / b))),
 )
 
 
@@ -48,7 +51,7 @@ def fmod(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     """
     if options:
         return qualified(fmod, options, out, x1, x2)
-    return binary(FMOD, x1, x2, out)
+    return apply(FMOD, x1, x2, out=out)
 
 
 def _step(x: Expr, at_zero: Expr) -> Expr:
@@ -59,7 +62,7 @@ HEAVISIDE = Elementwise(
     "heaviside",
     np.heaviside,
     _step,
-    derivative=(None, lambda g, _y, x, _at_zero: where(x == 0, g, 0)),
+    derivative=(None, keeps(0)(lambda g, _y, x, _at_zero: where(x == 0, g, 0))),
 )
 
 
@@ -72,7 +75,7 @@ def heaviside(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     """
     if options:
         return qualified(heaviside, options, out, x1, x2)
-    return binary(HEAVISIDE, x1, x2, out)
+    return apply(HEAVISIDE, x1, x2, out=out)
 
 
 def _sinc(x: NDArray) -> NDArray:
@@ -80,6 +83,7 @@ def _sinc(x: NDArray) -> NDArray:
     return where(x == 0, 1, sin(angle) / angle)
 
 
+@keeps(RESULT, 0)
 def _by_sinc(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     """Near 0 the quotient cancels, and eight terms of its series are exact to the last digit."""
     is_near = abs(x) < 0.25
@@ -90,6 +94,7 @@ def _by_sinc(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     return g * where(is_near, series * angle, (cos(x * math.pi) - y) / where(is_near, 1, x))
 
 
+@composite
 def sinc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `sin(pi * x) / (pi * x)`, and 1 at 0.
 
@@ -98,9 +103,10 @@ def sinc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """
     x, dtype = widened(as_array(x, "sinc"))
     result = as_one("sinc", _sinc, x, derivative=(_by_sinc,))
-    return into(out, astype(result, dtype, copy=False), "sinc")
+    return into(out, as_number(astype(result, dtype, copy=False)), "sinc")
 
 
+@composite
 def isposinf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return whether `x` is positive infinity.
 
@@ -110,6 +116,7 @@ def isposinf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return equal(real_array(x, "isposinf"), math.inf, out=out)
 
 
+@composite
 def isneginf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return whether `x` is negative infinity.
 
@@ -119,6 +126,7 @@ def isneginf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return equal(real_array(x, "isneginf"), -math.inf, out=out)
 
 
+@composite
 def fabs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the magnitude of real numbers, as floats.
 
@@ -130,6 +138,7 @@ def fabs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return arithmetic.abs(real_floats(x, "fabs"), out=out)
 
 
+@composite
 def angle(z: Operand, /, deg: bool = False) -> NDArray:
     """Return the phase of complex numbers, from -pi to pi or in degrees.
 
@@ -148,6 +157,7 @@ def _of_integers(function: np.ufunc, x1: Operand, x2: Operand, out: NDArray | No
 
 
 @ufunc
+@composite
 def gcd(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the greatest common divisor of integers.
 
@@ -160,6 +170,7 @@ def gcd(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
 
 
 @ufunc
+@composite
 def lcm(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the least common multiple of integers.
 

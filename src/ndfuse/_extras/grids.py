@@ -14,8 +14,9 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, int64
-from ndfuse._core.apply import at_once, call, several_at_once
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.calls import at_once, call, several_at_once
+from ndfuse._core.convert import Operand, as_array, as_viewable
+from ndfuse._core.scope import composite
 from ndfuse._extras.numbers import from_numbers, promoted
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import concat, stack
@@ -45,6 +46,7 @@ def indices(
 ) -> NDArray: ...
 @overload
 def indices(dimensions: Sequence[int], /, dtype: DTypeLike = int64, sparse: bool = ...) -> Any: ...
+@composite
 def indices(dimensions: Sequence[int], /, dtype: DTypeLike = int64, sparse: bool = False) -> Any:
     """Return every element's position along each axis: stacked, or as arrays that broadcast.
 
@@ -116,6 +118,7 @@ class _Joiner:
     def __init__(self, name: str) -> None:
         self._name = name
 
+    @composite
     def __getitem__(self, key: Any) -> NDArray:
         name, items = self._name, key if isinstance(key, tuple) else (key,)
         pieces = promoted((_range(x, name) if isinstance(x, slice) else x for x in items), name)
@@ -130,6 +133,7 @@ c_ = _Joiner("c_")
 """`c_[x, y]` joins arrays along the last axis, with vectors as columns."""
 
 
+@composite
 def ix_(*vectors: Operand) -> tuple[NDArray, ...]:
     """Return the index that selects every combination of these positions or masks.
 
@@ -138,7 +142,7 @@ def ix_(*vectors: Operand) -> tuple[NDArray, ...]:
     """
     found = []
     for vector in vectors:
-        x = as_array(vector, "ix_")
+        x = as_viewable(vector, "ix_")
         if x.ndim != 1:
             raise ValueError(f"ix_: needs vectors, got shape {x.shape}")
         found.append(nonzero(x)[0] if x.dtype.kind == "b" else x if x.size else astype(x, int64))
@@ -150,6 +154,7 @@ def _unravelled(places: Data, shape: Any, order: Any) -> list[Any]:
     return [part.copy() for part in np.unravel_index(places, shape, order)]
 
 
+@composite
 def unravel_index(indices: Operand, shape: ShapeLike, order: str = "C") -> tuple[NDArray, ...]:
     """Return, for positions in a flat array, the positions along each axis of `shape`.
 
@@ -165,6 +170,7 @@ def _ravelled(shape: Any, mode: Any, order: Any, *places: Data) -> Any:
     return np.ravel_multi_index(places, shape, mode, order)
 
 
+@composite
 def ravel_multi_index(
     multi_index: Iterable[Operand],
     dims: ShapeLike,
@@ -183,6 +189,7 @@ def ravel_multi_index(
     return at_once(name, _ravelled, as_shape(dims, name), modes, order, *places)
 
 
+@composite
 def diag_indices(n: int, ndim: int = 2) -> tuple[NDArray, ...]:
     """Return the index of the main diagonal of an array whose `ndim` axes all have extent `n`.
 
@@ -198,6 +205,7 @@ def _triangle(name: str, function: Any, n: int, k: int, m: int | None) -> tuple[
     return tuple(map(asarray, function(rows, *integers(k, name, "the diagonal"), columns)))
 
 
+@composite
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...]:
     """Return the index of what lies on and above the diagonal `k` of an `n` by `m` matrix.
 
@@ -207,6 +215,7 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...
     return _triangle("triu_indices", np.triu_indices, n, k, m)
 
 
+@composite
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...]:
     """Return the index of what lies on and below the diagonal `k` of an `n` by `m` matrix.
 
@@ -223,6 +232,7 @@ def _extents(x: Operand, name: str) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
+@composite
 def diag_indices_from(x: Operand, /) -> tuple[NDArray, ...]:
     """Return `diag_indices` for an array whose axes all have one extent.
 
@@ -235,6 +245,7 @@ def diag_indices_from(x: Operand, /) -> tuple[NDArray, ...]:
     return diag_indices(shape[0], len(shape))
 
 
+@composite
 def triu_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
     """Return `triu_indices` for the shape of a matrix.
 
@@ -245,6 +256,7 @@ def triu_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
     return triu_indices(rows, k, columns)
 
 
+@composite
 def tril_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
     """Return `tril_indices` for the shape of a matrix.
 
@@ -255,6 +267,7 @@ def tril_indices_from(x: Operand, /, k: int = 0) -> tuple[NDArray, ...]:
     return tril_indices(rows, k, columns)
 
 
+@composite
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> NDArray:
     """Return an `N` by `M` matrix with ones on and below the diagonal `k`.
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import float64
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.direct import quick
+from ndfuse._core.handle import as_number
+from ndfuse._core.policy import is_large
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.casting import astype
@@ -29,6 +30,7 @@ from ndfuse._ops.taking import take
 _SAMPLED = 256
 
 
+@quick(np.interp, 3)
 def interp(
     x: Operand,
     xp: Operand,
@@ -59,7 +61,7 @@ def interp(
 
 def _is_shuffled(x: NDArray, points: NDArray) -> bool:
     """NumPy starts each search where the last ended, which is 3 times as quick if `x` is smooth."""
-    if x.size < max(settings.direct_below, points.size, _SAMPLED) or is_tracing():
+    if not is_large(x.size) or x.size < max(points.size, _SAMPLED) or is_tracing():
         return False
     is_rising = diff(x.flat[:_SAMPLED]) > 0
     return bool(diff(is_rising).sum() > _SAMPLED // 4)
@@ -99,4 +101,4 @@ def _interpolated(
     low, high = take(values, below), take(values, above)
     inside = where(width == 0, high, low + (high - low) / where(width == 0, 1, width) * (x - start))
     inside = where(x > points[-1], values[-1] if right is None else right, inside)
-    return like_numpy(where(x < points[0], values[0] if left is None else left, inside))
+    return as_number(where(x < points[0], values[0] if left is None else left, inside))

@@ -20,6 +20,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD, bool_
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.ledger import with_owner_of
+from ndfuse._core.scope import composite
 from ndfuse._extras.grids import indices
 from ndfuse._ops.joining import stack
 from ndfuse._ops.shaping import broadcast_to, moveaxis, reshape
@@ -75,6 +76,7 @@ class vectorize:
         return tuple(map(given, found)) if isinstance(found, tuple) else given(found)
 
 
+@composite
 def apply_along_axis(
     func1d: Callable[..., Operand], axis: int, arr: Operand, *args: Any, **kwargs: Any
 ) -> NDArray:
@@ -101,6 +103,7 @@ def apply_along_axis(
     return moveaxis(found, range(len(outer), found.ndim), range(axis, axis + len(inner)))
 
 
+@composite
 def fromfunction(
     function: Callable[..., Any],
     shape: Sequence[int],
@@ -117,6 +120,7 @@ def fromfunction(
     return function(*(broadcast_to(x, shape).copy() for x in axes), **kwargs)
 
 
+@composite
 def piecewise(
     x: Operand,
     /,

@@ -20,10 +20,15 @@ from ndfuse._basics.dtypes import (
     kind_of,
 )
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, reduce
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary, into
-from ndfuse._graph.operations import CONSTANT, Elementwise, Reduction
+from ndfuse._core.direct import quick
+from ndfuse._core.dispatch import apply
+from ndfuse._core.handle import as_number
+from ndfuse._core.record import reduce
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Reduction, keeps
 from ndfuse._ir import reducers, scalar
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr, select
@@ -47,10 +52,12 @@ def _filled(x: Operand, value: int, name: str) -> NDArray:
     return _replaced(x, isnan(x), value) if kind_of(x.dtype) in "fc" else x
 
 
+@keeps(0)
 def _by_finite_parts(g: NDArray, _y: Any, x: NDArray, *_: Any) -> NDArray:
     return where(isfinite(x.real), g.real, 0) + where(isfinite(x.imag), g.imag, 0) * 1j
 
 
+@quick(np.nan_to_num, 1)
 def nan_to_num(
     x: Operand,
     /,
@@ -81,11 +88,11 @@ def nan_to_num(
             derivative=(_by_finite_parts,),
         )
     if kind_of(x.dtype) != "f":
-        return x.copy("K")
+        return as_number(x.copy("K"))
     largest = finfo(x.dtype).max
     result = _replaced(x, x == math.inf, largest if posinf is None else posinf)
     result = _replaced(result, x == -math.inf, -largest if neginf is None else neginf)
-    return _replaced(result, isnan(x), nan)
+    return as_number(_replaced(result, isnan(x), nan))
 
 
 def _larger(a: Expr, b: Expr) -> Expr:
@@ -96,6 +103,7 @@ def _smaller(a: Expr, b: Expr) -> Expr:
     return select((a < b) | scalar.isnan(b) if a.kind == "f" else a < b, a, b)
 
 
+@keeps(RESULT, 0, 1)
 def _by_chosen(g: NDArray, y: NDArray, a: Any, b: Any) -> tuple[NDArray, NDArray]:
     share = where((y == a) & (y == b), g * 0.5, g)
     return where(y == a, share, 0), where(y == b, share, 0)
@@ -114,7 +122,7 @@ def fmax(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     """
     if options:
         return qualified(fmax, options, out, x1, x2)
-    return binary(FMAX, x1, x2, out)
+    return apply(FMAX, x1, x2, out=out)
 
 
 @ufunc
@@ -126,9 +134,10 @@ def fmin(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     """
     if options:
         return qualified(fmin, options, out, x1, x2)
-    return binary(FMIN, x1, x2, out)
+    return apply(FMIN, x1, x2, out=out)
 
 
+@composite
 def nansum(
     x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> NDArray:
@@ -140,6 +149,7 @@ def nansum(
     return reductions.sum(_filled(x, 0, "nansum"), axis, dtype, keepdims=keepdims)
 
 
+@composite
 def nanprod(
     x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> NDArray:
@@ -151,6 +161,7 @@ def nanprod(
     return reductions.prod(_filled(x, 1, "nanprod"), axis, dtype, keepdims=keepdims)
 
 
+@quick(np.nancumsum, 1)
 def nancumsum(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
     """Return `cumsum` with each NaN counted as 0.
 
@@ -160,6 +171,7 @@ def nancumsum(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = 
     return cumulative.cumsum(_filled(x, 0, "nancumsum"), axis, dtype)
 
 
+@quick(np.nancumprod, 1)
 def nancumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
     """Return `cumprod` with each NaN counted as 1.
 
@@ -169,6 +181,7 @@ def nancumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None =
     return cumulative.cumprod(_filled(x, 1, "nancumprod"), axis, dtype)
 
 
+@composite
 def nanmean(
     x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> NDArray:
@@ -194,6 +207,7 @@ def _wide_variance(
     return squares / where(freedom > 0, freedom, math.nan), finfo(inexact(x.dtype)).dtype
 
 
+@composite
 def nanvar(
     x: Operand,
     /,
@@ -213,6 +227,7 @@ def nanvar(
     return astype(variance, usual if dtype is None else dtype, copy=False)
 
 
+@composite
 def nanstd(
     x: Operand,
     /,
@@ -232,6 +247,7 @@ def nanstd(
     return astype(root(variance), usual if dtype is None else dtype, copy=False)
 
 
+@keeps(RESULT, 0)
 def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
     return reductions.shared_among(x == reductions.with_axes(y, axes, keepdims), g, axes, keepdims)
 
@@ -253,6 +269,7 @@ NANMAX = _skipping("nanmax", np.fmax, _larger)
 NANMIN = _skipping("nanmin", np.fmin, _smaller)
 
 
+@composite
 def nanmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `max` without the NaNs.
 
@@ -263,6 +280,7 @@ def nanmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArr
     return reduce(NANMAX if kind_of(x.dtype) in "fc" else reductions.MAX, x, axis, keepdims)
 
 
+@composite
 def nanmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `min` without the NaNs.
 
@@ -284,6 +302,7 @@ def _located(name: str, x: NDArray, best: NDArray, axis: Axes, keepdims: bool) -
     return reductions.argmax(x == best, axis, keepdims=keepdims)
 
 
+@composite
 def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `argmax` without the NaNs. A slice with nothing else raises ValueError.
 
@@ -294,6 +313,7 @@ def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
     return _located("nanargmax", x, nanmax(x, axis, keepdims=True), axis, keepdims)
 
 
+@composite
 def nanargmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `argmin` without the NaNs. A slice with nothing else raises ValueError.
 
@@ -304,6 +324,7 @@ def nanargmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
     return _located("nanargmin", x, nanmin(x, axis, keepdims=True), axis, keepdims)
 
 
+@composite
 def nanmedian(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `median` without the NaNs.
 
@@ -313,6 +334,7 @@ def nanmedian(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
     return quantiles("nanmedian", x, 0.5, axis, "linear", keepdims, skips_nan=True)
 
 
+@composite
 def nanquantile(
     x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> NDArray:
@@ -324,6 +346,7 @@ def nanquantile(
     return quantiles("nanquantile", x, q, axis, method, keepdims, skips_nan=True)
 
 
+@composite
 def nanpercentile(
     x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> NDArray:

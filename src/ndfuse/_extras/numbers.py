@@ -10,7 +10,7 @@ from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._core.apply import call
+from ndfuse._core.calls import call
 from ndfuse._core.convert import Operand, as_array, as_operand
 
 

@@ -11,12 +11,15 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, is_bfloat16
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick
+from ndfuse._core.policy import is_large
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import constant, is_recorded
 from ndfuse._ops.casting import astype
 from ndfuse._ops.native.indexed import picked
-from ndfuse._ops.native.launch import is_large, is_real
+from ndfuse._ops.native.launch import is_real
 from ndfuse._ops.native.masked import selected
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.sets import contained, distinct
@@ -35,6 +38,7 @@ def _by_keys(axis: int, *keys: Data) -> Any:
     return order
 
 
+@composite
 def lexsort(keys: Iterable[Operand], axis: int = -1) -> NDArray:
     """Return the positions that sort by the last key, with ties settled by those before it.
 
@@ -91,6 +95,7 @@ def _of_sets(function: Callable[..., Any], x1: Operand, x2: Operand, *options: b
     return results if len(results) > 1 else results[0]
 
 
+@composite
 def intersect1d(
     x1: Operand, x2: Operand, /, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
@@ -102,6 +107,7 @@ def intersect1d(
     return _of_sets(np.intersect1d, x1, x2, assume_unique, return_indices)
 
 
+@composite
 def union1d(x1: Operand, x2: Operand, /) -> NDArray:
     """Return the distinct elements of either, in order.
 
@@ -111,6 +117,7 @@ def union1d(x1: Operand, x2: Operand, /) -> NDArray:
     return _of_sets(np.union1d, x1, x2)  # type: ignore[no-any-return]
 
 
+@composite
 def setdiff1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArray:
     """Return the distinct elements of `x1` that `x2` lacks.
 
@@ -120,6 +127,7 @@ def setdiff1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArr
     return _of_sets(np.setdiff1d, x1, x2, assume_unique)  # type: ignore[no-any-return]
 
 
+@composite
 def setxor1d(x1: Operand, x2: Operand, /, assume_unique: bool = False) -> NDArray:
     """Return the distinct elements that are in just one of the two, in order.
 
@@ -142,6 +150,7 @@ def unique(
     *,
     equal_nan: bool = True,
 ) -> Any: ...
+@quick(np.unique, 1)
 def unique(
     x: Operand,
     /,

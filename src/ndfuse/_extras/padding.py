@@ -12,10 +12,11 @@ from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, dense
-from ndfuse._core.apply import at_once
-from ndfuse._core.convert import Operand, as_array, as_numpy
+from ndfuse._core.calls import at_once
+from ndfuse._core.convert import Operand, as_array, as_numpy, as_viewable
 from ndfuse._core.observe import claimed
-from ndfuse._core.write import writable_data
+from ndfuse._core.scope import composite
+from ndfuse._core.write import mutate
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import blank, is_settled
@@ -86,6 +87,7 @@ def _padded(form: Form, x: Data, widths: list[list[int]], *border: Any) -> Data:
     return result
 
 
+@composite
 def pad(
     x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
 ) -> NDArray:
@@ -121,7 +123,10 @@ def pad(
     result[(*_inside(shape, widths), ...)] = x
     # A border that repeats the inside needs it evaluated, and NumPy is then quicker.
     is_direct = mode != "constant" and not (settings.is_watched or settings.uses_gpu)
-    _add_border(writable_data(result, "pad") if is_direct else result, widths, mode, values)
+    if is_direct:
+        mutate("pad", _add_border, result, widths, mode, values)
+    else:
+        _add_border(result, widths, mode, values)
     return claimed("pad", result, [x, values])
 
 
@@ -136,7 +141,7 @@ def sliding_window_view(
     [1, 3, 5]
     """
     name = "sliding_window_view"
-    x, window = as_array(x, name), as_shape(window_shape, name)
+    x, window = as_viewable(x, name), as_shape(window_shape, name)
     given = range(x.ndim) if axis is None else integers(axis, name, "axes")
     axes, shape = [one_axis(n, x.ndim, name) for n in given], list(x.shape)
     if len(axes) != len(window):

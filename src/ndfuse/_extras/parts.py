@@ -8,10 +8,13 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import complex128, float64
-from ndfuse._core.apply import at_once, several_at_once
+from ndfuse._basics.quiet import ignoring_errors
+from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand, as_array, as_operand
-from ndfuse._core.dispatch import into
-from ndfuse._graph.operations import CONSTANT
+from ndfuse._core.direct import quick
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import CONSTANT, RESULT, keeps
 from ndfuse._ops import arithmetic, logic
 from ndfuse._ops.casting import astype
 from ndfuse._ops.operands import real_floats
@@ -21,6 +24,8 @@ from ndfuse._ops.rounding import trunc
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
 
 
+@composite
+@ignoring_errors
 def modf(x: Operand, /) -> tuple[NDArray, NDArray]:
     """Return the fractional and the whole part. Both have the sign of `x`.
 
@@ -32,10 +37,12 @@ def modf(x: Operand, /) -> tuple[NDArray, NDArray]:
     return arithmetic.copysign(logic.where(logic.isinf(x), False, x - whole), x), whole
 
 
+@keeps(RESULT)
 def _by_mantissa(g: list[NDArray], y: list[NDArray], _x: Any) -> NDArray:
     return ldexp(g[0], -y[1])
 
 
+@composite
 def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
     """Return the mantissa, of size 0.5 to 1, and the exponent of 2 that together make `x`.
 
@@ -47,11 +54,13 @@ def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
     return mantissa, exponent
 
 
+@keeps(1)
 def _by_scaled(g: NDArray, _y: Any, _x: Any, exponent: NDArray) -> NDArray:
     return ldexp(g, exponent)
 
 
 @ufunc
+@composite
 def ldexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return `x1 * 2 ** x2`, exactly, for integers `x2`.
 
@@ -64,6 +73,7 @@ def ldexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     return into(out, at_once("ldexp", np.ldexp, *given, derivative=(_by_scaled,)), "ldexp")
 
 
+@composite
 def spacing(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """Return the distance from `x` to the next float away from 0.
 
@@ -77,6 +87,7 @@ def spacing(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
 
 
 @ufunc
+@composite
 def float_power(
     x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
 ) -> NDArray:
@@ -93,6 +104,7 @@ def float_power(
     return pow(astype(base, dtype, copy=False), exponent, out)
 
 
+@quick(np.iscomplex, 1)
 def iscomplex(x: Operand, /) -> NDArray:
     """Return whether each element has an imaginary part other than 0.
 
@@ -102,6 +114,7 @@ def iscomplex(x: Operand, /) -> NDArray:
     return arithmetic.imag(x) != 0
 
 
+@quick(np.isreal, 1)
 def isreal(x: Operand, /) -> NDArray:
     """Return whether each element's imaginary part is 0.
 
@@ -111,6 +124,7 @@ def isreal(x: Operand, /) -> NDArray:
     return arithmetic.imag(x) == 0
 
 
+@quick(np.packbits, 1)
 def packbits(
     x: Operand, /, axis: int | None = None, bitorder: Literal["big", "little"] = "big"
 ) -> NDArray:
@@ -122,6 +136,7 @@ def packbits(
     return at_once("packbits", np.packbits, as_array(x, "packbits"), axis, bitorder)
 
 
+@composite
 def unpackbits(
     x: Operand,
     /,

@@ -13,8 +13,9 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, bool_, float64, int32, int64
-from ndfuse._core.apply import at_once
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.calls import at_once
+from ndfuse._core.convert import Operand, as_array, as_viewable
+from ndfuse._core.scope import composite
 from ndfuse._extras.padding import pad
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import is_settled
@@ -23,6 +24,7 @@ from ndfuse._ops.powers import pow
 from ndfuse._ops.shaping import diagonal, expand_dims, ravel
 
 
+@composite
 def identity(n: int, /, dtype: DTypeLike | None = None) -> NDArray:
     """Return the identity matrix with `n` rows.
 
@@ -32,13 +34,14 @@ def identity(n: int, /, dtype: DTypeLike | None = None) -> NDArray:
     return eye(n, dtype=dtype)
 
 
+@composite
 def diag(x: Operand, /, k: int = 0) -> NDArray:
     """Return the matrix with a vector on its diagonal `k`, or a view of a matrix's diagonal `k`.
 
     >>> nd.diag([1, 2]).tolist()
     [[1, 0], [0, 2]]
     """
-    x, k = as_array(x, "diag"), operator.index(k)
+    x, k = as_viewable(x, "diag"), operator.index(k)
     if x.ndim == 2:
         return diagonal(x, k)
     if x.ndim != 1:
@@ -50,6 +53,7 @@ def diag(x: Operand, /, k: int = 0) -> NDArray:
     return where(on_diagonal, pad(x, (max(k, 0), max(-k, 0))) if k else x, zeros((), x.dtype))
 
 
+@composite
 def diagflat(x: Operand, /, k: int = 0) -> NDArray:
     """Return `diag` of all the elements of `x`.
 
@@ -66,6 +70,7 @@ def _classes(labels: Data, count: int) -> Data:
     return labels.astype(int32 if count < 2**31 else int64)
 
 
+@composite
 def one_hot(
     labels: Operand, /, num_classes: int, *, axis: int = -1, dtype: DTypeLike | None = None
 ) -> NDArray:
@@ -85,6 +90,7 @@ def one_hot(
     return astype(expand_dims(labels, axis) == classes, dtype, copy=False)
 
 
+@composite
 def logspace(
     start: float,
     stop: float,
@@ -102,6 +108,7 @@ def logspace(
     return astype(powers, settings.default_float if dtype is None else dtype, copy=False)
 
 
+@composite
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: DTypeLike | None = None
 ) -> NDArray:

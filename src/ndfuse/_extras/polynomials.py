@@ -13,14 +13,17 @@ from ndfuse._array.modelled import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape
 from ndfuse._basics.dtypes import float32, int64, is_half
-from ndfuse._core.apply import from_data
+from ndfuse._core.calls import from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick
+from ndfuse._core.scope import composite
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.cumulative import cumulative_prod
 from ndfuse._ops.logic import where
 from ndfuse._ops.promotion import result_type
 
 
+@composite
 def roots(coefficients: Operand, /) -> NDArray:
     """Return a polynomial's roots: real numbers if they all are, and otherwise complex ones.
 
@@ -30,6 +33,7 @@ def roots(coefficients: Operand, /) -> NDArray:
     return from_data("roots", lambda data: [np.roots(data)], as_array(coefficients, "roots"))[0]
 
 
+@quick(np.polyder, 1)
 def polyder(coefficients: Operand, /, m: int = 1) -> NDArray:
     """Return the coefficients of a polynomial's derivative of order `m`.
 
@@ -44,6 +48,7 @@ def polyder(coefficients: Operand, /, m: int = 1) -> NDArray:
     return terms
 
 
+@composite
 def polyval(coefficients: Operand, x: Operand, /) -> NDArray:
     """Evaluate a polynomial, whose coefficients are given highest power first, by Horner's rule.
 
@@ -60,6 +65,7 @@ def polyval(coefficients: Operand, x: Operand, /) -> NDArray:
     return astype(total, dtype, copy=False)
 
 
+@composite
 def vander(x: Operand, /, N: int | None = None, increasing: bool = False) -> NDArray:
     """Return a row of the powers below `N` for each element, by default the highest first.
 
@@ -92,6 +98,7 @@ def polyfit(
     w: Operand | None = None,
     cov: bool | str = ...,
 ) -> Any: ...
+@composite
 def polyfit(
     x: Operand,
     y: Operand,

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
-from ndfuse._basics.dtypes import float32, int64, is_half, kind_of
+from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_half, kind_of
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import at_once, call, defers
+from ndfuse._core.calls import at_once, call
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick, shortcut
+from ndfuse._core.policy import defers, is_small, must_defer
+from ndfuse._core.scope import composite
 from ndfuse._extras.numbers import from_numbers
 from ndfuse._extras.padding import pad, sliding_window_view
 from ndfuse._extras.stacking import atleast_1d
+from ndfuse._graph.operations import keeps
 from ndfuse._ops import arithmetic, logic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.cumulative import cumsum, diff
 from ndfuse._ops.joining import concat
+from ndfuse._ops.logic import isfinite, where
 from ndfuse._ops.operands import real_array
 from ndfuse._ops.promotion import result_type
-from ndfuse._ops.shortcut import shortcut
 from ndfuse._ops.splitting import sliced
 
 # Longer filters are quicker as NumPy applies them, with one call to BLAS for each result.
@@ -50,8 +55,8 @@ def _correlated(g: NDArray, other: NDArray, size: int) -> NDArray:
 
 
 _CONVOLUTION = (
-    lambda g, _y, _a, b, _mode: _correlated(g, b, _a.size),
-    lambda g, _y, a, _b, _mode: _correlated(g, a, _b.size),
+    keeps(1)(lambda g, _y, _a, b, _mode: _correlated(g, b, _a.size)),
+    keeps(0)(lambda g, _y, a, _b, _mode: _correlated(g, a, _b.size)),
 )
 
 
@@ -65,20 +70,35 @@ def _filtered(a: NDArray, b: NDArray, mode: str) -> NDArray:
     signal, taps = (
         astype(x, working, copy=False) for x in ((a, b) if a.size >= b.size else (b, a))
     )
-    is_short = signal.size * taps.size < tuning.DEFER_FROM
+    is_short = is_small(signal.size * taps.size)
     if is_short and (found := shortcut(np.convolve, signal, taps, mode)) is not None:
         return astype(found, dtype, copy=False)
     count, terms = taps.size, dense(working, (signal.size, taps.size))
     is_quick = count <= _FUSED_TAPS or kind_of(working) != "f"
     if is_short or (is_quick and defers(terms, signal, taps)):
-        if mode != "valid":
-            signal = pad(signal, count - 1 if mode == "full" else (count // 2, (count - 1) // 2))
-        result = reductions.sum(sliding_window_view(signal, count) * taps[::-1], 1, working)
+        widths = {"valid": 0, "full": count - 1, "same": (count // 2, (count - 1) // 2)}[mode]
+        padded = pad(signal, widths) if widths else signal
+        products = sliding_window_view(padded, count) * taps[::-1]
+        if widths and kind_of(working) in "fc" and (must_defer(taps) or not isfinite(taps).all()):
+            # Zero times an infinite tap is NaN, where the padding should add nothing.
+            is_inside = pad(signal.ones_like().astype(bool_), widths)
+            products = where(sliding_window_view(is_inside, count), products, 0)
+        result = reductions.sum(products, 1, working)
     else:
         result = at_once("convolve", np.convolve, signal, taps, mode)
     return astype(result, dtype, copy=False)
 
 
+def _are_short(a: Data, v: Any) -> bool:
+    return np.ndim(v) == 1 and v.size <= a.size and is_small(a.size * v.size)
+
+
+def _short(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function`, for those pairs of vectors that are too little work to plan."""
+    return lambda a, v: function(a, v) if _are_short(a, v) else None
+
+
+@quick(_short(np.convolve), 2)
 def convolve(a: Operand, v: Operand, /, mode: str = "full") -> NDArray:
     """Convolve two vectors: at every overlap, to the "same" length as the longer, or where "valid".
 
@@ -86,11 +106,12 @@ def convolve(a: Operand, v: Operand, /, mode: str = "full") -> NDArray:
     [1, 3, 5, 3]
     """
     a, v = _signals(a, v, mode, "convolve")
-    is_short = a.size * v.size < tuning.DEFER_FROM and a.itemsize > 2 and v.itemsize > 2
+    is_short = is_small(a.size * v.size) and a.itemsize > 2 and v.itemsize > 2
     found = shortcut(np.convolve, a, v, mode) if is_short else None
     return _convolved(a, v, mode) if found is None else found
 
 
+@quick(_short(np.correlate), 2)
 def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:
     """Return the dot product of `a` and the conjugate of `v` at each shift, in `convolve`'s modes.
 
@@ -103,6 +124,7 @@ def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:
     return _convolved(a, v[::-1], mode) if a.size >= v.size else _convolved(a[::-1], v, mode)[::-1]
 
 
+@composite
 def unwrap(
     x: Operand, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
 ) -> NDArray:
@@ -126,6 +148,7 @@ def unwrap(
     return concat([sliced(x, axis, None, 1), sliced(x, axis, 1, None) + turns], axis)
 
 
+@composite
 def hanning(M: int) -> NDArray:
     """Return the symmetric Hann window of `M` points.
 
@@ -135,6 +158,7 @@ def hanning(M: int) -> NDArray:
     return from_numbers(call("hanning", np.hanning, M))
 
 
+@composite
 def hamming(M: int) -> NDArray:
     """Return the symmetric Hamming window of `M` points.
 
@@ -144,6 +168,7 @@ def hamming(M: int) -> NDArray:
     return from_numbers(call("hamming", np.hamming, M))
 
 
+@composite
 def blackman(M: int) -> NDArray:
     """Return the symmetric Blackman window of `M` points.
 
@@ -153,6 +178,7 @@ def blackman(M: int) -> NDArray:
     return from_numbers(call("blackman", np.blackman, M))
 
 
+@composite
 def bartlett(M: int) -> NDArray:
     """Return the symmetric triangular window of `M` points.
 
@@ -162,6 +188,7 @@ def bartlett(M: int) -> NDArray:
     return from_numbers(call("bartlett", np.bartlett, M))
 
 
+@composite
 def kaiser(M: int, beta: float) -> NDArray:
     """Return the symmetric Kaiser window of `M` points, which a larger `beta` narrows.
 

@@ -1,17 +1,24 @@
 """NumPy's shorthands for adding axes and joining arrays."""
 
 from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, float64
+from ndfuse._core.convert import Operand, as_array, as_viewable
+from ndfuse._core.direct import quick
+from ndfuse._core.scope import composite
+from ndfuse._ops.casting import is_contiguous
 from ndfuse._ops.joining import concat
 
 
 def raised(x: Operand, rank: int, name: str) -> NDArray:
-    x = as_array(x, name)
+    x = as_viewable(x, name)
     return x if x.ndim >= rank else x[(None,) * (rank - x.ndim)]
 
 
@@ -49,6 +56,8 @@ def ascontiguousarray(x: Operand, /, dtype: DTypeLike | None = None) -> NDArray:
     >>> nd.ascontiguousarray(nd.ones((2, 3)).T).strides
     (16, 8)
     """
+    if type(x) is NDArray and dtype is None and x.ndim and is_contiguous(x, "C"):
+        return x
     return atleast_1d(asarray(x, dtype, order="C"))
 
 
@@ -70,6 +79,7 @@ def _joined(name: str, arrays: list[NDArray], axis: int) -> NDArray:
     return concat(arrays, axis=axis)
 
 
+@composite
 def vstack(arrays: Iterable[Operand], /) -> NDArray:
     """Join arrays along the first axis. A vector counts as a row.
 
@@ -79,6 +89,7 @@ def vstack(arrays: Iterable[Operand], /) -> NDArray:
     return _joined("vstack", [raised(x, 2, "vstack") for x in arrays], 0)
 
 
+@composite
 def hstack(arrays: Iterable[Operand], /) -> NDArray:
     """Join arrays along the second axis, or vectors end to end.
 
@@ -89,6 +100,7 @@ def hstack(arrays: Iterable[Operand], /) -> NDArray:
     return _joined("hstack", pieces, int(any(x.ndim > 1 for x in pieces)))
 
 
+@composite
 def dstack(arrays: Iterable[Operand], /) -> NDArray:
     """Join arrays along the third axis, after `atleast_3d`.
 
@@ -98,6 +110,7 @@ def dstack(arrays: Iterable[Operand], /) -> NDArray:
     return _joined("dstack", list(map(atleast_3d, arrays)), 2)
 
 
+@composite
 def column_stack(arrays: Iterable[Operand], /) -> NDArray:
     """Join arrays along the second axis. A vector counts as a column.
 
@@ -108,6 +121,12 @@ def column_stack(arrays: Iterable[Operand], /) -> NDArray:
     return _joined("column_stack", [x if x.ndim > 1 else x[:, None] for x in pieces], 1)
 
 
+def _appended(x: Data, values: Any) -> Data | None:
+    is_usual = type(values) is not float or settings.default_float is float64
+    return np.concatenate((x, np.asarray(values)), None) if is_usual else None
+
+
+@quick(_appended, 2)
 def append(x: Operand, /, values: Operand, axis: int | None = None) -> NDArray:
     """Return `x` followed by `values` along `axis`. With no axis, both count as flat.
 

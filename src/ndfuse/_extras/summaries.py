@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, as_dtype, float64
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.handle import as_number
+from ndfuse._core.scope import composite
 from ndfuse._extras.stacking import atleast_2d, vstack
 from ndfuse._graph.operations import unchanged
 from ndfuse._ops import arithmetic, reductions
@@ -22,6 +23,7 @@ from ndfuse._ops.shaping import broadcast_to, diagonal, moveaxis, squeeze
 from ndfuse._ops.statistics import inexact, mean
 
 
+@composite
 def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return the range of the elements along `axis`: their `max` less their `min`.
 
@@ -58,6 +60,7 @@ def average(
     *,
     keepdims: bool = False,
 ) -> Any: ...
+@composite
 def average(
     x: Operand,
     /,
@@ -98,7 +101,7 @@ def average(
         result = astype(sums / total, dtype, copy=False)
     if not returned:
         return result
-    return result, like_numpy(astype(broadcast_to(total, result.shape), result.dtype))
+    return result, as_number(astype(broadcast_to(total, result.shape), result.dtype))
 
 
 def _variables(x: Operand, rowvar: bool, name: str) -> NDArray:
@@ -121,6 +124,7 @@ def _weights(given: Operand, count: int, is_whole: bool) -> NDArray:
     return at_once("cov", _checked_weights, weights, count, is_whole, derivative=(unchanged,))
 
 
+@composite
 def cov(
     x: Operand,
     /,
@@ -160,9 +164,10 @@ def cov(
         scaled = centred = rows - mean(rows, 1, keepdims=True)
         freedom = float(max(count - ddof, 0))
     products = centred @ (arithmetic.conj(scaled) if result.kind == "c" else scaled).T
-    return like_numpy(squeeze(astype(products / freedom, result, copy=False)))
+    return as_number(squeeze(astype(products / freedom, result, copy=False)))
 
 
+@composite
 def corrcoef(
     x: Operand, /, y: Operand | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None
 ) -> NDArray:

@@ -4,9 +4,11 @@ NumPy is the authority on a result's dtype and layout: a step is made by running
 miniatures of the operands, so the deferred and the direct path cannot disagree.
 """
 
+import operator
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -41,6 +43,11 @@ Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | N
 Derivative: TypeAlias = tuple[Callable[..., Any] | None, ...]
 CONSTANT: Derivative = ()
 
+# Stands for an operation's result, among the positions of its arguments.
+RESULT = -1
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
 _COMPLEX = frozenset((complex64, complex128))
 _WEAK = (int, float, complex)
 
@@ -51,9 +58,37 @@ _EXACT = frozenset((
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.where,
 ))  # fmt: skip
 
+# These take an instruction or two, and give equal results on NumPy and in kernels.
 _LIGHT = _EXACT - {np.where} | {np.maximum, np.minimum}
 
+# On NumPy's scalars, an operator takes a tenth of the time of its ufunc.
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul,
+    np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.remainder: operator.mod,
+    np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt,
+    np.greater_equal: operator.ge, np.equal: operator.eq, np.not_equal: operator.ne,
+    np.bitwise_and: operator.and_, np.bitwise_or: operator.or_, np.bitwise_xor: operator.xor,
+    np.left_shift: operator.lshift, np.right_shift: operator.rshift,
+    np.negative: operator.neg, np.absolute: operator.abs, np.invert: operator.invert,
+}  # fmt: skip
+
 REGISTRY: "dict[str, Elementwise | Reduction]" = {}
+
+
+def keeps(*positions: int | EllipsisType) -> Callable[[_Rule], _Rule]:
+    """Say which arrays a derivative rule reads: `RESULT`, or arguments counted from 0.
+
+    A `...` stands for all the arguments after the position before it.
+    """
+    bits = 0
+    for position in positions:
+        bits |= -1 << bits.bit_length() if position is ... else 1 << position + 1
+
+    def mark(rule: _Rule) -> _Rule:
+        rule.keeps = bits  # type: ignore[attr-defined]
+        return rule
+
+    return mark
 
 
 def is_compilable(*dtypes: DType) -> bool:
@@ -100,6 +135,10 @@ class Elementwise:
             The default is the loop that the reference, a ufunc, would choose.
         like: A cheaper function whose results have the reference's dtype and layout.
         routine: Given this and the arguments' data, does what no kernel can, or returns None.
+
+    Attributes:
+        is_light: It is so cheap, and exact, that a few in a row are quicker on NumPy than fused.
+        operator: Does what the reference does, sooner if its first argument is NumPy's.
     """
 
     def __init__(
@@ -117,7 +156,8 @@ class Elementwise:
         self.reference = reference
         self.like = like or reference
         self.routine = routine
-        self.effort = 1 if reference in _LIGHT else tuning.HEAVY_EFFORT
+        self.is_light = reference in _LIGHT
+        self.operator: Callable[..., Any] = _OPERATORS.get(reference, reference)
         self.derivative = derivative
         self.lowering = lowering
         self.signature = signature or self._ufunc_signature

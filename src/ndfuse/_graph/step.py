@@ -67,7 +67,7 @@ class Leaf(Step):
 
     def __init__(self, form: Form) -> None:
         super().__init__("array", form)
-        self.weight = 1 + form.nbytes // tuning.BYTES_PER_WEIGHT
+        self.weight = 1
 
 
 class Placeholder(Leaf):

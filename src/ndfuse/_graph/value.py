@@ -5,31 +5,61 @@ What a value stands for never changes, so the graph needs no edges to order read
 Whether anything outside a graph still needs a value is read from its reference count, as NumPy
 does when it reuses a temporary. A stray reference can only make a value look needed, which costs
 time and never changes a result.
+
+`_core/storage.py` states the rule that threads and signal handlers rely on.
 """
 
 from __future__ import annotations
 
-import threading
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from itertools import count
 from operator import call
 from sys import getrefcount
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import ref
 
 import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, address_of, form_of
+from ndfuse._basics.threads import lock
 from ndfuse._graph.step import Step, View, leaf_step
 from ndfuse._memory import pool
 
-# One lock covers every change to a value.
-lock = threading.RLock()
+# A value that has been evaluated, with its new step, its data and their address.
+Result: TypeAlias = tuple["Value", Step, Data, int]
+
+# A value that can now be read from elsewhere, with its new step and its one operand.
+Redirection: TypeAlias = tuple["Value", Step, "Value"]
 
 _next_serial = count().__next__
 _SPARE_READERS = 16
 _ENLIST_EVERY = 1024
+
+
+class Graph:
+    """What is known of all values together.
+
+    Attributes:
+        changes: Rises whenever a value is evaluated or moved, and whenever a write begins.
+        unpublished: What the latest launch has made, until its values hold it.
+        new_bytes: How much memory values have taken since pending work was last reviewed.
+        walk: The mark of the latest walk that numbered values.
+        listed: The values that their operands know of, and that may still be pending.
+        room: How long that list may grow before the others are dropped from it.
+    """
+
+    __slots__ = ("changes", "listed", "new_bytes", "room", "unpublished", "walk")
+
+    def __init__(self) -> None:
+        self.walk: object = None
+        self.changes = self.new_bytes = self.room = 0
+        self.unpublished: tuple[Sequence[Result], Redirection | None] | None = None
+        self.listed: list[ref[Value]] = []
+
+
+graph = Graph()
 
 # New values whose operands do not know of them yet. Most are evaluated before anyone asks.
 _unlisted: list[ref[Value]] = []
@@ -40,7 +70,7 @@ class Value:
 
     Two numbers tell the size of the graph behind it without a walk. `depth` is the weight of its
     heaviest path. `weight` is that of all its steps, but a pending value hands it on to its first
-    reader alone, so that shared work counts once.
+    reader alone, so that shared work counts once. `slot` is its number in the walk `mark`.
     """
 
     __slots__ = (
@@ -52,8 +82,10 @@ class Value:
         "data",
         "depth",
         "form",
+        "mark",
         "operands",
         "serial",
+        "slot",
         "step",
         "weight",
     )
@@ -67,6 +99,8 @@ class Value:
     weight: int
     depth: int
     serial: int
+    mark: object
+    slot: int
     _readers: list[ref[Value]] | None
     _room: int
 
@@ -85,25 +119,16 @@ class Value:
         self._room = len(found) + _SPARE_READERS
         return found
 
-    def realise(self, step: Step, data: Data, address: int) -> None:
-        """Hold `data`, and let go of the graph. `data` is set before others may rely on it."""
-        self.address = address
-        self.step = step
-        self.weight = self.depth = step.weight
-        self.data = data
-        self.operands = self.constants = ()
-
-    def move_to_copy(self) -> None:
-        """Leave the memory to whoever else refers to it."""
+    def copied_data(self) -> tuple[Data, int]:
+        """Return a copy of the data, and its address."""
         assert self.data is not None
         copy: Any
         if self.form.is_on_gpu:
             copy = self.data.copy()
-            address = copy.address
-        else:
-            copy, address = pool.allocate(self.form)
-            np.copyto(copy, self.data)
-        self.realise(self.step, copy, address)
+            return copy, copy.address
+        copy, address = pool.allocate(self.form)
+        np.copyto(copy, self.data)
+        return copy, address
 
     def view_offset(self) -> int:
         """Return how many elements into its operand a view starts."""
@@ -114,17 +139,17 @@ class Value:
 
     def stay_pending(self) -> None:
         """Note that the value was computed on the way to others, and was not kept."""
-        self.step, self.weight = self.step.repeated(), self.depth
-
-    def become(self, step: Step, operand: Value) -> None:
-        """Stand for the same contents by other means."""
-        self.step, self.operands, self.constants = step, (operand,), ()
-        _unlisted.append(ref(self))
+        step = self.step
+        repeated = step.repeated()
+        if self.step is step and self.data is None:
+            self.step, self.weight = repeated, self.depth
 
     def owns_memory(self) -> bool:
-        """Whether no NumPy view or export of the data is alive, so it may move or be reused."""
+        """Whether nothing else refers to the data, so that it may be left behind or overwritten."""
         return (
-            getrefcount(self.data) == _UNSHARED_DATA and type(self.data.base) is not np.ndarray  # type: ignore[union-attr]
+            getrefcount(self.data) == _UNSHARED_DATA
+            and type(self.data.base) is not np.ndarray  # type: ignore[union-attr]
+            and self.data.flags.writeable  # type: ignore[union-attr]
         )
 
 
@@ -135,7 +160,7 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     value.form = step.form
     value.operands = operands
     value.constants = constants
-    value.data = value._readers = None
+    value.data = value._readers = value.mark = None
     value.serial = serial = _next_serial()
     weight = own = step.weight
     depth = 0
@@ -153,47 +178,107 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     return value
 
 
+def leaf(data: Any, form: Form | None = None) -> Value:
+    """Return a value for NumPy's data or a GPU's buffer, whose form may be known already."""
+    value = Value()
+    if type(data) is np.ndarray:
+        value.form, value.address = form or form_of(data), address_of(data)
+    else:
+        value.form, value.address = data.form, data.address
+    value.step = step = leaf_step(value.form)
+    value.weight = value.depth = step.weight
+    value.data = data
+    value.operands = value.constants = ()
+    value._readers = value.mark = None
+    value.serial = _next_serial()
+    graph.new_bytes += value.form.nbytes
+    return value
+
+
+def replicas(steps: Sequence[Step], edges: Sequence[Sequence[int]]) -> list[Value]:
+    """Return a private graph of this structure, which nothing else can change. It has no data."""
+    values = [Value() for _ in steps]
+    for value, step, slots in zip(values, steps, edges, strict=True):
+        value.step, value.form, value.data, value.constants = step, step.form, None, step.words
+        value.operands = tuple(map(values.__getitem__, slots))
+    return values
+
+
+def publish() -> None:
+    """Give the latest launch's results to their values. Doing so twice does no harm.
+
+    No call comes between a test here and the assignments that follow it.
+    """
+    results, redirection = graph.unpublished or ((), None)
+    for value, step, data, address in results:
+        if value.data is None:
+            graph.changes += 1
+            graph.new_bytes += step.form.nbytes
+            value.address = address
+            value.step = step
+            value.weight = value.depth = step.weight
+            value.data = data
+            value.operands = value.constants = ()
+    if redirection:
+        value, step, operands = redirection[0], redirection[1], redirection[2:]
+        if value.data is None:
+            graph.changes += 1
+            value.step, value.constants, value.operands = step, (), operands
+            _unlisted.append(ref(value))
+    graph.unpublished = None
+
+
 def _tidy() -> None:
     """Keep the unlisted few, but never make recording wait for another thread's kernel."""
-    if lock.acquire(blocking=False):
-        try:
+    acquired: list[bool] = []
+    try:
+        # Unlike an assignment, this keeps the answer even if Ctrl-C comes right after the call.
+        acquired.extend(map(lock.acquire, [False]))
+        if acquired[0]:
             _enlist()
-        finally:
+    finally:
+        if True in acquired:
             lock.release()
 
 
 def _enlist(spared: Container[Value] = ()) -> None:
-    """Make the new values known to their operands. The `spared` can wait."""
-    seen = len(_unlisted)
+    """Make the new values known to their operands. The `spared` can wait.
+
+    A value that an interruption leaves out makes its operands look held from outside.
+    """
     waiting = []
-    for value in filter(None, map(call, _unlisted[:seen])):
-        if value in spared:
-            waiting.append(ref(value))
+    batch, _unlisted[:] = _unlisted[:], ()
+    for value in filter(None, map(call, batch)):
+        if value.data is not None:
             continue
+        item = ref(value)
+        if value in spared:
+            waiting.append(item)
+            continue
+        graph.listed.append(item)
         for operand in value.operands:
             if operand._readers is None:
                 operand._readers, operand._room = [], _SPARE_READERS
-            operand._readers.append(ref(value))
+            operand._readers.append(item)
             operand._room -= 1
             if operand._room < 0:
                 operand._listed_readers()
-    _unlisted[:seen] = waiting
+    _unlisted.extend(waiting)
+    if len(graph.listed) > graph.room:
+        _still_pending()
 
 
-def realised(data: Data) -> Value:
-    step = leaf_step(form_of(data))
-    value = pending(step)
-    value.address = address_of(data)
-    value.data = data
-    return value
+def _still_pending() -> list[Value]:
+    alive = [x for x in dict.fromkeys(map(call, graph.listed)) if x and x.data is None]
+    graph.listed, graph.room = list(map(ref, alive)), 2 * len(alive) + _ENLIST_EVERY
+    return alive
 
 
-def resident(buffer: Any) -> Value:
-    """Do as `realised` does, for a GPU's memory."""
-    value = pending(leaf_step(buffer.form))
-    value.address = buffer.address
-    value.data = buffer
-    return value
+def all_pending() -> list[Value]:
+    """Return every value that is alive and has not been evaluated."""
+    with lock:
+        _enlist()
+        return _still_pending()
 
 
 def references(values: list[Value]) -> Iterable[int]:
@@ -201,7 +286,7 @@ def references(values: list[Value]) -> Iterable[int]:
     return map(getrefcount, values)
 
 
-_probe = [realised(np.empty(0))]
+_probe = [leaf(np.empty(0))]
 (LISTED,) = references(_probe)
 _UNSHARED_DATA = getrefcount(_probe[0].data)
 
@@ -225,17 +310,6 @@ def descendants(
     return list(found)
 
 
-def ancestors(*roots: Value) -> list[Value]:
-    """Return `roots` and everything that they depend on."""
-    found, seen = list(roots), set(roots)
-    for value in found:
-        for operand in value.operands:
-            if operand not in seen:
-                seen.add(operand)
-                found.append(operand)
-    return found
-
-
 def dependency_order(roots: Sequence[Value]) -> list[Value]:
     """Return `roots` and everything that they depend on, with operands before their readers."""
     done: dict[Value, None] = {}
@@ -249,8 +323,16 @@ def dependency_order(roots: Sequence[Value]) -> list[Value]:
     return list(done)
 
 
-def held(values: list[Value]) -> list[Value]:
-    """Return those that something refers to besides this list and their pending readers."""
-    edges = [len(value.readers()) for value in values]
-    counts = list(references(values))
-    return [v for v, n, read in zip(values, counts, edges, strict=True) if n > LISTED + read]
+def outside_references(values: list[Value]) -> list[int]:
+    """Return how many references each value has besides this list and the values in it.
+
+    All the counts are from one instant, whatever other threads are recording.
+    """
+    while True:
+        changes = graph.changes
+        inside = Counter([id(operand) for value in values for operand in value.operands])
+        counts = list(references(values))
+        if graph.changes == changes:
+            return [
+                n - LISTED - inside[key] for n, key in zip(counts, map(id, values), strict=True)
+            ]

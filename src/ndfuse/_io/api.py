@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import DTypeLike
 
 from ndfuse._basics.device import Device
-from ndfuse._core.placement import placed
+from ndfuse._core.scope import placed
 
 if TYPE_CHECKING:
     from ndfuse._io.storage import Location, Options

@@ -13,9 +13,10 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics.device import Device
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import as_numpy
-from ndfuse._core.handle import adopt, data_of, sharing
-from ndfuse._core.placement import placed
+from ndfuse._core.handle import adopt, sharing
+from ndfuse._core.scope import placed
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._io import formats, storage
 from ndfuse._io.entry import Entry, is_foreign

@@ -9,7 +9,8 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.form import Shape
-from ndfuse._core.handle import adopt, data_of
+from ndfuse._core.contents import data_of
+from ndfuse._core.handle import adopt
 from ndfuse._io.entry import Entry, code_for, distinct_names, stored_dtype
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Source

@@ -15,8 +15,17 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import STANDARD, Data
 from ndfuse._basics.trees import map_leaves
-from ndfuse._core.handle import LOOSE, Storage, data_of, form_of_array, is_on_gpu, memory_of
-from ndfuse._core.write import is_unread, writable_data
+from ndfuse._core.contents import data_of, memory_of
+from ndfuse._core.convert import is_shareable
+from ndfuse._core.exports import for_reading
+from ndfuse._core.handle import (
+    form_of_array,
+    is_number,
+    is_plain,
+    possible_aliases,
+)
+from ndfuse._core.tape import has_gradient
+from ndfuse._core.write import borrowed
 from ndfuse._ops.shaping import broadcast_to
 
 _BY_VALUE = frozenset((type(None), bool, int, str, bytes, range, type(...)))
@@ -58,8 +67,11 @@ def _static_key(value: Any) -> object:
 
 def _is_usable(data: Data) -> bool:
     """Whether kernels can read NumPy's data where it is."""
-    is_whole = data.dtype.kind != "c" or not any(step % data.itemsize for step in data.strides)
-    return data.dtype in STANDARD and data.flags.aligned and is_whole
+    return (
+        data.dtype in STANDARD
+        and data.flags.aligned
+        and (data.dtype.kind != "c" or is_shareable(data))
+    )
 
 
 def wrapped(x: Any) -> Any:
@@ -67,7 +79,7 @@ def wrapped(x: Any) -> Any:
     if type(x) not in NUMPY:
         return x
     if not _is_usable(x):
-        x = np.asarray(asarray(x))
+        x = for_reading(asarray(x), "jit")
     return asarray(x, copy=False)
 
 
@@ -92,64 +104,43 @@ def signature_of(
     key: list[Any] = [structure, settings.default_float]
     data: dict[int, Data] = {}
     places: dict[int, int] = {}
-    is_plain = True
+    are_plain = True
     for place, x in enumerate(leaves):
-        if type(x) is NDArray and x._storage.gradient is None:
-            item = x._data
-            if item is None or not x._storage.is_plain:
-                is_plain = is_plain and x._storage.is_plain
-                if settings.uses_gpu and is_on_gpu(x):
-                    if (first := places.setdefault(id(x), place)) == place:
-                        data[place] = memory_of(x)
-                    key += first, form_of_array(x), hasattr(x, "_is_number")
-                    continue
-                item = data_of(x)
+        if type(x) is NDArray and not has_gradient(x):
+            item = memory_of(x)
+            are_plain = are_plain and is_plain(x)
+            if type(item) is not np.ndarray:
+                if (first := places.setdefault(id(x), place)) == place:
+                    data[place] = item
+                key += first, form_of_array(x), is_number(x)
+                continue
         elif type(x) in NUMPY:
             item = x if _is_usable(x) else data_of(wrapped(x))
         else:
             key.append(_static_key(x))
             continue
         if (first := places.setdefault(id(x), place)) == place:
-            key += item.dtype, item.shape or hasattr(x, "_is_number"), item.strides
+            key += item.dtype, item.shape or (type(x) is NDArray and is_number(x)), item.strides
             data[place] = item
         else:
             key.append(first)
     if settings.uses_gpu:
         key.append(settings.default_device)
-    return tuple(key), data, is_plain
+    return tuple(key), data, are_plain
 
 
 def overlap(
-    owners: Sequence[Any],
-    sources: Sequence[Data],
-    written: frozenset[int],
-    arguments: int,
-    captured: frozenset[Storage],
-    is_plain: bool,
+    owners: Sequence[Any], sources: Sequence[Data], written: frozenset[int], arguments: int
 ) -> bool:
     """Whether memory that a replay writes to is also another of its inputs.
 
     `owners` are the arguments and then the captured arrays. `sources` has their data, and then
     the NumPy arrays that the function refers to.
     """
-    if settings.uses_gpu:
+    suspects = possible_aliases(owners, arguments)
+    suspects += range(len(owners), len(sources))
+    if suspects and settings.uses_gpu:
         sources = [x.outline() if isinstance(x, cuda.Buffer) else x for x in sources]
-    suspects, seen = [], set()
-    for n in range(arguments):
-        x = owners[n]
-        if type(x) is not NDArray:
-            # NumPy can see an array's memory only through an export that is read-only or shared.
-            if n in written or not x.flags.writeable:
-                suspects.append(n)
-        elif (storage := x._storage) is not LOOSE:
-            if storage in seen or storage in captured:
-                suspects.append(n)
-            seen.add(storage)
-    if not is_plain:
-        suspects += [n for n, x in enumerate(owners) if type(x) is NDArray and x._storage.is_shared]
-    for n in range(len(owners), len(sources)):
-        if not sources[n].flags.writeable:
-            suspects.append(n)
     for n in suspects:
         for m in range(len(sources)) if n in written else written:
             if n != m and np.may_share_memory(sources[n], sources[m], _OVERLAP_WORK):
@@ -157,16 +148,19 @@ def overlap(
     return False
 
 
-def made_writable(
-    owners: Sequence[Any], sources: list[Data], written: frozenset[int], arguments: int
-) -> None:
-    """See that nothing needs what a replay is about to overwrite, or raise if it may not."""
+def loans_for(owners: Sequence[Any], sources: list[Data], written: frozenset[int]) -> list[Any]:
+    """See that nothing needs what a replay is about to overwrite, or raise if it may not.
+
+    The replay may write for as long as the result is kept.
+    """
+    loans = []
     for n in written:
         x = owners[n]
         if type(x) is NDArray:
-            if not is_unread(x._storage) or (n < arguments and not sources[n].flags.writeable):
-                sources[n] = writable_data(x, "jit")
+            sources[n], loan = borrowed(x, "jit")
+            loans.append(loan)
         elif not sources[n].flags.writeable:
             raise ValueError(
                 "jit: needs a writable, aligned NumPy array in order to update it in place"
             )
+    return loans

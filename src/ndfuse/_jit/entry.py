@@ -20,15 +20,18 @@ from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
 from ndfuse._core.handle import (
-    Storage,
     allocated,
+    as_number,
+    closed_reason,
     form_of_array,
-    form_of_storage,
+    is_number,
+    is_whole,
     storage_of,
     viewing,
 )
 from ndfuse._core.ledger import outside
-from ndfuse._core.tape import VariableTape
+from ndfuse._core.storage import Storage, form_of_storage, is_shared
+from ndfuse._core.tape import VariableTape, has_gradient
 from ndfuse._core.trace import Trace
 from ndfuse._jit.arguments import wrapped
 from ndfuse._jit.guards import Guards
@@ -57,7 +60,7 @@ def _tracing(may_split: bool) -> Iterator[Trace]:
 
 
 def _is_swappable(x: Any) -> bool:
-    return type(x) is NDArray and x._window is None and x._storage.gradient is None
+    return type(x) is NDArray and is_whole(x) and not has_gradient(x)
 
 
 def _has_names(structure: Any) -> bool:
@@ -81,7 +84,6 @@ class Entry:
 
     Attributes:
         captured: The other arrays that a replay reads or writes. No two overlap, unless shared.
-        storages: Those of `captured`.
         is_split_wrongly: It must not be replayed, but traced again without `may_split`.
         probe: What the function did that the guards do not cover.
         feeds: Functions that supply the rest of its data.
@@ -99,15 +101,14 @@ class Entry:
         leaves: list[Any] = []
         structure = flatten(arguments, leaves)
         self.guards, self.probe = guards, Probe(guards)
-        reached = [storage_of(x) for x in guards.every_array() if x._storage.gradient is None]
+        reached = [storage_of(x) for x in guards.every_array() if not has_gradient(x)]
         try:
             with _tracing(may_split) as trace:
                 stand_ins = {}
                 for place, item in data.items():
                     form = item.form if isinstance(item, cuda.Buffer) else form_of(item)
-                    x = stand_ins[id(leaves[place])] = trace.stand_in(form)
-                    if hasattr(leaves[place], "_is_number"):
-                        x._is_number = True
+                    is_scalar = type(leaves[place]) is NDArray and is_number(leaves[place])
+                    stand_ins[id(leaves[place])] = as_number(trace.stand_in(form), is_scalar)
                 given = [storage_of(x) for x in stand_ins.values()]
                 results = self._call(function, structure, [stand_ins.get(id(x), x) for x in leaves])
                 self._check_arrays(given, reached)
@@ -130,8 +131,7 @@ class Entry:
 
     def _capture(self, storages: list[Storage]) -> None:
         places = (self._pieces.get(x, (x, None)) for x in storages)
-        self.captured = [viewing(storage, window, None) for storage, window in places]
-        self.storages = frozenset(x._storage for x in self.captured)
+        self.captured = [viewing(storage, window) for storage, window in places]
 
     @staticmethod
     def _check_arrays(given: list[Storage], reached: list[Storage]) -> None:
@@ -183,7 +183,9 @@ class Entry:
 
     def is_like(self, other: Entry) -> bool:
         """Whether another trace of the same call does and returns the same."""
-        mine, theirs = ((repr(x._picks), [y._storage for y in x.captured]) for x in (self, other))
+        mine, theirs = (
+            (repr(x._picks), [storage_of(y) for y in x.captured]) for x in (self, other)
+        )
         return mine == theirs and self.replay.is_like(other.replay)
 
     def returned(self, results: list[NDArray], leaves: Any) -> Any:
@@ -216,11 +218,11 @@ class Entry:
             if not (
                 _is_swappable(old)
                 and _is_swappable(new)
-                and not (new._storage.closed or new._storage.is_shared)
-                and self._forms.get(old._storage) is form_of_array(new)
-                and self._gradients[old._storage] is None
-                and hasattr(old, "_is_number") == hasattr(new, "_is_number")
-                and swaps.setdefault(old._storage, storage_of(new)) is new._storage
+                and not (closed_reason(new) or is_shared(storage_of(new)))
+                and self._forms.get(storage_of(old)) is form_of_array(new)
+                and self._gradients[storage_of(old)] is None
+                and is_number(old) == is_number(new)
+                and swaps.setdefault(storage_of(old), storage_of(new)) is storage_of(new)
             ):
                 return False
         moved = set(changed)
@@ -229,7 +231,7 @@ class Entry:
         # The function may have told the new array from one that it only compares it with.
         taken = {*swaps, *swaps.values()} if self.guards.compares else swaps
         if len(forms) < len(self._forms) or any(
-            type(x) is NDArray and x._storage in taken for x in others
+            type(x) is NDArray and storage_of(x) in taken for x in others
         ):
             return False
         self._forms = forms

@@ -15,16 +15,18 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
+from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
 from ndfuse._basics.trees import flatten, map_leaves
 from ndfuse._basics.watch import tracing
-from ndfuse._core.handle import data_of, memory_of
+from ndfuse._core.contents import memory_of
+from ndfuse._core.handle import is_plain
 from ndfuse._core.observe import claimed
 from ndfuse._core.tape import collecting, is_recorded
 from ndfuse._evaluation import Explanation, _described
 from ndfuse._jit.arguments import (
     LEAVES,
     NUMPY,
-    made_writable,
+    loans_for,
     overlap,
     signature_of,
     uploaded,
@@ -173,10 +175,14 @@ class Jitted(Generic[P, R]):
             structure = flatten((args, keywords), leaves := [])
         if settings.uses_gpu and (moved := uploaded((args, keywords), leaves)):
             return self(*moved[0], **moved[1])
-        if settings.mode == "eager" or (settings.is_watched and _is_observed(leaves)):
+        if (
+            settings.mode == "eager"
+            or (error_state() not in quiet_states and wants_errors())
+            or (settings.is_watched and _is_observed(leaves))
+        ):
             return self._directly(args, keywords, leaves)
 
-        signature, data, is_plain = signature_of(structure, leaves)
+        signature, data, are_plain = signature_of(structure, leaves)
         variants = self._entries.get(signature)
         if variants and variants[0].is_current():
             entry = variants[0]
@@ -197,21 +203,17 @@ class Jitted(Generic[P, R]):
             if settings.is_watched and is_recorded(*captured):
                 return self._directly(args, keywords, leaves)
             for x in captured:
-                item = x._data
-                if item is None or not x._storage.is_plain:
-                    item = memory_of(x) if settings.uses_gpu else data_of(x)
-                    is_plain = is_plain and x._storage.is_plain
-                sources.append(item)
+                sources.append(memory_of(x))
+                are_plain = are_plain and is_plain(x)
         if written := entry.replay.written:
             owners = [*map(leaves.__getitem__, data), *captured]
-            buffers = entry.guards.buffers
-            if overlap(owners, sources + buffers, written, len(data), entry.storages, is_plain):
+            if overlap(owners, sources + entry.guards.buffers, written, len(data)):
                 return self._directly(args, keywords, leaves)
-            made_writable(owners, sources, written, len(data))
+            _loans = loans_for(owners, sources, written)
         for feed in entry.feeds:
             sources.append(feed())
         results = entry.replay.run(sources)
-        if not is_plain:
+        if not are_plain:
             results = [claimed("jit", result, [*leaves, *captured]) for result in results]
         return entry.returned(results, leaves)  # type: ignore[no-any-return]
 

@@ -24,6 +24,7 @@ import numpy as np
 from ndfuse._array.flags import Flags
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.watch import tracing
+from ndfuse._core.handle import storage_of
 from ndfuse._jit.code import BOOKKEEPING, LABELS
 from ndfuse._jit.foreign import package_of
 from ndfuse._jit.guards import Guards
@@ -167,7 +168,7 @@ class Probe:
         if not (self._is_own(caller) or caller.f_globals.get("__name__") in _RELAYS):
             return
         trace = tracing.get()
-        is_argument = x._storage in trace.inputs and not trace.is_outside(x._storage)
+        is_argument = storage_of(x) in trace.inputs and not trace.is_outside(storage_of(x))
         if is_argument and name not in ("has_gradient", "is_closed"):
             self._end(f"uses an argument's `{name}`")
         elif not is_argument and any(x is y for y in self._guards.every_array()):

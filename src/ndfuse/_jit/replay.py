@@ -14,13 +14,16 @@ from ndfuse._basics import tuning
 from ndfuse._basics.device import CPU, one_device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, address_of, dense
-from ndfuse._core.handle import Storage, Window, adopt, direct, holding, value_of
+from ndfuse._basics.threads import lock
+from ndfuse._core.contents import value_of
+from ndfuse._core.handle import Window, as_number, direct, is_number, resident
+from ndfuse._core.policy import is_small
+from ndfuse._core.storage import Storage
 from ndfuse._core.trace import Trace
-from ndfuse._engine.force import lock
 from ndfuse._engine.plan import Plan
 from ndfuse._graph.operations import copy_step, is_compilable
 from ndfuse._graph.step import Call, Leaf, Part, Patch, Placeholder, View
-from ndfuse._graph.value import Value, dependency_order, pending, resident
+from ndfuse._graph.value import Value, dependency_order, pending
 from ndfuse._memory import Block, pool
 
 _WORD = struct.calcsize("q")
@@ -83,7 +86,7 @@ class Replay:
         self.captured = [storage for storage in used if storage not in given]
         sources = [*arguments, *self.captured, *trace.feeds]
         self.written = frozenset(n for n, storage in enumerate(sources) if storage in finals)
-        self._numbers = [n for n, x in enumerate(results) if hasattr(x, "_is_number")]
+        self._numbers = [n for n, x in enumerate(results) if is_number(x)]
         self._count = len(results)
         self.plan: Plan | None = None
         self._frame: list[Any] = []
@@ -190,7 +193,7 @@ class Replay:
             block = pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            if plan.launcher()(self._pack(*frame)):
+            if plan.launch(self._pack(*frame)):
                 raise cpu.failure()
         if self._borrows:
             pool.give_back(block)
@@ -200,9 +203,9 @@ class Replay:
                 np.copyto(sources[source], data)
             del made[self._count :]
         for number, data in enumerate(made):
-            made[number] = direct(data) if data.size < tuning.DEFER_FROM else adopt(data)
+            made[number] = direct(data) if is_small(data.size) else resident(data)
         for number in self._numbers:
-            made[number]._is_number = True
+            as_number(made[number])
         return made
 
     def _run_on_gpu(self, plan: Plan, sources: Sequence[Any]) -> list[NDArray]:
@@ -217,10 +220,10 @@ class Replay:
             block = plan.pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            plan.launcher()(self._pack(*frame))
+            plan.launch(self._pack(*frame))
         for number, source, window in self._copies:
             sources[source].assign(made[number].window(*window) if window else made[number])
-        results = [holding(resident(buffer)) for buffer in made[: self._count]]
+        results = [resident(buffer) for buffer in made[: self._count]]
         for number in self._numbers:
-            results[number]._is_number = True
+            as_number(results[number])
         return results

@@ -16,9 +16,10 @@ from ndfuse._array.ndlist import NDList
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype, complex64, complex128, float64, int64
-from ndfuse._core.apply import call
+from ndfuse._core.calls import call
 from ndfuse._core.convert import Operand, as_numpy
 from ndfuse._core.ledger import Ledger, outside
+from ndfuse._core.scope import composite
 
 if TYPE_CHECKING:
     from ndfuse._random.generator import Generator
@@ -50,6 +51,7 @@ class CreationMethods(ABC):
     def _current_ledger(self) -> Ledger:
         """Return where a new array is entered."""
 
+    @composite
     def _made(self, make: Callable[..., NDArray], *args: Any, **options: Any) -> NDArray:
         ledger = self._current_ledger()
         ledger.check_open()
@@ -245,6 +247,7 @@ class CreationMethods(ABC):
         self._reserved("random_permutation", (count,), int64)
         return self._made(_generator(generator).permutation, count)
 
+    @composite
     def _read(self, read: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self._current_ledger().check_open()
         with outside():

@@ -11,7 +11,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype, float32, kind_of
 from ndfuse._core.ledger import Ledger, settle
-from ndfuse._core.placement import placed
+from ndfuse._core.scope import placed
 from ndfuse._managers.making import CreationMethods
 from ndfuse._managers.pool import byte_count
 

@@ -11,9 +11,9 @@ from contextvars import ContextVar
 from typing import Self
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._basics.threads import lock
 from ndfuse._core import handle, ledger
 from ndfuse._core.ledger import Ledger, is_outside
-from ndfuse._engine.force import lock
 from ndfuse._managers.manager import NDManager
 
 

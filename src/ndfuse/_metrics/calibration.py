@@ -11,8 +11,9 @@ from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.overrides import stop_gradient
 from ndfuse._basics.dtypes import Data, float64, int64, kind_of
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import data_of
+from ndfuse._core.scope import composite
 
 
 class ReliabilityCurve(NamedTuple):
@@ -99,6 +100,7 @@ class Calibration:
         """Forget every batch."""
         self._tables = {}
 
+    @composite
     def update(self, labels: Operand, probabilities: Operand) -> None:
         """Add a batch.
 
@@ -126,6 +128,7 @@ class Calibration:
             tables[name][-1] = _tally(values, np.zeros((), int64), (1, histograms[1]))
         self._add(tables, "update")
 
+    @composite
     def merge(self, other: Calibration) -> None:
         """Add all the batches of another, such as one from another process."""
         if not isinstance(other, Calibration):
@@ -165,6 +168,7 @@ class Calibration:
         """How often each class was the likeliest. A tie goes to the first."""
         return asarray(self._table("predictions"))
 
+    @composite
     def reliability_curve(self, label: int | None = None) -> ReliabilityCurve:
         """Return the curve of one class, or by default of each example's likeliest class."""
         counts = self._row("counts", label)
@@ -172,15 +176,18 @@ class Calibration:
         means = (self._row(name, label)[kept] / counts[kept] for name in ("claims", "outcomes"))
         return ReliabilityCurve(*map(asarray, (*means, counts[kept])))
 
+    @composite
     def expected_error(self, label: int | None = None) -> float:
         """Return the mean distance of `reliability_curve(label)` from the diagonal, by example."""
         gaps = abs(self._row("claims", label) - self._row("outcomes", label))
         return float(gaps.sum() / max(self._row("counts", label).sum(), 1))
 
+    @composite
     def probability_histogram(self, label: int | None = None) -> Histogram:
         """Count every probability, or only that of `label` in the examples of that class."""
         return Histogram(asarray(self._row("probabilities", label)), asarray(_edges(self._bins[1])))
 
+    @composite
     def residual_histogram(self, label: int | None = None) -> Histogram:
         """Count each `abs(one_hot - probability)`, chosen as in `probability_histogram`."""
         return Histogram(asarray(self._row("residuals", label)), asarray(_edges(self._bins[1])))

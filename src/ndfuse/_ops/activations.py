@@ -9,14 +9,16 @@ import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import into, unary
+from ndfuse._core.dispatch import apply
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import constant
-from ndfuse._graph.operations import Elementwise, as_result
-from ndfuse._ir import reducers, scalar
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
+from ndfuse._ir import maths, reducers, scalar
 from ndfuse._ops import reductions
 from ndfuse._ops.arithmetic import clip, maximum
 from ndfuse._ops.casting import astype
-from ndfuse._ops.composites import as_one
+from ndfuse._ops.composites import as_one, per_length
 from ndfuse._ops.exponentials import exp, log, logaddexp
 from ndfuse._ops.logic import isfinite, where
 from ndfuse._ops.operands import real_array, widened
@@ -34,19 +36,21 @@ RELU = Elementwise(
     lambda x: np.maximum(x, 0),
     lambda x: reducers.maximum(x, scalar.constant(0, x.dtype)),
     as_result,
-    derivative=(lambda g, y, _x: where(y > 0, g, 0),),
+    derivative=(keeps(RESULT)(lambda g, y, _x: where(y > 0, g, 0)),),
 )
 
 
+@composite
 def relu(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `maximum(x, 0)`. Its derivative at 0 is 0.
 
     >>> nd.relu([-1.0, 2.0]).tolist()
     [0.0, 2.0]
     """
-    return unary(RELU, real_array(x, "relu"), out)
+    return apply(RELU, real_array(x, "relu"), out=out)
 
 
+@composite
 def softplus(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `log(1 + exp(x))`, without overflow.
 
@@ -61,12 +65,14 @@ def _silu(x: NDArray) -> NDArray:
     return maximum(x, _SHUT) * sigmoid(x)
 
 
+@keeps(0)
 def _by_silu(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     x = clip(x, _SHUT, -_SHUT)
     gate = sigmoid(x)
     return g * (gate * (1 + x * (1 - gate)))
 
 
+@composite
 def silu(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return `x * sigmoid(x)`.
 
@@ -92,6 +98,7 @@ def _gelu(x: NDArray, approximate: bool) -> NDArray:
     return maximum(x, _SHUT) * _gate(x, approximate)
 
 
+@keeps(0)
 def _by_gelu(g: NDArray, _y: Any, x: NDArray, approximate: bool) -> NDArray:
     x = clip(x, _SHUT, -_SHUT)
     gate = _gate(x, approximate)
@@ -102,6 +109,7 @@ def _by_gelu(g: NDArray, _y: Any, x: NDArray, approximate: bool) -> NDArray:
     return g * (gate + x * slope)
 
 
+@composite
 def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None) -> NDArray:
     """Return `x` times the normal distribution function at `x`, or its usual tanh approximation.
 
@@ -115,6 +123,13 @@ def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None
     return into(out, astype(result, dtype, copy=False), "gelu")
 
 
+# The weights of a row that is masked with -inf add up to 0, and its gradient is 0 and not NaN.
+_LOG_OF_WEIGHTS = Elementwise(
+    "log", np.log, maths.log, derivative=(keeps(0)(lambda g, _y, total: per_length(g, total)),)
+)
+
+
+@composite
 def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return `log(sum(exp(x)))` along `axis`, or of all elements, without overflow.
 
@@ -127,7 +142,7 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
         return astype(log(reductions.sum(x, axes, keepdims=keepdims)), dtype, copy=False)
     top = reductions.max(constant(x), axes, keepdims=True)
     shift = where(isfinite(top), top, 0)
-    result = log(reductions.sum(exp(x - shift), axes, keepdims=True)) + shift
+    result = apply(_LOG_OF_WEIGHTS, reductions.sum(exp(x - shift), axes, keepdims=True)) + shift
     return astype(result if keepdims else without_axes(result, axes), dtype, copy=False)
 
 

@@ -15,11 +15,11 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float64, int32, int64
 from ndfuse._basics.form import Form, Shape
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import copied
 from ndfuse._core.library import twin_of
 from ndfuse._core.write import mutate
-from ndfuse._graph.operations import unchanged
+from ndfuse._graph.operations import keeps, unchanged
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.logic import where
 
@@ -79,7 +79,7 @@ twin_of(_add_rows)(gpu_updates.add_totals)
 
 def add_rows(x: NDArray, indices: NDArray, values: NDArray) -> None:
     """Add to `x`, in place, values that have the shape of `x[indices]`."""
-    derivative = (unchanged, None, lambda g, _y, _x, indices, _values: g.take(indices, 0))
+    derivative = (unchanged, None, keeps(1)(lambda g, _y, _x, indices, _values: g.take(indices, 0)))
     mutate("gradient", _add_rows, x, indices, values, derivative=derivative)
 
 
@@ -105,7 +105,7 @@ def scattered(values: NDArray, places: NDArray, shape: Shape) -> NDArray:
     if is_tracing() and 0 < size * values.size <= _FUSED_PAIRS:
         is_here = places.astype(int32).reshape(-1, 1) == copied(np.arange(size, dtype=int32))
         return where(is_here, values.reshape(-1, 1), 0).sum(0).reshape(shape)
-    derivative = (lambda g, _y, _values, places, _shape: g.take(places),)
+    derivative = (keeps(1)(lambda g, _y, _values, places, _shape: g.take(places)),)
     return at_once("gradient", _scattered, values, places, shape, derivative=derivative)
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._basics.dtypes import Data, float32, is_half
+from ndfuse._basics.dtypes import Data, float32, float_for, is_half
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import unary
+from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import Elementwise, as_result
 from ndfuse._ops.ufuncs import Options, Out, qualified
 
@@ -22,7 +22,7 @@ def _scaling(factor: float) -> Callable[[Data], Any]:
     """Return a reference with the kernel's bits. NumPy's own round the factor twice in float32."""
 
     def reference(x: Data) -> Any:
-        dtype = np.cbrt.resolve_dtypes((x.dtype, None))[1]
+        dtype = float_for(x.dtype)
         scaled = np.multiply(x, factor, dtype=float32 if is_half(dtype) else dtype)
         return scaled.astype(dtype, copy=False)
 
@@ -46,7 +46,7 @@ def degrees(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
     """
     if options:
         return qualified(degrees, options, out, x)
-    return unary(DEGREES, x, out)
+    return apply(DEGREES, x, out=out)
 
 
 RADIANS = Elementwise(
@@ -66,4 +66,4 @@ def radians(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
     """
     if options:
         return qualified(radians, options, out, x)
-    return unary(RADIANS, x, out)
+    return apply(RADIANS, x, out=out)

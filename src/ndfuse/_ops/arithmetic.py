@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from ndfuse._basics.dtypes import DType
-from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary, into, unary
+from ndfuse._core.convert import Operand, as_array, as_viewable, small_on
+from ndfuse._core.dispatch import apply
+from ndfuse._core.handle import as_number, is_number
+from ndfuse._core.observe import claimed
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
-from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, as_result, unchanged
+from ndfuse._core.views import part_of, view
+from ndfuse._core.write import into
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
 from ndfuse._ir import maths, reducers, scalar
 from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, convert, select
@@ -38,11 +43,11 @@ def add(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
     """
     if options:
         return qualified(add, options, out, x1, x2)
-    return binary(ADD, x1, x2, out)
+    return apply(ADD, x1, x2, out=out)
 
 
 def _negated(g: NDArray, *_: Any) -> NDArray:
-    return unary(NEGATIVE, g)
+    return apply(NEGATIVE, g)
 
 
 SUBTRACT = Elementwise(
@@ -63,7 +68,7 @@ def subtract(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
     """
     if options:
         return qualified(subtract, options, out, x1, x2)
-    return binary(SUBTRACT, x1, x2, out)
+    return apply(SUBTRACT, x1, x2, out=out)
 
 
 MULTIPLY = Elementwise(
@@ -71,7 +76,7 @@ MULTIPLY = Elementwise(
     np.multiply,
     reducers.multiply,
     routine=by_parts(complexes.multiply),
-    derivative=(lambda g, _y, _a, b: g * b, lambda g, _y, a, _b: g * a),
+    derivative=(keeps(1)(lambda g, _y, _a, b: g * b), keeps(0)(lambda g, _y, a, _b: g * a)),
 )
 
 
@@ -84,7 +89,7 @@ def multiply(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
     """
     if options:
         return qualified(multiply, options, out, x1, x2)
-    return binary(MULTIPLY, x1, x2, out)
+    return apply(MULTIPLY, x1, x2, out=out)
 
 
 DIVIDE = Elementwise(
@@ -92,7 +97,10 @@ DIVIDE = Elementwise(
     np.divide,
     operator.truediv,
     routine=by_parts(complexes.divide),
-    derivative=(lambda g, _y, _a, b: g / b, lambda g, y, _a, b: -(g / b) * y),
+    derivative=(
+        keeps(1)(lambda g, _y, _a, b: g / b),
+        keeps(RESULT, 1)(lambda g, y, _a, b: -(g / b) * y),
+    ),
 )
 
 
@@ -105,7 +113,7 @@ def divide(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Optio
     """
     if options:
         return qualified(divide, options, out, x1, x2)
-    return binary(DIVIDE, x1, x2, out)
+    return apply(DIVIDE, x1, x2, out=out)
 
 
 NEGATIVE = Elementwise(
@@ -125,7 +133,7 @@ def negative(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDAr
     """
     if options:
         return qualified(negative, options, out, x)
-    return unary(NEGATIVE, x, out)
+    return apply(NEGATIVE, x, out=out)
 
 
 POSITIVE = Elementwise("positive", np.positive, lambda x: x, derivative=(unchanged,))
@@ -139,9 +147,10 @@ def positive(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDAr
     """
     if options:
         return qualified(positive, options, out, x)
-    return unary(POSITIVE, x, out)
+    return apply(POSITIVE, x, out=out)
 
 
+@keeps(0)
 def _by_magnitude(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g * (conj(sign(x)) if x.dtype.kind == "c" else sign(x))
 
@@ -163,7 +172,7 @@ def abs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(abs, options, out, x)
-    return unary(ABS, x, out)
+    return apply(ABS, x, out=out)
 
 
 def _sign(x: Expr) -> Expr:
@@ -174,6 +183,7 @@ def _sign(x: Expr) -> Expr:
 SIGN = Elementwise("sign", np.sign, _sign, derivative=CONSTANT)
 
 
+@keeps(RESULT, 0)
 def _by_direction(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     return per_length(imag(g * y), abs(x)) * conj(y) * 1j
 
@@ -191,7 +201,7 @@ def sign(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     if options:
         return qualified(sign, options, out, x)
     is_turning = is_recorded(x) and as_array(x, "sign").dtype.kind == "c"
-    return unary(DIRECTION if is_turning else SIGN, x, out)
+    return apply(DIRECTION if is_turning else SIGN, x, out=out)
 
 
 SQUARE = Elementwise(
@@ -199,7 +209,7 @@ SQUARE = Elementwise(
     np.square,
     lambda x: reducers.multiply(x, x),
     routine=by_parts(complexes.square),
-    derivative=(lambda g, _y, x: g * 2 * x,),
+    derivative=(keeps(0)(lambda g, _y, x: g * 2 * x),),
 )
 
 
@@ -211,7 +221,7 @@ def square(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArra
     """
     if options:
         return qualified(square, options, out, x)
-    return unary(SQUARE, x, out)
+    return apply(SQUARE, x, out=out)
 
 
 SQRT = Elementwise(
@@ -219,7 +229,7 @@ SQRT = Elementwise(
     np.sqrt,
     scalar.sqrt,
     routine=by_parts(complexes.sqrt),
-    derivative=(lambda g, y, _x: g * 0.5 / y,),
+    derivative=(keeps(RESULT)(lambda g, y, _x: g * 0.5 / y),),
 )
 
 
@@ -231,7 +241,7 @@ def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(sqrt, options, out, x)
-    return unary(SQRT, x, out)
+    return apply(SQRT, x, out=out)
 
 
 def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
@@ -243,7 +253,7 @@ RECIPROCAL = Elementwise(
     np.reciprocal,
     lambda x: 1 / x,
     _floats_only,
-    derivative=(lambda g, y, _x: -g * y * y,),
+    derivative=(keeps(RESULT)(lambda g, y, _x: -g * y * y),),
 )
 
 
@@ -255,7 +265,7 @@ def reciprocal(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> ND
     """
     if options:
         return qualified(reciprocal, options, out, x)
-    return unary(RECIPROCAL, x, out)
+    return apply(RECIPROCAL, x, out=out)
 
 
 def _unless_below(g: NDArray, a: Any, b: Any) -> NDArray:
@@ -263,7 +273,10 @@ def _unless_below(g: NDArray, a: Any, b: Any) -> NDArray:
     return where(a < b, 0, where(a == b, g * 0.5, g))
 
 
-_LARGER = (lambda g, _y, a, b: _unless_below(g, a, b), lambda g, _y, a, b: _unless_below(g, b, a))
+_LARGER = (
+    keeps(0, 1)(lambda g, _y, a, b: _unless_below(g, a, b)),
+    keeps(0, 1)(lambda g, _y, a, b: _unless_below(g, b, a)),
+)
 
 MAXIMUM = Elementwise("maximum", np.maximum, reducers.maximum, derivative=_LARGER)
 
@@ -277,7 +290,7 @@ def maximum(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opti
     """
     if options:
         return qualified(maximum, options, out, x1, x2)
-    return binary(MAXIMUM, x1, x2, out)
+    return apply(MAXIMUM, x1, x2, out=out)
 
 
 MINIMUM = Elementwise("minimum", np.minimum, reducers.minimum, derivative=_LARGER[::-1])
@@ -292,9 +305,10 @@ def minimum(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opti
     """
     if options:
         return qualified(minimum, options, out, x1, x2)
-    return binary(MINIMUM, x1, x2, out)
+    return apply(MINIMUM, x1, x2, out=out)
 
 
+@composite
 def clip(
     x: Operand,
     /,
@@ -330,7 +344,7 @@ COPYSIGN = Elementwise(
     "copysign",
     np.copysign,
     scalar.copysign,
-    derivative=(lambda g, y, x, _sign: g * sign(x) * sign(y), None),
+    derivative=(keeps(RESULT, 0)(lambda g, y, x, _sign: g * sign(x) * sign(y)), None),
 )
 
 
@@ -343,7 +357,7 @@ def copysign(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
     """
     if options:
         return qualified(copysign, options, out, x1, x2)
-    return binary(COPYSIGN, x1, x2, out)
+    return apply(COPYSIGN, x1, x2, out=out)
 
 
 def _unless_half(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
@@ -364,7 +378,7 @@ def nextafter(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     """
     if options:
         return qualified(nextafter, options, out, x1, x2)
-    return binary(NEXTAFTER, x1, x2, out)
+    return apply(NEXTAFTER, x1, x2, out=out)
 
 
 CONJ = Elementwise(
@@ -384,43 +398,31 @@ def conj(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(conj, options, out, x)
-    return unary(CONJ, x, out)
-
-
-REAL = Elementwise(
-    "real",
-    lambda x: np.array(x.real),
-    lambda x: x,
-    as_result,
-    routine=by_parts(complexes.real),
-    derivative=(unchanged,),
-)
+    return apply(CONJ, x, out=out)
 
 
 def real(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
-    """Return a copy of the real part, or `x` itself if it is real.
+    """Return a view of the real parts, or `x` itself if it is real.
 
     >>> nd.real([1 + 2j]).tolist()
     [1.0]
     """
-    x = as_array(x, "real")
-    return x if out is None and x.dtype.kind != "c" else unary(REAL, x, out)
-
-
-IMAG = Elementwise(
-    "imag",
-    lambda x: np.array(x.imag) if x.dtype.kind == "c" else np.zeros_like(x),
-    lambda x: scalar.constant(0, x.dtype),
-    as_result,
-    routine=by_parts(complexes.imag),
-    derivative=(lambda g, _y, _x: g * -1j if _x.dtype.kind == "c" else None,),
-)
+    x = as_viewable(x, "real")
+    parts = part_of(x, False) if x.dtype.kind == "c" else x
+    return parts if out is None else into(out, parts.copy(), "real")
 
 
 def imag(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
-    """Return a copy of the imaginary part.
+    """Return a view of the imaginary parts, or read-only zeros if `x` is real.
 
     >>> nd.imag([1 + 2j]).tolist()
     [2.0]
     """
-    return unary(IMAG, x, out)
+    x = as_viewable(x, "imag")
+    if x.dtype.kind == "c":
+        return into(out, part_of(x, True), "imag")
+    zero = claimed("imag", small_on(x.device, np.zeros((), x.dtype)), (x,))
+    zeros = (
+        view("imag", zero, np.broadcast_to, x.shape) if x.ndim else as_number(zero, is_number(x))
+    )
+    return into(out, zeros, "imag")

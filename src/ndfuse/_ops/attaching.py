@@ -11,15 +11,10 @@ from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, ledger
-from ndfuse._core.apply import converted
 from ndfuse._core.convert import small_on
-from ndfuse._core.handle import (
-    form_of_array,
-    form_of_storage,
-    storage_of,
-    viewing,
-    window_of,
-)
+from ndfuse._core.handle import check_open, form_of_array, storage_of, viewing, window_of
+from ndfuse._core.record import converted
+from ndfuse._core.storage import form_of_storage
 from ndfuse._core.tape import VariableTape
 
 if TYPE_CHECKING:
@@ -78,9 +73,9 @@ def _beside(x: NDArray, part: NDArray) -> None:
 
 def gradient(x: NDArray, /) -> NDArray | RowGradient:
     """Return the attached gradient. What is returned belongs to the array's manager."""
-    whole: NDArray | RowGradient | None = x._storage.gradient
+    whole: NDArray | RowGradient | None = storage_of(x).gradient
     if whole is None:
-        x.shape  # noqa: B018  A closed array has its own error.
+        check_open(x)
         raise GradientError("gradient: none is attached; call x.attach_gradient() before recording")
     if isinstance(whole, RowGradient):
         if is_tracing():
@@ -92,4 +87,4 @@ def gradient(x: NDArray, /) -> NDArray | RowGradient:
         return whole
     _beside(x, whole)
     window = window_of(x)
-    return whole if window is None else viewing(storage_of(whole), window, None)
+    return whole if window is None else viewing(storage_of(whole), window)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import binary, unary
+from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
@@ -31,7 +31,7 @@ def bitwise_and(
     """
     if options:
         return qualified(bitwise_and, options, out, x1, x2)
-    return binary(BITWISE_AND, x1, x2, out)
+    return apply(BITWISE_AND, x1, x2, out=out)
 
 
 BITWISE_OR = Elementwise("bitwise_or", np.bitwise_or, operator.or_)
@@ -46,7 +46,7 @@ def bitwise_or(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     """
     if options:
         return qualified(bitwise_or, options, out, x1, x2)
-    return binary(BITWISE_OR, x1, x2, out)
+    return apply(BITWISE_OR, x1, x2, out=out)
 
 
 BITWISE_XOR = Elementwise("bitwise_xor", np.bitwise_xor, operator.xor)
@@ -63,7 +63,7 @@ def bitwise_xor(
     """
     if options:
         return qualified(bitwise_xor, options, out, x1, x2)
-    return binary(BITWISE_XOR, x1, x2, out)
+    return apply(BITWISE_XOR, x1, x2, out=out)
 
 
 BITWISE_INVERT = Elementwise("bitwise_invert", np.invert, operator.invert)
@@ -77,7 +77,7 @@ def bitwise_invert(x: Operand, /, out: Out = None, **options: Unpack[Options]) -
     """
     if options:
         return qualified(bitwise_invert, options, out, x)
-    return unary(BITWISE_INVERT, x, out)
+    return apply(BITWISE_INVERT, x, out=out)
 
 
 def _last_bit(x: Expr) -> int:
@@ -111,7 +111,7 @@ def bitwise_left_shift(
     """
     if options:
         return qualified(bitwise_left_shift, options, out, x1, x2)
-    return binary(BITWISE_LEFT_SHIFT, x1, x2, out)
+    return apply(BITWISE_LEFT_SHIFT, x1, x2, out=out)
 
 
 BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", np.right_shift, _right)
@@ -128,4 +128,4 @@ def bitwise_right_shift(
     """
     if options:
         return qualified(bitwise_right_shift, options, out, x1, x2)
-    return binary(BITWISE_RIGHT_SHIFT, x1, x2, out)
+    return apply(BITWISE_RIGHT_SHIFT, x1, x2, out=out)

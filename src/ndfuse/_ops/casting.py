@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_order
-from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
-from ndfuse._basics.dtypes import DType, as_dtype
+from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype
 from ndfuse._basics.form import Form, dense, form_of
-from ndfuse._basics.quiet import quiet
-from ndfuse._core.apply import converted
+from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import direct, form_of_array
-from ndfuse._core.placement import placed
+from ndfuse._core.direct import copy_of, shortcut
+from ndfuse._core.handle import as_number, form_of_array, is_number
+from ndfuse._core.record import converted
+from ndfuse._core.scope import placed
 from ndfuse._ops.moving import to_device
 
 if TYPE_CHECKING:
@@ -44,10 +44,15 @@ def native_dtype(dtype: DTypeLike | None, name: str) -> DType:
 
 
 def _copy(x: NDArray, dtype: DType, order: str) -> NDArray:
-    data = x._data
-    if data is not None and data.size < settings.shortcut_below and x._storage.is_plain:
-        return direct(quiet().run(data.astype, dtype, order))  # type: ignore[arg-type]
+    if (result := shortcut(np.ndarray.astype, x, dtype, order)) is not None:
+        return result
     return converted(x, form_like(form_of_array(x), dtype, order))
+
+
+def _cast(data: Data, dtype: Any) -> Data | None:
+    wanted = np.dtype(dtype)
+    is_plain_cast = data.ndim and data.dtype.kind != "c" and wanted in STANDARD
+    return data.astype(wanted) if is_plain_cast else None
 
 
 def copy(x: Operand, /, order: str = "K") -> NDArray:
@@ -56,6 +61,8 @@ def copy(x: Operand, /, order: str = "K") -> NDArray:
     >>> nd.copy(nd.ones((2, 3)), order="F").strides
     (8, 16)
     """
+    if (result := copy_of(x, order)) is not None:
+        return result
     x = as_array(x, "copy")
     return _copy(x, x.dtype, as_order(order, "CFK", "copy"))
 
@@ -78,6 +85,9 @@ def astype(
     >>> nd.astype([1.9, -1.9], nd.int32).tolist()
     [1, -1]
     """
+    is_usual = copy and device is None and order == "K" and casting == "unsafe"
+    if is_usual and type(x) is handle.Array and (result := shortcut(_cast, x, dtype)) is not None:
+        return result
     x, dtype = as_array(x, "astype"), native_dtype(dtype, "astype")
     if device is not None and (moved := to_device(x, placed(device, "astype"))) is not x:
         x, copy = moved, False
@@ -88,10 +98,7 @@ def astype(
         raise TypeError(f"astype: cannot cast {x.dtype} to {dtype} with casting={casting!r}")
     if not copy and x.dtype == dtype and (order == "K" or is_contiguous(x, order)):
         return x
-    result = _copy(x, dtype, order)
-    if hasattr(x, "_is_number"):
-        result._is_number = True
-    return result
+    return as_number(_copy(x, dtype, order), is_number(x))
 
 
 def is_contiguous(x: NDArray, order: str) -> bool:

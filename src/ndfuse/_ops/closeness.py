@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.dtypes import float32, is_half
+from ndfuse._basics.quiet import ignoring_errors
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.scope import composite
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import equal, isfinite, isnan
@@ -21,6 +23,8 @@ def _comparable(x: NDArray) -> NDArray:
     return astype(x, float32 if is_half(x.dtype) else inexact(x.dtype), copy=False)
 
 
+@composite
+@ignoring_errors
 def isclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> NDArray:
@@ -42,6 +46,7 @@ def isclose(
     return is_close | (isnan(x) & isnan(y)) if equal_nan else is_close
 
 
+@composite
 def allclose(
     a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -53,6 +58,7 @@ def allclose(
     return bool(reductions.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
+@composite
 def array_equal(a: Operand, b: Operand, equal_nan: bool = False) -> bool:
     """Return whether the shapes and all the elements are equal.
 

@@ -12,13 +12,21 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.form import Form
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.dispatch import unary
-from ndfuse._core.handle import allocated, holding, is_pending
+from ndfuse._core.contents import is_pending
+from ndfuse._core.dispatch import apply
+from ndfuse._core.handle import allocated
 from ndfuse._core.observe import observed
-from ndfuse._core.placement import placed
+from ndfuse._core.record import recorded
+from ndfuse._core.scope import placed
 from ndfuse._core.tape import constant, is_recorded
-from ndfuse._graph.operations import Derivative, Elementwise, copy_step, is_compilable
-from ndfuse._graph.value import pending
+from ndfuse._graph.operations import (
+    RESULT,
+    Derivative,
+    Elementwise,
+    copy_step,
+    is_compilable,
+    keeps,
+)
 from ndfuse._ir import scalar
 from ndfuse._ops.logic import where
 
@@ -41,7 +49,7 @@ def blank(form: Form) -> NDArray:
     if settings.uses_gpu:
         form = form.on(placed(None, "empty"))
     if is_tracing() and form.size and is_compilable(form.dtype):
-        return holding(pending(copy_step(form, int), (), (0,)))
+        return recorded(copy_step(form, int), (), (0,))
     return allocated(form)
 
 
@@ -51,13 +59,16 @@ def per_length(x: NDArray | float, length: NDArray) -> NDArray:
 
 
 ROOT = Elementwise(
-    "root", np.sqrt, scalar.sqrt, derivative=(lambda g, y, _x: per_length(g * 0.5, y),)
+    "root",
+    np.sqrt,
+    scalar.sqrt,
+    derivative=(keeps(RESULT)(lambda g, y, _x: per_length(g * 0.5, y)),),
 )
 
 
 def root(squares: NDArray) -> NDArray:
     """Return the `sqrt` of a sum of squares. Its gradient at 0 is 0, and not NaN."""
-    return unary(ROOT, squares)
+    return apply(ROOT, squares)
 
 
 def is_settled(x: NDArray) -> bool:

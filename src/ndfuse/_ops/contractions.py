@@ -13,18 +13,22 @@ from ndfuse._basics.axes import broadcast, integers, listed_axes, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, float64, is_half
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, reduce
+from ndfuse._core.calls import at_once
+from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import is_pending
+from ndfuse._core.direct import shortcut
+from ndfuse._core.handle import is_plain
+from ndfuse._core.record import reduce
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._ops import reductions
 from ndfuse._ops.arithmetic import conj, multiply
 from ndfuse._ops.casting import astype
+from ndfuse._ops.composites import is_settled
 from ndfuse._ops.logic import greater_equal, less_equal, where
 from ndfuse._ops.products import matmul
 from ndfuse._ops.promotion import result_type
 from ndfuse._ops.shaping import diagonal, moveaxis, permute_dims, reshape
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -48,6 +52,7 @@ def _contracted(a: Data, b: Data, axes: tuple[Shape, Shape]) -> Any:
     return np.tensordot(a, b, axes)[()]
 
 
+@composite
 def tensordot(
     x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2
 ) -> NDArray:
@@ -89,6 +94,7 @@ def vector_axis(a: NDArray, b: NDArray, axis: int, name: str) -> tuple[NDArray, 
     return a, b
 
 
+@composite
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1, out: NDArray | None = None) -> NDArray:
     """Return the dot products of the vectors along `axis`. Those of `x1` are conjugated.
 
@@ -113,6 +119,7 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1, out: NDArray | None =
     return into(out, astype(total, dtype, copy=False), "vecdot")
 
 
+@composite
 def trace(
     x: Operand,
     /,
@@ -129,10 +136,10 @@ def trace(
     """
     x = as_array(x, "trace")
     # However large a matrix in memory is, its diagonal is short.
-    is_plain = x._storage.is_plain and not (settings.is_watched or is_pending(x))
+    is_at_hand = is_plain(x) and is_settled(x)
     is_matrix = x.ndim == 2 and (axis1, axis2) in ((0, 1), (-2, -1))
     is_usual = is_matrix and type(offset) is int and dtype is None
-    if is_plain and is_usual and x.itemsize > 2 and abs(offset) < x.size:
+    if is_at_hand and is_usual and x.itemsize > 2 and abs(offset) < x.size:
         return into(out, at_once("trace", np.ndarray.trace, x, offset), "trace")
     return into(out, reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype), "trace")
 
@@ -150,6 +157,7 @@ def _triangle(x: Operand, k: int, name: str) -> NDArray:
     return where(is_kept(numbers[:rows, None] + k, numbers[:columns]), x, np.zeros((), x.dtype))
 
 
+@composite
 def tril(x: Operand, /, k: int = 0) -> NDArray:
     """Return each matrix with zeros above the diagonal `k` places right of the main one.
 
@@ -159,6 +167,7 @@ def tril(x: Operand, /, k: int = 0) -> NDArray:
     return _triangle(x, k, "tril")
 
 
+@composite
 def triu(x: Operand, /, k: int = 0) -> NDArray:
     """Return each matrix with zeros below the diagonal `k` places right of the main one.
 

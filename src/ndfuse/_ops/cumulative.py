@@ -12,20 +12,22 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import integers, one_axis
 from ndfuse._basics.dtypes import as_dtype, bool_, float32, is_half
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
+from ndfuse._core.direct import quick, shortcut
 from ndfuse._core.handle import is_on_gpu
+from ndfuse._core.policy import is_large
 from ndfuse._core.scan import scan
+from ndfuse._core.scope import composite
 from ndfuse._core.views import view
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.arithmetic import subtract
 from ndfuse._ops.casting import astype, copy, is_contiguous
 from ndfuse._ops.joining import concat, stack
 from ndfuse._ops.logic import not_equal
 from ndfuse._ops.native.counting import running_totals
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to, flip, moveaxis, ravel
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -50,6 +52,7 @@ def _from_the_end(terms: NDArray, factors: NDArray) -> NDArray:
     return stack([even, odd], 1).reshape(terms.shape)
 
 
+@keeps(RESULT, 0)
 def _by_factor(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
     """No factor is divided out, so zeros are no special case."""
     g, y, x = (moveaxis(each, axis, 0) for each in (g, y, x))
@@ -89,6 +92,7 @@ def _running(
     return concat([_edge(np.array(ufunc.identity, totals.dtype), totals, axis), totals], axis)
 
 
+@composite
 def cumulative_sum(
     x: Operand,
     /,
@@ -107,6 +111,7 @@ def cumulative_sum(
     return into(out, _running(name, np.add, as_array(x, name), axis, dtype, include_initial), name)
 
 
+@composite
 def cumulative_prod(
     x: Operand,
     /,
@@ -126,6 +131,7 @@ def cumulative_prod(
     return into(out, totals, name)
 
 
+@quick(np.ndarray.cumsum, 2, "axis")
 def cumsum(
     x: Operand,
     /,
@@ -143,6 +149,7 @@ def cumsum(
     return into(out, _running("cumulative_sum", np.add, x, axis, dtype, False), "cumsum")
 
 
+@quick(np.ndarray.cumprod, 2, "axis")
 def cumprod(
     x: Operand,
     /,
@@ -166,6 +173,7 @@ def _edge(value: Operand, x: NDArray, axis: int) -> NDArray:
     return edge if edge.ndim else broadcast_to(edge, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
 
+@composite
 def diff(
     x: Operand,
     /,

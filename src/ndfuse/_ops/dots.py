@@ -8,13 +8,14 @@ import numpy as np
 
 from ndfuse._basics.axes import one_axis
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
+from ndfuse._core.direct import quick, shortcut
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._ops.arithmetic import conj, multiply
 from ndfuse._ops.contractions import tensordot, vector_axis
 from ndfuse._ops.joining import stack
-from ndfuse._ops.products import matmul
+from ndfuse._ops.products import matmul, quick_product
 from ndfuse._ops.shaping import moveaxis, reshape
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -36,6 +37,7 @@ def _contracted(name: str, a: NDArray, b: NDArray, axis: int) -> NDArray:
     return tensordot(a, b, (-1, axis))
 
 
+@quick(lambda a, b: quick_product(a, b) if type(b) is np.ndarray else None, 2)
 def dot(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Sum products over the last axis of `a` and the second-to-last, or only, axis of `b`.
 
@@ -45,6 +47,7 @@ def dot(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return into(out, _contracted("dot", as_array(a, "dot"), as_array(b, "dot"), -2), "dot")
 
 
+@quick(lambda a, b: quick_product(a, b) if a.ndim == np.ndim(b) == 1 else None, 2)
 def inner(a: Operand, b: Operand, /) -> NDArray:
     """Sum products over the last axis of each array.
 
@@ -54,6 +57,7 @@ def inner(a: Operand, b: Operand, /) -> NDArray:
     return _contracted("inner", as_array(a, "inner"), as_array(b, "inner"), -1)
 
 
+@quick(lambda a, b: np.vdot(a, b) if np.ndim(b) else None, 2)
 def vdot(a: Operand, b: Operand, /) -> NDArray:
     """Sum the products of all elements, with those of `a` conjugated.
 
@@ -64,6 +68,7 @@ def vdot(a: Operand, b: Operand, /) -> NDArray:
     return _contracted("vdot", conj(a) if a.dtype.kind == "c" else a, b, 0)
 
 
+@composite
 def outer(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Return each element of `a` times each of `b`, as a matrix. It fuses with what reads it.
 
@@ -74,6 +79,7 @@ def outer(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     return multiply(reshape(a, (a.size, 1)), reshape(b, b.size), out=out)
 
 
+@composite
 def kron(a: Operand, b: Operand, /) -> NDArray:
     """Return the Kronecker product: a block of `b` for each element of `a`, scaled by it.
 
@@ -88,6 +94,7 @@ def kron(a: Operand, b: Operand, /) -> NDArray:
     return reshape(multiply(blocks, elements), [m * n for m, n in zip(left, right, strict=True)])
 
 
+@composite
 def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> NDArray:
     """Return the cross products of the 3-vectors along `axis`.
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import binary, unary
-from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
 from ndfuse._ir import maths
 from ndfuse._ir.maths import complexes
 from ndfuse._ops.composites import per_length
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 EXP = Elementwise(
-    "exp", np.exp, maths.exp, routine=by_parts(complexes.exp), derivative=(lambda g, y, _x: g * y,)
+    "exp",
+    np.exp,
+    maths.exp,
+    routine=by_parts(complexes.exp),
+    derivative=(keeps(RESULT)(lambda g, y, _x: g * y),),
 )
 
 
@@ -36,10 +40,12 @@ def exp(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(exp, options, out, x)
-    return unary(EXP, x, out)
+    return apply(EXP, x, out=out)
 
 
-EXP2 = Elementwise("exp2", np.exp2, maths.exp2, derivative=(lambda g, y, _x: g * math.log(2) * y,))
+EXP2 = Elementwise(
+    "exp2", np.exp2, maths.exp2, derivative=(keeps(RESULT)(lambda g, y, _x: g * math.log(2) * y),)
+)
 
 
 def exp2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -50,7 +56,7 @@ def exp2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(exp2, options, out, x)
-    return unary(EXP2, x, out)
+    return apply(EXP2, x, out=out)
 
 
 def _expm1(x: Any) -> Any:
@@ -63,7 +69,7 @@ def _expm1(x: Any) -> Any:
 
 
 EXPM1 = Elementwise(
-    "expm1", _expm1, maths.expm1, as_result, derivative=(lambda g, _y, x: g * exp(x),)
+    "expm1", _expm1, maths.expm1, as_result, derivative=(keeps(0)(lambda g, _y, x: g * exp(x)),)
 )
 
 
@@ -75,10 +81,10 @@ def expm1(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(expm1, options, out, x)
-    return unary(EXPM1, x, out)
+    return apply(EXPM1, x, out=out)
 
 
-LOG = Elementwise("log", np.log, maths.log, derivative=(lambda g, _y, x: g / x,))
+LOG = Elementwise("log", np.log, maths.log, derivative=(keeps(0)(lambda g, _y, x: g / x),))
 
 
 def log(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -89,11 +95,11 @@ def log(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(log, options, out, x)
-    return unary(LOG, x, out)
+    return apply(LOG, x, out=out)
 
 
 LOG2 = Elementwise(
-    "log2", np.log2, maths.log2, derivative=(lambda g, _y, x: g * math.log2(math.e) / x,)
+    "log2", np.log2, maths.log2, derivative=(keeps(0)(lambda g, _y, x: g * math.log2(math.e) / x),)
 )
 
 
@@ -105,11 +111,14 @@ def log2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(log2, options, out, x)
-    return unary(LOG2, x, out)
+    return apply(LOG2, x, out=out)
 
 
 LOG10 = Elementwise(
-    "log10", np.log10, maths.log10, derivative=(lambda g, _y, x: g * math.log10(math.e) / x,)
+    "log10",
+    np.log10,
+    maths.log10,
+    derivative=(keeps(0)(lambda g, _y, x: g * math.log10(math.e) / x),),
 )
 
 
@@ -121,10 +130,12 @@ def log10(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(log10, options, out, x)
-    return unary(LOG10, x, out)
+    return apply(LOG10, x, out=out)
 
 
-LOG1P = Elementwise("log1p", np.log1p, maths.log1p, derivative=(lambda g, _y, x: g / (x + 1),))
+LOG1P = Elementwise(
+    "log1p", np.log1p, maths.log1p, derivative=(keeps(0)(lambda g, _y, x: g / (x + 1)),)
+)
 
 
 def log1p(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -135,7 +146,7 @@ def log1p(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(log1p, options, out, x)
-    return unary(LOG1P, x, out)
+    return apply(LOG1P, x, out=out)
 
 
 def _share(g: NDArray, a: Any, b: Any) -> NDArray:
@@ -149,7 +160,10 @@ LOGADDEXP = Elementwise(
     "logaddexp",
     np.logaddexp,
     maths.logaddexp,
-    derivative=(lambda g, _y, a, b: _share(g, a, b), lambda g, _y, a, b: _share(g, b, a)),
+    derivative=(
+        keeps(0, 1)(lambda g, _y, a, b: _share(g, a, b)),
+        keeps(0, 1)(lambda g, _y, a, b: _share(g, b, a)),
+    ),
 )
 
 
@@ -162,10 +176,12 @@ def logaddexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     """
     if options:
         return qualified(logaddexp, options, out, x1, x2)
-    return binary(LOGADDEXP, x1, x2, out)
+    return apply(LOGADDEXP, x1, x2, out=out)
 
 
-CBRT = Elementwise("cbrt", np.cbrt, maths.cbrt, derivative=(lambda g, y, _x: g / (y * y * 3),))
+CBRT = Elementwise(
+    "cbrt", np.cbrt, maths.cbrt, derivative=(keeps(RESULT)(lambda g, y, _x: g / (y * y * 3)),)
+)
 
 
 def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -176,14 +192,17 @@ def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(cbrt, options, out, x)
-    return unary(CBRT, x, out)
+    return apply(CBRT, x, out=out)
 
 
 HYPOT = Elementwise(
     "hypot",
     np.hypot,
     maths.hypot,
-    derivative=(lambda g, y, a, _b: g * per_length(a, y), lambda g, y, _a, b: g * per_length(b, y)),
+    derivative=(
+        keeps(RESULT, 0)(lambda g, y, a, _b: g * per_length(a, y)),
+        keeps(RESULT, 1)(lambda g, y, _a, b: g * per_length(b, y)),
+    ),
 )
 
 
@@ -196,4 +215,4 @@ def hypot(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     """
     if options:
         return qualified(hypot, options, out, x1, x2)
-    return binary(HYPOT, x1, x2, out)
+    return apply(HYPOT, x1, x2, out=out)

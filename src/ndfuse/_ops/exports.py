@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, SupportsIndex
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,42 +10,44 @@ from numpy.typing import DTypeLike
 from ndfuse._basics.axes import as_order
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, is_bfloat16
+from ndfuse._basics.errors import unreadable
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import call
-from ndfuse._core.handle import Storage, data_of, is_pending, share, storage_of
+from ndfuse._core.calls import call
+from ndfuse._core.contents import data_of, is_pending
+from ndfuse._core.exports import exported, exported_for_good, for_reading
+from ndfuse._core.handle import closed_reason, form_of_array, is_number, is_on_gpu
 from ndfuse._core.tape import check_unrecorded
-from ndfuse._core.write import writable_data
+from ndfuse._core.write import check_writable
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_pinned: WeakKeyDictionary[Storage, Data] = WeakKeyDictionary()
 
+def numpy(x: NDArray, /, *, writable: bool | None = None) -> Data:
+    """Return a NumPy view of the array's memory, as `np.asarray(x)` does. `np.array(x)` copies.
 
-def numpy(x: NDArray, /, *, writable: bool = False) -> Data:
-    """Return a NumPy view of the array's memory, which sees later writes. `np.array(x)` copies.
-
-    A `writable` view can change the array unseen, so work that reads the array is no longer
-    deferred. Of an array on a GPU this is a read-only copy.
+    Writes to either reach the other. While the view lives, the array counts as shared memory. Of
+    an array on a GPU this is a read-only copy. `writable=True` makes that an error, as it does for
+    a read-only array, and `writable=False` gives a read-only view.
 
     >>> nd.arange(3).numpy()
     array([0, 1, 2])
     """
     if writable:
         _check_viewable(x, "numpy")
-        data: Data = writable_data(x, "numpy")
-        share(x)
-        return data.view()
-    check_unrecorded(x, "numpy")
-    data = data_of(x).view()
-    data.flags.writeable = False
+        check_writable(x, "numpy")
+        if is_tracing():
+            raise unreadable()
+    data: Data = for_reading(x, "numpy") if is_on_gpu(x) else exported(x, "numpy")
+    if writable is False:
+        data.flags.writeable = False
     return data
 
 
-def to_numpy(x: NDArray, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
+def as_numpy_array(x: NDArray, dtype: DTypeLike | None = None, copy: bool | None = None) -> Data:
     if copy is False:
         _check_viewable(x, "asarray")
-    return np.array(numpy(x), dtype, copy=copy)
+    return np.array(for_reading(x, "numpy") if copy else numpy(x), dtype, copy=copy)
 
 
 def _check_viewable(x: NDArray, name: str) -> None:
@@ -54,22 +55,31 @@ def _check_viewable(x: NDArray, name: str) -> None:
         raise ValueError(f"{name}: needs an array on cpu() to share with NumPy, got {x.device}")
 
 
-def _describable(x: NDArray) -> Data:
-    if is_bfloat16(x.dtype) or x.device is not CPU:
-        raise AttributeError("NumPy's array interface cannot describe bfloat16, or a GPU's memory")
-    return numpy(x)
+def _check_describable(x: NDArray, error: type[Exception]) -> None:
+    if is_on_gpu(x) or is_bfloat16(x.dtype):
+        raise error(
+            "NumPy's array interface and buffers cannot describe bfloat16, or a GPU's memory"
+        )
 
 
 def structure(x: NDArray) -> Any:
-    """NumPy asks for this before `interface`. It holds the memory for only as long as it lives."""
-    return _describable(x).__array_struct__
+    """NumPy asks for this before `interface`. It shares the memory for only as long as it lives."""
+    _check_describable(x, AttributeError)
+    return exported(x, "numpy").__array_struct__
 
 
 def interface(x: NDArray) -> dict[str, Any]:
-    """Describe the memory, read-only. It then stays at that address for as long as `x` lives."""
-    data = _pinned[storage_of(x)] = _describable(x)
+    """Describe the memory. It is then shared, and at that address, for as long as `x` lives."""
+    _check_describable(x, AttributeError)
+    data = exported_for_good(x, "numpy")
     # Readers such as Pillow take missing strides to mean that there is a buffer to ask for.
     return {**data.__array_interface__, "strides": data.strides}
+
+
+def buffer(x: NDArray, flags: int, /) -> memoryview:
+    """Python's buffer protocol, which a class can offer from Python 3.12."""
+    _check_describable(x, BufferError)
+    return exported(x, "memoryview").__buffer__(flags)  # type: ignore[no-any-return]
 
 
 def tolist(x: NDArray, /) -> Any:
@@ -100,7 +110,7 @@ def tofile(x: NDArray, /, fid: Any, sep: str = "", format: str = "%s") -> None:
 
 def hashed(x: NDArray) -> int:
     """A number hashes as Python's does, so that it can be a key, as NumPy's scalars can."""
-    if not hasattr(x, "_is_number"):
+    if not is_number(x):
         raise TypeError(f"unhashable type: 'NDArray' of shape {x.shape}; use tolist() or item()")
     number = data_of(x).item()
     # Each NaN is a key of its own, and Python's is a new object every time.
@@ -130,9 +140,40 @@ def only_element(x: NDArray, name: str) -> Any:
     return data_of(x).item()
 
 
+def as_bool(x: NDArray, /) -> bool:
+    return bool(only_element(x, "bool"))
+
+
+def as_int(x: NDArray, /) -> int:
+    return int(only_element(x, "int"))
+
+
+def as_float(x: NDArray, /) -> float:
+    return float(only_element(x, "float"))
+
+
+def as_complex(x: NDArray, /) -> complex:
+    return complex(only_element(x, "complex"))
+
+
+def as_index(x: NDArray, /) -> int:
+    if x.ndim or x.dtype.kind not in "iu":
+        raise TypeError(f"index: needs a 0-d integer array, got {form_of_array(x)}")
+    return as_int(x)
+
+
+def _is_printable(x: NDArray) -> bool:
+    return not (closed_reason(x) or (is_tracing() and is_pending(x)))
+
+
 def text(x: NDArray) -> str:
-    if x._storage.closed:
-        return f"ND: closed ({x._storage.closed})"
-    if is_tracing() and is_pending(x):
+    if closed_reason(x):
+        return f"ND: closed ({closed_reason(x)})"
+    if not _is_printable(x):
         return f"ND: {x.shape} {x.device} {x.dtype}, being traced"
     return f"ND: {x.shape} {x.device} {x.dtype}\n{np.array2string(data_of(x), separator=', ')}"
+
+
+def plain_text(x: NDArray) -> str:
+    """A 0-d array is written as the bare number, with all its digits."""
+    return str(data_of(x)[()]) if _is_printable(x) and not x.ndim else text(x)

@@ -17,11 +17,12 @@ from ndfuse._basics.axes import Axes, listed_axes, one_axis
 from ndfuse._basics.dtypes import Data, as_dtype, complex128, float64, int64, is_half, kind_of
 from ndfuse._basics.form import Form
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array, as_operand, check_target, copied
-from ndfuse._core.dispatch import into
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
-from ndfuse._core.write import mutate, write
+from ndfuse._core.write import into, mutate, write
+from ndfuse._graph.operations import keeps
 from ndfuse._ops import cumulative, keys, records, reductions
 from ndfuse._ops.activations import logsumexp
 from ndfuse._ops.casting import astype
@@ -75,6 +76,7 @@ def _is_chain(function: Ufunc, arrays: Any) -> bool:
     return not is_widened and all((x.shape, x.dtype) == (arrays[0].shape, dtype) for x in arrays)
 
 
+@composite
 def reduce(
     function: Ufunc,
     x: Any,
@@ -109,6 +111,7 @@ def reduce(
     return into(out, at_once(name, fold, x, mask, *(() if initial is None else (initial,))), name)
 
 
+@composite
 def accumulate(
     function: Ufunc, x: Operand, axis: int, dtype: DTypeLike | None, out: Out
 ) -> NDArray:
@@ -132,14 +135,17 @@ def _spread(g: Data, starts: Data, axis: int, extent: int) -> Data:
     return total
 
 
+@keeps(1)
 def _by_sum(g: NDArray, _y: Form, _g: Form, starts: NDArray, axis: int, *_: Any) -> NDArray:
     return at_once("add.reduceat", np.add.reduceat, g, starts, axis, derivative=(_by_term,))
 
 
+@keeps(1)
 def _by_term(g: NDArray, _y: Form, _x: Form, starts: NDArray, axis: int, *_: Any) -> NDArray:
     return at_once("add.reduceat", _spread, g, starts, axis, _x.shape[axis], derivative=(_by_sum,))
 
 
+@composite
 def reduceat(
     function: Ufunc, x: Operand, indices: Operand, axis: int, dtype: DTypeLike | None, out: Out
 ) -> NDArray:
@@ -156,6 +162,7 @@ def reduceat(
     return into(out, astype(totals, wanted or x.dtype, copy=False), name)
 
 
+@composite
 def paired(function: Ufunc, x1: Operand, x2: Operand) -> tuple[NDArray, NDArray]:
     """Return two arrays that broadcast to every pair of their elements."""
     first, second = (_operand(x, f"{function.__name__}.outer") for x in (x1, x2))
@@ -169,6 +176,7 @@ def _scatter(x: NDArray, key: Any, values: Operand, op: Update, name: str) -> No
     write(x, reshape(scatter_update(flat, places, values, op), x.shape), name)
 
 
+@composite
 def at(function: Ufunc, x: NDArray, key: Any, values: Operand) -> None:
     name, op = f"{function.__name__}.at", _UPDATES.get(function.__name__)
     check_target(x, name)

@@ -13,25 +13,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, as_shape, integers, listed_axes, one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, DType, as_dtype, float32, int64, is_half, kind_of
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import at_once, defers
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import holding
 from ndfuse._core.library import twin_of
-from ndfuse._core.placement import placed
+from ndfuse._core.policy import defers, is_large, is_small
+from ndfuse._core.record import recorded
+from ndfuse._core.scope import composite, placed
+from ndfuse._graph.operations import keeps
 from ndfuse._graph.step import count_step
-from ndfuse._graph.value import pending
 from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import concat, roll
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.logic import where
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.transforms import transformed
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ort
 
 
 def _transformed(data: Data, n: int, axis: int, norm: str | None, name: str) -> Any:
-    if data.size < tuning.DEFER_FROM:
+    if is_small(data.size):
         return getattr(np.fft, name)(data, n, axis, norm)
     dtype = _result_dtype(data.dtype, name)
     out = allocate_like(data, dtype, axis, n // 2 + 1 if name == "rfft" else n)
@@ -95,6 +94,7 @@ def _along(name: str, x: Operand, n: int | None, axis: int, norm: str | None) ->
     return at_once(name, _transformed, x, n, axis, norm, name, derivative=(_by_signal,))
 
 
+@keeps(3)
 def _by_signal(g: NDArray, _y: Any, _x: Any, n: int, axis: int, norm: Any, name: str) -> NDArray:
     """The matrix of a transform is symmetric."""
     if name == "irfft":
@@ -135,6 +135,7 @@ def _over(
     return x
 
 
+@composite
 def fft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -146,6 +147,7 @@ def fft(
     return _along("fft", x, n, axis, norm)
 
 
+@composite
 def ifft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -157,6 +159,7 @@ def ifft(
     return _along("ifft", x, n, axis, norm)
 
 
+@composite
 def rfft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -168,6 +171,7 @@ def rfft(
     return _along("rfft", x, n, axis, norm)
 
 
+@composite
 def irfft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -179,6 +183,7 @@ def irfft(
     return _along("irfft", x, n, axis, norm)
 
 
+@composite
 def hfft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -190,6 +195,7 @@ def hfft(
     return _along("irfft", conj(x), n, axis, _opposite(norm, "hfft"))
 
 
+@composite
 def ihfft(
     x: Operand, /, n: int | None = None, axis: int = -1, norm: str | None = "backward"
 ) -> NDArray:
@@ -201,6 +207,7 @@ def ihfft(
     return conj(_along("rfft", x, n, axis, _opposite(norm, "ihfft")))
 
 
+@composite
 def fftn(
     x: Operand,
     /,
@@ -216,6 +223,7 @@ def fftn(
     return _over("fftn", x, s, axes, norm)
 
 
+@composite
 def ifftn(
     x: Operand,
     /,
@@ -231,6 +239,7 @@ def ifftn(
     return _over("ifftn", x, s, axes, norm)
 
 
+@composite
 def rfftn(
     x: Operand,
     /,
@@ -246,6 +255,7 @@ def rfftn(
     return _over("rfftn", x, s, axes, norm)
 
 
+@composite
 def irfftn(
     x: Operand,
     /,
@@ -261,6 +271,7 @@ def irfftn(
     return _over("irfftn", x, s, axes, norm)
 
 
+@composite
 def fft2(
     x: Operand,
     /,
@@ -276,6 +287,7 @@ def fft2(
     return _over("fftn", x, s, axes, norm)
 
 
+@composite
 def ifft2(
     x: Operand,
     /,
@@ -291,6 +303,7 @@ def ifft2(
     return _over("ifftn", x, s, axes, norm)
 
 
+@composite
 def rfft2(
     x: Operand,
     /,
@@ -306,6 +319,7 @@ def rfft2(
     return _over("rfftn", x, s, axes, norm)
 
 
+@composite
 def irfft2(
     x: Operand,
     /,
@@ -332,12 +346,13 @@ def _frequencies(
         raise ValueError(f"{name}: needs a length and a spacing other than 0, got {n} and {d}")
     form = dense(int64, (n // 2 + 1 if name == "rfftfreq" else int(n),)).on(device)
     if defers(form) and isinstance(d, int | float):
-        steps = holding(pending(count_step(name, form)))
+        steps = recorded(count_step(name, form))
         steps = steps if name == "rfftfreq" else where(steps < (n + 1) // 2, steps, steps - n)
         return astype(steps * (1.0 / (n * d)), dtype, copy=False)
     return astype(at_once(name, getattr(np.fft, name), int(n), d), dtype, copy=False, device=device)
 
 
+@composite
 def fftfreq(
     n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> NDArray:
@@ -349,6 +364,7 @@ def fftfreq(
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
+@composite
 def rfftfreq(
     n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> NDArray:
@@ -366,6 +382,7 @@ def _shifted(name: str, x: Operand, axes: Axes, direction: int) -> NDArray:
     return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
 
+@composite
 def fftshift(x: Operand, /, axes: Axes = None) -> NDArray:
     """Move the term of zero frequency to the middle of each of `axes`, or of all.
 
@@ -375,6 +392,7 @@ def fftshift(x: Operand, /, axes: Axes = None) -> NDArray:
     return _shifted("fftshift", x, axes, 1)
 
 
+@composite
 def ifftshift(x: Operand, /, axes: Axes = None) -> NDArray:
     """Undo `fftshift`.
 

@@ -9,46 +9,37 @@ import math
 from collections.abc import Sequence
 from itertools import zip_longest
 from operator import getitem as subscript
-from operator import setitem as setitem_of
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, int64
 from ndfuse._basics.errors import unreadable
 from ndfuse._basics.form import Form, dense, form_of
-from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, call, defers, from_data
-from ndfuse._core.convert import Operand, as_numpy, copied, small_on
-from ndfuse._core.handle import (
-    LOOSE,
-    at_hand,
-    data_of,
-    direct,
-    form_of_array,
-    is_on_gpu,
-    is_pending,
-    like_numpy,
-)
+from ndfuse._core.calls import at_once, call, from_data
+from ndfuse._core.contents import is_pending
+from ndfuse._core.convert import BASIC, INTEGERS, Operand, as_numpy, copied, small_on
+from ndfuse._core.direct import reading, writing
+from ndfuse._core.handle import as_number, direct, form_of_array, is_on_gpu, is_plain
 from ndfuse._core.library import twin_of
+from ndfuse._core.policy import defers, is_large, is_small, must_defer
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import Rows
-from ndfuse._core.views import of_memory, view
-from ndfuse._core.write import assigned, is_unread, mutate, writable_data, write
+from ndfuse._core.views import view
+from ndfuse._core.write import mutate, write
+from ndfuse._graph.operations import keeps
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype, copy, form_like, is_contiguous
-from ndfuse._ops.keys import ARRAY, BASIC, INTEGERS, joined, split
+from ndfuse._ops.keys import ARRAY, joined, split
 from ndfuse._ops.logic import where
 from ndfuse._ops.native import indexed, masked
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.searching import nonzero
 from ndfuse._ops.shaping import permute_dims
-from ndfuse._ops.shortcut import shortcut
 from ndfuse._ops.taking import gathered, in_bounds, read_at_once, take
 
 if TYPE_CHECKING:
@@ -65,6 +56,7 @@ def _element(name: str, x: NDArray, key: Any) -> NDArray:
     return view(name, x, subscript, (*np.index_exp[key], ...))
 
 
+@reading
 def getitem(x: NDArray, key: Any, /) -> NDArray:
     """Return `x[key]`, by NumPy's rules.
 
@@ -72,39 +64,27 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
     [5, 4, 3]
     """
     if type(key) in BASIC or (type(key) is tuple and BASIC.issuperset(map(type, key))):
-        if (data := at_hand(x)) is not None:
-            try:
-                part = data[key]
-            except (IndexError, TypeError, ValueError, OverflowError):
-                pass
-            else:
-                return of_memory(x, part) if type(part) is np.ndarray else direct(part)
         if type(key) is slice or not _is_element(x, key):
             return view("index", x, subscript, key)
-        if settings.is_watched or not x._storage.is_plain or (settings.uses_gpu and is_on_gpu(x)):
-            return like_numpy(copy(_element("index", x, key)))
-        try:
-            return direct(data_of(x)[key])
-        except (IndexError, OverflowError) as error:
-            raise IndexError(f"index: {error}") from None
-    items = key if type(key) is tuple else (key,)
-    for item in items:
-        # With such an array among the items, NumPy's result is a copy.
-        if type(item) is handle.Array and item.ndim:
-            if (result := shortcut(_subscript, x, *items)) is not None:
-                return result
-            break
+        if settings.is_watched or not is_plain(x) or is_on_gpu(x):
+            return as_number(copy(_element("index", x, key)))
+        return direct(call("index", subscript, x, key))
+    return _by_arrays(x, key)
+
+
+@composite
+def _by_arrays(x: NDArray, key: Any) -> NDArray:
     pattern, arrays = split(key, x.ndim, "index")
     if not arrays:
         return getitem(x, pattern)
-    is_due = is_tracing() or (settings.uses_gpu and is_on_gpu(x))
+    is_due = must_defer(x, *arrays)
     has_mask = False
     for array in arrays:
         has_mask = has_mask or array.dtype.kind == "b"
-        is_due = is_due or array.size >= settings.direct_below
+        is_due = is_due or is_large(array.size)
     if has_mask and (parts := _after_integers("index", x, pattern, arrays[0])):
         return getitem(*parts)
-    if x.size >= settings.direct_below and not is_due:
+    if is_large(x.size) and not is_due:
         is_due = has_mask or is_pending(x) or not _picks_few(x.shape, pattern, arrays)
     if is_due and (result := _deferred(x, pattern, arrays)) is not None:
         return result
@@ -121,7 +101,7 @@ def _picks_few(shape: Sequence[int], pattern: Sequence[Any], arrays: Sequence[An
             return False
         if item is ... or type(item) is slice:
             count *= extent
-    return count < settings.direct_below and ... not in pattern[:-1]
+    return not is_large(count) and ... not in pattern[:-1]
 
 
 def _after_integers(
@@ -129,7 +109,7 @@ def _after_integers(
 ) -> tuple[NDArray, NDArray] | None:
     """Return `x[1, 2]` and `mask` for a key such as `1, 2, mask`, since a lone mask is quickest."""
     numbers = tuple(pattern[:-1])
-    if not (numbers and mask.dtype == bool_ and mask.size >= tuning.DEFER_FROM):
+    if not (numbers and mask.dtype == bool_ and not is_small(mask.size)):
         return None
     is_usual = INTEGERS.issuperset(map(type, numbers)) and mask.shape == x.shape[len(numbers) :]
     return (view(name, x, subscript, numbers), mask) if is_usual else None
@@ -142,18 +122,16 @@ def _is_rows(pattern: Sequence[Any]) -> bool:
     )
 
 
+@keeps(2, ...)
 def _by_picked(
     g: NDArray, _y: Form, _x: Form, pattern: Sequence[Any], *arrays: NDArray
 ) -> NDArray | Rows:
     return Rows(arrays[0], g) if _is_rows(pattern) else put_back(g, _x, _picked, pattern, *arrays)
 
 
+@keeps(1, ...)
 def _by_masked(g: list[NDArray], _y: Any, _x: Form, *key: Any) -> NDArray:
     return put_back(g[0], _x, _masked, *key)
-
-
-def _subscript(data: Data, *key: Any) -> Any:
-    return data[key]
 
 
 def _picked(data: Data, pattern: Sequence[Any], *arrays: Data) -> Any:
@@ -185,8 +163,8 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
         is_one_mask = not whole.is_on_gpu and masked.has_records(whole, form_of_array(arrays[0]))
     if 0 in spans or named > x.ndim or (is_one_mask and not is_tracing()):
         return None
-    is_plain = arrays[0].ndim and spans[0] == 1 and pattern.count(...) < 2 and _is_rows(pattern)
-    if is_plain and is_contiguous(x, "C"):
+    is_rows = arrays[0].ndim and spans[0] == 1 and pattern.count(...) < 2 and _is_rows(pattern)
+    if is_rows and is_contiguous(x, "C"):
         return _rows(x, arrays[0])
     basic: list[Any] = []
     found: dict[int, NDArray] = {}
@@ -265,6 +243,7 @@ def _gather(x: NDArray, indices: dict[int, NDArray], first: int) -> NDArray | No
     return gathered(x, form, axes, {n: index[spare] for n, index in places.items()})
 
 
+@writing
 def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     """Do `x[key] = value`, by NumPy's rules. Of duplicate indices, the last wins.
 
@@ -273,34 +252,19 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
     >>> x.tolist()
     [0.0, 5.0, 6.0]
     """
-    is_basic = type(key) in BASIC or (type(key) is tuple and BASIC.issuperset(map(type, key)))
-    if is_basic:
-        if assigned(x, key, value):
-            return None
-        if type(key) is slice or not _is_element(x, key):
-            return write(view("assign", x, subscript, key), value, "assign")
-    elif type(key) is handle.Array and key._storage is LOOSE and key is not x:
-        data: Any = at_hand(x)
-        is_small = data is not None and data.size < settings.direct_below
-        if is_small and type(value) in (int, float) and is_unread(x._storage):
-            try:
-                return quiet().run(setitem_of, data, key._data, value)
-            except (IndexError, ValueError, OverflowError):
-                pass
+    if type(key) in BASIC or (type(key) is tuple and BASIC.issuperset(map(type, key))):
+        is_part = type(key) is slice or not _is_element(x, key)
+        part = view("assign", x, subscript, key) if is_part else _element("assign", x, key)
+        write(part, value, "assign")
+    else:
+        _set_by_arrays(x, key, value)
+
+
+@composite
+def _set_by_arrays(x: NDArray, key: Any, value: Any) -> None:
     if type(value) is not handle.Array:
         dtype = None if isinstance(value, np.ndarray) else x.dtype
         value = copied(as_numpy(value, dtype, "assign"))
-    if is_basic:
-        is_plain = x._storage.is_plain and value._storage.is_plain and not settings.is_watched
-        if (
-            is_plain
-            and value.dtype == x.dtype
-            and not (value.ndim or (settings.uses_gpu and is_on_gpu(x)))
-        ):
-            number: Any = data_of(value)[()]
-            call("assign", np.ndarray.__setitem__, writable_data(x, "assign"), key, number)
-            return None
-        return write(_element("assign", x, key), value, "assign")
     pattern, arrays = split(key, x.ndim, "assign")
     if not arrays:
         return setitem(x, pattern, value)
@@ -319,7 +283,8 @@ def setitem(x: NDArray, key: Any, value: Operand, /) -> None:
         and not form.repeats
     ):
         chosen = where(mask, astype(value, x.dtype, copy=False), x)
-        return write(x, chosen, "assign", is_fresh=True)
+        write(x, chosen, "assign", is_fresh=True)
+        return None
     return _assign(x, value, pattern, *arrays)
 
 
@@ -379,6 +344,7 @@ def _store_on_gpu(cupy: Any, data: Any, value: Any, pattern: Sequence[Any], *arr
     return gpu_updates.update(cupy, data, [cupy.broadcast_to(x, picked) for x in arrays], values)
 
 
+@keeps(2, ...)
 def _by_kept(g: NDArray, _y: Form, _x: Form, _value: Form, *key: Any) -> NDArray:
     rest = copy(g)
     _assign(rest, small_on(g.device, np.zeros((), g.dtype)), *key)
@@ -394,6 +360,7 @@ def _are_last(shape: Sequence[int], pattern: Sequence[Any], *arrays: Data) -> An
     return owners[key] == numbers
 
 
+@keeps(3, ...)
 def _by_stored(
     g: NDArray, _y: Form, _x: Form, _value: Form, pattern: Sequence[Any], *arrays: NDArray
 ) -> NDArray:

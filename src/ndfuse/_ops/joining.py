@@ -17,19 +17,22 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, as_dtype
 from ndfuse._basics.form import GHOST_ADDRESS, Form, Shape, address_of, dense, form_of, strided
 from ndfuse._core import handle
-from ndfuse._core.apply import assembled, at_once, call, defers, device_for
-from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import form_of_array, is_on_gpu, is_pending
+from ndfuse._core.calls import at_once, call, device_for
+from ndfuse._core.contents import is_pending
+from ndfuse._core.convert import Operand, as_array, as_viewable
+from ndfuse._core.direct import shortcut
+from ndfuse._core.handle import form_of_array, is_on_gpu
 from ndfuse._core.library import twin_of
-from ndfuse._core.rearrange import rolled, stacked
+from ndfuse._core.policy import defers
+from ndfuse._core.record import assembled, rolled, stacked
+from ndfuse._core.scope import composite
 from ndfuse._core.views import view
+from ndfuse._core.write import into
 from ndfuse._graph.step import Patch
 from ndfuse._ops.casting import form_like
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.native import blocks
 from ndfuse._ops.shaping import ravel, reshape
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -135,6 +138,7 @@ def _concatenate(axis: int, *pieces: Data) -> Data:
     return np.concatenate(pieces, axis)
 
 
+@composite
 def concat(
     arrays: Iterable[Operand],
     /,
@@ -160,6 +164,7 @@ def _stack(axis: int, *pieces: Data) -> Data:
     return np.concatenate([piece[key] for piece in pieces], axis)
 
 
+@composite
 def stack(
     arrays: Iterable[Operand],
     /,
@@ -185,7 +190,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
     >>> [column.tolist() for column in nd.unstack([[1, 2], [3, 4]], axis=1)]
     [[1, 3], [2, 4]]
     """
-    x = as_array(x, "unstack")
+    x = as_viewable(x, "unstack")
     before = (_ALL,) * one_axis(axis, x.ndim, "unstack")
     return tuple(view("unstack", x, subscript, (*before, n, ...)) for n in range(x.shape[axis]))
 
@@ -206,6 +211,7 @@ def _rolled(data: Data, shifts: Shape) -> Data:
     return result
 
 
+@composite
 def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
     """Move the elements `shift` places along `axis`, wrapping round. With no axis, `x` is flat.
 

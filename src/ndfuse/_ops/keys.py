@@ -13,18 +13,14 @@ import numpy as np
 
 from ndfuse._basics.dtypes import int64
 from ndfuse._core import handle
-from ndfuse._core.convert import as_numpy, copied
+from ndfuse._core.convert import BASIC, INTEGERS, as_numpy, copied
+from ndfuse._core.handle import is_number
 from ndfuse._ops.ndindex import NDIndex
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 ARRAY: Any = object()
-
-INTEGERS = frozenset(
-    (int, *(kind for kind in np.sctypeDict.values() if issubclass(kind, np.integer)))
-)
-BASIC = INTEGERS | {slice, type(None), type(...)}
 
 
 def _refusal(name: str, got: str) -> IndexError:
@@ -65,7 +61,7 @@ def split(key: Any, rank: int, name: str) -> tuple[tuple[Any, ...], list[NDArray
             kind = item.dtype.kind
             if kind not in "iub":
                 raise _refusal(name, f"dtype {item.dtype}")
-            are_numbers = are_numbers and kind != "b" and hasattr(item, "_is_number")
+            are_numbers = are_numbers and kind != "b" and is_number(item)
             arrays.append(item)
             item = ARRAY
         pattern.append(item)

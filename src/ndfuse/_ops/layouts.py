@@ -13,8 +13,8 @@ from ndfuse._basics.axes import Axes, ShapeLike, as_order, as_shape, integers, l
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import call
-from ndfuse._core.convert import Operand, as_array, copied
+from ndfuse._core.calls import call
+from ndfuse._core.convert import Operand, as_viewable, copied
 from ndfuse._core.handle import form_of_array, sharing
 from ndfuse._core.views import view
 from ndfuse._ops.indexing import getitem
@@ -68,7 +68,7 @@ def frombuffer(
     """Return an array over `count` elements of a buffer, from `offset` bytes in. -1 takes all.
 
     With a `shape`, it takes as many elements as that has, and lays them out in `order`. The memory
-    is shared, so work that reads the array runs at once, and a read-only buffer gives a read-only
+    is shared, as by `asarray(copy=False)`, and a read-only buffer gives a read-only
     array. Data that is misaligned or in the other byte order needs `copy=True`, unless it is
     `bytes`, which cannot change.
 
@@ -129,7 +129,7 @@ def as_strided(
     >>> nd.as_strided(nd.arange(5), (2, 3), (1, 1), offset=1, unit="elements").tolist()
     [[1, 2, 3], [2, 3, 4]]
     """
-    x = as_array(x, "as_strided")
+    x = as_viewable(x, "as_strided")
     form = form_of_array(x)
     if unit not in ("bytes", "elements"):
         raise ValueError(f"as_strided: unit must be 'bytes' or 'elements', got {unit!r}")
@@ -194,7 +194,7 @@ def tensors_along(x: Operand, /, axes: Axes) -> Sequence[NDArray]:
     >>> len(columns), columns[2].tolist()
     (3, [2, 5])
     """
-    x = as_array(x, "tensors_along")
+    x = as_viewable(x, "tensors_along")
     inner = sorted(listed_axes(axes, x.ndim, "tensors_along"))
     outer = [axis for axis in range(x.ndim) if axis not in inner]
     return Tensors(permute_dims(x, outer + inner), tuple(x.shape[axis] for axis in outer))

@@ -10,16 +10,17 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_half, uint8
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import quick
 from ndfuse._core.handle import is_on_gpu
+from ndfuse._core.policy import is_large, is_small
+from ndfuse._core.scope import composite
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.casting import astype
 from ndfuse._ops.joining import stack
 from ndfuse._ops.lanes import by_lanes
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.masked import true_places, true_rows
 from ndfuse._ops.native.ranking import best_positions
 from ndfuse._ops.operands import real_array
@@ -35,6 +36,7 @@ def _mask(x: Operand, name: str) -> NDArray:
     return astype(as_array(x, name), bool_, copy=False)
 
 
+@quick(np.argwhere, 1)
 def argwhere(x: Operand, /) -> NDArray:
     """Return the indices of the non-zero elements, one row for each.
 
@@ -42,11 +44,12 @@ def argwhere(x: Operand, /) -> NDArray:
     [[0, 1], [1, 0]]
     """
     mask = _mask(x, "argwhere")
-    if settings.uses_gpu and is_on_gpu(mask) and mask.size >= tuning.DEFER_FROM:
+    if is_on_gpu(mask) and not is_small(mask.size):
         return stack(nonzero(mask)).T
     return from_data("argwhere", lambda mask: (true_rows(mask),), mask)[0]
 
 
+@quick(np.flatnonzero, 1)
 def flatnonzero(x: Operand, /) -> NDArray:
     """Return the positions of the non-zero elements, counted in C order.
 
@@ -99,6 +102,7 @@ def _best_indices(data: Data, k: int, largest: bool) -> Data:
     return found.reshape(shape)
 
 
+@composite
 def topk(x: Operand, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     """Return the `k` largest elements along `axis`, or smallest, best first, and their indices.
 

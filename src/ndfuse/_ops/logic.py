@@ -9,8 +9,8 @@ import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import binary, nary, unary
-from ndfuse._graph.operations import Elementwise, Kind, as_result
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import Elementwise, Kind, as_result, keeps
 from ndfuse._ir import scalar
 from ndfuse._ir.scalar import Expr, bits, constant
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
@@ -31,7 +31,7 @@ def equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     """
     if options:
         return qualified(equal, options, out, x1, x2)
-    return binary(EQUAL, x1, x2, out)
+    return apply(EQUAL, x1, x2, out=out)
 
 
 NOT_EQUAL = Elementwise("not_equal", np.not_equal, Expr.ne)
@@ -46,7 +46,7 @@ def not_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     """
     if options:
         return qualified(not_equal, options, out, x1, x2)
-    return binary(NOT_EQUAL, x1, x2, out)
+    return apply(NOT_EQUAL, x1, x2, out=out)
 
 
 LESS = Elementwise("less", np.less, operator.lt)
@@ -61,7 +61,7 @@ def less(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     """
     if options:
         return qualified(less, options, out, x1, x2)
-    return binary(LESS, x1, x2, out)
+    return apply(LESS, x1, x2, out=out)
 
 
 LESS_EQUAL = Elementwise("less_equal", np.less_equal, operator.le)
@@ -76,7 +76,7 @@ def less_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     """
     if options:
         return qualified(less_equal, options, out, x1, x2)
-    return binary(LESS_EQUAL, x1, x2, out)
+    return apply(LESS_EQUAL, x1, x2, out=out)
 
 
 GREATER = Elementwise("greater", np.greater, operator.gt)
@@ -91,7 +91,7 @@ def greater(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opti
     """
     if options:
         return qualified(greater, options, out, x1, x2)
-    return binary(GREATER, x1, x2, out)
+    return apply(GREATER, x1, x2, out=out)
 
 
 GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, operator.ge)
@@ -108,7 +108,7 @@ def greater_equal(
     """
     if options:
         return qualified(greater_equal, options, out, x1, x2)
-    return binary(GREATER_EQUAL, x1, x2, out)
+    return apply(GREATER_EQUAL, x1, x2, out=out)
 
 
 LOGICAL_AND = Elementwise("logical_and", np.logical_and, operator.and_, as_result)
@@ -125,7 +125,7 @@ def logical_and(
     """
     if options:
         return qualified(logical_and, options, out, x1, x2)
-    return binary(LOGICAL_AND, x1, x2, out)
+    return apply(LOGICAL_AND, x1, x2, out=out)
 
 
 LOGICAL_OR = Elementwise("logical_or", np.logical_or, operator.or_, as_result)
@@ -140,7 +140,7 @@ def logical_or(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     """
     if options:
         return qualified(logical_or, options, out, x1, x2)
-    return binary(LOGICAL_OR, x1, x2, out)
+    return apply(LOGICAL_OR, x1, x2, out=out)
 
 
 LOGICAL_XOR = Elementwise("logical_xor", np.logical_xor, operator.xor, as_result)
@@ -157,7 +157,7 @@ def logical_xor(
     """
     if options:
         return qualified(logical_xor, options, out, x1, x2)
-    return binary(LOGICAL_XOR, x1, x2, out)
+    return apply(LOGICAL_XOR, x1, x2, out=out)
 
 
 LOGICAL_NOT = Elementwise("logical_not", np.logical_not, operator.invert, as_result)
@@ -171,7 +171,7 @@ def logical_not(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> N
     """
     if options:
         return qualified(logical_not, options, out, x)
-    return unary(LOGICAL_NOT, x, out)
+    return apply(LOGICAL_NOT, x, out=out)
 
 
 ISNAN = Elementwise("isnan", np.isnan, scalar.isnan)
@@ -185,7 +185,7 @@ def isnan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(isnan, options, out, x)
-    return unary(ISNAN, x, out)
+    return apply(ISNAN, x, out=out)
 
 
 def _isinf(x: Expr) -> Expr:
@@ -203,7 +203,7 @@ def isinf(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(isinf, options, out, x)
-    return unary(ISINF, x, out)
+    return apply(ISINF, x, out=out)
 
 
 def _isfinite(x: Expr) -> Expr:
@@ -221,7 +221,7 @@ def isfinite(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDAr
     """
     if options:
         return qualified(isfinite, options, out, x)
-    return unary(ISFINITE, x, out)
+    return apply(ISFINITE, x, out=out)
 
 
 SIGNBIT = Elementwise("signbit", np.signbit, lambda x: bits(x) < 0)
@@ -235,7 +235,7 @@ def signbit(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
     """
     if options:
         return qualified(signbit, options, out, x)
-    return unary(SIGNBIT, x, out)
+    return apply(SIGNBIT, x, out=out)
 
 
 def _choice(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
@@ -249,8 +249,8 @@ WHERE = Elementwise(
     _choice,
     derivative=(
         None,
-        lambda g, _y, is_first, *_: where(is_first, g, 0),
-        lambda g, _y, is_first, *_: where(is_first, 0, g),
+        keeps(0)(lambda g, _y, is_first, *_: where(is_first, g, 0)),
+        keeps(0)(lambda g, _y, is_first, *_: where(is_first, 0, g)),
     ),
 )
 
@@ -268,7 +268,7 @@ def where(
     [1, -1]
     """
     if x1 is not None and x2 is not None:
-        return nary(WHERE, condition, x1, x2)
+        return apply(WHERE, condition, x1, x2)
     if x1 is not x2:
         raise ValueError("where: needs both choices or neither, got one")
     # That module is built on this one.

@@ -16,10 +16,11 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import DType, as_dtype, bool_, complex64
 from ndfuse._basics.form import Shape
 from ndfuse._core import handle
-from ndfuse._core.apply import call
+from ndfuse._core.calls import call
 from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, as_operand, copied
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.handle import as_number
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._ops import logic
 from ndfuse._ops.casting import astype
 
@@ -44,6 +45,7 @@ def _cast(x: Any, dtype: DType, casting: Any, name: str) -> NDArray:
     return astype(x, dtype, copy=False) if is_array else copied(as_numpy(x, dtype, name))
 
 
+@composite
 def with_options(
     function: Callable[..., NDArray],
     operands: Sequence[Operand],
@@ -68,8 +70,8 @@ def with_options(
     result = function(*given)
     if wanted is not None and result.dtype != wanted:
         raise TypeError(f"{name}: cannot give {wanted} for these arguments, only {result.dtype}")
-    if type(out) is handle.Array:
+    if isinstance(out, handle.Array | np.ndarray):
         result = _cast(result, out.dtype, casting, name)
     if mask is not None:
-        result = like_numpy(logic.where(mask, result, False if out is None else out))
+        result = as_number(logic.where(mask, result, False if out is None else out))
     return into(out, result, name)

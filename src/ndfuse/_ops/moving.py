@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from ndfuse._backends import cuda
 from ndfuse._basics.device import Device, as_device
 from ndfuse._basics.form import Form
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import copied
-from ndfuse._core.handle import data_of, device_of
+from ndfuse._core.handle import as_number, device_of, is_number
 from ndfuse._core.observe import observed
-from ndfuse._core.placement import placed
+from ndfuse._core.scope import placed
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -41,7 +42,5 @@ def to_device(x: NDArray, device: Device | str, /, *, stream: None = None) -> ND
         raise ValueError(f"to_device: needs no stream on {device}, got {stream!r}")
     if device is device_of(x):
         return x
-    result = copied(data_of(x), device=placed(device, "to_device"))
-    if hasattr(x, "_is_number"):
-        result._is_number = True
+    result = as_number(copied(data_of(x), device=placed(device, "to_device")), is_number(x))
     return observed("to_device", result, (x,), (_moved_back,))

@@ -10,12 +10,14 @@ import numpy as np
 from ndfuse._basics.axes import integers
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.policy import is_large
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._memory import pool
 from ndfuse._ops.casting import astype
 from ndfuse._ops.lanes import allocate_like, by_lanes
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.operands import with_axis
 from ndfuse._ops.searching import comparable
 from ndfuse._ops.sorting import argsort
@@ -49,12 +51,14 @@ def _partitioning_positions(data: Data, kth: Sequence[int], axis: int) -> Data:
     return by_lanes(work, data, pool.allocate(dense(int64, data.shape))[0], axis)
 
 
+@keeps(RESULT, 0)
 def _by_rank(g: NDArray, y: NDArray, x: NDArray, _kth: Any, axis: int) -> NDArray:
     """An element has the same rank in its lane wherever it was moved to."""
     ranked = take_along_axis(g, argsort(y, axis), axis)
     return take_along_axis(ranked, argsort(argsort(x, axis), axis), axis)
 
 
+@composite
 def partition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) -> NDArray:
     """Return a copy whose element `kth` is as if sorted, with no greater one before it.
 
@@ -67,6 +71,7 @@ def partition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) ->
     return astype(found, x.dtype, copy=False)
 
 
+@composite
 def argpartition(x: Operand, /, kth: int | Sequence[int], axis: int | None = -1) -> NDArray:
     """Return the positions that would partition `x`.
 

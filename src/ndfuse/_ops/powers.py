@@ -10,8 +10,8 @@ import numpy as np
 from ndfuse._basics.dtypes import Data, DType, float32, float64, kind_of
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary, unary
-from ndfuse._graph.operations import CONSTANT, Elementwise, Kind, unchanged
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
 from ndfuse._ir import maths
 from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
@@ -33,6 +33,7 @@ def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | 
     return (result,) * len(kinds) if kind_of(result) == "f" else None
 
 
+@keeps(0, 1)
 def _by_base(g: NDArray, _y: Any, x: NDArray, exponent: Any) -> NDArray | None:
     if type(exponent) is not handle.Array:
         number = exponent.item() if isinstance(exponent, np.generic) else exponent
@@ -43,6 +44,7 @@ def _by_base(g: NDArray, _y: Any, x: NDArray, exponent: Any) -> NDArray | None:
     return g * power * pow(x, where((power == 0) & (x == 0), 1, power - 1))
 
 
+@keeps(RESULT, 0)
 def _by_exponent(g: NDArray, y: NDArray, x: Any, _exponent: Any) -> NDArray:
     x = astype(as_array(x, "pow"), y.dtype, copy=False)
     return g * y * log(where(x == 0, 1, x))
@@ -105,10 +107,12 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     def signature(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
         return (result,) if exponent >= 0 else _floats_only(kinds, result)
 
+    @keeps(0)
     def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
         return g * exponent * (x if exponent == 2 else pow(x, exponent - 1))
 
     # The next power down is not compiled in.
+    @keeps(RESULT, 0)
     def by_quotient(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
         return g * exponent * (y / x)
 
@@ -126,8 +130,13 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
         routine=by_parts(complexes.square) if exponent == 2 else None,
         derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
     )
-    op.effort = 1 if exponent == 2 else op.effort
+    op.is_light = exponent == 2
     return op
+
+
+def by_operator(x: Any, exponent: Any) -> Any:
+    """Return `pow` of NumPy's data. Its `**` is quicker, but gives booleans another dtype."""
+    return x**exponent if x.dtype.kind == "f" else np.power(x, exponent)
 
 
 @ufunc
@@ -140,5 +149,5 @@ def pow(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
     if options:
         return qualified(pow, options, out, x1, x2)
     if (type(x2) is int or type(x2) is float) and x2 in _COMPILED_IN:
-        return unary(_power_of(x2, type(x2)), x1, out)
-    return binary(POW, x1, x2, out)
+        return apply(_power_of(x2, type(x2)), x1, out=out)
+    return apply(POW, x1, x2, out=out)

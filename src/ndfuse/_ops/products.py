@@ -11,22 +11,22 @@ import numpy as np
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
-from ndfuse._basics.config import settings
 from ndfuse._basics.device import one_device
 from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.form import Form, dense
-from ndfuse._basics.quiet import quiet
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, deferred, defers_after, reduce
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import direct, form_of_array, like_numpy, value_of
+from ndfuse._core.direct import shortcut
+from ndfuse._core.handle import as_number, form_of_array
 from ndfuse._core.library import twin_of
-from ndfuse._core.observe import observed
-from ndfuse._graph.operations import Reduction, is_compilable
+from ndfuse._core.policy import choose, is_large
+from ndfuse._core.record import deferred, reduce
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import Reduction, is_compilable, keeps
 from ndfuse._graph.step import product_step
-from ndfuse._graph.value import pending
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._memory import pool
@@ -88,7 +88,7 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     else:
         # Each row of a small second matrix is read many times, so it pays to have it in one piece.
         is_reused = b.size < tuning.CHAIN_FROM <= a.size and a.shape[-1] <= tuning.FUSED_DEPTH
-        if is_reused and not defers_after(b):
+        if is_reused and choose(0, (b,)) == "run":
             b = astype(b, b.dtype, copy=False, order="C")
         terms, axis = a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2
     return astype(reduce(_DOT, terms, axis, False, dtype), dtype, copy=False, order="C")
@@ -119,6 +119,7 @@ def _as_matrices(g: NDArray, a: Form | NDArray, b: Form | NDArray) -> NDArray:
     return g[..., None, :] if len(a.shape) == 1 else g
 
 
+@keeps(1)
 def _by_first(g: NDArray, _y: Form, _a: Form, b: NDArray, *_: Any) -> NDArray:
     if b.ndim <= 2:
         return matmul(g, b.T) if b.ndim == 2 else g[..., None] * b
@@ -126,6 +127,7 @@ def _by_first(g: NDArray, _y: Form, _a: Form, b: NDArray, *_: Any) -> NDArray:
     return found[..., 0, :] if len(_a.shape) == 1 else found
 
 
+@keeps(0)
 def _by_second(g: NDArray, _y: Form, a: NDArray, _b: Form, *_: Any) -> NDArray:
     if a.ndim == 2 and len(_b.shape) <= 2:
         return matmul(a.T, g)
@@ -155,23 +157,24 @@ def _deferred(a: NDArray, b: NDArray, form: Form) -> NDArray | None:
         a, b = (x if cpu.blas_layout(form_of_array(x)) else x.copy() for x in (a, b))
     elif a.ndim == b.ndim == 2 and _is_deep(form, len(b)):
         return as_one("matmul", _in_stages, a, b, derivative=_RULES)
-    value = pending(product_step(form), (value_of(a), value_of(b)))
-    return deferred(value, a, b, derivative=_RULES)
+    return deferred(product_step(form), a, b, derivative=_RULES)
 
 
 _is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)
 
 
-def _is_quick(x: Data, y: Data) -> bool:
-    """Whether a product of vectors or matrices is too little work to plan."""
-    if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.shape[-1] == len(y) > 0 and x.itemsize > 2):
-        return False
-    if (terms := x.size * y.size) < settings.direct_below:
-        return True
-    depth = len(y)
-    work = terms // depth
+def quick_product(x: Data, y: Data) -> Any:
+    """Return a product of vectors or matrices if it is too little work to plan, or else None."""
+    if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.itemsize > 2 and (depth := len(y))):
+        return None
+    work = x.size * y.size // depth
     is_for_blas = depth > tuning.FUSED_DEPTH and x.dtype.kind == "f"
-    return work < settings.direct_below * (min(depth, _WORK_SCALE) if is_for_blas else 1)
+    return (
+        None
+        if work >= tuning.CHAIN_FROM
+        and is_large(work, min(depth, _WORK_SCALE) if is_for_blas else 1)
+        else x.dot(y)
+    )
 
 
 def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArray:
@@ -180,28 +183,31 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     >>> nd.matmul([[1, 2], [3, 4]], [1, 1]).tolist()
     [3, 7]
     """
+    if out is None and type(x1) is type(x2) is handle.Array:
+        result = shortcut(quick_product, x1, x2, name="matmul", derivative=_RULES)
+        if result is not None:
+            return result
+    return _product(x1, x2, out)
+
+
+@composite
+def _product(x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
     if out is not None:
         return into(out, matmul(x1, x2), "matmul")
-    a = x1 if type(x1) is handle.Array else as_array(x1, "matmul")
-    b = x2 if type(x2) is handle.Array else as_array(x2, "matmul")
-    x, y = a._data, b._data
-    if x is not None and y is not None and _is_quick(x, y):
-        if not settings.is_watched and a._storage.is_plain and b._storage.is_plain:
-            return direct(quiet().run(x.dot, y))
-        if not (is_tracing() or a._storage.closed or b._storage.closed):
-            return observed("matmul", direct(quiet().run(x.dot, y)), (a, b), _RULES)
+    a, b = as_array(x1, "matmul"), as_array(x2, "matmul")
+    if a is not x1 or b is not x2:
+        return matmul(a, b)
     if a.itemsize == 2 and is_half(dtype := result_type(a, b)):
         # BLAS has no half precision, and NumPy's own loop takes a hundred times as long.
         return astype(matmul(astype(a, float32), astype(b, float32)), dtype)
     form, work, is_thin = _shapes(form_of_array(a), form_of_array(b))
     is_vector = a.ndim == 1 or b.ndim == 1
     scale = tuning.WHOLE_EXTREME_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
-    is_due = work >= settings.direct_below * scale
-    if work and is_compilable(form.dtype) and (is_due or defers_after(a, b)):
+    if work and is_compilable(form.dtype) and choose(work // scale, (a, b)) != "run":
         if is_thin:
             return as_one("matmul", _fused, a, b, form.dtype, derivative=_RULES)
         if form.dtype in (float32, float64) and (result := _deferred(a, b, form)) is not None:
             return result
     if form.size < tuning.CHAIN_FROM and a.ndim == b.ndim == 2:
         return at_once("matmul", np.matmul, a, b, derivative=_RULES)
-    return like_numpy(at_once("matmul", _by_blas, a, b, form, derivative=_RULES))
+    return as_number(at_once("matmul", _by_blas, a, b, form, derivative=_RULES))

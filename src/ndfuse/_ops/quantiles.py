@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, float32, float64, int64, is_half
-from ndfuse._core.apply import at_once, several_at_once
+from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand
-from ndfuse._core.handle import is_on_gpu, like_numpy
+from ndfuse._core.handle import as_number, is_on_gpu
+from ndfuse._core.policy import is_large, is_small
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
-from ndfuse._graph.operations import CONSTANT
+from ndfuse._graph.operations import CONSTANT, keeps
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import isnan, where
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.native.ranking import can_divide, of_ranks
 from ndfuse._ops.operands import real_array, widened
 from ndfuse._ops.promotion import result_type
@@ -78,6 +78,7 @@ def _slopes(count: Any, q: Data, whole: int, method: str) -> Data:
     return slopes
 
 
+@keeps(0, 1)
 def _by_q(g: list[NDArray], _y: Any, count: Any, q: NDArray, whole: int, method: str) -> Any:
     if method in _PICKING or method in ("midpoint", "averaged_inverted_cdf"):
         return None
@@ -106,7 +107,7 @@ def _rows(x: NDArray, axes: tuple[int, ...]) -> NDArray:
 def _suits_selection(rows: NDArray, ranks: int) -> bool:
     """Whether to find so many ranks of each row by dividing it, which has no derivative."""
     is_long = ranks <= SELECTED_RANKS and is_large(rows.shape[1], SELECTED_FACTOR)
-    is_long = is_long and rows.shape[1] > tuning.DEFER_FROM and len(rows) > 0
+    is_long = is_long and not is_small(rows.shape[1]) and len(rows) > 0
     return is_long and not (is_recorded(rows) or is_on_gpu(rows)) and can_divide(rows.dtype)
 
 
@@ -122,7 +123,7 @@ def _shaped(
 ) -> NDArray:
     extents = enumerate(x.shape)
     shape = (1 if axis in axes else n for axis, n in extents if keepdims or axis not in axes)
-    return like_numpy(reshape(found, (*first, *shape)))
+    return as_number(reshape(found, (*first, *shape)))
 
 
 def quantiles(
@@ -172,6 +173,7 @@ def _unless_nan(rows: NDArray, found: NDArray) -> NDArray:
     return where(isnan(last), last, found) if rows.dtype.kind == "f" else found
 
 
+@composite
 def quantile(
     x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> NDArray:
@@ -186,6 +188,7 @@ def quantile(
     return quantiles("quantile", x, q, axis, method, keepdims)
 
 
+@composite
 def percentile(
     x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> NDArray:
@@ -197,6 +200,7 @@ def percentile(
     return quantiles("percentile", x, q, axis, method, keepdims, whole=100)
 
 
+@composite
 def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return the middle element along `axis`, or the mean of the middle two. A NaN gives NaN.
 

@@ -9,8 +9,10 @@ import numpy as np
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import into
 from ndfuse._core.scan import scan
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.operands import real_array
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@composite
 def cumulative_max(
     x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
 ) -> NDArray:
@@ -29,6 +32,7 @@ def cumulative_max(
     return _running("cumulative_max", np.maximum, x, axis, out)
 
 
+@composite
 def cumulative_min(
     x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
 ) -> NDArray:
@@ -46,6 +50,7 @@ def _latest(data: Data, is_record: Data, axis: int) -> Data:
     return np.take_along_axis(data, np.maximum.accumulate(places * is_record, axis), axis)
 
 
+@keeps(RESULT, 0)
 def _by_record(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
     return put_back(g, x, _latest, (x == y) | (x != x), axis)
 

@@ -32,12 +32,13 @@ from ndfuse._basics.dtypes import (
 )
 from ndfuse._basics.form import Form, Shape
 from ndfuse._core import handle
-from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import like_numpy
+from ndfuse._core.handle import as_number
+from ndfuse._core.record import reduce
+from ndfuse._core.scope import composite
 from ndfuse._core.views import view
-from ndfuse._graph.operations import Reduction
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, Reduction, keeps
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._ops import arithmetic, logic
@@ -48,6 +49,12 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 _add: Any = np.add.reduce
+_COMBINING = {
+    "sum": arithmetic.add,
+    "prod": arithmetic.multiply,
+    "max": arithmetic.maximum,
+    "min": arithmetic.minimum,
+}
 _PAIRWISE = (float32, float64)
 
 
@@ -119,10 +126,35 @@ def _as_initial(initial: Operand, dtype: DType, name: str) -> NDArray:
     return astype(start, dtype, copy=False)
 
 
-def _selected(x: Operand, where: Operand, neutral: Operand, name: str) -> NDArray:
-    """Return `x` with a neutral element wherever a mask is false."""
-    x = as_array(x, name)
-    return x if where is True else logic.where(as_mask(where, name, x.shape), x, neutral)
+@composite
+def _qualified(
+    op: Reduction,
+    x: Operand,
+    axis: Axes,
+    keepdims: bool,
+    out: NDArray | None,
+    where: Operand = True,
+    initial: Operand | None = None,
+    dtype: DType | None = None,
+) -> NDArray:
+    """Reduce as NumPy's keywords ask. A mask puts a neutral element wherever it is false."""
+    x = as_array(x, op.name)
+    is_extreme = op in (MAX, MIN)
+    if is_extreme and initial is None and where is not True:
+        raise ValueError(f"{op.name}: needs initial= beside where=, for when nothing is selected")
+    if is_extreme and initial is not None:
+        initial = _as_initial(initial, x.dtype, op.name)
+    if where is not True:
+        neutral = initial if is_extreme and initial is not None else op in (PROD, ALL)
+        x = logic.where(as_mask(where, op.name, x.shape), x, neutral)
+    if is_extreme and isinstance(initial, handle.Array) and not x.size:
+        axes = listed_axes(axis, x.ndim, op.name)
+        shape = [1 if n in axes else k for n, k in enumerate(x.shape) if keepdims or n not in axes]
+        return into(out, as_number(initial.to_device(x.device).broadcast(shape).copy()), op.name)
+    result = reduce(op, x, axis, keepdims, dtype)
+    if initial is not None:
+        result = _COMBINING[op.name](result, _as_initial(initial, result.dtype, op.name))
+    return into(out, result, op.name)
 
 
 def sum(
@@ -142,12 +174,10 @@ def sum(
     >>> nd.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
     """
-    if where is not True:
-        x = _selected(x, where, False, "sum")
-    result = reduce(SUM, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "sum"))
-    if initial is not None:
-        result = arithmetic.add(result, _as_initial(initial, result.dtype, "sum"))
-    return result if out is None else into(out, result, "sum")
+    wanted = None if dtype is None else as_dtype(dtype, "sum")
+    if type(x) is handle.Array and out is initial is None and where is True:
+        return reduce(SUM, x, axis, keepdims, wanted)
+    return _qualified(SUM, x, axis, keepdims, out, where, initial, wanted)
 
 
 def _with(ufunc: Any) -> Callable[[Data, Any, DType | None, bool], Any]:
@@ -169,6 +199,7 @@ def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reduce
     return _widened(result), reducers.plain(reducers.multiply, 1, _widened(result), result)
 
 
+@keeps(0)
 def _by_factor(g: NDArray, _y: Form, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
     """Multiply the factors before each by those after it. Dividing by it would fail at 0."""
     if not x.size:
@@ -201,12 +232,10 @@ def prod(
     >>> nd.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    if where is not True:
-        x = _selected(x, where, True, "prod")
-    result = reduce(PROD, x, axis, keepdims, None if dtype is None else as_dtype(dtype, "prod"))
-    if initial is not None:
-        result = arithmetic.multiply(result, _as_initial(initial, result.dtype, "prod"))
-    return result if out is None else into(out, result, "prod")
+    wanted = None if dtype is None else as_dtype(dtype, "prod")
+    if type(x) is handle.Array and out is initial is None and where is True:
+        return reduce(PROD, x, axis, keepdims, wanted)
+    return _qualified(PROD, x, axis, keepdims, out, where, initial, wanted)
 
 
 def shared_among(is_best: NDArray, g: NDArray, axes: Shape, keepdims: bool) -> NDArray:
@@ -215,6 +244,7 @@ def shared_among(is_best: NDArray, g: NDArray, axes: Shape, keepdims: bool) -> N
     return logic.where(is_best, with_axes(g, axes, keepdims) / count, 0)
 
 
+@keeps(RESULT, 0)
 def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
     return shared_among((x == with_axes(y, axes, keepdims)) | (x != x), g, axes, keepdims)
 
@@ -230,24 +260,6 @@ def _extreme(name: str, ufunc: np.ufunc, *, highest: bool) -> Reduction:
 
 MAX = _extreme("max", np.maximum, highest=True)
 MIN = _extreme("min", np.minimum, highest=False)
-
-
-def _bounded(
-    op: Reduction, x: Operand, axis: Axes, keepdims: bool, initial: Operand | None, where: Operand
-) -> NDArray:
-    """Return the extreme of `initial` and the elements under a mask, even if there are none."""
-    if initial is None:
-        raise ValueError(f"{op.name}: needs initial= beside where=, for when nothing is selected")
-    x = as_array(x, op.name)
-    start = _as_initial(initial, x.dtype, op.name)
-    x = _selected(x, where, start, op.name)
-    if not x.size:
-        axes = listed_axes(axis, x.ndim, op.name)
-        shape = [1 if n in axes else k for n, k in enumerate(x.shape) if keepdims or n not in axes]
-        return like_numpy(start.to_device(x.device).broadcast(shape).copy())
-    return (arithmetic.maximum if op is MAX else arithmetic.minimum)(
-        reduce(op, x, axis, keepdims), start
-    )
 
 
 def max(
@@ -266,10 +278,9 @@ def max(
     >>> nd.max([[1, 5], [3, 4]], axis=1).tolist()
     [5, 4]
     """
-    if initial is not None or where is not True:
-        return into(out, _bounded(MAX, x, axis, keepdims, initial, where), "max")
-    result = reduce(MAX, x, axis, keepdims)
-    return result if out is None else into(out, result, "max")
+    if type(x) is handle.Array and out is initial is None and where is True:
+        return reduce(MAX, x, axis, keepdims)
+    return _qualified(MAX, x, axis, keepdims, out, where, initial)
 
 
 def min(
@@ -286,10 +297,9 @@ def min(
     >>> nd.min([[1, 5], [3, 4]], axis=1).tolist()
     [1, 3]
     """
-    if initial is not None or where is not True:
-        return into(out, _bounded(MIN, x, axis, keepdims, initial, where), "min")
-    result = reduce(MIN, x, axis, keepdims)
-    return result if out is None else into(out, result, "min")
+    if type(x) is handle.Array and out is initial is None and where is True:
+        return reduce(MIN, x, axis, keepdims)
+    return _qualified(MIN, x, axis, keepdims, out, where, initial)
 
 
 def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduction:
@@ -315,11 +325,13 @@ ARGMAX = _locating("argmax", np.ndarray.argmax, highest=True)
 ARGMIN = _locating("argmin", np.ndarray.argmin, highest=False)
 
 
-def _locate(op: Reduction, x: Operand, axis: Axes, keepdims: bool) -> NDArray:
+def _locate(op: Reduction, x: Operand, axis: Axes, keepdims: bool, out: NDArray | None) -> NDArray:
     if not (axis is None or type(axis) is int):
         x = as_array(x, op.name)
         axis = listed_axes(axis, x.ndim, op.name)
-    return reduce(op, x, axis, keepdims)
+    if type(x) is handle.Array and out is None:
+        return reduce(op, x, axis, keepdims)
+    return _qualified(op, x, axis, keepdims, out)
 
 
 def argmax(
@@ -332,8 +344,7 @@ def argmax(
     >>> nd.argmax([[1, 5], [7, 4]], axis=1).tolist()
     [1, 0]
     """
-    result = _locate(ARGMAX, x, axis, keepdims)
-    return result if out is None else into(out, result, "argmax")
+    return _locate(ARGMAX, x, axis, keepdims, out)
 
 
 def argmin(
@@ -344,8 +355,7 @@ def argmin(
     >>> nd.argmin([[3, 5], [7, 1]]).item()
     3
     """
-    result = _locate(ARGMIN, x, axis, keepdims)
-    return result if out is None else into(out, result, "argmin")
+    return _locate(ARGMIN, x, axis, keepdims, out)
 
 
 ALL = Reduction(
@@ -371,10 +381,9 @@ def all(
     >>> nd.all([[1, 0], [2, 3]], axis=1).tolist()
     [False, True]
     """
-    if where is not True:
-        x = _selected(x, where, True, "all")
-    result = reduce(ALL, x, axis, keepdims)
-    return result if out is None else into(out, result, "all")
+    if type(x) is handle.Array and out is None and where is True:
+        return reduce(ALL, x, axis, keepdims)
+    return _qualified(ALL, x, axis, keepdims, out, where)
 
 
 def any(
@@ -390,7 +399,6 @@ def any(
     >>> nd.any([[0, 0], [0, 3]], axis=1).tolist()
     [False, True]
     """
-    if where is not True:
-        x = _selected(x, where, False, "any")
-    result = reduce(ANY, x, axis, keepdims)
-    return result if out is None else into(out, result, "any")
+    if type(x) is handle.Array and out is None and where is True:
+        return reduce(ANY, x, axis, keepdims)
+    return _qualified(ANY, x, axis, keepdims, out, where)

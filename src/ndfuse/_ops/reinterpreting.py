@@ -10,9 +10,12 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import STANDARD, is_bfloat16
+from ndfuse._basics.errors import unreadable
+from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, views
-from ndfuse._core.apply import at_once, call
-from ndfuse._core.handle import direct, sharing
+from ndfuse._core.calls import at_once, call
+from ndfuse._core.convert import is_shareable
+from ndfuse._core.handle import direct, is_number, sharing
 from ndfuse._core.ledger import with_owner_of
 from ndfuse._ops import exports
 
@@ -23,9 +26,9 @@ if TYPE_CHECKING:
 def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
     """Return a view of the same bytes. A dtype of another width changes the last axis's extent.
 
-    With another dtype the two share memory as `asarray(copy=False)` does, so work that reads either
-    of them is no longer deferred. Copy the one that a long computation reads. A dtype that no
-    `NDArray` can have, such as a record, gives a read-only array of NumPy's.
+    With another dtype the two share memory as `asarray(copy=False)` does, for as long as the view
+    lives. Copy the one that a long computation reads. A dtype that no `NDArray` can have, such as a
+    record, gives an array of NumPy's.
 
     >>> nd.asarray([1.0], nd.float32).view(nd.uint32).tolist()
     [1065353216]
@@ -35,19 +38,16 @@ def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
         return call("view", np.ndarray.view, exports.numpy(x), wanted)  # type: ignore[no-any-return]
     if wanted == x.dtype:
         return views.view("view", x, subscript, ...)
-    if hasattr(x, "_is_number"):
+    if is_number(x):
         return at_once("view", lambda data: data.view(wanted)[()], x)
     if x.device is not CPU:
         raise ValueError(f"view: needs an array on cpu() to change its dtype, got {x.device}")
-    # A refusal has to come before the array is marked as shared.
+    if is_tracing():
+        raise unreadable()
     found = call("view", np.ndarray.view, exports.numpy(x), wanted)
-    if any(stride % wanted.itemsize for stride in found.strides) or not found.flags.aligned:
+    if not is_shareable(found):
         raise ValueError(f"view: needs memory that is aligned for {wanted}; view a copy() instead")
-    if not found.size:
-        return direct(found.copy())
-    if x.flags.writeable:
-        found = exports.numpy(x, writable=True).view(wanted)
-    return with_owner_of(x, sharing(found))
+    return with_owner_of(x, sharing(found)) if found.size else direct(found.copy())
 
 
 def byteswap(x: NDArray, /) -> NDArray:

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, integers, one_axis
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import dense
-from ndfuse._core.apply import converted, from_data
+from ndfuse._core.calls import from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.direct import shortcut
+from ndfuse._core.policy import is_large, is_small
+from ndfuse._core.record import converted
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import keeps
 from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
 from ndfuse._ops.casting import astype
 from ndfuse._ops.native import counting
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to, ravel, reshape
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -37,8 +39,10 @@ def _spread(
     name: str, x: NDArray, compact: Sequence[int], full: Sequence[int], shape: Sequence[int]
 ) -> NDArray:
     """Return a C-ordered array of `shape`: `x` reshaped to `compact` and broadcast to `full`."""
-    is_small = math.prod(full) < tuning.DEFER_FROM
-    if is_small and (result := shortcut(_copies, x, compact, full, shape)) is not None:
+    if (
+        is_small(math.prod(full))
+        and (result := shortcut(_copies, x, compact, full, shape)) is not None
+    ):
         return result
     form = dense(x.dtype, as_shape(full, name, x.itemsize))
     pool.check(form.nbytes)
@@ -46,6 +50,7 @@ def _spread(
     return result if shape is full else reshape(result, shape)
 
 
+@composite
 def tile(x: Operand, /, reps: int | Sequence[int]) -> NDArray:
     """Repeat the whole of `x`, so many times along each of the last axes.
 
@@ -74,6 +79,7 @@ def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
     return (data.repeat(counts, axis),)
 
 
+@composite
 def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
     """Repeat each slice along `axis`, all equally or each by its own count. With none, `x` is flat.
 
@@ -81,8 +87,8 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
     ([1, 1, 2, 2], [2, 2, 2])
     """
     x = as_array(x, "repeat")
-    is_small = type(repeats) is int and 0 <= repeats * x.size < tuning.DEFER_FROM
-    if is_small and (result := shortcut(np.ndarray.repeat, x, repeats, axis)) is not None:
+    is_few = type(repeats) is int and repeats >= 0 and is_small(repeats * x.size)
+    if is_few and (result := shortcut(np.ndarray.repeat, x, repeats, axis)) is not None:
         return result
     if axis is None or not x.ndim:
         x, axis = ravel(x), axis or 0
@@ -100,10 +106,13 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
     if counts.shape not in ((), (1,), (extent,)):
         raise ValueError(f"repeat: needs one count or {extent}, got shape {counts.shape}")
     counts = astype(counts, int64, copy=False)
-    derivative = (lambda g, _y, _x, counts, axis: put_back(g[0], _x, _repeated, counts, axis),)
+    derivative = (
+        keeps(1, 2)(lambda g, _y, _x, counts, axis: put_back(g[0], _x, _repeated, counts, axis)),
+    )
     return from_data("repeat", _repeated, x, counts, axis, derivative=derivative)[0]
 
 
+@composite
 def meshgrid(
     *arrays: Operand, indexing: str = "xy", sparse: bool = False, copy: bool = True
 ) -> tuple[NDArray, ...]:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from ndfuse._basics.dtypes import float32, float64, int32, int64
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary, into, unary
-from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, unchanged
+from ndfuse._core.dispatch import apply
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, as_result, keeps, unchanged
 from ndfuse._ir import maths, scalar
 from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
 from ndfuse._ops.ufuncs import Options, Out, qualified, ufunc
@@ -34,7 +36,7 @@ def floor(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(floor, options, out, x)
-    return unary(FLOOR, x, out)
+    return apply(FLOOR, x, out=out)
 
 
 CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil), derivative=CONSTANT)
@@ -48,7 +50,7 @@ def ceil(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(ceil, options, out, x)
-    return unary(CEIL, x, out)
+    return apply(CEIL, x, out=out)
 
 
 TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc), derivative=CONSTANT)
@@ -62,7 +64,7 @@ def trunc(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(trunc, options, out, x)
-    return unary(TRUNC, x, out)
+    return apply(TRUNC, x, out=out)
 
 
 RINT = Elementwise("rint", np.rint, scalar.rint, derivative=CONSTANT)
@@ -76,9 +78,10 @@ def rint(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(rint, options, out, x)
-    return unary(RINT, x, out)
+    return apply(RINT, x, out=out)
 
 
+@composite
 def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> NDArray:
     """Round to `decimals` places, ties to even, and keep the dtype.
 
@@ -162,14 +165,14 @@ def floor_divide(
     """
     if options:
         return qualified(floor_divide, options, out, x1, x2)
-    return binary(FLOOR_DIVIDE, x1, x2, out)
+    return apply(FLOOR_DIVIDE, x1, x2, out=out)
 
 
 REMAINDER = Elementwise(
     "remainder",
     np.remainder,
     lambda a, b: _divmod(a, b)[1],
-    derivative=(unchanged, lambda g, y, a, b: g * rint((y - a) / b)),
+    derivative=(unchanged, keeps(RESULT, 0, 1)(lambda g, y, a, b: g * rint((y - a) / b))),
 )
 
 
@@ -182,9 +185,10 @@ def remainder(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     """
     if options:
         return qualified(remainder, options, out, x1, x2)
-    return binary(REMAINDER, x1, x2, out)
+    return apply(REMAINDER, x1, x2, out=out)
 
 
+@composite
 def divmod(x1: Operand, x2: Operand, /) -> tuple[NDArray, NDArray]:
     """Return `x1 // x2` and `x1 % x2`.
 

@@ -10,17 +10,18 @@ import numpy as np
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import Data, DType, int64, kind_of, uint64
 from ndfuse._basics.form import Form
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copied
 from ndfuse._core.library import twin_of
+from ndfuse._core.policy import is_large
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import refusing
 from ndfuse._core.write import mutate
-from ndfuse._graph.operations import Derivative, unchanged
+from ndfuse._graph.operations import RESULT, Derivative, keeps, unchanged
 from ndfuse._ops import gpu_updates
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.native import indexed
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.shaping import broadcast_to
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ def _as_updates(updates: Operand, dtype: DType) -> NDArray:
     return astype(given, dtype, copy=False)
 
 
+@composite
 def scatter_update(
     x: NDArray, indices: Operand, updates: Operand, /, op: Update = "assign", axis: int = 0
 ) -> NDArray:
@@ -128,10 +130,12 @@ def _updated(x: NDArray, indices: NDArray, updates: Any, op: Update, axis: int) 
     return scatter_update(x.copy("K"), indices, updates, op, axis)
 
 
+@keeps(1)
 def _by_kept(g: NDArray, _y: Form, _x: Form, indices: NDArray, _u: Form, _: Any, axis: int) -> Any:
     return _updated(g, indices, 0, "assign", axis)
 
 
+@keeps(1)
 def _by_term(g: NDArray, _y: Form, _x: Form, indices: NDArray, _u: Form, op: str, axis: int) -> Any:
     found = g.take(indices, axis)
     if op != "assign":
@@ -141,21 +145,25 @@ def _by_term(g: NDArray, _y: Form, _x: Form, indices: NDArray, _u: Form, op: str
     return where((last.take(indices) == numbers)[(..., *(None,) * (g.ndim - axis - 1))], found, 0)
 
 
+@keeps(1, ...)
 def _by_scaled(g: NDArray, _y: Form, _x: Form, *args: Any) -> NDArray:
     return _updated(g, *args)
 
 
+@keeps(RESULT, 1, 2)
 def _by_divisor(
     g: NDArray, y: NDArray, _x: Form, indices: NDArray, updates: NDArray, _: Any, axis: int
 ) -> NDArray:
     return -(g * y).take(indices, axis) / updates
 
 
+@keeps(0)
 def _by_flat(_g: NDArray, _y: Form, updates: NDArray) -> NDArray:
     """With two other zeros, a gradient and its derivative are 0. The next is not: refuse that."""
     return at_once(_NAME, np.zeros_like, updates, derivative=(refusing(_NAME, "a third factor"),))
 
 
+@keeps(0, 1, 2)
 def _by_factor(
     g: NDArray, _y: Form, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
 ) -> NDArray:
@@ -174,6 +182,7 @@ def _by_factor(
     return where(count == 0, product, where(count == 1, product * zero, flat))
 
 
+@keeps(RESULT, 0, 1, 2)
 def _by_best(
     g: NDArray, y: NDArray, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
 ) -> tuple[NDArray, None, NDArray]:

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
-from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, bool_, float32, int64, is_bfloat16
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
+from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import is_on_gpu, is_pending
+from ndfuse._core.direct import quick
+from ndfuse._core.handle import is_on_gpu
 from ndfuse._core.library import twin_of
+from ndfuse._core.policy import is_large, is_small
+from ndfuse._core.scope import composite
 from ndfuse._ops import reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.native import searches
@@ -28,6 +30,7 @@ def comparable(x: NDArray) -> NDArray:
     return astype(x, float32) if is_bfloat16(x.dtype) else x
 
 
+@composite
 def nonzero(x: Operand, /) -> tuple[NDArray, ...]:
     """Return the indices of the non-zero elements in C order, as one array for each axis.
 
@@ -37,7 +40,7 @@ def nonzero(x: Operand, /) -> tuple[NDArray, ...]:
     x = as_array(x, "nonzero")
     if not x.ndim:
         raise ValueError("nonzero: needs an array with at least one axis, got a 0-d one")
-    if x.size < settings.direct_below and not (settings.uses_gpu and is_on_gpu(x)):
+    if not (is_large(x.size) or is_on_gpu(x)):
         return from_data("nonzero", np.ndarray.nonzero, x)
     return from_data("nonzero", true_places, astype(x, bool_, copy=False))
 
@@ -51,6 +54,7 @@ def _count(data: Data) -> Any:
     return np.int64(np.count_nonzero(data))
 
 
+@quick(_count, 1)
 def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     """Return how many elements along `axis`, or in all, are non-zero.
 
@@ -60,8 +64,8 @@ def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -
     x = as_array(x, "count_nonzero")
     if axis is not None:
         axis = listed_axes(axis, x.ndim, "count_nonzero")
-    elif not (keepdims or is_pending(x) or (settings.uses_gpu and is_on_gpu(x))) and (
-        x.size < tuning.DEFER_FROM or x.dtype.kind in "biu"
+    elif not (keepdims or is_pending(x) or (is_on_gpu(x))) and (
+        is_small(x.size) or x.dtype.kind in "biu"
     ):
         return at_once("count_nonzero", _count, x)
     return reductions.sum(astype(x, bool_, copy=False), axis, keepdims=keepdims)
@@ -87,6 +91,7 @@ def _search_on_gpu(cupy: Any, ordered: Any, values: Any, side: Any, sorter: Any)
     return cupy.searchsorted(ordered, values, side)
 
 
+@quick(np.ndarray.searchsorted, 2)
 def searchsorted(
     x1: Operand, /, v: Operand, side: str = "left", sorter: Operand | None = None
 ) -> NDArray:

@@ -12,9 +12,11 @@ from ndfuse._basics.axes import integers, one_axis
 from ndfuse._basics.dtypes import Data, bool_, kind_of
 from ndfuse._basics.form import dense
 from ndfuse._core import handle
-from ndfuse._core.apply import at_once, filled
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array, as_numpy, copied
 from ndfuse._core.ledger import with_owner_of
+from ndfuse._core.record import filled
+from ndfuse._core.scope import composite
 from ndfuse._core.write import write
 from ndfuse._ops.casting import astype
 from ndfuse._ops.indexing import getitem, setitem
@@ -33,6 +35,7 @@ def _key(index: tuple[Any, ...]) -> Any:
     return key[0] if len(key) == 1 else key
 
 
+@composite
 def get(x: NDArray, /, *index: Any) -> NDArray:
     """Return the part that an `NDIndex` selects. Its string and arguments can be given directly.
 
@@ -59,6 +62,7 @@ def _set_all(x: NDArray, data: Any) -> None:
     write(x, reshape(data, x.shape), "set")
 
 
+@composite
 def set(x: NDArray, first: Any, /, *rest: Any) -> None:
     """Write to the array, as `x.set(index, value)`, `x.set(index, function)` or `x.set(data)`.
 
@@ -81,6 +85,7 @@ def set(x: NDArray, first: Any, /, *rest: Any) -> None:
     return setitem(x, key, value)
 
 
+@composite
 def set_scalar(x: NDArray, index: Any, value: Operand, /) -> None:
     """Do as `set` does, but only if the index selects exactly one element.
 
@@ -115,6 +120,7 @@ def rows(x: NDArray, /, start: int, stop: int | None = None) -> NDArray:
     return getitem(x, slice(first, end))
 
 
+@composite
 def boolean_mask(x: NDArray, mask: Operand, /, axis: int = 0) -> NDArray:
     """Return the parts where `mask` is not zero. It spans the axes from `axis` on.
 
@@ -138,6 +144,7 @@ def _within(lengths: Data, steps: int) -> Data:
     return within
 
 
+@composite
 def sequence_mask(x: NDArray, lengths: Operand, /, value: float = 0) -> NDArray:
     """Return a batch of sequences, of shape (batch, steps, ...), with `value` past each length.
 
@@ -167,6 +174,7 @@ def _matches(x: NDArray, predicate: Callable[[Any], Any]) -> NDArray:
     return copied(np.array(answers, bool_).reshape(x.shape))
 
 
+@composite
 def create_mask(x: NDArray, /, *index: Any) -> NDArray:
     """Return a mask of `x`'s shape that is true where an index selects, or a predicate holds.
 

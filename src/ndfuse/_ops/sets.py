@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, int64, uint64
-from ndfuse._core.apply import at_once, defers, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import form_of_array
+from ndfuse._core.policy import defers, is_large
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.casting import astype, copy
 from ndfuse._ops.joining import unstack
 from ndfuse._ops.logic import logical_not, logical_or
 from ndfuse._ops.native import counting, indexed, searches
-from ndfuse._ops.native.launch import declining, is_large
+from ndfuse._ops.native.launch import declining
 from ndfuse._ops.native.masked import selected, true_places
 from ndfuse._ops.scatter import scatter
 from ndfuse._ops.searching import comparable
@@ -110,6 +112,7 @@ def _unique(x: Operand, index: bool, inverse: bool, counts: bool) -> tuple[NDArr
     return take(x, firsts), *(firsts,) * index, *rest
 
 
+@composite
 def unique_values(x: Operand, /) -> NDArray:
     """Return the distinct elements. No NaN equals another.
 
@@ -119,6 +122,7 @@ def unique_values(x: Operand, /) -> NDArray:
     return _unique(x, False, False, False)[0]
 
 
+@composite
 def unique_counts(x: Operand, /) -> UniqueCountsResult:
     """Return the distinct elements, and how often each occurs.
 
@@ -128,6 +132,7 @@ def unique_counts(x: Operand, /) -> UniqueCountsResult:
     return UniqueCountsResult(*_unique(x, False, False, True))
 
 
+@composite
 def unique_inverse(x: Operand, /) -> UniqueInverseResult:
     """Return the distinct elements, and the indices into them that give `x`.
 
@@ -137,6 +142,7 @@ def unique_inverse(x: Operand, /) -> UniqueInverseResult:
     return UniqueInverseResult(*_unique(x, False, True, False))
 
 
+@composite
 def unique_all(x: Operand, /) -> UniqueAllResult:
     """Return the distinct elements, where each first occurs, the inverse indices and the counts.
 
@@ -161,6 +167,7 @@ def contained(data: Data, members: Data, invert: bool) -> Data:
     return np.isin(data, members, invert=invert)
 
 
+@composite
 def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool = False) -> NDArray:
     """Return whether each element of `x1` is among those of `x2`, or with `invert` is not.
 

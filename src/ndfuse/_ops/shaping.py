@@ -20,8 +20,10 @@ from ndfuse._basics.axes import (
 )
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Shape
-from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.views import view
+from ndfuse._core.convert import Operand, as_array, as_viewable
+from ndfuse._core.direct import quick
+from ndfuse._core.scope import composite
+from ndfuse._core.views import small_view, view
 from ndfuse._ops import casting
 
 if TYPE_CHECKING:
@@ -30,6 +32,14 @@ if TYPE_CHECKING:
 
 def _reshaped(data: Data, how: tuple[Shape, Any]) -> Data:
     return data.reshape(how[0], order=how[1], copy=False)
+
+
+def _reshaped_in_c_order(data: Data, shape: Any) -> Data:
+    # NumPy takes any negative extent for -1.
+    for extent in shape if type(shape) is tuple else (shape,):
+        if extent < -1:
+            raise ValueError
+    return data.reshape(shape)
 
 
 def _completed(shape: Shape, size: int) -> Shape:
@@ -52,7 +62,10 @@ def reshape(
     >>> nd.reshape(nd.arange(6), (2, -1)).tolist()
     [[0, 1, 2], [3, 4, 5]]
     """
-    x = as_array(x, "reshape")
+    is_usual = order == "C" and not copy and type(shape) in (int, tuple)
+    if is_usual and (result := small_view(x, _reshaped_in_c_order, shape)) is not None:
+        return result
+    x = as_viewable(x, "reshape")
     how = integers(shape, "reshape", "a shape"), as_order(order, "CF", "reshape")
     if not copy and min(how[0], default=0) >= -1:
         try:
@@ -74,17 +87,20 @@ def ravel(x: Operand, /, order: str = "C") -> NDArray:
     >>> nd.ravel([[1, 2], [3, 4]], order="F").tolist()
     [1, 3, 2, 4]
     """
-    x, order = as_array(x, "ravel"), as_order(order, "CF", "ravel")
+    if order == "C" and (result := small_view(x, np.ndarray.ravel)) is not None:
+        return result
+    x, order = as_viewable(x, "ravel"), as_order(order, "CF", "ravel")
     return reshape(x, -1, order, copy=not casting.is_contiguous(x, order))
 
 
+@quick(np.ndarray.flatten, 1)
 def flatten(x: Operand, /, order: str = "C") -> NDArray:
     """Return a copy of the elements along one axis.
 
     >>> nd.flatten([[1, 2], [3, 4]]).tolist()
     [1, 2, 3, 4]
     """
-    return reshape(x, -1, order, copy=True)
+    return reshape(as_array(x, "flatten"), -1, order, copy=True)
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int] | None = None) -> NDArray:
@@ -93,7 +109,9 @@ def permute_dims(x: Operand, /, axes: Sequence[int] | None = None) -> NDArray:
     >>> nd.permute_dims(nd.zeros((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    x = as_array(x, "permute_dims")
+    if (result := small_view(x, np.ndarray.transpose, axes)) is not None:
+        return result
+    x = as_viewable(x, "permute_dims")
     if axes is not None:
         axes = listed_axes(axes, x.ndim, "permute_dims")
         if len(axes) != x.ndim:
@@ -107,7 +125,9 @@ def swapaxes(x: Operand, /, axis1: int, axis2: int) -> NDArray:
     >>> nd.swapaxes(nd.zeros((2, 3, 4)), 0, -1).shape
     (4, 3, 2)
     """
-    x = as_array(x, "swapaxes")
+    if (result := small_view(x, np.ndarray.swapaxes, axis1, axis2)) is not None:
+        return result
+    x = as_viewable(x, "swapaxes")
     axes = list(range(x.ndim))
     first, second = one_axis(axis1, x.ndim, "swapaxes"), one_axis(axis2, x.ndim, "swapaxes")
     axes[first], axes[second] = second, first
@@ -120,7 +140,7 @@ def matrix_transpose(x: Operand, /) -> NDArray:
     >>> nd.matrix_transpose(nd.zeros((5, 2, 3))).shape
     (5, 3, 2)
     """
-    x = as_array(x, "matrix_transpose")
+    x = as_viewable(x, "matrix_transpose")
     if x.ndim < 2:
         raise ValueError(f"matrix_transpose: needs at least 2 axes, got shape {x.shape}")
     return swapaxes(x, -2, -1)
@@ -132,7 +152,7 @@ def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> NDArray:
     >>> nd.expand_dims(nd.zeros(3), -1).shape
     (3, 1)
     """
-    x = as_array(x, "expand_dims")
+    x = as_viewable(x, "expand_dims")
     rank = x.ndim + len(integers(axis, "expand_dims", "axes"))
     axes = listed_axes(axis, rank, "expand_dims")
     key = (*(None if n in axes else slice(None) for n in range(rank)), ...)
@@ -145,7 +165,9 @@ def squeeze(x: Operand, /, axis: Axes = None) -> NDArray:
     >>> nd.squeeze(nd.zeros((1, 3, 1)), 0).shape
     (3, 1)
     """
-    x = as_array(x, "squeeze")
+    if (result := small_view(x, np.ndarray.squeeze, axis)) is not None:
+        return result
+    x = as_viewable(x, "squeeze")
     shape = x.shape
     axes = [n for n in listed_axes(axis, x.ndim, "squeeze") if axis is not None or shape[n] == 1]
     if any(shape[n] != 1 for n in axes):
@@ -160,7 +182,7 @@ def broadcast_to(x: Operand, /, shape: ShapeLike) -> NDArray:
     >>> nd.broadcast_to([1, 2], (2, 2)).tolist()
     [[1, 2], [1, 2]]
     """
-    x = as_array(x, "broadcast_to")
+    x = as_viewable(x, "broadcast_to")
     shape = as_shape(shape, "broadcast_to", x.dtype.itemsize)
     if broadcast((x.shape, shape), "broadcast_to") != shape:
         raise ValueError(f"broadcast_to: needs an array that fits shape {shape}, got {x.shape}")
@@ -176,13 +198,14 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     return broadcast([as_shape(shape, "broadcast_shapes") for shape in shapes], "broadcast_shapes")
 
 
+@composite
 def broadcast_arrays(*arrays: Operand) -> tuple[NDArray, ...]:
     """Return the arrays at their common shape. Those that had another become read-only views.
 
     >>> [x.shape for x in nd.broadcast_arrays([[1], [2]], [1, 2, 3])]
     [(2, 3), (2, 3)]
     """
-    given = [as_array(x, "broadcast_arrays") for x in arrays]
+    given = [as_viewable(x, "broadcast_arrays") for x in arrays]
     shape = broadcast([x.shape for x in given], "broadcast_arrays")
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in given)
 
@@ -195,7 +218,7 @@ def moveaxis(
     >>> nd.moveaxis(nd.zeros((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
     """
-    x = as_array(x, "moveaxis")
+    x = as_viewable(x, "moveaxis")
     rank = x.ndim
     moved, places = (listed_axes(axes, rank, "moveaxis") for axes in (source, destination))
     if len(moved) != len(places):
@@ -212,7 +235,7 @@ def flip(x: Operand, /, axis: Axes = None) -> NDArray:
     >>> nd.flip([[1, 2], [3, 4]], axis=1).tolist()
     [[2, 1], [4, 3]]
     """
-    x = as_array(x, "flip")
+    x = as_viewable(x, "flip")
     key = [slice(None)] * x.ndim
     for n in listed_axes(axis, len(key), "flip"):
         key[n] = slice(None, None, -1)
@@ -229,7 +252,7 @@ def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     >>> nd.diagonal([[1, 2], [3, 4]]).tolist()
     [1, 4]
     """
-    x = as_array(x, "diagonal")
+    x = as_viewable(x, "diagonal")
     shape = x.shape
     if len(shape) < 2:
         raise ValueError(f"diagonal: needs at least 2 axes, got shape {shape}")

@@ -18,12 +18,16 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
 from ndfuse._basics.form import dense
 from ndfuse._basics.threads import on_threads
-from ndfuse._core.apply import apply, at_once, converted, defers
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand
+from ndfuse._core.direct import quick
+from ndfuse._core.dispatch import fused
 from ndfuse._core.handle import form_of_array
 from ndfuse._core.library import twin_of
+from ndfuse._core.policy import defers, is_large, is_small
+from ndfuse._core.record import converted
 from ndfuse._core.views import view
-from ndfuse._graph.operations import CONSTANT, Elementwise, as_result
+from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, keeps
 from ndfuse._ir import scalar
 from ndfuse._memory import pool
 from ndfuse._ops.adjoints import put_back
@@ -32,7 +36,7 @@ from ndfuse._ops.composites import as_one
 from ndfuse._ops.joining import concat
 from ndfuse._ops.lanes import allocate_like, by_lanes
 from ndfuse._ops.native import counting, ranking
-from ndfuse._ops.native.launch import is_large, is_real
+from ndfuse._ops.native.launch import is_real
 from ndfuse._ops.operands import with_axis
 
 if TYPE_CHECKING:
@@ -140,7 +144,7 @@ def sorted_data(data: Data, axis: int, descending: bool) -> Data:
         if has_zeros:
             _restore_zeros(flat, out, 0)
         return out.reshape(data.shape)
-    if data.size >= tuning.DEFER_FROM:
+    if not is_small(data.size):
         out = allocate_like(data, data.dtype)
         return by_lanes(partial(_sort_into, axis, descending), data, out, axis)
     out = np.empty_like(data)
@@ -256,6 +260,7 @@ def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray,
     return with_axis(x, axis, name)
 
 
+@keeps(0)
 def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -> NDArray:
     return put_back(g, x, np.take_along_axis, argsort(x, axis, descending=descending), axis)
 
@@ -285,11 +290,12 @@ def _by_network(x: NDArray, axis: int, descending: bool) -> NDArray:
     ops = [_exchange(descending=descending, is_first=is_first) for is_first in (True, False)]
     for turn in range(count):
         for n in range(turn % 2, count - 1, 2):
-            items[n : n + 2] = [apply(op, items[n], items[n + 1], defer=True) for op in ops]
+            items[n : n + 2] = [fused(op, items[n], items[n + 1]) for op in ops]
     joined, form = concat(items, axis), form_like(form_of_array(x), x.dtype, "K")
     return joined if form_of_array(joined) is form else converted(joined, form)
 
 
+@quick(lambda x: np.sort(x, kind="stable") if x.size <= tuning.SHORT else None, 1)
 def sort(
     x: Operand,
     /,
@@ -313,6 +319,7 @@ def sort(
     return at_once("sort", sorted_data, x, axis, descending, derivative=(_by_unsorted,))
 
 
+@quick(lambda x: x.argsort(kind="stable"), 1)
 def argsort(
     x: Operand,
     /,

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._basics.dtypes import Data, float64
+from ndfuse._basics.dtypes import Data, float64, float_for
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import unary
-from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
 from ndfuse._ir import maths
 
 if TYPE_CHECKING:
@@ -21,11 +22,15 @@ if TYPE_CHECKING:
 def _special(name: str) -> Callable[[Data], Any]:
     """Return SciPy's function. SciPy takes long to import, so only the direct path loads it."""
 
-    def reference(x: Data) -> Any:
-        dtype = np.cbrt.resolve_dtypes((x.dtype, None))[1]
+    @cache
+    def function() -> Any:
         import scipy.special
 
-        return getattr(scipy.special, name)(x, dtype=float64).astype(dtype, copy=False)
+        return getattr(scipy.special, name)
+
+    def reference(x: Data) -> Any:
+        dtype = float_for(x.dtype)
+        return function()(x, dtype=float64).astype(dtype, copy=False)
 
     return reference
 
@@ -38,7 +43,7 @@ ERF = Elementwise(
     maths.erf,
     as_result,
     like=np.cbrt,
-    derivative=(lambda g, _y, x: g * _ERF_SLOPE * (-x * x).exp(),),
+    derivative=(keeps(0)(lambda g, _y, x: g * _ERF_SLOPE * (-x * x).exp()),),
 )
 
 
@@ -48,7 +53,7 @@ def erf(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.erf([0.0, 1.0]).round(4).tolist()
     [0.0, 0.8427]
     """
-    return unary(ERF, x, out)
+    return apply(ERF, x, out=out)
 
 
 ERFC = Elementwise(
@@ -57,7 +62,7 @@ ERFC = Elementwise(
     maths.erfc,
     as_result,
     like=np.cbrt,
-    derivative=(lambda g, _y, x: g * -_ERF_SLOPE * (-x * x).exp(),),
+    derivative=(keeps(0)(lambda g, _y, x: g * -_ERF_SLOPE * (-x * x).exp()),),
 )
 
 
@@ -67,7 +72,7 @@ def erfc(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.erfc([0.0, 1.0]).round(4).tolist()
     [1.0, 0.1573]
     """
-    return unary(ERFC, x, out)
+    return apply(ERFC, x, out=out)
 
 
 ERFINV = Elementwise(
@@ -76,7 +81,7 @@ ERFINV = Elementwise(
     maths.erfinv,
     as_result,
     like=np.cbrt,
-    derivative=(lambda g, y, _x: g * (1 / _ERF_SLOPE) * (y * y).exp(),),
+    derivative=(keeps(RESULT)(lambda g, y, _x: g * (1 / _ERF_SLOPE) * (y * y).exp()),),
 )
 
 
@@ -86,7 +91,7 @@ def erfinv(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.erfinv([0.0, 0.5]).round(4).tolist()
     [0.0, 0.4769]
     """
-    return unary(ERFINV, x, out)
+    return apply(ERFINV, x, out=out)
 
 
 SIGMOID = Elementwise(
@@ -95,7 +100,7 @@ SIGMOID = Elementwise(
     maths.sigmoid,
     as_result,
     like=np.cbrt,
-    derivative=(lambda g, y, _x: g * (y * (1 - y)),),
+    derivative=(keeps(RESULT)(lambda g, y, _x: g * (y * (1 - y))),),
 )
 
 
@@ -105,4 +110,4 @@ def sigmoid(x: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.sigmoid([0.0, 2.0]).round(4).tolist()
     [0.5, 0.8808]
     """
-    return unary(SIGMOID, x, out)
+    return apply(SIGMOID, x, out=out)

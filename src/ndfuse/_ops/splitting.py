@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics.axes import integers, one_axis
-from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.convert import Operand, as_viewable
 from ndfuse._ops.indexing import getitem
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def sliced(x: NDArray, axis: int, start: int | None, stop: int | None, step: int
 
 
 def _pieces(name: str, x: Operand, where: Any, axis: int, *, is_even: bool) -> list[NDArray]:
-    x = as_array(x, name)
+    x = as_viewable(x, name)
     axis = one_axis(axis, x.ndim, name)
     extent, numbers = x.shape[axis], integers(where, name, "sections or indices")
     if type(where) is not int and np.ndim(where):
@@ -66,7 +66,7 @@ def hsplit(x: Operand, /, indices_or_sections: int | Sequence[int] | NDArray) ->
     >>> nd.hsplit(nd.zeros((3, 4)), 2)[0].shape
     (3, 2)
     """
-    x = as_array(x, "hsplit")
+    x = as_viewable(x, "hsplit")
     return _pieces("hsplit", x, indices_or_sections, int(x.ndim > 1), is_even=True)
 
 
@@ -76,7 +76,7 @@ def vsplit(x: Operand, /, indices_or_sections: int | Sequence[int] | NDArray) ->
     >>> nd.vsplit(nd.zeros((4, 3)), 2)[0].shape
     (2, 3)
     """
-    x = as_array(x, "vsplit")
+    x = as_viewable(x, "vsplit")
     if x.ndim < 2:
         raise ValueError(f"vsplit: needs at least 2 axes, got shape {x.shape}")
     return _pieces("vsplit", x, indices_or_sections, 0, is_even=True)

@@ -16,12 +16,14 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import DType, as_dtype, complex128, float32, float64, is_half
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import reduce
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import binary, into
+from ndfuse._core.dispatch import apply
+from ndfuse._core.record import reduce
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
 from ndfuse._core.views import view
-from ndfuse._graph.operations import Elementwise, Kind
+from ndfuse._core.write import into
+from ndfuse._graph.operations import RESULT, Elementwise, Kind, keeps
 from ndfuse._ops import arithmetic, logic, reductions
 from ndfuse._ops.casting import astype
 from ndfuse._ops.composites import as_one, root
@@ -56,7 +58,9 @@ def _quotient(dtype: DType) -> Elementwise:
         truediv,
         _as_given,
         derivative=(
-            lambda g, _y, _total, count: (astype(g, float32) if is_half(dtype) else g) / count,
+            keeps(1)(
+                lambda g, _y, _total, count: (astype(g, float32) if is_half(dtype) else g) / count
+            ),
         ),
     )
 
@@ -67,7 +71,7 @@ def _as_given(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
 
 def _mean(x: NDArray, axis: Axes, keepdims: bool, count: int, dtype: DType) -> NDArray:
     wide = complex128 if x.dtype.kind == "c" else float64
-    return binary(_quotient(dtype), reduce(reductions.SUM, x, axis, keepdims, wide), float(count))
+    return apply(_quotient(dtype), reduce(reductions.SUM, x, axis, keepdims, wide), float(count))
 
 
 def _selection(x: NDArray, where: Operand, name: str) -> NDArray:
@@ -91,6 +95,7 @@ def masked_squares(
     return squares, reductions.sum(mask, axes, keepdims=keepdims)
 
 
+@composite
 def mean(
     x: Operand,
     /,
@@ -112,7 +117,8 @@ def mean(
     if where is not True:
         found = masked_mean(x, _selection(x, where, "mean"), axis, keepdims)
         return into(out, astype(found, result, copy=False), "mean")
-    return into(out, _mean(x, axis, keepdims, _count(x, axis, "mean"), result), "mean")
+    found = _mean(x, axis, keepdims, _count(x, axis, "mean"), result)
+    return found if out is None else into(out, found, "mean")
 
 
 def _spread(x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float) -> NDArray:
@@ -133,6 +139,7 @@ def _in_one_pass(x: NDArray, axes: Shape, keepdims: bool, count: int, freedom: f
     return arithmetic.maximum(squares - total * total / float(count), 0.0) / freedom
 
 
+@keeps(0, 1)
 def _by_sample(
     g: NDArray, _y: Any, x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float
 ) -> NDArray:
@@ -174,6 +181,7 @@ def _wide_variance(
     ), dtype
 
 
+@composite
 def var(
     x: Operand,
     /,
@@ -197,6 +205,7 @@ def var(
     return into(out, astype(variance, usual if dtype is None else dtype, copy=False), "var")
 
 
+@composite
 def std(
     x: Operand,
     /,
@@ -257,10 +266,12 @@ def _softmax(x: NDArray, axis: Axes, temperature: float) -> NDArray:
     return arithmetic.multiply(weights, scale)
 
 
+@keeps(RESULT)
 def _by_softmax(g: NDArray, y: NDArray, _x: Any, axis: Axes, temperature: float) -> NDArray:
     return _cooled(y * (g - reductions.sum(g * y, axis, keepdims=True)), temperature)
 
 
+@composite
 def softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
     """Return `exp(x / temperature)`, scaled to add up to 1 along `axis`, which may be several.
 
@@ -275,10 +286,12 @@ def _log_softmax(x: NDArray, axis: Axes, temperature: float) -> NDArray:
     return arithmetic.subtract(shifted, log(reductions.sum(exp(shifted), axis, keepdims=True)))
 
 
+@keeps(RESULT)
 def _by_log_softmax(g: NDArray, y: NDArray, _x: Any, axis: Axes, temperature: float) -> NDArray:
     return _cooled(g - exp(y) * reductions.sum(g, axis, keepdims=True), temperature)
 
 
+@composite
 def log_softmax(x: Operand, /, axis: Axes = -1, *, temperature: float = 1.0) -> NDArray:
     """Return the logarithm of `softmax`, accurately where that is tiny.
 

@@ -17,16 +17,20 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, int64
 from ndfuse._basics.form import Form, Shape, dense, strided
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.apply import at_once, converted, defers, filled
+from ndfuse._core.calls import at_once
+from ndfuse._core.contents import data_of, is_pending, value_of
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.gather import gather
-from ndfuse._core.handle import data_of, form_of_array, is_on_gpu, is_pending, like_numpy, value_of
+from ndfuse._core.direct import quick, shortcut
+from ndfuse._core.handle import as_number, form_of_array
 from ndfuse._core.observe import observed
+from ndfuse._core.policy import defers, is_large, must_defer
+from ndfuse._core.record import converted, filled, gather
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import Rows, record
 from ndfuse._core.views import view
+from ndfuse._core.write import into
 from ndfuse._engine.force import force_all
-from ndfuse._graph.operations import CONSTANT, is_compilable
+from ndfuse._graph.operations import is_compilable, keeps
 from ndfuse._memory import pool
 from ndfuse._ops import reductions
 from ndfuse._ops.adjoints import add_rows, put_back, scattered
@@ -34,10 +38,8 @@ from ndfuse._ops.arithmetic import add, clip
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
 from ndfuse._ops.native import indexed
-from ndfuse._ops.native.launch import is_large
 from ndfuse._ops.rounding import remainder
 from ndfuse._ops.shaping import broadcast_to, moveaxis, permute_dims, ravel
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -86,6 +88,7 @@ def _counting(extent: int, axis: int, rank: int) -> Data:
     return np.arange(extent).reshape(-1, *(1,) * (rank - axis - 1))
 
 
+@keeps(3, ...)
 def _by_gathered(
     g: NDArray, _y: Form, _x: Form, axes: Sequence[int | None], picked: Sequence[int], *at: NDArray
 ) -> NDArray:
@@ -132,7 +135,7 @@ def read_at_once(
     """
     if settings.is_watched or not (form.order and x.size and is_large(form.size)):
         return None
-    if settings.uses_gpu and any(map(is_on_gpu, (x, *indices.values()))):
+    if must_defer(x, *indices.values()):
         return None
     if is_compilable(x.dtype) and any(map(is_pending, indices.values())):
         return None
@@ -169,11 +172,11 @@ def _gathered(
     offsets = reduce(add, moves)
     steps = tuple(0 if axis is None else strides[axis] for axis in axes)
     if list(form.order) == sorted(form.order):
-        return gather(x, strided(form.dtype, form.shape, steps), offsets, CONSTANT)
+        return gather(x, strided(form.dtype, form.shape, steps), offsets)
     order = [*(n for n, extent in enumerate(form.shape) if extent == 1), *form.order]
     offsets = view("index", offsets, subscript, (*(None,) * (len(axes) - offsets.ndim), ...))
     shape, steps = (tuple(items[n] for n in order) for items in (form.shape, steps))
-    result = gather(x, strided(form.dtype, shape, steps), permute_dims(offsets, order), CONSTANT)
+    result = gather(x, strided(form.dtype, shape, steps), permute_dims(offsets, order))
     return permute_dims(result, [order.index(n) for n in range(len(order))])
 
 
@@ -186,6 +189,7 @@ def _as_indices(indices: Operand, name: str) -> NDArray:
     return astype(indices, int64)
 
 
+@keeps(1)
 def _by_taken(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> NDArray | Rows:
     if not axis:
         return Rows(indices, g)
@@ -204,6 +208,7 @@ def _taken(dtype: DType, extents: Shape, picked: Shape, axis: int) -> tuple[Form
     return dense(dtype, shape), axes, (..., *(None,) * len(after))
 
 
+@quick(lambda x, indices: x.take(indices) if np.asarray(indices).dtype.kind == "i" else None, 2)
 def take(
     x: Operand,
     /,
@@ -231,8 +236,8 @@ def take(
             raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
         indices, extent = astype(indices, int64, copy=False), extents[axis]
         indices = remainder(indices, extent) if mode == "wrap" else clip(indices, 0, extent - 1)
-    is_small = x.size * indices.size < settings.shortcut_below * extents[axis]
-    if is_small and (result := shortcut(np.ndarray.take, x, indices, axis)) is not None:
+    is_few = not is_large(x.size * indices.size // max(extents[axis], 1))
+    if is_few and (result := shortcut(np.ndarray.take, x, indices, axis)) is not None:
         return result
     form, axes, spare = _taken(x.dtype, extents, indices.shape, axis)
     if (result := read_at_once("take", x, form, axes, {axis: indices[spare]})) is not None:
@@ -241,17 +246,19 @@ def take(
         return at_once("take", np.ndarray.take, x, indices, axis, derivative=(_by_taken,))
     places = in_bounds(indices, extents[axis], axis, "take")[spare]
     result = _gathered(x, form, axes, {axis: places})
-    return like_numpy(observed("take", result, (x, indices, axis), (_by_taken,)))
+    return as_number(observed("take", result, (x, indices, axis), (_by_taken,)))
 
 
 def _taken_along(data: Data, indices: Data, axis: int) -> Data:
     return np.ascontiguousarray(np.take_along_axis(data, indices, axis))
 
 
+@keeps(1)
 def _by_lane(g: NDArray, _y: Form, _x: Form, indices: NDArray, axis: int) -> NDArray:
     return put_back(g, _x, _taken_along, indices, axis)
 
 
+@composite
 def take_along_axis(x: Operand, /, indices: Operand, axis: int | None = -1) -> NDArray:
     """Pick from each lane of `x` along `axis` by the same lane of `indices`. Other axes broadcast.
 
@@ -266,8 +273,7 @@ def take_along_axis(x: Operand, /, indices: Operand, axis: int | None = -1) -> N
     axis = one_axis(axis, len(extents), name)
     if indices.ndim != len(extents):
         raise ValueError(f"{name}: needs indices with {x.ndim} axes, got shape {indices.shape}")
-    is_small = x.size * indices.size < settings.direct_below
-    if is_small and not (is_tracing() or (settings.uses_gpu and is_on_gpu(x))):
+    if not (is_large(x.size * indices.size) or must_defer(x, indices)):
         return at_once(name, _taken_along, x, indices, axis, derivative=(_by_lane,))
     lanes = (*extents[:axis], 1, *extents[axis + 1 :])
     form = dense(x.dtype, broadcast((lanes, indices.shape), name))

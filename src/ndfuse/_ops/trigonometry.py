@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import binary, unary
-from ndfuse._graph.operations import Elementwise
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import RESULT, Elementwise, keeps
 from ndfuse._ir import maths
 from ndfuse._ir.maths import complexes
 from ndfuse._ops.arithmetic import sqrt
@@ -26,7 +26,7 @@ SIN = Elementwise(
     np.sin,
     maths.sin,
     routine=by_parts(complexes.sin),
-    derivative=(lambda g, _y, x: g * cos(x),),
+    derivative=(keeps(0)(lambda g, _y, x: g * cos(x)),),
 )
 
 
@@ -38,7 +38,7 @@ def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(sin, options, out, x)
-    return unary(SIN, x, out)
+    return apply(SIN, x, out=out)
 
 
 COS = Elementwise(
@@ -46,7 +46,7 @@ COS = Elementwise(
     np.cos,
     maths.cos,
     routine=by_parts(complexes.cos),
-    derivative=(lambda g, _y, x: -g * sin(x),),
+    derivative=(keeps(0)(lambda g, _y, x: -g * sin(x)),),
 )
 
 
@@ -58,10 +58,12 @@ def cos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(cos, options, out, x)
-    return unary(COS, x, out)
+    return apply(COS, x, out=out)
 
 
-TAN = Elementwise("tan", np.tan, maths.tan, derivative=(lambda g, y, _x: g * (y * y + 1),))
+TAN = Elementwise(
+    "tan", np.tan, maths.tan, derivative=(keeps(RESULT)(lambda g, y, _x: g * (y * y + 1)),)
+)
 
 
 def tan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -72,11 +74,14 @@ def tan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(tan, options, out, x)
-    return unary(TAN, x, out)
+    return apply(TAN, x, out=out)
 
 
 ASIN = Elementwise(
-    "asin", np.asin, maths.asin, derivative=(lambda g, _y, x: g / sqrt((1 - x) * (1 + x)),)
+    "asin",
+    np.asin,
+    maths.asin,
+    derivative=(keeps(0)(lambda g, _y, x: g / sqrt((1 - x) * (1 + x))),),
 )
 
 
@@ -88,11 +93,14 @@ def asin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(asin, options, out, x)
-    return unary(ASIN, x, out)
+    return apply(ASIN, x, out=out)
 
 
 ACOS = Elementwise(
-    "acos", np.acos, maths.acos, derivative=(lambda g, _y, x: -g / sqrt((1 - x) * (1 + x)),)
+    "acos",
+    np.acos,
+    maths.acos,
+    derivative=(keeps(0)(lambda g, _y, x: -g / sqrt((1 - x) * (1 + x))),),
 )
 
 
@@ -104,10 +112,12 @@ def acos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(acos, options, out, x)
-    return unary(ACOS, x, out)
+    return apply(ACOS, x, out=out)
 
 
-ATAN = Elementwise("atan", np.atan, maths.atan, derivative=(lambda g, _y, x: g / (x * x + 1),))
+ATAN = Elementwise(
+    "atan", np.atan, maths.atan, derivative=(keeps(0)(lambda g, _y, x: g / (x * x + 1)),)
+)
 
 
 def atan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -118,7 +128,7 @@ def atan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(atan, options, out, x)
-    return unary(ATAN, x, out)
+    return apply(ATAN, x, out=out)
 
 
 def _per_square(x: Any, a: Any, b: Any) -> NDArray:
@@ -132,8 +142,8 @@ ATAN2 = Elementwise(
     np.atan2,
     maths.atan2,
     derivative=(
-        lambda g, _y, a, b: g * _per_square(b, a, b),
-        lambda g, _y, a, b: -g * _per_square(a, a, b),
+        keeps(0, 1)(lambda g, _y, a, b: g * _per_square(b, a, b)),
+        keeps(0, 1)(lambda g, _y, a, b: -g * _per_square(a, a, b)),
     ),
 )
 
@@ -147,10 +157,12 @@ def atan2(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     """
     if options:
         return qualified(atan2, options, out, x1, x2)
-    return binary(ATAN2, x1, x2, out)
+    return apply(ATAN2, x1, x2, out=out)
 
 
-SINH = Elementwise("sinh", np.sinh, maths.sinh, derivative=(lambda g, _y, x: g * cosh(x),))
+SINH = Elementwise(
+    "sinh", np.sinh, maths.sinh, derivative=(keeps(0)(lambda g, _y, x: g * cosh(x)),)
+)
 
 
 def sinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -161,10 +173,12 @@ def sinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(sinh, options, out, x)
-    return unary(SINH, x, out)
+    return apply(SINH, x, out=out)
 
 
-COSH = Elementwise("cosh", np.cosh, maths.cosh, derivative=(lambda g, _y, x: g * sinh(x),))
+COSH = Elementwise(
+    "cosh", np.cosh, maths.cosh, derivative=(keeps(0)(lambda g, _y, x: g * sinh(x)),)
+)
 
 
 def cosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -175,10 +189,12 @@ def cosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(cosh, options, out, x)
-    return unary(COSH, x, out)
+    return apply(COSH, x, out=out)
 
 
-TANH = Elementwise("tanh", np.tanh, maths.tanh, derivative=(lambda g, y, _x: g * (1 - y * y),))
+TANH = Elementwise(
+    "tanh", np.tanh, maths.tanh, derivative=(keeps(RESULT)(lambda g, y, _x: g * (1 - y * y)),)
+)
 
 
 def tanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -189,9 +205,10 @@ def tanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     """
     if options:
         return qualified(tanh, options, out, x)
-    return unary(TANH, x, out)
+    return apply(TANH, x, out=out)
 
 
+@keeps(0)
 def _by_asinh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g / (sqrt(x * x + 1) if x.dtype.kind == "c" else hypot(x, 1))
 
@@ -212,9 +229,10 @@ def asinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(asinh, options, out, x)
-    return unary(ASINH, x, out)
+    return apply(ASINH, x, out=out)
 
 
+@keeps(0)
 def _by_acosh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g / (sqrt(x - 1) * sqrt(x + 1))
 
@@ -230,11 +248,11 @@ def acosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(acosh, options, out, x)
-    return unary(ACOSH, x, out)
+    return apply(ACOSH, x, out=out)
 
 
 ATANH = Elementwise(
-    "atanh", np.atanh, maths.atanh, derivative=(lambda g, _y, x: g / ((1 - x) * (1 + x)),)
+    "atanh", np.atanh, maths.atanh, derivative=(keeps(0)(lambda g, _y, x: g / ((1 - x) * (1 + x))),)
 )
 
 
@@ -246,4 +264,4 @@ def atanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     """
     if options:
         return qualified(atanh, options, out, x)
-    return unary(ATANH, x, out)
+    return apply(ATANH, x, out=out)

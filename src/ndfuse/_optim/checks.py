@@ -12,8 +12,9 @@ from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core.convert import as_array
+from ndfuse._core.convert import as_array_beside
 from ndfuse._core.handle import storage_of, window_of
+from ndfuse._core.write import check_writable
 from ndfuse._sparse.array import SparseArray
 
 
@@ -43,13 +44,6 @@ def parameters_of(tree: Any, operation: str) -> tuple[Hashable, tuple[NDArray, .
     if len(places) < len(leaves):
         raise ValueError(f"{operation}: needs distinct parameters, got the same array twice")
     return structure, tuple(leaves)
-
-
-def check_writable(x: NDArray, operation: str) -> None:
-    window, value = window_of(x), x._storage.value
-    data = x._data if value is None else value.data
-    if (window and not window.is_writable) or (data is not None and not data.flags.writeable):
-        raise ValueError(f"{operation}: needs a writable array, got a read-only one")
 
 
 def matched(structure: Any, gradients: Any) -> list[Any]:
@@ -83,7 +77,9 @@ def attached_gradient(parameter: NDArray) -> NDArray | SparseArray:
 
 
 def gradient_for(parameter: NDArray, gradient: Any) -> NDArray | SparseArray:
-    found = gradient if type(gradient) is SparseArray else as_array(gradient, "step")
+    found = (
+        gradient if type(gradient) is SparseArray else as_array_beside(parameter, gradient, "step")
+    )
     if found.shape != parameter.shape:
         raise ValueError(f"step: needs a gradient of shape {parameter.shape}, got {found.shape}")
     if found.dtype.kind == "c":

@@ -19,9 +19,11 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.collector import paused
 from ndfuse._basics.dtypes import DType, float32, float64, int64, kind_of
 from ndfuse._basics.watch import is_tracing, tracing
-from ndfuse._core.convert import as_array
+from ndfuse._core.convert import as_array_beside
 from ndfuse._core.handle import form_of_array
 from ndfuse._core.ledger import outside
+from ndfuse._core.scope import composite
+from ndfuse._core.write import check_writable
 from ndfuse._evaluation import evaluate
 from ndfuse._jit import jit
 from ndfuse._ops.casting import astype
@@ -115,6 +117,7 @@ class Optimizer:
         """The number of elements that `set_state_view` needs."""
         return len(self._rule.names) * self.parameter_count
 
+    @composite
     def step(self, gradients: Any = None) -> None:
         """Update the parameters in place.
 
@@ -149,6 +152,7 @@ class Optimizer:
                 else:
                     update(x, gradient, *state, *factors)
 
+    @composite
     def set_state_view(self, flat: NDArray, order: str = "C", *, initialize: bool = True) -> None:
         """Keep the state in views of `flat`, a vector of `state_size` elements, from now on.
 
@@ -174,7 +178,7 @@ class Optimizer:
             raise ValueError(f"{name}: needs a vector of {size} elements, got shape {flat.shape}")
         if order not in ("C", "F", "c", "f"):
             raise ValueError(f"{name}: needs order 'C' or 'F', got {order!r}")
-        checks.check_writable(flat, name)
+        check_writable(flat, name)
         vector, start = flat[0] if flat.ndim == 2 else flat, 0
         views: list[list[NDArray]] = [[] for _ in self._parameters]
         for _ in self._rule.names:
@@ -201,6 +205,7 @@ class Optimizer:
         """
         return {name: x.copy() for name, x in self._arrays().items()}
 
+    @composite
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` returned. If that does not fit, nothing changes.
 
@@ -215,7 +220,7 @@ class Optimizer:
         if odd := sorted(map(str, arrays.keys() ^ state.keys())):
             fault = "lacks" if odd[0] in arrays else "has"
             raise ValueError(f"{name}: needs this optimiser's state, got one that {fault} {odd[0]}")
-        given = {key: as_array(state[key], name) for key in arrays}
+        given = {key: as_array_beside(x, state[key], name) for key, x in arrays.items()}
         for key, x in arrays.items():
             found = given[key]
             # Some file formats have no 0-d arrays.

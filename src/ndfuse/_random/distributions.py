@@ -8,11 +8,12 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, as_dtype, bool_, float64, int64
 from ndfuse._basics.form import Shape
 from ndfuse._core.convert import Operand
-from ndfuse._core.dispatch import into
+from ndfuse._core.policy import is_small
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
@@ -75,6 +76,7 @@ class Distributions(Stream):
             return x
         return _below(_cast(x, dtype), 0.0, 1.0) if ops is primitives.UNIFORM else _cast(x, dtype)
 
+    @composite
     def random(
         self, size: Size = None, dtype: DTypeLike | None = None, out: NDArray | None = None
     ) -> NDArray:
@@ -85,6 +87,7 @@ class Distributions(Stream):
         """
         return self._standard("random", primitives.UNIFORM, size, dtype, out)
 
+    @composite
     def standard_normal(
         self, size: Size = None, dtype: DTypeLike | None = None, out: NDArray | None = None
     ) -> NDArray:
@@ -95,6 +98,7 @@ class Distributions(Stream):
         """
         return self._standard("standard_normal", primitives.NORMAL, size, dtype, out)
 
+    @composite
     def standard_exponential(
         self, size: Size = None, dtype: DTypeLike | None = None, *, out: NDArray | None = None
     ) -> NDArray:
@@ -105,6 +109,7 @@ class Distributions(Stream):
         """
         return self._standard("standard_exponential", primitives.EXPONENTIAL, size, dtype, out)
 
+    @composite
     def uniform(
         self,
         low: Operand = 0.0,
@@ -132,6 +137,7 @@ class Distributions(Stream):
         x = self._draw(primitives.UNIFORM[working], shape)
         return _below(_placed(x, first, last - first, dtype), first, last)
 
+    @composite
     def normal(
         self,
         loc: Operand = 0.0,
@@ -151,6 +157,7 @@ class Distributions(Stream):
         x = self._draw(primitives.NORMAL[working], shape_for(size, "normal", mean, spread))
         return _placed(x, mean, spread, dtype)
 
+    @composite
     def truncated_normal(
         self,
         loc: Operand = 0.0,
@@ -178,6 +185,7 @@ class Distributions(Stream):
         x = self._draw(primitives.TRUNCATED_NORMAL, shape, *truncation)
         return _placed(x, mean, spread, dtype)
 
+    @composite
     def exponential(
         self, scale: Operand = 1.0, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -191,6 +199,7 @@ class Distributions(Stream):
         x = self._draw(primitives.EXPONENTIAL[working], shape_for(size, "exponential", mean))
         return _placed(x, 0.0, mean, dtype)
 
+    @composite
     def bernoulli(
         self, p: Operand = 0.5, size: Size = None, *, dtype: DTypeLike = bool_
     ) -> NDArray:
@@ -204,6 +213,7 @@ class Distributions(Stream):
         x = self._draw(primitives.UNIFORM[float64], shape_for(size, "bernoulli", chance))
         return _cast(x < chance, dtype)
 
+    @composite
     def integers(
         self,
         low: Operand,
@@ -228,7 +238,7 @@ class Distributions(Stream):
         shape = shape_for(size, name, start, stop)
         first, span = parameters.interval(start, stop, bool(endpoint), dtype, name)
         is_whole_bits = type(span) is int and 1 < span <= 2**32 and span.bit_count() == 1
-        if is_whole_bits and math.prod(shape) >= tuning.DEFER_FROM:
+        if is_whole_bits and not is_small(math.prod(shape)):
             x = astype(self._draw(primitives.TOP_BITS, shape, 33 - span.bit_length()), int64)
         else:
             x = self._draw(primitives.INTEGER, shape, span)

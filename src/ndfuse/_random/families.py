@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data, float64, uint32, uint64
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand
+from ndfuse._core.scope import composite
 from ndfuse._ops.casting import astype
 from ndfuse._ops.exponentials import exp
 from ndfuse._ops.operands import real_array
@@ -72,6 +73,7 @@ class Families(Distributions):
         _, dtype = float_dtypes(dtype, name)
         return astype(self._sampled(name, shape_for(size, name, *given), *given), dtype, copy=False)
 
+    @composite
     def lognormal(
         self,
         mean: Operand = 0.0,
@@ -91,6 +93,7 @@ class Families(Distributions):
         x = self.standard_normal(shape_for(size, "lognormal", middle, spread), working)
         return astype(exp(x * spread + middle), dtype, copy=False)
 
+    @composite
     def laplace(
         self,
         loc: Operand = 0.0,
@@ -111,6 +114,7 @@ class Families(Distributions):
         x = self.standard_exponential(shape, working) - self.standard_exponential(shape, working)
         return astype(x * spread + middle, dtype, copy=False)
 
+    @composite
     def multivariate_normal(
         self, mean: Operand, cov: Operand, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -130,6 +134,7 @@ class Families(Distributions):
         x = self.standard_normal((*shape, mean.size), float64)
         return astype(x @ root + mean, dtype, copy=False)
 
+    @composite
     def gamma(
         self,
         shape: Operand,
@@ -149,6 +154,7 @@ class Families(Distributions):
         x = self._sampled("gamma", shape_for(size, "gamma", order, spread), order)
         return astype(x * spread, dtype, copy=False)
 
+    @composite
     def beta(
         self, a: Operand, b: Operand, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -159,6 +165,7 @@ class Families(Distributions):
         """
         return self._floats("beta", size, dtype, positive(a, "a", "beta"), positive(b, "b", "beta"))
 
+    @composite
     def chisquare(
         self, df: Operand, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -169,6 +176,7 @@ class Families(Distributions):
         """
         return self._floats("chisquare", size, dtype, positive(df, "df", "chisquare"))
 
+    @composite
     def standard_t(
         self, df: Operand, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -179,6 +187,7 @@ class Families(Distributions):
         """
         return self._floats("standard_t", size, dtype, positive(df, "df", "standard_t"))
 
+    @composite
     def dirichlet(
         self, alpha: Operand, size: Size = None, *, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -195,6 +204,7 @@ class Families(Distributions):
         weights = not_negative(alpha, "an alpha", name)
         return astype(self._sampled(name, shape_for(size, name), weights), dtype, copy=False)
 
+    @composite
     def poisson(self, lam: Operand = 1.0, size: Size = None) -> NDArray:
         """Draw counts from the Poisson distribution with mean `lam`.
 
@@ -205,6 +215,7 @@ class Families(Distributions):
         require("poisson", f"a mean up to {_LARGEST_MEAN}", lambda x: x <= _LARGEST_MEAN, mean)
         return self._sampled("poisson", shape_for(size, "poisson", mean), mean)
 
+    @composite
     def binomial(self, n: Operand, p: Operand, size: Size = None) -> NDArray:
         """Draw how many of `n` trials succeed, each with probability `p`.
 
@@ -214,6 +225,7 @@ class Families(Distributions):
         count, odds = trials(n, "binomial"), chance(p, "binomial")
         return self._sampled("binomial", shape_for(size, "binomial", count, odds), count, odds)
 
+    @composite
     def multinomial(self, n: Operand, pvals: Operand, size: Size = None) -> NDArray:
         """Draw how many of `n` trials have each outcome, along a last axis.
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from ndfuse._array.creation import arange
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics import tuning
 from ndfuse._basics.axes import as_shape, one_axis
 from ndfuse._basics.dtypes import Data, float64, uint64
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.dispatch import into
-from ndfuse._core.handle import like_numpy
-from ndfuse._core.write import write
+from ndfuse._core.handle import as_number
+from ndfuse._core.policy import is_small
+from ndfuse._core.scope import composite
+from ndfuse._core.write import into, write
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.operands import real_array
 from ndfuse._ops.shaping import reshape
@@ -53,7 +53,7 @@ def _population(given: Any, axis: int, name: str) -> tuple[NDArray | Data | None
 def _picked(items: NDArray | Data | None, places: NDArray, axis: int) -> Any:
     if isinstance(items, np.ndarray):
         return items.take(places.numpy(), axis)
-    return like_numpy(places if items is None else take(items, places, axis))
+    return as_number(places if items is None else take(items, places, axis))
 
 
 def _extent(x: Any, axis: int) -> int:
@@ -88,13 +88,14 @@ class Generator(Uncommon):
     def _order(self, count: int, name: str) -> NDArray:
         """Return the `argsort` of random words."""
         words = self._draw(primitives.BITS, as_shape(count, name, 8))
-        if count < tuning.DEFER_FROM:
+        if is_small(count):
             return argsort(words)
         # The kernel that makes the words can also put their positions in their low bits.
         mask = (1 << (count - 1).bit_length()) - 1
         packed = sort((words | mask) ^ (arange(count, dtype=uint64) ^ mask))
         return at_once(name, orders.untied, packed, words, mask)
 
+    @composite
     def permutation(self, x: Operand, axis: int = 0) -> NDArray:
         """Return a copy of `x` in a random order along `axis`. An integer stands for its range.
 
@@ -104,6 +105,7 @@ class Generator(Uncommon):
         items, count = _population(x, axis, "permutation")
         return _picked(items, self._order(count, "permutation"), axis)  # type: ignore[no-any-return]
 
+    @composite
     def permuted(
         self, x: Operand, *, axis: int | None = None, out: NDArray | None = None
     ) -> NDArray:
@@ -119,6 +121,7 @@ class Generator(Uncommon):
         order = argsort(self._draw(primitives.BITS, x.shape), axis)
         return into(out, take_along_axis(x, order, axis), "permuted")
 
+    @composite
     def shuffle(self, *arrays: NDArray | Data | MutableSequence[Any], axis: int = 0) -> None:
         """Reorder arrays or lists in place along `axis`, all in the same random order.
 
@@ -173,6 +176,7 @@ class Generator(Uncommon):
         times = self._draw(primitives.EXPONENTIAL[float64], p.shape)
         return reshape(at_once("choice", orders.weighted_distinct, weights, times, count), shape)
 
+    @composite
     def choice(
         self,
         a: Operand,

@@ -10,14 +10,17 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import STANDARD, Data
 from ndfuse._core.convert import copied
+from ndfuse._core.exports import for_reading
+from ndfuse._core.scope import composite
 from ndfuse._core.write import write
 
 
 def _plain(x: Any) -> Any:
-    return x.numpy()[()] if type(x) is NDArray else x
+    return for_reading(x, "RandomState")[()] if type(x) is NDArray else x
 
 
 def _drawing(name: str) -> Callable[..., Any]:
+    @composite
     def method(self: RandomState, /, *args: Any, **kwargs: Any) -> Any:
         options = {key: _plain(x) for key, x in kwargs.items()}
         found = getattr(self._state, name)(*map(_plain, args), **options)

@@ -22,7 +22,7 @@ from ndfuse._basics.dtypes import (
     uint64,
 )
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, several_at_once
+from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand
 from ndfuse._graph.operations import CONSTANT
 from ndfuse._ops.casting import astype

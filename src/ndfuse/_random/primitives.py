@@ -19,12 +19,14 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, DType, float32, float64, int64, uint32, uint64
 from ndfuse._basics.form import Shape, dense
-from ndfuse._basics.quiet import quiet
-from ndfuse._core.apply import apply, defers, device_for
+from ndfuse._basics.quiet import ignoring_errors, quiet
+from ndfuse._core.calls import device_for
 from ndfuse._core.convert import as_array
+from ndfuse._core.dispatch import apply
 from ndfuse._core.handle import adopt, allocated, direct
+from ndfuse._core.policy import choose, defers, is_small
 from ndfuse._engine.force import force
-from ndfuse._graph.operations import CONSTANT, Derivative, Elementwise
+from ndfuse._graph.operations import CONSTANT, RESULT, Derivative, Elementwise, keeps
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._ir.scalar import Expr, Lowering, bits, convert, rarely, select
@@ -93,6 +95,7 @@ def _integer(place: Expr, key: Expr, counter: Expr, span: Expr) -> Expr:
     return bits(select(span.eq(0), word, scaled))
 
 
+@keeps(RESULT, 3, 4)
 def _by_bounds(
     g: NDArray, y: NDArray, _place: Any, _key: Any, _counter: Any, lower: Any, upper: Any, *_: Any
 ) -> tuple[NDArray | None, ...]:
@@ -167,13 +170,14 @@ def _small(op: Elementwise, size: int, key: int, counter: int, *parameters: Any)
     return _block(op, key, counter - offset, *parameters)[offset : offset + size]
 
 
+@ignoring_errors
 def draw(op: Elementwise, shape: Shape, key: Word, counter: Word, *parameters: Any) -> NDArray:
     """Return an array of `shape`, to which the parameters, arrays or Python numbers, broadcast."""
     size, args = math.prod(shape), (key, counter, *parameters)
     if settings.uses_gpu and (device := device_for(op.name, args)) is not CPU:
         form = dense(int64, shape).on(device)
         return apply(op, counting(form) if size else allocated(form), *args)
-    if settings.direct_below > size < tuning.DEFER_FROM and NDArray not in map(type, args):
+    if is_small(size) and choose(size) == "run" and NDArray not in map(type, args):
         data = _small(op, size, *args)  # type: ignore[arg-type]
         return direct(data.reshape(shape).copy() if shape else data[0])
     form = dense(int64, shape)

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
-from weakref import WeakSet
+from weakref import ref
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -21,14 +21,17 @@ from ndfuse._random.primitives import Word
 Seed: TypeAlias = int | Sequence[int] | SeedSequence | None
 
 _lock = threading.RLock()
-_unseeded: "WeakSet[Stream]" = WeakSet()
+
+# A `WeakSet` would run Python code when a stream dies, and a Ctrl-C there is lost.
+_unseeded: "dict[ref[Stream], Any]" = {}
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    for stream in list(_unseeded):
-        stream.seed()
+    for item in list(_unseeded):
+        if (stream := item()) is not None:
+            stream.seed()
 
 
 if hasattr(os, "register_at_fork"):
@@ -134,7 +137,7 @@ class Stream:
             sequences = self._sequence.spawn(n_children)
         children = [object.__new__(type(self)) for _ in sequences]
         for child, sequence in zip(children, sequences, strict=True):
-            child._start(sequence, is_seeded=self not in _unseeded)
+            child._start(sequence, is_seeded=ref(self) not in _unseeded)
         return children
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -142,12 +145,12 @@ class Stream:
         with _lock:
             # A copy must count its own children.
             sequence = SeedSequence(**self._sequence.state)
-            return self._key, self._counter, sequence, self not in _unseeded
+            return self._key, self._counter, sequence, ref(self) not in _unseeded
 
     def __setstate__(self, state: tuple[int, int, SeedSequence, bool]) -> None:
         with _lock:
             self._key, self._counter, self._sequence, is_seeded = state
             if is_seeded:
-                _unseeded.discard(self)
+                _unseeded.pop(ref(self), None)
             else:
-                _unseeded.add(self)
+                _unseeded.setdefault(ref(self, _unseeded.pop))

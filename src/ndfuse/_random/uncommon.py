@@ -8,6 +8,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import float64
 from ndfuse._core.convert import Operand
+from ndfuse._core.scope import composite
 from ndfuse._ops.arithmetic import sqrt
 from ndfuse._ops.casting import astype
 from ndfuse._ops.logic import where
@@ -27,6 +28,7 @@ from ndfuse._random.parameters import (
 class Uncommon(Families):
     """Each has NumPy's parameters."""
 
+    @composite
     def standard_gamma(
         self, shape: Operand, size: Size = None, dtype: DTypeLike | None = None
     ) -> NDArray:
@@ -37,6 +39,7 @@ class Uncommon(Families):
         """
         return self.gamma(shape, 1.0, size, dtype=dtype)
 
+    @composite
     def standard_cauchy(self, size: Size = None) -> NDArray:
         """Draw from the Cauchy distribution, half of which lies between -1 and 1.
 
@@ -49,6 +52,7 @@ class Uncommon(Families):
         given = as_parameter(loc, float64, name), not_negative(scale, "a scale", name)
         return self._floats(name, size, None, *given)
 
+    @composite
     def gumbel(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> NDArray:
         """Draw from the Gumbel distribution of maxima, whose mode is `loc`.
 
@@ -57,6 +61,7 @@ class Uncommon(Families):
         """
         return self._located("gumbel", loc, scale, size)
 
+    @composite
     def logistic(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> NDArray:
         """Draw from the distribution whose distribution function is a sigmoid.
 
@@ -65,6 +70,7 @@ class Uncommon(Families):
         """
         return self._located("logistic", loc, scale, size)
 
+    @composite
     def vonmises(self, mu: Operand, kappa: Operand, size: Size = None) -> NDArray:
         """Draw angles from -pi to pi, which a greater `kappa` gathers more closely round `mu`.
 
@@ -74,6 +80,7 @@ class Uncommon(Families):
         given = as_parameter(mu, float64, "vonmises"), not_negative(kappa, "a kappa", "vonmises")
         return self._floats("vonmises", size, None, *given)
 
+    @composite
     def rayleigh(self, scale: Operand = 1.0, size: Size = None) -> NDArray:
         """Draw the lengths of plane vectors whose coordinates are normal with this scale.
 
@@ -82,6 +89,7 @@ class Uncommon(Families):
         """
         return self._floats("rayleigh", size, None, not_negative(scale, "a scale", "rayleigh"))
 
+    @composite
     def weibull(self, a: Operand, size: Size = None) -> NDArray:
         """Draw standard exponential numbers, raised to `1 / a`.
 
@@ -90,6 +98,7 @@ class Uncommon(Families):
         """
         return self._floats("weibull", size, None, not_negative(a, "a", "weibull"))
 
+    @composite
     def pareto(self, a: Operand, size: Size = None) -> NDArray:
         """Draw from Pareto's distribution, moved to start at 0 as NumPy's is.
 
@@ -98,6 +107,7 @@ class Uncommon(Families):
         """
         return self._floats("pareto", size, None, positive(a, "a", "pareto"))
 
+    @composite
     def triangular(
         self, left: Operand, mode: Operand, right: Operand, size: Size = None
     ) -> NDArray:
@@ -116,6 +126,7 @@ class Uncommon(Families):
         run = sqrt(area * width)
         return astype(where(is_rising, low + run, high - run), settings.default_float, copy=False)
 
+    @composite
     def geometric(self, p: Operand, size: Size = None) -> NDArray:
         """Draw how many trials it takes for one to succeed, each with probability `p`.
 
@@ -125,6 +136,7 @@ class Uncommon(Families):
         odds = chance(positive(p, "p", "geometric"), "geometric")
         return self._sampled("geometric", shape_for(size, "geometric", odds), odds)
 
+    @composite
     def negative_binomial(self, n: Operand, p: Operand, size: Size = None) -> NDArray:
         """Draw how many trials fail before `n` have succeeded, each with probability `p`.
 
@@ -135,6 +147,7 @@ class Uncommon(Families):
         given = positive(n, "n", name), chance(positive(p, "p", name), name)
         return self._sampled(name, shape_for(size, name, *given), *given)
 
+    @composite
     def hypergeometric(
         self, ngood: Operand, nbad: Operand, nsample: Operand, size: Size = None
     ) -> NDArray:

@@ -13,7 +13,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.dtypes import DType
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import as_array
 from ndfuse._ops.reductions import sum as dense_sum
 from ndfuse._sparse import kernels

@@ -16,8 +16,9 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, is_half
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.form import Shape
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import SCALARS, Operand, as_array
-from ndfuse._core.handle import data_of
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._ops import arithmetic as dense
 from ndfuse._ops.shaping import broadcast_to
@@ -164,6 +165,7 @@ class SparseArray:
                 f"{attribute}: needs a {' or '.join(formats)} array, got {self.sparse_format}"
             )
 
+    @composite
     def to_dense(self) -> NDArray:
         """Return a new dense array with the same elements.
 
@@ -173,6 +175,7 @@ class SparseArray:
         found = parts.to_dense(self._stored)
         return found.T if self._is_transposed else found
 
+    @composite
     def to_sparse(self, format: str = "csr") -> SparseArray:
         """Return the same elements in another format."""
         wanted = parts.as_format(format, self.shape, "to_sparse")
@@ -194,6 +197,7 @@ class SparseArray:
         matrix.has_canonical_format = True
         return matrix
 
+    @composite
     def map(self, function: Callable[[NDArray], NDArray]) -> SparseArray:
         """Apply an elementwise function that takes 0 to 0, such as `nd.tanh`. Others are refused.
 
@@ -202,6 +206,7 @@ class SparseArray:
         """
         return self._map(lambda values: function(_read_only(values)), "map")
 
+    @composite
     def _map(self, function: Callable[[NDArray], NDArray], operation: str) -> SparseArray:
         return self._with(arithmetic.mapped(self._stored, function, operation))
 
@@ -255,6 +260,7 @@ class SparseArray:
             return NotImplemented
         return self._map(lambda values: values**exponent, "pow")
 
+    @composite
     def _scaled(self, other: Any, function: Callable[..., NDArray], operation: str) -> SparseArray:
         if type(other) not in SCALARS:
             other = as_array(other, operation)
@@ -265,6 +271,7 @@ class SparseArray:
                 return wrap(replace(self._parts, values=function(self._parts.values, met)))
         return self._map(lambda values: function(values, other), operation)
 
+    @composite
     def _combined(self, other: SparseArray, operation: str) -> SparseArray:
         return wrap(arithmetic.combined(operation, self._parts, other._parts))
 
@@ -280,6 +287,7 @@ class SparseArray:
             raise arithmetic.would_fill("divide", "dividing by a sparse array")
         return self._scaled(other, dense.divide, "divide")
 
+    @composite
     def _added(self, other: Any, operation: str, is_reflected: bool = False) -> Any:
         if isinstance(other, SparseArray):
             return self._combined(other, operation)
@@ -324,6 +332,7 @@ class SparseArray:
         if self.ndim != 2:
             raise ValueError(f"matmul: needs a sparse array with two axes, got shape {self.shape}")
 
+    @composite
     def matmul(self, other: SparseArray | Operand) -> Any:
         """Return `self @ other`: dense if `other` is dense, and otherwise CSR."""
         self._need_matrix()
@@ -337,12 +346,14 @@ class SparseArray:
 
     __matmul__ = dot = matmul
 
+    @composite
     def __rmatmul__(self, other: Operand) -> NDArray:
         self._need_matrix()
         other = as_array(other, "matmul")
         products.check_shapes(other.shape, self.shape)
         return self._times_dense(other, -1, True)
 
+    @composite
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
         """Return the sums along some axes, as a dense array.
 
@@ -361,6 +372,7 @@ class SparseArray:
             return totals.reshape([1 if n in axes else size for n, size in enumerate(self.shape)])
         return totals
 
+    @composite
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
         """Return the means along some axes, zeros included, as a dense array."""
         count = math.prod(self.shape[n] for n in listed_axes(axis, self.ndim, "mean"))
@@ -369,6 +381,7 @@ class SparseArray:
         exact = self.astype(np.float64) if self.dtype.kind in "iu" else self
         return exact.sum(axis, keepdims=keepdims) / count
 
+    @composite
     def count_nonzero(self) -> NDArray:
         """Return how many elements are not 0."""
         return (self._stored.values != 0).sum()
@@ -378,6 +391,7 @@ class SparseArray:
         """The array with its axes reversed. A row-sparse one becomes COO."""
         return self.transpose()
 
+    @composite
     def transpose(self, *axes: int | Sequence[int]) -> SparseArray:
         """Return the array with its axes in the order given, or else reversed."""
         given: Any = axes[0] if len(axes) == 1 else axes
@@ -390,6 +404,7 @@ class SparseArray:
             return wrap(parts.transpose(self._parts, order))
         return _holding(self._held, not self._is_transposed)
 
+    @composite
     def __getitem__(self, index: Any) -> Any:
         """Pick rows by a number, a slice, numbers or a mask; or one element by its full index."""
         first, rest = rows.split_index(index, self.ndim)
@@ -397,6 +412,7 @@ class SparseArray:
         array = wrap(found) if isinstance(found, Parts) else found
         return array[rest] if rest else array
 
+    @composite
     def slice(self, start: int, stop: int | None = None) -> SparseArray:
         """Return the rows from `start` up to `stop`, or row `start` alone, keeping the axis."""
         return self[[start]] if stop is None else self[start:stop]  # type: ignore[no-any-return]

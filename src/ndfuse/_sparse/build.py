@@ -13,8 +13,9 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import ShapeLike, as_shape
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, call, from_data, several_at_once
+from ndfuse._core.calls import at_once, call, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.scope import composite
 from ndfuse._sparse import kernels, parts
 from ndfuse._sparse.array import SparseArray, wrap
 from ndfuse._sparse.parts import Format, Parts
@@ -76,6 +77,7 @@ def _shape(shape: ShapeLike, format: Format) -> Shape:
     return found
 
 
+@composite
 def coo(
     data: Operand, coords: Operand | Sequence[Operand], shape: ShapeLike, *, copy: bool = True
 ) -> SparseArray:
@@ -96,6 +98,7 @@ def coo(
     return wrap(_sorted("coo", shape, values, keys))
 
 
+@composite
 def csr(
     data: Operand, indices: Operand, indptr: Operand, shape: ShapeLike, *, copy: bool = True
 ) -> SparseArray:
@@ -114,6 +117,7 @@ def csr(
     return wrap(parts.convert(_sorted("coo", shape, *parts.convert(found, "coo").arrays), "csr"))
 
 
+@composite
 def row_sparse(
     data: Operand, indices: Operand, shape: ShapeLike, *, copy: bool = True
 ) -> SparseArray:
@@ -129,6 +133,7 @@ def row_sparse(
     return wrap(_sorted(name, shape, values, keys))
 
 
+@composite
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, format: str = "csr") -> SparseArray:
     """Return a sparse array with nothing stored.
 
@@ -140,6 +145,7 @@ def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, format: str = "cs
     return wrap(parts.convert(empty, parts.as_format(format, shape, "zeros")))
 
 
+@composite
 def from_scipy(matrix: Any, /) -> SparseArray:
     """Return a copy of a SciPy sparse array or matrix: CSR for CSR and CSC, and otherwise COO.
 
@@ -160,6 +166,7 @@ def from_scipy(matrix: Any, /) -> SparseArray:
     return coo(matrix.data, matrix.coords, matrix.shape)
 
 
+@composite
 def to_sparse(x: SparseArray | Operand, /, format: str = "csr") -> SparseArray:
     """Return the elements of `x` that are not 0, as `"csr"`, `"coo"` or `"row_sparse"`.
 
@@ -174,6 +181,7 @@ def to_sparse(x: SparseArray | Operand, /, format: str = "csr") -> SparseArray:
     return wrap(parts.from_dense(dense, parts.as_format(format, dense.shape, "to_sparse")))
 
 
+@composite
 def to_dense(x: SparseArray | Operand, /) -> NDArray:
     """Return the elements of `x` in a new dense array.
 

@@ -17,8 +17,9 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, from_data, several_at_once
+from ndfuse._core.calls import at_once, from_data, several_at_once
 from ndfuse._core.ledger import outside
+from ndfuse._graph.operations import keeps
 from ndfuse._sparse import kernels
 
 Format: TypeAlias = Literal["coo", "csr", "row_sparse"]
@@ -105,10 +106,12 @@ def to_dense(x: Parts) -> NDArray:
     return at_once("to_dense", kernel, *x.arrays, x.shape, derivative=(rule,))
 
 
+@keeps(1)
 def _by_values(g: NDArray, _y: Any, _values: Any, keys: NDArray, _shape: Shape) -> NDArray:
     return g.take(keys, None if len(_values.shape) == 1 else 0)
 
 
+@keeps(1, 2)
 def _by_csr_values(
     g: NDArray, _y: Any, _values: Any, columns: NDArray, pointers: NDArray, shape: Shape
 ) -> NDArray:

@@ -12,8 +12,9 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import is_half
 from ndfuse._basics.form import Shape
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.library import twin_of
+from ndfuse._graph.operations import keeps
 from ndfuse._sparse import kernels
 from ndfuse._sparse.parts import Parts, coordinate, to_dense
 
@@ -58,6 +59,7 @@ def _by_cusparse(
     return cupy.ascontiguousarray(product).reshape(len(product), *other.shape[1:])
 
 
+@keeps(0, 1, 2)
 def _by_dense(
     g: NDArray,
     _y: Any,
@@ -71,6 +73,7 @@ def _by_dense(
     return times_dense(Parts("csr", shape, values, columns, pointers), not is_transposed, g)
 
 
+@keeps(1, 2, 3)
 def _by_values(
     g: NDArray,
     _y: Any,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data, int64
-from ndfuse._core.apply import call, from_data
+from ndfuse._core.calls import call, from_data
 from ndfuse._core.convert import as_numpy
 from ndfuse._sparse import kernels
 from ndfuse._sparse.parts import Parts, convert

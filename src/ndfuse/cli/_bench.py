@@ -15,7 +15,7 @@ from ndfuse._bench import cold, limits, race, report
 from ndfuse._bench.case import Suite
 from ndfuse._bench.libraries import PEERS, is_installed
 from ndfuse._bench.suites import SUITES
-from ndfuse._core.placement import placed
+from ndfuse._core.scope import placed
 from ndfuse.cli._errors import CommandError, UsageError, check_destination
 
 METHOD = """Every library runs the same source, written as for NumPy: none is given its own softmax,

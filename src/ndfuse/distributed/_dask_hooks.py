@@ -22,9 +22,12 @@ from tornado.ioloop import PeriodicCallback
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import as_dtype, uint8
+from ndfuse._basics.threads import lock
+from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import copied
-from ndfuse._core.handle import adopt, form_of_storage, is_pending, storage_of
-from ndfuse._engine.force import lock
+from ndfuse._core.exports import for_reading
+from ndfuse._core.handle import adopt, as_number, is_number, storage_of
+from ndfuse._core.storage import form_of_storage
 from ndfuse._evaluation import evaluate
 from ndfuse._memory import pool
 from ndfuse.distributed._engines import at_most_threads
@@ -64,14 +67,14 @@ def _token(x: NDArray) -> Any:
 
 
 def _serialize(x: NDArray) -> tuple[dict[str, Any], list[memoryview]]:
-    data = x.numpy()
+    data = for_reading(x, "Dask")
     order: Any = "F" if data.flags.f_contiguous else "C"
     header = {
         "dtype": x.dtype.name,
         "shape": x.shape,
         "order": order,
         "name": x.name,
-        "is_number": hasattr(x, "_is_number"),
+        "is_number": is_number(x),
     }
     return header, [data.ravel(order).view(uint8).data]
 
@@ -83,9 +86,7 @@ def _deserialize(header: dict[str, Any], frames: list[Any]) -> NDArray:
     data = data.reshape(header["shape"], order=header["order"])
     x = adopt(data) if data.flags.writeable and data.flags.aligned else copied(data)
     x.name = header["name"]
-    if header["is_number"]:
-        x._is_number = True
-    return x
+    return as_number(x, header["is_number"])
 
 
 @cache

@@ -17,10 +17,10 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, float32, int64, is_bfloat16, kind_of
+from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import as_array, as_numpy
-from ndfuse._core.handle import is_pending
 from ndfuse._core.ledger import outside
-from ndfuse._optim.checks import check_writable
+from ndfuse._core.write import check_writable
 from ndfuse._optim.optimizer import Optimizer
 from ndfuse._sparse.array import SparseArray
 from ndfuse._sparse.build import row_sparse

@@ -16,6 +16,7 @@ from ndfuse._basics.device import cpu
 from ndfuse._basics.dtypes import Data, DType, float32, int64, is_half
 from ndfuse._basics.form import dense
 from ndfuse._core.convert import copied
+from ndfuse._core.exports import for_reading
 from ndfuse._core.handle import adopt
 from ndfuse._evaluation import evaluate
 from ndfuse._memory import pool
@@ -48,7 +49,7 @@ def buckets(arrays: dict[int, NDArray]) -> Iterator[list[int]]:
 
 
 def _flat(x: NDArray) -> Data:
-    return x.to_device(cpu()).numpy().ravel()
+    return for_reading(x.to_device(cpu()), "KVStore").ravel()
 
 
 def _exchanged(

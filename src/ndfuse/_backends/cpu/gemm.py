@@ -8,6 +8,7 @@ the result in registers while it runs down the slab. Each element is summed in o
 
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from ndfuse._backends.cpu import access
@@ -116,12 +117,11 @@ class _Writer:
         ]
         self.a, self.b, self.c = (function.named(f"load ptr, ptr {word}") for word in words[:3])
         loads = (access.load_scalar(function, word, int64) for word in words[3:])
-        self.size = dict(zip(_Sizes._fields, loads, strict=True))
+        self.size = SimpleNamespace(**dict(zip(_Sizes._fields, loads, strict=True)))
 
     def of(self, formula: Callable[..., Expr], *values: Register) -> Register:
-        """Emit integer arithmetic. The formula's parameters after `values` name the sizes."""
-        names = formula.__code__.co_varnames[len(values) : formula.__code__.co_argcount]
-        return apply(self.function, formula, [*values, *(self.size[name] for name in names)])[0]
+        """Emit the arithmetic of `formula(*values)`."""
+        return apply(self.function, formula, values)[0]
 
     def at(self, pointer: str, elements: Register | int) -> str:
         return access.advance(self.function, pointer, self.dtype, elements)
@@ -138,9 +138,12 @@ class _Writer:
 
     def pack(self, b: str, count: Register, masks: list[Lanes]) -> None:
         with self.function.loop(splat(0, int64), count, 1, []) as k:
-            source = self.at(b, self.of(lambda k, b_stride: k * b_stride, k))
+            source = self.at(b, self.of(lambda k, b_stride: k * b_stride, k, self.size.b_stride))
             packed = self.at("%scratch", self.of(lambda k: k * (self.width * self.lanes), k))
-            ahead = self.at(source, self.of(lambda b_stride: b_stride * tuning.PRODUCT_ROWS_AHEAD))
+            ahead = self.at(
+                source,
+                self.of(lambda b_stride: b_stride * tuning.PRODUCT_ROWS_AHEAD, self.size.b_stride),
+            )
             nbytes = self.width * self.lanes * self.dtype.itemsize
             access.prefetch(self.function, ahead, 0, nbytes + access.LINE_BYTES)
             for n, mask in enumerate(masks):
@@ -157,7 +160,9 @@ class _Writer:
             mask, lines = self.first(self.of(lambda count, k: count - k, count, k)), []
             for n in range(lanes):
                 line = self.of(lambda at, left: least(at + n, left - 1), column, left)  # noqa: B023
-                start = self.of(lambda line, k, b_stride: line * b_stride + k, line, k)
+                start = self.of(
+                    lambda line, k, b_stride: line * b_stride + k, line, k, self.size.b_stride
+                )
                 lines.append(self.at(b, start))
             packed = self.at("%scratch", self.of(lambda k, at: k * panel + at, k, column))
             access.transpose(function, self.dtype, lines, mask, packed, panel)
@@ -169,14 +174,22 @@ class _Writer:
         function, lanes, width = self.function, self.lanes, self.width
         numbers = [self.of(lambda row: row + n, row) for n in range(self.height)]  # noqa: B023
         starts = [
-            self.at(a, self.of(lambda n, rows, a_row: least(n, rows - 1) * a_row, n))
+            self.at(
+                a,
+                self.of(
+                    lambda n, rows, a_row: least(n, rows - 1) * a_row,
+                    n,
+                    self.size.rows,
+                    self.size.a_row,
+                ),
+            )
             for n in numbers
         ]
         sums = [splat(0, self.dtype, lanes)] * (len(numbers) * width)
         with function.loop(splat(0, int64), count, 1, sums) as k:
             packed = self.at("%scratch", self.of(lambda k: k * (width * lanes), k))
             right = [self.load(self.at(packed, n * lanes), Lanes(lanes)) for n in range(width)]
-            along = self.of(lambda k, a_depth: k * a_depth, k)
+            along = self.of(lambda k, a_depth: k * a_depth, k, self.size.a_depth)
             for r, start in enumerate(starts):
                 left = function.widen(
                     access.load_scalar(function, self.at(start, along), self.dtype), lanes
@@ -201,8 +214,10 @@ class _Writer:
         """Store a tile in the rows with these numbers, on top of the earlier slabs' shares."""
         function, lanes, width = self.function, self.lanes, self.width
         for r, number in enumerate(numbers):
-            with function.only_if(self.of(lambda n, rows: n < rows, number), []):
-                line = self.at(c, self.of(lambda n, columns: n * columns, number))
+            with function.only_if(self.of(lambda n, rows: n < rows, number, self.size.rows), []):
+                line = self.at(
+                    c, self.of(lambda n, columns: n * columns, number, self.size.columns)
+                )
                 places = [self.at(line, n * lanes) for n in range(width)]
                 totals = sums[r * width : (r + 1) * width]
                 with function.only_if(is_later, totals):
@@ -217,33 +232,83 @@ class _Writer:
 @cache
 def _assembly(dtype: DType, width: int, is_transposed: bool, processor: Target) -> str:
     writer = _Writer(dtype, width, processor)
-    function, of, at = writer.function, writer.of, writer.at
+    function, of, at, size = writer.function, writer.of, writer.at, writer.size
     task = Register("%task", int64)
-    group = of(lambda task, panels: task / panels, task)
-    batch = of(lambda group, chunks: group / chunks, group)
-    outer = of(lambda batch, inner_batch: batch / inner_batch, batch)
-    inner = of(lambda batch, outer, inner_batch: batch - outer * inner_batch, batch, outer)
-    column = of(
-        lambda task, group, panels: (task - group * panels) * (width * writer.lanes), task, group
+    group = of(lambda task, panels: task / panels, task, size.panels)
+    batch = of(lambda group, chunks: group / chunks, group, size.chunks)
+    outer = of(lambda batch, inner_batch: batch / inner_batch, batch, size.inner_batch)
+    inner = of(
+        lambda batch, outer, inner_batch: batch - outer * inner_batch,
+        batch,
+        outer,
+        size.inner_batch,
     )
-    top = of(lambda group, batch, chunks, chunk: (group - batch * chunks) * chunk, group, batch)
-    bottom = of(lambda top, chunk, rows: least(top + chunk, rows), top)
-    a = at(writer.a, of(lambda i, o, a_inner, a_outer: i * a_inner + o * a_outer, inner, outer))
-    b = at(writer.b, of(lambda i, o, b_inner, b_outer: i * b_inner + o * b_outer, inner, outer))
-    c = at(writer.c, of(lambda n, at, rows, columns: n * rows * columns + at, batch, column))
-    left = of(lambda column, columns: columns - column, column)
+    column = of(
+        lambda task, group, panels: (task - group * panels) * (width * writer.lanes),
+        task,
+        group,
+        size.panels,
+    )
+    top = of(
+        lambda group, batch, chunks, chunk: (group - batch * chunks) * chunk,
+        group,
+        batch,
+        size.chunks,
+        size.chunk,
+    )
+    bottom = of(lambda top, chunk, rows: least(top + chunk, rows), top, size.chunk, size.rows)
+    a = at(
+        writer.a,
+        of(
+            lambda i, o, a_inner, a_outer: i * a_inner + o * a_outer,
+            inner,
+            outer,
+            size.a_inner,
+            size.a_outer,
+        ),
+    )
+    b = at(
+        writer.b,
+        of(
+            lambda i, o, b_inner, b_outer: i * b_inner + o * b_outer,
+            inner,
+            outer,
+            size.b_inner,
+            size.b_outer,
+        ),
+    )
+    c = at(
+        writer.c,
+        of(
+            lambda n, at, rows, columns: n * rows * columns + at,
+            batch,
+            column,
+            size.rows,
+            size.columns,
+        ),
+    )
+    left = of(lambda column, columns: columns - column, column, size.columns)
     masks = [writer.first(of(lambda x: x - n * writer.lanes, left)) for n in range(width)]  # noqa: B023
-    slabs = of(lambda depth, slab: (depth + slab - 1) / slab)
+    slabs = of(lambda depth, slab: (depth + slab - 1) / slab, size.depth, size.slab)
     with function.loop(splat(0, int64), slabs, 1, []) as number:
-        k = of(lambda number, slab: number * slab, number)
-        count = of(lambda k, depth, slab: least(depth - k, slab), k)
+        k = of(lambda number, slab: number * slab, number, size.slab)
+        count = of(lambda k, depth, slab: least(depth - k, slab), k, size.depth, size.slab)
         if is_transposed:
             writer.pack_transposed(
-                at(b, of(lambda k, n, b_stride: n * b_stride + k, k, column)), count, left
+                at(b, of(lambda k, n, b_stride: n * b_stride + k, k, column, size.b_stride)),
+                count,
+                left,
             )
         else:
-            writer.pack(at(b, of(lambda k, n, b_stride: k * b_stride + n, k, column)), count, masks)
-        slab, is_later = at(a, of(lambda k, a_depth: k * a_depth, k)), of(lambda k: k > 0, k)
+            writer.pack(
+                at(b, of(lambda k, n, b_stride: k * b_stride + n, k, column, size.b_stride)),
+                count,
+                masks,
+            )
+        slab, is_later = (
+            at(a, of(lambda k, a_depth: k * a_depth, k, size.a_depth)),
+            of(lambda k: k > 0, k),
+        )
         with function.loop(top, bottom, writer.height, []) as row:
             writer.tile(slab, c, row, count, masks, is_later)
     return function.module("void @kernel(ptr %arguments, i64 %task, ptr %scratch)")

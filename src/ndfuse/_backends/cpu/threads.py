@@ -7,11 +7,13 @@ and start again when next needed.
 import ctypes
 import mmap
 import os
+import threading
 import time
 from functools import cache
 
 from ndfuse._backends.cpu import runtime
 from ndfuse._backends.cpu.jit import Code
+from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import host
 from ndfuse._basics import tuning
 from ndfuse._basics.config import MAX_THREADS
@@ -53,6 +55,7 @@ class ThreadPool:
         self._memory, self.address = _pages(MAX_THREADS * ctypes.sizeof(runtime.Slot))
         self._slots = (runtime.Slot * MAX_THREADS).from_address(self.address)
         self._scratch: list[mmap.mmap] = []
+        self._resizing = threading.Lock()
         self._workers = 0
         self.size = 0
         caller = self._slots[0]
@@ -66,8 +69,14 @@ class ThreadPool:
         # A daemon thread may still be inside a kernel when the interpreter frees its objects.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
+    @uninterrupted
     def resize(self, threads: int) -> None:
         """Use this many threads, or as many as the system will give."""
+        # A signal handler can ask for this while the main thread is waiting for it.
+        with self._resizing:
+            self._start(threads)
+
+    def _start(self, threads: int) -> None:
         for number in range(len(self._scratch), threads):
             slot = self._slots[number]
             pages, slot.scratch = _pages(_SCRATCH_BYTES)

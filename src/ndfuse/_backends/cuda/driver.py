@@ -55,7 +55,7 @@ def _handle(device: Device) -> Any:
     found, reason = _census()
     if device.number >= found:
         raise DeviceError(f"{device} cannot be used: {reason}")
-    settings.uses_gpu = True
+    settings.uses_gpu = settings.needs_scopes = True
     return cupy().cuda.Device(device.number)
 
 

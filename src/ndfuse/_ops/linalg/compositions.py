@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from ndfuse._basics.axes import integers
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.scope import composite
 from ndfuse._ops import contractions, shaping
 from ndfuse._ops.arithmetic import multiply
 from ndfuse._ops.casting import copy
@@ -31,6 +32,7 @@ def diagonal(x: Operand, /, *, offset: int = 0) -> NDArray:
     return shaping.diagonal(x, offset, -2, -1)
 
 
+@composite
 def trace(x: Operand, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> NDArray:
     """Return the sum of each matrix's `diagonal`.
 
@@ -40,6 +42,7 @@ def trace(x: Operand, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> 
     return contractions.trace(x, offset, -2, -1, dtype)
 
 
+@composite
 def outer(x1: Operand, x2: Operand, /) -> NDArray:
     """Return the matrix of all products of two vectors' elements.
 
@@ -52,6 +55,7 @@ def outer(x1: Operand, x2: Operand, /) -> NDArray:
     return multiply(a[:, None], b)
 
 
+@composite
 def matrix_power(x: Operand, n: int, /) -> NDArray:
     """Return each matrix multiplied by itself `n` times. A negative power inverts it first.
 
@@ -86,6 +90,7 @@ def _cheapest_cuts(sides: Sequence[int]) -> dict[tuple[int, int], int]:
     return cuts
 
 
+@composite
 def multi_dot(arrays: Sequence[Operand], /) -> NDArray:
     """Return the product of a chain of matrices, in the cheapest order. The ends may be vectors.
 

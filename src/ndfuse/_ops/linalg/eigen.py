@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, complex64
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand
 from ndfuse._core.library import twin_of
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.lanes import by_stacks
 from ndfuse._ops.linalg import cusolver, factor_rules
 from ndfuse._ops.linalg.factor_rules import bar, on_triangle
@@ -39,10 +41,12 @@ def _eig(data: Data) -> list[Data]:
     return [_as_complex(part) for part in np.linalg.eig(data)]
 
 
+@keeps(RESULT)
 def _by_eig(g: list[Any], y: Sequence[NDArray], _x: Any) -> NDArray:
     return factor_rules.of_eig(g[0], g[1], bar(y[0]), bar(y[1]), solve)
 
 
+@composite
 def eig(x: Operand, /) -> EigResult:
     """Return the eigenvalues, and unit eigenvectors as columns. Both are always complex.
 
@@ -57,6 +61,7 @@ def _eigvals(data: Data) -> Data:
     return _as_complex(np.linalg.eigvals(data))
 
 
+@keeps(RESULT, 0)
 def _by_eigvals(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     """LAPACK may order the values otherwise when it finds the vectors too."""
     found = eig(x)
@@ -76,6 +81,7 @@ def _matched(values: Data, others: Data) -> Data:
     return order
 
 
+@composite
 def eigvals(x: Operand, /) -> NDArray:
     """Return the eigenvalues, which are always complex.
 
@@ -85,14 +91,17 @@ def eigvals(x: Operand, /) -> NDArray:
     return one_result("eigvals", _eigvals, _by_eigvals, matrices(x, "eigvals", square=True))
 
 
+@keeps(RESULT)
 def _by_eigh(g: list[Any], y: Sequence[NDArray], _x: Any, UPLO: str) -> NDArray:
     return on_triangle(factor_rules.of_eigh(g[0], g[1], y[0], bar(y[1])), UPLO in "Uu")
 
 
+@keeps(0)
 def _by_eigvalsh(g: NDArray, _y: Any, x: NDArray, UPLO: str) -> NDArray:
     return _by_eigh([g, None], eigh(x, UPLO), x, UPLO)
 
 
+@composite
 def eigh(x: Operand, /, UPLO: str = "L") -> EigResult:
     """Return a Hermitian matrix's ascending eigenvalues, and unit eigenvectors as columns.
 
@@ -106,6 +115,7 @@ def eigh(x: Operand, /, UPLO: str = "L") -> EigResult:
     )
 
 
+@composite
 def eigvalsh(x: Operand, /, UPLO: str = "L") -> NDArray:
     """Return the eigenvalues that `eigh` gives.
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import GradientError
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import copied
 from ndfuse._ops.arithmetic import conj
 from ndfuse._ops.contractions import tril

@@ -9,6 +9,8 @@ import numpy as np
 
 from ndfuse._core.convert import Operand
 from ndfuse._core.library import twin_of
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.linalg import cusolver, factor_rules
 from ndfuse._ops.linalg.factor_rules import adjoint, bar, on_triangle
 from ndfuse._ops.linalg.stacks import matrices, one_result, several_results
@@ -24,11 +26,13 @@ class QRResult(NamedTuple):
     R: NDArray
 
 
+@keeps(RESULT)
 def _by_cholesky(g: NDArray, y: NDArray, _x: Any, upper: bool) -> NDArray:
     g, lower = (adjoint(g), y.mT) if upper else (g, bar(y))
     return on_triangle(factor_rules.of_cholesky(g, lower, solve), upper)
 
 
+@composite
 def cholesky(x: Operand, /, *, upper: bool = False) -> NDArray:
     """Return the lower triangular `L` with `L @ L.mT.conj() == x`, or its conjugate transpose.
 
@@ -40,6 +44,7 @@ def cholesky(x: Operand, /, *, upper: bool = False) -> NDArray:
     )
 
 
+@keeps(RESULT)
 def _by_qr(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
     return factor_rules.of_qr(g[0], g[1], bar(y[0]), bar(y[1]), solve)
 
@@ -48,6 +53,7 @@ def _by_qr(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
 def qr(x: Operand, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
 @overload
 def qr(x: Operand, /, mode: Literal["r"]) -> NDArray: ...
+@composite
 def qr(x: Operand, /, mode: str = "reduced") -> QRResult | NDArray:
     """Return `Q`, with orthonormal columns, and upper triangular `R`, with `Q @ R == x`.
 
@@ -61,7 +67,7 @@ def qr(x: Operand, /, mode: str = "reduced") -> QRResult | NDArray:
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
     if mode == "r":
         return one_result(
-            "qr", np.linalg.qr, lambda g, _y, x, _mode: _by_qr([None, g], qr(x)), x, mode
+            "qr", np.linalg.qr, keeps(0)(lambda g, _y, x, _mode: _by_qr([None, g], qr(x))), x, mode
         )
     return QRResult(*several_results("qr", np.linalg.qr, _by_qr, x, mode))
 

@@ -11,9 +11,12 @@ import numpy as np
 
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.dtypes import Data, complex64, complex128, float32, float64, kind_of
-from ndfuse._core.apply import reduce
+from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._core.handle import is_pending, like_numpy
+from ndfuse._core.direct import shortcut
+from ndfuse._core.handle import as_number
+from ndfuse._core.record import reduce
+from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
 from ndfuse._ops import arithmetic, reductions
 from ndfuse._ops.casting import astype, is_contiguous
@@ -25,7 +28,6 @@ from ndfuse._ops.linalg.systems import inv
 from ndfuse._ops.logic import not_equal, where
 from ndfuse._ops.powers import pow
 from ndfuse._ops.shaping import expand_dims, moveaxis, ravel
-from ndfuse._ops.shortcut import shortcut
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -41,6 +43,7 @@ def _largest(x: NDArray, axis: Axes, keepdims: bool) -> NDArray:
     return (reductions.max if x.size else reductions.sum)(x, axis, keepdims=keepdims)
 
 
+@composite
 def vector_norm(
     x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> NDArray:
@@ -82,12 +85,13 @@ def vector_norm(
         length = root(total)
     elif ord > 0 and is_recorded(total):
         # The slope at 0 is infinite, and would make the gradient NaN.
-        length = like_numpy(where(total == 0, 0, pow(where(total == 0, 1, total), 1 / float(ord))))
+        length = as_number(where(total == 0, 0, pow(where(total == 0, 1, total), 1 / float(ord))))
     else:
         length = pow(total, 1 / float(ord))
     return astype(length, x.dtype, copy=False)
 
 
+@composite
 def matrix_norm(
     x: Operand, /, *, keepdims: bool = False, ord: float | str | None = "fro"
 ) -> NDArray:
@@ -112,6 +116,7 @@ def matrix_norm(
     return expand_dims(result, (-2, -1)) if keepdims else result
 
 
+@composite
 def norm(x: Operand, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> NDArray:
     """Return `vector_norm` along one axis or `matrix_norm` along two, as NumPy does.
 
@@ -132,6 +137,7 @@ def norm(x: Operand, /, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     return expand_dims(result, axes) if keepdims else result
 
 
+@composite
 def cond(x: Operand, /, p: float | str | None = None) -> NDArray:
     """Return the condition number in the `matrix_norm` of order `p`. The default is the 2-norm.
 

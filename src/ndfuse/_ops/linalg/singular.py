@@ -10,10 +10,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from ndfuse._basics.dtypes import Data, float64, is_half, kind_of
-from ndfuse._core.apply import at_once, from_data
+from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.library import twin_of
-from ndfuse._graph.operations import CONSTANT
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import CONSTANT, RESULT, keeps
 from ndfuse._ops.contractions import tril
 from ndfuse._ops.lanes import by_stacks
 from ndfuse._ops.linalg import cusolver, factor_rules
@@ -44,10 +45,12 @@ _pinv = partial(if_finite, by_stacks(np.linalg.pinv))
 _lstsq = partial(if_finite, np.linalg.lstsq)
 
 
+@keeps(RESULT)
 def _by_svd(g: list[Any], y: Sequence[NDArray], *_: Any) -> NDArray:
     return factor_rules.of_svd(g[0], g[1], g[2], bar(y[0]), y[1], bar(y[2]))
 
 
+@keeps(0)
 def _by_svdvals(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return _by_svd([None, g, None], svd(x, full_matrices=False))
 
@@ -58,6 +61,7 @@ def svd(
 ) -> SVDResult: ...
 @overload
 def svd(x: Operand, /, full_matrices: bool = True, *, compute_uv: Literal[False]) -> NDArray: ...
+@composite
 def svd(x: Operand, /, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | NDArray:
     """Return `U`, the descending singular values `S`, and `Vh`; without `compute_uv`, `S` alone.
 
@@ -74,6 +78,7 @@ def svd(x: Operand, /, full_matrices: bool = True, compute_uv: bool = True) -> S
     )
 
 
+@composite
 def svdvals(x: Operand, /) -> NDArray:
     """Return the singular values, largest first.
 
@@ -96,10 +101,12 @@ def _mirrored(x: NDArray, name: str) -> NDArray:
     return tril(matrices(x, name, square=True)) + adjoint(tril(x, -1))
 
 
+@keeps(RESULT, 0)
 def _by_pinv(g: NDArray, y: NDArray, x: NDArray, *_: Any) -> NDArray:
     return factor_rules.of_pinv(g, bar(x), bar(y))
 
 
+@composite
 def pinv(
     x: Operand,
     /,
@@ -130,6 +137,7 @@ def _rank(values: Data, tolerance: Any, is_relative: bool) -> Any:
     return (values > scale * np.asarray(tolerance)[..., None]).sum(-1)
 
 
+@composite
 def matrix_rank(
     x: Operand,
     /,
@@ -152,6 +160,7 @@ def matrix_rank(
     return at_once("matrix_rank", _rank, values, tolerance, tol is None)
 
 
+@keeps(RESULT, 0, 1, 2)
 def _by_fit(g: list[Any], y: list[NDArray], a: NDArray, b: NDArray, rcond: Any) -> tuple[Any, Any]:
     by_x, by_squares, _, by_values = g
     columns = (..., None) if b.ndim == 1 else ...
@@ -168,6 +177,7 @@ def _by_fit(g: list[Any], y: list[NDArray], a: NDArray, b: NDArray, rcond: Any) 
     return by_a, by_b.reshape(b.shape)
 
 
+@composite
 def lstsq(a: Operand, b: Operand, /, rcond: float | None = None) -> tuple[NDArray, ...]:
     """Return the shortest `x` that minimises `norm(a @ x - b)`, as NumPy does.
 

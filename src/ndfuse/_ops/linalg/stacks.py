@@ -12,7 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from ndfuse._basics.dtypes import Data, float32, is_half
-from ndfuse._core.apply import at_once, several_at_once
+from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.casting import astype
 from ndfuse._ops.promotion import result_type

@@ -11,9 +11,11 @@ from numpy.linalg import LinAlgError
 
 from ndfuse._basics.axes import listed_axes
 from ndfuse._basics.dtypes import Data
-from ndfuse._core.apply import at_once
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.library import twin_of
+from ndfuse._core.scope import composite
+from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.linalg import cusolver
 from ndfuse._ops.linalg.stacks import as_single, matrices, narrowed, one_result, several_results
 from ndfuse._ops.native.elimination import determinants, inverses, logarithms, solutions
@@ -38,15 +40,18 @@ def _cofactors(data: Data) -> Any:
     return np.linalg.det(u @ vh)[..., None, None] * ((u * others) @ vh).conj()
 
 
+@keeps(RESULT, 0)
 def _by_cofactors(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     turned = inv(x).mT
     return (g * y).sum((-2, -1), keepdims=True) * turned - y @ g.mT @ turned
 
 
+@keeps(0)
 def _by_det(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g[..., None, None] * one_result("det", _cofactors, _by_cofactors, x)
 
 
+@composite
 def det(x: Operand, /) -> NDArray:
     """Return the determinant.
 
@@ -56,6 +61,7 @@ def det(x: Operand, /) -> NDArray:
     return one_result("det", determinants, _by_det, matrices(x, "det", square=True))
 
 
+@keeps(RESULT, 0)
 def _by_slogdet(g: list[Any], y: list[NDArray], x: NDArray) -> NDArray | None:
     by_sign, scale = g
     if by_sign is not None and x.dtype.kind == "c":
@@ -64,6 +70,7 @@ def _by_slogdet(g: list[Any], y: list[NDArray], x: NDArray) -> NDArray | None:
     return None if scale is None else scale[..., None, None] * inv(x).mT
 
 
+@composite
 def slogdet(x: Operand, /) -> SlogdetResult:
     """Return the determinant's sign and the logarithm of its magnitude, which does not overflow.
 
@@ -74,10 +81,12 @@ def slogdet(x: Operand, /) -> SlogdetResult:
     return SlogdetResult(*several_results("slogdet", logarithms, _by_slogdet, x))
 
 
+@keeps(RESULT)
 def _by_inv(g: NDArray, y: NDArray, _x: Any) -> NDArray:
     return -(y.mT @ g @ y.mT)
 
 
+@composite
 def inv(x: Operand, /) -> NDArray:
     """Return the inverse. A singular matrix raises `LinAlgError`.
 
@@ -87,6 +96,7 @@ def inv(x: Operand, /) -> NDArray:
     return one_result("inv", inverses, _by_inv, matrices(x, "inv", square=True))
 
 
+@keeps(RESULT, 0)
 def _by_system(g: NDArray, y: NDArray, a: NDArray, _b: Any) -> tuple[NDArray, NDArray]:
     if len(_b.shape) == 1:
         by_b = solve(a.mT, g[..., None])
@@ -95,6 +105,7 @@ def _by_system(g: NDArray, y: NDArray, a: NDArray, _b: Any) -> tuple[NDArray, ND
     return -by_b @ y.mT, by_b
 
 
+@composite
 def solve(x1: Operand, x2: Operand, /) -> NDArray:
     """Return `y` with `x1 @ y == x2`, where `x2` is one vector or a stack of matrices.
 
@@ -116,6 +127,7 @@ def _unfolded(x: NDArray, split: int, name: str) -> NDArray:
     return reshape(x, (side, side))
 
 
+@composite
 def tensorinv(a: Operand, /, ind: int = 2) -> NDArray:
     """Return the inverse of `a` for `tensordot(..., ind)`.
 
@@ -128,6 +140,7 @@ def tensorinv(a: Operand, /, ind: int = 2) -> NDArray:
     return reshape(inv(_unfolded(a, ind, "tensorinv")), a.shape[ind:] + a.shape[:ind])
 
 
+@composite
 def tensorsolve(a: Operand, b: Operand, /, axes: Sequence[int] | None = None) -> NDArray:
     """Return `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` are moved to the end.
 

@@ -16,12 +16,12 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.form import Form, Shape, address_of
+from ndfuse._core.policy import is_large
 from ndfuse._ir.scalar import select
 from ndfuse._memory import pool
 from ndfuse._ops.native.launch import (
     bounds,
     declining,
-    is_large,
     joined_loops,
     launch,
     steps_per_task,

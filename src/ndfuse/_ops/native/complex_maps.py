@@ -17,6 +17,7 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, bool_, int64
 from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._core.policy import is_large
 from ndfuse._graph.operations import Elementwise, Key, is_compilable
 from ndfuse._ir.maths.complexes import FINITE_ONLY, Parts
 from ndfuse._ir.scalar import Expr, constant, convert
@@ -24,7 +25,6 @@ from ndfuse._memory import pool
 from ndfuse._ops.native.launch import (
     bounds,
     declining,
-    is_large,
     is_real,
     joined_loops,
     launch,

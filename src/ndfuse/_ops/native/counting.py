@@ -18,6 +18,7 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, float64, int64, uint64
 from ndfuse._basics.form import dense
+from ndfuse._core.policy import is_large
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._memory import pool
@@ -26,7 +27,6 @@ from ndfuse._ops.native.launch import (
     declining,
     instead_of,
     is_below,
-    is_large,
     launch,
     ranges_for_threads,
     runs,

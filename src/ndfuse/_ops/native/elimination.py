@@ -18,10 +18,11 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, float32, float64, int64
 from ndfuse._basics.form import dense
+from ndfuse._core.policy import is_large
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Expr, convert, select, sqrt
 from ndfuse._memory import pool
-from ndfuse._ops.native.launch import bounds, instead_of, is_large, launch, runs, steps_per_task
+from ndfuse._ops.native.launch import bounds, instead_of, launch, runs, steps_per_task
 
 _Job: TypeAlias = Literal["det", "solve", "cholesky"]
 

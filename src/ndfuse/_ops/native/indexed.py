@@ -20,6 +20,7 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64
 from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._core.policy import is_large
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Expr, Lowering, constant, convert
 from ndfuse._memory import pool
@@ -30,7 +31,6 @@ from ndfuse._ops.native.launch import (
     fixed_length,
     instead_of,
     is_below,
-    is_large,
     is_real,
     joined_loops,
     launch,

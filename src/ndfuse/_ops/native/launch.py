@@ -20,7 +20,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, float32, float64, uint64
 from ndfuse._basics.form import address_of
-from ndfuse._engine.force import lock
+from ndfuse._basics.threads import lock
 from ndfuse._ir.scalar import Expr, reinterpret
 
 _P = ParamSpec("_P")
@@ -65,11 +65,6 @@ def instead_of(reference: Callable[..., _R]) -> Callable[[Callable[..., Any]], C
 def is_real(dtype: DType) -> bool:
     """Whether the processor compares and adds these as they are."""
     return dtype.kind in "iu" or dtype in (float32, float64)
-
-
-def is_large(size: int, factor: int = 1) -> bool:
-    """Whether this many elements repay a launch, or `factor` times one. The mode has its say."""
-    return size >= max(settings.direct_below * factor, 1)
 
 
 def launch(routine: Routine, tasks: int, *arguments: Data | int) -> None:

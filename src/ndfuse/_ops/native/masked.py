@@ -16,13 +16,13 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, bool_, float64, int64
 from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._core.policy import is_large
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._memory import pool
 from ndfuse._ops.native.launch import (
     bounds,
     fixed_length,
     instead_of,
-    is_large,
     joined_loops,
     launch,
     runs,

@@ -14,6 +14,7 @@ from ndfuse._backends.cpu.writer import Variable, Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int32, int64
 from ndfuse._basics.form import dense
+from ndfuse._core.policy import is_small
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Expr, bits, convert, isnan, select
 from ndfuse._memory import pool
@@ -194,7 +195,7 @@ def _of_ranks(flat: Data, ranks: list[int]) -> list[Data]:
     """Cut off the longest stretch that holds none of the rising `ranks`, again and again."""
     if not ranks:
         return []
-    if flat.size > tuning.DEFER_FROM:
+    if not is_small(flat.size):
         # A sampled pivot's place is within this share of where it was meant to be, nearly always.
         margin = 1.5 / tuning.PIVOT_SAMPLES**0.5
         low, high = ranks[0] / flat.size - margin, ranks[-1] / flat.size + margin

@@ -17,13 +17,13 @@ from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, bool_, int32, int64, uint8
 from ndfuse._basics.form import dense
+from ndfuse._core.policy import is_large
 from ndfuse._ir.scalar import Expr, convert, isnan, select
 from ndfuse._memory import pool
 from ndfuse._ops.native.launch import (
     bounds,
     declining,
     is_below,
-    is_large,
     is_real,
     launch,
     runs,

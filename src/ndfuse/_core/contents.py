@@ -1,0 +1,179 @@
+"""Reading an array: as a value for deferred work, or as memory for NumPy to use at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import numpy as np
+
+from ndfuse._backends import cuda
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data
+from ndfuse._basics.form import dense
+from ndfuse._basics.watch import tracing
+from ndfuse._core.handle import LOOSE, Window, form_of_array, is_on_gpu, storage_of, window_of
+from ndfuse._core.storage import (
+    Storage,
+    form_of_storage,
+    graph_value,
+    is_tiny,
+    memory,
+    tiny_snapshot,
+)
+from ndfuse._engine.force import force
+from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.step import view_step
+from ndfuse._graph.value import Value, leaf, pending
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+def seen_through(value: Value, window: Window | None) -> Value:
+    if window is None:
+        return value
+    form, offset, _ = window
+    if value.data is None:
+        return pending(view_step(form, offset), (value,))
+    return pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+
+
+def _copied(data: Any) -> Value:
+    source = leaf(data)
+    form = source.form.packed
+    if form.size < tuning.DEFER_FROM or settings.mode == "eager" or not is_compilable(form.dtype):
+        return leaf(data.copy() if form.is_on_gpu else data.copy("K"))
+    force(copy := pending(copy_step(form), (source,)))
+    return copy
+
+
+def contents_of(storage: Storage) -> Value:
+    """Return the contents of a dense storage as of now, whatever a trace has written to it."""
+    if value := graph_value(storage):
+        return value
+    is_kept = is_tiny(form_of_storage(storage))
+    return tiny_snapshot(storage) if is_kept else _copied(memory(storage))
+
+
+def cheap_value(x: NDArray) -> Value | None:
+    """Return `value_of(x)`, or None if that would take a copy of more than a tiny array."""
+    storage, window = x._storage, x._window
+    value = storage.value
+    if settings.is_watched and (trace := tracing.get()):
+        return trace.value_of(x)  # type: ignore[no-any-return]
+    if value is None or storage.loan is not None:
+        storage = storage_of(x) if storage is LOOSE else storage
+        # A storage that has had a snapshot is tiny, and stays direct.
+        value = None if storage.snapshot else graph_value(storage)
+        if value is None:
+            if not (storage.snapshot or is_tiny(form_of_storage(storage))):
+                return None
+            value = tiny_snapshot(storage)
+    if window is None:
+        return value
+    if type(window) is not Window:
+        window = window_of(x)
+        assert window is not None
+    seen = None if x._seen is None else x._seen()
+    if seen is None or seen.operands != (value,):
+        if value.form.dtype.kind == "c":
+            return None
+        seen = seen_through(value, window)
+        x._seen = ref(seen)
+    return seen
+
+
+def snapshot(x: NDArray, keeps_strides: bool = False) -> Value:
+    """Return a value over a copy of the array. Repeated elements are copied once."""
+    form, data = form_of_array(x), memory_of(x)
+    if not (form.size and (keeps_strides or form.repeats)):
+        return _copied(data)
+    low, high = form.span
+    span = dense(form.dtype, (high - low + 1,)).on(form.device)
+    return seen_through(_copied(span.over(data, low)), Window(form, -low))
+
+
+def value_of(x: NDArray) -> Value:
+    """Return the array's contents as of now, whatever is written to it later."""
+    return cheap_value(x) or snapshot(x)
+
+
+def pending_value(x: NDArray) -> Value | None:
+    """Return the work that reading the array would run, if there is any."""
+    value = x._storage.value
+    return value if value is not None and value.data is None else None
+
+
+def is_pending(x: NDArray) -> bool:
+    if settings.is_watched and (trace := tracing.get()):
+        return trace.is_pending(x)  # type: ignore[no-any-return]
+    value = x._storage.value
+    return value is not None and value.data is None
+
+
+def due_value(x: NDArray) -> Value | None:
+    """Do as `pending_value` does, for an array that is being evaluated: its chain starts again."""
+    value = x._storage.value
+    x._chain = 0
+    return value if value is not None and value.data is None else None
+
+
+def buffer_of(x: NDArray) -> cuda.Buffer:
+    """Return the memory of an array on a GPU, for reading at once."""
+    if settings.is_watched and (trace := tracing.get()):
+        if not x.size:
+            return cuda.allocate(form_of_array(x).packed)
+        trace.check_readable(x)
+    buffer: cuda.Buffer = memory(x._storage)
+    return buffer.window(*x._window) if x._window else buffer
+
+
+def memory_of(x: NDArray) -> Any:
+    """Return the array's memory where it is: NumPy's data, or a GPU's buffer."""
+    data, storage = x._data, x._storage
+    if data is None and x._window is None:
+        data = storage.data
+    if type(data) is np.ndarray and storage.is_plain and not settings.is_watched:
+        return data
+    return buffer_of(x) if settings.uses_gpu and is_on_gpu(x) else data_of(x)
+
+
+def data_of(x: NDArray) -> Data:
+    """Return the array's memory, for reading at once. While it is referred to, it does not move.
+
+    Of an array on a GPU, this is a read-only copy.
+    """
+    if settings.is_watched and (trace := tracing.get()):
+        if not x.size:
+            return np.empty(x.shape, x.dtype)
+        trace.check_readable(x)
+    data, storage, window = x._data, x._storage, x._window
+    if data is not None and (storage.is_plain or storage.closed is None):
+        return data if storage is not LOOSE or type(data) is np.ndarray else np.asarray(data)
+    data = memory(storage)
+    if type(data) is not np.ndarray:
+        data = buffer_of(x).download()
+        data.flags.writeable = False
+        return data
+    if window is not None:
+        data = window.form.over(data, window.offset)
+        if not window.is_writable:
+            data.flags.writeable = False
+    if data.size < tuning.DEFER_FROM and not storage.is_frozen:
+        x._data = data
+    return data
+
+
+def small_data(x: NDArray) -> Any:
+    """Return the data of a small, plain array that is in main memory, and otherwise None.
+
+    That of a number may be NumPy's scalar. No trace may be running.
+    """
+    storage = x._storage
+    if x._data is None and storage.is_plain and not pending_value(x):
+        form = form_of_array(x)
+        if form.size < tuning.DEFER_FROM and not form.is_on_gpu:
+            return data_of(x)
+    return x._data if storage.is_plain else None

@@ -1,0 +1,91 @@
+"""What the steps of a composite operation need to know about the call that they are part of.
+
+- What has no device yet, such as a list or a mask that the operation makes for itself, goes where
+  the call's operands are. An operation never moves an array that it is given.
+- A manager's byte cap is on the arrays that the program holds, so the steps' temporaries may pass
+  it. What is left of them when the call returns is checked then.
+
+A scope is kept only once a GPU or a cap is in use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+from ndfuse._backends import cuda
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU, Device, as_device
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The arrays in a list are on one device, or will be refused, so a glance at it is enough.
+_GLANCE = 8
+
+
+class Scope(NamedTuple):
+    """`checks` belong to the outermost call, which runs them as it returns."""
+
+    device: Device | None
+    checks: list[Callable[[], None]]
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("ndfuse.scope", default=None)
+
+
+def _device_among(values: Iterable[Any], depth: int = 3) -> Device | None:
+    """Return the device of the first array, sparse array or form, which may be in nested lists."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            device = _device_among(value[:_GLANCE], depth - 1) if depth else None
+        else:
+            device = getattr(value, "device", None)
+        if type(device) is Device:
+            return device
+    return None
+
+
+def _scoped(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+    outer = current_scope.get()
+    device = _device_among((*args, *keywords.values())) if settings.uses_gpu else None
+    scope = Scope(device or outer.device, outer.checks) if outer else Scope(device, [])
+    token = current_scope.set(scope)
+    try:
+        results = [function(*args, **keywords)]
+    finally:
+        current_scope.reset(token)
+    try:
+        while scope.checks and not outer:
+            scope.checks.pop()()
+        return results[0]
+    finally:
+        # An error's traceback must not keep a refused result alive.
+        results.clear()
+
+
+def composite(function: F) -> F:
+    """Mark an operation that converts operands, or makes arrays, on the way to its result."""
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if settings.needs_scopes:
+            return _scoped(function, args, keywords)
+        return function(*args, **keywords) if keywords else function(*args)
+
+    return cast(F, call)
+
+
+def placed(device: Device | str | None, operation: str) -> Device:
+    """Return where to make an array that was asked for on `device`, or raise if it is not there."""
+    if device is not None:
+        device = as_device(device, operation)
+    elif settings.uses_gpu:
+        scope = current_scope.get()
+        device = (scope and scope.device) or settings.default_device
+    else:
+        return CPU
+    if device is not CPU:
+        cuda.require(device, operation)
+    return device

@@ -1,0 +1,313 @@
+"""The memory that an array and its views share, and the rule that makes concurrent use safe.
+
+**Two states.** A storage whose `value` is None is *direct*: its contents are in `data`, no pending
+work refers to that memory, and it is read and written just as NumPy would. Otherwise it is *in the
+graph*: its contents are `value`, which pending work may read, so the memory must not be written.
+Tiny storages, complex ones and those that are lent out stay direct: pending work reads snapshots.
+
+**What the lock covers.** Every change to a storage's `value`, `data` or `loan`, every change to a
+value, and every launch. Those changes are all made in this file and in `_engine/commit.py`.
+
+**Why reads need no lock.** Each is one load of a field, and what it loads stays valid.
+
+- `storage.value`, while `loan` is None. A value's meaning never changes, and a writer who finds a
+  reference to it that he cannot account for leaves it a copy of the memory.
+- `storage.data`, or an array's own `_data`. A storage never leaves memory that anything else refers
+  to, so a reference keeps the memory current.
+
+**Why writes are safe.** A write that is one call of NumPy needs only `storage.value is None`,
+tested right before that call. Anything longer, an export included, holds a `Loan`. While one is
+alive, no new pending work refers to the memory.
+
+**Signal handlers, finalisers and the garbage collector** run on a thread that may hold the lock
+already, so it cannot keep them out. CPython starts them only at a call or at the end of a loop's
+pass, and switches threads at the same points. So each change is prepared with no effect, and is
+then made by a test and some assignments with no call between them. If the test shows that other
+code got in, the change is prepared again. That code always finds a consistent state, may do
+anything, and counts as having run first. Ctrl-C is safe for the same reason.
+"""
+
+from __future__ import annotations
+
+from sys import getrefcount
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.errors import ClosedArrayError
+from ndfuse._basics.form import Form, form_of
+from ndfuse._basics.threads import lock
+from ndfuse._engine.force import force, force_all
+from ndfuse._graph.step import View
+from ndfuse._graph.value import Value, descendants, graph, leaf, outside_references
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+
+class Owner(Protocol):
+    """What the core needs of a manager."""
+
+    def take(self, x: NDArray, /) -> None:
+        """Own a new result, or learn of a new view of a storage that is owned already."""
+
+
+class Loan:
+    """While anything but its storage refers to this, the memory may be written at any moment."""
+
+    __slots__ = ()
+
+
+class Storage:
+    """Make one with `over` or `holding_value`.
+
+    Attributes:
+        value: The contents, if the storage is in the graph.
+        data: The memory, if it is direct or has been read: NumPy's data, or a GPU's buffer.
+        form: The form of both. It is None until it is needed, and once the storage is closed.
+        loan: The latest loan, until it is found to have ended.
+        version: Changes whenever a loan or a new value is given.
+        is_plain: It is open and has no manager, so operations need do nothing but compute.
+        keepsake: Keeps a loan alive for good, if other code has the memory's address.
+        is_frozen: It keeps another storage's old value, whose memory may still be that storage's.
+        snapshot: The latest copy of a tiny storage: its bytes, and its value.
+        manager: Who closes it, if anyone does.
+        closed: Why it can no longer be used, once it cannot.
+        nodes: What each gradient tape knows its contents by.
+        gradient: Where a gradient collector puts its gradient, if one is attached.
+    """
+
+    # What is seldom set has its default on the class, and costs a new storage nothing.
+    __slots__ = ("__dict__", "__weakref__", "data", "form", "is_plain", "loan", "value", "version")
+
+    value: Value | None
+    data: Any
+    form: Form | None
+    loan: Loan | None
+    version: int
+    is_plain: bool
+
+    keepsake: object = None
+    is_frozen = False
+    snapshot: tuple[bytes, Value] | None = None
+    manager: Owner | None = None
+    closed: str | None = None
+    nodes: dict[Any, Any] = MappingProxyType({})  # type: ignore[assignment]
+    gradient: Any = None
+
+    def set_manager(self, manager: Owner | None) -> None:
+        self.manager, self.is_plain = manager, manager is None and not self.closed
+
+    def close(self, reason: str) -> None:
+        """Let go of the memory. Pending work and exports keep what they need of it."""
+        with lock:
+            self.version = graph.changes = graph.changes + 1
+            self.closed, self.is_plain = reason, False
+            self.data = self.value = self.form = None
+            self.manager = self.gradient = self.snapshot = None
+
+
+def over(data: Any, form: Form | None = None) -> Storage:
+    """Return a direct storage. The memory of a GPU needs its form."""
+    storage = Storage()
+    storage.data = data
+    storage.form = form
+    storage.value = storage.loan = None
+    storage.version = 0
+    storage.is_plain = True
+    return storage
+
+
+def holding_value(value: Value) -> Storage:
+    storage = over(None, value.form)
+    storage.value = value
+    return storage
+
+
+def form_of_storage(storage: Storage) -> Form:
+    form = storage.form
+    if form is None:
+        data = storage.data
+        if data is None:
+            raise ClosedArrayError(storage.closed)
+        form = form_of(data)
+        if storage.data is not None:
+            storage.form = form
+    return form
+
+
+_probe = holding_value(leaf(np.empty(0)))
+_probe.loan = Loan()
+_ONLY_STORAGE = getrefcount(_probe.loan)
+
+
+def is_shared(storage: Storage) -> bool:
+    """Whether the memory is lent out."""
+    return storage.loan is not None and getrefcount(storage.loan) > _ONLY_STORAGE
+
+
+def is_tiny(form: Form) -> bool:
+    """Whether a direct storage of this form stays direct, so that writing to it needs no loan."""
+    return form.nbytes <= tuning.SNAPSHOT_BYTES and form.is_dense and not form.is_on_gpu
+
+
+def memory(storage: Storage) -> Any:
+    """Return the memory for reading, once its contents are evaluated."""
+    data = storage.data
+    if data is not None:
+        return data
+    with lock:
+        while storage.data is None:
+            value = storage.value
+            if value is None:
+                raise ClosedArrayError(storage.closed)
+            data = force(value)
+            if storage.is_frozen:
+                return data
+            if storage.value is value:
+                storage.data = data
+        return storage.data
+
+
+def graph_value(storage: Storage) -> Value | None:
+    """Put a storage in the graph and return its value, or return None if it has to stay direct."""
+    value = storage.value
+    if value is not None and storage.loan is None:
+        return value
+    form = storage.form or form_of_storage(storage)
+    stays_direct = is_tiny(form) or form.dtype.kind == "c"
+    while not (is_shared(storage) or (stays_direct and storage.value is None)):
+        with lock:
+            version, old, data = storage.version, storage.value, storage.data
+            if storage.closed:
+                raise ClosedArrayError(storage.closed)
+            value = old or (None if stays_direct else leaf(data, form))
+            if (
+                value
+                and not is_shared(storage)
+                and storage.version == version
+                and storage.value is old
+            ):
+                storage.value, storage.loan = value, None
+                return value
+    return None
+
+
+def tiny_snapshot(storage: Storage) -> Value:
+    """Return a copy of a tiny storage's contents. While they stay the same, so does the copy."""
+    data, last = storage.data, storage.snapshot
+    if data is None:
+        raise ClosedArrayError(storage.closed)
+    if last is None or last[0] != data.tobytes("A"):
+        copy = data.copy("K")
+        last = storage.snapshot = copy.tobytes("A"), leaf(copy, storage.form)
+    return last[1]
+
+
+def rebind(storage: Storage, value: Value, version: int) -> bool:
+    """Give a storage that is in the graph a new value, and so leave its memory to the old one.
+
+    Return False if anything refers to that memory, or if the storage has changed since `version`.
+    The caller holds the lock.
+    """
+    old = storage.value
+    if old is None or storage.loan is not None or storage.is_frozen:
+        return False
+    storage.data = None
+    is_free = old.data is None or old.owns_memory()
+    if is_free and storage.version == version and storage.data is None:
+        storage.version = graph.changes = graph.changes + 1
+        storage.value = value
+        return True
+    return False
+
+
+def open_loan(storage: Storage) -> tuple[Loan, int, int]:
+    """Keep new pending work from reading the memory. Return the versions before and after that.
+
+    The caller holds the lock.
+    """
+    spare = Loan()
+    loan = storage.loan = storage.loan or spare
+    before = storage.version
+    after = storage.version = graph.changes = graph.changes + 1
+    return loan, before, after
+
+
+def lend(storage: Storage) -> Loan:
+    """Make a storage direct. Its memory may be written for as long as the result is kept."""
+    with lock:
+        loan = open_loan(storage)[0]
+        while storage.value is not None:
+            if storage.is_frozen:
+                _thaw(storage)
+            else:
+                if storage.data is None:
+                    memory(storage)
+                if getrefcount(storage.value) == _ONLY_STORAGE:
+                    storage.value = None
+                else:
+                    settle_readers(storage)
+                    leave_value(storage, None)
+    return loan
+
+
+def loan_for(storage: Storage) -> Loan | None:
+    """Do as `lend` does, but return None for a tiny storage, which stays direct anyway."""
+    if storage.value is None and is_tiny(storage.form or form_of_storage(storage)):
+        return None
+    return lend(storage)
+
+
+def _thaw(storage: Storage) -> None:
+    memory(storage)
+    value = storage.value
+    data = value and value.copied_data()[0]
+    if value and storage.value is value:
+        storage.data, storage.value, storage.is_frozen = data, None, False
+
+
+def is_unread(storage: Storage) -> bool:
+    """Whether nothing but the storage refers to its value, if it has one."""
+    return getrefcount(storage.value) == _ONLY_STORAGE or storage.value is None
+
+
+def settle_readers(storage: Storage, spared: Value | None = None) -> bool:
+    """Evaluate the pending work that reads a storage, unless copying the storage is less work.
+
+    Return whether nothing needs its contents any more, except in order to give `spared`. The caller
+    holds the lock and a loan, and the storage's contents are in memory.
+    """
+    if is_unread(storage):
+        return True
+    nbytes = form_of_storage(storage).nbytes
+    values = list(filter(None, [storage.value]))
+    if not values or values[0].form.size < tuning.DEFER_FROM:
+        return False
+    values += descendants(values)
+    own, *counts = outside_references(values)
+    readers = [x for x, count in zip(values[1:], counts, strict=True) if count and x is not spared]
+    del values
+    if own > 1 or any(isinstance(reader.step, View) for reader in readers):
+        return False
+    if sum(reader.form.nbytes for reader in readers) > 2 * nbytes:
+        return False
+    force_all(readers, with_siblings=False)
+    return True
+
+
+def leave_value(storage: Storage, successor: Value | None) -> None:
+    """Keep the memory under another value, or none. Whoever needs the old value gets a copy.
+
+    The caller holds the lock and a loan.
+    """
+    is_needed = not is_unread(storage)
+    old = storage.value
+    if old is None:
+        return
+    data, address = old.copied_data() if is_needed else (old.data, old.address)
+    if storage.value is old:
+        graph.changes += 1
+        old.address, old.data, storage.value = address, data, successor

@@ -1,0 +1,137 @@
+"""Threads, signal handlers and finalisers see the same arrays as NumPy would give them."""
+
+import ast
+import gc
+import signal
+import sys
+from pathlib import Path
+
+import fresh
+import numpy as np
+import pytest
+from fuzzing.concurrency import on_threads
+
+import ndfuse as nd
+
+needs_timers = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer")
+
+
+def test_threads_write_rows_of_a_pending_array(mode):
+    for _ in range(25):
+        out = nd.zeros((64, 20_000))
+
+        def fill(rows, out=out):
+            for i in rows:
+                out[i] = i + 1
+
+        on_threads([lambda n=n: fill(range(n, 64, 4)) for n in range(4)])
+        assert out.min(axis=1).tolist() == out.max(axis=1).tolist() == list(range(1, 65))
+
+
+def test_threads_update_parts_of_an_evaluated_array(mode):
+    x = nd.asarray(np.zeros(1_000_000))
+
+    def most():
+        for count in range(1, 101):
+            x[:950_000] += 1
+            assert x[0].item() == count
+
+    def rest():
+        for _ in range(100):
+            x[950_000:] += 1
+
+    on_threads([most, rest])
+    assert x.min().item() == x.max().item() == 100
+
+
+TIMER = """
+import signal
+import numpy as np, ndfuse as nd
+x, seen, busy = nd.asarray(np.zeros({size})), [], []
+def handler(*_):
+    if not busy:
+        busy.append(1)
+        {handler}
+        busy.clear()
+signal.signal(signal.SIGALRM, handler)
+signal.setitimer(signal.ITIMER_REAL, 1e-4, 3e-4)
+for count in range(1, 1501):
+    {update}
+    nd.evaluate(x)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(len(seen) > 0, {check})
+"""
+
+
+@needs_timers
+@pytest.mark.parametrize("size", [100, 10_000, 100_000])
+@pytest.mark.parametrize("update", ["x += 1", "x[1:] += 1; x[0] += 1"])
+def test_a_signal_handler_reads(size, update):
+    handler = "seen.append(x[1].item()); assert globals().get('count', 0) - seen[-1] in (0, 1)"
+    code = TIMER.format(size=size, handler=handler, update=update, check="(x == 1500).all()")
+    assert fresh.run(code) == "True True"
+
+
+@needs_timers
+@pytest.mark.parametrize("size", [100, 10_000, 100_000])
+@pytest.mark.parametrize("update", ["x += 1", "x[: len(x) // 2] += 1; x[len(x) // 2 :] += 1"])
+def test_a_signal_handler_writes(size, update):
+    handler, check = "seen.append(x.__iadd__(1000))", "(x == 1500 + 1000 * len(seen)).all()"
+    code = TIMER.format(size=size, handler=handler, update=update, check=check)
+    assert fresh.run(code) == "True True"
+
+
+def test_finalisers_use_arrays_while_kernels_are_compiled_and_run(mode):
+    x, finalised = nd.asarray(np.zeros(50_000)), []
+
+    class Litter:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            x.__iadd__(1)
+            finalised.append(x[0].item())
+
+    before = gc.get_threshold()
+    gc.set_threshold(5)
+    try:
+        for n in range(40):
+            Litter()
+            x += nd.cos(x * 0) * 1000 if n % 2 else 1000
+            nd.evaluate(x)
+    finally:
+        gc.set_threshold(*before)
+    gc.collect()
+    assert x.min().item() == x.max().item() == 40_000 + len(finalised) == 40_040
+
+
+def test_no_python_code_runs_when_an_array_dies(mode):
+    """Python would drop a Ctrl-C that landed in it."""
+    with nd.NDManager() as manager, nd.profile():
+        large = [nd.asarray(np.ones(100_000)) for _ in range(3)]
+        large[2].attach_gradient()
+        with nd.GradientCollector():
+            things = [*large, large[0] * 2, large[2] * 2, manager.ones(9), nd.random.Generator()]
+        things += [np.asarray(large[0]), large[1].__array_interface__]
+        del large
+        calls = []
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+        try:
+            things.clear()
+        finally:
+            sys.setprofile(None)
+    assert not calls
+
+
+def test_only_the_core_sees_inside_an_array():
+    package = Path(nd.__file__).parent
+    fields = {"_data", "_storage", "_window", "_chain", "_is_number", "_is_view"}
+    found = [
+        f"{path.relative_to(package)}:{node.lineno}"
+        for path in package.rglob("*.py")
+        if path.parent.name != "_core"
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if getattr(node, "attr", None) in fields
+        or (isinstance(node, ast.Constant) and node.value in fields - {"_data"})
+    ]
+    assert not found
