@@ -19,7 +19,7 @@ from ndfuse._array.sorting import sort
 from ndfuse._basics.axes import ShapeLike
 from ndfuse._basics.device import Device
 from ndfuse._basics.form import Shape
-from ndfuse._core import direct, handle
+from ndfuse._core import direct, direct_indexing, direct_operators, handle
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand
 from ndfuse._core.handle import as_number, closed_reason, device_of, form_of_array, is_number
@@ -243,10 +243,10 @@ class NDArray(PortedMethods):
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
 
-    __neg__ = direct.unary(arithmetic.NEGATIVE)
+    __neg__ = direct_operators.unary(arithmetic.NEGATIVE)
     __pos__ = arithmetic.positive
-    __abs__ = direct.unary(arithmetic.ABS)
-    __invert__ = direct.unary(bitwise.BITWISE_INVERT)
+    __abs__ = direct_operators.unary(arithmetic.ABS)
+    __invert__ = direct_operators.unary(bitwise.BITWISE_INVERT)
     __eq__ = forward(logic.EQUAL)  # type: ignore[assignment]
     __ne__ = forward(logic.NOT_EQUAL)  # type: ignore[assignment]
     __lt__ = forward(logic.LESS)
@@ -300,7 +300,7 @@ class NDArray(PortedMethods):
         return rounding.divmod(other, self)
 
     def __iter__(self) -> Iterator[NDArray]:
-        return direct.elements(self) or map(self.__getitem__, range(len(self)))
+        return direct_indexing.elements(self) or map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any, /) -> bool:
         return (found := self.__eq__(value)) is not NotImplemented and bool(found.any())
@@ -311,11 +311,11 @@ class NDArray(PortedMethods):
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + (0 if closed_reason(self) else self.nbytes)
 
-    __bool__ = direct.converting(bool, exports.as_bool)
-    __int__ = __trunc__ = direct.converting(int, exports.as_int)
-    __float__ = direct.converting(float, exports.as_float)
+    __bool__ = direct_operators.converting(bool, exports.as_bool)
+    __int__ = __trunc__ = direct_operators.converting(int, exports.as_int)
+    __float__ = direct_operators.converting(float, exports.as_float)
     __complex__ = exports.as_complex
-    __index__ = direct.converting(operator.index, exports.as_index)
+    __index__ = direct_operators.converting(operator.index, exports.as_index)
 
     def __format__(self, spec: str) -> str:
         return format(data_of(self), spec) if spec or not self.ndim else str(self)

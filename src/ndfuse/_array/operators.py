@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ndfuse._core import direct, handle
+from ndfuse._core import direct_operators, handle
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import SCALARS, Operand
 from ndfuse._core.dispatch import apply
@@ -61,8 +61,8 @@ def forward(op: Elementwise | Binary, quick: Callable[..., Any] | None = None) -
         return function(x, other) if is_taken else _otherwise(op, x, other)
 
     if isinstance(op, Elementwise):
-        return direct.forward(op, op.operator, general)
-    return direct.forward(None, quick, general) if quick else general
+        return direct_operators.forward(op, op.operator, general)
+    return direct_operators.forward(None, quick, general) if quick else general
 
 
 def reflected(op: Elementwise | Binary) -> Operator:
@@ -71,7 +71,7 @@ def reflected(op: Elementwise | Binary) -> Operator:
     def general(x: NDArray, other: Any, /) -> NDArray:
         return function(other, x) if _takes(op, x, other) else NotImplemented
 
-    return direct.reflected(op, general) if isinstance(op, Elementwise) else general
+    return direct_operators.reflected(op, general) if isinstance(op, Elementwise) else general
 
 
 def in_place(op: Elementwise | Binary) -> Operator:
@@ -82,4 +82,4 @@ def in_place(op: Elementwise | Binary) -> Operator:
 
     if not (isinstance(op, Elementwise) and type(op.reference) is np.ufunc):
         return general
-    return direct.in_place(op, forward(op), general)
+    return direct_operators.in_place(op, forward(op), general)

@@ -84,17 +84,15 @@ class Handle:
     @property
     def shape(self) -> Shape:
         """The extent of each axis."""
-        data: Data | None = self._data
-        if data is not None:
-            return data.shape
+        if (data := self._data) is not None:
+            return data.shape  # type: ignore[no-any-return]
         return ((self._window is None and self._storage.form) or form_of_array(self)).shape
 
     @property
     def dtype(self) -> DType:
         """The type of the elements: a NumPy dtype."""
-        data: Data | None = self._data
-        if data is not None:
-            return data.dtype
+        if (data := self._data) is not None:
+            return data.dtype  # type: ignore[no-any-return]
         return ((self._window is None and self._storage.form) or form_of_array(self)).dtype
 
     @property

@@ -10,8 +10,8 @@ value, and every launch. Those changes are all made in this file and in `_engine
 
 **Why reads need no lock.** Each is one load of a field, and what it loads stays valid.
 
-- `storage.value`, while `loan` is None. A value's meaning never changes, and a writer who finds a
-  reference to it that he cannot account for leaves it a copy of the memory.
+- `storage.value`, while `loan` is None. A value's meaning never changes, and a write that finds
+  any other reference to the value first gives it a copy of the memory.
 - `storage.data`, or an array's own `_data`. A storage never leaves memory that anything else refers
   to, so a reference keeps the memory current.
 

@@ -23,7 +23,7 @@ from ndfuse._core import handle
 from ndfuse._core.calls import at_once, call, from_data
 from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import BASIC, INTEGERS, Operand, as_numpy, copied, small_on
-from ndfuse._core.direct import reading, writing
+from ndfuse._core.direct_indexing import reading, writing
 from ndfuse._core.handle import as_number, direct, form_of_array, is_on_gpu, is_plain
 from ndfuse._core.library import twin_of
 from ndfuse._core.policy import defers, is_large, is_small, must_defer

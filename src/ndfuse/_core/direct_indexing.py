@@ -1,0 +1,212 @@
+"""Indexing and iteration, with a quick way for small keys as in `direct.py`.
+
+A Python call costs more than NumPy takes to read an element, so the commonest keys make none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from operator import setitem
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.quiet import error_state, runners
+from ndfuse._core import handle
+from ndfuse._core.convert import BASIC, INTEGERS
+from ndfuse._core.direct import REALS, REFUSALS
+from ndfuse._core.handle import LOOSE, UNMEASURED, adopt, announce, births, direct, new, storage_of
+from ndfuse._core.policy import is_large, is_small
+from ndfuse._core.storage import lend
+from ndfuse._core.views import large_slice, of_memory
+from ndfuse._core.write import write
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Neither of these meets a floating-point condition on its way into float64.
+_FLOATS = (float, np.float64)
+_FLOAT64 = np.dtype(np.float64)
+
+# A global is found sooner than an attribute of NumPy.
+_ARRAY, _LONG = np.ndarray, np.int64
+
+
+def _plain_key(key: Any) -> tuple[Any, ...] | list[Any] | None:
+    """Return a key's items with NumPy's data in place of small arrays, or None if there are others.
+
+    They are in a tuple if the key gives a view or an element, and otherwise in a list.
+    """
+    if type(key) is tuple and BASIC.issuperset(map(type, key)):
+        return key
+    items, has_arrays = [], False
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is handle.Array:
+            item = item._data if item._storage.is_plain else None
+            if type(item) is _ARRAY and item.ndim:
+                has_arrays = True
+            elif type(item) not in INTEGERS:
+                return None
+        elif type(item) not in BASIC:
+            return None
+        items.append(item)
+    return items if has_arrays else tuple(items)
+
+
+def _picks_few(data: Any, items: Sequence[Any]) -> bool:
+    """Whether index arrays are sure to select few elements of a small array."""
+    count = size = data.size
+    for item in items:
+        if type(item) is _ARRAY:
+            count *= item.size
+    if count < settings.direct_below:
+        return True
+    for item in items:
+        if type(item) is _ARRAY and item.dtype.kind == "b":
+            count //= item.size or 1
+    return is_small(size) and size > 1 and not is_large(count // min(data.shape))
+
+
+def reading(general: F) -> F:
+    """Give the function for `x[key]` a quick way with small keys."""
+
+    @wraps(general)
+    def getitem(x: NDArray, key: Any, /) -> Any:
+        data, storage = x._data, x._storage
+        if type(data) is not _ARRAY:
+            data = storage.data if x._window is None else None
+            if type(data) is not _ARRAY:
+                large = large_slice(x, key) if x._data is None else None
+                return general(x, key) if large is None else large
+        try:
+            if settings.is_watched or not storage.is_plain:
+                part = None
+            elif (
+                type(key) is int
+                or type(key) is slice
+                or (
+                    type(key) is tuple
+                    and len(key) == 2
+                    and type(key[0]) in BASIC
+                    and type(key[1]) in BASIC
+                )
+            ):
+                part = data[key]
+            elif type(key) is handle.Array and type(key._data) is _LONG:
+                part = data[key._data]
+            elif type(plain := _plain_key(key)) is tuple:
+                part = data[plain]
+            elif plain and _picks_few(data, plain):
+                return adopt(data[tuple(plain)])
+            else:
+                part = None
+        except REFUSALS:
+            part = None
+        if part is None:
+            data = None
+            return general(x, key)
+        if type(part) is not _ARRAY:
+            result = new(handle.Array)
+            result._chain = 0
+            result._data = part
+            result._storage = LOOSE
+            result._window = None
+            if births:
+                announce(result)
+        elif part.size < settings.direct_below:
+            result = new(handle.Array)
+            result._chain = 0
+            result._data = part
+            result._storage = storage_of(x) if storage is LOOSE else storage
+            result._window = UNMEASURED
+        else:
+            storage_of(x)
+            result = of_memory(x, part)
+        return result
+
+    return cast(F, getitem)
+
+
+def writing(general: F) -> F:
+    """Give the function for `x[key] = value` a quick way with small writes."""
+
+    @wraps(general)
+    def put(x: NDArray, key: Any, value: Any, /) -> None:
+        data, storage = x._data, x._storage
+        if data is None and x._window is None:
+            data = storage.data
+        if type(data) is _ARRAY and storage.is_plain and not settings.is_watched:
+            source: Any = value
+            if type(value) is handle.Array:
+                source = value._data if value._storage.is_plain else None
+            try:
+                is_element = type(key) is int and data.ndim == 1
+                if type(key) is tuple and len(key) == 2 == data.ndim:
+                    is_element = type(key[0]) is type(key[1]) is int
+                if not (is_element and type(source) in REALS):
+                    data, plain, source = _small_write(data, key, source, value)
+                elif type(source) in _FLOATS and data.dtype is _FLOAT64 and storage.value is None:
+                    data[key] = source
+                    return
+                else:
+                    plain = key
+                if data is not None:
+                    run = runners[error_state()]
+                    _loan = None if storage.value is None else lend(storage)
+                    run(setitem, data, plain, source)
+                    return
+            except REFUSALS:
+                pass
+        data = source = None
+        if x._data is None and type(key) is not int and (large := large_slice(x, key)) is not None:
+            write(large, value, "assign")
+        else:
+            general(x, key, value)
+
+    return cast(F, put)
+
+
+def _small_write(data: Any, key: Any, source: Any, value: Any) -> tuple[Any, Any, Any]:
+    """Return the target, key and source of a write, if NumPy would do just what is wanted."""
+    declined = None, None, None
+    is_array = type(source) is _ARRAY and type(value) is handle.Array
+    is_lossless = is_array and (source.dtype.kind != "c" or data.dtype.kind == "c")
+    if not (is_lossless or type(source) in REALS):
+        return declined
+    may_overlap = is_array and (value._storage is not LOOSE or source is data)
+    given = key
+    if type(key) is handle.Array and key._storage is LOOSE and not may_overlap:
+        index = key._data
+        if index is not data and data.size * index.size < settings.direct_below:
+            return data, index, source
+    if type(key) not in BASIC and (key := _plain_key(key)) is None:
+        return declined
+    if type(key) is list:
+        if not _picks_few(data, key):
+            return declined
+        # NumPy would read an index or a value that overlaps the target while it writes.
+        if type(given) is tuple or given._storage is not LOOSE or given._data is data:
+            key = [item.copy("K") if type(item) is _ARRAY else item for item in key]
+        return data, tuple(key), source.copy("K") if may_overlap else source
+    if not is_array and data.size < settings.direct_below:
+        return data, key, source
+    part = data[key]
+    if part.size >= tuning.DEFER_FROM or (is_array and source.ndim > part.ndim):
+        return declined
+    if type(part) is not _ARRAY or not is_array:
+        return data, key, source
+    # NumPy misses an overlap between vectors whose strides differ.
+    return part, ..., source.copy() if may_overlap and part.strides != source.strides else source
+
+
+def elements(x: NDArray) -> Iterator[NDArray] | None:
+    """Return an iterator over a small vector that no gradient tape can come to record."""
+    data, storage = x._data, x._storage
+    if data is None or data.ndim != 1 or settings.is_watched or not storage.is_plain:
+        return None
+    return map(direct, data) if storage.gradient is None else None
