@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from ndfuse._backends.cpu import program
-from ndfuse._engine.force import clear_plans
-from ndfuse._ops import products
+from ndfuse._ops.linalg import products
+from ndfuse._runtime.force import clear_plans
 
 
 def run(code, timeout=120, **environment):

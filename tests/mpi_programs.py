@@ -24,19 +24,19 @@ def same(found, expected):
 
 def values(store):
     rank, ranks = store.rank, range(store.num_workers)
-    forms = [(shape, "f4") for shape in ((), (0, 3), (5, 3), (1201, 1003))]
-    forms += [((7,), dtype) for dtype in ("f8", "i1", "u8", "c16", "f2", nd.bfloat16)]
-    keys = list(range(len(forms)))
-    store.init(keys, [of_rank(rank, *form) for form in forms])
-    for found, form in zip(store.pull(keys), forms, strict=True):
-        same(found, of_rank(0, *form))
+    layouts = [(shape, "f4") for shape in ((), (0, 3), (5, 3), (1201, 1003))]
+    layouts += [((7,), dtype) for dtype in ("f8", "i1", "u8", "c16", "f2", nd.bfloat16)]
+    keys = list(range(len(layouts)))
+    store.init(keys, [of_rank(rank, *layout) for layout in layouts])
+    for found, layout in zip(store.pull(keys), layouts, strict=True):
+        same(found, of_rank(0, *layout))
     for mode in "eager", "auto", "compiled":
         with nd.config(mode=mode):
-            mine = [nd.asarray(of_rank(rank, *form).T.copy()).T for form in forms]
+            mine = [nd.asarray(of_rank(rank, *layout).T.copy()).T for layout in layouts]
             step = -1 if rank % 2 else 1
             store.pushpull(keys[::step], mine[::step])
-            for x, key, form in zip(mine, keys, forms, strict=True):
-                expected = np.asarray(sum(of_rank(n, *form) for n in ranks)).astype(form[1])
+            for x, key, layout in zip(mine, keys, layouts, strict=True):
+                expected = np.asarray(sum(of_rank(n, *layout) for n in ranks)).astype(layout[1])
                 same(x, expected)
                 x[...] = 0
                 same(store.pull(key), expected)

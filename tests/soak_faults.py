@@ -1,14 +1,14 @@
-"""The long forms of `test_runtime_*.py`. Run them with `python tools/soak.py scale`."""
+"""Longer tests of the runtime and the CPU back end. Run them with `python tools/soak.py scale`."""
 
 import contextlib
 
 import fuzzing
 import pytest
+from backends.cpu.test_targets import aim_at, compiled_for_aarch64
 from fresh import forget_kernels, run
 from guard_pages import guarded_pool
 from kernel_families import FAMILIES, compare_family
 from lowerings import AVX2, SSE2, runnable_targets
-from test_runtime_targets import aim_at, compiled_for_aarch64
 
 import ndfuse as nd
 

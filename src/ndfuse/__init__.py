@@ -9,11 +9,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma
 
-from ndfuse._array.creation import arange, array, asarray, empty, eye, full, linspace, ones, zeros
-from ndfuse._array.dlpack import from_dlpack
-from ndfuse._array.flat import put
 from ndfuse._array.inspection import __array_namespace_info__
-from ndfuse._array.modelled import empty_like, full_like, ones_like, zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics import dtypes as _dtypes
@@ -42,52 +38,20 @@ from ndfuse._basics.errors import (
     NonFiniteError,
     TracingError,
 )
-from ndfuse._core.ledger import ByteCapError
+from ndfuse._core.ownership import ByteCapError
 from ndfuse._evaluation import Explanation, KernelPlan, evaluate, explain
-from ndfuse._extras.binning import bincount, digitize, histogram
-from ndfuse._extras.calculus import gradient, trapezoid
-from ndfuse._extras.describing import (
-    complexfloating,
-    dtype,
-    floating,
-    generic,
-    inexact,
-    integer,
-    iscomplexobj,
-    isrealobj,
-    isscalar,
-    issubdtype,
-    ndim,
-    number,
-    shape,
-    signedinteger,
-    size,
-    unsignedinteger,
+from ndfuse._ops.creation.basic import (
+    arange,
+    array,
+    asarray,
+    empty,
+    eye,
+    full,
+    linspace,
+    ones,
+    zeros,
 )
-from ndfuse._extras.editing import (
-    copyto,
-    delete,
-    fill_diagonal,
-    fliplr,
-    flipud,
-    insert,
-    put_along_axis,
-    rot90,
-    select,
-)
-from ndfuse._extras.einsum import einsum
-from ndfuse._extras.elementary import (
-    angle,
-    fabs,
-    fmod,
-    gcd,
-    heaviside,
-    isneginf,
-    isposinf,
-    lcm,
-    sinc,
-)
-from ndfuse._extras.grids import (
+from ndfuse._ops.creation.grids import (
     c_,
     diag_indices,
     diag_indices_from,
@@ -105,63 +69,31 @@ from ndfuse._extras.grids import (
     triu_indices_from,
     unravel_index,
 )
-from ndfuse._extras.interpolation import interp
-from ndfuse._extras.missing import (
-    fmax,
-    fmin,
-    nan_to_num,
-    nanargmax,
-    nanargmin,
-    nancumprod,
-    nancumsum,
-    nanmax,
-    nanmean,
-    nanmedian,
-    nanmin,
-    nanpercentile,
-    nanprod,
-    nanquantile,
-    nanstd,
-    nansum,
-    nanvar,
+from ndfuse._ops.creation.like_functions import empty_like, full_like, ones_like, zeros_like
+from ndfuse._ops.creation.patterns import diag, diagflat, geomspace, identity, logspace, one_hot
+from ndfuse._ops.data_types.casting import astype, copy
+from ndfuse._ops.data_types.promotion import can_cast, finfo, iinfo, isdtype, result_type
+from ndfuse._ops.data_types.queries import (
+    complexfloating,
+    dtype,
+    floating,
+    generic,
+    inexact,
+    integer,
+    iscomplexobj,
+    isrealobj,
+    isscalar,
+    issubdtype,
+    ndim,
+    number,
+    shape,
+    signedinteger,
+    size,
+    unsignedinteger,
 )
-from ndfuse._extras.ordering import (
-    intersect1d,
-    lexsort,
-    setdiff1d,
-    setxor1d,
-    union1d,
-    unique,
-)
-from ndfuse._extras.padding import pad, sliding_window_view
-from ndfuse._extras.patterns import diag, diagflat, geomspace, identity, logspace, one_hot
-from ndfuse._extras.polynomials import polyder, polyfit, polyval, roots, vander
-from ndfuse._extras.signals import (
-    bartlett,
-    blackman,
-    convolve,
-    correlate,
-    hamming,
-    hanning,
-    kaiser,
-    unwrap,
-)
-from ndfuse._extras.stacking import (
-    append,
-    ascontiguousarray,
-    asfortranarray,
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    column_stack,
-    dstack,
-    hstack,
-    vstack,
-)
-from ndfuse._extras.summaries import average, corrcoef, cov, ptp
-from ndfuse._ops.activations import gelu, logsumexp, relu, silu, softplus
-from ndfuse._ops.angles import degrees, radians
-from ndfuse._ops.arithmetic import (
+from ndfuse._ops.elementwise.activations import gelu, logsumexp, relu, silu, softplus
+from ndfuse._ops.elementwise.angles import degrees, radians
+from ndfuse._ops.elementwise.arithmetic import (
     abs,
     add,
     clip,
@@ -182,7 +114,7 @@ from ndfuse._ops.arithmetic import (
     square,
     subtract,
 )
-from ndfuse._ops.bitwise import (
+from ndfuse._ops.elementwise.bitwise import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -190,12 +122,8 @@ from ndfuse._ops.bitwise import (
     bitwise_right_shift,
     bitwise_xor,
 )
-from ndfuse._ops.casting import astype, copy
-from ndfuse._ops.closeness import allclose, array_equal, isclose
-from ndfuse._ops.contractions import tensordot, trace, tril, triu, vecdot
-from ndfuse._ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
-from ndfuse._ops.dots import cross, dot, inner, kron, outer, vdot
-from ndfuse._ops.exponentials import (
+from ndfuse._ops.elementwise.closeness import allclose, array_equal, isclose
+from ndfuse._ops.elementwise.exponentials import (
     cbrt,
     exp,
     exp2,
@@ -207,10 +135,7 @@ from ndfuse._ops.exponentials import (
     log10,
     logaddexp,
 )
-from ndfuse._ops.joining import concat, roll, stack, unstack
-from ndfuse._ops.layouts import as_strided, frombuffer, strides_for, tensors_along
-from ndfuse._ops.locating import argwhere, flatnonzero, topk
-from ndfuse._ops.logic import (
+from ndfuse._ops.elementwise.logic import (
     equal,
     greater,
     greater_equal,
@@ -227,21 +152,69 @@ from ndfuse._ops.logic import (
     signbit,
     where,
 )
-from ndfuse._ops.moving import num_gpus
-from ndfuse._ops.ndindex import NDIndex
-from ndfuse._ops.partitioning import argpartition, partition
-from ndfuse._ops.powers import pow
-from ndfuse._ops.products import matmul
-from ndfuse._ops.promotion import can_cast, finfo, iinfo, isdtype, result_type
-from ndfuse._ops.quantiles import median, percentile, quantile
-from ndfuse._ops.records import cumulative_max, cumulative_min
-from ndfuse._ops.reductions import all, any, argmax, argmin, max, min, prod, sum
-from ndfuse._ops.repeating import meshgrid, repeat, tile
-from ndfuse._ops.rounding import ceil, divmod, floor, floor_divide, remainder, rint, round, trunc
-from ndfuse._ops.scatter import scatter_update
-from ndfuse._ops.searching import count_nonzero, nonzero, searchsorted
-from ndfuse._ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from ndfuse._ops.shaping import (
+from ndfuse._ops.elementwise.miscellaneous import (
+    angle,
+    fabs,
+    fmod,
+    gcd,
+    heaviside,
+    isneginf,
+    isposinf,
+    lcm,
+    sinc,
+)
+from ndfuse._ops.elementwise.powers import pow
+from ndfuse._ops.elementwise.rounding import (
+    ceil,
+    divmod,
+    floor,
+    floor_divide,
+    remainder,
+    rint,
+    round,
+    trunc,
+)
+from ndfuse._ops.elementwise.special import erf, erfc, erfinv, sigmoid
+from ndfuse._ops.elementwise.trigonometry import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    sin,
+    sinh,
+    tan,
+    tanh,
+)
+from ndfuse._ops.indexing.flat import put
+from ndfuse._ops.indexing.gather import take, take_along_axis
+from ndfuse._ops.indexing.ndindex import NDIndex
+from ndfuse._ops.indexing.scatter import scatter_update
+from ndfuse._ops.interchange.devices import num_gpus
+from ndfuse._ops.interchange.dlpack import from_dlpack
+from ndfuse._ops.linalg.contractions import tensordot, trace, tril, triu, vecdot
+from ndfuse._ops.linalg.dots import cross, dot, inner, kron, outer, vdot
+from ndfuse._ops.linalg.einsum import einsum
+from ndfuse._ops.linalg.products import matmul
+from ndfuse._ops.manipulation.editing import (
+    copyto,
+    delete,
+    fill_diagonal,
+    fliplr,
+    flipud,
+    insert,
+    put_along_axis,
+    rot90,
+    select,
+)
+from ndfuse._ops.manipulation.joining import concat, roll, stack, unstack
+from ndfuse._ops.manipulation.padding import pad, sliding_window_view
+from ndfuse._ops.manipulation.repeating import meshgrid, repeat, tile
+from ndfuse._ops.manipulation.shaping import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -257,26 +230,77 @@ from ndfuse._ops.shaping import (
     squeeze,
     swapaxes,
 )
-from ndfuse._ops.sorting import argsort, sort
-from ndfuse._ops.special import erf, erfc, erfinv, sigmoid
-from ndfuse._ops.splitting import array_split, hsplit, split, vsplit
-from ndfuse._ops.statistics import log_softmax, mean, softmax, std, var
-from ndfuse._ops.taking import take, take_along_axis
-from ndfuse._ops.trigonometry import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    sin,
-    sinh,
-    tan,
-    tanh,
+from ndfuse._ops.manipulation.splitting import array_split, hsplit, split, vsplit
+from ndfuse._ops.manipulation.stacking import (
+    append,
+    ascontiguousarray,
+    asfortranarray,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    column_stack,
+    dstack,
+    hstack,
+    vstack,
 )
+from ndfuse._ops.manipulation.strides import as_strided, frombuffer, strides_for, tensors_along
+from ndfuse._ops.numerical.calculus import gradient, trapezoid
+from ndfuse._ops.numerical.interpolation import interp
+from ndfuse._ops.numerical.polynomials import polyder, polyfit, polyval, roots, vander
+from ndfuse._ops.numerical.signals import (
+    bartlett,
+    blackman,
+    convolve,
+    correlate,
+    hamming,
+    hanning,
+    kaiser,
+    unwrap,
+)
+from ndfuse._ops.searching.nonzero import argwhere, count_nonzero, flatnonzero, nonzero
+from ndfuse._ops.searching.searchsorted import searchsorted
+from ndfuse._ops.searching.topk import topk
+from ndfuse._ops.sorting.lexsort import lexsort
+from ndfuse._ops.sorting.partitioning import argpartition, partition
+from ndfuse._ops.sorting.sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from ndfuse._ops.sorting.sorting import argsort, sort
+from ndfuse._ops.statistics.covariance import average, corrcoef, cov, ptp
+from ndfuse._ops.statistics.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+from ndfuse._ops.statistics.histograms import bincount, digitize, histogram
+from ndfuse._ops.statistics.moments import log_softmax, mean, softmax, std, var
+from ndfuse._ops.statistics.nan_functions import (
+    fmax,
+    fmin,
+    nan_to_num,
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmedian,
+    nanmin,
+    nanpercentile,
+    nanprod,
+    nanquantile,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from ndfuse._ops.statistics.quantiles import median, percentile, quantile
+from ndfuse._ops.statistics.reductions import all, any, argmax, argmin, max, min, prod, sum
+from ndfuse._ops.statistics.running_extremes import cumulative_max, cumulative_min
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

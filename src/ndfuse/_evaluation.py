@@ -13,14 +13,14 @@ from ndfuse._basics.device import CPU
 from ndfuse._basics.threads import lock
 from ndfuse._basics.trees import flatten
 from ndfuse._basics.watch import is_tracing
+from ndfuse._compiler.lower import BoundKernel
+from ndfuse._compiler.nodes import nodes_of
+from ndfuse._compiler.stages import Stage, stages_of
 from ndfuse._core.contents import due_value, pending_value
-from ndfuse._engine.families import ALONE, family_of
-from ndfuse._engine.force import by_device, force, force_all, survey
-from ndfuse._engine.lower import Launch
-from ndfuse._engine.nodes import nodes_of
-from ndfuse._engine.stages import Stage, stages_of
 from ndfuse._graph.value import Value
 from ndfuse._ir.kernel import Pass, statements
+from ndfuse._runtime.families import ALONE, family_of
+from ndfuse._runtime.force import by_device, force, force_all, survey
 
 
 def _pending(arrays: Iterable[Any], name: str) -> list[Value]:
@@ -69,8 +69,8 @@ class KernelPlan(NamedTuple):
     operations: tuple[str, ...]
     reads: tuple[str, ...]
     stores: tuple[tuple[str, str], ...]
-    launch: Launch | None
-    layout: cuda.Layout | None = None
+    launch: BoundKernel | None
+    mapping: cuda.ThreadMapping | None = None
 
     @property
     def passes(self) -> int:
@@ -82,8 +82,8 @@ class KernelPlan(NamedTuple):
     @property
     def source(self) -> str:
         """The generated code. A matrix product has none of its own."""
-        if self.launch and self.layout:
-            return cuda.source(self.launch.kernel, self.layout, len(self.launch.words))
+        if self.launch and self.mapping:
+            return cuda.source(self.launch.kernel, self.mapping, len(self.launch.bindings))
         return cpu.source(self.launch.kernel, self.launch.trips) if self.launch else ""
 
     def __str__(self) -> str:
@@ -93,7 +93,7 @@ class KernelPlan(NamedTuple):
             f"{fused} (passes: {self.passes}, tasks: {self.launch.tasks})" if self.launch else fused
         ]
         lines += [f"  reads  {', '.join(self.reads)}"] if self.reads else []
-        return "\n".join(lines + [f"  stores {form}: {reason}" for form, reason in self.stores])
+        return "\n".join(lines + [f"  stores {layout}: {reason}" for layout, reason in self.stores])
 
 
 def _described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> KernelPlan:
@@ -101,17 +101,17 @@ def _described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> Ke
     computed = dict.fromkeys(x.node for x in instances if x.args is not None)
     read = dict.fromkeys(x.node for x in instances if x.args is None)
     if call := stage.group.call:
-        stores = tuple((str(part.form), "it is not fused") for part in stage.group.parts)
+        stores = tuple((str(part.layout), "it is not fused") for part in stage.group.parts)
         return KernelPlan(
-            (call.step.name,), tuple(str(x.form) for x in call.operands), stores, None
+            (call.step.name,), tuple(str(x.layout) for x in call.operands), stores, None
         )
     launch = stage.launches[0]
     return KernelPlan(
         tuple(node.step.name for node in computed),
-        tuple(str(node.form_in(values)) for node in read),
-        tuple((str(x.instance.node.form_in(values)), x.reason) for x in stage.group.roots),
+        tuple(str(node.layout_in(values)) for node in read),
+        tuple((str(x.instance.node.layout_in(values)), x.reason) for x in stage.group.roots),
         launch._replace(tasks=launch.sizing(spare)) if launch.sizing else launch,
-        *stage.layouts[:1],
+        *stage.mappings[:1],
     )
 
 
@@ -145,7 +145,7 @@ def explain(
     kernels = []
     with lock:
         for values in by_device(list(dict.fromkeys(_pending(arrays, "explain")))):
-            for_gpu = target == "cuda" if target else values[0].form.is_on_gpu
+            for_gpu = target == "cuda" if target else values[0].layout.is_on_gpu
             structure, held = survey(values, with_siblings=True)
             family = ALONE if for_gpu else family_of(values)
             nodes = nodes_of(values, structure.wanted, held, family.pattern(values))

@@ -20,29 +20,6 @@ from numpy import (
 from ndfuse._autograd.collector import GradientCollector
 from ndfuse._autograd.functional import grad, hessian, jacobian, value_and_grad, vjp
 from ndfuse._autograd.overrides import custom_gradient, stop_gradient
-from ndfuse._extras.choosing import (
-    block,
-    choose,
-    compress,
-    extract,
-    place,
-    putmask,
-    resize,
-    trim_zeros,
-)
-from ndfuse._extras.densities import histogram2d, histogramdd
-from ndfuse._extras.mapping import apply_along_axis, fromfunction, ndenumerate, piecewise, vectorize
-from ndfuse._extras.parts import (
-    float_power,
-    frexp,
-    iscomplex,
-    isreal,
-    ldexp,
-    modf,
-    packbits,
-    spacing,
-    unpackbits,
-)
 from ndfuse._io.api import decode, encode, load, save
 from ndfuse._io.errors import FormatError
 from ndfuse._io.numpy_names import (
@@ -58,6 +35,29 @@ from ndfuse._jit import jit
 from ndfuse._managers.manager import NDManager
 from ndfuse._managers.pool import pool_bytes, trim_pool
 from ndfuse._managers.workspace import Workspace
+from ndfuse._ops.elementwise.number_parts import (
+    float_power,
+    frexp,
+    iscomplex,
+    isreal,
+    ldexp,
+    modf,
+    packbits,
+    spacing,
+    unpackbits,
+)
+from ndfuse._ops.indexing.choose import (
+    block,
+    choose,
+    compress,
+    extract,
+    place,
+    putmask,
+    resize,
+    trim_zeros,
+)
+from ndfuse._ops.statistics.histograms_nd import histogram2d, histogramdd
+from ndfuse._ops.vectorize import apply_along_axis, fromfunction, ndenumerate, piecewise, vectorize
 from ndfuse._profiling import profile
 
 __all__ = [

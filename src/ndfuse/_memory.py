@@ -16,7 +16,7 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import Form, address_of
+from ndfuse._basics.layout import Layout, address_of
 
 # Blocks start at different places in a page, so that the operands of one kernel do not all compete
 # for the same cache sets.
@@ -62,21 +62,21 @@ class Pool:
         self._collect()
         return self._idle_bytes
 
-    def allocate(self, form: Form) -> tuple[Data, int]:
-        """Return uninitialised memory for a dense form, and its address."""
-        if form.nbytes < tuning.POOL_FROM_BYTES:
-            data: Data = np.ndarray(form.shape, form.dtype, None, 0, form.byte_strides)
+    def allocate(self, layout: Layout) -> tuple[Data, int]:
+        """Return uninitialised memory for a dense layout, and its address."""
+        if layout.nbytes < tuning.POOL_FROM_BYTES:
+            data: Data = np.ndarray(layout.shape, layout.dtype, None, 0, layout.byte_strides)
             return data, address_of(data)
-        return self._leased(form, self.take(form.nbytes))
+        return self._leased(layout, self.take(layout.nbytes))
 
-    def untouched(self, form: Form) -> tuple[Data, int] | None:
+    def untouched(self, layout: Layout) -> tuple[Data, int] | None:
         """Return zeros that take no memory until written, or None if filling a block is better."""
-        if form.nbytes < tuning.UNTOUCHED_FROM_BYTES:
+        if layout.nbytes < tuning.UNTOUCHED_FROM_BYTES:
             return None
-        if block := self._reused(form.nbytes):
+        if block := self._reused(layout.nbytes):
             self.give_back(block)
             return None
-        return self._leased(form, self._fresh(form.nbytes))
+        return self._leased(layout, self._fresh(layout.nbytes))
 
     def take(self, nbytes: int) -> Block:
         return self._reused(nbytes) or self._fresh(nbytes)
@@ -139,8 +139,8 @@ class Pool:
             if block.idle_since < stale:
                 self._claim(block)
 
-    def _leased(self, form: Form, block: Block) -> tuple[Data, int]:
-        data = np.ndarray(form.shape, form.dtype, block.pages, block.start, form.byte_strides)
+    def _leased(self, layout: Layout, block: Block) -> tuple[Data, int]:
+        data = np.ndarray(layout.shape, layout.dtype, block.pages, block.start, layout.byte_strides)
         # A block that is too large to keep is unmapped as soon as its array dies.
         if block.size <= tuning.POOL_BYTES:
             lease = _Lease(data, self._expired.append)

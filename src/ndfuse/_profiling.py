@@ -20,10 +20,10 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
+from ndfuse._compiler.groups import Group
+from ndfuse._compiler.nodes import Node
 from ndfuse._core import handle
 from ndfuse._core.contents import pending_value
-from ndfuse._engine.groups import Group
-from ndfuse._engine.nodes import Node
 from ndfuse._graph.value import Value
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -63,10 +63,10 @@ def _bytes_moved(group: Group, values: Sequence[Value]) -> int:
     touched: dict[Node, int] = {}
     read = (instance.node for instance in group.instances if instance.args is None)
     for node in read:
-        nbytes = touched.get(node.base, 0) + node.form_in(values).nbytes
-        touched[node.base] = min(nbytes, node.base.form_in(values).nbytes)
+        nbytes = touched.get(node.base, 0) + node.layout_in(values).nbytes
+        touched[node.base] = min(nbytes, node.base.layout_in(values).nbytes)
     written = [root.instance.node for root in group.roots] + group.parts
-    return sum(touched.values()) + sum(node.form_in(values).nbytes for node in written)
+    return sum(touched.values()) + sum(node.layout_in(values).nbytes for node in written)
 
 
 class _Timing:

@@ -1,6 +1,6 @@
 """Discrete Fourier transforms: the Array API standard's `fft` extension, and NumPy's 2-D forms."""
 
-from ndfuse._ops.fourier import (
+from ndfuse._ops.fft import (
     fft,
     fft2,
     fftfreq,

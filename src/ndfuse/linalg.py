@@ -2,16 +2,16 @@
 
 from numpy.linalg import LinAlgError
 
-from ndfuse._ops.contractions import tensordot, vecdot
-from ndfuse._ops.dots import cross
 from ndfuse._ops.linalg.compositions import diagonal, matrix_power, multi_dot, outer, trace
+from ndfuse._ops.linalg.contractions import tensordot, vecdot
+from ndfuse._ops.linalg.dots import cross
 from ndfuse._ops.linalg.eigen import eig, eigh, eigvals, eigvalsh
 from ndfuse._ops.linalg.factorisations import cholesky, qr
 from ndfuse._ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from ndfuse._ops.linalg.products import matmul
 from ndfuse._ops.linalg.singular import lstsq, matrix_rank, pinv, svd, svdvals
 from ndfuse._ops.linalg.systems import det, inv, slogdet, solve, tensorinv, tensorsolve
-from ndfuse._ops.products import matmul
-from ndfuse._ops.shaping import matrix_transpose
+from ndfuse._ops.manipulation.shaping import matrix_transpose
 
 __all__ = [
     "LinAlgError",

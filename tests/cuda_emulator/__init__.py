@@ -15,7 +15,7 @@ import pytest
 from cuda_emulator import standin, toolchain
 from ndfuse._backends.cuda import compiler, driver, program
 from ndfuse._basics.config import settings
-from ndfuse._engine.force import clear_plans
+from ndfuse._runtime.force import clear_plans
 
 
 def forget_gpus():

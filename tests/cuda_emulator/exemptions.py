@@ -52,7 +52,7 @@ _PATTERNS = {
         test_public_calls.py::*
         test_routines.py::*
         test_shortcuts.py::*
-        test_runtime*.py::*
+        test_runtime*.py::* test_cache.py::* test_guard_pages.py::* test_targets.py::*
         test_sizes.py::*
         test_schedule.py::test_explain_runs_nothing_and_says_why
     """,

@@ -7,7 +7,7 @@ import numpy as np
 import ndfuse as nd
 from ndfuse._basics.dtypes import INTEGERS
 from ndfuse._core.dispatch import apply
-from ndfuse._core.handle import form_of_array
+from ndfuse._core.handle import layout_of_array
 from ndfuse._core.record import reduce
 from ndfuse._graph.operations import REGISTRY, Elementwise, Reduction
 
@@ -53,7 +53,7 @@ def elementwise(dtype, size=131):
     for name, op in primitives(Elementwise).items():
         given = arrays[: _arity(op)]
         try:
-            if op.step(*(form_of_array(x) for x in given)):
+            if op.step(*(layout_of_array(x) for x in given)):
                 results[name] = apply(op, *given)
         except TypeError:
             continue

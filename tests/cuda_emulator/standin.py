@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse
 
 from cuda_emulator import toolchain
-from ndfuse._array.dlpack import _name_of, _pointer_in, _Tensor, _Versioned
+from ndfuse._ops.interchange.dlpack import _name_of, _pointer_in, _Tensor, _Versioned
 
 GPUS = 2
 LARGEST_BLOCK = 1 << 30

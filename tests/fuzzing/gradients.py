@@ -33,18 +33,18 @@ class GradientWriter(SurfaceWriter):
     def mask(self, shape):
         return f"xp.asarray(numbers({self.amounts.randrange(99)}, {shape}, 'bool'))"
 
-    def forms(self, a, b):
-        forms = [f"({a} + {b})", f"({a} - {b})", f"({a} * {b})", f"xp.sin({a})", f"{a}.copy()"]
-        forms += [f"({a} / (2 + {b} ** 2))", f"xp.exp({a} / 3)"]
+    def layouts(self, a, b):
+        layouts = [f"({a} + {b})", f"({a} - {b})", f"({a} * {b})", f"xp.sin({a})", f"{a}.copy()"]
+        layouts += [f"({a} / (2 + {b} ** 2))", f"xp.exp({a} / 3)"]
         if shape := self.value(a).shape:
             axis = self.random.randrange(len(shape))
-            forms += [f"({b} * {a}.mean({axis}, keepdims=True))"]
-            forms += [f"(xp.cumsum({a}, axis={axis}) / {shape[axis]})"]
-            forms += [f"xp.roll({a}, 2, axis={axis})", f"xp.where({self.mask(shape)}, {a}, {b})"]
-            forms += [f"xp.stack([{a} * {b}, {a} - {b}], axis=-1).sum(-1)"]
+            layouts += [f"({b} * {a}.mean({axis}, keepdims=True))"]
+            layouts += [f"(xp.cumsum({a}, axis={axis}) / {shape[axis]})"]
+            layouts += [f"xp.roll({a}, 2, axis={axis})", f"xp.where({self.mask(shape)}, {a}, {b})"]
+            layouts += [f"xp.stack([{a} * {b}, {a} - {b}], axis=-1).sum(-1)"]
             square = self.source((shape[-1],) * 2)
-            forms += [f"({a} @ xp.array({square}) / {shape[-1]})"] * (shape[-1] <= 70)
-        return [text.__str__ for text in forms]
+            layouts += [f"({a} @ xp.array({square}) / {shape[-1]})"] * (shape[-1] <= 70)
+        return [text.__str__ for text in layouts]
 
     def create(self):
         shape = self.shape if self.random.random() < 0.7 else self.new_shape()

@@ -13,7 +13,7 @@ from fuzzing.paths import PATHS
 from fuzzing.surface import SurfaceWriter
 from fuzzing.words import assert_same, compare, numbers, run
 from fuzzing.writer import LARGE, LONG, SMALL, Writer
-from ndfuse._engine.force import clear_plans
+from ndfuse._runtime.force import clear_plans
 
 NEXT_ROUND = "\n# again\n"
 

@@ -9,7 +9,7 @@ from guard_pages import guarded_pool
 import ndfuse as nd
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
-from ndfuse._engine import force
+from ndfuse._runtime import force
 
 # With these limits, small arrays take every path that large ones do.
 SHRUNK = {

@@ -52,7 +52,7 @@ class SurfaceWriter(Writer):
     def cast(self, text, dtype):
         return super().cast(self.storable(text, dtype), dtype)
 
-    def forms(self, a, b):
+    def layouts(self, a, b):
         choose, number = self.random.choice, self.amounts.randint(1, 4)
         simple = [
             f"({a} {choose(COMPARISONS)} {choose([b, number])})",
@@ -69,7 +69,7 @@ class SurfaceWriter(Writer):
             f"{self.storable(a, 'float32')}.astype(bfloat16).astype('float32')",
             f"({self.source(self.value(a).shape)} + xp.asarray({a}))",
         ]
-        return super().forms(a, b) + [text.__str__ for text in simple]
+        return super().layouts(a, b) + [text.__str__ for text in simple]
 
     def expression(self, shape, depth):
         for _ in range(4):

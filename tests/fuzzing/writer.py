@@ -142,17 +142,17 @@ class Writer:
         wider = "float64" if data.dtype.kind == "f" else "complex128"
         return text if bound < 2 ** np.finfo(data.dtype).nmant else f"{text}.astype('{wider}')"
 
-    def forms(self, a, b):
+    def layouts(self, a, b):
         """Return functions that each write a way to combine two operands."""
         choose, constant = self.random.choice, self.amounts.choice([2, -1, 3])
         simple = [f"({a} + {b})", f"({a} - {b})", f"({a} * {constant})", f"({constant + 3} - {a})"]
         simple += [f"xp.maximum({a}, {b})", f"xp.where({a} > 0, {b}, 4)", f"abs({a})"]
         simple += [f"(({a} % 7) * ({b} % 5))"]
-        forms = [text.__str__ for text in simple] + [lambda: self.cast(a, choose(self.dtypes))]
+        layouts = [text.__str__ for text in simple] + [lambda: self.cast(a, choose(self.dtypes))]
         if not (shape := self.value(a).shape):
-            return forms
+            return layouts
         axis, square = self.random.randrange(len(shape)), (shape[-1],) * 2
-        forms += [
+        layouts += [
             lambda: f"({b} - {a}.max({axis}, keepdims=True))",
             lambda: f"({b} + {self.summable(a)}.sum({axis}, keepdims=True) % 9)",
             lambda: f"({b} + xp.cumsum({self.summable(a)}, axis={axis}) % 9)",
@@ -165,7 +165,7 @@ class Writer:
                 else a
             ),
         ]
-        return forms
+        return layouts
 
     def cast(self, text, dtype):
         return f"{text}.astype('{dtype}')"
@@ -175,7 +175,7 @@ class Writer:
             return self.fitting(shape)
         a = self.expression(shape, depth - 1)
         b = self.expression(shape, self.random.choice([0, depth - 1]))
-        return self.random.choice(self.forms(a, b))()
+        return self.random.choice(self.layouts(a, b))()
 
     def tame(self, text):
         return f"({text} % 19)" if self.is_traced or np.max(abs(self.value(text))) > 100 else text

@@ -7,8 +7,8 @@ from ndfuse._basics.axes import MAX_RANK
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device, as_device, gpu
 from ndfuse._basics.dtypes import DType
-from ndfuse._ops.moving import num_gpus
-from ndfuse._ops.promotion import isdtype
+from ndfuse._ops.data_types.promotion import isdtype
+from ndfuse._ops.interchange.devices import num_gpus
 
 # The standard allows only its own dtypes to be listed, so the 16-bit floats are not.
 _LISTED = (

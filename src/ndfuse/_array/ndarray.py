@@ -10,44 +10,31 @@ from typing import Any, final
 
 import numpy as np
 
-from ndfuse._array import dlpack, notebook, pickling, protocols
-from ndfuse._array.flags import Flags
-from ndfuse._array.flat import Flat, put
+from ndfuse._array import notebook, pickling
+from ndfuse._array.djl.methods import PortedMethods
+from ndfuse._array.numpy import protocols
+from ndfuse._array.numpy.flags import Flags
+from ndfuse._array.numpy.sorting import sort
 from ndfuse._array.operators import forward, in_place, reflected
-from ndfuse._array.ported import PortedMethods
-from ndfuse._array.sorting import sort
 from ndfuse._basics.axes import ShapeLike
 from ndfuse._basics.device import Device
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core import direct, direct_indexing, direct_operators, handle
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand
-from ndfuse._core.handle import as_number, closed_reason, device_of, form_of_array, is_number
+from ndfuse._core.handle import as_number, closed_reason, device_of, is_number, layout_of_array
 from ndfuse._core.views import view
 from ndfuse._core.write import write
-from ndfuse._ops import (
-    arithmetic,
-    bitwise,
-    casting,
-    contractions,
-    cumulative,
-    exports,
-    indexing,
-    logic,
-    moving,
-    partitioning,
-    powers,
-    products,
-    reductions,
-    reinterpreting,
-    repeating,
-    rounding,
-    searching,
-    shaping,
-    sorting,
-    statistics,
-    taking,
-)
+from ndfuse._ops.data_types import casting, reinterpreting
+from ndfuse._ops.elementwise import arithmetic, bitwise, logic, powers, rounding
+from ndfuse._ops.indexing import gather, subscript
+from ndfuse._ops.indexing.flat import Flat, put
+from ndfuse._ops.interchange import devices, dlpack, exports
+from ndfuse._ops.linalg import contractions, products
+from ndfuse._ops.manipulation import repeating, shaping
+from ndfuse._ops.searching import nonzero, searchsorted
+from ndfuse._ops.sorting import partitioning, sorting
+from ndfuse._ops.statistics import cumulative, moments, reductions
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -90,7 +77,7 @@ class NDArray(PortedMethods):
     @property
     def strides(self) -> Shape:
         """The bytes from one element to the next along each axis; 0 on an axis of extent 1."""
-        return form_of_array(self).byte_strides
+        return layout_of_array(self).byte_strides
 
     @property
     def device(self) -> Device:
@@ -178,7 +165,7 @@ class NDArray(PortedMethods):
         """Do `nd.partition` in place, as NumPy's method does."""
         write(self, partitioning.partition(self, kth, axis), "partition", is_fresh=True)
 
-    to_device = moving.to_device
+    to_device = devices.to_device
     astype = casting.astype
     view = reinterpreting.view
     byteswap = reinterpreting.byteswap
@@ -187,14 +174,14 @@ class NDArray(PortedMethods):
     squeeze = shaping.squeeze
     swapaxes = shaping.swapaxes
     diagonal = shaping.diagonal
-    take = taking.take
+    take = gather.take
     put = put
     repeat = repeating.repeat
     sort = sort
     argsort = sorting.argsort
     argpartition = partitioning.argpartition
-    searchsorted = searching.searchsorted
-    nonzero = searching.nonzero
+    searchsorted = searchsorted.searchsorted
+    nonzero = nonzero.nonzero
     cumsum = cumulative.cumsum
     cumprod = cumulative.cumprod
     trace = contractions.trace
@@ -211,11 +198,11 @@ class NDArray(PortedMethods):
     argmin = reductions.argmin
     all = reductions.all
     any = reductions.any
-    mean = statistics.mean
-    var = statistics.var
-    std = statistics.std
-    softmax = statistics.softmax
-    log_softmax = statistics.log_softmax
+    mean = moments.mean
+    var = moments.var
+    std = moments.std
+    softmax = moments.softmax
+    log_softmax = moments.log_softmax
 
     numpy = exports.numpy
     # matplotlib and xarray ask for this name.
@@ -240,8 +227,8 @@ class NDArray(PortedMethods):
     __str__ = exports.plain_text
     _repr_html_ = notebook.as_html
 
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
+    __getitem__ = subscript.getitem
+    __setitem__ = subscript.setitem
 
     __neg__ = direct_operators.unary(arithmetic.NEGATIVE)
     __pos__ = arithmetic.positive

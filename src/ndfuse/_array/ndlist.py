@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, SupportsIndex
 
 from ndfuse._basics.device import Device
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 
 
 class NDList(list[Any]):

@@ -14,8 +14,8 @@ from ndfuse._core.convert import SCALARS, Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._core.handle import is_number
 from ndfuse._graph.operations import Elementwise
-from ndfuse._ops.arithmetic import MULTIPLY
-from ndfuse._ops.logic import EQUAL, NOT_EQUAL
+from ndfuse._ops.elementwise.arithmetic import MULTIPLY
+from ndfuse._ops.elementwise.logic import EQUAL, NOT_EQUAL
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

@@ -14,7 +14,7 @@ from ndfuse._core.convert import as_numpy, copied
 from ndfuse._core.exports import for_reading
 from ndfuse._core.handle import as_number, is_number
 from ndfuse._core.scope import placed
-from ndfuse._ops import casting
+from ndfuse._ops.data_types import casting
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

@@ -14,16 +14,17 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics import tuning
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Form, Shape, dense, strided
+from ndfuse._basics.layout import Layout, Shape, dense, strided
 from ndfuse._core.handle import Window
 from ndfuse._core.record import converted
 from ndfuse._core.scope import composite
-from ndfuse._core.tape import Applied, Assigned, Node, Rows, Viewed, no_derivative
+from ndfuse._core.tape import Applied, Assigned, Rows, TapeNode, Viewed, no_derivative
 from ndfuse._core.views import through
 from ndfuse._core.write import write
 from ndfuse._graph.operations import unchanged
-from ndfuse._ops import arithmetic, reductions
-from ndfuse._ops.casting import astype, form_like
+from ndfuse._ops.data_types.casting import astype, layout_like
+from ndfuse._ops.elementwise import arithmetic
+from ndfuse._ops.statistics import reductions
 
 
 def conjugated(g: NDArray) -> NDArray:
@@ -31,7 +32,7 @@ def conjugated(g: NDArray) -> NDArray:
     return arithmetic.conj(g) if g.dtype.kind == "c" else g
 
 
-@lru_cache(tuning.FORM_CACHE_ENTRIES)
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
 def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
     """Return the axes that broadcasting spread, whether to keep them, and what drops the rest."""
     spare = len(shape) - len(wanted)
@@ -40,19 +41,21 @@ def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
     return axes, is_kept, (0,) * spare + (...,) if is_kept and spare > 0 else None
 
 
-def _fitted(g: NDArray, form: Form) -> NDArray:
+def _fitted(g: NDArray, layout: Layout) -> NDArray:
     """Sum or broadcast a gradient to the shape of what it is the gradient of, and cast it."""
     shape, dtype = g.shape, g.dtype
-    if dtype.kind == "c" != form.dtype.kind:
-        return _fitted(arithmetic.real(g), form)
-    if shape != form.shape:
-        axes, is_kept, key = _spread_axes(shape, form.shape)
+    if dtype.kind == "c" != layout.dtype.kind:
+        return _fitted(arithmetic.real(g), layout)
+    if shape != layout.shape:
+        axes, is_kept, key = _spread_axes(shape, layout.shape)
         if axes:
             g = reductions.sum(g, axes, keepdims=is_kept)
             g = g if key is None else g[key]
-        if not axes or g.shape != form.shape:
-            return converted(g, form if form.is_dense else form_like(form, form.dtype, "K"))
-    return g if dtype == form.dtype else astype(g, form.dtype)
+        if not axes or g.shape != layout.shape:
+            return converted(
+                g, layout if layout.is_dense else layout_like(layout, layout.dtype, "K")
+            )
+    return g if dtype == layout.dtype else astype(g, layout.dtype)
 
 
 @composite
@@ -60,9 +63,9 @@ def _by_rule(g: Any, rule: Callable[..., Any], saved: list[Any]) -> Any:
     return rule(g, *saved)
 
 
-def _as_stored(g: NDArray, form: Form, offset: int, whole: Form) -> NDArray:
+def _as_stored(g: NDArray, layout: Layout, offset: int, whole: Layout) -> NDArray:
     """Rules see conjugates, so a gradient changes sign between imaginary parts and their array."""
-    return -g if form.dtype != whole.dtype and offset % 2 else g
+    return -g if layout.dtype != whole.dtype and offset % 2 else g
 
 
 class _Walk:
@@ -77,12 +80,12 @@ class _Walk:
     __slots__ = ("pieces", "queue", "results", "sums")
 
     def __init__(self) -> None:
-        self.sums: dict[Node, NDArray | None] = {}
-        self.pieces: dict[Node, Total] = {}
-        self.results: dict[Node, list[NDArray | None]] = {}
-        self.queue: list[tuple[int, Node]] = []
+        self.sums: dict[TapeNode, NDArray | None] = {}
+        self.pieces: dict[TapeNode, Total] = {}
+        self.results: dict[TapeNode, list[NDArray | None]] = {}
+        self.queue: list[tuple[int, TapeNode]] = []
 
-    def add(self, node: Node, g: NDArray | None) -> None:
+    def add(self, node: TapeNode, g: NDArray | None) -> None:
         if node not in self.sums:
             self.sums[node] = g
             heappush(self.queue, (-node.serial, node))
@@ -90,13 +93,13 @@ class _Walk:
             earlier = self.sums[node]
             self.sums[node] = g if earlier is None else arithmetic.add(earlier, g)
 
-    def total(self, node: Node) -> Total:
+    def total(self, node: TapeNode) -> Total:
         if node not in self.pieces:
             self.pieces[node] = Total()
             self.add(node, None)
         return self.pieces[node]
 
-    def applied(self, node: Node, g: Any) -> None:
+    def applied(self, node: TapeNode, g: Any) -> None:
         name, derivative, saved = node.saved
         if derivative is None:
             raise no_derivative(name)
@@ -111,51 +114,55 @@ class _Walk:
                     joint, parts = rule, part
             if rule is joint:
                 part = parts[place]
-            form = parent.form
+            layout = parent.layout
             if type(part) is NDArray:
-                if part.shape != form.shape or part.dtype is not form.dtype:
-                    part = _fitted(part, form)
+                if part.shape != layout.shape or part.dtype is not layout.dtype:
+                    part = _fitted(part, layout)
                 self.add(parent, part)
             elif type(part) is Rows:
-                form = form if form.is_dense else dense(form.dtype, form.shape).on(form.device)
-                self.total(parent).rows.append((form, form, part))
+                layout = (
+                    layout
+                    if layout.is_dense
+                    else dense(layout.dtype, layout.shape).on(layout.device)
+                )
+                self.total(parent).rows.append((layout, layout, part))
 
-    def viewed(self, node: Node, total: Total) -> None:
-        whole, (form, offset, _) = node.saved
+    def viewed(self, node: TapeNode, total: Total) -> None:
+        whole, (layout, offset, _) = node.saved
         (parent,) = node.parents
         assert parent is not None
-        is_whole = form.nbytes == whole.nbytes and form.dtype == whole.dtype and form.is_dense
+        is_whole = layout.nbytes == whole.nbytes and layout.dtype == whole.dtype and layout.is_dense
         if is_whole and total.rows:
-            self.total(parent).rows += [(whole, form, rows) for _, _, rows in total.rows]
+            self.total(parent).rows += [(whole, layout, rows) for _, _, rows in total.rows]
             total.rows = []
             if total.shared is None and not total.windows:
                 return
-        g = _as_stored(total.value(), form, offset, whole)
+        g = _as_stored(total.value(), layout, offset, whole)
         if is_whole:
-            self.add(parent, through(laid_out(g, form), whole))
+            self.add(parent, through(laid_out(g, layout), whole))
             return
-        if repeated := tuple(axis for axis in form.order if not form.strides[axis]):
+        if repeated := tuple(axis for axis in layout.order if not layout.strides[axis]):
             g = reductions.sum(g, repeated, keepdims=True)
-            form = strided(form.dtype, g.shape, form.strides).on(form.device)
-        if form.size == whole.size and form.dtype == whole.dtype and form.is_dense:
-            self.add(parent, through(laid_out(g, form), whole))
+            layout = strided(layout.dtype, g.shape, layout.strides).on(layout.device)
+        if layout.size == whole.size and layout.dtype == whole.dtype and layout.is_dense:
+            self.add(parent, through(laid_out(g, layout), whole))
         else:
-            self.total(parent).windows.append((whole, Window(form, offset), g))
+            self.total(parent).windows.append((whole, Window(layout, offset), g))
 
-    def assigned(self, node: Node, total: Total) -> None:
-        (before, source), (form, offset, _) = node.parents, node.saved
-        is_whole = form.nbytes == node.form.nbytes
-        g = laid_out(total.value(), node.form) if is_whole else total.value(node.form)
-        window = g if form is node.form else through(g, form, offset)
+    def assigned(self, node: TapeNode, total: Total) -> None:
+        (before, source), (layout, offset, _) = node.parents, node.saved
+        is_whole = layout.nbytes == node.layout.nbytes
+        g = laid_out(total.value(), node.layout) if is_whole else total.value(node.layout)
+        window = g if layout is node.layout else through(g, layout, offset)
         if source is not None:
-            part = _as_stored(window if is_whole else window.copy("K"), form, offset, node.form)
-            self.add(source, _fitted(part, source.form))
+            part = _as_stored(window if is_whole else window.copy("K"), layout, offset, node.layout)
+            self.add(source, _fitted(part, source.layout))
         if before is not None and not is_whole:
             write(window, 0, "gradient")
             earlier = self.total(before)
             earlier.owned = g if earlier.owned is None else earlier.owned + g
 
-    def selected(self, node: Node, g: NDArray) -> None:
+    def selected(self, node: TapeNode, g: NDArray) -> None:
         (parent,) = node.parents
         assert parent is not None
         if parent not in self.results:
@@ -164,7 +171,9 @@ class _Walk:
         self.results[parent][node.saved] = g
 
 
-def backward(seeds: Iterable[tuple[Node, NDArray]], is_last: bool = False) -> dict[Node, Total]:
+def backward(
+    seeds: Iterable[tuple[TapeNode, NDArray]], is_last: bool = False
+) -> dict[TapeNode, Total]:
     """Return the gradient, as rules see it, of each node without parents that the seeds reach.
 
     The arrays may be views, and may share memory with each other and with the seeds. The walk that
@@ -173,18 +182,18 @@ def backward(seeds: Iterable[tuple[Node, NDArray]], is_last: bool = False) -> di
     walk, found = _Walk(), {}
     sums, pieces, queue = walk.sums, walk.pieces, walk.queue
     for node, seed in seeds:
-        walk.add(node, _fitted(conjugated(seed), node.form))
+        walk.add(node, _fitted(conjugated(seed), node.layout))
     while queue:
         _, node = heappop(queue)
         g, kind = sums.pop(node), type(node)
-        if kind is not Node and not node.parents:
+        if kind is not TapeNode and not node.parents:
             raise GradientError("backward: the block that recorded this array has ended")
         if kind is Applied and node not in pieces:
             walk.applied(node, walk.results.pop(node) if g is None else g)
         else:
             total = pieces.pop(node) if node in pieces else Total()
             total.shared = g
-            if kind is Node:
+            if kind is TapeNode:
                 found[node] = total
             elif kind is Viewed:
                 walk.viewed(node, total)

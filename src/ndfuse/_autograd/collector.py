@@ -15,22 +15,30 @@ from ndfuse._autograd.backward import backward, conjugated
 from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics.dtypes import int64
 from ndfuse._basics.errors import GradientError, TracingError
+from ndfuse._basics.sizes import is_large
 from ndfuse._basics.watch import add_watchers, is_tracing
 from ndfuse._core.calls import from_data
 from ndfuse._core.contents import pending_value
 from ndfuse._core.convert import Operand, as_array, as_array_beside, small_on
 from ndfuse._core.handle import storage_of
-from ndfuse._core.ledger import outside
-from ndfuse._core.policy import is_large
-from ndfuse._core.storage import Storage, form_of_storage
-from ndfuse._core.tape import Node, Rows, VariableTape, collecting, forget, has_gradient, nodes_of
+from ndfuse._core.ownership import outside
+from ndfuse._core.storage import Storage, layout_of_storage
+from ndfuse._core.tape import (
+    Rows,
+    TapeNode,
+    VariableTape,
+    collecting,
+    forget,
+    has_gradient,
+    nodes_of,
+)
 from ndfuse._core.views import through
 from ndfuse._core.write import write
-from ndfuse._engine.force import force_all
-from ndfuse._ops.adjoints import merged_rows
 from ndfuse._ops.attaching import RowGradient
-from ndfuse._ops.joining import concat
-from ndfuse._ops.locating import flatnonzero
+from ndfuse._ops.indexing.gradients import merged_rows
+from ndfuse._ops.manipulation.joining import concat
+from ndfuse._ops.searching.nonzero import flatnonzero
+from ndfuse._runtime.force import force_all
 
 
 @contextmanager
@@ -68,7 +76,7 @@ class GradientCollector:
 
     def __init__(self) -> None:
         self._tape: VariableTape | None = None
-        self._roots: list[ref[Node]] = []
+        self._roots: list[ref[TapeNode]] = []
         self._token: Token[VariableTape | None]
 
     def __enter__(self) -> Self:
@@ -162,22 +170,22 @@ def _deliver_rows(storage: Storage, totals: list[Total], accumulate: bool) -> No
             "call backward outside the function"
         )
     gradient: RowGradient = storage.gradient
-    form = gradient.form
+    layout = gradient.layout
     parts = [Rows(gradient.rows, conjugated(gradient.values))] * accumulate
     for total in totals:
-        found = total.as_rows(form)
+        found = total.as_rows(layout)
         if found is None:
-            g = through(laid_out(total.value(), form_of_storage(storage)), form)
+            g = through(laid_out(total.value(), layout_of_storage(storage)), layout)
             rows = flatnonzero(g.any(tuple(range(1, g.ndim))))
             found = [Rows(rows, g[rows])]
         parts += found
     with outside():
         if not parts:
-            storage.gradient = RowGradient(form)
+            storage.gradient = RowGradient(layout)
             return
         indices = _joined([part.indices.astype(int64).reshape(-1) for part in parts])
-        values = _joined([x.reshape(rows.size, *form.shape[1:]) for rows, x in parts])
-        gradient.rows, values = from_data("backward", merged_rows, indices, values, form.shape)
+        values = _joined([x.reshape(rows.size, *layout.shape[1:]) for rows, x in parts])
+        gradient.rows, values = from_data("backward", merged_rows, indices, values, layout.shape)
         gradient.values = conjugated(values)
 
 

@@ -8,18 +8,18 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ndfuse._array.creation import eye, zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import backward, conjugated
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import add_watchers, is_tracing
 from ndfuse._core.convert import as_array_beside, small_on
-from ndfuse._core.handle import form_of_array, is_plain, is_whole, storage_of
-from ndfuse._core.ledger import with_owner_of
-from ndfuse._core.tape import Node, Tape, forget, frozen, is_recorded, nodes_of
-from ndfuse._ops.casting import copy
-from ndfuse._ops.joining import stack
+from ndfuse._core.handle import is_plain, is_whole, layout_of_array, storage_of
+from ndfuse._core.ownership import with_owner_of
+from ndfuse._core.tape import Tape, TapeNode, forget, frozen, is_recorded, nodes_of
+from ndfuse._ops.creation.basic import eye, zeros
+from ndfuse._ops.data_types.casting import copy
+from ndfuse._ops.manipulation.joining import stack
 
 P = ParamSpec("P")
 
@@ -36,7 +36,7 @@ def _differentiable(x: Any, others: list[Any], name: str) -> NDArray:
 def _private(x: NDArray) -> NDArray:
     """Return a copy of an argument. A trace writes to no memory, so it can do without."""
     is_free = is_tracing() and is_whole(x) and not is_recorded(x)
-    return frozen(x) if is_free and form_of_array(x).is_dense else copy(x)
+    return frozen(x) if is_free and layout_of_array(x).is_dense else copy(x)
 
 
 class _Recording:
@@ -51,7 +51,7 @@ class _Recording:
         tape = Tape()
         self.primals = [_differentiable(x, leaves, name) for x in leaves]
         given = list(map(_private, self.primals))
-        self.sources = [Node(form_of_array(x)) for x in given]
+        self.sources = [TapeNode(layout_of_array(x)) for x in given]
         for x, source in zip(given, self.sources, strict=True):
             storage = storage_of(x)
             storage.nodes = {**storage.nodes, tape: source} if storage.nodes else {tape: source}
@@ -84,7 +84,7 @@ class _Recording:
             if source in found:
                 g = conjugated(found[source].value())
             else:
-                g = zeros(source.form.shape, source.form.dtype, device=x.device)
+                g = zeros(source.layout.shape, source.layout.dtype, device=x.device)
             if g.is_view or id(g) in taken:
                 g = copy(g)
             taken.add(id(g))
@@ -149,7 +149,7 @@ def value_and_grad(
         run = _record("grad", function, argnums, args, keywords, has_aux)
         value = run.outputs[0] if run.output_structure is None else None
         if value is None or value.size != 1 or kind_of(value.dtype) != "f":
-            shown = type(run.output).__name__ if value is None else form_of_array(value)
+            shown = type(run.output).__name__ if value is None else layout_of_array(value)
             raise TypeError(
                 f"grad: needs a function that returns one real number, got {shown}; "
                 "sum it, or use nd.jacobian or nd.vjp"
@@ -233,10 +233,10 @@ def jacobian(function: Callable[P, Any], argnums: int | Sequence[int] = 0) -> Ca
                 )
                 rows.append(run.pull_back(seeds))
             columns = [
-                stack([row[m] for row in rows]).reshape(output.shape + source.form.shape)
+                stack([row[m] for row in rows]).reshape(output.shape + source.layout.shape)
                 if rows
                 else zeros(
-                    output.shape + source.form.shape, source.form.dtype, device=output.device
+                    output.shape + source.layout.shape, source.layout.dtype, device=output.device
                 )
                 for m, source in enumerate(run.sources)
             ]

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import conjugated
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._basics.trees import map_leaves
 from ndfuse._core.convert import as_array_beside
 from ndfuse._core.observe import observed
 from ndfuse._core.tape import is_recorded, unrecorded
 from ndfuse._graph.operations import keeps
-from ndfuse._ops.casting import copy
+from ndfuse._ops.data_types.casting import copy
 
 R = TypeVar("R")
 

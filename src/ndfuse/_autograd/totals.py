@@ -6,37 +6,37 @@ import math
 
 import numpy as np
 
-from ndfuse._array.creation import arange
 from ndfuse._array.ndarray import NDArray
-from ndfuse._basics.form import Form, dense, strided
+from ndfuse._basics.layout import Layout, dense, strided
 from ndfuse._core.convert import small_on
-from ndfuse._core.handle import Window, form_of_array, is_whole
+from ndfuse._core.handle import Window, is_whole, layout_of_array
 from ndfuse._core.policy import choose
 from ndfuse._core.record import converted
 from ndfuse._core.tape import Rows
 from ndfuse._core.views import through
 from ndfuse._core.write import write
-from ndfuse._ops.adjoints import add_rows
+from ndfuse._ops.creation.basic import arange
+from ndfuse._ops.indexing.gradients import add_rows
 
 
-def laid_out(g: NDArray, form: Form) -> NDArray:
-    """Return a gradient that is the whole of a storage of this dense form."""
-    is_ready = is_whole(g) and form_of_array(g) is form
-    return g if is_ready else converted(g, form)
+def laid_out(g: NDArray, layout: Layout) -> NDArray:
+    """Return a gradient that is the whole of a storage of this dense layout."""
+    is_ready = is_whole(g) and layout_of_array(g) is layout
+    return g if is_ready else converted(g, layout)
 
 
-def _accumulate(total: NDArray, form: Form, offset: int, g: NDArray) -> None:
+def _accumulate(total: NDArray, layout: Layout, offset: int, g: NDArray) -> None:
     """Add `g` to a window. One that overlaps itself is taken a slice at a time."""
-    if not form.repeats:
-        window = through(total, form, offset)
+    if not layout.repeats:
+        window = through(total, layout, offset)
         window += g
         return
-    axis = min(form.order, key=lambda axis: form.shape[axis])
-    shape = (*form.shape[:axis], 1, *form.shape[axis + 1 :])
-    thin = strided(form.dtype, shape, form.strides).on(form.device)
-    for n in range(form.shape[axis]):
+    axis = min(layout.order, key=lambda axis: layout.shape[axis])
+    shape = (*layout.shape[:axis], 1, *layout.shape[axis + 1 :])
+    thin = strided(layout.dtype, shape, layout.strides).on(layout.device)
+    for n in range(layout.shape[axis]):
         part = g[(slice(None),) * axis + (slice(n, n + 1),)]
-        _accumulate(total, thin, offset + n * form.strides[axis], part)
+        _accumulate(total, thin, offset + n * layout.strides[axis], part)
 
 
 class Total:
@@ -45,8 +45,8 @@ class Total:
     Attributes:
         shared: The sum of the parts that have the node's shape. Others may refer to it.
         owned: Another such part, which may be written to.
-        windows: Parts that cover a window on memory of some form, with that form.
-        rows: Parts that cover some rows, with the form of the memory and that of its indexed view.
+        windows: Parts that cover a window on memory of some layout, with that layout.
+        rows: Parts that cover some rows, with the layouts of the memory and of its indexed view.
     """
 
     __slots__ = ("owned", "rows", "shared", "windows")
@@ -54,21 +54,21 @@ class Total:
     def __init__(self, shared: NDArray | None = None) -> None:
         self.shared = shared
         self.owned: NDArray | None = None
-        self.windows: list[tuple[Form, Window, NDArray]] = []
-        self.rows: list[tuple[Form, Form, Rows]] = []
+        self.windows: list[tuple[Layout, Window, NDArray]] = []
+        self.rows: list[tuple[Layout, Layout, Rows]] = []
 
-    def value(self, whole: Form | None = None) -> NDArray:
-        """Return the sum. Given a form, it is laid out so and may be written to."""
+    def value(self, whole: Layout | None = None) -> NDArray:
+        """Return the sum. Given a layout, it is laid out so and may be written to."""
         g, owned = self.shared, self.owned
         if owned is not None:
             g = owned = owned if g is None else owned + g
         for memory, window, part in self.windows:
             # A large sum would read the zeros; a small one takes less time than a write.
             is_first, g = g is None, _writable(g, owned, memory)
-            if is_first and choose(memory.size, (g,)) != "run" and not window.form.repeats:
-                write(through(g, window.form, window.offset), part, "gradient")
+            if is_first and choose(memory.size, (g,)) != "run" and not window.layout.repeats:
+                write(through(g, window.layout, window.offset), part, "gradient")
             else:
-                _accumulate(g, window.form, window.offset, part)
+                _accumulate(g, window.layout, window.offset, part)
             owned = g
         for memory, indexed, rows in self.rows:
             g = owned = _writable(g, owned, memory)
@@ -78,27 +78,27 @@ class Total:
         assert g is not None
         return g
 
-    def as_rows(self, form: Form) -> list[Rows] | None:
+    def as_rows(self, layout: Layout) -> list[Rows] | None:
         """Return the parts as rows of a view that spans the memory, if they all are."""
         if self.shared is not None or self.owned is not None:
             return None
-        found = [rows for _, indexed, rows in self.rows if indexed is form]
-        width = max(math.prod(form.shape[1:]), 1)
+        found = [rows for _, indexed, rows in self.rows if indexed is layout]
+        width = max(math.prod(layout.shape[1:]), 1)
         for _, (window, offset, _), part in self.windows:
-            is_run = window is dense(form.dtype, window.shape).on(form.device)
+            is_run = window is dense(layout.dtype, window.shape).on(layout.device)
             if (
                 is_run
-                and form is dense(form.dtype, form.shape).on(form.device)
+                and layout is dense(layout.dtype, layout.shape).on(layout.device)
                 and not offset % width
             ):
                 count, rest = divmod(window.size, width)
                 if not rest:
-                    indices = arange(offset // width, offset // width + count, device=form.device)
-                    found.append(Rows(indices, part.reshape(count, *form.shape[1:])))
+                    indices = arange(offset // width, offset // width + count, device=layout.device)
+                    found.append(Rows(indices, part.reshape(count, *layout.shape[1:])))
         return found if len(found) == len(self.rows) + len(self.windows) else None
 
 
-def _writable(g: NDArray | None, owned: NDArray | None, form: Form) -> NDArray:
+def _writable(g: NDArray | None, owned: NDArray | None, layout: Layout) -> NDArray:
     if g is None:
-        return converted(small_on(form.device, np.zeros((), form.dtype)), form)
-    return laid_out(g, form) if g is owned else converted(g, form)
+        return converted(small_on(layout.device, np.zeros((), layout.dtype)), layout)
+    return laid_out(g, layout) if g is owned else converted(g, layout)

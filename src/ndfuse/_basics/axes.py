@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

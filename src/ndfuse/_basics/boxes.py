@@ -3,11 +3,11 @@
 from functools import lru_cache
 
 from ndfuse._basics import tuning
-from ndfuse._basics.form import Form, strided
+from ndfuse._basics.layout import Layout, strided
 
 
-@lru_cache(tuning.FORM_CACHE_ENTRIES)
-def borders(whole: Form, part: Form, offset: int) -> tuple[tuple[Form, int], ...] | None:
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def borders(whole: Layout, part: Layout, offset: int) -> tuple[tuple[Layout, int], ...] | None:
     """Return disjoint places that cover what `part` leaves out, if it is a large box."""
     if part.size < whole.size * tuning.MOST_OF_AN_ARRAY or part.strides != whole.strides:
         return None

@@ -182,7 +182,7 @@ SPINS_PER_YIELD = 256
 
 # Caches and pools -------------------------------------------------------------------------------
 
-FORM_CACHE_ENTRIES = 8192
+LAYOUT_CACHE_ENTRIES = 8192
 STEP_CACHE_ENTRIES = 2048
 PLAN_CACHE_ENTRIES = 1024
 KERNEL_CACHE_ENTRIES = 1024

@@ -11,21 +11,21 @@ from ndfuse._backends import cuda
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import dense
+from ndfuse._basics.layout import dense
 from ndfuse._basics.watch import tracing
-from ndfuse._core.handle import LOOSE, Window, form_of_array, is_on_gpu, storage_of, window_of
+from ndfuse._core.handle import LOOSE, Window, is_on_gpu, layout_of_array, storage_of, window_of
 from ndfuse._core.storage import (
     Storage,
-    form_of_storage,
     graph_value,
     is_tiny,
+    layout_of_storage,
     memory,
     tiny_snapshot,
 )
-from ndfuse._engine.force import force
 from ndfuse._graph.operations import copy_step, is_compilable
 from ndfuse._graph.step import view_step
 from ndfuse._graph.value import Value, leaf, pending
+from ndfuse._runtime.force import force
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -34,18 +34,22 @@ if TYPE_CHECKING:
 def seen_through(value: Value, window: Window | None) -> Value:
     if window is None:
         return value
-    form, offset, _ = window
+    layout, offset, _ = window
     if value.data is None:
-        return pending(view_step(form, offset), (value,))
-    return pending(view_step(form, None), (value,), (offset * form.dtype.itemsize,))
+        return pending(view_step(layout, offset), (value,))
+    return pending(view_step(layout, None), (value,), (offset * layout.dtype.itemsize,))
 
 
 def _copied(data: Any) -> Value:
     source = leaf(data)
-    form = source.form.packed
-    if form.size < tuning.DEFER_FROM or settings.mode == "eager" or not is_compilable(form.dtype):
-        return leaf(data.copy() if form.is_on_gpu else data.copy("K"))
-    force(copy := pending(copy_step(form), (source,)))
+    layout = source.layout.packed
+    if (
+        layout.size < tuning.DEFER_FROM
+        or settings.mode == "eager"
+        or not is_compilable(layout.dtype)
+    ):
+        return leaf(data.copy() if layout.is_on_gpu else data.copy("K"))
+    force(copy := pending(copy_step(layout), (source,)))
     return copy
 
 
@@ -53,7 +57,7 @@ def contents_of(storage: Storage) -> Value:
     """Return the contents of a dense storage as of now, whatever a trace has written to it."""
     if value := graph_value(storage):
         return value
-    is_kept = is_tiny(form_of_storage(storage))
+    is_kept = is_tiny(layout_of_storage(storage))
     return tiny_snapshot(storage) if is_kept else _copied(memory(storage))
 
 
@@ -68,7 +72,7 @@ def cheap_value(x: NDArray) -> Value | None:
         # A storage that has had a snapshot is tiny, and stays direct.
         value = None if storage.snapshot else graph_value(storage)
         if value is None:
-            if not (storage.snapshot or is_tiny(form_of_storage(storage))):
+            if not (storage.snapshot or is_tiny(layout_of_storage(storage))):
                 return None
             value = tiny_snapshot(storage)
     if window is None:
@@ -78,7 +82,7 @@ def cheap_value(x: NDArray) -> Value | None:
         assert window is not None
     seen = None if x._seen is None else x._seen()
     if seen is None or seen.operands != (value,):
-        if value.form.dtype.kind == "c":
+        if value.layout.dtype.kind == "c":
             return None
         seen = seen_through(value, window)
         x._seen = ref(seen)
@@ -87,12 +91,12 @@ def cheap_value(x: NDArray) -> Value | None:
 
 def snapshot(x: NDArray, keeps_strides: bool = False) -> Value:
     """Return a value over a copy of the array. Repeated elements are copied once."""
-    form, data = form_of_array(x), memory_of(x)
-    if not (form.size and (keeps_strides or form.repeats)):
+    layout, data = layout_of_array(x), memory_of(x)
+    if not (layout.size and (keeps_strides or layout.repeats)):
         return _copied(data)
-    low, high = form.span
-    span = dense(form.dtype, (high - low + 1,)).on(form.device)
-    return seen_through(_copied(span.over(data, low)), Window(form, -low))
+    low, high = layout.span
+    span = dense(layout.dtype, (high - low + 1,)).on(layout.device)
+    return seen_through(_copied(span.over(data, low)), Window(layout, -low))
 
 
 def value_of(x: NDArray) -> Value:
@@ -124,7 +128,7 @@ def buffer_of(x: NDArray) -> cuda.Buffer:
     """Return the memory of an array on a GPU, for reading at once."""
     if settings.is_watched and (trace := tracing.get()):
         if not x.size:
-            return cuda.allocate(form_of_array(x).packed)
+            return cuda.allocate(layout_of_array(x).packed)
         trace.check_readable(x)
     buffer: cuda.Buffer = memory(x._storage)
     return buffer.window(*x._window) if x._window else buffer
@@ -158,7 +162,7 @@ def data_of(x: NDArray) -> Data:
         data.flags.writeable = False
         return data
     if window is not None:
-        data = window.form.over(data, window.offset)
+        data = window.layout.over(data, window.offset)
         if not window.is_writable:
             data.flags.writeable = False
     if data.size < tuning.DEFER_FROM and not storage.is_frozen:
@@ -173,7 +177,7 @@ def small_data(x: NDArray) -> Any:
     """
     storage = x._storage
     if x._data is None and storage.is_plain and not pending_value(x):
-        form = form_of_array(x)
-        if form.size < tuning.DEFER_FROM and not form.is_on_gpu:
+        layout = layout_of_array(x)
+        if layout.size < tuning.DEFER_FROM and not layout.is_on_gpu:
             return data_of(x)
     return x._data if storage.is_plain else None

@@ -12,14 +12,14 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import STANDARD, Data, DType, as_dtype, complex64, float32, is_bfloat16
-from ndfuse._basics.form import dense, form_of
+from ndfuse._basics.layout import dense, layout_of
 from ndfuse._basics.quiet import as_asked, quiet
 from ndfuse._core import handle
 from ndfuse._core.handle import (
     LOOSE,
     Window,
     direct,
-    form_of_array,
+    layout_of_array,
     resident,
     sharing,
     storage_of,
@@ -108,7 +108,7 @@ def copied(data: Data, order: Any = "K", device: Device | None = None) -> NDArra
         return resident(cuda.upload(np.asarray(data, order=order), target))
     if data.size < tuning.DEFER_FROM:
         return direct(data.copy(order))
-    miniature = form_of(data[(slice(2),) * data.ndim].copy(order))
+    miniature = layout_of(data[(slice(2),) * data.ndim].copy(order))
     memory, _ = pool.allocate(dense(data.dtype, data.shape, miniature.order))
     np.copyto(memory, data)
     return resident(memory)
@@ -155,7 +155,7 @@ def as_viewable(x: Any, operation: str) -> NDArray:
     if data.dtype == x.dtype and is_shareable(data) and placed(None, operation) is CPU:
         return sharing(data)
     copy = copied(data)
-    return viewing(storage_of(copy), Window(form_of_array(copy), 0, is_writable=False))
+    return viewing(storage_of(copy), Window(layout_of_array(copy), 0, is_writable=False))
 
 
 def as_operand(x: Any, operation: str) -> Any:

@@ -15,11 +15,11 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.quiet import error_state, runners
+from ndfuse._basics.sizes import is_large, is_small
 from ndfuse._core import handle
 from ndfuse._core.convert import BASIC, INTEGERS
 from ndfuse._core.direct import REALS, REFUSALS
 from ndfuse._core.handle import LOOSE, UNMEASURED, adopt, announce, births, direct, new, storage_of
-from ndfuse._core.policy import is_large, is_small
 from ndfuse._core.storage import lend
 from ndfuse._core.views import large_slice, of_memory
 from ndfuse._core.write import write

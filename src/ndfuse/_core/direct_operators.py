@@ -153,8 +153,8 @@ def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
         if type(a) is not _ARRAY:
             if a is not None and (kind is handle.Array or kind in SCALARS):
                 return plain(x, other)
-            form = x._storage.form if a is None and x._window is None else None
-            return update(op, x, (x, other)) if form and form.shape else general(x, other)
+            layout = x._storage.layout if a is None and x._window is None else None
+            return update(op, x, (x, other)) if layout and layout.shape else general(x, other)
         storage = x._storage
         if kind is handle.Array:
             b = other._data if other._storage.is_plain else None

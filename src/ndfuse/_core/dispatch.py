@@ -18,8 +18,9 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD, float64
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._basics.quiet import UNAVAILABLE, as_asked, error_state, quiet_states, runners
+from ndfuse._basics.sizes import is_large
 from ndfuse._basics.threads import lock
 from ndfuse._core import handle
 from ndfuse._core.calls import at_once
@@ -29,13 +30,13 @@ from ndfuse._core.handle import (
     as_number,
     check_open,
     direct,
-    form_of_array,
     holding,
     is_on_gpu,
+    layout_of_array,
     storage_of,
 )
 from ndfuse._core.observe import observed
-from ndfuse._core.policy import choose, is_large, must_defer
+from ndfuse._core.policy import choose, must_defer
 from ndfuse._core.record import deferred, recorded
 from ndfuse._core.scope import composite
 from ndfuse._core.storage import graph_value, loan_for
@@ -139,7 +140,7 @@ def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
 
 def fused(op: Elementwise, *arrays: NDArray) -> NDArray:
     """Record an operation at any size, as one step of a larger piece of deferred work."""
-    step = op.step(*map(form_of_array, arrays))
+    step = op.step(*map(layout_of_array, arrays))
     assert step is not None
     return deferred(step, *arrays, derivative=op.derivative)
 
@@ -186,19 +187,19 @@ def record_plain(op: Elementwise, first: Any, second: Any = None) -> NDArray:
         pass
     elif x is None:
         if y is not None and type(a) in SCALARS:
-            step, operands, number = op.step(type(a), y.form), (y,), a
+            step, operands, number = op.step(type(a), y.layout), (y,), a
     elif y is not None:
-        step, operands = op.step(x.form, y.form), (x, y)
+        step, operands = op.step(x.layout, y.layout), (x, y)
     elif second is None:
-        step, operands = op.step(x.form), (x,)
+        step, operands = op.step(x.layout), (x,)
     elif type(b) in SCALARS:
-        step, operands, number = op.step(x.form, type(b)), (x,), b
+        step, operands, number = op.step(x.layout, type(b)), (x,), b
     # The policy would record plain work that is large, or that can join pending work.
     if (
         step is not None
-        and (step.form.size >= settings.record_from or (is_waiting and settings.mode != "eager"))
+        and (step.layout.size >= settings.record_from or (is_waiting and settings.mode != "eager"))
         and (type(number) is not int or number in step.limits)
-        and step.form.shape
+        and step.layout.shape
     ):
         return holding(pending(step, operands, () if number is None else (number,)))
     return by_step(op, (first,) if second is None else (first, second))
@@ -227,7 +228,7 @@ def by_step(
                     continue
                 value = cheap_value(arg)
                 is_usual = is_usual and value is not None and storage.is_plain
-            keys.append(value.form if value else form_of_array(arg))
+            keys.append(value.layout if value else layout_of_array(arg))
             operands.append(value)
         elif type(arg) in SCALARS:
             keys.append(type(arg))
@@ -240,8 +241,8 @@ def by_step(
     for constant in constants:
         if type(constant) is int and step and constant not in step.limits:
             step = None
-    if step and choose(step.form.size, args, is_costly or not op.is_light) != "run":
-        if is_usual and step.form.shape:
+    if step and choose(step.layout.size, args, is_costly or not op.is_light) != "run":
+        if is_usual and step.layout.shape:
             return holding(pending(step, tuple(operands), constants))
         return _observed_step(op, step, args, tuple(operands), constants)
     del operands
@@ -265,7 +266,9 @@ def _observed_step(
     """Record a step whose operands may be shared, managed or watched."""
     if None in operands:
         given = zip(args, step.constants, strict=True)
-        result = recorded(step, [x for x, word in given if word is None], constants)
+        result = recorded(
+            step, [x for x, constant_dtype in given if constant_dtype is None], constants
+        )
     else:
         result = holding(pending(step, operands, constants))
     return as_number(observed(op.name, result, args, op.derivative))
@@ -285,10 +288,10 @@ def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
     """Store the result in `out`. No write by a signal handler falls between reading and storing."""
     if type(out) is not handle.Array or settings.is_watched:
         return _stored_afterwards(op, out, *args)
-    storage, form = out._storage, out._storage.form
+    storage, layout = out._storage, out._storage.layout
     # Most large updates just give a whole array a new pending value.
     is_whole = out._data is None and out._window is None and storage.loan is None
-    if not (is_whole and storage.value and form and form.size >= settings.record_from):
+    if not (is_whole and storage.value and layout and layout.size >= settings.record_from):
         if _by_numpy(op, args, out):
             return out
         storage = storage_of(out)
@@ -328,11 +331,11 @@ def _by_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
 
 def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
     """Whether one call of NumPy should make an update in place."""
-    form = form_of_array(out)
-    is_exact = op.is_light or form.dtype.kind != "f"
-    if is_large(form.size):
+    layout = layout_of_array(out)
+    is_exact = op.is_light or layout.dtype.kind != "f"
+    if is_large(layout.size):
         is_better = is_exact and graph_value(storage_of(out)) is None
-    elif form.size < tuning.CHAIN_FROM or settings.mode == "eager":
+    elif layout.size < tuning.CHAIN_FROM or settings.mode == "eager":
         is_better = True
     else:
         # An update would end a chain anyway, unless it can join pending work and stay deferred.

@@ -46,7 +46,7 @@ def exported(x: NDArray, name: str) -> Any:
     if loan is None:
         return data.view()
     if type(data) is cuda.Buffer:
-        return cuda.Buffer(data.form, data.address, (data, loan), data.flags.writeable)
+        return cuda.Buffer(data.layout, data.address, (data, loan), data.flags.writeable)
     # Each view of the result refers to it, and it refers to the loan.
     raw = data.view(uint16) if is_bfloat16(data.dtype) else data
     view = np.asarray(SimpleNamespace(__array_struct__=raw.__array_struct__, loan=loan))

@@ -18,12 +18,12 @@ from ndfuse._basics import tuning
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Form, Shape, bytes_between, form_of, strided
+from ndfuse._basics.layout import Layout, Shape, bytes_between, layout_of, strided
 from ndfuse._core import shuffling
-from ndfuse._core.storage import Loan, Storage, form_of_storage, holding_value, memory, over
-from ndfuse._engine.bounds import limit_length, limit_pinned_memory
+from ndfuse._core.storage import Loan, Storage, holding_value, layout_of_storage, memory, over
 from ndfuse._graph.value import Value, graph, leaf
 from ndfuse._memory import pool
+from ndfuse._runtime.bounds import limit_length, limit_pinned_memory
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -35,7 +35,7 @@ class Window(NamedTuple):
     That is the storage's dtype, except in a view of the real or imaginary parts.
     """
 
-    form: Form
+    layout: Layout
     offset: int
     is_writable: bool = True
 
@@ -86,14 +86,14 @@ class Handle:
         """The extent of each axis."""
         if (data := self._data) is not None:
             return data.shape  # type: ignore[no-any-return]
-        return ((self._window is None and self._storage.form) or form_of_array(self)).shape
+        return ((self._window is None and self._storage.layout) or layout_of_array(self)).shape
 
     @property
     def dtype(self) -> DType:
         """The type of the elements: a NumPy dtype."""
         if (data := self._data) is not None:
             return data.dtype  # type: ignore[no-any-return]
-        return ((self._window is None and self._storage.form) or form_of_array(self)).dtype
+        return ((self._window is None and self._storage.layout) or layout_of_array(self)).dtype
 
     @property
     def ndim(self) -> int:
@@ -101,7 +101,7 @@ class Handle:
         data: Data | None = self._data
         if data is not None:
             return data.ndim
-        return len(((self._window is None and self._storage.form) or form_of_array(self)).shape)
+        return len(((self._window is None and self._storage.layout) or layout_of_array(self)).shape)
 
     @property
     def size(self) -> int:
@@ -109,11 +109,11 @@ class Handle:
         data: Data | None = self._data
         if data is not None:
             return data.size
-        return ((self._window is None and self._storage.form) or form_of_array(self)).size
+        return ((self._window is None and self._storage.layout) or layout_of_array(self)).size
 
     def __len__(self) -> int:
         data: Data | None = self._data
-        shape = form_of_array(self).shape if data is None else data.shape
+        shape = layout_of_array(self).shape if data is None else data.shape
         if not shape:
             raise TypeError("len: needs an array with at least one axis, got a 0-d one")
         if len(shape) > 1 or shuffling.is_refused:
@@ -176,7 +176,7 @@ def holding(value: Value) -> NDArray:
     array._data = array._window = None
     array._storage = storage = Storage()
     storage.value = value
-    storage.form = value.form
+    storage.layout = value.layout
     storage.data = storage.loan = None
     storage.version = 0
     storage.is_plain = True
@@ -188,8 +188,8 @@ def holding(value: Value) -> NDArray:
 def resident(data: Any) -> NDArray:
     """Return an array for a GPU's buffer, or large data of NumPy's, that nothing else refers to."""
     value = leaf(data)
-    storage = over(data, value.form)
-    if value.form.dtype.kind != "c":
+    storage = over(data, value.layout)
+    if value.layout.dtype.kind != "c":
         storage.value = value
     return _owning(storage)
 
@@ -201,20 +201,20 @@ def adopt(result: Any) -> NDArray:
             return direct(result)
         result = np.asarray(result)
     flags = result.flags
-    if not (flags.writeable and (flags.forc or form_of(result).is_dense)):
+    if not (flags.writeable and (flags.forc or layout_of(result).is_dense)):
         result = result.copy("K")
     return direct(result) if result.size < tuning.DEFER_FROM else resident(result)
 
 
-def allocated(form: Form) -> NDArray:
-    """Return an array of a dense form, whose elements may be anything."""
-    return resident(cuda.allocate(form)) if form.is_on_gpu else adopt(pool.allocate(form)[0])
+def allocated(layout: Layout) -> NDArray:
+    """Return an array of a dense layout, whose elements may be anything."""
+    return resident(cuda.allocate(layout)) if layout.is_on_gpu else adopt(pool.allocate(layout)[0])
 
 
 def sharing(data: Any) -> NDArray:
     """Return an array over memory that others can write to: NumPy's data, or a GPU's buffer."""
     is_numpy = isinstance(data, np.ndarray)
-    storage = over(data.view(np.ndarray)) if is_numpy else over(data, data.form)
+    storage = over(data.view(np.ndarray)) if is_numpy else over(data, data.layout)
     storage.keepsake = storage.loan = Loan()
     return _owning(storage)
 
@@ -256,11 +256,11 @@ def is_number(x: Handle) -> bool:
 
     `+=` and its kin make a new array of those, so that `best = total; total += 1` leaves `best`.
     """
-    data, form = x._data, x._storage.form
+    data, layout = x._data, x._storage.layout
     if type(data) is not np.ndarray and data is not None:
         return True
     # Looking for a field that is not set takes long, so first rule out arrays that have axes.
-    has_axes = data.ndim if data is not None else x._window is None and form and form.shape
+    has_axes = data.ndim if data is not None else x._window is None and layout and layout.shape
     return not has_axes and hasattr(x, "_is_number")
 
 
@@ -329,25 +329,25 @@ def window_of(x: Handle) -> Window | None:
 def measured(part: Data, whole: Data) -> Window:
     """Return where a NumPy view lies in the memory that it is of."""
     width = part.itemsize
-    form = strided(part.dtype, part.shape, part.strides, width)
+    layout = strided(part.dtype, part.shape, part.strides, width)
     offset = bytes_between(whole, part) // width
-    return new_tuple(Window, (form, offset, part.flags.writeable))
+    return new_tuple(Window, (layout, offset, part.flags.writeable))
 
 
-def form_of_array(x: Handle) -> Form:
+def layout_of_array(x: Handle) -> Layout:
     data = x._data
     if data is not None:
-        return form_of(data)
+        return layout_of(data)
     if x._window is None:
-        return x._storage.form or form_of_storage(x._storage)
-    return x._window.form
+        return x._storage.layout or layout_of_storage(x._storage)
+    return x._window.layout
 
 
 def device_of(x: Handle) -> Device:
-    form = x._storage.form
-    return CPU if form is None else form.device
+    layout = x._storage.layout
+    return CPU if layout is None else layout.device
 
 
 def is_on_gpu(x: Handle) -> bool:
-    form = x._storage.form
-    return form is not None and form.is_on_gpu
+    layout = x._storage.layout
+    return layout is not None and layout.is_on_gpu

@@ -36,9 +36,9 @@ def twin_of(*functions: Hashable) -> Callable[[T], T]:
 def by_twin(function: Callable[..., Any], args: Sequence[Any], device: Device) -> Any:
     """Return what a function's twin gives, or `NotImplemented` if it has none for these."""
     twin = _twins.get(function)
-    forms = [arg.form for arg in args if type(arg) is Buffer]
-    is_foreign = any(is_bfloat16(form.dtype) or not form.size for form in forms)
-    if twin is None or is_foreign or not forms or np.ndarray in map(type, args):
+    layouts = [arg.layout for arg in args if type(arg) is Buffer]
+    is_foreign = any(is_bfloat16(layout.dtype) or not layout.size for layout in layouts)
+    if twin is None or is_foreign or not layouts or np.ndarray in map(type, args):
         return NotImplemented
     with cuda.using(device):
         return twin(cuda.cupy(), *(x.as_cupy() if type(x) is Buffer else x for x in args))
@@ -51,7 +51,7 @@ def on_gpu(
     found = by_twin(function, args, device)
     if found is not NotImplemented:
         buffers = [cuda.from_cupy(x, device, name) for x in _listed(found)]
-        return [(x if x.form.is_dense else x.copy(), not x.form.shape) for x in buffers]
+        return [(x if x.layout.is_dense else x.copy(), not x.layout.shape) for x in buffers]
     found = as_asked().run(function, *(x.download() if type(x) is Buffer else x for x in args))
     return [(cuda.upload(np.asarray(x), device), isinstance(x, np.generic)) for x in _listed(found)]
 

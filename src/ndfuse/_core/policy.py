@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
 from ndfuse._basics.watch import tracing
 from ndfuse._core import handle
@@ -57,11 +56,11 @@ def choose(work: int, operands: Sequence[Any] = (), is_costly: bool = False) -> 
     return "record" if error_state() in quiet_states or not wants_errors() else "run"
 
 
-def defers(form: Form, *sources: NDArray) -> bool:
-    """Whether to defer making an array of this form out of `sources`."""
-    if not form.is_on_gpu and choose(form.size, sources) == "run":
+def defers(layout: Layout, *sources: NDArray) -> bool:
+    """Whether to defer making an array of this layout out of `sources`."""
+    if not layout.is_on_gpu and choose(layout.size, sources) == "run":
         return False
-    return form.size > 0 and is_compilable(form.dtype, *map(_dtype_of, sources))
+    return layout.size > 0 and is_compilable(layout.dtype, *map(_dtype_of, sources))
 
 
 def must_defer(*operands: Any) -> bool:
@@ -69,13 +68,3 @@ def must_defer(*operands: Any) -> bool:
     if settings.uses_gpu and any(type(x) is handle.Array and is_on_gpu(x) for x in operands):
         return True
     return settings.is_watched and choose(0, operands) == "trace"
-
-
-def is_large(size: int, factor: int = 1) -> bool:
-    """Whether this many elements repay a launch, or `factor` times one. The mode has its say."""
-    return size >= settings.record_from and size > 0 and choose(size // factor) != "run"
-
-
-def is_small(size: int) -> bool:
-    """Whether this many elements are few, in any mode. This chooses between two algorithms."""
-    return size < tuning.DEFER_FROM

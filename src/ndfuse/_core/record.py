@@ -12,17 +12,16 @@ from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, one_device
 from ndfuse._basics.dtypes import Data, DType, is_bfloat16
-from ndfuse._basics.form import Form, Shape, dense
+from ndfuse._basics.layout import Layout, Shape, dense
 from ndfuse._basics.quiet import as_asked
 from ndfuse._core import handle
 from ndfuse._core.calls import at_once, device_for
 from ndfuse._core.contents import cheap_value, data_of, memory_of, snapshot
 from ndfuse._core.convert import as_array, copied
-from ndfuse._core.handle import adopt, as_number, device_of, direct, form_of_array, holding
+from ndfuse._core.handle import adopt, as_number, device_of, direct, holding, layout_of_array
 from ndfuse._core.library import twin_of
 from ndfuse._core.observe import observed
 from ndfuse._core.policy import choose, defers
-from ndfuse._engine.force import force
 from ndfuse._graph.operations import Derivative, Reduction, copy_step, unchanged
 from ndfuse._graph.step import (
     Gather,
@@ -36,6 +35,7 @@ from ndfuse._graph.step import (
 )
 from ndfuse._graph.value import leaf, pending
 from ndfuse._memory import pool
+from ndfuse._runtime.force import force
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -56,7 +56,7 @@ def recorded(
             value = cheap_value(x)
         if value is None:
             keeps_strides = type(step) is Gather
-            if _snapshot_bytes(form_of_array(x), keeps_strides) < step.form.nbytes:
+            if _snapshot_bytes(layout_of_array(x), keeps_strides) < step.layout.nbytes:
                 value = snapshot(x, keeps_strides)
             else:
                 value, is_due = leaf(memory_of(x)), True
@@ -68,9 +68,13 @@ def recorded(
     return holding(result)
 
 
-def _snapshot_bytes(form: Form, keeps_strides: bool) -> int:
-    low, high = form.span
-    return (high - low + 1) * form.dtype.itemsize if keeps_strides or form.repeats else form.nbytes
+def _snapshot_bytes(layout: Layout, keeps_strides: bool) -> int:
+    low, high = layout.span
+    return (
+        (high - low + 1) * layout.dtype.itemsize
+        if keeps_strides or layout.repeats
+        else layout.nbytes
+    )
 
 
 def deferred(step: Step, *args: Any, derivative: Derivative | None = None) -> NDArray:
@@ -96,11 +100,11 @@ def reduce(
         data is not None and data.size < settings.direct_below and (axis is None or data.ndim)
     )
     if not is_small:
-        form = (x._window is None and x._storage.form) or form_of_array(x)
+        layout = (x._window is None and x._storage.layout) or layout_of_array(x)
         # NumPy reduces a whole contiguous array so quickly that a launch pays only for more of it.
-        work = form.size // op.whole_factor if axis is None and form.is_dense else form.size
+        work = layout.size // op.whole_factor if axis is None and layout.is_dense else layout.size
         is_deferred = choose(work, (x,)) != "run"
-        is_special = settings.is_watched or form.is_on_gpu or not form.shape
+        is_special = settings.is_watched or layout.is_on_gpu or not layout.shape
         data = None if is_deferred or is_special else data_of(x)
     if data is not None and x._storage.is_plain:
         try:
@@ -109,54 +113,54 @@ def reduce(
         except (TypeError, ValueError):
             pass
     if is_small:
-        form, is_deferred = form_of_array(x), False
+        layout, is_deferred = layout_of_array(x), False
     if not (axis is None or type(axis) is int):
-        axis = listed_axes(axis, len(form.shape), op.name)
-    axes, step = op.step(form, axis, dtype, keepdims := bool(keepdims))
+        axis = listed_axes(axis, len(layout.shape), op.name)
+    axes, step = op.step(layout, axis, dtype, keepdims := bool(keepdims))
     if step is None or not is_deferred:
         return at_once(op.name, op.reference, x, axes, dtype, keepdims, derivative=op.derivative)
     result = recorded(step, (x,))
     if settings.is_watched or not x._storage.is_plain:
         observed(op.name, result, (x, axes, dtype, keepdims), op.derivative)
-    return result if step.form.shape else as_number(result)
+    return result if step.layout.shape else as_number(result)
 
 
-def converted(x: NDArray, form: Form) -> NDArray:
-    """Return a copy of `x` that is cast and broadcast to a dense form, on its own device."""
+def converted(x: NDArray, layout: Layout) -> NDArray:
+    """Return a copy of `x` that is cast and broadcast to a dense layout, on its own device."""
     data = x._data
-    if data is not None and form.size < settings.direct_below and x._storage.is_plain:
-        copy: Data = np.ndarray(form.shape, form.dtype, None, 0, form.byte_strides)
+    if data is not None and layout.size < settings.direct_below and x._storage.is_plain:
+        copy: Data = np.ndarray(layout.shape, layout.dtype, None, 0, layout.byte_strides)
         as_asked().run(copy.__setitem__, ..., np.asarray(data))
         return direct(copy)
     if settings.uses_gpu:
-        form = form.on(device_of(x))
-    if defers(form, x):
-        return deferred(copy_step(form), x, derivative=(unchanged,))
-    return filled(form, x)
+        layout = layout.on(device_of(x))
+    if defers(layout, x):
+        return deferred(copy_step(layout), x, derivative=(unchanged,))
+    return filled(layout, x)
 
 
-def filled(form: Form, contents: Any) -> NDArray:
-    """Return an array of a dense form. It is on the device of `contents`, if that has one."""
+def filled(layout: Layout, contents: Any) -> NDArray:
+    """Return an array of a dense layout. It is on the device of `contents`, if that has one."""
     if settings.uses_gpu:
         if type(contents) is not handle.Array:
             contents = copied(np.asarray(contents))
-        form = form.on(device_of(contents))
-        if form.is_on_gpu and defers(form, contents):
-            return converted(contents, form)
-    return at_once("copy", _filled, form, contents, derivative=(None, unchanged))
+        layout = layout.on(device_of(contents))
+        if layout.is_on_gpu and defers(layout, contents):
+            return converted(contents, layout)
+    return at_once("copy", _filled, layout, contents, derivative=(None, unchanged))
 
 
-def _filled(form: Form, contents: Any) -> Data:
-    data, _ = pool.allocate(form)
+def _filled(layout: Layout, contents: Any) -> Data:
+    data, _ = pool.allocate(layout)
     np.copyto(data, contents, "unsafe")
     return data
 
 
 @twin_of(_filled)
-def _filled_on_gpu(cupy: Any, form: Form, contents: Any) -> Any:
-    if is_bfloat16(form.dtype):
+def _filled_on_gpu(cupy: Any, layout: Layout, contents: Any) -> Any:
+    if is_bfloat16(layout.dtype):
         return NotImplemented
-    data = cuda.allocate(form).as_cupy()
+    data = cuda.allocate(layout).as_cupy()
     cupy.copyto(data, contents, "unsafe")
     return data
 
@@ -164,7 +168,7 @@ def _filled_on_gpu(cupy: Any, form: Form, contents: Any) -> Any:
 # No tape sees the steps below: their callers give the derivatives.
 
 
-def gather(x: NDArray, window: Form, offsets: NDArray) -> NDArray:
+def gather(x: NDArray, window: Layout, offsets: NDArray) -> NDArray:
     """Defer reading `x`'s memory through `window`, with each element moved by one of `offsets`.
 
     `offsets` is int64, counts elements, and broadcasts to the window's shape. The caller has made
@@ -178,24 +182,24 @@ def gather(x: NDArray, window: Form, offsets: NDArray) -> NDArray:
 def assembled(step: Patch, pieces: Sequence[NDArray]) -> NDArray:
     """Defer putting an array together, with each piece at its place."""
     if settings.uses_gpu and (device := device_for(step.name, pieces)) is not CPU:
-        places = tuple((form.on(device), offset) for form, offset in step.places)
-        step = patch_step(step.form.on(device), places, step.has_base)
+        places = tuple((layout.on(device), offset) for layout, offset in step.places)
+        step = patch_step(step.layout.on(device), places, step.has_base)
     return deferred(step, *pieces)
 
 
-def stacked(form: Form, axis: int, pieces: Sequence[NDArray]) -> NDArray:
-    """Defer joining a few pieces, each of which is one slice of `form` along `axis`."""
+def stacked(layout: Layout, axis: int, pieces: Sequence[NDArray]) -> NDArray:
+    """Defer joining a few pieces, each of which is one slice of `layout` along `axis`."""
     if settings.uses_gpu:
-        form = form.on(device_for("stack", pieces))
-    return deferred(stack_step(form, axis), *pieces)
+        layout = layout.on(device_for("stack", pieces))
+    return deferred(stack_step(layout, axis), *pieces)
 
 
-def rolled(x: NDArray, form: Form, shifts: Shape) -> NDArray:
+def rolled(x: NDArray, layout: Layout, shifts: Shape) -> NDArray:
     """Defer moving the elements by `shifts`, which lie within the extents. Two rolls make one."""
     is_whole = x._window is None and x._storage.loan is None and not settings.is_watched
     source = x._storage.value if is_whole else cheap_value(x)
     step, operands = (source.step, source.operands) if source else (None, ())
     if type(step) is not Roll:
-        return deferred(roll_step(form, shifts), x)
-    shifts = tuple((a + b) % n for a, b, n in zip(shifts, step.shifts, form.shape, strict=True))
-    return observed("roll", holding(pending(roll_step(form, shifts), operands)), (x,))
+        return deferred(roll_step(layout, shifts), x)
+    shifts = tuple((a + b) % n for a, b, n in zip(shifts, step.shifts, layout.shape, strict=True))
+    return observed("roll", holding(pending(roll_step(layout, shifts), operands)), (x,))

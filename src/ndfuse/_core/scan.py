@@ -10,9 +10,9 @@ import numpy as np
 from ndfuse._backends.cuda.tuning import LONGEST_SCAN
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, is_half
-from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._core.calls import at_once
-from ndfuse._core.handle import form_of_array
+from ndfuse._core.handle import layout_of_array
 from ndfuse._core.library import twin_of
 from ndfuse._core.policy import defers
 from ndfuse._core.record import deferred
@@ -47,8 +47,10 @@ def _accumulated_on_gpu(cupy: Any, data: Any, axis: int, dtype: DType | None, uf
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
-def _step(name: str, operand: Form, axis: int, dtype: DType | None, ufunc: np.ufunc) -> Scan | None:
-    sample = form_of(_accumulated(operand.miniature, axis, dtype, ufunc))
+def _step(
+    name: str, operand: Layout, axis: int, dtype: DType | None, ufunc: np.ufunc
+) -> Scan | None:
+    sample = layout_of(_accumulated(operand.miniature, axis, dtype, ufunc))
     if is_half(sample.dtype) or sample.dtype == bool_ or operand.shape[axis] < 2:
         return None
     if operand.is_on_gpu and operand.shape[axis] > LONGEST_SCAN and ufunc in _BY_CUPY:
@@ -57,9 +59,9 @@ def _step(name: str, operand: Form, axis: int, dtype: DType | None, ufunc: np.uf
     identity = -0.0 if ufunc is np.add else ufunc.identity
     if identity is None:
         identity = reducers.extreme(sample.dtype, highest=ufunc is np.minimum)
-    form = dense(sample.dtype, operand.shape, sample.order).on(operand.device)
+    layout = dense(sample.dtype, operand.shape, sample.order).on(operand.device)
     return Scan(
-        name, form, axis, _COMBINE[ufunc], identity, lambda x: _accumulated(x, axis, dtype, ufunc)
+        name, layout, axis, _COMBINE[ufunc], identity, lambda x: _accumulated(x, axis, dtype, ufunc)
     )
 
 
@@ -72,8 +74,8 @@ def scan(
     derivative: Derivative | None = None,
 ) -> NDArray:
     """Return `ufunc.accumulate(x, axis, dtype)`, for add, multiply, maximum or minimum."""
-    form = form_of_array(x)
-    step = _step(name, form, axis, dtype, ufunc) if defers(form, x) else None
-    if step is None or step.form.dtype.kind == "c":
+    layout = layout_of_array(x)
+    step = _step(name, layout, axis, dtype, ufunc) if defers(layout, x) else None
+    if step is None or step.layout.dtype.kind == "c":
         return at_once(name, _accumulated, x, axis, dtype, ufunc, derivative=derivative)
     return deferred(step, x, axis, dtype, ufunc, derivative=derivative)

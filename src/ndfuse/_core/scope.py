@@ -36,7 +36,7 @@ current_scope: ContextVar[Scope | None] = ContextVar("ndfuse.scope", default=Non
 
 
 def _device_among(values: Iterable[Any], depth: int = 3) -> Device | None:
-    """Return the device of the first array, sparse array or form, which may be in nested lists."""
+    """Return the device of the first array, sparse array or layout, searching nested lists."""
     for value in values:
         if isinstance(value, list | tuple):
             device = _device_among(value[:_GLANCE], depth - 1) if depth else None

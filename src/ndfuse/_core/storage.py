@@ -6,7 +6,7 @@ graph*: its contents are `value`, which pending work may read, so the memory mus
 Tiny storages, complex ones and those that are lent out stay direct: pending work reads snapshots.
 
 **What the lock covers.** Every change to a storage's `value`, `data` or `loan`, every change to a
-value, and every launch. Those changes are all made in this file and in `_engine/commit.py`.
+value, and every launch. Those changes are all made in this file and in `_runtime/commit.py`.
 
 **Why reads need no lock.** Each is one load of a field, and what it loads stays valid.
 
@@ -37,11 +37,11 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Form, form_of
+from ndfuse._basics.layout import Layout, layout_of
 from ndfuse._basics.threads import lock
-from ndfuse._engine.force import force, force_all
 from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, descendants, graph, leaf, outside_references
+from ndfuse._runtime.force import force, force_all
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -66,7 +66,7 @@ class Storage:
     Attributes:
         value: The contents, if the storage is in the graph.
         data: The memory, if it is direct or has been read: NumPy's data, or a GPU's buffer.
-        form: The form of both. It is None until it is needed, and once the storage is closed.
+        layout: The layout of both. It is None until it is needed, and once the storage is closed.
         loan: The latest loan, until it is found to have ended.
         version: Changes whenever a loan or a new value is given.
         is_plain: It is open and has no manager, so operations need do nothing but compute.
@@ -80,11 +80,20 @@ class Storage:
     """
 
     # What is seldom set has its default on the class, and costs a new storage nothing.
-    __slots__ = ("__dict__", "__weakref__", "data", "form", "is_plain", "loan", "value", "version")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "data",
+        "is_plain",
+        "layout",
+        "loan",
+        "value",
+        "version",
+    )
 
     value: Value | None
     data: Any
-    form: Form | None
+    layout: Layout | None
     loan: Loan | None
     version: int
     is_plain: bool
@@ -105,15 +114,15 @@ class Storage:
         with lock:
             self.version = graph.changes = graph.changes + 1
             self.closed, self.is_plain = reason, False
-            self.data = self.value = self.form = None
+            self.data = self.value = self.layout = None
             self.manager = self.gradient = self.snapshot = None
 
 
-def over(data: Any, form: Form | None = None) -> Storage:
-    """Return a direct storage. The memory of a GPU needs its form."""
+def over(data: Any, layout: Layout | None = None) -> Storage:
+    """Return a direct storage. The memory of a GPU needs its layout."""
     storage = Storage()
     storage.data = data
-    storage.form = form
+    storage.layout = layout
     storage.value = storage.loan = None
     storage.version = 0
     storage.is_plain = True
@@ -121,21 +130,21 @@ def over(data: Any, form: Form | None = None) -> Storage:
 
 
 def holding_value(value: Value) -> Storage:
-    storage = over(None, value.form)
+    storage = over(None, value.layout)
     storage.value = value
     return storage
 
 
-def form_of_storage(storage: Storage) -> Form:
-    form = storage.form
-    if form is None:
+def layout_of_storage(storage: Storage) -> Layout:
+    layout = storage.layout
+    if layout is None:
         data = storage.data
         if data is None:
             raise ClosedArrayError(storage.closed)
-        form = form_of(data)
+        layout = layout_of(data)
         if storage.data is not None:
-            storage.form = form
-    return form
+            storage.layout = layout
+    return layout
 
 
 _probe = holding_value(leaf(np.empty(0)))
@@ -148,9 +157,9 @@ def is_shared(storage: Storage) -> bool:
     return storage.loan is not None and getrefcount(storage.loan) > _ONLY_STORAGE
 
 
-def is_tiny(form: Form) -> bool:
-    """Whether a direct storage of this form stays direct, so that writing to it needs no loan."""
-    return form.nbytes <= tuning.SNAPSHOT_BYTES and form.is_dense and not form.is_on_gpu
+def is_tiny(layout: Layout) -> bool:
+    """Whether a direct storage of this layout stays direct, so that writing to it needs no loan."""
+    return layout.nbytes <= tuning.SNAPSHOT_BYTES and layout.is_dense and not layout.is_on_gpu
 
 
 def memory(storage: Storage) -> Any:
@@ -176,14 +185,14 @@ def graph_value(storage: Storage) -> Value | None:
     value = storage.value
     if value is not None and storage.loan is None:
         return value
-    form = storage.form or form_of_storage(storage)
-    stays_direct = is_tiny(form) or form.dtype.kind == "c"
+    layout = storage.layout or layout_of_storage(storage)
+    stays_direct = is_tiny(layout) or layout.dtype.kind == "c"
     while not (is_shared(storage) or (stays_direct and storage.value is None)):
         with lock:
             version, old, data = storage.version, storage.value, storage.data
             if storage.closed:
                 raise ClosedArrayError(storage.closed)
-            value = old or (None if stays_direct else leaf(data, form))
+            value = old or (None if stays_direct else leaf(data, layout))
             if (
                 value
                 and not is_shared(storage)
@@ -202,7 +211,7 @@ def tiny_snapshot(storage: Storage) -> Value:
         raise ClosedArrayError(storage.closed)
     if last is None or last[0] != data.tobytes("A"):
         copy = data.copy("K")
-        last = storage.snapshot = copy.tobytes("A"), leaf(copy, storage.form)
+        last = storage.snapshot = copy.tobytes("A"), leaf(copy, storage.layout)
     return last[1]
 
 
@@ -256,7 +265,7 @@ def lend(storage: Storage) -> Loan:
 
 def loan_for(storage: Storage) -> Loan | None:
     """Do as `lend` does, but return None for a tiny storage, which stays direct anyway."""
-    if storage.value is None and is_tiny(storage.form or form_of_storage(storage)):
+    if storage.value is None and is_tiny(storage.layout or layout_of_storage(storage)):
         return None
     return lend(storage)
 
@@ -282,9 +291,9 @@ def settle_readers(storage: Storage, spared: Value | None = None) -> bool:
     """
     if is_unread(storage):
         return True
-    nbytes = form_of_storage(storage).nbytes
+    nbytes = layout_of_storage(storage).nbytes
     values = list(filter(None, [storage.value]))
-    if not values or values[0].form.size < tuning.DEFER_FROM:
+    if not values or values[0].layout.size < tuning.DEFER_FROM:
         return False
     values += descendants(values)
     own, *counts = outside_references(values)
@@ -292,7 +301,7 @@ def settle_readers(storage: Storage, spared: Value | None = None) -> bool:
     del values
     if own > 1 or any(isinstance(reader.step, View) for reader in readers):
         return False
-    if sum(reader.form.nbytes for reader in readers) > 2 * nbytes:
+    if sum(reader.layout.nbytes for reader in readers) > 2 * nbytes:
         return False
     force_all(readers, with_siblings=False)
     return True

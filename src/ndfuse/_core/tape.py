@@ -8,7 +8,7 @@ A rule is called as `rule(g, result, *args)`, and gives that argument's gradient
 `g`. It need not undo broadcasting or casts, and must not write to what it is given.
 
 - An array is kept for a rule only if the rule asks for it with `keeps`. Otherwise the rule may get
-  just the array's form.
+  just the array's layout.
 - In place of an array it may return None for zero, `Rows`, or a tuple with an entry for every
   argument: it is then called once for all the arguments that it is the rule of.
 - With several results it gets a list of them, and of their gradients, with None for unused ones.
@@ -27,20 +27,20 @@ from weakref import ref
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.watch import tracing
 from ndfuse._core import handle
 from ndfuse._core.contents import buffer_of, data_of, seen_through
 from ndfuse._core.handle import (
     LOOSE,
     Window,
-    form_of_array,
     frozen_view,
+    layout_of_array,
     storage_of,
     viewing,
     window_of,
 )
-from ndfuse._core.storage import Storage, form_of_storage, graph_value, holding_value, over
+from ndfuse._core.storage import Storage, graph_value, holding_value, layout_of_storage, over
 from ndfuse._graph.operations import CONSTANT, Derivative, copy_step
 from ndfuse._graph.value import pending
 
@@ -50,40 +50,42 @@ if TYPE_CHECKING:
 _next_serial = count().__next__
 
 
-class Node:
+class TapeNode:
     """An array at one moment. A plain node is one that gradients are taken with respect to.
 
     That of an array with a gradient attached has a weak reference to its storage in `saved`.
     """
 
-    __slots__ = ("__weakref__", "form", "parents", "saved", "serial")
+    __slots__ = ("__weakref__", "layout", "parents", "saved", "serial")
 
-    def __init__(self, form: Form, parents: Sequence[Node | None] = (), saved: Any = None) -> None:
-        self.form = form
+    def __init__(
+        self, layout: Layout, parents: Sequence[TapeNode | None] = (), saved: Any = None
+    ) -> None:
+        self.layout = layout
         self.parents = parents
         self.saved = saved
         self.serial = _next_serial()
 
 
-class Applied(Node):
+class Applied(TapeNode):
     """An operation's result, or all its results. `saved` has its name, derivative and arguments."""
 
     __slots__ = ()
 
 
-class Selected(Node):
+class Selected(TapeNode):
     """One of several results. `saved` is which."""
 
     __slots__ = ()
 
 
-class Viewed(Node):
-    """A window on the parent. `saved` has the parent's form in memory, and the window."""
+class Viewed(TapeNode):
+    """A window on the parent. `saved` has the parent's layout in memory, and the window."""
 
     __slots__ = ()
 
 
-class Assigned(Node):
+class Assigned(TapeNode):
     """The first parent, with the second stored in the window `saved`."""
 
     __slots__ = ()
@@ -122,22 +124,22 @@ class VariableTape(Tape):
         self.has_run = False
 
     def restart(self) -> None:
-        self.latest: dict[Storage, Node | None] = {}
+        self.latest: dict[Storage, TapeNode | None] = {}
         # What has been read or written since the last backward pass.
         self.used: dict[Storage, None] = {}
         # What has had a gradient from this tape, and has not been updated since.
         self.unapplied: set[Storage] = set()
 
-    def node(self, storage: Storage) -> Node | None:
+    def node(self, storage: Storage) -> TapeNode | None:
         if storage not in self.latest:
-            self.latest[storage] = Node(form_of_storage(storage), (), ref(storage))
+            self.latest[storage] = TapeNode(layout_of_storage(storage), (), ref(storage))
         self.used[storage] = None
         return self.latest[storage]
 
 
 collecting: ContextVar[VariableTape | None] = ContextVar("ndfuse.collecting", default=None)
 
-Nodes: TypeAlias = dict[Tape, Node]
+Nodes: TypeAlias = dict[Tape, TapeNode]
 
 
 def _whole_nodes(storage: Storage) -> Nodes:
@@ -158,10 +160,10 @@ def nodes_of(x: NDArray) -> Nodes:
     found = _whole_nodes(x._storage)
     if not found or (window := x._window and window_of(x)) is None:
         return found
-    saved = (form_of_storage(x._storage), window)
+    saved = (layout_of_storage(x._storage), window)
     views: Nodes = {}
     for tape in found:
-        views[tape] = Viewed(window.form, (found[tape],), saved)
+        views[tape] = Viewed(window.layout, (found[tape],), saved)
     return views
 
 
@@ -206,15 +208,15 @@ def frozen(x: NDArray) -> NDArray:
         kept = frozen_view(trace.latest(storage_of(x)), window_of(x))
         trace.adopt(kept._storage)
         return kept
-    form = form_of_array(x)
-    value = graph_value(x._storage) if x._data is None and form.size else None
-    if value and form.size >= tuning.DEFER_FROM:
+    layout = layout_of_array(x)
+    value = graph_value(x._storage) if x._data is None and layout.size else None
+    if value and layout.size >= tuning.DEFER_FROM:
         return frozen_view(value, x._window)
     if value:
-        copy = pending(copy_step(form.packed), (seen_through(value, x._window),))
+        copy = pending(copy_step(layout.packed), (seen_through(value, x._window),))
         return viewing(holding_value(copy), None)
-    if form.is_on_gpu:
-        return viewing(over(buffer_of(x).copy(), form.packed), None)
+    if layout.is_on_gpu:
+        return viewing(over(buffer_of(x).copy(), layout.packed), None)
     data = data_of(x).copy("K")
     return (
         viewing(LOOSE, None, data) if data.size < tuning.DEFER_FROM else viewing(over(data), None)
@@ -278,10 +280,10 @@ def record(
         parents.append(node)
     if tape is not None:
         output: Any = result
-        form = form_of_array(output)
-        if form.dtype.kind not in "biu":
-            saved = _saved(_kept(output, tape) if reads & 1 else form, args, parents, reads, tape)
-            _know(output, tape, Applied(form, parents, (name, derivative, saved)))
+        layout = layout_of_array(output)
+        if layout.dtype.kind not in "biu":
+            saved = _saved(_kept(output, tape) if reads & 1 else layout, args, parents, reads, tape)
+            _know(output, tape, Applied(layout, parents, (name, derivative, saved)))
     return None
 
 
@@ -293,7 +295,7 @@ def _note_use(args: Sequence[Any]) -> None:
 
 
 def _saved(
-    result: Any, args: Sequence[Any], parents: list[Node | None], reads: int, tape: Tape
+    result: Any, args: Sequence[Any], parents: list[TapeNode | None], reads: int, tape: Tape
 ) -> list[Any]:
     """Return what the rules are to be given."""
     saved, place = [result], 0
@@ -305,7 +307,7 @@ def _saved(
             saved.append(_kept(x, tape))
         else:
             parent = parents[place] if place < len(parents) else None
-            saved.append(parent.form if parent else form_of_array(x))
+            saved.append(parent.layout if parent else layout_of_array(x))
         place += 1  # noqa: SIM113  It is quicker than `enumerate`.
     return saved
 
@@ -314,7 +316,7 @@ def _record_on_each(
     name: str, derivative: Derivative | None, result: Any, args: Sequence[Any]
 ) -> None:
     _note_use(args)
-    found: dict[Tape, list[Node | None]] = {}
+    found: dict[Tape, list[TapeNode | None]] = {}
     for place, x in enumerate(args if derivative is None else args[: len(derivative)]):
         if type(x) is handle.Array and (derivative is None or derivative[place]):
             for tape, parent in nodes_of(x).items():
@@ -325,26 +327,26 @@ def _record_on_each(
     outputs = [result] if is_single else result
     if not found or all(x.dtype.kind in "biu" for x in outputs):
         return
-    forms = list(map(form_of_array, outputs))
+    layouts = list(map(layout_of_array, outputs))
     # Outer tapes come first, so that what an inner one keeps of the result is known to them.
     for tape in sorted(found, key=_by_serial):
         parents, reads = found[tape], 0
         for parent_or_none, rule in zip(parents, derivative or (), strict=False):
             if parent_or_none and rule:
                 reads |= getattr(rule, "keeps", 0)
-        kept = [_kept(x, tape) for x in outputs] if reads & 1 else forms
+        kept = [_kept(x, tape) for x in outputs] if reads & 1 else layouts
         saved = _saved(kept[0] if is_single else kept, args, parents, reads, tape)
-        node = Applied(forms[0], parents, (name, derivative, saved))
-        for number, (x, form) in enumerate(zip(outputs, forms, strict=True)):
-            if form.dtype.kind not in "biu":
-                _know(x, tape, node if is_single else Selected(form, (node,), number))
+        node = Applied(layouts[0], parents, (name, derivative, saved))
+        for number, (x, layout) in enumerate(zip(outputs, layouts, strict=True)):
+            if layout.dtype.kind not in "biu":
+                _know(x, tape, node if is_single else Selected(layout, (node,), number))
 
 
-def _know(result: NDArray, tape: Tape, node: Node) -> None:
+def _know(result: NDArray, tape: Tape, node: TapeNode) -> None:
     storage = storage_of(result)
     if result._window is not None:
-        whole = form_of_storage(storage)
-        node = Viewed(whole, (node,), (node.form, Window(whole, 0)))
+        whole = layout_of_storage(storage)
+        node = Viewed(whole, (node,), (node.layout, Window(whole, 0)))
     storage.nodes = {**storage.nodes, tape: node} if storage.nodes else {tape: node}
 
 
@@ -356,9 +358,9 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
     """Return what to call once `source` has been written to `destination`."""
     storage = storage_of(destination)
     before, written = _whole_nodes(storage), nodes_of(source)
-    whole = form_of_storage(storage)
+    whole = layout_of_storage(storage)
     window = window_of(destination) or Window(whole, 0)
-    if (before or written) and window.is_writable and window.form.repeats:
+    if (before or written) and window.is_writable and window.layout.repeats:
         raise no_derivative("assign", " through a view that overlaps itself")
 
     def note() -> None:
@@ -366,7 +368,7 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
             tape: Assigned(whole, (before.get(tape), written.get(tape)), window)
             for tape in (*before, *written)
             if whole.dtype.kind not in "biu"
-            and (tape in written or window.form.nbytes < whole.nbytes)
+            and (tape in written or window.layout.nbytes < whole.nbytes)
         }
         collector = collecting.get()
         if collector and collector.is_active and storage.gradient is not None:
@@ -380,7 +382,7 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
     return note
 
 
-def forget(roots: Iterable[Node | None]) -> None:
+def forget(roots: Iterable[TapeNode | None]) -> None:
     """Let go of all that was recorded behind these nodes."""
     stack = list(roots)
     while stack:

@@ -15,23 +15,23 @@ from ndfuse._backends import cuda
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError, unreadable
-from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._core import handle
 from ndfuse._core.contents import contents_of, seen_through, value_of
 from ndfuse._core.handle import (
     Window,
     allocated,
     as_number,
-    form_of_array,
     holding,
+    layout_of_array,
     storage_of,
     viewing,
     window_of,
 )
 from ndfuse._core.scope import placed
-from ndfuse._core.storage import Storage, form_of_storage, holding_value
+from ndfuse._core.storage import Storage, holding_value, layout_of_storage
 from ndfuse._graph.operations import copy_step, is_compilable
-from ndfuse._graph.step import Call, Part, Placeholder, patch_step
+from ndfuse._graph.step import LibraryCall, Part, Placeholder, patch_step
 from ndfuse._graph.value import Value, dependency_order, pending
 
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ class Trace:
     def _variable(self, storage: Storage) -> Value | None:
         """Return a storage's latest value, unless that is its real one, which never changes."""
         if storage not in self.overlay:
-            if not self.is_outside(storage) or not form_of_storage(storage).size:
+            if not self.is_outside(storage) or not layout_of_storage(storage).size:
                 return None
-            self.inputs[storage] = self.overlay[storage] = _placeholder(form_of_storage(storage))
+            self.inputs[storage] = self.overlay[storage] = _placeholder(layout_of_storage(storage))
         return self.overlay[storage]
 
     def latest(self, storage: Storage) -> Value:
@@ -87,7 +87,7 @@ class Trace:
             return value
         key = value, window
         if key not in self._views:
-            is_part = window.form.dtype != value.form.dtype
+            is_part = window.layout.dtype != value.layout.dtype
             self._views[key] = seen_through(_parts(value, window) if is_part else value, window)
         return self._views[key]
 
@@ -100,22 +100,24 @@ class Trace:
         if x.size and self._variable(storage_of(x)):
             raise unreadable()
 
-    def stand_in(self, form: Form) -> NDArray:
-        """Return an input laid out as `form`. Its storage spans just its elements."""
-        if not form.size:
-            return allocated(form.packed)
-        low, high = form.span
-        whole = form if form.is_dense else dense(form.dtype, (high - low + 1,)).on(form.device)
+    def stand_in(self, layout: Layout) -> NDArray:
+        """Return an input laid out as `layout`. Its storage spans just its elements."""
+        if not layout.size:
+            return allocated(layout.packed)
+        low, high = layout.span
+        whole = (
+            layout if layout.is_dense else dense(layout.dtype, (high - low + 1,)).on(layout.device)
+        )
         storage = holding_value(_placeholder(whole))
         self.adopt(storage)
         self.inputs[storage] = self.overlay[storage] = _placeholder(whole)
-        if not form.is_dense:
-            self.windows[storage] = Window(form, -low, not form.repeats)
+        if not layout.is_dense:
+            self.windows[storage] = Window(layout, -low, not layout.repeats)
         return viewing(storage, self.windows.get(storage))
 
-    def feed(self, form: Form, supply: Callable[[], Data]) -> NDArray:
+    def feed(self, layout: Layout, supply: Callable[[], Data]) -> NDArray:
         device = placed(None, "nd.jit")
-        x = self.stand_in(form.on(device))
+        x = self.stand_in(layout.on(device))
         self.feeds[x._storage] = supply if device is CPU else lambda: cuda.upload(supply(), device)
         return x
 
@@ -129,7 +131,7 @@ class Trace:
         if not (self._may_split and window and x.size and storage not in self.own):
             return x
         if (storage, window) not in self.memo:
-            self.memo[storage, window] = stand_in = self.stand_in(window.form)
+            self.memo[storage, window] = stand_in = self.stand_in(window.layout)
             self.pieces[stand_in._storage] = storage, window
         return self.memo[storage, window]  # type: ignore[no-any-return]
 
@@ -140,27 +142,29 @@ class Trace:
     def write(self, destination: NDArray, source: NDArray) -> None:
         storage, window = storage_of(destination), window_of(destination)
         old = self.latest(storage)
-        form, offset, _ = window or Window(old.form, 0)
-        if not form.size:
+        layout, offset, _ = window or Window(old.layout, 0)
+        if not layout.size:
             return
-        if not old.form.is_dense:
+        if not old.layout.is_dense:
             raise TracingError(
                 "nd.jit: pass shared memory that has gaps as an argument to write to it"
             )
         new = value_of(source)
-        if not is_compilable(old.form.dtype, new.form.dtype) or form.repeats:
-            call = Call("assign", lambda *data: [_assigned(form, offset, *data)], (old.form,))
+        if not is_compilable(old.layout.dtype, new.layout.dtype) or layout.repeats:
+            call = LibraryCall(
+                "assign", lambda *data: [_assigned(layout, offset, *data)], (old.layout,)
+            )
             new = pending(Part(call, 0), (pending(call, (old, new)),))
         elif window is None:
-            new = pending(copy_step(form), (new,))
+            new = pending(copy_step(layout), (new,))
         else:
-            new = pending(patch_step(old.form, ((form, offset),), True), (old, new))
+            new = pending(patch_step(old.layout, ((layout, offset),), True), (old, new))
         self.overlay[storage] = new
 
     def call(
         self, name: str, function: Callable[..., Sequence[Any]], args: Sequence[Any], device: Device
     ) -> list[NDArray]:
-        """Defer a library call. Running it once on made-up data tells the forms of its results."""
+        """Defer a library call. One run on made-up data gives the layouts of its results."""
         places = [n for n, x in enumerate(args) if type(x) is handle.Array and x.size]
         fixed = [None if n in places else _plain(x) for n, x in enumerate(args)]
 
@@ -170,9 +174,9 @@ class Trace:
                 given[place] = item
             return function(*given)
 
-        samples = with_data(*(_sample(form_of_array(args[n])) for n in places))
-        forms = (form_of(np.asarray(sample)) for sample in samples)
-        step = Call(name, with_data, tuple(x.packed.on(device) for x in forms))
+        samples = with_data(*(_sample(layout_of_array(args[n])) for n in places))
+        layouts = (layout_of(np.asarray(sample)) for sample in samples)
+        step = LibraryCall(name, with_data, tuple(x.packed.on(device) for x in layouts))
         self.calls.append(call := pending(step, tuple(value_of(args[n]) for n in places)))
         results = results_of(call)
         for result, sample in zip(results, samples, strict=True):
@@ -198,7 +202,7 @@ class Trace:
 
 def results_of(call: Value) -> list[NDArray]:
     step = call.step
-    assert isinstance(step, Call)
+    assert isinstance(step, LibraryCall)
     return [
         holding(pending(Part(step, n), (call,))) if x.size else allocated(x)
         for n, x in enumerate(step.results)
@@ -207,11 +211,11 @@ def results_of(call: Value) -> list[NDArray]:
 
 def _parts(value: Value, window: Window) -> Value:
     """Return the memory of a complex value as a vector of the real numbers in it."""
-    low, high = value.form.span
+    low, high = value.layout.span
     if low:
         raise TracingError("nd.jit: pass reversed shared memory as an argument to take its parts")
-    form = dense(window.form.dtype, (2 * high + 2,)).on(value.form.device)
-    call = Call("parts", lambda data: [form.over(data)], (form,))
+    layout = dense(window.layout.dtype, (2 * high + 2,)).on(value.layout.device)
+    call = LibraryCall("parts", lambda data: [layout.over(data)], (layout,))
     return pending(Part(call, 0), (pending(call, (value,)),))
 
 
@@ -219,26 +223,26 @@ def _plain(arg: Any) -> Any:
     return np.empty(arg.shape, arg.dtype) if type(arg) is handle.Array else arg
 
 
-def _placeholder(form: Form) -> Value:
-    return pending(Placeholder(form))
+def _placeholder(layout: Layout) -> Value:
+    return pending(Placeholder(layout))
 
 
-def _assigned(form: Form, offset: int, old: Any, source: Any) -> Any:
+def _assigned(layout: Layout, offset: int, old: Any, source: Any) -> Any:
     if isinstance(old, cuda.Buffer):
         old = old.copy()
-        old.window(form, offset).assign(source)
+        old.window(layout, offset).assign(source)
         return old
     new = old.copy("K")
-    np.copyto(form.over(new, offset), source, "unsafe")
+    np.copyto(layout.over(new, offset), source, "unsafe")
     return new
 
 
-def _sample(form: Form) -> Data:
+def _sample(layout: Layout) -> Data:
     """Return data that any function takes: valid as indices, as weights and as a matrix."""
-    data = np.ones_like(form.miniature, shape=form.shape)
-    if form.dtype.kind in "iu":
+    data = np.ones_like(layout.miniature, shape=layout.shape)
+    if layout.dtype.kind in "iu":
         data[...] = 0
     elif data.ndim > 1:
-        diagonal = np.arange(min(form.shape[-2:]))
+        diagonal = np.arange(min(layout.shape[-2:]))
         data[..., diagonal, diagonal] = 2
     return data

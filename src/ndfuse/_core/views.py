@@ -1,4 +1,4 @@
-"""Taking views. NumPy lays each one out, on the data or a ghost of it, so aliasing is NumPy's."""
+"""Taking views. NumPy lays each one out, on the data or a dummy of it, so aliasing is NumPy's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import GHOST_ADDRESS, Form, address_of, strided
+from ndfuse._basics.layout import DUMMY_ADDRESS, Layout, address_of, strided
+from ndfuse._basics.sizes import is_large
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.calls import named
@@ -22,9 +23,9 @@ from ndfuse._core.handle import (
     Window,
     as_number,
     check_open,
-    form_of_array,
     is_number,
     is_writable,
+    layout_of_array,
     measured,
     new,
     new_tuple,
@@ -32,8 +33,7 @@ from ndfuse._core.handle import (
     viewing,
     window_of,
 )
-from ndfuse._core.policy import is_large
-from ndfuse._core.storage import Storage, form_of_storage, memory
+from ndfuse._core.storage import Storage, layout_of_storage, memory
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -68,21 +68,21 @@ def view(
             else:
                 result = of_memory(x, part)
             return result if data.ndim else _like_scalar(x, result, how)
-        whole = form_of_storage(storage)
-        form, offset, may_write = x._window or (whole, 0, storage.data is None or is_writable(x))
-        ghost = arrange(form.ghost, how)
+        whole = layout_of_storage(storage)
+        layout, offset, may_write = x._window or (whole, 0, storage.data is None or is_writable(x))
+        dummy = arrange(layout.dummy, how)
     except (TypeError, ValueError, IndexError) as error:
         raise named(error, name) from None
-    found = strided(form.dtype, ghost.shape, ghost.strides)
+    found = strided(layout.dtype, dummy.shape, dummy.strides)
     if whole.is_on_gpu:
         found = found.on(whole.device)
-    offset += address_of(ghost) - GHOST_ADDRESS
-    window = new_tuple(Window, (found, offset, may_write and ghost.flags.writeable))
+    offset += address_of(dummy) - DUMMY_ADDRESS
+    window = new_tuple(Window, (found, offset, may_write and dummy.flags.writeable))
     result = _through(storage, whole, window)
     is_short = found.size < tuning.CHAIN_FROM and not (lazily or whole.is_on_gpu or is_tracing())
     if is_short and is_large(whole.size) and not is_large(found.size):
         data_of(result)
-    return result if form.shape else _like_scalar(x, result, how)
+    return result if layout.shape else _like_scalar(x, result, how)
 
 
 def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | None:
@@ -108,14 +108,14 @@ def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | Non
     return result
 
 
-@lru_cache(tuning.FORM_CACHE_ENTRIES)
-def _sliced(form: Form, *limits: tuple[int, int, int]) -> tuple[Form, int]:
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def _sliced(layout: Layout, *limits: tuple[int, int, int]) -> tuple[Layout, int]:
     def restored(end: int) -> int:
         return -_FAR if end < 0 else end - _FAR if _FAR // 2 < end < _FAR else end
 
-    ghost = form.ghost[tuple([slice(restored(a), restored(b), step) for a, b, step in limits])]
-    found = strided(form.dtype, ghost.shape, ghost.strides).on(form.device)
-    return found, address_of(ghost) - GHOST_ADDRESS
+    dummy = layout.dummy[tuple([slice(restored(a), restored(b), step) for a, b, step in limits])]
+    found = strided(layout.dtype, dummy.shape, dummy.strides).on(layout.device)
+    return found, address_of(dummy) - DUMMY_ADDRESS
 
 
 def large_slice(x: NDArray, key: Any) -> NDArray | None:
@@ -124,16 +124,16 @@ def large_slice(x: NDArray, key: Any) -> NDArray | None:
     A stencil takes the same slices at every step, so their layouts are remembered.
     """
     storage, limits = x._storage, []
-    whole = storage.form
+    whole = storage.layout
     if whole is None or storage.keepsake is not None:
         return None
-    form, offset, may_write = x._window or (whole, 0, True)
+    layout, offset, may_write = x._window or (whole, 0, True)
     try:
         for item in key if type(key) is tuple else (key,):
             if type(item) is not slice:
                 return None
             limits.append(item.indices(_FAR))
-        found, start = _sliced(form, *limits)
+        found, start = _sliced(layout, *limits)
     except (TypeError, ValueError, IndexError):
         return None
     # A small view of memory keeps NumPy's data, and a short one evaluates a large array.
@@ -156,25 +156,27 @@ def of_memory(x: NDArray, part: Data) -> NDArray:
     # While a small view holds the memory, a large array cannot take a new value in its place.
     if part.size < tuning.DEFER_FROM and (x._data is not None or not is_large(part.size)):
         return viewing(storage, UNMEASURED, part)
-    whole = storage.form or form_of_storage(storage)
+    whole = storage.layout or layout_of_storage(storage)
     return _through(storage, whole, measured(part, memory(storage)))
 
 
-def _through(storage: Storage, whole: Form, window: Window) -> NDArray:
-    if window.form is not whole or window.offset or not window.is_writable:
+def _through(storage: Storage, whole: Layout, window: Window) -> NDArray:
+    if window.layout is not whole or window.offset or not window.is_writable:
         return viewing(storage, window)
     result = viewing(storage, None)
     result._is_view = True
     return result
 
 
-def through(x: NDArray, form: Form, offset: int = 0) -> NDArray:
+def through(x: NDArray, layout: Layout, offset: int = 0) -> NDArray:
     """Return a window on an array that is the whole of a dense storage."""
     storage, data = storage_of(x), None
-    if x._data is not None and form.size and not is_tracing():
-        start = offset * form.dtype.itemsize
-        data = np.ndarray(form.shape, form.dtype, x._data.ravel("K"), start, form.byte_strides)
-    return viewing(storage, Window(form, offset), data)
+    if x._data is not None and layout.size and not is_tracing():
+        start = offset * layout.dtype.itemsize
+        data = np.ndarray(
+            layout.shape, layout.dtype, x._data.ravel("K"), start, layout.byte_strides
+        )
+    return viewing(storage, Window(layout, offset), data)
 
 
 def part_of(z: NDArray, is_imaginary: bool) -> NDArray:
@@ -184,9 +186,9 @@ def part_of(z: NDArray, is_imaginary: bool) -> NDArray:
     if (data := z._data) is not None:
         part = viewing(storage, UNMEASURED, data.imag if is_imaginary else data.real)
     else:
-        form, window = form_of_array(z), window_of(z)
-        strides = tuple([2 * stride for stride in form.strides])
-        parts = strided(np.finfo(form.dtype).dtype, form.shape, strides).on(form.device)
+        layout, window = layout_of_array(z), window_of(z)
+        strides = tuple([2 * stride for stride in layout.strides])
+        parts = strided(np.finfo(layout.dtype).dtype, layout.shape, strides).on(layout.device)
         offset = 2 * (window.offset if window else 0) + is_imaginary
         part = viewing(storage, Window(parts, offset, is_writable(z)))
     return as_number(part, is_number(z))

@@ -26,7 +26,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.errors import unreadable
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core import handle
@@ -37,8 +37,8 @@ from ndfuse._core.handle import (
     LOOSE,
     Window,
     check_open,
-    form_of_array,
     is_writable,
+    layout_of_array,
     storage_of,
     window_of,
 )
@@ -49,9 +49,9 @@ from ndfuse._core.scope import composite
 from ndfuse._core.storage import (
     Loan,
     Storage,
-    form_of_storage,
     graph_value,
     is_unread,
+    layout_of_storage,
     leave_value,
     loan_for,
     memory,
@@ -61,12 +61,12 @@ from ndfuse._core.storage import (
 )
 from ndfuse._core.tape import after_write, check_unrecorded, is_recorded
 from ndfuse._core.views import view
-from ndfuse._engine.bounds import limit_length
-from ndfuse._engine.commit import Store
-from ndfuse._engine.force import force_all, force_into
 from ndfuse._graph.operations import Derivative, copy_step, is_compilable
 from ndfuse._graph.step import View, patch_step
 from ndfuse._graph.value import Value, leaf, pending
+from ndfuse._runtime.bounds import limit_length
+from ndfuse._runtime.commit import Store
+from ndfuse._runtime.force import force_all, force_into
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -156,7 +156,7 @@ def into(out: Any, result: NDArray, name: str) -> NDArray:
     if type(out) is handle.Array:
         stored_result(out, result, name)
     elif isinstance(out, np.ndarray):
-        _check_fit(form_of_array(result), out, name)
+        _check_fit(layout_of_array(result), out, name)
         check_unrecorded(result, name)
         call(name, np.copyto, out, result, "same_kind")
     else:
@@ -164,7 +164,7 @@ def into(out: Any, result: NDArray, name: str) -> NDArray:
     return out  # type: ignore[no-any-return]
 
 
-def _check_fit(have: Form, room: Form | Data, name: str) -> None:
+def _check_fit(have: Layout, room: Layout | Data, name: str) -> None:
     if have.dtype is not room.dtype and not np.can_cast(have.dtype, room.dtype, "same_kind"):
         raise TypeError(f"{name}: cannot store a {have.dtype} result in a {room.dtype} array")
     if len(have.shape) > len(room.shape):
@@ -176,10 +176,10 @@ def stored_result(out: NDArray, result: NDArray, name: str, version: int | None 
     value, storage = result._storage.value, out._storage
     if storage is LOOSE:
         storage = storage_of(out)
-    room = (storage.form or form_of_storage(storage)) if out._window is None else None
-    # The commonest deferred write gives a whole array pending work of its own form.
-    if not (value and value.form is room and value.data is None and result._window is None):
-        _check_fit(form_of_array(result), form_of_array(out), name)
+    room = (storage.layout or layout_of_storage(storage)) if out._window is None else None
+    # The commonest deferred write gives a whole array pending work of its own layout.
+    if not (value and value.layout is room and value.data is None and result._window is None):
+        _check_fit(layout_of_array(result), layout_of_array(out), name)
     elif (room.size >= tuning.CHAIN_FROM or room.is_on_gpu) and not settings.is_watched:
         with lock:
             since = storage.version if version is None else version
@@ -192,13 +192,13 @@ def stored_result(out: NDArray, result: NDArray, name: str, version: int | None 
     return write(out, result, name, is_fresh=True, version=version)
 
 
-def _fitted(source: NDArray, form: Form, name: str) -> NDArray:
-    """Check that `source` broadcasts to `form`, once leading axes of extent 1 are dropped."""
+def _fitted(source: NDArray, layout: Layout, name: str) -> NDArray:
+    """Check that `source` broadcasts to `layout`, once leading axes of extent 1 are dropped."""
     shape = source.shape
-    spare = max(0, len(shape) - len(form.shape))
-    targets = reversed((1,) * spare + form.shape)
+    spare = max(0, len(shape) - len(layout.shape))
+    targets = reversed((1,) * spare + layout.shape)
     if any(n not in (1, m) for n, m in zip(reversed(shape), targets, strict=False)):
-        raise ValueError(f"{name}: needs a value that broadcasts to {form.shape}, got {shape}")
+        raise ValueError(f"{name}: needs a value that broadcasts to {layout.shape}, got {shape}")
     return view(name, source, np.ndarray.__getitem__, (0,) * spare + (...,)) if spare else source
 
 
@@ -220,25 +220,25 @@ def write(
 
     Return True, unless the destination's storage has been written since `version`, if one is given.
     """
-    form = form_of_array(destination)
+    layout = layout_of_array(destination)
     if type(source) is not handle.Array:
         return _write_converted(destination, source, name)
-    given = form_of_array(source)
-    if given.shape != form.shape:
-        source = _fitted(source, form, name)
+    given = layout_of_array(source)
+    if given.shape != layout.shape:
+        source = _fitted(source, layout, name)
     if settings.uses_gpu:
         device_for(name, (destination, source))
     dtype = given.dtype
-    if dtype.kind == "c" and form.dtype.kind not in "cb":
-        raise TypeError(f"{name}: cannot store {dtype} in {form.dtype}; take its real part first")
+    if dtype.kind == "c" and layout.dtype.kind not in "cb":
+        raise TypeError(f"{name}: cannot store {dtype} in {layout.dtype}; take its real part first")
     check_writable(destination, name)
     if not settings.is_watched:
-        return _write(destination, source, form, dtype, name, is_fresh, version)
+        return _write(destination, source, layout, dtype, name, is_fresh, version)
     note = after_write(destination, source)
     if trace := tracing.get():
         trace.write(destination, source)
     else:
-        _write(destination, source, form, dtype, name, is_fresh, None)
+        _write(destination, source, layout, dtype, name, is_fresh, None)
     note()
     return True
 
@@ -246,7 +246,7 @@ def write(
 def _write(
     destination: NDArray,
     source: NDArray,
-    form: Form,
+    layout: Layout,
     dtype: DType,
     name: str,
     is_fresh: bool,
@@ -257,13 +257,13 @@ def _write(
     if source._storage is storage and window_of(source) == window_of(destination):
         check_open(source)
         return True
-    is_deferred = form.is_on_gpu or choose(form.size) != "run"
-    if is_deferred and form.size and is_compilable(form.dtype, dtype) and not form.repeats:
+    is_deferred = layout.is_on_gpu or choose(layout.size) != "run"
+    if is_deferred and layout.size and is_compilable(layout.dtype, dtype) and not layout.repeats:
         window = window_of(destination)
         with lock:
             while True:
                 version = storage.version if since is None else since
-                is_done = _by_kernels(storage, window, form, source, is_fresh, version)
+                is_done = _by_kernels(storage, window, layout, source, is_fresh, version)
                 if is_done is None:
                     break
                 if is_done or since is not None:
@@ -272,7 +272,7 @@ def _write(
     if since is not None and storage.version != since:
         return False
     target, _loan = _borrowed(destination, name)
-    if form.is_on_gpu:
+    if layout.is_on_gpu:
         target.assign(_apart_from(target, source))
     else:
         call(name, np.copyto, target, _apart_from(target, source), "unsafe")
@@ -282,7 +282,7 @@ def _write(
 def _by_kernels(
     storage: Storage,
     window: Window | None,
-    form: Form,
+    layout: Layout,
     source: NDArray,
     is_fresh: bool,
     version: int,
@@ -297,41 +297,41 @@ def _by_kernels(
     if graph_value(storage) is not None:
         if window is not None:
             new = _patched(storage, window, value)
-        elif is_fresh and value is source._storage.value and value.form is form:
+        elif is_fresh and value is source._storage.value and value.layout is layout:
             new = value
         else:
-            new = pending(copy_step(form), (value,))
+            new = pending(copy_step(layout), (value,))
         if new and rebind(storage, new, version):
             del value
             # The write has happened, so it must not seem to fail. Reading the array will.
             with suppress(MemoryError):
-                if window and form.nbytes > tuning.DEFER_PATCH_BYTES:
+                if window and layout.nbytes > tuning.DEFER_PATCH_BYTES:
                     force_all([new], with_siblings=False)
                 if new.weight > tuning.REVIEW_WEIGHT or new.depth > tuning.REVIEW_WEIGHT:
                     limit_length(new)
             return True
         del new
     del value
-    return _store(storage, window or Window(form, 0), source, version)
+    return _store(storage, window or Window(layout, 0), source, version)
 
 
 def _patched(storage: Storage, window: Window, source: Value) -> Value | None:
     """Return a value that is the storage's but for the window, if that is the best way to write."""
-    old, (form, offset, _) = storage.value, window
-    if old is None or borders(old.form, form, offset) is None:
+    old, (layout, offset, _) = storage.value, window
+    if old is None or borders(old.layout, layout, offset) is None:
         return None
     if (
         old.data is None
-        or form.nbytes <= tuning.DEFER_PATCH_BYTES
+        or layout.nbytes <= tuning.DEFER_PATCH_BYTES
         or reads_what_it_writes(old, window, exactly=False)
     ):
-        return pending(patch_step(old.form, ((form, offset),), True), (old, source))
+        return pending(patch_step(old.layout, ((layout, offset),), True), (old, source))
     return None
 
 
 def _store(storage: Storage, window: Window, array: NDArray, version: int) -> bool:
     # Evaluating the storage may evaluate the source's own, whose views are then simpler to plan.
-    destination = window.form.over(memory(storage), window.offset)
+    destination = window.layout.over(memory(storage), window.offset)
     source, is_shared = cheap_value(array), graph_value(storage) is None
     if source is None:
         return False
@@ -340,18 +340,18 @@ def _store(storage: Storage, window: Window, array: NDArray, version: int) -> bo
         return False
     if not settle_readers(storage, source):
         leave_value(storage, None if is_shared else leaf(memory(storage)))
-    form, is_view = window.form, isinstance(source.step, View)
+    layout, is_view = window.layout, isinstance(source.step, View)
     # A source that is still wanted afterwards can be read back from where it was stored.
-    is_alike = (source.form.shape, source.form.dtype) == (form.shape, form.dtype)
+    is_alike = (source.layout.shape, source.layout.dtype) == (layout.shape, layout.dtype)
     is_mirrored = is_alike and not (is_view or is_shared)
     is_read = not is_unread(storage)
     old = storage.value
     may_fuse = is_view or is_mirrored
     if old and is_read and (not may_fuse or reads_what_it_writes(old, window, exactly=True)):
-        source = pending(copy_step(form.packed), (source,)) if is_view else source
+        source = pending(copy_step(layout.packed), (source,)) if is_view else source
         force_all([source], with_siblings=False)
     redirection = None
     if old and is_mirrored and source.data is None:
-        redirection = source, copy_step(source.form), seen_through(old, window)
+        redirection = source, copy_step(source.layout), seen_through(old, window)
     store = Store(destination, redirection, lambda: storage.version == version_now)
-    return force_into(pending(copy_step(form), (source,)), store)
+    return force_into(pending(copy_step(layout), (source,)), store)

@@ -27,14 +27,14 @@ from ndfuse._basics.dtypes import (
     kind_of,
     uint64,
 )
-from ndfuse._basics.form import Form, dense, form_of
+from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import Map, Reduce
 from ndfuse._ir.functions import Reducer, rounded
 from ndfuse._ir.scalar import Lowering
 
-# What is known of an argument: an array's form, or a scalar's type.
-Key: TypeAlias = Form | type
+# What is known of an argument: an array's layout, or a scalar's type.
+Key: TypeAlias = Layout | type
 Kind: TypeAlias = DType | type
 Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
 
@@ -95,7 +95,7 @@ def is_compilable(*dtypes: DType) -> bool:
     return _COMPLEX.isdisjoint(dtypes)
 
 
-def _word(kind: Kind, dtype: DType) -> DType:
+def _constant_dtype(kind: Kind, dtype: DType) -> DType:
     """Return the dtype that carries a scalar to a kernel that needs it as `dtype`."""
     if "f" in (kind_of(dtype), kind_of(np.dtype(kind))):
         return float64
@@ -110,12 +110,12 @@ def _limits(dtypes: list[DType]) -> range:
 
 
 def _shrunk(keys: tuple[Key, ...]) -> list[Key]:
-    return [key.shrunk if type(key) is Form else key for key in keys]
+    return [key.shrunk if type(key) is Layout else key for key in keys]
 
 
 def _kinds(keys: tuple[Key, ...]) -> tuple[Any, ...]:
     return tuple(
-        key.dtype if isinstance(key, Form) else key if key in _WEAK else np.dtype(key)
+        key.dtype if isinstance(key, Layout) else key if key in _WEAK else np.dtype(key)
         for key in keys
     )
 
@@ -175,58 +175,65 @@ class Elementwise:
         found = self.routine(self, *args) if self.routine else None
         return self.reference(*args) if found is None else found
 
-    def _shrunk_result(self, *keys: Key) -> Form:
-        samples = [key.miniature if isinstance(key, Form) else key(1) for key in keys]
+    def _shrunk_result(self, *keys: Key) -> Layout:
+        samples = [key.miniature if isinstance(key, Layout) else key(1) for key in keys]
         try:
-            return form_of(np.asarray(quiet().run(self.like, *samples)))
+            return layout_of(np.asarray(quiet().run(self.like, *samples)))
         except TypeError:
             shown = ", ".join(getattr(kind, "__name__", str(kind)) for kind in _kinds(keys))
             raise TypeError(f"{self.name}: is not defined for arguments of dtype {shown}") from None
 
-    def form(self, *keys: Key) -> Form:
-        """Return the form of the result."""
-        forms = [key for key in keys if type(key) is Form]
-        device, shape = forms[0].device, forms[0].shape
-        if any(form.shape != shape or form.device is not device for form in forms):
-            one_device([form.device for form in forms], self.name)
-            shape = broadcast([form.shape for form in forms], self.name)
+    def layout(self, *keys: Key) -> Layout:
+        """Return the layout of the result."""
+        layouts = [key for key in keys if type(key) is Layout]
+        device, shape = layouts[0].device, layouts[0].shape
+        if any(layout.shape != shape or layout.device is not device for layout in layouts):
+            one_device([layout.device for layout in layouts], self.name)
+            shape = broadcast([layout.shape for layout in layouts], self.name)
         small = self._sample(*_shrunk(keys))
         return dense(small.dtype, shape, small.order).on(device)
 
     def _step(self, *keys: Key) -> Map | None:
         """Return the step for these arguments, or None if it has to run at once."""
-        form, small = self.form(*keys), self._shrunk_step(*_shrunk(keys))
+        layout, small = self.layout(*keys), self._shrunk_step(*_shrunk(keys))
         if small is None:
             return None
-        forms = [key for key in keys if type(key) is Form]
-        step = Map(self.name, form, small.function, self.reference, small.dtypes, small.constants)
+        layouts = [key for key in keys if type(key) is Layout]
+        step = Map(self.name, layout, small.function, self.reference, small.dtypes, small.constants)
         step.limits, step.is_exact = small.limits, small.is_exact
         step.is_quick_alone = (
             small.is_quick_alone
-            and not form.is_on_gpu
-            and all(x.shape in ((), form.shape) and x.nbytes < tuning.QUICK_BYTES for x in forms)
+            and not layout.is_on_gpu
+            and all(
+                x.shape in ((), layout.shape) and x.nbytes < tuning.QUICK_BYTES for x in layouts
+            )
         )
         return step
 
     def _any_size_step(self, *keys: Key) -> Map | None:
-        """Work out, from shrunk forms, all that does not depend on sizes."""
-        forms = [key for key in keys if isinstance(key, Form)]
-        kinds, form = _kinds(keys), self._sample(*keys)
-        if not (self.lowering and form.size and is_compilable(form.dtype, *map(np.dtype, kinds))):
+        """Work out, from shrunk layouts, all that does not depend on sizes."""
+        layouts = [key for key in keys if isinstance(key, Layout)]
+        kinds, layout = _kinds(keys), self._sample(*keys)
+        if not (
+            self.lowering and layout.size and is_compilable(layout.dtype, *map(np.dtype, kinds))
+        ):
             return None
-        dtypes = self.signature(kinds, form.dtype)
+        dtypes = self.signature(kinds, layout.dtype)
         if dtypes is None:
             return None
         arguments = list(zip(keys, kinds, dtypes, strict=True))
-        words = tuple(None if type(key) is Form else _word(kind, to) for key, kind, to in arguments)
-        function = rounded(self.lowering, form.dtype)
-        step = Map(self.name, form, function, self.reference, dtypes, words)
+        constant_dtypes = tuple(
+            None if type(key) is Layout else _constant_dtype(kind, to)
+            for key, kind, to in arguments
+        )
+        function = rounded(self.lowering, layout.dtype)
+        step = Map(self.name, layout, function, self.reference, dtypes, constant_dtypes)
         step.limits = _limits([dtype for key, _, dtype in arguments if key is int])
         step.is_exact = self.reference in _EXACT and not is_half(dtypes[-1])
         step.is_quick_alone = (
             step.cost <= tuning.QUICK_COST
             and isinstance(self.reference, np.ufunc)
-            and all(x.dtype == dtypes[0] for x in forms)
+            and all(x.dtype == dtypes[0] for x in layouts)
             and not is_half(dtypes[0])
         )
         return step
@@ -263,13 +270,13 @@ class Reduction:
         REGISTRY.setdefault(name, self)
 
     def _shrunk_result(
-        self, operand: Form, axes: tuple[int, ...], dtype: DType | None, keepdims: bool
-    ) -> Form:
+        self, operand: Layout, axes: tuple[int, ...], dtype: DType | None, keepdims: bool
+    ) -> Layout:
         result = quiet().run(self.reference, operand.miniature, axes, dtype, keepdims)
-        return form_of(np.asarray(result))
+        return layout_of(np.asarray(result))
 
     def _step(
-        self, operand: Form, axis: Axes, dtype: DType | None, keepdims: bool
+        self, operand: Layout, axis: Axes, dtype: DType | None, keepdims: bool
     ) -> tuple[tuple[int, ...], Reduce | None]:
         """Return the axes in order, and the step, or None if it has to run at once."""
         axes = tuple(sorted(listed_axes(axis, len(operand.shape), self.name)))
@@ -289,9 +296,9 @@ class Reduction:
         extents = enumerate(operand.shape)
         shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
         small = self._sample(operand.shrunk, axes, dtype, keepdims)
-        form = dense(small.dtype, shape, small.order).on(operand.device)
-        cast, reducer = self.reducer(operand.dtype, form.dtype, operand.size // form.size)
-        return axes, Reduce(self.name, form, axes, cast, reducer, reference)
+        layout = dense(small.dtype, shape, small.order).on(operand.device)
+        cast, reducer = self.reducer(operand.dtype, layout.dtype, operand.size // layout.size)
+        return axes, Reduce(self.name, layout, axes, cast, reducer, reference)
 
 
 def _same(x: Any) -> Any:
@@ -303,10 +310,10 @@ def unchanged(g: Any, *_: Any) -> Any:
     return g
 
 
-@lru_cache(tuning.FORM_CACHE_ENTRIES)
-def copy_step(form: Form, scalar: Any = None) -> Map:
-    """Return the step that casts and broadcasts its operand, or a scalar of a type, to `form`."""
-    word = None if scalar is None else _word(scalar, form.dtype)
-    step = Map("copy", form, _same, _same, (form.dtype,), (word,))
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def copy_step(layout: Layout, scalar: Any = None) -> Map:
+    """Return the step that casts and broadcasts its operand, or a scalar of a type, to `layout`."""
+    constant_dtype = None if scalar is None else _constant_dtype(scalar, layout.dtype)
+    step = Map("copy", layout, _same, _same, (layout.dtype,), (constant_dtype,))
     step.is_exact = scalar is None
     return step

@@ -1,6 +1,6 @@
-"""Steps: an operation fixed to the forms of its operands. They are all that the engine sees.
+"""Steps: an operation fixed to the layouts of its operands. They are all that the engine sees.
 
-A step holds no data and no scalar's value, so it is shared by every call with those forms, and a
+A step holds no data and no scalar's value, so it is shared by every call with those layouts, and a
 graph's steps identify its plan.
 """
 
@@ -11,30 +11,40 @@ from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64
-from ndfuse._basics.form import Form, Shape, dense
+from ndfuse._basics.layout import Layout, Shape, dense
 from ndfuse._ir.functions import Reducer, describe
 from ndfuse._ir.scalar import Lowering
 
 
 class Step:
-    """`words` gives the dtype in which each of a value's constants reaches a kernel.
+    """`constant_dtypes` gives the dtype in which each of a value's constants reaches a kernel.
 
     If a step `is_quick_alone`, and there is nothing to fuse it with, NumPy is done before a launch.
     """
 
-    __slots__ = ("_repeated", "cost", "form", "is_quick_alone", "name", "weight", "words")
+    __slots__ = (
+        "_repeated",
+        "constant_dtypes",
+        "cost",
+        "is_quick_alone",
+        "layout",
+        "name",
+        "weight",
+    )
 
     _defining: tuple[str, ...] = ()
     _repeated: "Step | None"
 
-    def __init__(self, name: str, form: Form, cost: int = 0, words: tuple[DType, ...] = ()) -> None:
+    def __init__(
+        self, name: str, layout: Layout, cost: int = 0, constant_dtypes: tuple[DType, ...] = ()
+    ) -> None:
         self.name = name
-        self.form = form
+        self.layout = layout
         self.cost = cost
-        self.words = words
+        self.constant_dtypes = constant_dtypes
         self.is_quick_alone = False
         self._repeated = None
-        is_small = form.size < tuning.CHAIN_FROM
+        is_small = layout.size < tuning.CHAIN_FROM
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
 
     def repeated(self) -> "Step":
@@ -45,13 +55,13 @@ class Step:
         return self._repeated
 
     def signature(self) -> Hashable:
-        """Return all that a kernel depends on, other than forms."""
+        """Return all that a kernel depends on, other than layouts."""
         return type(self), self.name, self.is_repeated, *map(self.__getattribute__, self._defining)
 
-    def resized(self, form: Form) -> "Step":
+    def resized(self, layout: Layout) -> "Step":
         """Return this step with another result, for planning alone."""
         twin = copy(self)
-        twin.form = form
+        twin.layout = layout
         twin._repeated = twin if self.is_repeated else None
         return twin
 
@@ -65,8 +75,8 @@ class Leaf(Step):
 
     __slots__ = ()
 
-    def __init__(self, form: Form) -> None:
-        super().__init__("array", form)
+    def __init__(self, layout: Layout) -> None:
+        super().__init__("array", layout)
         self.weight = 1
 
 
@@ -89,14 +99,16 @@ class Map(Step):
     def __init__(
         self,
         name: str,
-        form: Form,
+        layout: Layout,
         function: Lowering,
         reference: Callable[..., Any],
         dtypes: tuple[DType, ...],
         constants: tuple[DType | None, ...],
     ) -> None:
-        words = tuple(word for word in constants if word is not None)
-        super().__init__(name, form, describe(function, dtypes)[1], words)
+        constant_dtypes = tuple(
+            constant_dtype for constant_dtype in constants if constant_dtype is not None
+        )
+        super().__init__(name, layout, describe(function, dtypes)[1], constant_dtypes)
         self.function = function
         self.reference = reference
         self.dtypes = dtypes
@@ -114,13 +126,13 @@ class Reduce(Step):
     def __init__(
         self,
         name: str,
-        form: Form,
+        layout: Layout,
         axes: tuple[int, ...],
         dtype: DType,
         reducer: Reducer,
         reference: Callable[[Data], Any],
     ) -> None:
-        super().__init__(name, form, 2 * len(reducer.dtypes))
+        super().__init__(name, layout, 2 * len(reducer.dtypes))
         self.axes = axes
         self.dtype = dtype
         self.reducer = reducer
@@ -136,13 +148,13 @@ class Scan(Step):
     def __init__(
         self,
         name: str,
-        form: Form,
+        layout: Layout,
         axis: int,
         function: Lowering,
         identity: float,
         reference: Callable[[Data], Any],
     ) -> None:
-        super().__init__(name, form, tuning.SCAN_COST)
+        super().__init__(name, layout, tuning.SCAN_COST)
         self.axis = axis
         self.function = function
         self.identity = identity
@@ -150,7 +162,7 @@ class Scan(Step):
 
 
 class View(Step):
-    """Read the operand's memory through `form`, from element `offset`.
+    """Read the operand's memory through `layout`, from element `offset`.
 
     A view of data that is in memory has no offset here. It has one constant, the offset in bytes,
     so that a loop over rows needs only one plan.
@@ -158,13 +170,13 @@ class View(Step):
 
     __slots__ = _defining = ("offset",)
 
-    def __init__(self, form: Form, offset: int | None) -> None:
-        super().__init__("view", form, words=(int64,) if offset is None else ())
+    def __init__(self, layout: Layout, offset: int | None) -> None:
+        super().__init__("view", layout, constant_dtypes=(int64,) if offset is None else ())
         self.offset = offset
 
 
 class Count(Step):
-    """The int64 numbers 0, 1, 2, ... in the order of the form's memory."""
+    """The int64 numbers 0, 1, 2, ... in the order of the layout's memory."""
 
     __slots__ = ()
 
@@ -177,8 +189,8 @@ class Gather(Step):
 
     __slots__ = _defining = ("strides",)
 
-    def __init__(self, form: Form, window: Form) -> None:
-        super().__init__("gather", form, tuning.MEMORY_COST)
+    def __init__(self, layout: Layout, window: Layout) -> None:
+        super().__init__("gather", layout, tuning.MEMORY_COST)
         self.strides = window.strides
 
 
@@ -187,8 +199,8 @@ class Roll(Step):
 
     __slots__ = _defining = ("shifts",)
 
-    def __init__(self, form: Form, shifts: Shape) -> None:
-        super().__init__("roll", form, tuning.MEMORY_COST)
+    def __init__(self, layout: Layout, shifts: Shape) -> None:
+        super().__init__("roll", layout, tuning.MEMORY_COST)
         self.shifts = shifts
 
 
@@ -197,13 +209,13 @@ class Stack(Step):
 
     __slots__ = _defining = ("axis",)
 
-    def __init__(self, form: Form, axis: int) -> None:
-        super().__init__("stack", form)
+    def __init__(self, layout: Layout, axis: int) -> None:
+        super().__init__("stack", layout)
         self.axis = axis
 
 
 class Patch(Step):
-    """Store operands, cast and broadcast, in `places`: each is a form and an offset in the result.
+    """Store operands, cast and broadcast, in `places`: each is a layout and offset in the result.
 
     With `has_base`, one more operand comes first, and gives every element that is not stored.
     Without it, the places fill the result and do not overlap.
@@ -211,15 +223,17 @@ class Patch(Step):
 
     __slots__ = ("has_base", "places")
 
-    def __init__(self, form: Form, places: tuple[tuple[Form, int], ...], has_base: bool) -> None:
-        super().__init__("assign", form)
+    def __init__(
+        self, layout: Layout, places: tuple[tuple[Layout, int], ...], has_base: bool
+    ) -> None:
+        super().__init__("assign", layout)
         self.places = places
         self.has_base = has_base
         self.weight += len(places)
 
 
-class Call(Step):
-    """Call `function(*operands)` on NumPy data, for arrays of the forms `results`.
+class LibraryCall(Step):
+    """Call `function(*operands)` on NumPy data, for arrays of the layouts `results`.
 
     Only traced functions defer such calls. The value itself holds nothing: `Part`s do.
     """
@@ -227,14 +241,14 @@ class Call(Step):
     __slots__ = ("function", "results")
 
     def __init__(
-        self, name: str, function: Callable[..., Sequence[Any]], results: tuple[Form, ...]
+        self, name: str, function: Callable[..., Sequence[Any]], results: tuple[Layout, ...]
     ) -> None:
         super().__init__(name, dense(int64, ()).on(results[0].device))
         self.function = function
         self.results = results
 
 
-class Product(Call):
+class Product(LibraryCall):
     """A product of (stacks of) float matrices, which a back end may do without Python.
 
     Unlike other calls it is its own result, and is deferred outside traces too.
@@ -242,10 +256,10 @@ class Product(Call):
 
     __slots__ = ()
 
-    def __init__(self, form: Form) -> None:
-        Step.__init__(self, "matmul", form)
+    def __init__(self, layout: Layout) -> None:
+        Step.__init__(self, "matmul", layout)
         self.function = lambda a, b: [a @ b]
-        self.results = (form,)
+        self.results = (layout,)
 
 
 class Part(Step):
@@ -253,16 +267,16 @@ class Part(Step):
 
     __slots__ = ("number",)
 
-    def __init__(self, call: Call, number: int) -> None:
+    def __init__(self, call: LibraryCall, number: int) -> None:
         super().__init__(call.name, call.results[number])
         self.number = number
 
 
-product_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Product)
-patch_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Patch)
-leaf_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Leaf)
-view_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(View)
-count_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Count)
-roll_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Roll)
-stack_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Stack)
-gather_step = lru_cache(tuning.FORM_CACHE_ENTRIES)(Gather)
+product_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Product)
+patch_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Patch)
+leaf_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Leaf)
+view_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(View)
+count_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Count)
+roll_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Roll)
+stack_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Stack)
+gather_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Gather)

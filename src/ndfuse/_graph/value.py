@@ -22,7 +22,7 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import Form, address_of, form_of
+from ndfuse._basics.layout import Layout, address_of, layout_of
 from ndfuse._basics.threads import lock
 from ndfuse._graph.step import Step, View, leaf_step
 from ndfuse._memory import pool
@@ -81,7 +81,7 @@ class Value:
         "constants",
         "data",
         "depth",
-        "form",
+        "layout",
         "mark",
         "operands",
         "serial",
@@ -91,7 +91,7 @@ class Value:
     )
 
     step: Step
-    form: Form
+    layout: Layout
     operands: tuple[Value, ...]
     constants: tuple[Any, ...]
     data: Data | None
@@ -123,10 +123,10 @@ class Value:
         """Return a copy of the data, and its address."""
         assert self.data is not None
         copy: Any
-        if self.form.is_on_gpu:
+        if self.layout.is_on_gpu:
             copy = self.data.copy()
             return copy, copy.address
-        copy, address = pool.allocate(self.form)
+        copy, address = pool.allocate(self.layout)
         np.copyto(copy, self.data)
         return copy, address
 
@@ -134,7 +134,7 @@ class Value:
         """Return how many elements into its operand a view starts."""
         assert isinstance(self.step, View)
         if self.step.offset is None:
-            return int(self.constants[0]) // self.form.dtype.itemsize
+            return int(self.constants[0]) // self.layout.dtype.itemsize
         return self.step.offset
 
     def stay_pending(self) -> None:
@@ -157,7 +157,7 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     """Return a new value. Every deferred operation pays for this, and `__init__` costs more."""
     value = Value()
     value.step = step
-    value.form = step.form
+    value.layout = step.layout
     value.operands = operands
     value.constants = constants
     value.data = value._readers = value.mark = None
@@ -178,20 +178,20 @@ def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, 
     return value
 
 
-def leaf(data: Any, form: Form | None = None) -> Value:
-    """Return a value for NumPy's data or a GPU's buffer, whose form may be known already."""
+def leaf(data: Any, layout: Layout | None = None) -> Value:
+    """Return a value for NumPy's data or a GPU's buffer, whose layout may be known already."""
     value = Value()
     if type(data) is np.ndarray:
-        value.form, value.address = form or form_of(data), address_of(data)
+        value.layout, value.address = layout or layout_of(data), address_of(data)
     else:
-        value.form, value.address = data.form, data.address
-    value.step = step = leaf_step(value.form)
+        value.layout, value.address = data.layout, data.address
+    value.step = step = leaf_step(value.layout)
     value.weight = value.depth = step.weight
     value.data = data
     value.operands = value.constants = ()
     value._readers = value.mark = None
     value.serial = _next_serial()
-    graph.new_bytes += value.form.nbytes
+    graph.new_bytes += value.layout.nbytes
     return value
 
 
@@ -199,7 +199,12 @@ def replicas(steps: Sequence[Step], edges: Sequence[Sequence[int]]) -> list[Valu
     """Return a private graph of this structure, which nothing else can change. It has no data."""
     values = [Value() for _ in steps]
     for value, step, slots in zip(values, steps, edges, strict=True):
-        value.step, value.form, value.data, value.constants = step, step.form, None, step.words
+        value.step, value.layout, value.data, value.constants = (
+            step,
+            step.layout,
+            None,
+            step.constant_dtypes,
+        )
         value.operands = tuple(map(values.__getitem__, slots))
     return values
 
@@ -213,7 +218,7 @@ def publish() -> None:
     for value, step, data, address in results:
         if value.data is None:
             graph.changes += 1
-            graph.new_bytes += step.form.nbytes
+            graph.new_bytes += step.layout.nbytes
             value.address = address
             value.step = step
             value.weight = value.depth = step.weight

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._io.entry import Entry, code_for, dense_contents, stored_dtype
 from ndfuse._io.java import read_utf, utf
 from ndfuse._io.sink import Sink

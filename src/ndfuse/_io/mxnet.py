@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, DType
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.contents import data_of
 from ndfuse._core.handle import adopt
 from ndfuse._io.entry import Entry, code_for, distinct_names, stored_dtype

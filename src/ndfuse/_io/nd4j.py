@@ -11,7 +11,7 @@ import struct
 from collections.abc import Sequence
 
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import dense, strided
+from ndfuse._basics.layout import dense, strided
 from ndfuse._io.entry import Entry, code_for, dense_contents, stored_dtype
 from ndfuse._io.java import read_utf, utf
 from ndfuse._io.sink import Sink
@@ -80,10 +80,10 @@ def _read_buffer_fields(source: Source) -> tuple[int, str]:
 def read_stream(source: Source) -> list[Entry]:
     if _is_oldest_stream(source.peek(8 * MAX_RANK + 20)):
         rank = source.number(">i", "a rank")
-        layout = (*source.extents(rank, ">i"), *source.extents(rank, ">i"))
+        dimensions = (*source.extents(rank, ">i"), *source.extents(rank, ">i"))
         read_utf(source, "a dtype")
         read_utf(source, "a kind of number")
-        information = (rank, *layout, 0, 0, ord("c"))
+        information = (rank, *dimensions, 0, 0, ord("c"))
     else:
         count, kind = _read_buffer_fields(source)
         if kind not in ("INT", "LONG") or count not in range(4, 2 * MAX_RANK + 5, 2):
@@ -114,21 +114,21 @@ def _read_values(
     if kind not in _DTYPES:
         known = {"UTF8": "an array of strings", "COMPRESSED": "a compressed array"}
         raise source.error(f"needs numbers or booleans, got {known.get(kind, repr(kind[:40]))}")
-    rank, *layout, options, _, order = information
-    if len(layout) != 2 * rank or order not in (ord("c"), ord("f")):
+    rank, *dimensions, options, _, order = information
+    if len(dimensions) != 2 * rank or order not in (ord("c"), ord("f")):
         raise source.error(f"the shape information {list(information)} is damaged")
     if options & _SPARSE:
         raise source.error("needs a dense ND4J array, got a sparse one")
     dtype, is_swapped = stored_dtype(_DTYPES[kind], byte_order)
     is_shapeless = options & _EMPTY and not rank
-    shape = (0,) if is_shapeless else source.checked(layout[:rank], dtype.itemsize)
+    shape = (0,) if is_shapeless else source.checked(dimensions[:rank], dtype.itemsize)
     size = math.prod(shape)
     if count not in (None, size):
         raise source.error(f"needs {size:,} elements for shape {shape}, got {count:,}")
-    form = strided(dtype, shape, tuple(layout[rank:])) if size else dense(dtype, shape)
-    if not form.is_dense:
-        raise source.error(f"the strides {tuple(layout[rank:])} do not fit the shape {shape}")
-    return source.array(dtype, is_swapped, shape, form.order)
+    layout = strided(dtype, shape, tuple(dimensions[rank:])) if size else dense(dtype, shape)
+    if not layout.is_dense:
+        raise source.error(f"the strides {tuple(dimensions[rank:])} do not fit the shape {shape}")
+    return source.array(dtype, is_swapped, shape, layout.order)
 
 
 def write_stream(sink: Sink, entries: Sequence[Entry]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, kind_of
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._basics.quiet import quiet
 from ndfuse._io.entry import Entry, dense_contents
 from ndfuse._io.nd4j import check_shape

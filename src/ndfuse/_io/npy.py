@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as numpy_format
 
 from ndfuse._basics.dtypes import STANDARD, Data, DType, uint8
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._io.entry import Entry, code_for, dense_contents, is_foreign
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Source

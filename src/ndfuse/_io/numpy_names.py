@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD
 from ndfuse._core.convert import Operand
 from ndfuse._io.api import save
+from ndfuse._ops.creation.basic import asarray
 
 
 def _or_default(dtype: DTypeLike | None) -> Any:

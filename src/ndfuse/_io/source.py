@@ -14,7 +14,7 @@ import numpy as np
 
 from ndfuse._basics.axes import MAX_RANK, as_shape
 from ndfuse._basics.dtypes import Data, DType
-from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.layout import Shape, dense
 from ndfuse._basics.threads import on_threads
 from ndfuse._io.errors import FormatError
 from ndfuse._memory import pool
@@ -120,7 +120,7 @@ class Source:
         nbytes = math.prod(shape) * dtype.itemsize
         self.need(nbytes, f"{dtype} values of shape {shape}")
         access = access or self.access
-        form = dense(dtype, shape, order)
+        layout = dense(dtype, shape, order)
         data: Data
         if not nbytes:
             data = np.empty(shape, dtype)
@@ -129,9 +129,9 @@ class Source:
         elif access == "map" and dtype.kind != "b":
             if is_swapped:
                 raise self.unmappable("its values are in another byte order")
-            data = np.ndarray(shape, dtype, self.pages, self.offset, form.byte_strides)
+            data = np.ndarray(shape, dtype, self.pages, self.offset, layout.byte_strides)
         else:
-            data, _ = pool.allocate(form)
+            data, _ = pool.allocate(layout)
             self._fill(data.ravel("K"), is_swapped)
         self.offset += nbytes
         return data

@@ -26,7 +26,7 @@ _FAILURE = re.compile(r"err(or)?|fail(ed)?|missing|unknown|invalid|timeout|tbd|n
 _YEARS = range(1900, 2100)
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """The data follows line `top`. Rows have `width` cells, of which `needed` cannot be cut."""
 
     top: int
@@ -201,7 +201,7 @@ def _doubt(headings: Sequence[Row], data: Sequence[Row], body: _Body) -> str | N
     return None
 
 
-def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -> Layout:
+def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -> TableLayout:
     """`sample` is the first rows that are not empty. `header` is a number of lines to skip."""
     rows = [row for _, row in sample]
     start = sum(line <= (header or 0) for line, _ in sample)
@@ -235,4 +235,4 @@ def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -
         cause = f"has {needed} cells under {len(names)} names; add a name, or quote a cell that "
         raise text.error(line, f"{cause}has a comma, or pass header={line - 1} to ignore the names")
     top = max(header or 0, sample[start - 1][0] if start else 0)
-    return Layout(top, width, needed, [name.strip() for name in names])
+    return TableLayout(top, width, needed, [name.strip() for name in names])

@@ -112,7 +112,7 @@ class Store(NamedTuple):
     part: int = 0
 
 
-class Fold(NamedTuple):
+class Reduce(NamedTuple):
     """Start at the reducer's identity, and apply `function(*state, *args)` after each iteration."""
 
     result: int
@@ -125,7 +125,7 @@ class Fold(NamedTuple):
 class Pass(NamedTuple):
     loop: int
     body: tuple[Statement, ...]
-    folds: tuple[Fold, ...] = ()
+    reductions: tuple[Reduce, ...] = ()
 
 
 Statement: TypeAlias = Scalar | Position | IsFirst | Load | Compute | Running | Store | Pass

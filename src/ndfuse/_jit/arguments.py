@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cuda
 from ndfuse._basics.config import settings
@@ -19,14 +18,15 @@ from ndfuse._core.contents import data_of, memory_of
 from ndfuse._core.convert import is_shareable
 from ndfuse._core.exports import for_reading
 from ndfuse._core.handle import (
-    form_of_array,
     is_number,
     is_plain,
+    layout_of_array,
     possible_aliases,
 )
 from ndfuse._core.tape import has_gradient
 from ndfuse._core.write import borrowed
-from ndfuse._ops.shaping import broadcast_to
+from ndfuse._ops.creation.basic import asarray
+from ndfuse._ops.manipulation.shaping import broadcast_to
 
 _BY_VALUE = frozenset((type(None), bool, int, str, bytes, range, type(...)))
 NUMPY = frozenset((np.ndarray, np.memmap))
@@ -112,7 +112,7 @@ def signature_of(
             if type(item) is not np.ndarray:
                 if (first := places.setdefault(id(x), place)) == place:
                     data[place] = item
-                key += first, form_of_array(x), is_number(x)
+                key += first, layout_of_array(x), is_number(x)
                 continue
         elif type(x) in NUMPY:
             item = x if _is_usable(x) else data_of(wrapped(x))

@@ -15,7 +15,7 @@ from ndfuse._array.ndlist import NDList
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
-from ndfuse._basics.form import form_of
+from ndfuse._basics.layout import layout_of
 from ndfuse._basics.trees import flatten, unflatten
 from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
@@ -23,14 +23,14 @@ from ndfuse._core.handle import (
     allocated,
     as_number,
     closed_reason,
-    form_of_array,
     is_number,
     is_whole,
+    layout_of_array,
     storage_of,
     viewing,
 )
-from ndfuse._core.ledger import outside
-from ndfuse._core.storage import Storage, form_of_storage, is_shared
+from ndfuse._core.ownership import outside
+from ndfuse._core.storage import Storage, is_shared, layout_of_storage
 from ndfuse._core.tape import VariableTape, has_gradient
 from ndfuse._core.trace import Trace
 from ndfuse._jit.arguments import wrapped
@@ -106,9 +106,9 @@ class Entry:
             with _tracing(may_split) as trace:
                 stand_ins = {}
                 for place, item in data.items():
-                    form = item.form if isinstance(item, cuda.Buffer) else form_of(item)
+                    layout = item.layout if isinstance(item, cuda.Buffer) else layout_of(item)
                     is_scalar = type(leaves[place]) is NDArray and is_number(leaves[place])
-                    stand_ins[id(leaves[place])] = as_number(trace.stand_in(form), is_scalar)
+                    stand_ins[id(leaves[place])] = as_number(trace.stand_in(layout), is_scalar)
                 given = [storage_of(x) for x in stand_ins.values()]
                 results = self._call(function, structure, [stand_ins.get(id(x), x) for x in leaves])
                 self._check_arrays(given, reached)
@@ -122,10 +122,12 @@ class Entry:
                 "return new values, and draw random numbers from nd.random",
             )
         self.feeds = list(trace.feeds.values())
-        self._forms = {x: first.form for x, first in trace.inputs.items() if trace.is_outside(x)}
+        self._layouts = {
+            x: first.layout for x, first in trace.inputs.items() if trace.is_outside(x)
+        }
         self._pieces, self.is_split_wrongly = trace.pieces, trace.is_split_wrongly
-        self._forms |= {whole: form_of_storage(whole) for whole, _ in trace.pieces.values()}
-        self._gradients = {storage: storage.gradient for storage in self._forms}
+        self._layouts |= {whole: layout_of_storage(whole) for whole, _ in trace.pieces.values()}
+        self._gradients = {storage: storage.gradient for storage in self._layouts}
         self.attachments = VariableTape.attachments
         self._capture(self.replay.captured)
 
@@ -170,7 +172,7 @@ class Entry:
                 self._picks.append(("result", len(results)) if x.name is None else named)
                 results.append(x)
             elif type(x) is NDArray:
-                self._picks.append(("empty", form_of_array(x)))
+                self._picks.append(("empty", layout_of_array(x)))
             elif isinstance(x, _CONSTANTS):
                 self._picks.append(("constant", x))
             else:
@@ -195,7 +197,7 @@ class Entry:
                 "argument": lambda place: wrapped(leaves[place]),
                 "result": results.__getitem__,
                 "named": lambda which: _named(results[which[0]], which[1]),
-                "empty": lambda form: allocated(form.packed),
+                "empty": lambda layout: allocated(layout.packed),
                 "constant": lambda x: x,
             }
             results = [makers[kind](which) for kind, which in self._picks]
@@ -211,7 +213,7 @@ class Entry:
         return changed == [] or (changed is not None and self._follow(changed))
 
     def _follow(self, changed: list[Guard]) -> bool:
-        """Follow names to other arrays of the same form. Return whether nothing else changed."""
+        """Follow names to other arrays of the same layout. Return whether nothing else changed."""
         swaps: dict[Storage, Storage] = {}
         for guard in changed:
             old, new = guard.value, guard.read()
@@ -219,7 +221,7 @@ class Entry:
                 _is_swappable(old)
                 and _is_swappable(new)
                 and not (closed_reason(new) or is_shared(storage_of(new)))
-                and self._forms.get(storage_of(old)) is form_of_array(new)
+                and self._layouts.get(storage_of(old)) is layout_of_array(new)
                 and self._gradients[storage_of(old)] is None
                 and is_number(old) == is_number(new)
                 and swaps.setdefault(storage_of(old), storage_of(new)) is storage_of(new)
@@ -227,14 +229,14 @@ class Entry:
                 return False
         moved = set(changed)
         others = [x.value for x in self.guards.places if x not in moved] + self.guards.arrays
-        forms = {swaps.get(storage, storage): form for storage, form in self._forms.items()}
+        layouts = {swaps.get(storage, storage): layout for storage, layout in self._layouts.items()}
         # The function may have told the new array from one that it only compares it with.
         taken = {*swaps, *swaps.values()} if self.guards.compares else swaps
-        if len(forms) < len(self._forms) or any(
+        if len(layouts) < len(self._layouts) or any(
             type(x) is NDArray and storage_of(x) in taken for x in others
         ):
             return False
-        self._forms = forms
+        self._layouts = layouts
         self._gradients = {swaps.get(x, x): gradient for x, gradient in self._gradients.items()}
         self.replay.captured = [swaps.get(x, x) for x in self.replay.captured]
         self._capture(self.replay.captured)

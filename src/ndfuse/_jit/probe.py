@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.flags import Flags
 from ndfuse._array.ndarray import NDArray
+from ndfuse._array.numpy.flags import Flags
 from ndfuse._basics.watch import tracing
 from ndfuse._core.handle import storage_of
 from ndfuse._jit.code import BOOKKEEPING, LABELS
@@ -53,7 +53,7 @@ _OUTSIDE = {"concurrent", "multiprocessing", "subprocess", "queue", "_queue", "s
 _TALKS = "deals with another thread, a process or a server"
 
 # These read an array's labels for their caller.
-_RELAYS = ("ndfuse._array.ndlist", "ndfuse._array.flags")
+_RELAYS = ("ndfuse._array.ndlist", "ndfuse._array.numpy.flags")
 
 
 class Unreplayable(BaseException):

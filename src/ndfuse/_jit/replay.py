@@ -13,33 +13,33 @@ from ndfuse._backends import cpu, cuda
 from ndfuse._basics import tuning
 from ndfuse._basics.device import CPU, one_device
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import Form, address_of, dense
+from ndfuse._basics.layout import Layout, address_of, dense
+from ndfuse._basics.sizes import is_small
 from ndfuse._basics.threads import lock
 from ndfuse._core.contents import value_of
 from ndfuse._core.handle import Window, as_number, direct, is_number, resident
-from ndfuse._core.policy import is_small
 from ndfuse._core.storage import Storage
 from ndfuse._core.trace import Trace
-from ndfuse._engine.plan import Plan
 from ndfuse._graph.operations import copy_step, is_compilable
-from ndfuse._graph.step import Call, Leaf, Part, Patch, Placeholder, View
+from ndfuse._graph.step import Leaf, LibraryCall, Part, Patch, Placeholder, View
 from ndfuse._graph.value import Value, dependency_order, pending
 from ndfuse._memory import Block, pool
+from ndfuse._runtime.plan import Plan
 
 _WORD = struct.calcsize("q")
 
 
 def _copy(value: Value) -> Value:
-    form = value.form.packed
-    if is_compilable(form.dtype):
-        return pending(copy_step(form), (value,))
-    call = Call("copy", lambda data: [data], (form,))
+    layout = value.layout.packed
+    if is_compilable(layout.dtype):
+        return pending(copy_step(layout), (value,))
+    call = LibraryCall("copy", lambda data: [data], (layout,))
     return pending(Part(call, 0), (pending(call, (value,)),))
 
 
-def _is_simple(form: Form) -> bool:
+def _is_simple(layout: Layout) -> bool:
     """Whether `np.empty` gives what the pool would. It takes half the time."""
-    return form.nbytes < tuning.POOL_FROM_BYTES and form is dense(form.dtype, form.shape)
+    return layout.nbytes < tuning.POOL_FROM_BYTES and layout is dense(layout.dtype, layout.shape)
 
 
 def _bases(value: Value) -> list[Value]:
@@ -91,10 +91,10 @@ class Replay:
         self.plan: Plan | None = None
         self._frame: list[Any] = []
         self._constants: list[Any] = []
-        self._steps = [(value.step.name, value.form) for value in values]
+        self._steps = [(value.step.name, value.layout) for value in values]
         if not wanted:
             return
-        self._is_on_gpu = one_device([x.form.device for x in values], "nd.jit") is not CPU
+        self._is_on_gpu = one_device([x.layout.device for x in values], "nd.jit") is not CPU
         # The calls run before all that they do not depend on, so the rest is safe to do in place.
         early = set(dependency_order(trace.calls))
         in_place = {
@@ -127,7 +127,7 @@ class Replay:
         """Fill in the frame's fixed words, and note where each run's addresses go."""
         frame = self._frame = [0]
         self._given: list[tuple[int, int, int]] = []
-        self._made: list[tuple[int, Form, bool]] = []
+        self._made: list[tuple[int, Layout, bool]] = []
         self._copies: list[tuple[int, int, Window | None]] = []
         sources = {
             value: (n, trace.windows.get(storage))
@@ -138,7 +138,7 @@ class Replay:
 
         def given(value: Value) -> None:
             source, window = sources[value]
-            before = window.offset * window.form.dtype.itemsize if window else 0
+            before = window.offset * window.layout.dtype.itemsize if window else 0
             self._given.append((len(frame), source, before))
             frame.append(0)
 
@@ -164,7 +164,7 @@ class Replay:
                 continue
             if values[slot] in sources:
                 self._copies.append((len(self._made), *sources[values[slot]]))
-            self._made.append((len(frame), step.form, _is_simple(step.form)))
+            self._made.append((len(frame), step.layout, _is_simple(step.layout)))
             frame.append(0)
         self._borrows = plan.temporary_bytes > tuning.KEPT_TEMPORARY_BYTES
         if plan.temporary_bytes:
@@ -182,12 +182,12 @@ class Replay:
         for place, source, before in self._given:
             frame[place] = address_of(sources[source]) - before
         made: list[Any] = []
-        for place, form, is_simple in self._made:
+        for place, layout, is_simple in self._made:
             if is_simple:
-                data = np.empty(form.shape, form.dtype)
+                data = np.empty(layout.shape, layout.dtype)
                 frame[place] = address_of(data)
             else:
-                data, frame[place] = pool.allocate(form)
+                data, frame[place] = pool.allocate(layout)
             made.append(data)
         if self._borrows:
             block = pool.take(plan.temporary_bytes)
@@ -199,7 +199,7 @@ class Replay:
             pool.give_back(block)
         if self._copies:
             for number, source, window in self._copies:
-                data = window.form.over(made[number], window.offset) if window else made[number]
+                data = window.layout.over(made[number], window.offset) if window else made[number]
                 np.copyto(sources[source], data)
             del made[self._count :]
         for number, data in enumerate(made):
@@ -213,8 +213,8 @@ class Replay:
         for place, source, before in self._given:
             frame[place] = sources[source].address - before
         made = []
-        for place, form, _ in self._made:
-            made.append(cuda.allocate(form))
+        for place, layout, _ in self._made:
+            made.append(cuda.allocate(layout))
             frame[place] = made[-1].address
         if self._borrows:
             block = plan.pool.take(plan.temporary_bytes)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._array import creation
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
@@ -18,8 +17,9 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype, complex64, complex128, float64, int64
 from ndfuse._core.calls import call
 from ndfuse._core.convert import Operand, as_numpy
-from ndfuse._core.ledger import Ledger, outside
+from ndfuse._core.ownership import Account, outside
 from ndfuse._core.scope import composite
+from ndfuse._ops.creation import basic
 
 if TYPE_CHECKING:
     from ndfuse._random.generator import Generator
@@ -48,16 +48,16 @@ class CreationMethods(ABC):
     _device: Device
 
     @abstractmethod
-    def _current_ledger(self) -> Ledger:
+    def _current_account(self) -> Account:
         """Return where a new array is entered."""
 
     @composite
     def _made(self, make: Callable[..., NDArray], *args: Any, **options: Any) -> NDArray:
-        ledger = self._current_ledger()
-        ledger.check_open()
+        account = self._current_account()
+        account.check_open()
         with outside():
             x = make(*args, **options)
-        ledger.attach(x)
+        account.attach(x)
         return x
 
     def _reserved(self, name: str, shape: ShapeLike | None, dtype: DTypeLike | None) -> DType:
@@ -65,7 +65,7 @@ class CreationMethods(ABC):
         found = self._dtype if dtype is None else as_dtype(dtype, name)
         if shape is not None:
             size = math.prod(as_shape(shape, name, found.itemsize))
-            self._current_ledger().admit(size * found.itemsize)
+            self._current_account().admit(size * found.itemsize)
         return found
 
     def _numbers(self, data: Any, dtype: DTypeLike | None, name: str) -> Any:
@@ -104,28 +104,28 @@ class CreationMethods(ABC):
             elif shape is not None:
                 extents = integers(shape, "create", "a shape")
                 data = call("create", lambda flat: np.reshape(flat, extents, order=order), data)
-        return self._made(creation.array, data, device=self._device, order=order)
+        return self._made(basic.array, data, device=self._device, order=order)
 
     def empty(
         self, shape: ShapeLike, dtype: DTypeLike | None = None, *, order: str = "C"
     ) -> NDArray:
         """Return an array whose elements may be anything until they are written."""
         dtype = self._reserved("empty", shape, dtype)
-        return self._made(creation.empty, shape, dtype, device=self._device, order=order)
+        return self._made(basic.empty, shape, dtype, device=self._device, order=order)
 
     def zeros(
         self, shape: ShapeLike, dtype: DTypeLike | None = None, *, order: str = "C"
     ) -> NDArray:
         """Return an array of zeros."""
         dtype = self._reserved("zeros", shape, dtype)
-        return self._made(creation.zeros, shape, dtype, device=self._device, order=order)
+        return self._made(basic.zeros, shape, dtype, device=self._device, order=order)
 
     def ones(
         self, shape: ShapeLike, dtype: DTypeLike | None = None, *, order: str = "C"
     ) -> NDArray:
         """Return an array of ones."""
         dtype = self._reserved("ones", shape, dtype)
-        return self._made(creation.ones, shape, dtype, device=self._device, order=order)
+        return self._made(basic.ones, shape, dtype, device=self._device, order=order)
 
     def full(
         self,
@@ -139,7 +139,7 @@ class CreationMethods(ABC):
         with outside():
             value = self._numbers(fill_value, dtype, "full")
         dtype = self._reserved("full", shape, value.dtype)
-        return self._made(creation.full, shape, value, dtype, device=self._device, order=order)
+        return self._made(basic.full, shape, value, dtype, device=self._device, order=order)
 
     def arange(
         self,
@@ -157,7 +157,7 @@ class CreationMethods(ABC):
         """
         if dtype is None and any(isinstance(n, float) for n in (start, stop, step)):
             dtype = self._dtype
-        return self._made(creation.arange, start, stop, step, dtype, device=self._device)
+        return self._made(basic.arange, start, stop, step, dtype, device=self._device)
 
     def linspace(
         self,
@@ -172,7 +172,7 @@ class CreationMethods(ABC):
         """Return `num` evenly spaced numbers from `start` to `stop`."""
         dtype = self._reserved("linspace", num, dtype)
         return self._made(
-            creation.linspace, start, stop, num, dtype=dtype, device=self._device, endpoint=endpoint
+            basic.linspace, start, stop, num, dtype=dtype, device=self._device, endpoint=endpoint
         )
 
     def eye(
@@ -180,7 +180,7 @@ class CreationMethods(ABC):
     ) -> NDArray:
         """Return a matrix with ones on the diagonal `k` places right of the main one."""
         dtype = self._reserved("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype)
-        return self._made(creation.eye, n_rows, n_cols, k, dtype, device=self._device)
+        return self._made(basic.eye, n_rows, n_cols, k, dtype, device=self._device)
 
     def random_uniform(
         self,
@@ -249,7 +249,7 @@ class CreationMethods(ABC):
 
     @composite
     def _read(self, read: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        self._current_ledger().check_open()
+        self._current_account().check_open()
         with outside():
             found = read(*args, **options)
         arrays = found

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, as_dtype, float32, kind_of
-from ndfuse._core.ledger import Ledger, settle
+from ndfuse._core.ownership import Account, settle
 from ndfuse._core.scope import placed
 from ndfuse._managers.making import CreationMethods
 from ndfuse._managers.pool import byte_count
@@ -64,11 +64,11 @@ class NDManager(CreationMethods):
         self._name = f"#{next(_numbers)}" if name is None else name
         self._parent = parent
         cap = None if max_bytes is None else byte_count(max_bytes, kind, "max_bytes")
-        self._ledger = Ledger(self, parent._current_ledger() if parent else None, cap)
-        self._ledger.check_open()
+        self._account = Account(self, parent._current_account() if parent else None, cap)
+        self._account.check_open()
 
-    def _current_ledger(self) -> Ledger:
-        return self._ledger
+    def _current_account(self) -> Account:
+        return self._account
 
     def new_sub_manager(
         self,
@@ -110,42 +110,42 @@ class NDManager(CreationMethods):
     @property
     def max_bytes(self) -> int | None:
         """The cap on `live_bytes`."""
-        return self._ledger.cap
+        return self._account.cap
 
     @property
     def is_open(self) -> bool:
         """Whether neither it nor a manager above it has been closed."""
-        return self._ledger.is_open
+        return self._account.is_open
 
     @property
     def live_arrays(self) -> int:
         """How many arrays it and its sub-managers own. An array and its views count once."""
         settle()
-        return len(self._ledger.claims)
+        return len(self._account.claims)
 
     @property
     def live_bytes(self) -> int:
         """The size of those arrays, whether or not they have been computed yet."""
         settle()
-        return self._ledger.nbytes
+        return self._account.nbytes
 
     def close(self) -> None:
         """Close its arrays and sub-managers, and refuse new ones. Closing twice does nothing.
 
         Memory is released at once, except what pending work or an export still needs.
         """
-        self._ledger.close()
+        self._account.close()
 
     def __enter__(self) -> Self:
-        self._ledger.check_open()
+        self._account.check_open()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{self._ledger} cannot be copied or pickled, though its arrays can")
+        raise TypeError(f"{self._account} cannot be copied or pickled, though its arrays can")
 
     def __repr__(self) -> str:
         state = f"{self.live_arrays} arrays, {self.live_bytes:,} bytes"
-        return f"<{self._ledger}: {state if self.is_open else 'closed'}>"
+        return f"<{self._account}: {state if self.is_open else 'closed'}>"

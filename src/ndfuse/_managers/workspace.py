@@ -1,6 +1,6 @@
 """Workspaces: managers that take every array made in their block.
 
-Each pass through a block is a cycle with its own ledger, so one workspace can be open in several
+Each pass through a block is a cycle with its own account, so one workspace can be open in several
 threads, or inside itself. New arrays are listened for only while some cycle is open.
 """
 
@@ -12,12 +12,12 @@ from typing import Self
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.threads import lock
-from ndfuse._core import handle, ledger
-from ndfuse._core.ledger import Ledger, is_outside
+from ndfuse._core import handle, ownership
+from ndfuse._core.ownership import Account, is_outside
 from ndfuse._managers.manager import NDManager
 
 
-class _Cycle(Ledger):
+class _Cycle(Account):
     is_cycle = True
     was_outside = False
 
@@ -59,18 +59,18 @@ class Workspace(NDManager):
         >>> kept.tolist()
         [2.0, 2.0]
         """
-        return ledger.outside()
+        return ownership.outside()
 
     def _innermost(self, cycles: tuple[_Cycle, ...]) -> _Cycle | None:
         return next((c for c in cycles if c.manager is self and not c.was_closed), None)
 
-    def _current_ledger(self) -> Ledger:
-        return self._innermost(_entered.get()) or self._ledger
+    def _current_account(self) -> Account:
+        return self._innermost(_entered.get()) or self._account
 
     def __enter__(self) -> Self:
         with lock:
             super().__enter__()
-            cycle = _Cycle(self, self._ledger)
+            cycle = _Cycle(self, self._account)
             if not _running:
                 handle.births.append(_take_newborn)
             _running.append(cycle)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._array.creation import asarray
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.overrides import stop_gradient
 from ndfuse._basics.dtypes import Data, float64, int64, kind_of
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.scope import composite
+from ndfuse._ops.creation.basic import asarray
 
 
 class ReliabilityCurve(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 
 from ndfuse._basics.dtypes import int64, kind_of
 from ndfuse._basics.errors import GradientError, TracingError
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.watch import is_tracing
-from ndfuse._core import handle, ledger
+from ndfuse._core import handle, ownership
 from ndfuse._core.convert import small_on
-from ndfuse._core.handle import check_open, form_of_array, storage_of, viewing, window_of
+from ndfuse._core.handle import check_open, layout_of_array, storage_of, viewing, window_of
 from ndfuse._core.record import converted
-from ndfuse._core.storage import form_of_storage
+from ndfuse._core.storage import layout_of_storage
 from ndfuse._core.tape import VariableTape
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 
 class RowGradient:
-    """A row-sparse gradient of the view that has `form`: ascending rows, and their values."""
+    """A row-sparse gradient of the view that has `layout`: ascending rows, and their values."""
 
-    def __init__(self, form: Form) -> None:
-        self.form = form
-        self.rows = small_on(form.device, np.empty(0, int64))
-        self.values = small_on(form.device, np.empty((0, *form.shape[1:]), form.dtype))
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.rows = small_on(layout.device, np.empty(0, int64))
+        self.values = small_on(layout.device, np.empty((0, *layout.shape[1:]), layout.dtype))
 
 
 def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
@@ -45,30 +45,30 @@ def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
     if format not in ("dense", "row_sparse"):
         raise ValueError(f"attach_gradient: format must be 'dense' or 'row_sparse', got {format!r}")
     storage = storage_of(x)
-    whole, form = form_of_storage(storage), form_of_array(x)
+    whole, layout = layout_of_storage(storage), layout_of_array(x)
     if not whole.is_dense:
         raise ValueError("attach_gradient: needs an array whose memory has no gaps; copy it")
-    with ledger.outside():
+    with ownership.outside():
         if format == "dense":
             if type(storage.gradient) is handle.Array:
                 return
             storage.gradient = converted(small_on(whole.device, np.zeros((), whole.dtype)), whole)
-        elif not (form.shape and form.is_dense and form.size == whole.size):
+        elif not (layout.shape and layout.is_dense and layout.size == whole.size):
             raise ValueError(
                 "attach_gradient: a row-sparse gradient needs a whole array with at least one "
-                f"axis, got {form} in {whole}"
+                f"axis, got {layout} in {whole}"
             )
-        elif type(storage.gradient) is not RowGradient or storage.gradient.form is not form:
-            storage.gradient = RowGradient(form)
+        elif type(storage.gradient) is not RowGradient or storage.gradient.layout is not layout:
+            storage.gradient = RowGradient(layout)
     VariableTape.attachments += 1
 
 
 def _beside(x: NDArray, part: NDArray) -> None:
-    claim, own = ledger.claim_of(x), ledger.claim_of(part)
-    if claim and not (own and own.ledger is claim.ledger):
-        claim.ledger.attach(part)
+    claim, own = ownership.claim_of(x), ownership.claim_of(part)
+    if claim and not (own and own.account is claim.account):
+        claim.account.attach(part)
     elif own and not claim:
-        ledger.detach(part)
+        ownership.detach(part)
 
 
 def gradient(x: NDArray, /) -> NDArray | RowGradient:
@@ -80,7 +80,7 @@ def gradient(x: NDArray, /) -> NDArray | RowGradient:
     if isinstance(whole, RowGradient):
         if is_tracing():
             raise TracingError("nd.jit: a row-sparse gradient changes shape; use it outside")
-        if form_of_array(x) is not whole.form:
+        if layout_of_array(x) is not whole.layout:
             raise GradientError("gradient: only the array that it was attached to has a sparse one")
         _beside(x, whole.rows)
         _beside(x, whole.values)

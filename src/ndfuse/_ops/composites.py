@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._basics.config import settings
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.contents import is_pending
@@ -28,7 +28,7 @@ from ndfuse._graph.operations import (
     keeps,
 )
 from ndfuse._ir import scalar
-from ndfuse._ops.logic import where
+from ndfuse._ops.elementwise.logic import where
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -44,13 +44,13 @@ def as_one(
     return observed(name, result, args, derivative)
 
 
-def blank(form: Form) -> NDArray:
+def blank(layout: Layout) -> NDArray:
     """Return an array to fill by writes. In a trace, memory would be a constant to copy."""
     if settings.uses_gpu:
-        form = form.on(placed(None, "empty"))
-    if is_tracing() and form.size and is_compilable(form.dtype):
-        return recorded(copy_step(form, int), (), (0,))
-    return allocated(form)
+        layout = layout.on(placed(None, "empty"))
+    if is_tracing() and layout.size and is_compilable(layout.dtype):
+        return recorded(copy_step(layout, int), (), (0,))
+    return allocated(layout)
 
 
 def per_length(x: NDArray | float, length: NDArray) -> NDArray:

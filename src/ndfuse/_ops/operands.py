@@ -9,9 +9,9 @@ import numpy as np
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.dtypes import DType, float16, float32, is_half
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._ops.casting import astype
-from ndfuse._ops.shaping import ravel
-from ndfuse._ops.statistics import inexact
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.manipulation.shaping import ravel
+from ndfuse._ops.statistics.moments import inexact
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

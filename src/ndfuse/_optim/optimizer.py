@@ -13,20 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.creation import zeros
-from ndfuse._array.modelled import zeros_like
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.collector import paused
 from ndfuse._basics.dtypes import DType, float32, float64, int64, kind_of
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core.convert import as_array_beside
-from ndfuse._core.handle import form_of_array
-from ndfuse._core.ledger import outside
+from ndfuse._core.handle import layout_of_array
+from ndfuse._core.ownership import outside
 from ndfuse._core.scope import composite
 from ndfuse._core.write import check_writable
 from ndfuse._evaluation import evaluate
 from ndfuse._jit import jit
-from ndfuse._ops.casting import astype
+from ndfuse._ops.creation.basic import zeros
+from ndfuse._ops.creation.like_functions import zeros_like
+from ndfuse._ops.data_types.casting import astype
 from ndfuse._optim import checks
 from ndfuse._optim.rules import Rule
 from ndfuse._sparse.array import SparseArray
@@ -226,7 +226,7 @@ class Optimizer:
             # Some file formats have no 0-d arrays.
             fits = found.shape == x.shape or (not x.shape and found.shape == (1,))
             if not fits or kind_of(found.dtype) != x.dtype.kind:
-                wanted, got = form_of_array(x), form_of_array(found)
+                wanted, got = layout_of_array(x), layout_of_array(found)
                 raise ValueError(f"{name}: needs {wanted} for {key}, got {got}")
         for key in ("steps", "lr"):
             checks.number(given[key].item(), key, name)

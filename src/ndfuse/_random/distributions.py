@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import DType, as_dtype, bool_, float64, int64
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
+from ndfuse._basics.sizes import is_small
 from ndfuse._core.convert import Operand
-from ndfuse._core.policy import is_small
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
 from ndfuse._graph.operations import Elementwise
-from ndfuse._ops.casting import astype
-from ndfuse._ops.logic import where
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.elementwise.logic import where
 from ndfuse._random import parameters, primitives
 from ndfuse._random.parameters import (
     Parameter,

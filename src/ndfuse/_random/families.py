@@ -13,12 +13,12 @@ from numpy.typing import DTypeLike
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data, float64, uint32, uint64
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand
 from ndfuse._core.scope import composite
-from ndfuse._ops.casting import astype
-from ndfuse._ops.exponentials import exp
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.elementwise.exponentials import exp
 from ndfuse._ops.operands import real_array
 from ndfuse._random.distributions import Distributions
 from ndfuse._random.parameters import (

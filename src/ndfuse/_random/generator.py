@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.creation import arange
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape, one_axis
 from ndfuse._basics.dtypes import Data, float64, uint64
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
+from ndfuse._basics.sizes import is_small
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import as_number
-from ndfuse._core.policy import is_small
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into, write
 from ndfuse._graph.operations import CONSTANT
+from ndfuse._ops.creation.basic import arange
+from ndfuse._ops.indexing.gather import take, take_along_axis
+from ndfuse._ops.manipulation.shaping import reshape
 from ndfuse._ops.operands import real_array
-from ndfuse._ops.shaping import reshape
-from ndfuse._ops.sorting import argsort, sort
-from ndfuse._ops.taking import take, take_along_axis
+from ndfuse._ops.sorting.sorting import argsort, sort
 from ndfuse._random import orders, primitives
 from ndfuse._random.parameters import Size, shape_for
 from ndfuse._random.uncommon import Uncommon

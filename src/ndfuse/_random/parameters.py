@@ -21,13 +21,13 @@ from ndfuse._basics.dtypes import (
     kind_of,
     uint64,
 )
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand
 from ndfuse._graph.operations import CONSTANT
-from ndfuse._ops.casting import astype
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.data_types.promotion import finfo
 from ndfuse._ops.operands import real_array
-from ndfuse._ops.promotion import finfo
 
 Size: TypeAlias = ShapeLike | None
 Parameter: TypeAlias = float | NDArray

@@ -12,30 +12,31 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ndfuse._array.creation import counting
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import Data, DType, float32, float64, int64, uint32, uint64
-from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.layout import Shape, dense
 from ndfuse._basics.quiet import ignoring_errors, quiet
+from ndfuse._basics.sizes import is_small
 from ndfuse._core.calls import device_for
 from ndfuse._core.convert import as_array
 from ndfuse._core.dispatch import apply
 from ndfuse._core.handle import adopt, allocated, direct
-from ndfuse._core.policy import choose, defers, is_small
-from ndfuse._engine.force import force
+from ndfuse._core.policy import choose, defers
 from ndfuse._graph.operations import CONSTANT, RESULT, Derivative, Elementwise, keeps
 from ndfuse._graph.step import count_step
 from ndfuse._graph.value import pending
 from ndfuse._ir.scalar import Expr, Lowering, bits, convert, rarely, select
-from ndfuse._ops.exponentials import exp
-from ndfuse._ops.logic import isinf, where
-from ndfuse._ops.special import erfc
+from ndfuse._ops.creation.basic import counting
+from ndfuse._ops.elementwise.exponentials import exp
+from ndfuse._ops.elementwise.logic import isinf, where
+from ndfuse._ops.elementwise.special import erfc
 from ndfuse._random import transforms
 from ndfuse._random.reference import Reference
 from ndfuse._random.threefry import joined, threefry
+from ndfuse._runtime.force import force
 
 # A key or a counter: a Python integer below 2**64, or a 0-d uint64 array.
 Word: TypeAlias = int | NDArray
@@ -138,10 +139,10 @@ def _computed(op: Elementwise, size: int, *constants: Any) -> Data:
     if _runs[op] <= _HOT_AFTER or settings.mode == "eager":
         data: Data = quiet().run(op.reference, np.arange(size), *constants)
         return data
-    form = dense(int64, (size,))
-    step = op.step(form, *map(type, constants))
+    layout = dense(int64, (size,))
+    step = op.step(layout, *map(type, constants))
     assert step is not None
-    return force(pending(step, (pending(count_step("arange", form)),), constants))
+    return force(pending(step, (pending(count_step("arange", layout)),), constants))
 
 
 @lru_cache(_CACHED_BLOCKS)
@@ -175,13 +176,13 @@ def draw(op: Elementwise, shape: Shape, key: Word, counter: Word, *parameters: A
     """Return an array of `shape`, to which the parameters, arrays or Python numbers, broadcast."""
     size, args = math.prod(shape), (key, counter, *parameters)
     if settings.uses_gpu and (device := device_for(op.name, args)) is not CPU:
-        form = dense(int64, shape).on(device)
-        return apply(op, counting(form) if size else allocated(form), *args)
+        layout = dense(int64, shape).on(device)
+        return apply(op, counting(layout) if size else allocated(layout), *args)
     if is_small(size) and choose(size) == "run" and NDArray not in map(type, args):
         data = _small(op, size, *args)  # type: ignore[arg-type]
         return direct(data.reshape(shape).copy() if shape else data[0])
-    form = dense(int64, shape)
-    is_deferred = defers(form, *(arg for arg in args if type(arg) is NDArray))
+    layout = dense(int64, shape)
+    is_deferred = defers(layout, *(arg for arg in args if type(arg) is NDArray))
     return apply(
-        op, counting(form) if is_deferred else adopt(np.arange(size).reshape(shape)), *args
+        op, counting(layout) if is_deferred else adopt(np.arange(size).reshape(shape)), *args
     )

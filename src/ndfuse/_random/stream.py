@@ -13,7 +13,7 @@ from numpy.random import SeedSequence
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import uint64
 from ndfuse._basics.errors import TracingError
-from ndfuse._basics.form import dense
+from ndfuse._basics.layout import dense
 from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core.trace import Trace
 from ndfuse._random.primitives import Word

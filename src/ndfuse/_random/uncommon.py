@@ -9,9 +9,9 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import float64
 from ndfuse._core.convert import Operand
 from ndfuse._core.scope import composite
-from ndfuse._ops.arithmetic import sqrt
-from ndfuse._ops.casting import astype
-from ndfuse._ops.logic import where
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.elementwise.arithmetic import sqrt
+from ndfuse._ops.elementwise.logic import where
 from ndfuse._random.families import Families
 from ndfuse._random.parameters import (
     Size,

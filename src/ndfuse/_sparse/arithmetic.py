@@ -12,10 +12,10 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.dtypes import DType
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import as_array
-from ndfuse._ops.reductions import sum as dense_sum
+from ndfuse._ops.statistics.reductions import sum as dense_sum
 from ndfuse._sparse import kernels
 from ndfuse._sparse.parts import Format, Parts, convert, coordinate, to_dense
 

@@ -15,13 +15,13 @@ from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, is_half
 from ndfuse._basics.errors import ClosedArrayError
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import SCALARS, Operand, as_array
 from ndfuse._core.scope import composite
 from ndfuse._core.tape import check_unrecorded
-from ndfuse._ops import arithmetic as dense
-from ndfuse._ops.shaping import broadcast_to
+from ndfuse._ops.elementwise import arithmetic as dense
+from ndfuse._ops.manipulation.shaping import broadcast_to
 from ndfuse._sparse import arithmetic, kernels, parts, products, rows
 from ndfuse._sparse.parts import Format, Parts, Store
 

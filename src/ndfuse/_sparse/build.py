@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ndfuse._array.creation import zeros as dense_zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import ShapeLike, as_shape
 from ndfuse._basics.dtypes import Data, int64
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, call, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.scope import composite
+from ndfuse._ops.creation.basic import zeros as dense_zeros
 from ndfuse._sparse import kernels, parts
 from ndfuse._sparse.array import SparseArray, wrap
 from ndfuse._sparse.parts import Format, Parts

@@ -24,7 +24,7 @@ from ndfuse._basics.dtypes import (
     is_half,
     kind_of,
 )
-from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.layout import Shape, dense
 from ndfuse._basics.threads import on_threads
 from ndfuse._memory import pool
 

@@ -16,9 +16,9 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, from_data, several_at_once
-from ndfuse._core.ledger import outside
+from ndfuse._core.ownership import outside
 from ndfuse._graph.operations import keeps
 from ndfuse._sparse import kernels
 

@@ -11,7 +11,7 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import is_half
-from ndfuse._basics.form import Shape
+from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.library import twin_of
 from ndfuse._graph.operations import keeps

@@ -18,7 +18,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import DType, as_dtype
 from ndfuse._core.convert import as_array, as_numpy
 from ndfuse._core.handle import adopt
-from ndfuse._core.ledger import outside
+from ndfuse._core.ownership import outside
 from ndfuse._io.storage import Options
 from ndfuse.distributed._engines import leaving, pieces, require
 from ndfuse.distributed._npy import NpyFile, for_workers

@@ -27,7 +27,7 @@ from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import copied
 from ndfuse._core.exports import for_reading
 from ndfuse._core.handle import adopt, as_number, is_number, storage_of
-from ndfuse._core.storage import form_of_storage
+from ndfuse._core.storage import layout_of_storage
 from ndfuse._evaluation import evaluate
 from ndfuse._memory import pool
 from ndfuse.distributed._engines import at_most_threads
@@ -58,7 +58,7 @@ def _size(x: NDArray) -> int:
     """A worker measures each result in the task's own thread, as the task's last act."""
     evaluate(x)
     # A view keeps the whole of its storage alive.
-    return form_of_storage(storage_of(x)).nbytes
+    return layout_of_storage(storage_of(x)).nbytes
 
 
 def _token(x: NDArray) -> Any:

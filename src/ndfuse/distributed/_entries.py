@@ -19,7 +19,7 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import DType, float32, int64, is_bfloat16, kind_of
 from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import as_array, as_numpy
-from ndfuse._core.ledger import outside
+from ndfuse._core.ownership import outside
 from ndfuse._core.write import check_writable
 from ndfuse._optim.optimizer import Optimizer
 from ndfuse._sparse.array import SparseArray

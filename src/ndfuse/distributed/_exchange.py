@@ -14,7 +14,7 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.device import cpu
 from ndfuse._basics.dtypes import Data, DType, float32, int64, is_half
-from ndfuse._basics.form import dense
+from ndfuse._basics.layout import dense
 from ndfuse._core.convert import copied
 from ndfuse._core.exports import for_reading
 from ndfuse._core.handle import adopt

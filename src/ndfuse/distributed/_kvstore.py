@@ -14,7 +14,6 @@ from functools import partial
 from itertools import count
 from typing import Any, Literal, get_args
 
-from ndfuse._array.creation import zeros
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics.axes import integers
@@ -22,11 +21,12 @@ from ndfuse._basics.device import cpu
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core.convert import as_array
-from ndfuse._core.ledger import outside
+from ndfuse._core.ownership import outside
 from ndfuse._core.write import write
 from ndfuse._io import storage
 from ndfuse._io.api import decode, save
 from ndfuse._io.storage import Options
+from ndfuse._ops.creation.basic import zeros
 from ndfuse._optim.checks import number
 from ndfuse._optim.optimizer import Optimizer
 from ndfuse.distributed import _exchange

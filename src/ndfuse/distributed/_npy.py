@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data, DType
-from ndfuse._basics.form import Shape, dense
+from ndfuse._basics.layout import Shape, dense
 from ndfuse._core.handle import adopt
 from ndfuse._io import npy, storage
 from ndfuse._io.source import BLOCK_BYTES, Source

@@ -12,7 +12,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import integers, one_axis
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._evaluation import evaluate
-from ndfuse._ops.joining import concat
+from ndfuse._ops.manipulation.joining import concat
 from ndfuse.distributed._engines import at_most_threads, leaving, pieces, require
 
 # Spark cannot hold a record of 2 GiB, and an executor needs room for several copies of one.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ndfuse._backends.cpu import gemm, products
-from ndfuse._backends.cpu.program import Launch, Words
+from ndfuse._backends.cpu.program import Bindings, Launch
 from ndfuse._backends.cpu.threads import thread_pool
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.quiet import quiet
-from ndfuse._graph.step import Call, Product
+from ndfuse._graph.step import LibraryCall, Product
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_void_p)
 
@@ -24,24 +24,24 @@ def failure() -> BaseException:
     return _failures.pop()
 
 
-def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
-    """Return the launch of a call whose `words` point at its operands and then at its results."""
+def calling(step: LibraryCall, operands: Sequence[Layout], bindings: Bindings) -> Launch:
+    """Return the launch of a call whose `bindings` point at its operands, then its results."""
     if isinstance(step, Product):
         a, b = operands
-        return (gemm.multiplying if gemm.suits(a, b) else products.multiplying)(a, b, words)
+        return (gemm.multiplying if gemm.suits(a, b) else products.multiplying)(a, b, bindings)
 
     def kernel(addresses: Any, task: int, scratch: int) -> None:
         try:
-            data = [form.at(addresses[n]) for n, form in enumerate(operands)]
+            data = [layout.at(addresses[n]) for n, layout in enumerate(operands)]
             results = zip(quiet().run(step.function, *data), step.results, strict=True)
-            for n, (result, form) in enumerate(results, len(operands)):
-                if np.shape(result) != form.shape or result.dtype != form.dtype:
-                    raise ValueError(f"{step.name}: gave {form} when traced, and now does not")
+            for n, (result, layout) in enumerate(results, len(operands)):
+                if np.shape(result) != layout.shape or result.dtype != layout.dtype:
+                    raise ValueError(f"{step.name}: gave {layout} when traced, and now does not")
                 if addresses[n]:
-                    np.copyto(form.at(addresses[n]), result)
+                    np.copyto(layout.at(addresses[n]), result)
         except BaseException as error:
             _failures.append(error)
             thread_pool().give_up()
 
     function = _KERNEL(kernel)
-    return Launch(ctypes.cast(function, ctypes.c_void_p).value or 0, function, 1, words)
+    return Launch(ctypes.cast(function, ctypes.c_void_p).value or 0, function, 1, bindings)

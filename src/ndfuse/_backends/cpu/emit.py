@@ -109,8 +109,10 @@ class _Emitter(Cursor):
         """Return what a pass carries at its start: its folds' states, then its scans' totals."""
         states = [
             splat(value, dtype, self.lanes.width)
-            for fold in nest.folds
-            for value, dtype in zip(fold.reducer.identity, fold.reducer.dtypes, strict=True)
+            for reduction in nest.reductions
+            for value, dtype in zip(
+                reduction.reducer.identity, reduction.reducer.dtypes, strict=True
+            )
         ]
         lanes = 1 if nest.loop == self.across else self.lanes.width
         scans = (x for x in nest.body if isinstance(x, ir.Running))
@@ -125,15 +127,15 @@ class _Emitter(Cursor):
             self.totals[scan] = total, nest.loop == self.across
         self.block(nest.body)
         updated: list[Register] = []
-        for fold, parts in zip(nest.folds, _states(nest, state), strict=True):
+        for reduction, parts in zip(nest.reductions, _states(nest, state), strict=True):
             # A wide round folds its lanes in the order that several narrow rounds would.
             width = parts[0].lanes
             for first in range(0, lanes.width, width):
                 args = [
                     function.shuffle(range(first, first + width), x) if x.lanes > width else x
-                    for x in self.arguments(fold.args)
+                    for x in self.arguments(reduction.args)
                 ]
-                parts = apply(function, fold.function, [*parts, *args])
+                parts = apply(function, reduction.function, [*parts, *args])
             updated += [function.widen(part, width) for part in parts]
         if updated and nest.loop == self.across and lanes.active is not None:
             mask = access.below(function, range(lanes.width), lanes.active)
@@ -145,8 +147,8 @@ class _Emitter(Cursor):
         state = self.identities(nest)
         with self.function.loop(*self.bounds[nest.loop], 1, state) as counter:
             self.iteration(nest, counter, state)
-        for fold, parts in zip(nest.folds, _states(nest, state), strict=True):
-            self.results[fold.result] = parts
+        for reduction, parts in zip(nest.reductions, _states(nest, state), strict=True):
+            self.results[reduction.result] = parts
 
     def blocked_pass(self, nest: ir.Pass) -> None:
         """Run a double loop block by block, so that what it reads transposed can be staged."""
@@ -181,11 +183,11 @@ class _Emitter(Cursor):
         else:
             self.masked_rounds(nest, state)
         self.across, self.lanes = None, SCALAR
-        for fold, parts in zip(nest.folds, _states(nest, state), strict=True):
+        for reduction, parts in zip(nest.reductions, _states(nest, state), strict=True):
             while (half := parts[0].lanes // 2) > 0:
                 halves = [function.shuffle(range(n, n + half), x) for n in (0, half) for x in parts]
-                parts = apply(function, fold.reducer.merge, halves)
-            self.results[fold.result] = parts
+                parts = apply(function, reduction.reducer.merge, halves)
+            self.results[reduction.result] = parts
 
     def static_rounds(self, nest: ir.Pass, extent: int, state: list[Register]) -> None:
         width = self.lanes.width
@@ -264,4 +266,4 @@ class _Emitter(Cursor):
 def _states(nest: ir.Pass, registers: list[Register]) -> list[list[Register]]:
     """Deal the registers that a loop carries out to its folds."""
     remaining = iter(registers)
-    return [[next(remaining) for _ in fold.reducer.dtypes] for fold in nest.folds]
+    return [[next(remaining) for _ in reduction.reducer.dtypes] for reduction in nest.reductions]

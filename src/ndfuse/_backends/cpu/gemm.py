@@ -16,11 +16,11 @@ from ndfuse._backends.cpu.access import Lanes
 from ndfuse._backends.cpu.assembly import Function, Register, splat
 from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.instructions import apply
-from ndfuse._backends.cpu.program import Launch, Words, loaded, target
+from ndfuse._backends.cpu.program import Bindings, Launch, loaded, target
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32, int64
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._ir.scalar import Expr, convert, fma
 
 # For each size of register, the rows in a tile that is 1, 2, 3 or 4 of them wide. The tile and its
@@ -48,7 +48,7 @@ class _Sizes(NamedTuple):
     b_outer: int
 
 
-def _batch(a: Form, b: Form) -> list[tuple[int, int, int]]:
+def _batch(a: Layout, b: Layout) -> list[tuple[int, int, int]]:
     """Return the extent and both strides of each joined batch axis, innermost first."""
     found: list[tuple[int, int, int]] = []
     for axis in range(-3, -max(len(a.shape), len(b.shape)) - 1, -1):
@@ -62,7 +62,7 @@ def _batch(a: Form, b: Form) -> list[tuple[int, int, int]]:
     return found
 
 
-def suits(a: Form, b: Form) -> bool:
+def suits(a: Layout, b: Layout) -> bool:
     """Whether to multiply these here. It has been tuned only for AVX2 and AVX-512."""
     work = a.shape[-2] * a.shape[-1] * b.shape[-1]
     is_contiguous = 1 in b.strides[-2:] or b.shape[-1] == 1 == b.shape[-2]
@@ -74,7 +74,7 @@ def suits(a: Form, b: Form) -> bool:
     )
 
 
-def multiplying(a: Form, b: Form, words: Words) -> Launch:
+def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     size = target().vector_bytes
     registers, widest = -(-columns * a.dtype.itemsize // size), len(_TILE_ROWS[size])
@@ -103,7 +103,7 @@ def multiplying(a: Form, b: Form, words: Words) -> Launch:
     )
     code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
     fixed = ((0, 0, n) for n in sizes)
-    return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*words, *fixed])
+    return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*bindings, *fixed])
 
 
 class _Writer:
@@ -112,11 +112,13 @@ class _Writer:
         self.dtype, self.width = dtype, width
         self.lanes = processor.vector_bytes // dtype.itemsize
         self.height = _TILE_ROWS[processor.vector_bytes][width - 1]
-        words = [
+        bindings = [
             access.advance(function, "%arguments", int64, n) for n in range(3 + len(_Sizes._fields))
         ]
-        self.a, self.b, self.c = (function.named(f"load ptr, ptr {word}") for word in words[:3])
-        loads = (access.load_scalar(function, word, int64) for word in words[3:])
+        self.a, self.b, self.c = (
+            function.named(f"load ptr, ptr {binding}") for binding in bindings[:3]
+        )
+        loads = (access.load_scalar(function, binding, int64) for binding in bindings[3:])
         self.size = SimpleNamespace(**dict(zip(_Sizes._fields, loads, strict=True)))
 
     def of(self, formula: Callable[..., Expr], *values: Register) -> Register:

@@ -4,9 +4,9 @@ import ctypes
 from functools import cache
 
 from ndfuse._backends.cpu.assembly import literal, type_of
-from ndfuse._backends.cpu.program import Launch, Words, loaded, target
+from ndfuse._backends.cpu.program import Bindings, Launch, loaded, target
 from ndfuse._basics.dtypes import DType, float32
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 
 _LARGEST = 2**31 - 1
 
@@ -18,9 +18,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def blas_layout(form: Form) -> tuple[str, int] | None:
+def blas_layout(layout: Layout) -> tuple[str, int] | None:
     """Return the flag and leading dimension with which BLAS reads a matrix's transpose."""
-    (rows, columns), (down, across) = form.shape, form.strides
+    (rows, columns), (down, across) = layout.shape, layout.strides
     if max(rows, columns, down, across) > _LARGEST:
         return None
     if (across == 1 or columns == 1) and (down >= columns or rows == 1):
@@ -39,13 +39,13 @@ def _gemm(dtype: DType) -> int:
 
 
 def _stub(dtype: DType) -> str:
-    """Fortran takes everything by address. A little-endian word starts with its low part."""
-    words = "\n".join(f"%at{n} = getelementptr i64, ptr %arguments, i64 {n}" for n in range(12))
+    """Fortran takes everything by address. A little-endian binding starts with its low part."""
+    bindings = "\n".join(f"%at{n} = getelementptr i64, ptr %arguments, i64 {n}" for n in range(12))
     return f"""
 @one = private constant {type_of(dtype)} {literal(1, dtype)}
 @zero = private constant {type_of(dtype)} {literal(0, dtype)}
 define void @kernel(ptr %arguments, i64 %task, ptr %scratch) nounwind {{
-{words}
+{bindings}
 %a = load ptr, ptr %at0
 %b = load ptr, ptr %at1
 %c = load ptr, ptr %at2
@@ -56,7 +56,7 @@ ret void
 }}"""
 
 
-def multiplying(a: Form, b: Form, words: Words) -> Launch:
+def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     """Return the launch for a C-ordered `a @ b`, which Fortran sees as `b.T @ a.T`."""
     first, second = blas_layout(b), blas_layout(a)
     assert first and second
@@ -64,4 +64,6 @@ def multiplying(a: Form, b: Form, words: Words) -> Launch:
     fixed = [_gemm(a.dtype), ord(first[0]), ord(second[0]), columns, rows, depth]
     fixed += [first[1], second[1], columns]
     code = loaded(_stub(a.dtype), target())
-    return Launch(code.addresses["kernel"], code, 1, [*words, *((0, 0, word) for word in fixed)])
+    return Launch(
+        code.addresses["kernel"], code, 1, [*bindings, *((0, 0, binding) for binding in fixed)]
+    )

@@ -17,8 +17,8 @@ from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
 
 Trips: TypeAlias = tuple[int, ...]
-Word: TypeAlias = tuple[int, int, int]
-Words: TypeAlias = Sequence[Word]
+Binding: TypeAlias = tuple[int, int, int]
+Bindings: TypeAlias = Sequence[Binding]
 
 
 class CompileError(RuntimeError):
@@ -28,14 +28,14 @@ class CompileError(RuntimeError):
 class Launch(NamedTuple):
     """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it.
 
-    A word is two places in the frame and a fixed number, to be added up. So may the `tasks` be.
+    A binding is two places in the frame and a fixed number, to be added up. So may the `tasks` be.
     If it has `work`, the owner is `Compiled` code that improves once it has done enough.
     """
 
     address: int
     owner: object
-    tasks: int | Word
-    words: Words
+    tasks: int | Binding
+    bindings: Bindings
     work: int = 0
 
 
@@ -106,14 +106,19 @@ _compiled = lru_cache(tuning.KERNEL_CACHE_ENTRIES)(Compiled)
 
 
 def running(
-    kernel: Kernel, trips: Trips, tasks: int | Word, words: Words, long: Loops = (), work: int = 0
+    kernel: Kernel,
+    trips: Trips,
+    tasks: int | Binding,
+    bindings: Bindings,
+    long: Loops = (),
+    work: int = 0,
 ) -> Launch:
     """`long` numbers the loops that a task runs many times, and `work` is the cost of a launch."""
     code = _compiled(kernel, trips, long, target())
     work //= code.patience
     if work >= tuning.HOT_WORK:
         code.heat()
-    return Launch(code.address, code, tasks, words, work if code.may_improve else 0)
+    return Launch(code.address, code, tasks, bindings, work if code.may_improve else 0)
 
 
 class Program:
@@ -133,8 +138,8 @@ class Program:
                 runs = tuning.HOT_WORK // work[launch.owner]
                 self._warming.append((runs, len(table), launch.owner))
             tasks = (0, 0, launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
-            table += [launch.address, 1 + len(launch.words)]
-            table += [part for word in (tasks, *launch.words) for part in word]
+            table += [launch.address, 1 + len(launch.bindings)]
+            table += [part for binding in (tasks, *launch.bindings) for part in binding]
         self._warming.sort(reverse=True)
         self._runs = 0
         self._table = (ctypes.c_int64 * len(table))(*table)

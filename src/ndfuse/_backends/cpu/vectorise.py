@@ -40,7 +40,7 @@ def code_size(body: tuple[ir.Statement, ...]) -> int:
     total = 0
     for statement in ir.statements(body):
         if isinstance(statement, ir.Pass):
-            total += sum(fold.cost for fold in statement.folds)
+            total += sum(reduction.cost for reduction in statement.reductions)
         else:
             total += statement.cost if isinstance(statement, _COSTED) else 1
     return total
@@ -84,7 +84,7 @@ class Vectoriser:
 
     def _best(self, nest: ir.Pass) -> tuple[float, dict[int, Vector]]:
         trips = self._trips[nest.loop]
-        folding = sum(fold.cost for fold in nest.folds)
+        folding = sum(reduction.cost for reduction in nest.reductions)
         inner_cost, inner_choices = self._scalar_block(nest.body)
         if transposed_loads(nest, self._kernel):
             return trips * inner_cost / tuning.UNROLLED, inner_choices
@@ -101,7 +101,9 @@ class Vectoriser:
             return scalar, inner_choices
         vector, registers = self._vector(nest)
         rounds = -(-trips // vector.lanes)
-        across = sum(fold.cost + 2 * len(fold.reducer.dtypes) for fold in nest.folds)
+        across = sum(
+            reduction.cost + 2 * len(reduction.reducer.dtypes) for reduction in nest.reductions
+        )
         cost = rounds * (self._vector_block(nest.body, vector, registers) + registers * folding)
         cost += rounds * _LOOP_COST + across * vector.lanes.bit_length()
         # An innermost loop is vectorised whatever the estimate: a short one may grow, and what it
@@ -109,7 +111,7 @@ class Vectoriser:
         is_long = isinstance(self._kernel.loops[nest.loop].extent, ir.Argument)
         is_innermost = not any(isinstance(statement, ir.Pass) for statement in nest.body)
         if cost <= scalar or (
-            is_long and is_innermost and (trips <= tuning.SHORT or not nest.folds)
+            is_long and is_innermost and (trips <= tuning.SHORT or not nest.reductions)
         ):
             return cost, {id(nest): vector}
         return scalar, inner_choices
@@ -122,14 +124,14 @@ class Vectoriser:
         # More registers at once hide the latency of a fold, or of one long chain of instructions.
         longest = max((x.cost for x in nest.body if isinstance(x, ir.Compute)), default=0)
         registers = 2 if size < tuning.DOUBLE_LANES_BELOW or 3 * longest > 2 * size else 1
-        if tile and nest.folds and size < tuning.QUADRUPLE_LANES_BELOW:
+        if tile and nest.reductions and size < tuning.QUADRUPLE_LANES_BELOW:
             registers = 4
         lanes = min(_MAX_LANES, native * registers)
         if isinstance(extent, int):
             lanes = min(lanes, 1 << (extent - 1).bit_length())
         # Rows start anywhere in a cache line, and only the masked form can bring them into line.
         stores = (x for x in nest.body if isinstance(x, ir.Store))
-        stores_rows = not nest.folds and any(len(store.at.terms) > 1 for store in stores)
+        stores_rows = not nest.reductions and any(len(store.at.terms) > 1 for store in stores)
         peel = (size < tuning.PEEL_BELOW and not stores_rows) or not self._target.has_masks
         moves = sum(isinstance(x, ir.Load | ir.Store) for x in ir.statements(nest.body))
         is_intense = moves <= tuning.HOT_MOVES and size - moves >= tuning.HOT_INTENSITY * moves
@@ -143,7 +145,7 @@ class Vectoriser:
         total = 0.0
         for statement in body:
             if isinstance(statement, ir.Pass):
-                folding = registers * sum(fold.cost for fold in statement.folds)
+                folding = registers * sum(reduction.cost for reduction in statement.reductions)
                 inner = self._vector_block(statement.body, vector, registers)
                 total += self._trips[statement.loop] * (inner + folding + _LOOP_COST)
             elif isinstance(statement, _COSTED):
@@ -205,7 +207,7 @@ def clusters(accesses: Sequence[Access], loop: int | None) -> list[list[Access]]
 def transposed_loads(nest: ir.Pass, kernel: ir.Kernel) -> list[ir.Load]:
     """Return the loads of a plain double loop that are contiguous along the outer one only."""
     passes = [statement for statement in nest.body if isinstance(statement, ir.Pass)]
-    if len(passes) != 1 or nest.folds or passes[0].folds:
+    if len(passes) != 1 or nest.reductions or passes[0].reductions:
         return []
     (inner,) = passes
     ordered = (ir.Pass, ir.Running, ir.IsFirst)

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ndfuse._backends.cuda.driver import count, cupy, cupyx, require, synchronize, using
-from ndfuse._backends.cuda.layout import Layout, deal
 from ndfuse._backends.cuda.memory import Buffer, Pool, allocate, check_room, from_cupy, upload
+from ndfuse._backends.cuda.thread_mapping import ThreadMapping, deal
 
 # The code generator loads with the first kernel for a GPU.
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ __all__ = [
     "Awaited",
     "Buffer",
     "Launch",
-    "Layout",
     "Pool",
     "Program",
+    "ThreadMapping",
     "allocate",
     "calling",
     "check_room",

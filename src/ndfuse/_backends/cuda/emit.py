@@ -1,4 +1,4 @@
-"""Printing a kernel as the CUDA function `kernel(words)`, for a block that runs one task.
+"""Printing a kernel as the CUDA function `kernel(arguments)`, for a block that runs one task.
 
 Every index is 64 bits wide. Threads merge their folds in one fixed order, with no atomics. A
 statement outside a loop runs in all the threads that share the loop, and the first of them stores.
@@ -11,21 +11,21 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ndfuse._backends.cuda.expressions import Functions, literal, type_of
-from ndfuse._backends.cuda.layout import Layout, Spread
 from ndfuse._backends.cuda.prelude import PRELUDE
+from ndfuse._backends.cuda.thread_mapping import Spread, ThreadMapping
 from ndfuse._backends.cuda.tuning import WARP
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import ScalarFunction
 
 
-def source(kernel: ir.Kernel, layout: Layout, words: int) -> str:
-    """Return the source of a kernel that takes so many words."""
-    emitter = _Emitter(kernel, layout)
+def source(kernel: ir.Kernel, mapping: ThreadMapping, arguments: int) -> str:
+    """Return the source of a kernel that takes so many arguments."""
+    emitter = _Emitter(kernel, mapping)
     emitter.block(kernel.body, _Scope())
     head = (
-        f'extern "C" __global__ void __launch_bounds__({layout.threads}) '
-        f"kernel(const Words<{words}> words) {{"
+        f'extern "C" __global__ void __launch_bounds__({mapping.threads}) '
+        f"kernel(const Arguments<{arguments}> arguments) {{"
     )
     body = [*(f"  {line}" for line in emitter.declarations), *emitter.lines]
     return "\n".join([PRELUDE, *emitter.functions.definitions, "", head, *body, "}\n"])
@@ -75,12 +75,12 @@ def _only_if(*conditions: str) -> str:
 
 
 def _size(size: ir.Size) -> str:
-    return f"{size}LL" if isinstance(size, int) else f"words.at[{size.number}]"
+    return f"{size}LL" if isinstance(size, int) else f"arguments.at[{size.number}]"
 
 
 class _Emitter:
-    def __init__(self, kernel: ir.Kernel, layout: Layout) -> None:
-        self.spreads, self.threads = layout.spreads, layout.threads
+    def __init__(self, kernel: ir.Kernel, mapping: ThreadMapping) -> None:
+        self.spreads, self.threads = mapping.spreads, mapping.threads
         self.functions = Functions()
         self.lines: list[str] = []
         self.depth = 1
@@ -163,7 +163,7 @@ class _Emitter:
     def is_collective(self, body: tuple[ir.Statement, ...], bits: int) -> bool:
         """Whether threads wait for each other in a block, so that none may skip it."""
         return self.overwrites_shared_reads(body, bits) or any(
-            (x.folds and self.spreads[x.loop].threads > 1)
+            (x.reductions and self.spreads[x.loop].threads > 1)
             or self.is_collective(x.body, bits | self.spreads[x.loop].bits)
             for x in body
             if isinstance(x, ir.Pass)
@@ -249,9 +249,11 @@ class _Emitter:
         states = [
             [
                 self.assigned(dtype, literal(identity, dtype), scope.lanes)
-                for identity, dtype in zip(fold.reducer.identity, fold.reducer.dtypes, strict=True)
+                for identity, dtype in zip(
+                    reduction.reducer.identity, reduction.reducer.dtypes, strict=True
+                )
             ]
-            for fold in nest.folds
+            for reduction in nest.reductions
         ]
         for x in (x for x in nest.body if isinstance(x, ir.Running)):
             first = literal(x.identity, x.dtype)
@@ -273,15 +275,17 @@ class _Emitter:
                 inner = inner._replace(wide=n, lanes=spread.lanes)
                 self.line(f"const int count{n} = (int)min(stop{n} - i{n}_, {spread.lanes}LL);")
             self.block(nest.body, inner)
-            for fold, state in zip(nest.folds, states, strict=True):
-                update = self.call(fold.function, state, [*state, *self.arguments(fold.args)])
+            for reduction, state in zip(nest.reductions, states, strict=True):
+                update = self.call(
+                    reduction.function, state, [*state, *self.arguments(reduction.args)]
+                )
                 exists = f"l < {inner.filled}" if spread.lanes > 1 else inner.live
                 self.line(f"{inner.each * (inner.lanes > 1)}{_only_if(exists)}{update}")
-        for fold, state in zip(nest.folds, states, strict=True):
-            self.results[fold.result] = state
+        for reduction, state in zip(nest.reductions, states, strict=True):
+            self.results[reduction.result] = state
             if spread.threads > 1:
                 with self.braces(scope.each * (scope.lanes > 1)):
-                    self.merge(fold.reducer.merge, state, spread)
+                    self.merge(reduction.reducer.merge, state, spread)
 
     def merge(self, merge: ScalarFunction, state: list[_Variable], spread: Spread) -> None:
         """Give all the threads that share a loop the very same bits: those of the first."""

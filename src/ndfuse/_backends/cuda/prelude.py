@@ -8,7 +8,7 @@ typedef unsigned long long u64; typedef float f32; typedef double f64;
 #define UNROLLED _Pragma("unroll")
 #define LANES(count) UNROLLED for (int l = 0; l < count; ++l)
 
-template <int N> struct Words { i64 at[N]; };
+template <int N> struct Arguments { i64 at[N]; };
 
 template <class To, class From> INLINE To as(From x) {
   union { From from; To to; } both;

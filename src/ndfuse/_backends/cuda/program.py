@@ -12,64 +12,69 @@ import numpy as np
 from ndfuse._backends.cuda import compiler, tuning
 from ndfuse._backends.cuda.driver import architecture, cupy, synchronize, using
 from ndfuse._backends.cuda.emit import source
-from ndfuse._backends.cuda.layout import Layout
 from ndfuse._backends.cuda.memory import Buffer
+from ndfuse._backends.cuda.thread_mapping import ThreadMapping
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, int64
-from ndfuse._basics.form import Form
+from ndfuse._basics.layout import Layout
 from ndfuse._basics.tuning import KERNEL_CACHE_ENTRIES
-from ndfuse._graph.step import Call, Product
+from ndfuse._graph.step import LibraryCall, Product
 from ndfuse._ir.kernel import Kernel
 
-Words: TypeAlias = Sequence[tuple[int, int, int]]
+Bindings: TypeAlias = Sequence[tuple[int, int, int]]
 
 
 class Launch(NamedTuple):
-    """`start` takes the values of the words. CuPy lets only kernels be captured in a graph."""
+    """`start` takes the values of the bindings. CuPy lets only kernels be captured in a graph."""
 
     start: Callable[[Data], object]
-    words: Words
+    bindings: Bindings
     is_kernel: bool
 
 
 @lru_cache(KERNEL_CACHE_ENTRIES)
-def _loaded(kernel: Kernel, layout: Layout, words: int, device: Device) -> Any:
-    code = compiler.compiled(source(kernel, layout, words), architecture(device))
+def _loaded(kernel: Kernel, mapping: ThreadMapping, bindings: int, device: Device) -> Any:
+    code = compiler.compiled(source(kernel, mapping, bindings), architecture(device))
     with using(device):
         module = cupy().cuda.Module()
         module.load(code)
         return module.get_function("kernel")
 
 
-def running(kernel: Kernel, layout: Layout, tasks: int, words: Words, device: Device) -> Launch:
-    function = _loaded(kernel, layout, len(words), device)
+def running(
+    kernel: Kernel, mapping: ThreadMapping, tasks: int, bindings: Bindings, device: Device
+) -> Launch:
+    function = _loaded(kernel, mapping, len(bindings), device)
     # CuPy passes an array of one element by value: here, the kernel's whole struct.
-    struct = np.dtype([("at", int64, (len(words),))])
-    grid, block = (tasks,), (layout.threads,)
-    return Launch(lambda values: function(grid, block, (values.view(struct),)), words, True)
+    struct = np.dtype([("at", int64, (len(bindings),))])
+    grid, block = (tasks,), (mapping.threads,)
+    return Launch(lambda values: function(grid, block, (values.view(struct),)), bindings, True)
 
 
-def calling(step: Call, operands: Sequence[Form], words: Words) -> Launch:
-    """Return the launch of a call whose `words` point at its operands and then at its results."""
+def calling(step: LibraryCall, operands: Sequence[Layout], bindings: Bindings) -> Launch:
+    """Return the launch of a call whose `bindings` point at its operands, then its results."""
 
     def start(values: Data) -> None:
         places = zip((*operands, *step.results), values.tolist(), strict=True)
-        buffers = [Buffer(form, address, None) for form, address in places]
+        buffers = [Buffer(layout, address, None) for layout, address in places]
         given, results = buffers[: len(operands)], buffers[len(operands) :]
         if isinstance(step, Product):
             cupy().matmul(*(x.as_cupy() for x in given), out=results[0].as_cupy())
             return
         for found, result in zip(step.function(*given), results, strict=True):
-            if (found.form.shape, found.form.dtype) != (result.form.shape, result.form.dtype):
-                raise ValueError(f"{step.name}: gave {result.form} when traced, and now does not")
+            if (found.layout.shape, found.layout.dtype) != (
+                result.layout.shape,
+                result.layout.dtype,
+            ):
+                raise ValueError(f"{step.name}: gave {result.layout} when traced, and now does not")
             if result.address:
                 result.assign(found)
 
-    return Launch(start, words, False)
+    return Launch(start, bindings, False)
 
 
 def _in_turn(launches: Sequence[Launch]) -> Callable[[Data], None]:
-    ends = accumulate((len(launch.words) for launch in launches), initial=0)
+    ends = accumulate((len(launch.bindings) for launch in launches), initial=0)
     steps = [(x.start, slice(*span)) for x, span in zip(launches, pairwise(ends), strict=True)]
 
     def start(values: Data) -> None:
@@ -80,7 +85,7 @@ def _in_turn(launches: Sequence[Launch]) -> Callable[[Data], None]:
 
 
 def _as_graphs(launches: Sequence[Launch]) -> Launch:
-    """Join kernels into one launch, which replays a CUDA graph once its words have come twice.
+    """Join kernels into one launch, which replays a CUDA graph once its bindings have come twice.
 
     A graph has its addresses built in. In a loop, the pool hands out the same few again and again.
     """
@@ -107,7 +112,7 @@ def _as_graphs(launches: Sequence[Launch]) -> Launch:
         else:
             graph.launch()
 
-    return Launch(start, [word for launch in launches for word in launch.words], True)
+    return Launch(start, [binding for launch in launches for binding in launch.bindings], True)
 
 
 class Program:
@@ -122,7 +127,9 @@ class Program:
                 for launch in ([_as_graphs(run)] if run[0].is_kernel and len(run) > 1 else run)
             ]
         self.launches = launches
-        table = np.array([word for x in launches for word in x.words], int64).reshape(-1, 3)
+        table = np.array([binding for x in launches for binding in x.bindings], int64).reshape(
+            -1, 3
+        )
         self._launch = partial(_run, _in_turn(launches), device, *table.T.copy())
 
     def prepare(self) -> Callable[[bytes], int]:

@@ -1,4 +1,1 @@
-"""What only `nd.linalg` exports, so that it loads with that.
-
-Decompositions and solvers are LAPACK's, through NumPy. Axes before the last two are a stack.
-"""
+"""Matrix products and linear algebra. What only `nd.linalg` uses loads with it."""

@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 from ndfuse._basics.axes import integers
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.scope import composite
-from ndfuse._ops import contractions, shaping
-from ndfuse._ops.arithmetic import multiply
-from ndfuse._ops.casting import copy
+from ndfuse._ops.data_types.casting import copy
+from ndfuse._ops.elementwise.arithmetic import multiply
+from ndfuse._ops.linalg import contractions
+from ndfuse._ops.linalg.products import matmul
 from ndfuse._ops.linalg.stacks import matrices
 from ndfuse._ops.linalg.systems import inv
-from ndfuse._ops.products import matmul
+from ndfuse._ops.manipulation import shaping
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

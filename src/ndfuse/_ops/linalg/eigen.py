@@ -13,12 +13,12 @@ from ndfuse._core.convert import Operand
 from ndfuse._core.library import twin_of
 from ndfuse._core.scope import composite
 from ndfuse._graph.operations import RESULT, keeps
-from ndfuse._ops.lanes import by_stacks
+from ndfuse._ops.indexing.gather import take_along_axis
 from ndfuse._ops.linalg import cusolver, factor_rules
 from ndfuse._ops.linalg.factor_rules import bar, on_triangle
 from ndfuse._ops.linalg.stacks import matrices, one_result, several_results
 from ndfuse._ops.linalg.systems import solve
-from ndfuse._ops.taking import take_along_axis
+from ndfuse._ops.sorting.parallel import by_stacks
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

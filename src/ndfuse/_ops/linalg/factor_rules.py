@@ -16,12 +16,12 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import GradientError
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import copied
-from ndfuse._ops.arithmetic import conj
-from ndfuse._ops.contractions import tril
-from ndfuse._ops.joining import concat
-from ndfuse._ops.logic import where
-from ndfuse._ops.promotion import finfo
-from ndfuse._ops.shaping import diagonal
+from ndfuse._ops.data_types.promotion import finfo
+from ndfuse._ops.elementwise.arithmetic import conj
+from ndfuse._ops.elementwise.logic import where
+from ndfuse._ops.linalg.contractions import tril
+from ndfuse._ops.manipulation.joining import concat
+from ndfuse._ops.manipulation.shaping import diagonal
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

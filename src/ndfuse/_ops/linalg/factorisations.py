@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from ndfuse._backends.cpu.native.elimination import factors
 from ndfuse._core.convert import Operand
 from ndfuse._core.library import twin_of
 from ndfuse._core.scope import composite
@@ -15,7 +16,6 @@ from ndfuse._ops.linalg import cusolver, factor_rules
 from ndfuse._ops.linalg.factor_rules import adjoint, bar, on_triangle
 from ndfuse._ops.linalg.stacks import matrices, one_result, several_results
 from ndfuse._ops.linalg.systems import solve
-from ndfuse._ops.native.elimination import factors
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

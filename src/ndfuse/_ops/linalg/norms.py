@@ -18,16 +18,17 @@ from ndfuse._core.handle import as_number
 from ndfuse._core.record import reduce
 from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
-from ndfuse._ops import arithmetic, reductions
-from ndfuse._ops.casting import astype, is_contiguous
 from ndfuse._ops.composites import root
-from ndfuse._ops.contractions import vecdot
+from ndfuse._ops.data_types.casting import astype, is_contiguous
+from ndfuse._ops.elementwise import arithmetic
+from ndfuse._ops.elementwise.logic import not_equal, where
+from ndfuse._ops.elementwise.powers import pow
+from ndfuse._ops.linalg.contractions import vecdot
 from ndfuse._ops.linalg.singular import svdvals
 from ndfuse._ops.linalg.stacks import if_finite, matrices, one_result
 from ndfuse._ops.linalg.systems import inv
-from ndfuse._ops.logic import not_equal, where
-from ndfuse._ops.powers import pow
-from ndfuse._ops.shaping import expand_dims, moveaxis, ravel
+from ndfuse._ops.manipulation.shaping import expand_dims, moveaxis, ravel
+from ndfuse._ops.statistics import reductions
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

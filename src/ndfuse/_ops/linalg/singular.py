@@ -15,9 +15,9 @@ from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.library import twin_of
 from ndfuse._core.scope import composite
 from ndfuse._graph.operations import CONSTANT, RESULT, keeps
-from ndfuse._ops.contractions import tril
-from ndfuse._ops.lanes import by_stacks
+from ndfuse._ops.data_types.promotion import finfo
 from ndfuse._ops.linalg import cusolver, factor_rules
+from ndfuse._ops.linalg.contractions import tril
 from ndfuse._ops.linalg.factor_rules import adjoint, bar
 from ndfuse._ops.linalg.stacks import (
     as_single,
@@ -27,7 +27,7 @@ from ndfuse._ops.linalg.stacks import (
     one_result,
     several_results,
 )
-from ndfuse._ops.promotion import finfo
+from ndfuse._ops.sorting.parallel import by_stacks
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

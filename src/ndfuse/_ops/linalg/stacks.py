@@ -14,8 +14,8 @@ from numpy.linalg import LinAlgError
 from ndfuse._basics.dtypes import Data, float32, is_half
 from ndfuse._core.calls import at_once, several_at_once
 from ndfuse._core.convert import Operand, as_array
-from ndfuse._ops.casting import astype
-from ndfuse._ops.promotion import result_type
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.data_types.promotion import result_type
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

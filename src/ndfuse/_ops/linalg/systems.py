@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ndfuse._backends.cpu.native.elimination import determinants, inverses, logarithms, solutions
 from ndfuse._basics.axes import listed_axes
 from ndfuse._basics.dtypes import Data
 from ndfuse._core.calls import at_once
@@ -18,8 +19,7 @@ from ndfuse._core.scope import composite
 from ndfuse._graph.operations import RESULT, keeps
 from ndfuse._ops.linalg import cusolver
 from ndfuse._ops.linalg.stacks import as_single, matrices, narrowed, one_result, several_results
-from ndfuse._ops.native.elimination import determinants, inverses, logarithms, solutions
-from ndfuse._ops.shaping import permute_dims, reshape
+from ndfuse._ops.manipulation.shaping import permute_dims, reshape
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

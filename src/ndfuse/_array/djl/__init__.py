@@ -1,0 +1,1 @@
+"""The methods that come from DJL, MXNet and ND4J."""

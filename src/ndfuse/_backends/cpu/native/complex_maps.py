@@ -1,0 +1,142 @@
+"""One elementwise operation on complex arrays, which kernels have no dtype for.
+
+A vector of numbers is loaded as one of real parts and one of imaginary parts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._backends.cpu.cursor import least
+from ndfuse._backends.cpu.native.launch import (
+    bounds,
+    declining,
+    is_real,
+    joined_loops,
+    launch,
+    steps_per_task,
+    tile_of,
+    tiling,
+)
+from ndfuse._backends.cpu.writer import Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType, bool_, int64
+from ndfuse._basics.layout import Layout, dense, layout_of
+from ndfuse._basics.sizes import is_large
+from ndfuse._graph.operations import Elementwise, Key, is_compilable
+from ndfuse._ir.maths.complexes import FINITE_ONLY, Parts
+from ndfuse._ir.scalar import Expr, constant, convert
+from ndfuse._memory import pool
+
+Formula = Callable[..., Sequence[Expr]]
+
+# No vector has more lanes than this, and no row may have fewer.
+_WIDEST = 16
+
+
+class _Row(NamedTuple):
+    """An array's run along the inner loop: contiguous if it `moves`, or else one number."""
+
+    dtype: DType
+    moves: bool
+
+
+_Rows = tuple[_Row, ...]
+
+
+def _part(dtype: DType) -> DType:
+    return np.empty(0, dtype).real.dtype
+
+
+def _loaded(w: Writer, address: Expr, row: _Row, part: DType, lanes: int) -> Parts:
+    own, count = _part(row.dtype), 1 + (row.dtype.kind == "c")
+    if row.moves:
+        fields = w.load_fields(address, own, count, lanes, None)
+    else:
+        fields = [w.load(address + n * own.itemsize, own) for n in range(count)]
+    return Parts(*[*(convert(x, part) for x in fields), constant(0, part)][:2])
+
+
+def _mapping(w: Writer, formula: Formula, rank: int, rows: _Rows) -> None:
+    """The first row is the result's. A task sets the flag if a result needs NumPy after all."""
+    *outer, (start, stop) = bounds(w, rank)
+    flag, extent = w.arguments(2)
+    part = _part(rows[0].dtype)
+    lanes = w.vector_bytes // part.itemsize
+    firsts = w.arguments(len(rows))
+    strides = [w.arguments(len(rows)) for _ in outer]
+    is_odd = w.variable(False, bool_, lanes)
+
+    def walk(depth: int, addresses: Sequence[Expr]) -> None:
+        if depth < len(outer):
+            for n in w.range(*outer[depth]):
+                moved = zip(addresses, strides[depth], strict=True)
+                walk(depth + 1, [w.now(address + n * stride) for address, stride in moved])
+            return
+        for position in w.range(start, stop, lanes):
+            # A last vector that would be short overlaps its neighbour, and stores the same values.
+            at = least(position, extent - lanes)
+            to, *sources = (
+                address + at * (row.moves * row.dtype.itemsize)
+                for address, row in zip(addresses, rows, strict=True)
+            )
+            given = zip(sources, rows[1:], strict=True)
+            results = formula(*(_loaded(w, source, row, part, lanes) for source, row in given))
+            w.store_fields(to, [w.widened(x, lanes) for x in results], None)
+            for x in results if formula in FINITE_ONLY else ():
+                is_odd.value |= ~(abs(x) < math.inf)
+
+    walk(0, firsts)
+    with w.when(w.as_bits(is_odd.value).ne(0), rare=True):
+        w.store(flag, 1)
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _arrangement(
+    op: Elementwise, *keys: Key
+) -> tuple[Layout, tuple[int, _Rows], list[int], list[int]] | None:
+    """Return the result's layout, what the code depends on, and the words around the addresses."""
+    result = op.layout(*keys)
+    layouts = [
+        result,
+        *(key if isinstance(key, Layout) else dense(result.dtype, ()) for key in keys),
+    ]
+    dtypes = [layout.dtype for layout in layouts]
+    if is_compilable(*dtypes) or not (result.size and all(is_real(_part(x)) for x in dtypes)):
+        return None
+    dummies = [np.broadcast_to(layout.dummy, result.shape) for layout in layouts]
+    loops = joined_loops(
+        (result.shape[axis], *(x.strides[axis] for x in dummies)) for axis in result.order
+    )
+    if not loops or loops[-1][0] < _WIDEST or not set(loops[-1][1:]) <= {0, 1}:
+        return None
+    extents = [loop[0] for loop in loops]
+    tile = tile_of(extents, steps_per_task(result.size))
+    rows = tuple(map(_Row, dtypes, map(bool, loops[-1][1:])))
+    strides = [
+        n * x.itemsize for _, *steps in loops[:-1] for n, x in zip(steps, dtypes, strict=True)
+    ]
+    return result, (len(loops), rows), [*tiling(extents, tile)], [extents[-1], *strides]
+
+
+@declining
+def _attempt(formula: Formula, op: Elementwise, *args: Any) -> Data | None:
+    keys: list[Any] = [layout_of(x) if type(x) is np.ndarray else type(x) for x in args]
+    found = _arrangement(op, *keys)
+    if found is None or not is_large(found[0].size):
+        return None
+    layout, (rank, rows), (tasks, *cuts), (extent, *strides) = found
+    arrays = [x if type(x) is np.ndarray else np.array(x, layout.dtype) for x in args]
+    out, flag = pool.allocate(layout)[0], np.zeros(1, int64)
+    launch((_mapping, formula, rank, rows), tasks, *cuts, flag, extent, out, *arrays, *strides)
+    return None if flag[0] else out
+
+
+def by_parts(formula: Formula) -> Callable[..., Data | None]:
+    """Return the routine of an operation that does this to complex numbers."""
+    return partial(_attempt, formula)

@@ -1,0 +1,247 @@
+"""Counting elements by value, running totals of counts, and sorting integers by them.
+
+Each task counts into a row of its own, so there are only as many tasks as the rows repay.
+"""
+
+# The body of a writer's loop runs once, so its closures see the right variables.
+# ruff: noqa: B023
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.native.launch import (
+    bounds,
+    declining,
+    instead_of,
+    is_below,
+    launch,
+    ranges_for_threads,
+    runs,
+    steps_per_task,
+    task_share,
+    vector_runs,
+)
+from ndfuse._backends.cpu.writer import Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType, float64, int64, uint64
+from ndfuse._basics.layout import dense
+from ndfuse._basics.sizes import is_large
+from ndfuse._ir import reducers
+from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._memory import pool
+
+
+def _bounding(w: Writer, dtype: DType) -> None:
+    ((start, stop),) = bounds(w)
+    data, found = w.arguments(2)
+    size = dtype.itemsize
+    lanes, first = 2 * LINE_BYTES // size, w.load(data, dtype)
+    ends = {
+        combine: w.variable(first, lanes=lanes) for combine in (reducers.minimum, reducers.maximum)
+    }
+    for position, count in w.by_vectors(start, stop, lanes):
+        value = w.load(data + position * size, dtype, count)
+        for combine, end in ends.items():
+            end.value = combine(value, end.value)
+    for n, end in enumerate(ends.values()):
+        w.store(found + (w.task * 2 + n) * (lanes * size), end.value, lanes)
+
+
+def extremes(flat: Data) -> tuple[Any, Any]:
+    """Return the least and the greatest of a contiguous vector. A NaN makes both NaN."""
+    cuts = vector_runs(flat)
+    found = np.empty((cuts[0], 4 * LINE_BYTES // flat.itemsize), flat.dtype)
+    launch((_bounding, flat.dtype), *cuts, flat, found)
+    return found.min(), found.max()
+
+
+def _rows(size: int, bins: int) -> tuple[Data, tuple[int, ...]]:
+    """Return zeros for each task to count into, on cache lines of their own, and the tiling."""
+    wanted = size // max(tuning.ELEMENTS_PER_BIN * bins, tuning.ROUTINE_TASK_STEPS)
+    cuts = runs(size, -(-size // min(max(wanted, 1), ranges_for_threads())))
+    rows = pool.allocate(dense(int64, (cuts[0], bins + LINE_BYTES // 8)))[0]
+    rows.fill(0)
+    return rows, cuts
+
+
+def _counters(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
+    """Yield each position in the task's share of some integers, and the address of its count."""
+    ((start, stop),) = bounds(w)
+    data, lowest, bins, rows, stride = w.arguments(5)
+    row = w.now(rows + w.task * stride)
+    for position in w.unrolled(start, stop):
+        place = convert(w.load(data + position * dtype.itemsize, dtype), int64) - lowest
+        with w.when(is_below(place, bins)):
+            yield position, row + place * 8
+
+
+def _tallying(w: Writer, dtype: DType) -> None:
+    for _, counter in _counters(w, dtype):
+        w.store(counter, w.load(counter) + 1)
+
+
+def _tallied(flat: Data, lowest: int, bins: int) -> tuple[Data, tuple[Any, ...]]:
+    rows, cuts = _rows(flat.size, bins)
+    arguments: tuple[Any, ...] = (*cuts, flat, lowest, bins, rows, rows.strides[0])
+    launch((_tallying, flat.dtype), *arguments)
+    return rows[:, :bins], arguments
+
+
+def tally(flat: Data, lowest: int, bins: int) -> Data:
+    """Return how often each of so many integers from `lowest` up occurs in a contiguous vector."""
+    rows, _ = _tallied(flat, lowest, bins)
+    counts: Data = rows[0] if len(rows) == 1 else rows.sum(0)
+    return counts
+
+
+@declining
+def narrow_range(flat: Data, elements_per_bin: int) -> tuple[int, int] | None:
+    """Return the least of some integers and how many bins they span, if those are so few."""
+    if flat.dtype.kind not in "iu":
+        return None
+    lowest, highest = map(int, extremes(flat))
+    bins = highest - lowest + 1
+    return (lowest, bins) if bins * elements_per_bin <= flat.size and highest < 2**63 else None
+
+
+def _placing(w: Writer, dtype: DType) -> None:
+    out, size = w.arguments(2)
+    for position, counter in _counters(w, dtype):
+        place = w.load(counter)
+        w.store(counter, place + 1)
+        with w.when(place < size):
+            w.store(out + place * 8, position)
+
+
+@declining
+def positions_by_counting(flat: Data, lowest: int, bins: int) -> Data:
+    """Return the stable `argsort` of integers that lie in so many bins from `lowest` up."""
+    rows, (tasks, *arguments) = _tallied(flat, lowest, bins)
+    rows.T[...] = rows.T.cumsum().reshape(bins, -1) - rows.T
+    out = pool.allocate(dense(int64, flat.shape))[0]
+    launch((_placing, flat.dtype), tasks, out, out.size, *arguments)
+    return out
+
+
+def _binning(w: Writer, dtype: DType) -> None:
+    """Guess each bin by arithmetic, and let the edges themselves correct its rounding."""
+    ((start, stop),) = bounds(w)
+    data, edges, bins, rows, stride = w.arguments(5)
+    row, highest = w.now(rows + w.task * stride), w.now(convert(bins + 1, float64))
+    first, last = w.load(edges + 8, float64), w.load(edges + (bins + 1) * 8, float64)
+    scale = w.now(convert(bins, float64) / (last - first))
+    block, lanes = 256, w.vector_bytes // 8
+    values, guesses = w.scratch, w.scratch + block * 8
+    for offset in w.range(start, stop, block):
+        count = w.now(select(stop - offset < block, stop - offset, block))
+        for n, width in w.by_vectors(0, count, lanes):
+            value = convert(w.load(data + (offset + n) * dtype.itemsize, dtype, width), float64)
+            guess = (value - first) * scale + 1
+            guess = select(guess > 0, select(guess < highest, guess, highest), 0)
+            w.store(values + n * 8, value, width)
+            w.store(guesses + n * 8, convert(guess, int64) * 8, width)
+        for n in w.range(0, count):
+            value, place = w.load(values + n * 8, float64), w.variable(w.load(guesses + n * 8))
+            with w.repeating(lambda: value < w.load(edges + place.value, float64), rare=True):
+                place.value -= 8
+            with w.repeating(lambda: value >= w.load(edges + place.value + 8, float64), rare=True):
+                place.value += 8
+            w.store(row + place.value, w.load(row + place.value) + 1)
+
+
+def tally_evenly(flat: Data, edges: Data) -> Data:
+    """Return how many elements lie between each two evenly spaced edges. The last bin is closed."""
+    bins = len(edges) - 1
+    # Two outer bins take all else. Nothing compares with their edges, so no search passes them.
+    padded = np.full(bins + 3, np.nan)
+    padded[1:-1] = edges
+    padded[-2] = np.nextafter(padded[-2], np.inf)
+    rows, cuts = _rows(flat.size, bins + 2)
+    launch((_binning, flat.dtype), *cuts, flat, padded, bins, rows, rows.strides[0])
+    counts: Data = rows[:, 1 : bins + 1].sum(0)
+    return counts
+
+
+def _repeating(w: Writer, dtype: DType) -> None:
+    """Store whole vectors. What goes past an element's run is overwritten by the next one's."""
+    ((start, stop),) = bounds(w)
+    data, counts, totals, out = w.arguments(4)
+    size, lanes = dtype.itemsize, w.vector_bytes // dtype.itemsize
+    first, end = task_share(w, totals)
+    filled = w.variable(first)
+    for position in w.range(start, stop):
+        value, count = w.load(data + position * size, dtype), w.load(counts + position * 8)
+        here = filled.value
+        for is_short in w.either(is_below(count, w.number(lanes + 1)) & (here + lanes <= end)):
+            if is_short:
+                w.store(out + here * size, value, lanes)
+                filled.value = here + count
+                continue
+            filled.value = select(is_below(count, end - here), here + count, end)
+            for place, width in w.by_vectors(here, filled.value, lanes):
+                w.store(out + place * size, value, width)
+
+
+@declining
+def repeated(flat: Data, counts: Data) -> Data | None:
+    """Return `flat.repeat(counts)`, for contiguous vectors, and counts that have been checked."""
+    size = min(steps_per_task(flat.size), -(-flat.size // tuning.WAKE_FROM_TASKS))
+    totals = np.add.reduceat(counts, np.arange(0, flat.size, size))
+    if totals.min() < 0:
+        return None
+    out = pool.allocate(dense(flat.dtype, (sum(totals.tolist()),)))[0]
+    routine = (_repeating, np.dtype(f"u{flat.itemsize}"))
+    launch(routine, *runs(flat.size, size), flat, counts, totals, out)
+    return out
+
+
+@declining
+def sorted_by_counting(flat: Data, lowest: int, bins: int) -> Data | None:
+    """Return a sorted copy of integers that lie in so many bins from `lowest` up."""
+    out = repeated(values_from(lowest, bins, flat.dtype), tally(flat, lowest, bins))
+    return out if out is not None and out.size == flat.size else None
+
+
+def values_from(lowest: int, count: int, dtype: DType) -> Data:
+    return (np.arange(count) + lowest).astype(dtype)
+
+
+def _totalling(w: Writer, dtype: DType, is_second: bool) -> None:
+    ((start, stop),) = bounds(w)
+    data, totals, out = w.arguments(3)
+
+    def term(position: Expr, lanes: int = 1) -> Expr:
+        return convert(w.load(data + position * dtype.itemsize, dtype, lanes), int64)
+
+    if is_second:
+        total = w.variable(task_share(w, totals)[0])
+        for position in w.unrolled(start, stop):
+            total.value += term(position)
+            w.store(out + position * 8, total.value)
+        return
+    lanes = w.vector_bytes // 4
+    sums, total = w.variable(0, int64, lanes), w.variable(0)
+    for position, count in w.by_vectors(start, stop, lanes):
+        (sums if count > 1 else total).value += term(position, count)
+    w.store(w.scratch, sums.value, lanes)
+    for lane in w.range(0, lanes):
+        total.value += w.load(w.scratch + lane * 8)
+    w.store(totals + w.task * 8, total.value)
+
+
+@instead_of(np.cumsum)
+def running_totals(flat: Data) -> Data | None:
+    """Return the `cumsum` of a vector of integers or booleans, which is the same in any order."""
+    if not (is_large(flat.size) and flat.flags.c_contiguous):
+        return None
+    cuts = runs(flat.size, steps_per_task(flat.size))
+    layout = dense(uint64 if flat.dtype.kind == "u" else int64, flat.shape)
+    totals, out = np.empty(cuts[0], int64), pool.allocate(layout)[0]
+    for is_second in (False, True):
+        launch((_totalling, flat.dtype, is_second), *cuts, flat, totals, out)
+    return out

@@ -1,0 +1,325 @@
+"""Reading and updating at integer indices. Every index is checked where it is used.
+
+As in `taking.gathered`, the *picked* elements are described by `axes`, which gives for each of
+their axes the axis of the data that it runs along, if it does, and by an array of indices for each
+of the data's `indexed` axes, which broadcasts to them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.native.launch import (
+    Loop,
+    bounds,
+    declining,
+    fixed_length,
+    instead_of,
+    is_below,
+    is_real,
+    joined_loops,
+    launch,
+    ranges_for_threads,
+    steps_per_task,
+    tile_of,
+    tiling,
+    vector_runs,
+)
+from ndfuse._backends.cpu.writer import Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType, int64
+from ndfuse._basics.layout import Layout, dense, layout_of
+from ndfuse._basics.sizes import is_large
+from ndfuse._ir import reducers
+from ndfuse._ir.scalar import Expr, Lowering, constant, convert
+from ndfuse._memory import pool
+
+Axes: TypeAlias = tuple[int | None, ...]
+
+_COMBINE: dict[Any, Lowering] = {
+    np.add: reducers.add,
+    np.subtract: Expr.__sub__,
+    np.multiply: reducers.multiply,
+    np.divide: Expr.__truediv__,
+    np.minimum: reducers.minimum,
+    np.maximum: reducers.maximum,
+}
+
+
+class _Nest(NamedTuple):
+    """What the code depends on.
+
+    Attributes:
+        indices: The dtype of each, and the innermost loop in which it changes.
+        length: The bytes that one step moves, or None if the launch says.
+        strides: Those of the innermost loop, where they are 0 or leave no gaps.
+        steps: Those of the indexed axes, where they leave no gaps.
+    """
+
+    rank: int
+    indices: tuple[tuple[DType, int], ...]
+    length: int | None
+    strides: tuple[int | None, ...]
+    steps: tuple[int | None, ...]
+
+
+def _loops(
+    picked: Layout, data: Layout, axes: Axes, indices: Sequence[Layout], order: Sequence[int]
+) -> list[Loop]:
+    """Return each loop's extent, and its strides in the picked, the data and the indices."""
+    along = [0 if axis is None else data.byte_strides[axis] for axis in axes]
+    padded = [(0,) * (len(axes) - len(x.shape)) + x.byte_strides for x in indices]
+    loops = list(zip(picked.shape, picked.byte_strides, along, *padded, strict=True))
+    return joined_loops(loops[axis] for axis in order)
+
+
+def _as_records(loops: list[Loop], itemsize: int) -> int:
+    """Take off an innermost loop that is one plain copy, and return the bytes in a step."""
+    is_plain = loops and loops[-1][1:3] == (itemsize, itemsize) and not any(loops[-1][3:])
+    return itemsize * (loops.pop()[0] if is_plain else 1)
+
+
+def _described(
+    loops: Sequence[Loop],
+    data: Layout,
+    indexed: Sequence[int],
+    indices: Sequence[Layout],
+    nbytes: int,
+) -> tuple[_Nest, list[int]]:
+    """Return what is compiled in, and the words that `_Walk` takes after its tile."""
+    levels = tuple(
+        (index.dtype, max((n for n, loop in enumerate(loops) if loop[place]), default=0))
+        for place, index in enumerate(indices, 3)
+    )
+    length, steps = fixed_length(nbytes), [data.byte_strides[axis] for axis in indexed]
+    widths = (length, length, *(index.dtype.itemsize for index in indices))
+    strides = tuple(x if x in (0, n) else None for x, n in zip(loops[-1][1:], widths, strict=True))
+    nest = _Nest(
+        len(loops), levels, length, strides, tuple(x if x == length else None for x in steps)
+    )
+    words = [stride for loop in loops for stride in loop[1:]]
+    return nest, [*words, *steps, *(data.shape[axis] for axis in indexed), nbytes]
+
+
+class _Walk:
+    """The loops of one task. Addresses are those of the picked, the data, and each index."""
+
+    def __init__(self, w: Writer, nest: _Nest) -> None:
+        self.w, self.nest, count = w, nest, len(nest.indices)
+        self.bounds = bounds(w, nest.rank)
+        self.strides = [w.arguments(2 + count) for _ in range(nest.rank - 1)]
+        self.strides.append(self._unless_fixed(nest.strides))
+        self.steps, self.extents = self._unless_fixed(nest.steps), w.arguments(count)
+        (self.nbytes,) = self._unless_fixed([nest.length])
+        self.starts = w.arguments(2 + count)
+
+    def _unless_fixed(self, numbers: Sequence[int | None]) -> list[Expr]:
+        pairs = zip(numbers, self.w.arguments(len(numbers)), strict=True)
+        return [given if fixed is None else constant(fixed, int64) for fixed, given in pairs]
+
+    def turns(self, level: int, outer: Sequence[Expr]) -> Iterator[list[Expr]]:
+        """Yield the addresses in each turn of a loop. The innermost is unrolled."""
+        is_short = level == self.nest.rank - 1 and self.nest.length
+        for position in (self.w.unrolled if is_short else self.w.range)(*self.bounds[level]):
+            pairs = zip(outer, self.strides[level], strict=True)
+            yield [self.w.now(address + position * step) for address, step in pairs]
+
+    def follow(self, level: int, addresses: list[Expr], failed: Expr) -> dict[int, Expr]:
+        """Move to where the indices of this level point, and return them. A bad one counts as 0."""
+        w, found = self.w, {}
+        for n, (dtype, last) in enumerate(self.nest.indices):
+            if last == level:
+                index = w.variable(convert(w.load(addresses[2 + n], dtype), int64))
+                with w.when(~is_below(index.value, self.extents[n]), rare=True):
+                    index.value += self.extents[n]
+                    with w.when(~is_below(index.value, self.extents[n]), rare=True):
+                        w.store(failed, 1)
+                        index.value = 0
+                addresses[1] = w.now(addresses[1] + index.value * self.steps[n])
+                found[n] = index.value
+        return found
+
+
+def _reading(w: Writer, nest: _Nest) -> None:
+    walk = _Walk(w, nest)
+    (failed,) = w.arguments(1)
+
+    def visit(level: int, outer: Sequence[Expr]) -> None:
+        if level == nest.rank:
+            w.copy(outer[0], outer[1], walk.nbytes)
+            return
+        for addresses in walk.turns(level, outer):
+            walk.follow(level, addresses, failed)
+            visit(level + 1, addresses)
+
+    visit(0, walk.starts)
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _read_plan(
+    layout: Layout, axes: Axes, indexed: tuple[int, ...], data: Layout, *indices: Layout
+) -> tuple[_Nest, tuple[int, ...]]:
+    loops = _loops(layout, data, axes, indices, layout.order)
+    nbytes = _as_records(loops, layout.dtype.itemsize)
+    loops = loops or [(1, 0, 0, *(0 for _ in indices))]
+    extents = [loop[0] for loop in loops]
+    steps = steps_per_task(math.prod(extents), nbytes)
+    tile = tile_of(extents, steps)
+    if len(loops) > 1 and abs(loops[-1][2]) >= LINE_BYTES > nbytes and not any(loops[-1][3:]):
+        # It transposes. A few of the data's rows stay in the cache while all their columns go.
+        rows = min(max(LINE_BYTES // nbytes, tuning.ROWS_READ_ACROSS), extents[-1])
+        tile = [*tile_of(extents[:-1], max(steps // rows, extents[-2])), rows]
+    nest, words = _described(loops, data, indexed, indices, nbytes)
+    return nest, (*tiling(extents, tile), *words)
+
+
+def _read_by_numpy(
+    data: Data, layout: Layout, axes: Axes, indexed: tuple[int, ...], *indices: Data
+) -> Data:
+    grids = np.ix_(*(range(1 if axis is None else data.shape[axis]) for axis in axes))
+    items = dict(zip((*axes, *indexed), (*grids, *indices), strict=True))
+    out = pool.allocate(layout)[0]
+    out[...] = data[tuple(items[axis] for axis in range(data.ndim))]
+    return out
+
+
+@instead_of(_read_by_numpy)
+def read(
+    data: Data, layout: Layout, axes: Axes, indexed: tuple[int, ...], *indices: Data
+) -> Data | None:
+    """Return the picked elements in a dense layout, which has at least one axis."""
+    if not (data.size and layout.size):
+        return None
+    nest, plan = _read_plan(layout, axes, indexed, layout_of(data), *map(layout_of, indices))
+    (out, address), failed = pool.allocate(layout), np.zeros(1, int64)
+    launch((_reading, nest), *plan, address, data, *indices, failed)
+    return None if failed[0] else out
+
+
+def picked(vector: Data, indices: Data) -> Data:
+    """Return `vector[indices]`, for one axis of each."""
+    if not is_large(indices.size):
+        return vector.take(indices)
+    return read(vector, dense(vector.dtype, indices.shape), (None,), (0,), indices)
+
+
+def _checking(w: Writer, dtype: DType) -> None:
+    ((start, stop),) = bounds(w)
+    indices, extent, failed = w.arguments(3)
+    for position, lanes in w.by_vectors(start, stop, w.vector_bytes // 4):
+        index = convert(w.load(indices + position * dtype.itemsize, dtype, lanes), int64)
+        with w.when(w.as_bits(~is_below(index + extent, extent * 2)).ne(0), rare=True):
+            w.store(failed, 1)
+
+
+def are_inside(indices: Data, extent: int) -> bool:
+    """Whether all lie from `-extent` up to `extent`."""
+    flat, failed = indices.ravel("K"), np.zeros(1, int64)
+    launch((_checking, flat.dtype), *vector_runs(flat), flat, extent, failed)
+    return not failed[0]
+
+
+def _updating(w: Writer, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
+    """Each task owns a range of the first index, and passes over the updates of the others."""
+    walk, size = _Walk(w, nest), dtype.itemsize
+    tiles, share = w.arguments(2)
+    lowest = w.now(w.task / tiles * share)
+    from_step, to_step, *others = nest.strides
+    is_run = to_step == size and from_step is not None and set(others) == {0} and nest.rank > 1
+
+    def update(to: Expr, source: Expr, lanes: int = 1) -> None:
+        value = w.load(source, dtype, lanes if from_step else 1)
+        w.store(to, combine(w.load(to, dtype, lanes), value) if combine else value, lanes)
+
+    def visit(level: int, outer: Sequence[Expr]) -> None:
+        if level == nest.rank and combine:
+            update(outer[1], outer[0])
+        elif level == nest.rank:
+            w.copy(outer[1], outer[0], walk.nbytes)
+        elif level == nest.rank - 1 and is_run:
+            for position, lanes in w.by_vectors(*walk.bounds[level], w.vector_bytes // size):
+                update(outer[1] + position * size, outer[0] + position * (from_step or 0), lanes)
+        else:
+            for addresses in walk.turns(level, outer):
+                found = walk.follow(level, addresses, w.scratch)
+                is_shared = 0 in found and not (level == nest.rank - 1 and nest.length)
+                with w.when(is_below(found[0] - lowest, share)) if is_shared else nullcontext():
+                    visit(level + 1, addresses)
+
+    visit(0, walk.starts)
+
+
+def _update_order(picked: Layout, data: Layout, axes: Axes, indexed: Sequence[int]) -> list[int]:
+    """Follow the data's memory. The indices' own axes stay together, and in order."""
+    step = min(abs(data.strides[axis]) for axis in indexed)
+    moves = [step if axis is None else abs(data.strides[axis]) for axis in axes]
+    return sorted(range(len(picked.shape)), key=lambda n: -moves[n])
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _update_plan(
+    picked: Layout,
+    axes: Axes,
+    indexed: tuple[int, ...],
+    is_copy: bool,
+    data: Layout,
+    *indices: Layout,
+) -> tuple[_Nest, tuple[int, ...], bool]:
+    """Also return whether the tasks should divide the range of the first index among them."""
+    itemsize = data.dtype.itemsize
+    loops = _loops(picked, data, axes, indices, _update_order(picked, data, axes, indexed))
+    nbytes = _as_records(loops, itemsize) if is_copy else itemsize
+    if not loops or (len(loops) == 1 and loops[0][2]):
+        loops.insert(0, (1, 0, 0, *(0 for _ in indices)))
+    nest, words = _described(loops, data, indexed, indices, nbytes)
+    extents = [loop[0] for loop in loops]
+    # Updates that can meet stay in one task. So only an outer loop over the data's own axis is cut.
+    tile = list(extents)
+    if loops[0][2]:
+        tile[0] = tile_of(extents, steps_per_task(math.prod(extents), nbytes))[0]
+    # Every task of a range reads all the indices, which pays only if each stands for a row.
+    is_rows = nbytes * math.prod(extents[nest.indices[0][1] + 1 :]) >= LINE_BYTES
+    is_divided = is_rows and tile == extents and picked.nbytes > tuning.CACHED_BYTES
+    return nest, (*tiling(extents, tile), *words), is_divided
+
+
+@declining
+def update(
+    data: Data, values: Data, ufunc: np.ufunc | None, axes: Axes, indices: dict[int, Data]
+) -> bool:
+    """Assign to the picked elements, or combine them with `values`, in the order of the indices.
+
+    `values` has the data's dtype and the picked shape. Return False, with nothing changed, if NumPy
+    has to do it, as when an index is out of bounds.
+    """
+    target, dtype = layout_of(data), data.dtype
+    if not ((ufunc is None or is_real(dtype)) and data.size and values.size) or target.repeats:
+        return False
+    if not all(are_inside(index, data.shape[axis]) for axis, index in indices.items()):
+        return False
+    layouts, indexed = map(layout_of, indices.values()), tuple(indices)
+    nest, plan, is_divided = _update_plan(
+        layout_of(values), axes, indexed, not ufunc, target, *layouts
+    )
+    extent, tiles = data.shape[indexed[0]], plan[0]
+    share = -(-extent // ranges_for_threads()) if is_divided else extent
+    moved = dtype if ufunc else np.dtype(f"u{min(dtype.itemsize, 8)}")
+    routine = (_updating, nest, moved, _COMBINE.get(ufunc))
+    launch(
+        routine,
+        tiles * -(-extent // share),
+        *plan[1:],
+        values,
+        data,
+        *indices.values(),
+        tiles,
+        share,
+    )
+    return True

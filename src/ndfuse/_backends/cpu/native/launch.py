@@ -1,0 +1,158 @@
+"""What all routines share: how they stand in for NumPy, and how their work is cut into tasks.
+
+No routine's result depends on how it is cut, and none trusts an index that it has loaded, since
+another thread may write to shared memory at any moment.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from ndfuse._backends.cpu import CompileError
+from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.cursor import least
+from ndfuse._backends.cpu.routines import Routine, run_routine
+from ndfuse._backends.cpu.writer import Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, DType, float32, float64, uint64
+from ndfuse._basics.layout import address_of
+from ndfuse._basics.threads import lock
+from ndfuse._ir.scalar import Expr, reinterpret
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+# An extent, and then the stride in bytes of each array that the loop walks.
+Loop: TypeAlias = tuple[int, ...]
+
+
+def declining(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
+    """Make a function return None where no code can be loaded, so that its caller asks NumPy."""
+
+    @wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
+        try:
+            return function(*args, **kwargs)
+        except CompileError:
+            return None
+
+    return call
+
+
+def instead_of(reference: Callable[..., _R]) -> Callable[[Callable[..., Any]], Callable[..., _R]]:
+    """Leave to `reference` whatever the decorated function declines by returning None.
+
+    It declines, with nothing changed, what is small, unusual or wrong. So errors are NumPy's.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., _R]:
+        attempt = declining(function)
+
+        @wraps(function)
+        def call(*args: Any) -> _R:
+            found: _R | None = attempt(*args)
+            return reference(*args) if found is None else found
+
+        return call
+
+    return decorate
+
+
+def is_real(dtype: DType) -> bool:
+    """Whether the processor compares and adds these as they are."""
+    return dtype.kind in "iu" or dtype in (float32, float64)
+
+
+def launch(routine: Routine, tasks: int, *arguments: Data | int) -> None:
+    """Run a routine. An array stands for its address.
+
+    A replay holds the lock while it calls a library function, so this must not be called from a
+    thread that such a function waits for.
+    """
+    words = [x if isinstance(x, int) else address_of(x) for x in arguments]
+    with lock:
+        run_routine(routine, tasks, words)
+
+
+def is_below(index: Expr, extent: Expr) -> Expr:
+    """Whether `0 <= index < extent`, in one comparison."""
+    return reinterpret(index, uint64) < reinterpret(extent, uint64)
+
+
+def joined_loops(loops: Iterable[Loop]) -> list[Loop]:
+    """Drop loops of one turn, and join neighbours that are contiguous for every array."""
+    found: list[Loop] = []
+    for extent, *strides in loops:
+        if found and found[-1][1:] == tuple(extent * stride for stride in strides):
+            found[-1] = (found[-1][0] * extent, *strides)
+        elif extent != 1:
+            found.append((extent, *strides))
+    return found
+
+
+def fixed_length(nbytes: int) -> int | None:
+    """Return the length of a record if it is short enough to be compiled in."""
+    return nbytes if nbytes <= tuning.FIXED_RECORD_BYTES else None
+
+
+def steps_per_task(steps: int, nbytes: int = 1) -> int:
+    """Return how many steps, each of which moves so many bytes, one task should take."""
+    fewest = tuning.ROUTINE_TASK_STEPS // (1 + nbytes // tuning.FIXED_RECORD_BYTES)
+    return max(fewest, -(-steps // tuning.ROUTINE_TASKS), 1)
+
+
+def tile_of(extents: Sequence[int], steps: int) -> list[int]:
+    """Return the extents of a tile of about that many steps, whose inner loops are the longest."""
+    tile = []
+    for extent in reversed(extents):
+        pieces = max(extent // max(steps, 1), 1)
+        tile.append(-(-extent // pieces))
+        steps //= extent
+    return tile[::-1]
+
+
+def tiling(extents: Sequence[int], tile: Sequence[int]) -> tuple[int, ...]:
+    """Return the number of tasks, and then the words that `bounds` takes."""
+    counts = [-(-extent // size) for extent, size in zip(extents, tile, strict=True)]
+    words = zip(extents[::-1], tile[::-1], counts[::-1], strict=True)
+    return math.prod(counts), *(word for three in words for word in three)
+
+
+def bounds(w: Writer, rank: int = 1) -> list[tuple[Expr, Expr]]:
+    """Return where the task's tile starts and stops on each axis."""
+    found, rest = [], w.task
+    for _ in range(rank):
+        extent, size, count = w.arguments(3)
+        start = w.now((rest - rest / count * count) * size)
+        found.append((start, w.now(least(start + size, extent))))
+        rest = rest / count
+    return found[::-1]
+
+
+def runs(extent: int, size: int) -> tuple[int, int, int, int]:
+    """Return the `tiling` of one axis."""
+    count = -(-extent // size)
+    return count, extent, size, count
+
+
+def vector_runs(flat: Data) -> tuple[int, int, int, int]:
+    """Return the `tiling` of a vector, for a loop that takes a cache line in a few steps."""
+    steps = steps_per_task(flat.nbytes // 16)
+    return runs(flat.size, -(-steps * 16 // flat.itemsize // LINE_BYTES) * LINE_BYTES)
+
+
+def task_share(w: Writer, counts: Expr) -> tuple[Expr, Expr]:
+    """Return where the task's results start and end, from the number that each task has."""
+    before = w.variable(0)
+    for task in w.range(0, w.task):
+        before.value += w.load(counts + task * 8)
+    return before.value, w.now(before.value + w.load(counts + w.task * 8))
+
+
+def ranges_for_threads() -> int:
+    """Return how many tasks to have where each adds work: few, yet enough to wake the workers."""
+    return max(2 * settings.threads, tuning.WAKE_FROM_TASKS) if settings.threads > 1 else 1

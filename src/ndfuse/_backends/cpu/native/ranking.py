@@ -1,0 +1,223 @@
+"""Finding the best few of each row, and the elements of given ranks, without sorting them all."""
+
+# The body of a writer's loop runs once, so its closures see the right variables.
+# ruff: noqa: B023
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ndfuse._backends.cpu import program
+from ndfuse._backends.cpu.native.counting import extremes
+from ndfuse._backends.cpu.native.launch import (
+    bounds,
+    declining,
+    instead_of,
+    launch,
+    runs,
+    steps_per_task,
+    task_share,
+    vector_runs,
+)
+from ndfuse._backends.cpu.writer import Variable, Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType, int32, int64
+from ndfuse._basics.layout import dense
+from ndfuse._basics.sizes import is_small
+from ndfuse._ir import reducers
+from ndfuse._ir.scalar import Expr, bits, convert, isnan, select
+from ndfuse._memory import pool
+
+# Each of the arrays in a thread's scratch memory has room for this many words.
+_ROOM = 4 * tuning.RANKED_UP_TO
+
+
+def _key(value: Expr, is_largest: bool) -> Expr:
+    """Return a signed integer that is greater for a better element, and equal for an equal one."""
+    wide = int64 if value.dtype.itemsize == 8 else int32
+    highest = int(np.iinfo(wide).max)
+    if value.kind == "f":
+        key = bits(value + 0.0)  # This makes -0.0 into 0.0.
+        key = select(isnan(value), highest, key ^ ((key >> 8 * wide.itemsize - 1) & highest))
+    else:
+        key = convert(value, wide) ^ (~highest if value.kind == "u" else 0)
+    return key if is_largest else ~key
+
+
+class _Candidates:
+    """Keys and their positions, in scratch memory. Equal keys are in the order of the positions."""
+
+    def __init__(self, w: Writer, dtype: DType) -> None:
+        self.w, self.dtype, self.size = w, dtype, dtype.itemsize
+        self.lanes = w.vector_bytes // dtype.itemsize
+        arrays = [w.now(w.scratch + n * _ROOM * 8) for n in range(5)]
+        self.keys, self.positions, self.ranks, self.ranked_keys, self.ranked_positions = arrays
+
+    def rank(self, count: Expr) -> None:
+        """Put them in order by counting the better ones, which takes no branch."""
+        w, dtype, size, lanes = self.w, self.dtype, self.size, self.lanes
+        for first in w.range(0, count, lanes):
+            keys = w.load(self.keys + first * size, dtype, lanes)
+            numbers = w.now(w.lane_numbers(dtype, lanes) + convert(first, dtype))
+            ranks = w.variable(0, dtype, lanes)
+            for n in w.range(0, count):
+                other = w.load(self.keys + n * size, dtype)
+                is_better = (other > keys) | (other.eq(keys) & (convert(n, dtype) < numbers))
+                ranks.value += convert(is_better, dtype)
+            w.store(self.ranks + first * size, ranks.value, lanes)
+        for n in w.range(0, count):
+            rank = convert(w.load(self.ranks + n * size, dtype), int64)
+            w.store(self.ranked_keys + rank * size, w.load(self.keys + n * size, dtype))
+            w.store(self.ranked_positions + rank * 8, w.load(self.positions + n * 8))
+
+
+def _choosing(w: Writer, dtype: DType, is_largest: bool) -> None:
+    """Deal a row into groups. The `k`th of their best bounds the `k`th of all, and few pass it."""
+    ((start, stop),) = bounds(w)
+    data, stride, length, k, out = w.arguments(5)
+    wide = int64 if dtype.itemsize == 8 else int32
+    found, size = _Candidates(w, wide), wide.itemsize
+    lanes, lowest, highest = found.lanes, int(np.iinfo(wide).min), int(np.iinfo(wide).max)
+    groups = w.now((k + (k >> 1) + (lanes - 1)) & -lanes)
+    room = w.now(2 * groups + 2 * lanes)
+
+    def keys_at(row: Expr, position: Expr, active: Expr | None = None) -> Expr:
+        return _key(w.load(row + position * dtype.itemsize, dtype, lanes, active), is_largest)
+
+    def bound_of(row: Expr) -> Expr:
+        for group in w.range(0, groups, lanes):
+            w.store(found.keys + group * size, keys_at(row, group), lanes)
+        for first in w.range(groups, length - groups + 1, groups):
+            for group in w.range(0, groups, lanes):
+                best = w.load(found.keys + group * size, wide, lanes)
+                best = reducers.maximum(best, keys_at(row, first + group))
+                w.store(found.keys + group * size, best, lanes)
+        found.rank(groups)
+        return w.load(found.ranked_keys + (k - 1) * size, wide)
+
+    def collect(row: Expr, position: Variable, count: Variable, bound: Expr) -> None:
+        with w.repeating(lambda: (position.value < length) & (count.value < room)):
+            here = position.value
+            keys, passed = w.variable(0, wide, lanes), w.variable(-1)
+            for is_whole in w.either(here + lanes <= length):
+                keys.value = keys_at(row, here, None if is_whole else length - here)
+                passed.value = -1 if is_whole else (w.number(1) << (length - here)) - 1
+            passed.value &= w.as_bits(keys.value >= bound)
+            w.store(found.ranks, keys.value, lanes)
+            for lane in w.set_bits(passed.value):
+                w.store(found.keys + count.value * size, w.load(found.ranks + lane * size, wide))
+                w.store(found.positions + count.value * 8, here + lane)
+                count.value += 1
+            position.value += lanes
+
+    for number in w.range(start, stop):
+        row, bound = w.now(data + number * stride), w.variable(lowest, wide)
+        with w.when(length >= 2 * groups):
+            bound.value = bound_of(row)
+        position, count = w.variable(0), w.variable(0)
+        with w.repeating(lambda: position.value < length):
+            collect(row, position, count, bound.value)
+            found.rank(count.value)
+            with w.when(position.value < length, rare=True):
+                # There is no room for more. Keep the best, and wait for strictly better ones.
+                w.copy(found.keys, found.ranked_keys, k * size)
+                w.copy(found.positions, found.ranked_positions, k * 8)
+                last = w.load(found.keys + (k - 1) * size, wide)
+                bound.value, count.value = last + convert(last < highest, wide), k
+        w.copy(out + number * k * 8, found.ranked_positions, k * 8)
+
+
+@declining
+def best_positions(rows: Data, k: int, is_largest: bool) -> Data:
+    """Return where the `k` best of each contiguous row are, best first. NaN is the largest."""
+    assert 0 < k <= min(rows.shape[1], tuning.RANKED_UP_TO)
+    out = pool.allocate(dense(int64, (len(rows), k)))[0]
+    steps = rows.shape[1] // 8 + 8 * k
+    cuts = runs(len(rows), -(-steps_per_task(len(rows) * steps) // steps))
+    launch((_choosing, rows.dtype, is_largest), *cuts, rows, rows.strides[0], rows.shape[1], k, out)
+    return out
+
+
+def _sides(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
+    """Yield the task's elements as vectors, with which are below the pivot, and their width."""
+    ((start, stop),) = bounds(w)
+    data, pivots = w.arguments(2)
+    pivot = w.load(pivots, dtype)
+    for position, lanes in w.by_vectors(start, stop, w.vector_bytes // dtype.itemsize):
+        value = w.load(data + position * dtype.itemsize, dtype, lanes)
+        yield value, value < pivot, lanes
+
+
+def _counting_below(w: Writer, dtype: DType) -> None:
+    (counts,) = w.arguments(1)
+    total = w.variable(0)
+    for _, is_low, _ in _sides(w, dtype):
+        total.value += w.count_bits(w.as_bits(is_low))
+    w.store(counts + w.task * 8, total.value)
+
+
+def _dividing(w: Writer, dtype: DType) -> None:
+    lows, highs, low_out, high_out = w.arguments(4)
+    shares = [task_share(w, counts) for counts in (lows, highs)]
+    places = [w.variable(first) for first, _ in shares]
+    for value, is_low, _ in _sides(w, dtype):
+        for mask, out, place, (_, end) in zip(
+            (is_low, ~is_low), (low_out, high_out), places, shares, strict=True
+        ):
+            following = place.value + w.count_bits(w.as_bits(mask))
+            with w.when(following <= end):
+                w.store_selected(out + place.value * dtype.itemsize, value, mask)
+                place.value = following
+
+
+def can_divide(dtype: DType) -> bool:
+    """Whether the processor packs the chosen lanes of these in one instruction."""
+    return dtype.itemsize in (4, 8) and dtype.kind in "iuf" and program.target().has_masks
+
+
+@declining
+def divided(flat: Data, share: float) -> tuple[Data, int]:
+    """Return a copy in which about that share come first, all less than the rest, and how many."""
+    sample = np.sort(flat[:: flat.size // tuning.PIVOT_SAMPLES | 1])
+    pivot = sample[int(share * (len(sample) - 1)) :]
+    tasks, *cuts = vector_runs(flat)
+    lows, out = np.empty(tasks, int64), pool.allocate(dense(flat.dtype, flat.shape))[0]
+    launch((_counting_below, flat.dtype), tasks, lows, *cuts, flat, pivot)
+    highs, cut = cuts[1] - lows, sum(lows.tolist())
+    highs[-1] -= tasks * cuts[1] - flat.size
+    launch((_dividing, flat.dtype), tasks, lows, highs, out, out[cut:], *cuts, flat, pivot)
+    return out, cut
+
+
+def _of_ranks(flat: Data, ranks: list[int]) -> list[Data]:
+    """Cut off the longest stretch that holds none of the rising `ranks`, again and again."""
+    if not ranks:
+        return []
+    if not is_small(flat.size):
+        # A sampled pivot's place is within this share of where it was meant to be, nearly always.
+        margin = 1.5 / tuning.PIVOT_SAMPLES**0.5
+        low, high = ranks[0] / flat.size - margin, ranks[-1] / flat.size + margin
+        share = 0.5 if max(low, 1 - high) < 0.25 else low if low > 1 - high else high
+        out, cut = divided(flat, share) or (flat, 0)
+        # Where many are equal, dividing gains little, and sorting is quick.
+        if cut:
+            below, above = [n for n in ranks if n < cut], [n - cut for n in ranks if n >= cut]
+            if max(cut * bool(below), (flat.size - cut) * bool(above)) < 0.9 * flat.size:
+                return _of_ranks(out[:cut], below) + _of_ranks(out[cut:], above)
+    return [np.sort(flat)[ranks]]
+
+
+def _by_sorting(flat: Data, ranks: Data) -> Data:
+    ordered = np.sort(flat)
+    return ordered[np.where(ordered[-1] == ordered[-1], ranks, -1)]
+
+
+@instead_of(_by_sorting)
+def of_ranks(flat: Data, ranks: Data) -> Data:
+    """Return `sort(flat)[ranks]`, or a NaN for each rank if there is any."""
+    if flat.dtype.kind == "f" and np.isnan(highest := extremes(flat)[1]):
+        return np.full(ranks.shape, highest)
+    wanted = sorted(set(ranks.ravel().tolist()))
+    return np.concatenate(_of_ranks(flat, wanted))[np.searchsorted(wanted, ranks)]

@@ -1,0 +1,121 @@
+"""Looking many values up in one ascending table, with no branch that depends on them.
+
+A short table is compared with whole vectors of values. A long one is halved for several values at
+once, so that their loads overlap.
+"""
+
+# The body of a writer's loop runs once, so its closures see the right variables.
+# ruff: noqa: B023
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ndfuse._backends.cpu.native.launch import (
+    bounds,
+    declining,
+    is_below,
+    is_real,
+    launch,
+    runs,
+    steps_per_task,
+)
+from ndfuse._backends.cpu.writer import Writer
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType, bool_, int32, int64, uint8
+from ndfuse._basics.layout import dense
+from ndfuse._basics.sizes import is_large
+from ndfuse._ir.scalar import Expr, convert, isnan, select
+from ndfuse._memory import pool
+
+# Where a value would go, to one side of its equals; or whether it has any.
+Question: TypeAlias = Literal["left", "right", "member"]
+
+_TOGETHER = 8
+
+
+def _searching(w: Writer, given: DType, dtype: DType, question: Question, is_short: bool) -> None:
+    ((start, stop),) = bounds(w)
+    data, table, count, nan_place, out = w.arguments(5)
+    size = dtype.itemsize
+
+    def value_at(position: Expr, lanes: int = 1) -> Expr:
+        return w.now(convert(w.load(data + position * given.itemsize, given, lanes), dtype))
+
+    def is_before(address: Expr, value: Expr) -> Expr:
+        entry = w.load(address, dtype)
+        return entry < value if question == "left" else entry <= value
+
+    def answer(position: Expr, value: Expr, found: Expr, lanes: int = 1) -> None:
+        if question == "member":
+            w.store(out + position, convert(found, bool_), lanes)
+        else:
+            place = convert(found, int64)
+            place = select(isnan(value), nan_place, place) if dtype.kind == "f" else place
+            w.store(out + position * 8, place, lanes)
+
+    if is_short:
+        for position, lanes in w.by_vectors(start, stop, w.vector_bytes // 2):
+            value, passed = value_at(position, lanes), w.variable(0, int32, lanes)
+            for entry in w.range(table, table + count * size, size):
+                is_member = question == "member"
+                hit = w.load(entry, dtype).eq(value) if is_member else is_before(entry, value)
+                passed.value += convert(hit, int32)
+            answer(position, value, passed.value, lanes)
+        return
+    for position, together in w.by_vectors(start, stop, _TOGETHER):
+        values = [value_at(position + n) for n in range(together)]
+        lows, left = [w.variable(table) for _ in values], w.variable(count)
+        with w.repeating(lambda: left.value > 1):
+            half = left.value >> 1
+            for low, value in zip(lows, values, strict=True):
+                middle = low.value + half * size
+                low.value = select(is_before(middle, value), middle, low.value)
+            left.value -= half
+        for n, (low, value) in enumerate(zip(lows, values, strict=True)):
+            if question == "member":
+                answer(position + n, value, w.load(low.value, dtype).eq(value))
+            else:
+                place = (low.value - table) >> (size.bit_length() - 1)
+                answer(position + n, value, place + convert(is_before(low.value, value), int64))
+
+
+def suits(table: Data, values: Data) -> bool:
+    """Whether there is enough to look up, of dtypes that the processor compares."""
+    is_worthwhile = is_large(values.size) and table.size > 0
+    return is_worthwhile and is_real(table.dtype) and is_real(values.dtype)
+
+
+@declining
+def looked_up(table: Data, values: Data, question: Question) -> Data:
+    """Answer the question for each value, in C order. NaNs sort last, and are no one's equals."""
+    table, flat = np.ascontiguousarray(table, np.result_type(table, values)), values.ravel()
+    out = pool.allocate(dense(bool_ if question == "member" else int64, values.shape))[0]
+    is_placed = table.dtype.kind == "f" and question == "left"
+    nan_place = int(table.searchsorted(table.dtype.type("nan"))) if is_placed else table.size
+    routine = (_searching, flat.dtype, table.dtype, question, table.nbytes <= tuning.SCANNED_BYTES)
+    size = steps_per_task(flat.size * tuning.SEARCH_COST) // tuning.SEARCH_COST
+    launch(routine, *runs(flat.size, size), flat, table, table.size, nan_place, out)
+    return out
+
+
+def _marking(w: Writer, dtype: DType) -> None:
+    ((start, stop),) = bounds(w)
+    data, lowest, count, marks, out = w.arguments(5)
+    for position in w.unrolled(start, stop):
+        place = convert(w.load(data + position * dtype.itemsize, dtype), int64) - lowest
+        w.store(out + position, w.load(marks + select(is_below(place, count), place, count), uint8))
+
+
+@declining
+def marked(table: Data, values: Data) -> Data:
+    """Return whether each integer is in an ascending table, by a byte for each in its range."""
+    lowest, flat = int(table[0]), values.ravel()
+    count = int(table[-1]) - lowest + 1
+    marks, out = np.zeros(count + 1, bool_), pool.allocate(dense(bool_, values.shape))[0]
+    marks[table.astype(int64) - lowest] = True
+    cuts = runs(flat.size, steps_per_task(flat.size))
+    launch((_marking, flat.dtype), *cuts, flat, lowest, count, marks, out)
+    return out

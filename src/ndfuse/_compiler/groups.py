@@ -1,0 +1,80 @@
+"""What the scheduler makes: groups of nodes, each at the indices where its kernel needs them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ndfuse._basics import tuning
+from ndfuse._compiler.indexing import Axis, Index, volume
+from ndfuse._compiler.nodes import Node
+
+
+class Instance:
+    """A node at one index of one group. With no `args` it is read from memory.
+
+    A reduction or a scan runs along `reduced_axes`, and `position` numbers the elements that a
+    reduction meets. A roll or a stack also needs to know its `coordinates` along some axes.
+    """
+
+    __slots__ = ("args", "coordinates", "group", "index", "node", "position", "reduced_axes")
+
+    def __init__(self, node: Node, group: Group, index: Index) -> None:
+        self.node = node
+        self.group = group
+        self.index = index
+        self.args: list[Instance] | None = None
+        self.reduced_axes: tuple[Axis, ...] = ()
+        self.position = Index()
+        self.coordinates: dict[int, Index] = {}
+
+
+class Root(NamedTuple):
+    """An instance that its group stores.
+
+    A split reduction stores one partial state for each task's share of `instance.reduced_axes`.
+    """
+
+    instance: Instance
+    path: tuple[Axis, ...]
+    is_split: bool
+    reason: str
+
+
+class Group:
+    """`spine` holds the loops that surround all of its roots: threads share those.
+
+    A higher `rank` runs earlier. A group with a `call` is not a kernel: its instances are that
+    call's operands, and its `parts` are the results that are used.
+    """
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.top = Axis()
+        self.roots: list[Root] = []
+        self.instances: list[Instance] = []
+        self.spine: tuple[Axis, ...] = ()
+        self.sources = 0
+        self.cost = 0
+        self.call: Node | None = None
+        self.parts: list[Node] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self.call is not None or self.cost > tuning.KERNEL_LENGTH
+
+    def accepts(self, path: tuple[Axis, ...]) -> bool:
+        """Whether a root in these loops leaves the threads enough to share."""
+        common = _common(self.spine, path)
+        return not self.is_full and (
+            common == self.spine == path or volume(common) >= tuning.PARALLEL_ROWS
+        )
+
+    def add(self, root: Root) -> None:
+        self.spine = _common(self.spine, root.path) if self.roots else root.path
+        self.sources |= root.instance.node.sources
+        self.cost += tuning.MEMORY_COST
+        self.roots.append(root)
+
+
+def _common(first: tuple[Axis, ...], second: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    return tuple(a for a, b in zip(first, second, strict=False) if a is b)

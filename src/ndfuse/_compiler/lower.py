@@ -1,0 +1,422 @@
+"""Lowering a group to a kernel, with the arguments that one launch of it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from operator import add, lt
+from typing import NamedTuple, TypeAlias
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, bool_, int32, int64
+from ndfuse._compiler.groups import Group, Instance, Root
+from ndfuse._compiler.indexing import Axis, Index
+from ndfuse._compiler.items import Item, Placer
+from ndfuse._compiler.loops import Loops
+from ndfuse._compiler.nodes import Node
+from ndfuse._graph.step import Count, Gather, Map, Reduce, Roll, Scan, Stack, View
+from ndfuse._ir import kernel as ir
+from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
+from ndfuse._ir.scalar import Expr, select
+
+# Gives a number for a graph that has so many rows fewer than was planned for.
+Sizing: TypeAlias = Callable[[int], int]
+
+
+def _pitch(node: Node) -> int:
+    """Return how far apart a split reduction's chunks of partial states are."""
+    size = node.layout.size
+    if size <= tuning.SHORT or node.layout.is_on_gpu:
+        return size
+    return size + -size % tuning.PARTIAL_GAP + tuning.PARTIAL_GAP
+
+
+class Partials:
+    """One part of the states that a split reduction's tasks leave: `chunks` for each result.
+
+    The results take `per_row` elements for each of a family's rows.
+    """
+
+    def __init__(self, node: Node, dtype: DType, chunks: Binding, per_row: int) -> None:
+        self.node = node
+        self.dtype = dtype
+        self.chunks = chunks
+        self.per_row = per_row
+        self.nbytes = chunks.fixed * _pitch(node) * dtype.itemsize
+
+
+class Binding(NamedTuple):
+    """An argument: a buffer's address, plus one of a node's constants, plus a fixed number.
+
+    If it has a `sizing`, that gives the number.
+    """
+
+    fixed: int
+    buffer: Node | Partials | None = None
+    constant: tuple[Node, int] | None = None
+    sizing: Sizing | None = None
+
+
+def _sized(sizing: Sizing, varies: object) -> Binding:
+    return Binding(sizing(0), sizing=sizing if varies else None)
+
+
+def pointer_to(node: Node, start: int = 0) -> Binding:
+    """Return the binding that points `start` elements into a node that is in memory."""
+    owner, offset = node.memory()
+    shift = (node, 0) if isinstance(node.step, View) else None
+    return Binding((start + offset) * node.layout.dtype.itemsize, owner, shift)
+
+
+class BoundKernel(NamedTuple):
+    """`trips` gives each loop's extent as far as a cost model should know it.
+
+    If it has a `sizing`, that gives the number of tasks. `long` numbers the loops that are worth
+    more code once the kernel is hot, and `work` is the cost of one launch.
+    """
+
+    kernel: ir.Kernel
+    bindings: list[Binding]
+    tasks: int
+    trips: tuple[int, ...]
+    sizing: Sizing | None = None
+    long: tuple[int, ...] = ()
+    work: int = 0
+
+
+_Counters = dict[Axis, int]
+_LONG_TRIP = 256
+
+# Lanes past the end of a loop have positions too.
+_INT32_POSITIONS = 2**31 - 2**8
+
+
+def _zero_if(condition: Expr, value: Expr) -> Expr:
+    return select(condition, 0, value)
+
+
+class Lowered:
+    """A group's launch, and the partial states of each of its split reductions."""
+
+    def __init__(self, group: Group, loops: Loops, specialise: bool) -> None:
+        self._loops = loops
+        self._numbers = {loop: number for number, loop in enumerate(loops.all)}
+        self._largest_static = tuning.SHORT if specialise else 1
+        self._bindings: list[Binding] = []
+        self._arguments: dict[Hashable, ir.Argument] = {}
+        self._items: dict[Hashable, Item] = {}
+        self._results: dict[tuple[Instance, tuple[int, ...]], Item] = {}
+        self.partials: list[list[Partials]] = []
+
+        split = {root.instance for root in group.roots if root.is_split}
+        for instance in sorted(group.instances, key=lambda instance: instance.node.number):
+            if instance not in split:
+                for counters in self._copies(instance.index.axes):
+                    self._results[instance, (*counters.values(),)] = self._item(instance, counters)
+        stores = [store for root in reversed(group.roots) for store in self._stores(root)]
+        body = Placer(self._numbers, loops.keepable, self._pitch).body(stores)
+        stored = sum(x.instance.node.layout.nbytes for x in group.roots if not x.is_split)
+        is_huge = self._argument(Binding(stored > tuning.STREAM_FROM_BYTES), "is huge")
+        kernel = ir.Kernel(tuple(map(self._loop, loops.all)), body, is_huge)
+        tasks = self._count([*loops.tiles])
+        trips = tuple(x.extent if x.extent <= tuning.SHORT else _LONG_TRIP for x in loops.all)
+        lengths = (loops.tiles.get(loop, loop.extent) for loop in loops.all)
+        long = tuple(n for n, length in enumerate(lengths) if length >= tuning.HOT_LENGTH)
+        self.launch = BoundKernel(
+            kernel, self._bindings, tasks.fixed, trips, tasks.sizing, long, loops.work
+        )
+
+    def _argument(self, binding: Binding, *meaning: Hashable) -> ir.Argument:
+        """Equal bindings share an argument only if they mean the same, not if sizes coincide."""
+        if (binding, meaning) not in self._arguments:
+            self._arguments[binding, meaning] = ir.Argument(len(self._bindings))
+            self._bindings.append(binding)
+        return self._arguments[binding, meaning]
+
+    def _loop(self, loop: Axis) -> ir.Loop:
+        if loop in self._loops.static:
+            return ir.Loop(loop.extent)
+        sizes = [_sized(loop.length, loop.per_row)]
+        if loop in self._loops.tiles:
+            sizes += [_sized(partial(self._loops.tile, loop), loop.per_row), self._count([loop])]
+        return ir.Loop(*(self._argument(size, loop, n) for n, size in enumerate(sizes)))
+
+    def _pitch(self, loop: Axis) -> ir.Argument:
+        return self._argument(Binding(loop.extent), loop, "pitch")
+
+    def _count(self, loops: list[Axis], times: int = 1) -> Binding:
+        """Return the number of tiles that some loops have, multiplied."""
+        count = self._loops.count
+        return _sized(lambda spare: times * count(loops, spare), any(x.per_row for x in loops))
+
+    def _copies(self, axes: Sequence[Axis]) -> Iterator[_Counters]:
+        """Yield each setting of the unrolled loops among `axes`."""
+        unrolled = [axis for axis in axes if axis in self._loops.unrolled]
+        for values in product(*(range(self._loops.unrolled[axis]) for axis in unrolled)):
+            yield dict(zip(unrolled, values, strict=True))
+
+    def _result(self, instance: Instance, counters: _Counters) -> Item:
+        return self._results[
+            instance, tuple(counters[x] for x in instance.index.axes if x in counters)
+        ]
+
+    def _linear(self, index: Index, counters: _Counters) -> tuple[int, ir.Linear, frozenset[Axis]]:
+        """Split an index into its part known only at launch, the rest, and its loops."""
+        start, constant, terms, loops = index.constant, 0, [], []
+        for axis, stride in index.terms:
+            is_static = abs(stride) <= self._largest_static
+            if axis in counters and is_static:
+                constant += counters[axis] * stride
+            elif axis in counters:
+                start += counters[axis] * stride
+            elif axis in self._loops.rolled:
+                loops.append(loop := self._loops.rolled[axis])
+                size = stride if is_static else self._argument(Binding(stride), loop)
+                terms.append((self._numbers[loop], size))
+        return start, ir.Linear(tuple(terms), constant), frozenset(loops)
+
+    def _pointer(self, node: Node, start: int) -> ir.Argument:
+        return self._argument(pointer_to(node, start))
+
+    def _make(
+        self,
+        kind: type,
+        fields: tuple[Hashable, ...],
+        dtypes: tuple[DType, ...],
+        args: tuple[Item, ...] = (),
+        loops: frozenset[Axis] = frozenset(),
+        reduced_axes: Axis | None = None,
+    ) -> Item:
+        """Return the item for a statement, which is made once however often it is asked for."""
+        key = (kind, fields, loops, reduced_axes)
+        if key not in self._items:
+            loops = loops.union(*(arg.loops for arg in args))
+            if reduced_axes:
+                loops -= {reduced_axes}
+            number = len(self._items)
+            self._items[key] = Item(
+                number, kind(number, *fields), args, loops, dtypes, reduced_axes
+            )
+        return self._items[key]
+
+    def _compute(self, function: ScalarFunction, *args: Item) -> Item:
+        dtypes, cost = describe(function, tuple(dtype for arg in args for dtype in arg.dtypes))
+        fields = (function, tuple(arg.number for arg in args), cost, dtypes)
+        return self._make(ir.Compute, fields, dtypes, args)
+
+    def _cast(self, item: Item, dtype: DType) -> Item:
+        return item if item.dtypes == (dtype,) else self._compute(caster(dtype), item)
+
+    def _load(self, instance: Instance, counters: _Counters, *indirect: Item) -> Item:
+        start, at, loops = self._linear(instance.index, counters)
+        dtype = instance.node.layout.dtype
+        fields = (dtype, self._pointer(instance.node, start), at, *(x.number for x in indirect))
+        return self._make(ir.Load, fields, (dtype,), indirect, loops)
+
+    def _position(self, index: Index, counters: _Counters, dtype: DType) -> Item:
+        start, at, loops = self._linear(index, counters)
+        fields = (dtype, self._argument(Binding(start), index) if start else 0, at)
+        return self._make(ir.Position, fields, (dtype,), (), loops)
+
+    def _item(self, instance: Instance, counters: _Counters) -> Item:
+        step = instance.node.step
+        if instance.args is None:
+            return self._load(instance, counters)
+        if isinstance(step, Count):
+            return self._position(instance.index, counters, int64)
+        if isinstance(step, Reduce):
+            state = self._reduce(instance, counters, self._loops.of(instance.reduced_axes))
+            return self._compute(step.reducer.finish, state)
+        if isinstance(step, Roll):
+            return self._rolled(instance, counters)
+        operands = (self._result(arg, counters) for arg in instance.args)
+        if isinstance(step, Stack):
+            pieces = [self._cast(operand, step.layout.dtype) for operand in operands]
+            return self._chosen(instance, counters, pieces)
+        if isinstance(step, Scan):
+            return self._scan(instance, counters, self._cast(next(operands), step.layout.dtype))
+        if isinstance(step, Gather):
+            return self._load(instance.args[0], counters, [*operands][1])
+        assert isinstance(step, Map)
+        scalars = (
+            self._make(
+                ir.Scalar,
+                (binding, self._argument(Binding(0, None, (instance.node, n)))),
+                (binding,),
+            )
+            for n, binding in enumerate(step.constant_dtypes)
+        )
+        args = [next(operands if binding is None else scalars) for binding in step.constants]
+        return self._compute(step.function, *map(self._cast, args, step.dtypes))
+
+    def _number(self, number: int, dtype: DType, *meaning: Hashable) -> Item:
+        """Return an integer that is known only at launch."""
+        binding = self._make(
+            ir.Scalar, (int64, self._argument(Binding(number), *meaning)), (int64,)
+        )
+        return self._cast(binding, dtype)
+
+    def _rolled(self, instance: Instance, counters: _Counters) -> Item:
+        """Load from further back or, for the first few along an axis, from its other end."""
+        step = instance.node.step
+        assert isinstance(step, Roll) and instance.args
+        strides, offset = instance.node.operands[0].layout.strides, self._number(0, int64, "roll")
+        for axis, index in instance.coordinates.items():
+            extent, shift = step.layout.shape[axis], step.shifts[axis]
+            dtype = int32 if extent < _INT32_POSITIONS else int64
+            place = self._position(index, counters, dtype)
+            wraps = self._compute(lt, place, self._number(shift, dtype, index))
+            ends = (
+                self._compute(add, offset, self._number(move * strides[axis], int64, index, end))
+                for end, move in enumerate((extent - shift, -shift))
+            )
+            offset = self._compute(select, wraps, *ends)
+        return self._load(instance.args[0], counters, offset)
+
+    def _chosen(self, instance: Instance, counters: _Counters, pieces: list[Item]) -> Item:
+        """Return one of a stack's pieces: outright, if the loop along it is unrolled."""
+        (index,) = instance.coordinates.values()
+        start, at, loops = self._linear(index, counters)
+        if not loops:
+            return pieces[start + at.constant]
+        place, chosen = self._position(index, counters, int32), pieces[0]
+        for number, piece in enumerate(pieces[1:], 1):
+            is_it = self._compute(Expr.eq, place, self._number(number, int32, "piece"))
+            chosen = self._compute(select, is_it, piece, chosen)
+        return chosen
+
+    def _scan(self, instance: Instance, counters: _Counters, element: Item) -> Item:
+        """Carry the total in a register along the innermost loop, or else read it back."""
+        step = instance.node.step
+        assert isinstance(step, Scan)
+        (loop,), dtype = self._loops.of(instance.reduced_axes), step.layout.dtype
+        start, at, loops = self._linear(instance.index, counters)
+        if instance.reduced_axes[0] is instance.index.axes[-1]:
+            fields = (step.function, element.number, step.identity, dtype, step.cost)
+            return self._make(ir.Running, fields, (dtype,), (element,), loops)
+        is_first = self._make(
+            ir.IsFirst, ((self._numbers[loop],),), (bool_,), (), frozenset((loop,))
+        )
+        row = self._number(-step.layout.strides[step.axis], int64, loop, "back")
+        back = self._compute(_zero_if, is_first, row)
+        fields_of_load = (dtype, self._pointer(instance.node, start), at, back.number)
+        previous = self._make(ir.Load, fields_of_load, (dtype,), (back,), loops)
+        return self._compute(
+            select, is_first, element, self._compute(step.function, previous, element)
+        )
+
+    def _reduce(self, instance: Instance, counters: _Counters, loops: list[Axis]) -> Item:
+        """Return the state of a reduction over its unrolled loops and `loops`."""
+        step = instance.node.step
+        assert isinstance(step, Reduce) and instance.args
+        reducer = step.reducer
+        copies = [counters | own for own in self._copies(instance.reduced_axes)]
+        copies.sort(key=lambda copy: sum(copy.get(x, 0) * n for x, n in instance.position.terms))
+        elements = []
+        for copy in copies:
+            element = [self._cast(self._result(instance.args[0], copy), step.dtype)]
+            if reducer.position is not None:
+                element.append(self._position(instance.position, copy, reducer.position))
+            elements.append(tuple(element))
+        if loops and len(elements) == 1:
+            function, args = reducer.step, elements[0]
+        else:
+            state = self._compute(reducer.start)
+            for element_args in elements:
+                state = self._compute(reducer.step, state, *element_args)
+            function, args = reducer.merge, (state,)
+        for loop in reversed(loops):
+            cost = describe(function, reducer.dtypes + tuple(d for x in args for d in x.dtypes))[1]
+            fields = (reducer, function, tuple(arg.number for arg in args), cost)
+            state = self._make(ir.Reduce, fields, reducer.dtypes, args, reduced_axes=loop)
+            function, args = reducer.merge, (state,)
+        return args[0]
+
+    def _stores(self, root: Root) -> Iterator[Item]:
+        instance = root.instance
+        if root.is_split:
+            yield from self._partial_stores(root)
+            return
+        for counters in self._copies(instance.index.axes):
+            start, at, loops = self._linear(instance.index, counters)
+            item = self._result(instance, counters)
+            # Pieces that interleave, as the columns of a stack do, are stored as whole records.
+            stride = at.terms[-1][1] if at.terms else 1
+            if instance.node.home and isinstance(stride, int) and stride > 1:
+                field = (start + instance.node.memory()[1]) % stride
+                start, at = start - field, at._replace(constant=at.constant + field)
+            store = ir.Store(item.number, item.dtypes[0], self._pointer(instance.node, start), at)
+            yield Item(-1, store, (item,), loops, ())
+
+    def _partial_stores(self, root: Root) -> Iterator[Item]:
+        """Fold the innermost loops in registers, and those outside a kept loop through memory."""
+        instance, node, loops = root.instance, root.instance.node, self._loops
+        assert isinstance(node.step, Reduce)
+        reducer = node.step.reducer
+        folded, around = loops.of(instance.reduced_axes), loops.of(root.path)
+        shared = [loop for loop in folded if loop in loops.tiles]
+        chunk_terms = [
+            (~self._numbers[x], self._argument(self._count(shared[:n], _pitch(node)), x, "part"))
+            for n, x in enumerate(shared)
+        ]
+        per_row = sum(
+            stride * axis.per_row for axis, stride in instance.index.terms if axis in loops.rolled
+        )
+        parts = [Partials(node, dtype, self._count(shared), per_row) for dtype in reducer.dtypes]
+        self.partials.append(parts)
+        while around and around[-1] in folded:
+            around.pop()
+        outer = [loop for loop in folded if loop in around]
+        scope = frozenset(around)
+        for counters in self._copies(instance.index.axes):
+            start, at, _ = self._linear(instance.index, counters)
+            at = at._replace(terms=(*chunk_terms, *at.terms))
+            places = [
+                (part.dtype, self._argument(Binding(start * part.dtype.itemsize, part)), at)
+                for part in parts
+            ]
+            state = self._reduce(instance, counters, folded[len(outer) :])
+            if outer:
+                fields = (tuple(self._numbers[loop] for loop in outer),)
+                is_first = self._make(ir.IsFirst, fields, (bool_,), (), frozenset(outer))
+                stored = [self._make(ir.Load, place, place[:1], (), scope) for place in places]
+                before = self._compute(reducer.restarted, is_first, *stored)
+                state = self._accumulate(reducer, before, state)
+            for part, place in enumerate(places):
+                yield Item(-1, ir.Store(state.number, *place, part), (state,), scope, ())
+
+    def _accumulate(self, reducer: Reducer, before: Item, state: Item) -> Item:
+        """Merge two states, by one cheaper step where the second holds a single element."""
+        statement = state.statement
+        is_step = isinstance(statement, ir.Compute) and statement.function == reducer.step
+        if is_step and not state.args[0].args and reducer.position is None:
+            return self._compute(reducer.step, before, *state.args[1:])
+        return self._compute(reducer.merge, before, state)
+
+
+def finishing(parts: list[Partials]) -> BoundKernel:
+    """Return the launch that merges a split reduction's partial states, in a fixed order."""
+    node, chunks, per_row = parts[0].node, parts[0].chunks, parts[0].per_row
+    assert isinstance(node.step, Reduce)
+    reducer, size = node.step.reducer, node.layout.size
+    tile = tuning.TASK_COST // (chunks.fixed * len(parts) * 2 * tuning.MEMORY_COST)
+    tile += tuning.TILE_ALIGNMENT - tile % tuning.TILE_ALIGNMENT
+    results = _sized(lambda spare: size - spare * per_row, per_row)
+    tasks = _sized(lambda spare: -((spare * per_row - size) // tile), per_row)
+    bindings = [results, Binding(tile), tasks, chunks, Binding(_pitch(node)), pointer_to(node)]
+    bindings += [Binding(0, part) for part in parts]
+    extent, length, count, chunk_count, gap, output, *inputs = map(
+        ir.Argument, range(len(bindings))
+    )
+    at = ir.Linear(((0, 1), (1, gap)))
+    loads = tuple(ir.Load(n, part.dtype, inputs[n], at) for n, part in enumerate(parts))
+    state, result = len(parts), len(parts) + 1
+    body = (
+        ir.Pass(1, loads, (ir.Reduce(state, reducer, reducer.merge, tuple(range(state)), 1),)),
+        ir.Compute(result, reducer.finish, (state,), 1, (node.layout.dtype,)),
+        ir.Store(result, node.layout.dtype, output, ir.Linear(((0, 1),))),
+    )
+    loops = (ir.Loop(extent, length, count), ir.Loop(chunk_count))
+    kernel = ir.Kernel(loops, (ir.Pass(0, body),))
+    return BoundKernel(kernel, bindings, tasks.fixed, (_LONG_TRIP, _LONG_TRIP), tasks.sizing)

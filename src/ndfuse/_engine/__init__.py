@@ -1,1 +1,0 @@
-"""Evaluating deferred work. Nothing in this layer names an operation."""

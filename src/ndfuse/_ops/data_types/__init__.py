@@ -1,0 +1,1 @@
+"""Casting between dtypes, and questions about them."""

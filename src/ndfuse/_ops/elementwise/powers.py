@@ -1,0 +1,153 @@
+"""Powers. A few small exponents are compiled in, because multiplying is far quicker than `pow`."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from ndfuse._backends.cpu.native.complex_maps import by_parts
+from ndfuse._basics.dtypes import Data, DType, float32, float64, kind_of
+from ndfuse._core import handle
+from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.dispatch import apply
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
+from ndfuse._ir import maths
+from ndfuse._ir.maths import complexes
+from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
+from ndfuse._ops.data_types.casting import astype
+from ndfuse._ops.elementwise.arithmetic import multiply
+from ndfuse._ops.elementwise.exponentials import log
+from ndfuse._ops.elementwise.logic import where
+from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+_COMPILED_IN = frozenset((*range(-16, 17), -1.5, -0.5, 0.5, 1.5, 2.5))
+
+
+def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
+    """Whether an integer power is an error depends on the exponent's data, so it runs at once."""
+    return (result,) * len(kinds) if kind_of(result) == "f" else None
+
+
+@keeps(0, 1)
+def _by_base(g: NDArray, _y: Any, x: NDArray, exponent: Any) -> NDArray | None:
+    if type(exponent) is not handle.Array:
+        number = exponent.item() if isinstance(exponent, np.generic) else exponent
+        if not number:
+            return None
+        return multiply(g, number) * pow(astype(x, g.dtype, copy=False), number - 1)
+    power = astype(exponent, g.dtype, copy=False)
+    return g * power * pow(x, where((power == 0) & (x == 0), 1, power - 1))
+
+
+@keeps(RESULT, 0)
+def _by_exponent(g: NDArray, y: NDArray, x: Any, _exponent: Any) -> NDArray:
+    x = astype(as_array(x, "pow"), y.dtype, copy=False)
+    return g * y * log(where(x == 0, 1, x))
+
+
+POW = Elementwise("pow", np.power, maths.pow, _floats_only, derivative=(_by_base, _by_exponent))
+
+
+def _by_squaring(x: Expr, count: int) -> Expr:
+    if count <= 1:
+        return x if count else constant(1, x.dtype)
+    half = _by_squaring(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+def _with_error(x: Expr, low: Expr, count: int) -> tuple[Expr, Expr]:
+    """Return `(x + low) ** count` as a rounded product and the error left in it."""
+    if count == 1:
+        return x, low
+    high, error = _with_error(x, low, count // 2)
+    for factor, tail in ((high, error), (x, low))[: 1 + count % 2]:
+        product = high * factor
+        high, error = product, fma(high, tail, fma(error, factor, fma(high, factor, -product)))
+    return high, error
+
+
+def _whole_power(x: Expr, count: int) -> Expr:
+    if x.kind != "f" or 0 <= count <= 4:
+        return _by_squaring(x, count)
+    if count in (-1, -2):
+        return _by_squaring(1 / x, -count)
+    if x.dtype == float32:
+        wide = convert(x, float64)
+        return convert(_by_squaring(wide if count > 0 else 1 / wide, abs(count)), float32)
+    base = x if count > 0 else 1 / x
+    low = constant(0, float64) if count > 0 else fma(-base, x, 1) * base
+    high, error = _with_error(base, low, abs(count))
+    return select((abs(error) < np.inf) & error.ne(0), high + error, high)
+
+
+def _power(exponent: float, x: Expr) -> Expr:
+    if exponent == int(exponent):
+        return _whole_power(x, int(exponent))
+    if exponent == 0.5:
+        return sqrt(x)
+    x = select(x.eq(-np.inf), np.inf, x + 0.0)
+    if exponent == -0.5:
+        return 1 / sqrt(x)
+    if exponent > 0:
+        return _by_squaring(x, int(exponent)) * sqrt(x)
+    # The result can be subnormal, so the product is scaled to keep it from overflowing first.
+    scale = select(x > 1, constant(2.0**-60, x.dtype), 1)
+    return scale / (x * scale * sqrt(x))
+
+
+@cache
+def _power_of(exponent: float, kind: type) -> Elementwise:
+    """`kind` keeps 2 apart from 2.0, which gives integers another dtype."""
+
+    def signature(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
+        return (result,) if exponent >= 0 else _floats_only(kinds, result)
+
+    @keeps(0)
+    def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
+        return g * exponent * (x if exponent == 2 else pow(x, exponent - 1))
+
+    # The next power down is not compiled in.
+    @keeps(RESULT, 0)
+    def by_quotient(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
+        return g * exponent * (y / x)
+
+    rule = by_base if exponent - 1 in _COMPILED_IN else by_quotient
+
+    def reference(x: Data) -> Any:
+        return x * x if exponent == 2 and x.dtype.kind in "fc" else np.power(x, exponent)
+
+    op = Elementwise(
+        "pow",
+        reference,
+        partial(_power, exponent),
+        signature,
+        like=lambda x: np.power(x, abs(exponent)),
+        routine=by_parts(complexes.square) if exponent == 2 else None,
+        derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
+    )
+    op.is_light = exponent == 2
+    return op
+
+
+def by_operator(x: Any, exponent: Any) -> Any:
+    """Return `pow` of NumPy's data. Its `**` is quicker, but gives booleans another dtype."""
+    return x**exponent if x.dtype.kind == "f" else np.power(x, exponent)
+
+
+@ufunc
+def pow(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
+    """Return `x1 ** x2`. A negative power of an integer is an error.
+
+    >>> nd.pow([2.0, 3.0], 3).tolist()
+    [8.0, 27.0]
+    """
+    if options:
+        return qualified(pow, options, out, x1, x2)
+    if (type(x2) is int or type(x2) is float) and x2 in _COMPILED_IN:
+        return apply(_power_of(x2, type(x2)), x1, out=out)
+    return apply(POW, x1, x2, out=out)

@@ -1,0 +1,1 @@
+"""Passing data to and from Python, NumPy, other libraries and other devices."""

@@ -1,0 +1,1 @@
+"""Calculus, interpolation, polynomials and signal processing."""

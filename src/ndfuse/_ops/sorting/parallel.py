@@ -1,0 +1,72 @@
+"""Running a NumPy function that works along one axis on several threads.
+
+The blocks depend on the shape alone, so the results do not depend on the number of threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.layout import dense, layout_of
+from ndfuse._basics.threads import on_threads
+from ndfuse._memory import pool
+
+# A block of this many elements takes at least 0.1 ms, about twice what starting a thread does, and
+# its temporaries stay in the second-level cache.
+BLOCK = 1 << 16
+
+# Cutting across the axis that is innermost in memory leaves runs at least this long.
+SHORTEST_RUN = 64
+
+# LAPACK takes at least 0.5 ms over matrices with this many elements in all, and up to this side
+# it uses one thread.
+STACK = 1 << 14
+SMALL_SIDE = 64
+
+# Threads that call BLAS compete for the lock on its buffers, so only a few of them help.
+MOST_STACKS = 4
+
+
+def allocate_like(data: Data, dtype: DType, axis: int = 0, extent: int | None = None) -> Data:
+    """Return pooled memory in `data`'s order and shape, or with another extent along `axis`."""
+    shape = list(data.shape)
+    if extent is not None:
+        shape[axis] = extent
+    order = sorted(range(data.ndim), key=lambda n: -abs(data.strides[n]))
+    return pool.allocate(dense(dtype, tuple(shape), order))[0]
+
+
+def by_lanes(
+    function: Callable[[Data, Data], object], data: Data, out: Data, axis: int, fewest: int = 1
+) -> Data:
+    """Call `function(data, out)` on blocks of at least `fewest` whole lanes along `axis`."""
+    across = [n for n in layout_of(data).order if n != axis] if data.size >= 2 * BLOCK else []
+    if not across:
+        function(data, out)
+        return out
+    cut = next((n for n in across if data.shape[n] >= 8), across[0])
+    extent = data.shape[cut]
+    is_innermost = abs(data.strides[cut]) == data.itemsize
+    block = max(BLOCK, fewest * data.shape[axis])
+    step = max(block * extent // data.size, SHORTEST_RUN if is_innermost else 1)
+    keys = [(*(slice(None),) * cut, slice(n, n + step)) for n in range(0, extent, step)]
+    on_threads(lambda key: function(data[key], out[key]), keys)
+    return out
+
+
+def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function of a stack of small matrices take runs of them on several threads."""
+
+    def call(data: Data, *args: Any) -> Any:
+        is_shared = data.ndim > 2 and data.size >= 2 * STACK and max(data.shape[-2:]) <= SMALL_SIDE
+        if not is_shared or np.ndarray in map(type, args):
+            return function(data, *args)
+        step = -(-len(data) // min(data.size // STACK, MOST_STACKS))
+        found = on_threads(lambda n: function(data[n : n + step], *args), range(0, len(data), step))
+        if isinstance(found[0], np.ndarray):
+            return np.concatenate(found)
+        return [np.concatenate(parts) for parts in zip(*found, strict=True)]
+
+    return call

@@ -1,0 +1,339 @@
+"""Sorting. It is stable by default, and NaNs come last in either direction.
+
+NumPy's unstable sort is vectorised, and ten times quicker than its stable one. So it does the work
+wherever the two cannot be told apart, and positions are sorted as the low bits of their keys.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from operator import getitem as subscript
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._backends.cpu.native import counting, ranking
+from ndfuse._backends.cpu.native.launch import is_real
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.dtypes import Data, float32, int64, is_bfloat16, is_half, uint64
+from ndfuse._basics.layout import dense
+from ndfuse._basics.sizes import is_large, is_small
+from ndfuse._basics.threads import on_threads
+from ndfuse._core.calls import at_once
+from ndfuse._core.convert import Operand
+from ndfuse._core.direct import quick
+from ndfuse._core.dispatch import fused
+from ndfuse._core.handle import layout_of_array
+from ndfuse._core.library import twin_of
+from ndfuse._core.policy import defers
+from ndfuse._core.record import converted
+from ndfuse._core.views import view
+from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, keeps
+from ndfuse._ir import scalar
+from ndfuse._memory import pool
+from ndfuse._ops.composites import as_one
+from ndfuse._ops.data_types.casting import layout_like
+from ndfuse._ops.indexing.gradients import put_back
+from ndfuse._ops.manipulation.joining import concat
+from ndfuse._ops.operands import with_axis
+from ndfuse._ops.sorting.parallel import allocate_like, by_lanes
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
+
+# Up to these sizes, NumPy's stable sorts take less time than avoiding them does.
+STABLE_SORT_UP_TO = 128
+STABLE_ARGSORT_UP_TO = 1024
+
+# This many elements show nearly every unsorted lane to be so.
+GLANCE = 16
+
+# Lanes up to this long are sorted side by side, in a fused network of 36 exchanges at most.
+NETWORK_UP_TO = 9
+
+# From this length, halving the time of a sort repays a selection and the start of a thread.
+SHARED_SORT_FROM = 1 << 18
+
+# Integers are sorted by counting if there are this many for each value in their range.
+COUNTED_PER_BIN = 16
+
+# Up to this length, comparing all pairs of a row is the quickest way to its positions.
+RANKED_ROWS = 48
+
+_KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
+
+
+def _reversing(data: Data) -> np.ufunc:
+    """Return the function that is its own inverse and reverses the order of all but NaNs."""
+    return np.invert if data.dtype.kind in "biu" else np.negative
+
+
+def _has_negative_zero(data: Data) -> bool:
+    return bool(data.view(f"i{data.itemsize}").min() == -(1 << 8 * data.itemsize - 1))
+
+
+def _sort_parts(lane: Data, cut: int, threads: int) -> None:
+    """Sort in place the two parts of a lane, of which the first has the lesser elements."""
+    parts = [(lane[:cut], threads // 2), (lane[cut:], threads - threads // 2)]
+    on_threads(lambda part: _sort_lane(*part), parts)
+
+
+def _sort_lane(lane: Data, threads: int) -> None:
+    """Sort in place. Selection divides the elements among the threads, so nothing needs merging."""
+    if threads == 1 or lane.size < SHARED_SORT_FROM:
+        lane.sort()
+        return
+    cut = lane.size * (threads // 2) // threads
+    lane.partition(cut)
+    _sort_parts(lane, cut, threads)
+
+
+def _sorted_vector(flat: Data) -> Data:
+    """Return a sorted copy of a long, contiguous vector. Zeros of either sign count as one."""
+    span = counting.narrow_range(flat, COUNTED_PER_BIN)
+    if span and (out := counting.sorted_by_counting(flat, *span)) is not None:
+        return out
+    threads = settings.threads
+    is_shared = threads > 1 and flat.size >= SHARED_SORT_FROM and ranking.can_divide(flat.dtype)
+    if is_shared and (parts := ranking.divided(flat, threads // 2 / threads)):
+        _sort_parts(*parts, threads)
+        return parts[0]
+    out = allocate_like(flat, flat.dtype)
+    out[...] = flat
+    _sort_lane(out, threads)
+    return out
+
+
+def _restore_zeros(data: Data, out: Data, axis: int) -> None:
+    """The two zeros are the only real numbers that are equal and yet differ."""
+    if data.dtype.kind == "f" and _has_negative_zero(data):
+        lanes, ordered = data.swapaxes(axis, -1), out.swapaxes(axis, -1)
+        ordered[ordered == 0] = np.extract(lanes == 0, lanes)
+
+
+def _sort_into(axis: int, descending: bool, data: Data, out: Data) -> None:
+    if descending:
+        _reversing(data)(data, out)
+    else:
+        out[...] = data
+    is_stable = out.size <= STABLE_SORT_UP_TO or out.itemsize == 1 or out.dtype.kind == "c"
+    out.sort(axis, "stable" if is_stable else None)
+    if descending:
+        _reversing(out)(out, out)
+    if not is_stable:
+        _restore_zeros(data, out, axis)
+
+
+def _is_one_lane(data: Data, axis: int) -> bool:
+    is_long = data.size == data.shape[axis] > STABLE_ARGSORT_UP_TO and is_large(data.size)
+    return is_long and is_real(data.dtype)
+
+
+def sorted_data(data: Data, axis: int, descending: bool) -> Data:
+    if is_bfloat16(data.dtype):
+        return sorted_data(data.astype(float32), axis, descending).astype(data.dtype)
+    if _is_one_lane(data, axis):
+        flat = data.ravel()
+        out = _sorted_vector(_reversing(flat)(flat) if descending else flat)
+        has_zeros = (
+            out.dtype.kind == "f" and out[out.searchsorted(out.dtype.type(0)) % out.size] == 0
+        )
+        if descending:
+            _reversing(out)(out, out)
+        if has_zeros:
+            _restore_zeros(flat, out, 0)
+        return out.reshape(data.shape)
+    if not is_small(data.size):
+        out = allocate_like(data, data.dtype)
+        return by_lanes(partial(_sort_into, axis, descending), data, out, axis)
+    out = np.empty_like(data)
+    _sort_into(axis, descending, data, out)
+    return out
+
+
+def _ordinals(data: Data) -> Data:
+    """Return new, unsigned integers in the order of real numbers, equal where those are."""
+    if data.dtype.kind == "f":
+        numbers = np.add(data, 0, order="C")  # This makes -0.0 into 0.0.
+        is_nan = np.isnan(numbers)
+        data = numbers.view(f"i{data.itemsize}")
+        highest = np.iinfo(data.dtype).max
+        data ^= (data >> 8 * data.itemsize - 1) & highest
+        data[is_nan] = highest
+    distances: Data = np.subtract(data, data.min(), order="C")
+    return distances.view(f"u{data.itemsize}")
+
+
+def _is_ascending(data: Data) -> bool:
+    return bool((data[..., 1:] >= data[..., :-1]).all())
+
+
+def _argsort_rows(data: Data, out: Data, threads: int = 1) -> None:
+    """Sort words that hold as many of a key's high bits as fit above its position."""
+    count = data.shape[-1]
+    if _is_ascending(data[..., :GLANCE]) and _is_ascending(data):
+        out[...] = np.arange(count)
+        return
+    keys = _ordinals(data)
+    width = (count - 1).bit_length()
+    lost = max(int(keys.max()).bit_length() + width - 64, 0)
+    words = out.view(uint64) if out.flags.c_contiguous else np.empty(out.shape, uint64)
+    np.left_shift(keys >> lost if lost else keys, width, words, dtype=uint64)
+    words |= np.arange(count, dtype=uint64)
+    if threads > 1:
+        _sort_lane(words, threads)
+    else:
+        words.sort()
+    if lost:
+        _settle_ties(words.reshape(-1, count), keys.reshape(-1, count), width)
+    np.bitwise_and(words.view(int64), (1 << width) - 1, out)
+
+
+def _settle_ties(words: Data, keys: Data, width: int) -> None:
+    """Order by their whole keys the neighbours whose high bits are equal."""
+    count, low = words.shape[1], (1 << width) - 1
+    flat = words.reshape(-1)
+    is_tied = np.zeros(flat.size + 1, bool)
+    np.less_equal(flat[1:] ^ flat[:-1], low, is_tied[1:-1])
+    # Many ties usually come from keys that are wholly equal, and those are in order already.
+    if np.count_nonzero(is_tied) * GLANCE > flat.size:
+        places = words.view(int64) & low
+        places += np.arange(0, flat.size, count)[:, None]
+        if _is_ascending(keys.take(places)):
+            return
+    places = np.flatnonzero(is_tied[1:] | is_tied[:-1])
+    tied, row_starts = flat[places], places // count * count
+    flat[places] = tied[np.lexsort((keys.take(row_starts + (tied.view(int64) & low)), row_starts))]
+
+
+def _argsort_into(axis: int, data: Data, out: Data) -> None:
+    _argsort_rows(data.swapaxes(axis, -1), out.swapaxes(axis, -1))
+
+
+def _positions_natively(data: Data, axis: int) -> Data | None:
+    """Count integers of a narrow range, and compare all pairs of a short row."""
+    length, found = data.shape[axis], None
+    is_short = length <= RANKED_ROWS and axis == data.ndim - 1
+    if _is_one_lane(data, axis):
+        if span := counting.narrow_range(flat := data.ravel(), COUNTED_PER_BIN):
+            found = counting.positions_by_counting(flat, *span)
+    elif is_short and is_large(data.size) and is_real(data.dtype):
+        found = ranking.best_positions(data.ravel().reshape(-1, length), length, False)
+    return None if found is None else found.reshape(data.shape)
+
+
+def sorting_positions(data: Data, axis: int, descending: bool) -> Data:
+    if is_half(data.dtype):
+        data = data.astype(float32)
+    if descending:
+        data = _reversing(data)(data)
+    if (found := _positions_natively(data, axis)) is not None:
+        return found
+    if data.size <= STABLE_ARGSORT_UP_TO or data.itemsize <= 2 or data.dtype.kind == "c":
+        return data.argsort(axis, "stable")
+    out = pool.allocate(dense(int64, data.shape))[0]
+    if data.size == data.shape[axis]:
+        _argsort_rows(data.reshape(-1), out.reshape(-1), settings.threads)
+        return out
+    return by_lanes(partial(_argsort_into, axis), data, out, axis)
+
+
+@twin_of(sorting_positions)
+def _positions_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
+    """CuPy's sorts are stable, and put NaNs last."""
+    if descending:
+        data = ~data if data.dtype.kind in "biu" else -data
+    return cupy.argsort(data, axis)
+
+
+@twin_of(sorted_data)
+def _sorted_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
+    if descending:
+        return cupy.take_along_axis(data, _positions_on_gpu(cupy, data, axis, True), axis)
+    return cupy.sort(data, axis)
+
+
+def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray, int]:
+    if kind not in _KINDS:
+        raise ValueError(f"{name}: kind must be one of {_KINDS}, got {kind!r}")
+    return with_axis(x, axis, name)
+
+
+@keeps(0)
+def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -> NDArray:
+    return put_back(g, x, np.take_along_axis, argsort(x, axis, descending=descending), axis)
+
+
+@cache
+def _exchange(*, descending: bool, is_first: bool) -> Elementwise:
+    """Return the operation that gives the first, or the second, of two neighbours once in order."""
+
+    def chosen(where: Callable[..., Any], a: Any, b: Any, is_nan: Callable[[Any], Any]) -> Any:
+        swap = (a < b if descending else b < a) | (is_nan(a) & ~is_nan(b))
+        return where(swap, b, a) if is_first else where(swap, a, b)
+
+    return Elementwise(
+        "exchange",
+        lambda a, b: chosen(np.where, a, b, np.isnan),
+        lambda a, b: chosen(scalar.select, a, b, scalar.isnan),
+        as_result,
+        derivative=CONSTANT,
+    )
+
+
+def _by_network(x: NDArray, axis: int, descending: bool) -> NDArray:
+    """Sort short lanes by exchanging neighbours, which is stable, and fuses across the lanes."""
+    count, before = x.shape[axis], (slice(None),) * axis
+    keys = [(*before, slice(n, n + 1)) for n in range(count)]
+    items = [view("sort", x, subscript, key, lazily=True) for key in keys]
+    ops = [_exchange(descending=descending, is_first=is_first) for is_first in (True, False)]
+    for turn in range(count):
+        for n in range(turn % 2, count - 1, 2):
+            items[n : n + 2] = [fused(op, items[n], items[n + 1]) for op in ops]
+    joined, layout = concat(items, axis), layout_like(layout_of_array(x), x.dtype, "K")
+    return joined if layout_of_array(joined) is layout else converted(joined, layout)
+
+
+@quick(lambda x: np.sort(x, kind="stable") if x.size <= tuning.SHORT else None, 1)
+def sort(
+    x: Operand,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> NDArray:
+    """Return a sorted copy, with NaNs last. With no axis, `x` counts as flat.
+
+    The sort is always stable, which satisfies every `stable` and NumPy's every `kind`.
+
+    >>> nd.sort([2.0, nd.nan, 3.0, 1.0], descending=True).tolist()
+    [3.0, 2.0, 1.0, nan]
+    """
+    x, axis = _along("sort", x, axis, kind)
+    is_short = 1 < x.shape[axis] <= NETWORK_UP_TO and x.dtype.kind in "iuf" and x.ndim > 1
+    if is_short and defers(layout_of_array(x), x):
+        return as_one("sort", _by_network, x, axis, descending, derivative=(_by_unsorted,))
+    return at_once("sort", sorted_data, x, axis, descending, derivative=(_by_unsorted,))
+
+
+@quick(lambda x: x.argsort(kind="stable"), 1)
+def argsort(
+    x: Operand,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
+) -> NDArray:
+    """Return the positions along `axis` that `sort` takes its elements from. Ties keep their order.
+
+    >>> nd.argsort([30, 10, 30, 20], descending=True).tolist()
+    [0, 2, 3, 1]
+    """
+    x, axis = _along("argsort", x, axis, kind)
+    return at_once("argsort", sorting_positions, x, axis, descending)

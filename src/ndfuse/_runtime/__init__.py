@@ -1,0 +1,1 @@
+"""Evaluating pending work: finding its plan, and running that. Nothing here names an operation."""
