@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class RowGradient:
-    """A row-sparse gradient of the view that has `layout`: ascending rows, and their values."""
+    """A row-sparse gradient of the view with `layout`: sorted row indices and their values."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -33,7 +33,8 @@ class RowGradient:
 def attach_gradient(x: NDArray, /, format: str = "dense") -> None:
     """Ask every `nd.GradientCollector` for the gradient of this array and all its views.
 
-    A `"row_sparse"` gradient holds only the rows that were looked up, and costs only as much.
+    A `"row_sparse"` gradient holds only the rows that were looked up, so its cost depends on those
+    rows alone.
 
     >>> x = nd.ones(2)
     >>> x.attach_gradient()

@@ -1,4 +1,4 @@
-"""What composite operations need in order to differentiate and trace well."""
+"""Helpers that make composite operations work with autograd and tracing."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 def as_one(
     name: str, function: Callable[..., NDArray], *args: Any, derivative: Derivative
 ) -> NDArray:
-    """Return `function(*args)`, a new array, which tapes see as one operation."""
+    """Return `function(*args)`, a new array, and record it on tapes as a single operation."""
     if not is_recorded(*args):
         return function(*args)
     result = function(*[constant(x) if type(x) is handle.Array else x for x in args])
@@ -45,7 +45,11 @@ def as_one(
 
 
 def blank(layout: Layout) -> NDArray:
-    """Return an array to fill by writes. In a trace, memory would be a constant to copy."""
+    """Return an array for the caller to fill by writing to it.
+
+    While tracing, it is deferred zeros: allocated memory would become a constant of the trace,
+    which every replay would have to copy.
+    """
     if settings.uses_gpu:
         layout = layout.on(placed(None, "empty"))
     if is_tracing() and layout.size and is_compilable(layout.dtype):
@@ -54,7 +58,7 @@ def blank(layout: Layout) -> NDArray:
 
 
 def per_length(x: NDArray | float, length: NDArray) -> NDArray:
-    """Return `x / length`, or 0 where the length is 0: the least slope at the tip of a cone."""
+    """Return `x / length`, or 0 where the length is 0 (the minimal subgradient of a norm at 0)."""
     return x / where(length == 0, math.inf, length)
 
 
@@ -72,5 +76,5 @@ def root(squares: NDArray) -> NDArray:
 
 
 def is_settled(x: NDArray) -> bool:
-    """Whether composing gains nothing: there is no work to fuse with, and nothing is watching."""
+    """Whether `x` is already computed and nothing is watching, so that fusing gains nothing."""
     return not (settings.is_watched or is_pending(x))

@@ -49,7 +49,7 @@ def _transformed(data: Data, n: int, axis: int, norm: str | None, name: str) -> 
     scale = n**-0.5 if norm == "ortho" else 1 / n if is_divided else 1
     if is_large(data.size) and (found := transformed(data, out, n, axis, name, scale)) is not None:
         return found
-    # SciPy's takes long to import, but keeps its plans and does not widen single precision.
+    # SciPy's FFT is slow to import, but it caches plans and does not widen single precision.
     import scipy.fft
 
     def transform(part: Data, out: Data) -> None:
@@ -97,9 +97,10 @@ def _along(name: str, x: Operand, n: int | None, axis: int, norm: str | None) ->
 
 @keeps(3)
 def _by_signal(g: NDArray, _y: Any, _x: Any, n: int, axis: int, norm: Any, name: str) -> NDArray:
-    """The matrix of a transform is symmetric."""
+    """Return the gradient of a transform: the same transform, since its matrix is symmetric."""
     if name == "irfft":
-        # All but the first term, and the last of an even length, also stand for their mirror image.
+        # Each term also stands for its conjugate, so it counts twice. The exceptions are the first
+        # term and, for an even length, the last.
         terms = np.arange(n // 2 + 1).reshape(-1, *(1,) * (g.ndim - axis - 1))
         counts: Data = (1 + (2 * terms % n != 0)).astype(g.dtype)
         found = conj(_along("rfft", g, n, axis, _OPPOSITE[norm])) * counts
@@ -115,7 +116,10 @@ def _by_signal(g: NDArray, _y: Any, _x: Any, n: int, axis: int, norm: Any, name:
 def _over(
     name: str, x: Operand, s: Sequence[int] | None, axes: Sequence[int] | None, norm: str | None
 ) -> NDArray:
-    """Do the transform `name`, such as "rfftn". Only the last of `axes` is real."""
+    """Run the N-dimensional transform `name`, such as "rfftn".
+
+    A real transform applies only to the last of `axes`. The other axes get complex ones.
+    """
     x = as_array(x, name)
     lengths = None if s is None else integers(s, name, "lengths")
     if axes is None:

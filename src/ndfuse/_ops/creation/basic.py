@@ -1,4 +1,4 @@
-"""Making arrays. Large regular ones are deferred, so they often never take any memory."""
+"""Creating arrays. Large regular ones are deferred, so they often never allocate memory."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def asarray(
             return result
     if device is not None:
         device = placed(device, "asarray")
-    # Data in the other byte order may name its own dtype, and is converted.
+    # Byte-swapped NumPy data may be given with its own dtype. It is converted to native order.
     check = as_dtype if isinstance(obj, np.ndarray) and obj.dtype is dtype else native_dtype
     wanted = None if dtype is None else check(dtype, "asarray")
     order = as_order(order, "CFK", "asarray")
@@ -79,7 +79,7 @@ def asarray(
     if type(obj) not in _ON_HOST and hasattr(obj, "__cuda_array_interface__"):
         shared = from_cuda_interface(obj)
         return asarray(shared, wanted, device=device, copy=copy is not False, order=order)
-    # NumPy would read such rows unseen, and so cut them off from gradients, tracing and GPUs.
+    # Stack lists of NDArrays here. NumPy's conversion would bypass gradients, tracing and GPUs.
     is_seen = settings.is_watched or settings.uses_gpu
     if copy is not False and (_has_arrays(obj) if is_seen else _are_large_rows(obj)):
         return asarray(_stacked(obj, wanted), device=device, order="C" if order == "K" else order)
@@ -98,7 +98,7 @@ def asarray(
 
 
 def _from_numbers(items: Any, dtype: DTypeLike | None) -> NDArray | None:
-    """Return the vector of a few numbers, or None if the general way is needed."""
+    """Return a vector made from a short list of numbers, or None if the general path is needed."""
     if dtype is None and settings.default_float is not float64:
         return None
     items = plain_items(items, dtype)
@@ -117,7 +117,10 @@ def _has_arrays(rows: Any) -> bool:
 
 
 def _are_large_rows(rows: Any) -> bool:
-    """Those that are pending can be computed straight into place."""
+    """Whether `rows` is a list or tuple of large arrays that all have one shape and dtype.
+
+    Stacking them lets pending rows be computed directly into the result.
+    """
     if not (type(rows) in (list, tuple) and rows and type(first := rows[0]) is handle.Array):
         return False
     return is_large(first.size) and all(
@@ -143,7 +146,7 @@ def array(
 ) -> NDArray:
     """Return a new array with the contents of `obj`, laid out in `shape` if one is given.
 
-    `copy` is as for `asarray`. Axes of extent 1 go in front until there are `ndmin`.
+    `copy` is as for `asarray`. Axes of extent 1 are prepended until there are `ndmin` axes.
 
     >>> nd.array([1, 2, 3, 4], shape=(2, 2), order="F").tolist()
     [[1, 3], [2, 4]]
@@ -168,7 +171,7 @@ def layout_for(
 
 
 def _small(function: Any, shape: Any, dtype: Any, device: Any, order: str) -> NDArray | None:
-    """Return what NumPy's `function(shape, dtype)` makes, if that is small and all is as usual."""
+    """Return NumPy's `function(shape, dtype)` for a small array with default options, or None."""
     size = shape
     if type(shape) is tuple:
         size = 1
@@ -226,7 +229,7 @@ def empty(
     *,
     device: Device | None = None,
 ) -> NDArray:
-    """Return an array whose elements may be anything until they are written.
+    """Return an uninitialised array.
 
     >>> nd.empty((2, 3)).shape
     (2, 3)
@@ -278,7 +281,7 @@ def full(
     device: Device | None = None,
     order: str = "C",
 ) -> NDArray:
-    """Return an array filled with `fill_value`, whose dtype is the default.
+    """Return an array filled with `fill_value`. `dtype` defaults to that of `fill_value`.
 
     >>> nd.full(2, 7).tolist()
     [7, 7]
@@ -294,7 +297,7 @@ def full(
 
 
 def counting(layout: Layout) -> NDArray:
-    """Return 0, 1, 2, ... in the order of an int64 layout's memory, deferred."""
+    """Return a deferred int64 array with this layout that holds 0, 1, 2, ... in memory order."""
     _check_room(layout)
     return recorded(count_step("arange", layout))
 

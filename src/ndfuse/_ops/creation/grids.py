@@ -31,7 +31,7 @@ s_ = np.s_
 
 
 def _across(vectors: Sequence[NDArray]) -> tuple[NDArray, ...]:
-    """Lay each vector along an axis of its own."""
+    """Reshape vector `n` to lie along axis `n`, so that the vectors broadcast together."""
     rank = len(vectors)
     return tuple(
         reshape(x, (*(1,) * n, x.size, *(1,) * (rank - n - 1))) for n, x in enumerate(vectors)
@@ -78,7 +78,9 @@ Coordinates = TypeVar("Coordinates")
 
 
 class _Grid(Generic[Coordinates]):
-    """The points that slices span. An imaginary step is a count of points, the stop included.
+    """A grid of points defined by slices.
+
+    An imaginary step gives the number of points, and then the stop is included.
 
     `mgrid` stacks the coordinates, and `ogrid` gives them as arrays that broadcast.
 
@@ -110,7 +112,7 @@ ogrid: _Grid[tuple[NDArray, ...]] = _Grid("ogrid")
 
 
 class _Joiner:
-    """Arrays, numbers and ranges joined: by `r_` along the first axis, and by `c_` as columns.
+    """Joins arrays, numbers and ranges: `r_` along the first axis, and `c_` as columns.
 
     >>> nd.r_[0, [5, 6], 1:3].tolist()
     [0, 5, 6, 1, 2]
@@ -153,13 +155,13 @@ def ix_(*vectors: Operand) -> tuple[NDArray, ...]:
 
 
 def _unravelled(places: Data, shape: Any, order: Any) -> list[Any]:
-    # NumPy's are views of one array.
+    # Copy each part, because NumPy returns views of a single array.
     return [part.copy() for part in np.unravel_index(places, shape, order)]
 
 
 @composite
 def unravel_index(indices: Operand, shape: ShapeLike, order: str = "C") -> tuple[NDArray, ...]:
-    """Return, for positions in a flat array, the positions along each axis of `shape`.
+    """Convert flat indices to one array of indices for each axis of `shape`.
 
     >>> [int(n) for n in nd.unravel_index(5, (2, 3))]
     [1, 2]
@@ -210,7 +212,7 @@ def _triangle(name: str, function: Any, n: int, k: int, m: int | None) -> tuple[
 
 @composite
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...]:
-    """Return the index of what lies on and above the diagonal `k` of an `n` by `m` matrix.
+    """Return the indices on and above diagonal `k` of an `n` by `m` matrix.
 
     >>> [x.tolist() for x in nd.triu_indices(3, 1)]
     [[0, 0, 1], [1, 2, 2]]
@@ -220,7 +222,7 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...
 
 @composite
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[NDArray, ...]:
-    """Return the index of what lies on and below the diagonal `k` of an `n` by `m` matrix.
+    """Return the indices on and below diagonal `k` of an `n` by `m` matrix.
 
     >>> [x.tolist() for x in nd.tril_indices(2)]
     [[0, 1, 1], [0, 0, 1]]

@@ -46,7 +46,7 @@ def _layout_like(
 
 
 def _beside(result: NDArray, x: Operand) -> NDArray:
-    """Return a result that was modelled on `x`, once it has joined the manager of `x`."""
+    """Give `result` to the manager of `x`, unless it already has one, and return it."""
     if isinstance(x, handle.Array) and (claim := claim_of(x)) and not claim_of(result):
         claim.take(result)
     return result

@@ -1,4 +1,4 @@
-"""Arrays with a regular pattern. Large ones are comparisons that fuse, and often take no memory."""
+"""Arrays with a regular pattern. Large ones are fusible comparisons and often need no memory."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _classes(labels: Data, count: int) -> Data:
 def one_hot(
     labels: Operand, /, num_classes: int, *, axis: int = -1, dtype: DTypeLike | None = None
 ) -> NDArray:
-    """Return, along a new axis, 1 at each label's position and 0 at the other classes'.
+    """Return the one-hot encoding of integer labels, with the classes along a new `axis`.
 
     >>> nd.one_hot([2, 0], 3).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]

@@ -33,7 +33,7 @@ def layout_like(layout: Layout, dtype: DType, order: str) -> Layout:
 
 
 def native_dtype(dtype: DTypeLike | None, name: str) -> DType:
-    """Return the dtype to make an array of. Its bytes could not be in the other order."""
+    """Return the dtype for a new array. Raise TypeError if its byte order is not native."""
     found = as_dtype(dtype, name)
     if found is not dtype and type(dtype) is not type and not np.dtype(dtype).isnative:
         raise TypeError(
@@ -79,8 +79,8 @@ def astype(
 ) -> NDArray:
     """Return `x` cast to `dtype`. With `copy=False`, that may be `x` itself.
 
-    Floats are truncated towards zero to give integers. `casting` is NumPy's limit on what may be
-    lost, such as "safe".
+    Floats are truncated towards zero to give integers. `casting` is one of NumPy's casting rules,
+    such as "safe".
 
     >>> nd.astype([1.9, -1.9], nd.int32).tolist()
     [1, -1]

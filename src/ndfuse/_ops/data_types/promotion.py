@@ -1,4 +1,4 @@
-"""Questions about dtypes. The answers are those that the operations act on."""
+"""Queries about dtypes and promotion. The answers match what the operations do."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class IntegerInfo(NamedTuple):
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """Return the limits of a floating-point dtype or array. Complex ones give their parts'.
+    """Return the limits of a floating-point dtype or array, or of the parts of a complex one.
 
     >>> nd.finfo(nd.float16).max
     65504.0

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 
 def from_numbers(data: Data) -> NDArray:
-    """Return an array for what NumPy made of Python numbers, with floats of the default dtype."""
+    """Convert NumPy data built from Python numbers to an array. Floats get the default dtype."""
     return asarray(data, settings.default_float if data.dtype.kind == "f" else None)
 
 
 def promoted(items: Iterable[Operand], name: str) -> list[NDArray]:
-    """Return arrays of one dtype. Python numbers take that of the arrays beside them."""
+    """Convert the items to arrays of a common dtype. Python numbers adopt the arrays' dtype."""
     given = [as_operand(x, name) for x in items]
     if handle.Array not in map(type, given):
         given = [as_array(x, name) if type(x) in (float, complex) else x for x in given]

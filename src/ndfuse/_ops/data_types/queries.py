@@ -1,4 +1,4 @@
-"""NumPy's questions about arrays and dtypes. None of them evaluates an array."""
+"""NumPy's queries about arrays and dtypes. None of them evaluates an array."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ndfuse._core.handle import is_number
 if TYPE_CHECKING:
     pass
 
-# Our dtypes are NumPy's, so its class of them and its families of them serve as they are.
+# ndfuse uses NumPy's dtypes, so NumPy's dtype class and abstract scalar types are re-exported.
 dtype = np.dtype
 generic = np.generic
 number = np.number
@@ -58,7 +58,7 @@ def size(x: Operand, /, axis: Axes = None) -> int:
 
 
 def isscalar(x: object, /) -> bool:
-    """Return whether `x` is a scalar, or a 0-d array that stands where NumPy gives a scalar.
+    """Return whether `x` is a scalar, or a 0-d result for which NumPy would return a scalar.
 
     >>> nd.isscalar(2.0), nd.isscalar(nd.ones(3).sum()), nd.isscalar(nd.ones(()))
     (True, True, False)

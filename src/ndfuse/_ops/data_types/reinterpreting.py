@@ -1,4 +1,4 @@
-"""An array's bytes, seen as another dtype or in the other order. Neither has a gradient."""
+"""Reinterpreting an array's bytes as another dtype, or swapping them. Neither has a gradient."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
     """Return a view of the same bytes. A dtype of another width changes the last axis's extent.
 
-    With another dtype the two share memory as `asarray(copy=False)` does, for as long as the view
-    lives. Copy the one that a long computation reads. A dtype that no `NDArray` can have, such as a
-    record, gives an array of NumPy's.
+    With another dtype, the view and `x` count as shared memory, as with `asarray(copy=False)`, for
+    as long as the view lives. So make a copy before using either in a long computation. A dtype
+    that `NDArray` does not support, such as a structured one, gives a NumPy array.
 
     >>> nd.asarray([1.0], nd.float32).view(nd.uint32).tolist()
     [1065353216]

@@ -27,7 +27,8 @@ from ndfuse._ops.statistics import reductions
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Every gate is exactly 0 from here down. Stopping here keeps -inf from meeting that 0.
+# The gates of `silu` and `gelu` are exactly 0 at and below this value. Clamping `x` to it avoids
+# `-inf * 0`, which is NaN.
 _SHUT = -1000.0
 
 
@@ -88,7 +89,7 @@ _CUBIC, _SCALE = 0.044715, math.sqrt(8 / math.pi)
 
 
 def _gate(x: NDArray, approximate: bool) -> NDArray:
-    # `1 + erf` and `1 + tanh` would cancel for negative `x`.
+    # Use `sigmoid` and `erfc`, since `1 + tanh` and `1 + erf` suffer cancellation for negative `x`.
     if approximate:
         return sigmoid((x * x * _CUBIC + 1) * x * _SCALE)
     return erfc(x * -math.sqrt(0.5)) * 0.5
@@ -111,7 +112,7 @@ def _by_gelu(g: NDArray, _y: Any, x: NDArray, approximate: bool) -> NDArray:
 
 @composite
 def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None) -> NDArray:
-    """Return `x` times the normal distribution function at `x`, or its usual tanh approximation.
+    """Return `x` times the standard normal CDF of `x`, or the usual tanh approximation of that.
 
     >>> nd.gelu([-1.0, 1.0]).round(4).tolist()
     [-0.1587, 0.8413]
@@ -123,7 +124,7 @@ def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None
     return into(out, astype(result, dtype, copy=False), "gelu")
 
 
-# The weights of a row that is masked with -inf add up to 0, and its gradient is 0 and not NaN.
+# A `log` whose gradient at 0 is 0, not NaN. The weights of a row that is all -inf add up to 0.
 _LOG_OF_WEIGHTS = Elementwise(
     "log", np.log, maths.log, derivative=(keeps(0)(lambda g, _y, total: per_length(g, total)),)
 )
@@ -147,5 +148,5 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
 
 
 def without_axes(x: NDArray, axes: tuple[int, ...]) -> NDArray:
-    """Drop the axes that a reduction kept. With none left, the result is a number, as NumPy's."""
+    """Drop the axes that `keepdims` kept. If none remain, the result is a scalar, as in NumPy."""
     return x[tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))]

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def _scaling(factor: float) -> Callable[[Data], Any]:
-    """Return a reference with the kernel's bits. NumPy's own round the factor twice in float32."""
+    """Return a reference function that matches the kernel bit for bit.
+
+    NumPy's `degrees` and `radians` do not, because in float32 they round the factor twice.
+    """
 
     def reference(x: Data) -> Any:
         dtype = float_for(x.dtype)

@@ -188,7 +188,7 @@ def _by_direction(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
     return per_length(imag(g * y), abs(x)) * conj(y) * 1j
 
 
-# The sign of a complex number is no step function: it turns with the number.
+# The sign of a complex number, `x / abs(x)`, varies with its phase, so it has a gradient.
 DIRECTION = Elementwise("direction", np.sign, None, derivative=(_by_direction,))
 
 
@@ -234,7 +234,7 @@ SQRT = Elementwise(
 
 
 def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
-    """Return the square root. That of a real number is correctly rounded.
+    """Return the square root. For real numbers it is correctly rounded.
 
     >>> nd.sqrt([9.0, 0.25]).tolist()
     [3.0, 0.5]

@@ -1,4 +1,4 @@
-"""Operations on bits. A negative count, or one of the width or more, shifts everything out."""
+"""Bitwise operations. A shift count that is negative or at least the width shifts out all bits."""
 
 from __future__ import annotations
 

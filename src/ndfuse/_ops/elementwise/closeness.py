@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _comparable(x: NDArray) -> NDArray:
-    """Integers would wrap when subtracted, and the usual tolerances underflow in float16."""
+    """Cast to a float dtype: integer subtraction wraps, and tolerances underflow in float16."""
     return astype(x, float32 if is_half(x.dtype) else inexact(x.dtype), copy=False)
 
 

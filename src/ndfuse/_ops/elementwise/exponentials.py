@@ -60,7 +60,10 @@ def exp2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 def _expm1(x: Any) -> Any:
-    """NumPy's complex `expm1` lacks the standard's special values, which follow from `exp`'s."""
+    """Return `expm1(x)`, with the Array API's complex special values, which NumPy lacks.
+
+    They are taken from `exp(x) - 1`.
+    """
     result = np.expm1(x)
     if result.dtype.kind != "c":
         return result
@@ -150,7 +153,7 @@ def log1p(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
 
 
 def _share(g: NDArray, a: Any, b: Any) -> NDArray:
-    """Return the part of `g` that falls to `a`. Equal infinities get half each."""
+    """Return the gradient of `logaddexp(a, b)` for `a`. Equal infinities get half of `g` each."""
     if type(b) is not handle.Array and math.isfinite(b):
         return g * sigmoid(a - b if b else a)
     return g * sigmoid(where(isinf(a) & (a == b), 0, a - b))

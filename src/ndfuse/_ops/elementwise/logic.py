@@ -271,7 +271,7 @@ def where(
         return apply(WHERE, condition, x1, x2)
     if x1 is not x2:
         raise ValueError("where: needs both choices or neither, got one")
-    # That module is built on this one.
+    # Imported here to avoid a cycle: that module depends on this one.
     from ndfuse._ops.searching.nonzero import nonzero
 
     return nonzero(condition)

@@ -87,7 +87,11 @@ def _sinc(x: NDArray) -> NDArray:
 
 @keeps(RESULT, 0)
 def _by_sinc(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
-    """Near 0 the quotient cancels, and eight terms of its series are exact to the last digit."""
+    """Return the gradient of `sinc`.
+
+    Near 0 the closed form suffers cancellation, so eight terms of the Taylor series are used, which
+    give full precision.
+    """
     is_near = abs(x) < 0.25
     angle = where(is_near, x, 0) * math.pi
     series: Any = 0

@@ -1,4 +1,4 @@
-"""Taking numbers apart, into whole parts, exponents and bits, and putting them together."""
+"""Splitting numbers into integer parts, exponents and bits, and recombining them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _by_mantissa(g: list[NDArray], y: list[NDArray], _x: Any) -> NDArray:
 
 @composite
 def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
-    """Return the mantissa, of size 0.5 to 1, and the exponent of 2 that together make `x`.
+    """Return the mantissa, of magnitude 0.5 to 1, and the base-2 exponent of `x`.
 
     >>> [part.tolist() for part in nd.frexp([12.0])]
     [[0.75], [4]]
@@ -130,7 +130,7 @@ def isreal(x: Operand, /) -> NDArray:
 def packbits(
     x: Operand, /, axis: int | None = None, bitorder: Literal["big", "little"] = "big"
 ) -> NDArray:
-    """Return each eight truth values along `axis` as one uint8. With no axis, `x` counts as flat.
+    """Pack each eight booleans along `axis` into one uint8. With no axis, `x` is flattened.
 
     >>> nd.packbits([1, 0, 1]).tolist()
     [160]

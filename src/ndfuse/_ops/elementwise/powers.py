@@ -29,7 +29,10 @@ _COMPILED_IN = frozenset((*range(-16, 17), -1.5, -0.5, 0.5, 1.5, 2.5))
 
 
 def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-    """Whether an integer power is an error depends on the exponent's data, so it runs at once."""
+    """Compile float powers only.
+
+    An integer power runs at once, because it must raise an error if any exponent is negative.
+    """
     return (result,) * len(kinds) if kind_of(result) == "f" else None
 
 
@@ -61,7 +64,7 @@ def _by_squaring(x: Expr, count: int) -> Expr:
 
 
 def _with_error(x: Expr, low: Expr, count: int) -> tuple[Expr, Expr]:
-    """Return `(x + low) ** count` as a rounded product and the error left in it."""
+    """Return `(x + low) ** count` as a rounded value and its rounding error."""
     if count == 1:
         return x, low
     high, error = _with_error(x, low, count // 2)
@@ -102,7 +105,10 @@ def _power(exponent: float, x: Expr) -> Expr:
 
 @cache
 def _power_of(exponent: float, kind: type) -> Elementwise:
-    """`kind` keeps 2 apart from 2.0, which gives integers another dtype."""
+    """Return the operation for a constant exponent.
+
+    `kind` is only a cache key. It separates 2 from 2.0, which give different dtypes for integers.
+    """
 
     def signature(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
         return (result,) if exponent >= 0 else _floats_only(kinds, result)
@@ -111,7 +117,7 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
         return g * exponent * (x if exponent == 2 else pow(x, exponent - 1))
 
-    # The next power down is not compiled in.
+    # Used when `exponent - 1` is not in `_COMPILED_IN`.
     @keeps(RESULT, 0)
     def by_quotient(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
         return g * exponent * (y / x)
@@ -135,7 +141,10 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
 
 
 def by_operator(x: Any, exponent: Any) -> Any:
-    """Return `pow` of NumPy's data. Its `**` is quicker, but gives booleans another dtype."""
+    """Return `pow` of NumPy arrays.
+
+    `**` is faster, but is used only for floats because it gives booleans a different dtype.
+    """
     return x**exponent if x.dtype.kind == "f" else np.power(x, exponent)
 
 

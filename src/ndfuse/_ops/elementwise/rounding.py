@@ -106,9 +106,9 @@ def _long_quotient(a: Expr, b: Expr) -> Expr:
 
 
 def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Return the floor of the quotient, and what is left. Both are 0 if `b` is."""
-    # Processors have no vector integer division. Floats give the exact floor while they have a bit
-    # to spare for the operands.
+    """Return the floored quotient and the remainder. Both are 0 if `b` is 0."""
+    # CPUs have no SIMD integer division, so divide as floats. The floor is exact as long as the
+    # operands fit in the significand with one bit to spare.
     real, whole = (float64, int64) if a.dtype.itemsize >= 4 else (float32, int32)
     top, bottom = convert(a, real), convert(b, real)
     quotient = convert(convert(scalar.floor(top / bottom), whole), a.dtype)
@@ -119,7 +119,7 @@ def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Follow Python: the remainder is exact, with the divisor's sign, and the quotient fits it."""
+    """Return Python's `divmod`: an exact remainder with the divisor's sign, and its quotient."""
     left = maths.fmod(a, b)
     overshot = left.ne(0) & ((b < 0) ^ (left < 0))
     ratio = (a - left) / b - convert(overshot, a.dtype)
@@ -134,7 +134,7 @@ def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    """With an infinite operand the standard asks for the plain quotient, unlike NumPy."""
+    """Floor-divide. For an infinite operand the Array API specifies `a / b`, unlike NumPy."""
     result = np.floor_divide(a, b)
     if result.dtype.kind in "iu":
         return result

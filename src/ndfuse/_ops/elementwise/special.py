@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _special(name: str) -> Callable[[Data], Any]:
-    """Return SciPy's function. SciPy takes long to import, so only the direct path loads it."""
+    """Return a wrapper of SciPy's function. SciPy is slow to import, so it loads on first call."""
 
     @cache
     def function() -> Any:

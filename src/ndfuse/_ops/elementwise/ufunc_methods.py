@@ -1,7 +1,7 @@
 """The methods of a `Ufunc`.
 
-Where an operation of ours does the same, as `sum` does for `add.reduce`, a method is that
-operation: it fuses and has a gradient. NumPy runs the others at once, and they have no gradient.
+Where ndfuse has an equivalent operation, such as `sum` for `add.reduce`, the method calls it, so it
+fuses and has a gradient. The other methods run at once in NumPy and have no gradient.
 """
 
 from __future__ import annotations
@@ -68,11 +68,12 @@ def _operand(x: Any, name: str) -> NDArray:
 
 
 def _is_chain(function: Ufunc, arrays: Any) -> bool:
-    """Whether to combine a list's arrays one by one."""
+    """Whether to reduce a list of arrays by chaining the function, without stacking them."""
     if not (_is_arrays(arrays) and 1 < len(arrays) <= _LONGEST_CHAIN):
         return False
     dtype = arrays[0].dtype
-    # Totals of narrow integers are wider than their terms. Half-precision ones are rounded once.
+    # Sums and products widen narrow integers, and round half precision only once. A chain would
+    # not.
     is_widened = function.__name__ in _TOTALS and (dtype.kind in "biu" or is_half(dtype))
     return not is_widened and all((x.shape, x.dtype) == (arrays[0].shape, dtype) for x in arrays)
 
@@ -171,7 +172,7 @@ def paired(function: Ufunc, x1: Operand, x2: Operand) -> tuple[NDArray, NDArray]
 
 
 def _scatter(x: NDArray, key: Any, values: Operand, op: Update, name: str) -> None:
-    """Update by `scatter_update`, whose derivative is known, at any kind of index."""
+    """Do `ufunc.at` for any kind of index through `scatter_update`, which has a derivative."""
     places = copied(np.arange(x.size).reshape(x.shape), device=x.device)[key]
     flat = reshape(x, -1, copy=True)
     write(x, reshape(scatter_update(flat, places, values, op), x.shape), name)

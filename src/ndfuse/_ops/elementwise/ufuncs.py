@@ -1,7 +1,8 @@
 """What NumPy's ufuncs have besides a plain call: keywords, and methods such as `add.reduce`.
 
-The functions stay plain functions, since calling an object would cost a tenth more on small
-arrays. `folds` and `masking` do the work. They build on the functions, so they load on first use.
+The functions stay plain functions, because calling an object would be about 10% slower on small
+arrays. `ufunc_methods` and `keywords` do the work. They depend on the functions, so they are
+imported on first use.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class Options(TypedDict, total=False):
 def qualified(
     function: Callable[..., NDArray], options: Options, out: Out, *operands: Operand
 ) -> NDArray:
-    """Return `function(*operands, out)`, as NumPy's keywords qualify it."""
+    """Return `function(*operands, out)` with NumPy's keywords, `options`, applied."""
     from ndfuse._ops.elementwise.keywords import with_options
 
     if unknown := options.keys() - Options.__optional_keys__:
@@ -89,7 +90,7 @@ class Ufunc(Protocol):
     def accumulate(
         self, x: Operand, /, axis: int = 0, dtype: DTypeLike | None = None, out: Out = None
     ) -> NDArray:
-        """Return what `reduce` gives for the elements so far, at each place along `axis`.
+        """Return the running reduction along `axis`.
 
         >>> nd.maximum.accumulate([1, 3, 2]).tolist()
         [1, 3, 3]
@@ -107,7 +108,9 @@ class Ufunc(Protocol):
         dtype: DTypeLike | None = None,
         out: Out = None,
     ) -> NDArray:
-        """Reduce from each index up to the next. If that is no greater, take the one element.
+        """Reduce the slice from each index up to the next.
+
+        If the next index is not greater, the result is the element at the index.
 
         >>> nd.add.reduceat([1, 2, 3, 4, 5], [0, 2]).tolist()
         [3, 12]
@@ -129,7 +132,7 @@ class Ufunc(Protocol):
         return self(*ufunc_methods.paired(self, x1, x2), out, **options)
 
     def at(self, x: NDArray, indices: Any, values: Operand, /) -> None:
-        """Combine `values` into `x[indices]`, in place. Each repeat of an index counts.
+        """Combine `values` into `x[indices]`, in place. A repeated index is applied each time.
 
         >>> x = nd.zeros(3)
         >>> nd.add.at(x, [2, 0, 2], 1)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _key(index: tuple[Any, ...]) -> Any:
-    """A lone mask or array of positions is passed bare, as `x[key]` has fused paths for those."""
+    """Return the key. A single item is unwrapped, so masks and arrays reach the fused paths."""
     key = key_of(index)
     return key[0] if len(key) == 1 else key
 
@@ -87,7 +87,7 @@ def set(x: NDArray, first: Any, /, *rest: Any) -> None:
 
 @composite
 def set_scalar(x: NDArray, index: Any, value: Operand, /) -> None:
-    """Do as `set` does, but only if the index selects exactly one element.
+    """Like `set`, but raise ValueError unless the index selects exactly one element.
 
     >>> x = nd.zeros(2)
     >>> x.set_scalar("1", 5)
@@ -101,7 +101,7 @@ def set_scalar(x: NDArray, index: Any, value: Operand, /) -> None:
 
 
 def rows(x: NDArray, /, start: int, stop: int | None = None) -> NDArray:
-    """Return a view of `start` to `stop` on the first axis, or of `start` alone. The axis stays.
+    """Return a view of rows `start` to `stop`, or of row `start` alone. The first axis is kept.
 
     Negative positions count from the end. Unlike those of `x[start:stop]`, both must be in range.
 
@@ -165,7 +165,8 @@ def sequence_mask(x: NDArray, lengths: Operand, /, value: float = 0) -> NDArray:
 
 
 def _matches(x: NDArray, predicate: Callable[[Any], Any]) -> NDArray:
-    # A test written for one number, such as `0 < v < 1` or `math.isnan`, refuses a whole array.
+    # Try the whole array first. A predicate written for one number, such as `0 < v < 1` or
+    # `math.isnan`, raises an error and is then called for each element.
     with suppress(TypeError, ValueError):
         found = as_array(predicate(x), "create_mask")
         if found.shape == x.shape:

@@ -1,4 +1,4 @@
-"""Reading elements at integer positions. Bounds are checked at once, even if reading waits."""
+"""Reading elements at integer indices. Bounds are checked at once, even for a deferred read."""
 
 from __future__ import annotations
 
@@ -46,11 +46,13 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-# A read down the columns takes over ten times as long for each element as a transposing copy.
+# Transpose the source first if it is at most this many times the size of the result. Per element,
+# reading down columns takes over ten times as long as a transposing copy.
 TRANSPOSE_FROM_SHARE = 4
 
-# A deferred read takes 25 us more to set up, as storing and loading this many bytes does. Over
-# short runs it is up to three times slower, and pays only for a result too large for the cache.
+# Deferring a read adds 25 us of setup, about the time to store and load `FUSED_READ_BYTES`. When
+# each index selects only a short run of elements, a deferred read is up to three times slower, and
+# is worthwhile only if the result is too large for the cache.
 FUSED_READ_BYTES = 1 << 20
 FUSED_RUN = 4
 
@@ -71,13 +73,13 @@ def _from_start(indices: Data, extent: int, axis: int, name: str) -> Data:
 
 
 def in_bounds(indices: NDArray, extent: int, axis: int, name: str) -> NDArray:
-    """Return non-empty `indices` as int64 counted from the start, if all lie within `extent`."""
+    """Check that non-empty `indices` lie within `extent`; return them as non-negative int64."""
     indices = astype(indices, int64, copy=False)
     if (places := shortcut(_from_start, indices, extent, axis, name)) is not None:
         return places
     lowest, highest = reductions.min(indices), reductions.max(indices)
     if is_tracing() and is_pending(indices):
-        # Adding the check's result keeps a replay from reading anything before it has passed.
+        # The check returns 0. Adding it makes a replay run the check before any read.
         zero = at_once(name, _checked, lowest, highest, extent, axis, name)
         return where(indices < 0, indices + extent, indices) + zero
     force_all([value_of(lowest), value_of(highest)])
@@ -106,7 +108,7 @@ def _by_gathered(
     (axis, index), *others = indices.items()
     is_lanes = list(axes) == [None if n == axis else n for n in range(len(shape))]
     if is_lanes and not others and g.shape[axis] == 1:
-        # With one element from each lane, nothing has to be added up, and it fuses.
+        # Each lane gives one element, so no index repeats and a fusible `where` is enough.
         return where(index == _counting(shape[axis], axis, g.ndim), g, 0)
     steps = [math.prod(shape[n + 1 :]) for n in range(len(shape))]
     moves = [index * steps[n] for n, index in indices.items()]
@@ -140,8 +142,9 @@ def read_at_once(
 ) -> NDArray | None:
     """Return what `gathered` would, from unchecked indices, or None if deferring is better.
 
-    Deferring takes a pass over the indices to check them. It repays that where the indices need
-    never be stored, or where each serves a run of elements, which a kernel loads as vectors.
+    A deferred read needs an extra pass to check the indices. That is worthwhile if the indices are
+    pending and need never be stored, or if each selects a run of elements, which a kernel loads as
+    SIMD vectors.
     """
     if settings.is_watched or not (layout.order and x.size and is_large(layout.size)):
         return None
@@ -159,7 +162,7 @@ def read_at_once(
 
 
 def _reads_across(source: Layout, layout: Layout, axes: Sequence[int | None]) -> bool:
-    """Whether each element read would cost a cache line, so often that transposing first pays."""
+    """Whether to transpose the source first, because many reads would each load a cache line."""
     if source.is_on_gpu or not layout.order or (axis := axes[layout.order[-1]]) is None:
         return False
     return (
@@ -229,7 +232,7 @@ def take(
 ) -> NDArray:
     """Return the slices of `x` at `indices` along `axis`. With no axis, `x` counts as flat.
 
-    `mode` says what to do with an index out of range: "raise", "wrap" it round, or "clip" it.
+    `mode` says what to do with an index out of range: "raise", "wrap" it around, or "clip" it.
 
     >>> nd.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
     [[5, 6], [1, 2]]

@@ -1,7 +1,7 @@
-"""Updates at positions that are data, on a GPU. Each takes the CuPy module, and CuPy's arrays.
+"""Scatter updates on a GPU. Each function takes the CuPy module and CuPy arrays.
 
-CuPy lets any of a position's repeats win, and adds them in any order. Here positions are sorted
-first, so that no call to it has one twice, and the result has the same bits every time.
+With repeated indices, CuPy assigns or adds in an unspecified order. Here the indices are sorted
+first, so that no CuPy call sees a repeat and the result is bitwise reproducible.
 """
 
 from collections.abc import Sequence
@@ -9,12 +9,15 @@ from typing import Any
 
 from ndfuse._basics.dtypes import complex128, float64, int64
 
-# Each repeat of a position takes a round of launches. Past this many, main memory is quicker.
+# Each repeat of an index costs one round of kernel launches. Beyond this many, the CPU is faster.
 MOST_ROUNDS = 64
 
 
 def _ranked(cupy: Any, places: Any) -> tuple[Any, Any, Any]:
-    """Return the stable order of places, and in it how many equals precede and follow each."""
+    """Return the stable argsort of `places`, and how many equal items precede and follow each.
+
+    The counts are in sorted order.
+    """
     order = cupy.argsort(places)
     ordered, numbers = places[order], cupy.arange(len(places))
     before = numbers - cupy.searchsorted(ordered, ordered, "left")
@@ -22,9 +25,11 @@ def _ranked(cupy: Any, places: Any) -> tuple[Any, Any, Any]:
 
 
 def update(cupy: Any, data: Any, indices: Sequence[Any], values: Any, ufunc: Any = None) -> Any:
-    """Store `values[n]` at the nth of the indices into the first axes, or combine it, in order.
+    """Store `values[n]` at the nth index into the leading axes, or combine it by `ufunc`.
 
-    An index that is out of range gives `NotImplemented`, so that NumPy can word the error.
+    Updates apply in order.
+
+    An out-of-range index gives `NotImplemented`, so that NumPy raises the error.
     """
     key, places = [], 0
     for index, extent in zip(indices, data.shape, strict=False):

@@ -26,7 +26,7 @@ from ndfuse._ops.indexing import gpu_scatter
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# With this many times more rows than indices, sorting the indices beats a total for every row.
+# Above this many rows per index, sorting the indices is faster than keeping a total for every row.
 _MANY_ROWS = 16
 
 # A kernel compares this many pairs of positions in the time that a replay takes to call NumPy.
@@ -100,7 +100,7 @@ def _scattered_on_gpu(cupy: Any, values: Any, places: Any, shape: Shape) -> Any:
 
 
 def scattered(values: NDArray, places: NDArray, shape: Shape) -> NDArray:
-    """Return zeros with each value added at its place, which counts from 0 in C order."""
+    """Return zeros with each value added at its place, a non-negative flat index in C order."""
     size = math.prod(shape)
     if is_tracing() and 0 < size * values.size <= _FUSED_PAIRS:
         is_here = places.astype(int32).reshape(-1, 1) == copied(np.arange(size, dtype=int32))
@@ -121,7 +121,10 @@ def _put_back(values: Data, function: Callable[..., Any], shape: Shape, *args: A
 def put_back(
     g: NDArray, layout: Layout | NDArray, function: Callable[..., Any], *args: Any
 ) -> NDArray:
-    """Return the gradient of the data, of this layout, that `function(data, *args)` picks from."""
+    """Return the gradient of `data`, which has `layout`, through `function(data, *args)`.
+
+    The function must only select elements.
+    """
     if not settings.is_watched:
         return at_once("gradient", _put_back, g, function, layout.shape, *args)
     return scattered(g, at_once("gradient", _numbered, function, layout.shape, *args), layout.shape)

@@ -1,4 +1,4 @@
-"""Taking an index apart. NumPy gives it its meaning; this only says where its arrays are.
+"""Splitting an index. NumPy interprets it; this module only finds the arrays in it.
 
 A key is split into a *pattern*, a tuple with `ARRAY` in each array's place, and those arrays.
 """
@@ -47,8 +47,8 @@ def _converted(item: Any, name: str) -> Any:
 def split(key: Any, rank: int, name: str) -> tuple[tuple[Any, ...], list[NDArray]]:
     """Return a key's pattern and arrays.
 
-    An integer that an operation gave counts as an integer, as NumPy's scalars do. It is read only
-    if that makes the result a view.
+    An integer scalar returned by an operation counts as an integer, as NumPy's scalars do. It is
+    evaluated only if the result is then a view.
     """
     if type(key) is NDIndex:
         key = key.key

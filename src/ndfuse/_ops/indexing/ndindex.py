@@ -1,6 +1,6 @@
-"""DJL's index strings. The grammar is DJL's; what an index selects is NumPy's.
+"""DJL's index strings. They follow DJL's grammar and NumPy's indexing semantics.
 
-A string is only ever matched against one pattern, and never evaluated.
+Strings are parsed with one regular expression, and never evaluated.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def _slice(*bounds: Any) -> slice:
 
 
 def _element(given: Any) -> Any:
-    """Return what NumPy takes for one argument. DJL's arrays of positions may hold floats."""
+    """Convert one argument to an item of a NumPy index. DJL's index arrays may hold floats."""
     if given is None or isinstance(given, EllipsisType):
         return given
     if isinstance(given, slice):
@@ -146,7 +146,7 @@ class NDIndex:
 
     @property
     def rank(self) -> int:
-        """How many axes it names. `...` and `null` name none, and a mask as many as it has."""
+        """The number of axes indexed: none by `...` and `null`, and `ndim` by a mask."""
         named = (x for x in self._key if x is not None and x is not ...)
         return sum(x.ndim if getattr(x, "dtype", None) == bool_ else 1 for x in named)
 

@@ -1,4 +1,4 @@
-"""Updating slices in place at positions that are data. The cost follows the updates alone."""
+"""Updating slices in place at given indices. The cost depends only on the size of the updates."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def scatter(data: Data, indices: Data, updates: Data, op: Update, axis: int) -> 
         ):
             return
     is_flattened = ufunc is not None and data.ndim > 1 and data.flags.c_contiguous
-    # NumPy checks all the indices before it writes, but only those that it is given as they are.
+    # NumPy checks all indices before it writes, but flattening or casting could hide a bad one.
     if is_flattened or indices.dtype == uint64:
         for index in (int(indices.min()), int(indices.max())):
             if not -extent <= index < extent:
@@ -163,7 +163,11 @@ def _by_divisor(
 
 @keeps(0)
 def _by_flat(_g: NDArray, _y: Layout, updates: NDArray) -> NDArray:
-    """With two other zeros, a gradient and its derivative are 0. The next is not: refuse that."""
+    """Return zeros that cannot be differentiated further.
+
+    When two other factors are 0, a factor's gradient and that gradient's derivative are both 0. The
+    third derivative is not, so asking for it raises an error.
+    """
     return at_once(_NAME, np.zeros_like, updates, derivative=(refusing(_NAME, "a third factor"),))
 
 
@@ -171,7 +175,10 @@ def _by_flat(_g: NDArray, _y: Layout, updates: NDArray) -> NDArray:
 def _by_factor(
     g: NDArray, _y: Layout, x: NDArray, indices: NDArray, updates: NDArray, _: Any, axis: int
 ) -> NDArray:
-    """Divide each factor out of the product of those that are not 0, and count the others."""
+    """Return the gradient of each factor of a "mul" update: the product of all the others.
+
+    Non-zero factors are divided out of the product. Zero factors are counted separately.
+    """
     is_zero = updates == 0
     safe = where(is_zero, 1, updates)
     product = (g * _updated(x, indices, safe, "mul", axis)).take(indices, axis) / safe
@@ -180,7 +187,8 @@ def _by_factor(
         totals = _updated(x.zeros_like().astype(terms.dtype), indices, terms, "add", axis)
         return totals.take(indices, axis) - terms
 
-    # With one other zero the result is 0, but it still changes with that zero.
+    # If exactly one other factor is 0, the gradient is 0 but still has a derivative with respect to
+    # that factor.
     count, zero = of_others(astype(is_zero, int64)), of_others(where(is_zero, updates, 0))
     flat = at_once(_NAME, np.zeros_like, updates, derivative=(_by_flat,))
     return where(count == 0, product, where(count == 1, product * zero, flat))

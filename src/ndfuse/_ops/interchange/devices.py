@@ -1,4 +1,4 @@
-"""Copying arrays between devices. Nothing else does, and gradients flow back through it."""
+"""Copying arrays between devices. No other operation moves data, and this one has a gradient."""
 
 from __future__ import annotations
 

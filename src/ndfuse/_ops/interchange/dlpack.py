@@ -1,7 +1,7 @@
 """Sharing memory with other libraries through DLPack and `__cuda_array_interface__`.
 
-NumPy and CuPy make and read the capsules. bfloat16 crosses them as uint16, with its type code
-changed.
+NumPy and CuPy create and read the capsules. bfloat16 passes through them as uint16, and the
+capsule's type code is patched.
 """
 
 from __future__ import annotations
@@ -111,7 +111,10 @@ def from_cuda_interface(source: Any) -> NDArray:
 
 
 def _gpu_capsule(x: NDArray, copy: bool | None, **options: Any) -> Any:
-    """CuPy cannot mark memory read-only, so such a view is copied, as a reversed one is."""
+    """Return a GPU array's capsule.
+
+    Reversed views are copied. So are read-only ones, because CuPy cannot mark memory read-only.
+    """
     window = window_of(x)
     is_unfit = window and (min(window.layout.strides, default=0) < 0 or not window.is_writable)
     if is_unfit and copy is False:
@@ -133,7 +136,7 @@ def to_capsule(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """Return a DLPack capsule. Unless it is a copy, `x` counts as shared while that is in use."""
+    """Return a DLPack capsule. Unless it holds a copy, `x` counts as shared while it is in use."""
     if x.device is not CPU and dl_device == _CPU:
         if copy is False:
             raise BufferError(f"dlpack: needs a copy to leave {x.device}, but got copy=False")
@@ -145,7 +148,8 @@ def to_capsule(
     is_reversed = x.size > 1 and min(x.strides) < 0
     data = for_reading(x, "dlpack") if copy or is_reversed else exported(x, "dlpack")
     if is_reversed and not copy:
-        # PyTorch ends the process on a negative stride. A write to this copy must not pass unseen.
+        # PyTorch aborts on a negative stride, so export a copy. It is read-only, because a write to
+        # it would not reach `x`.
         if copy is False:
             raise BufferError("dlpack: needs a copy to export reversed axes, but got copy=False")
         data = data.copy()
@@ -161,7 +165,7 @@ def to_capsule(
 
 
 class _Recoding:
-    """A producer whose bfloat16 capsules say uint16."""
+    """Wraps a DLPack producer so that its bfloat16 capsules are labelled uint16."""
 
     def __init__(self, producer: Any) -> None:
         self._export = producer.__dlpack__
@@ -175,9 +179,9 @@ class _Recoding:
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> NDArray:
-    """Return an array over the memory of another library's, or with `copy=True` a copy of it.
+    """Return an array that shares another library's memory, or with `copy=True` a copy.
 
-    The other library can write to shared memory unseen, so work that reads it runs at once, or
+    The other library can write to shared memory at any time, so work that reads it runs at once, or
     reads a snapshot.
 
     >>> data = np.zeros(2)

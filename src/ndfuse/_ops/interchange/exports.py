@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 def numpy(x: NDArray, /, *, writable: bool | None = None) -> Data:
     """Return a NumPy view of the array's memory, as `np.asarray(x)` does. `np.array(x)` copies.
 
-    Writes to either reach the other. While the view lives, the array counts as shared memory. Of
-    an array on a GPU this is a read-only copy. `writable=True` makes that an error, as it does for
-    a read-only array, and `writable=False` gives a read-only view.
+    Writes to either are visible in the other. While the view lives, the array counts as shared
+    memory. For an array on a GPU, the result is a read-only copy. `writable=True` raises an error
+    for a GPU array or a read-only array, and `writable=False` gives a read-only view.
 
     >>> nd.arange(3).numpy()
     array([0, 1, 2])
@@ -63,16 +63,19 @@ def _check_describable(x: NDArray, error: type[Exception]) -> None:
 
 
 def structure(x: NDArray) -> Any:
-    """NumPy asks for this before `interface`. It shares the memory for only as long as it lives."""
+    """Return `__array_struct__`, which NumPy tries before `interface`.
+
+    The memory counts as shared only while the returned capsule lives.
+    """
     _check_describable(x, AttributeError)
     return exported(x, "numpy").__array_struct__
 
 
 def interface(x: NDArray) -> dict[str, Any]:
-    """Describe the memory. It is then shared, and at that address, for as long as `x` lives."""
+    """Return `__array_interface__`. The memory stays shared and in place while `x` lives."""
     _check_describable(x, AttributeError)
     data = exported_for_good(x, "numpy")
-    # Readers such as Pillow take missing strides to mean that there is a buffer to ask for.
+    # Always give the strides. Without them, readers such as Pillow use the buffer protocol.
     return {**data.__array_interface__, "strides": data.strides}
 
 
@@ -109,11 +112,12 @@ def tofile(x: NDArray, /, fid: Any, sep: str = "", format: str = "%s") -> None:
 
 
 def hashed(x: NDArray) -> int:
-    """A number hashes as Python's does, so that it can be a key, as NumPy's scalars can."""
+    """Hash a scalar like the Python number, so that it can be a key, as NumPy's scalars can."""
     if not is_number(x):
         raise TypeError(f"unhashable type: 'NDArray' of shape {x.shape}; use tolist() or item()")
     number = data_of(x).item()
-    # Each NaN is a key of its own, and Python's is a new object every time.
+    # Python hashes a NaN by identity, and `item` returns a new object each time, so hash `x`
+    # itself.
     return hash(number) if number == number else object.__hash__(x)
 
 
@@ -134,7 +138,7 @@ def only_element(x: NDArray, name: str) -> Any:
         hint = "; use any() or all()" if name == "bool" else ""
         kind = ValueError if name in ("bool", "item") else TypeError
         raise kind(f"{name}: needs an array with one element, got shape {x.shape}{hint}")
-    # Truth and whole numbers are step functions, so they lose no derivative.
+    # These conversions are piecewise constant, so they lose no gradient.
     if name not in ("bool", "int", "round"):
         check_unrecorded(x, name, is_number=True)
     return data_of(x).item()

@@ -1,7 +1,7 @@
-"""Letting NumPy run a call that has arrays of ours somewhere in its arguments.
+"""Running a call in NumPy when its arguments contain NDArrays at any depth.
 
-NumPy reads their data and cannot write to it: an array that the call changes is given as a copy,
-and assigned afterwards. Results are our arrays, and views of ours where NumPy's are views.
+NumPy gets read-only data. An array that the call modifies is passed as a copy, which is written
+back afterwards. Results are NDArrays, and are views wherever NumPy returns views.
 """
 
 from __future__ import annotations
@@ -57,9 +57,10 @@ def _read_only(data: Data) -> Data:
 
 
 def _as_view(x: NDArray, data: Data, part: Data) -> NDArray:
-    """Return the view of `x` that `part`, a NumPy view of its data, is."""
+    """Return the view of `x` that corresponds to `part`, a NumPy view of its data."""
     if is_on_gpu(x) and not layout_of_array(x).is_dense:
-        # NumPy saw a copy without the gaps. A write to a view of that must fail, and not be lost.
+        # NumPy was given a compacted copy. Make the result read-only, so that a write fails instead
+        # of being lost.
         return broadcast_to(copied(part, device=x.device), part.shape)
     window, layout = window_of(x), layout_of(part).on(x.device)
     offset = (window.offset if window else 0) + (address_of(part) - address_of(data)) // x.itemsize
@@ -89,7 +90,7 @@ def on_numpy(
     kwargs: dict[str, Any],
     written: Sequence[Any] = (),
 ) -> Any:
-    """Return `function(*args, **kwargs)`. Of the arguments, it changes those that are `written`."""
+    """Return `function(*args, **kwargs)`. `written` lists the arguments that it modifies."""
     given = _leaves((args, kwargs))
     arrays = list({id(x): x for x in given if type(x) is handle.Array}.values())
     for x in arrays:

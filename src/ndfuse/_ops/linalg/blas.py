@@ -30,15 +30,15 @@ from ndfuse._ops.statistics.moments import inexact
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# As it is, transposed, or transposed and conjugated. False and True are the first two.
+# No transpose, transpose, or conjugate transpose. False means "N" and True means "T".
 Transpose: TypeAlias = Literal["N", "T", "C"] | bool
 
-# Below this, a norm's squares may have underflowed by enough to show.
+# Below this norm, underflow in the squares may have changed the result.
 _SMALLEST_PLAIN_NORM = 1e-140
 
 
 def _operands(name: str, **given: tuple[Operand | None, int | None]) -> tuple[Any, ...]:
-    """Return the result's dtype, then each operand in the dtype to work in, if it has its rank."""
+    """Check each operand's rank. Return the result's dtype, then the operands in working dtype."""
     arrays = {label: as_array(x, name) for label, (x, _) in given.items() if x is not None}
     for label, x in arrays.items():
         if given[label][1] not in (None, x.ndim):
@@ -113,7 +113,7 @@ def dot(x: Operand, y: Operand, /, *, conjugate: bool = False) -> NDArray:
 
 
 def _double_norm(x: Data) -> Any:
-    """BLAS guards against overflow at ten times the cost, so it is asked only when that counts."""
+    """Return the 2-norm. BLAS's overflow-safe `nrm2` is ten times slower, so it is a fallback."""
     plain = np.linalg.norm(x)
     if _SMALLEST_PLAIN_NORM < plain < math.inf or not x.size:
         return plain

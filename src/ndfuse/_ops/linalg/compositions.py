@@ -78,7 +78,10 @@ def matrix_power(x: Operand, n: int, /) -> NDArray:
 
 
 def _cheapest_cuts(sides: Sequence[int]) -> dict[tuple[int, int], int]:
-    """Return where to cut each run of a chain, whose matrix `n` is `sides[n]` by `sides[n + 1]`."""
+    """Return the cheapest split point for each subchain of a matrix product.
+
+    Matrix `n` is `sides[n]` by `sides[n + 1]`.
+    """
     costs = {(n, n + 1): 0 for n in range(len(sides) - 1)}
     cuts = {}
     for length in range(2, len(sides)):

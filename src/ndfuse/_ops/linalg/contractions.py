@@ -82,7 +82,7 @@ def tensordot(
 
 
 def vector_axis(a: NDArray, b: NDArray, axis: int, name: str) -> tuple[NDArray, NDArray]:
-    """Return views with the vectors along `axis` moved last, once they are known to pair up."""
+    """Check that the vectors along `axis` match, and return views with that axis moved last."""
     first, second = one_axis(axis, a.ndim, name), one_axis(axis, b.ndim, name)
     if a.shape[first] != b.shape[second]:
         raise ValueError(
@@ -112,7 +112,7 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1, out: NDArray | None =
         return into(out, at_once("vecdot", np.vecdot, a, b), "vecdot")
     wide = float32 if is_half(dtype) else dtype
     terms = multiply(conj(a) if a.dtype.kind == "c" else astype(a, wide, copy=False), b)
-    # A compensated sum would take three times as long as BLAS, which does without one too.
+    # Use an uncompensated sum, as BLAS does. A compensated one would take three times as long.
     total = reduce(
         reductions.ROUGH_SUM if wide == float64 else reductions.SUM, terms, -1, False, wide
     )
@@ -135,7 +135,8 @@ def trace(
     5
     """
     x = as_array(x, "trace")
-    # However large a matrix in memory is, its diagonal is short.
+    # A diagonal is short even in a large matrix, so NumPy sums it if the matrix is already
+    # computed.
     is_at_hand = is_plain(x) and is_settled(x)
     is_matrix = x.ndim == 2 and (axis1, axis2) in ((0, 1), (-2, -1))
     is_usual = is_matrix and type(offset) is int and dtype is None

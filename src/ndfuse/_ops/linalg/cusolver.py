@@ -1,6 +1,6 @@
 """Factorisations on a GPU, by cuSOLVER. What it cannot do, or fails at, is left to LAPACK.
 
-So a singular matrix, or one that is not finite, gives the errors and the values that the CPU gives.
+A singular or non-finite matrix therefore gives the same errors and values as on the CPU.
 """
 
 from collections.abc import Callable
@@ -18,13 +18,16 @@ def _are_finite_floats(cupy: Any, items: Any) -> bool:
 
 
 def checked(function: Callable[..., Any]) -> Twin:
-    """Return the twin that calls `function(cupy.linalg, *args)`, and checks how that went."""
+    """Return a GPU implementation that calls `function(cupy.linalg, *args)`.
+
+    It returns `NotImplemented` if the call fails, or if an input or a result is not a finite float.
+    """
 
     def twin(cupy: Any, *args: Any) -> Any:
         if not _are_finite_floats(cupy, args):
             return NotImplemented
         try:
-            # By default CuPy does not look at cuSOLVER's verdict.
+            # By default CuPy ignores cuSOLVER's status code.
             with cuda.cupyx().errstate(linalg="raise"):
                 found = function(cupy.linalg, *args)
         except LinAlgError:
@@ -48,7 +51,7 @@ def cholesky(linalg: Any, data: Any, upper: bool) -> Any:
 
 @checked
 def solve(linalg: Any, a: Any, b: Any) -> Any:
-    """CuPy does not broadcast stacks."""
+    """Solve only if the stacks have equal shapes, because CuPy does not broadcast them."""
     is_matched = a.shape[:-1] == (b.shape if b.ndim == 1 else b.shape[:-1])
     return linalg.solve(a, b) if is_matched else NotImplemented
 

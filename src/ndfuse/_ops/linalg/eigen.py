@@ -63,14 +63,14 @@ def _eigvals(data: Data) -> Data:
 
 @keeps(RESULT, 0)
 def _by_eigvals(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
-    """LAPACK may order the values otherwise when it finds the vectors too."""
+    """Return the gradient of `eigvals`. `eig` may order the values differently, so match them."""
     found = eig(x)
     order = at_once("eigvals", _matched, found.eigenvalues, y)
     return _by_eig([take_along_axis(g, order), None], found, x)
 
 
 def _matched(values: Data, others: Data) -> Data:
-    """Return where each of the values is among the same ones in another order."""
+    """Return the index in `others` of each of `values`. The two differ only in order."""
     if np.allclose(values, others, rtol=0, atol=np.finfo(values.dtype).eps * abs(values).sum()):
         return np.broadcast_to(np.arange(values.shape[-1]), values.shape).copy()
     from scipy.optimize import linear_sum_assignment

@@ -24,7 +24,7 @@ from ndfuse._ops.statistics import reductions
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# NumPy's own loop adds this many terms sooner than they can be arranged, and accurately enough.
+# Up to this many terms, `np.einsum` is faster than rearranging the operands, and accurate enough.
 _NAIVE_TERMS = 512
 
 
@@ -70,7 +70,7 @@ def _product(a: _Term, b: _Term, kept: str, extents: dict[str, int]) -> _Term:
     rows = "".join(n for n in a.letters if n not in b.letters)
     columns = "".join(n for n in b.letters if n not in a.letters)
     height, depth, width = (math.prod(map(extents.__getitem__, x)) for x in (rows, inner, columns))
-    # BLAS pays when it can use an element more than once, or read a whole matrix as it lies.
+    # Use BLAS only if elements are reused, or for a plain matrix-vector product.
     is_matrix_vector = not batch and (len(a.letters), len(b.letters)) in ((1, 2), (2, 1))
     if not inner or (1 in (height, width) and not is_matrix_vector):
         letters = a.letters + columns

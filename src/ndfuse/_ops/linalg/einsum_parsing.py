@@ -18,7 +18,10 @@ _LETTERS = ascii_uppercase + ascii_lowercase
 
 
 class Contraction(NamedTuple):
-    """One letter for every axis, with no ellipsis. `pairs` are positions in a shrinking list."""
+    """A parsed einsum, with one letter for every axis and no ellipsis.
+
+    Each of `pairs` gives positions in the list of operands, which shrinks with every contraction.
+    """
 
     terms: tuple[str, ...]
     output: str
@@ -43,7 +46,7 @@ def from_lists(args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 def _without_ellipses(
     terms: list[str], shapes: Sequence[Shape], spare: str
 ) -> tuple[list[str], str]:
-    """Return the terms with spare letters for their ellipses, and all the letters so used."""
+    """Replace each ellipsis with unused letters. Return the terms and the letters used."""
     spelled, widest = [], 0
     for term, shape in zip(terms, shapes, strict=True):
         hidden = len(shape) - len(term.replace("...", ""))

@@ -1,7 +1,8 @@
 """The derivatives of matrix factorisations, in terms of their factors.
 
-The formulas are the usual ones, for gradients that point uphill. A caller gives them conjugated
-factors, and so gets the conjugate that rules work with. A gradient that is None is zero.
+The formulas are the standard ones, for gradients in the direction of steepest ascent. Derivative
+rules work with the conjugate of that gradient, so callers pass conjugated factors. A gradient of
+None means zero.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 Gradient: TypeAlias = "NDArray | None"
 Solver: TypeAlias = Callable[["NDArray", "NDArray"], "NDArray"]
 
-# A gradient may depend on an arbitrary phase by this share of its size, as rounding makes it do.
+# Rounding error lets a gradient depend on an arbitrary phase by up to this fraction of its size.
 _PHASE_TOLERANCE = 1e-2
 
 
@@ -65,7 +66,7 @@ def on_triangle(g: NDArray, upper: bool) -> NDArray:
 
 
 def _per_gap(x: NDArray, values: NDArray) -> NDArray:
-    """Divide by the differences of the values. Equal ones do no harm to a gradient of 0."""
+    """Divide by the pairwise differences of `values`. Equal values give 0 where `x` is 0."""
     gaps = values[..., None, :] - values[..., None]
     return x / where(_is_diagonal(x.shape[-1]) | ((gaps == 0) & (x == 0)), math.inf, gaps)
 
@@ -161,7 +162,7 @@ def of_qr(by_q: Gradient, by_r: Gradient, q: NDArray, r: NDArray, solve: Solver)
     by_q = q.zeros_like() if by_q is None else _leading("qr", by_q, count)
     by_r = r.zeros_like() if by_r is None else by_r[..., :count, :]
     assert by_q is not None
-    # The columns past a square are `q.H @ x`, and take no part in finding `q`.
+    # Columns beyond the leading square of `r` are `q.H @ x`, and do not affect `q`.
     square, by_rest = r[..., :count], by_r[..., count:]
     if by_rest.size:
         by_q = by_q + q @ r[..., count:] @ adjoint(by_rest)
@@ -171,7 +172,7 @@ def of_qr(by_q: Gradient, by_r: Gradient, q: NDArray, r: NDArray, solve: Solver)
 
 
 def of_pinv(g: NDArray, x: NDArray, inverse: NDArray) -> NDArray:
-    """It holds while the rank stays the same. No product is larger than `x`."""
+    """Return the gradient of `pinv`, valid at constant rank. No temporary is larger than `x`."""
     if x.shape[-2] < x.shape[-1]:
         return adjoint(of_pinv(adjoint(g), adjoint(x), adjoint(inverse)))
     turned, left = adjoint(inverse), inverse @ adjoint(g)

@@ -40,12 +40,15 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-# BLAS does this many multiplications in the time that NumPy adds one element.
+# BLAS does this many multiplications in the time that NumPy takes to add one element.
 _WORK_SCALE = tuning.DEFER_PRODUCT_WORK // tuning.DEFER_FROM
 
 
 class _Shapes(NamedTuple):
-    """What follows from the operands' layouts. `work` counts multiplications."""
+    """Properties of a product, derived from its operands' layouts.
+
+    `work` counts multiplications.
+    """
 
     result: Layout
     work: int
@@ -64,7 +67,7 @@ def _shapes(a: Layout, b: Layout) -> _Shapes:
     rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
     dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
     result = dense(dtype, (*broadcast((left[:-2], right[:-2]), "matmul"), *rows, *columns))
-    # BLAS has no integers, and spends its time packing when a matrix is very thin.
+    # BLAS does not support integers, and for a very thin matrix its time goes on packing.
     is_thin = not is_half(dtype) and (
         dtype.kind != "f"
         or left[-1] <= tuning.FUSED_DEPTH
@@ -75,7 +78,7 @@ def _shapes(a: Layout, b: Layout) -> _Shapes:
 
 
 def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
-    """Add as BLAS does, in the result's own precision, unless that would lose too many digits."""
+    """Accumulate in the result's dtype, as BLAS does, but use float64 for long float32 sums."""
     wide = float64 if result == float32 and count > tuning.FLOAT32_DOT else result
     return wide, reducers.plain(reducers.add, 0, wide, result)
 
@@ -87,7 +90,7 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
     if b.ndim == 1:
         terms, axis = a * b, -1
     else:
-        # Each row of a small second matrix is read many times, so it pays to have it in one piece.
+        # Each row of a small second matrix is read many times, so make it C-contiguous.
         is_reused = b.size < tuning.CHAIN_FROM <= a.size and a.shape[-1] <= tuning.FUSED_DEPTH
         if is_reused and choose(0, (b,)) == "run":
             b = astype(b, b.dtype, copy=False, order="C")
@@ -96,7 +99,10 @@ def _fused(a: NDArray, b: NDArray, dtype: DType) -> NDArray:
 
 
 def _in_stages(a: NDArray, b: NDArray) -> NDArray:
-    """Add up products of stretches of the depth, so that threads share it and read it once."""
+    """Multiply by splitting the inner axis (split-K) and adding up the partial products.
+
+    Threads then share the work, and each element is read once.
+    """
     (rows, depth), stages = a.shape, tuning.PRODUCT_TASKS
     end = depth - depth % stages
     left = a[:, :end].reshape(rows, stages, -1).swapaxes(0, 1)
@@ -115,7 +121,7 @@ def _by_cublas(cupy: Any, a: Any, b: Any, *_: Layout) -> Any:
 
 
 def _as_matrices(g: NDArray, a: Layout | NDArray, b: Layout | NDArray) -> NDArray:
-    """Give a product's gradient back the axes that multiplying by vectors dropped."""
+    """Restore to a product's gradient the axes that vector operands dropped."""
     g = g[..., None] if len(b.shape) == 1 else g
     return g[..., None, :] if len(a.shape) == 1 else g
 
@@ -148,7 +154,10 @@ def _is_deep(layout: Layout, depth: int) -> bool:
 
 
 def _deferred(a: NDArray, b: NDArray, layout: Layout) -> NDArray | None:
-    """Return a product that a plan does without Python: by our own kernel or, traced, by BLAS."""
+    """Return a deferred product that a plan can run without Python, or None.
+
+    It uses ndfuse's own kernel or, in a trace, BLAS.
+    """
     a, b = astype(a, layout.dtype, copy=False), astype(b, layout.dtype, copy=False)
     if not (layout.is_on_gpu or _is_own(layout_of_array(a), layout_of_array(b))):
         if not (is_tracing() and b.ndim == 2):

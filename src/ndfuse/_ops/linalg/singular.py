@@ -179,9 +179,9 @@ def _by_fit(g: list[Any], y: list[NDArray], a: NDArray, b: NDArray, rcond: Any) 
 
 @composite
 def lstsq(a: Operand, b: Operand, /, rcond: float | None = None) -> tuple[NDArray, ...]:
-    """Return the shortest `x` that minimises `norm(a @ x - b)`, as NumPy does.
+    """Return the minimum-norm `x` that minimises `norm(a @ x - b)`, as NumPy does.
 
-    With it come the squared residuals, the rank of `a` and its singular values.
+    The result also holds the squared residuals, the rank of `a` and its singular values.
 
     >>> nd.linalg.lstsq([[1.0], [1.0]], [1.0, 3.0])[0].round(6).tolist()
     [2.0]

@@ -56,7 +56,7 @@ def several_results(
 
 
 def if_finite(function: Callable[..., Any], data: Data, *args: Any) -> Any:
-    """LAPACK's SVD may print to the terminal, or never return, if it is given an infinity."""
+    """Call `function` if `data` is finite. On an infinity, LAPACK's SVD may print or hang."""
     if not np.isfinite(data).all():
         raise LinAlgError("needs finite numbers, got a NaN or an infinity")
     return function(data, *args)
