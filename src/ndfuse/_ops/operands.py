@@ -1,4 +1,4 @@
-"""Operands as arrays of the dtype or the shape that an operation needs."""
+"""Converting operands to arrays of the dtype or shape that an operation needs."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ def widened(x: NDArray) -> tuple[NDArray, DType]:
 
 
 def at_least_single(x: Operand, name: str) -> NDArray:
-    """Return real numbers in a dtype that all of NumPy's functions can work in."""
+    """Return a real array, with half precision widened to float32 so that NumPy supports it."""
     x = real_array(x, name)
     return astype(x, float32) if is_half(x.dtype) else x
 
 
 def real_floats(x: Operand, name: str) -> NDArray:
-    """Return real numbers as floats: integers as the narrowest that hold them, as ufuncs do."""
+    """Return a real array as floats. Integers get the narrowest float that fits, as in ufuncs."""
     x = real_array(x, name)
     return astype(x, np.promote_types(x.dtype, float16)) if x.dtype.kind in "biu" else x
 
 
 def with_axis(x: Operand, axis: int | None, name: str) -> tuple[NDArray, int]:
-    """Return an array and an axis counted from the start. With no axis, the array is flat."""
+    """Return an array and a non-negative axis. With no axis, the array is flattened."""
     x = as_array(x, name)
     return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.ndim, name))

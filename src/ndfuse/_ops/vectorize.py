@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 
 
 class vectorize:
-    """A function of Python numbers, made to take and give arrays. It can be a decorator.
+    """Wraps a function of Python numbers so that it takes and returns arrays. Also a decorator.
 
     The options are those of `numpy.vectorize`, which runs the loop. So it is as slow as Python, has
-    no gradient and cannot be traced. Results that are not numbers come as NumPy's arrays.
+    no gradient and cannot be traced. Results that are not numbers are returned as NumPy arrays.
 
     >>> import math
     >>> nd.vectorize(math.comb)([4, 5], 2).tolist()
@@ -132,10 +132,10 @@ def piecewise(
     *args: Any,
     **kwargs: Any,
 ) -> NDArray:
-    """Return each function, or number, of the elements that its condition selects, and else 0.
+    """Apply each function, or constant, where its condition holds. Other elements are 0.
 
-    One more function than there are conditions is for the elements that none selects. Each function
-    gets only its own elements, so this runs at once: `nd.select` fuses.
+    An extra function at the end applies where no condition holds. Each function gets only its own
+    elements, so this runs at once. Use `nd.select` for a version that fuses.
 
     >>> x = nd.arange(4.0)
     >>> nd.piecewise(x, [x < 2], [-1, nd.square]).tolist()

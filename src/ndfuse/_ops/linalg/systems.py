@@ -31,7 +31,7 @@ class SlogdetResult(NamedTuple):
 
 
 def _cofactors(data: Data) -> Any:
-    """Return the determinant times the transposed inverse, or what that tends to if singular."""
+    """Return the cofactor matrix: `det * inv.T`, or its limit for a singular matrix."""
     sizes = np.linalg.det(data)[..., None, None]
     if sizes.all() or not np.isfinite(data).all():
         return sizes * np.linalg.inv(data).mT

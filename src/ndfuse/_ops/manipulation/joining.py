@@ -1,4 +1,4 @@
-"""Putting arrays together. Each large piece is computed straight into its place in the result."""
+"""Joining arrays. Each large piece is computed directly into its place in the result."""
 
 from __future__ import annotations
 
@@ -47,10 +47,10 @@ if TYPE_CHECKING:
 
 _ALL = slice(None)
 
-# Kernels take 8 us more than NumPy to start copying, which threads repay from this size.
+# A kernel takes 8 us longer than NumPy to start copying. From this size, threads make up for it.
 THREADED_COPY = 1 << 17
 
-# Each piece has code of its own. Past this many, one loop over a table of them is the quicker.
+# Each fused piece gets its own code. Beyond this many, one loop over a table of pieces is faster.
 FUSED_PIECES = 16
 
 
@@ -78,7 +78,7 @@ def _joining_step(layout: Layout, axis: int, extents: tuple[int, ...], is_stack:
 def _joined_sample(
     layouts: tuple[Layout, ...], axis: int, dtype: DType | None, name: str
 ) -> Layout:
-    """Return the dtype and order that NumPy gives a join of arrays with these layouts."""
+    """Return a small layout with the dtype and order that NumPy gives a join of these layouts."""
     first = layouts[0].shape
     for shape in (layout.shape for layout in layouts):
         if name == "stack" and shape != first:
@@ -157,7 +157,7 @@ def concat(
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """Join arrays end to end along an existing axis. With no axis, they count as flat.
+    """Join arrays end to end along an existing axis. With no axis, they are flattened first.
 
     >>> nd.concat([[1, 2], [3]]).tolist()
     [1, 2, 3]
@@ -206,7 +206,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
 
 
 def _moves(shifts: Shape) -> list[tuple[Any, Any]]:
-    """Return the keys of each block of a roll: where it goes, and where it comes from."""
+    """Return the (destination, source) index of each block that a roll moves."""
     moves: list[tuple[Any, Any]] = [((...,), (...,))]
     for n in shifts:
         halves = [(slice(n, None), slice(-n)), (slice(n), slice(-n, None))] if n else [(_ALL, _ALL)]
@@ -223,7 +223,7 @@ def _rolled(data: Data, shifts: Shape) -> Data:
 
 @composite
 def roll(x: Operand, /, shift: ShapeLike, axis: Axes = None) -> NDArray:
-    """Move the elements `shift` places along `axis`, wrapping round. With no axis, `x` is flat.
+    """Shift elements `shift` places along `axis`, wrapping around. With no axis, `x` is flattened.
 
     >>> nd.roll([1, 2, 3, 4], 1).tolist()
     [4, 1, 2, 3]

@@ -1,4 +1,4 @@
-"""Borders round an array, and windows that slide over it."""
+"""Padding and sliding windows."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _mirrored(places: Data, period: int, turn: int) -> Data:
     return folded
 
 
-# Which of `n` elements is seen at each place outside them.
+# For each mode, maps positions outside an axis of `n` elements to the elements that they repeat.
 _SOURCES: dict[str, Callable[[Data, int], Data]] = {
     "edge": lambda places, n: np.minimum(np.maximum(places, 0), n - 1),
     "wrap": lambda places, n: places % n,
@@ -65,10 +65,10 @@ def _inside(shape: Sequence[int], widths: list[list[int]]) -> list[slice]:
 
 
 def _add_border(result: Any, widths: list[list[int]], mode: str, values: Any) -> None:
-    """Complete an array, NumPy's or ours, whose inside has been written."""
+    """Fill in the border of a NumPy array or an NDArray whose interior is already written."""
     inside = _inside(result.shape, widths)
     for axis, (before, after) in enumerate(widths if result.size else ()):
-        # Earlier axes have their borders already, and so give the corners.
+        # Earlier axes are already padded, so slicing them in full also fills the corners.
         whole, rest, end = (slice(None),) * axis, inside[axis + 1 :], inside[axis].stop
         for side, (start, stop) in enumerate(((0, before), (end, end + after))):
             if start == stop:
@@ -93,11 +93,11 @@ def _padded(layout: Layout, x: Data, widths: list[list[int]], *border: Any) -> D
 def pad(
     x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
 ) -> NDArray:
-    """Return `x` inside a border: one width, a pair for before and after, or a pair for each axis.
+    """Return `x` with a border. `pad_width` is one width, a (before, after) pair, or one per axis.
 
-    The border holds `constant_values`, given as the widths are and by default 0, or in the other
-    modes elements of `x`. Before `1 2 3`, "edge" puts `1 1`, "reflect" `3 2`, "symmetric" `2 1` and
-    "wrap" `2 3`.
+    In "constant" mode the border holds `constant_values`, which is given like the widths and
+    defaults to 0. The other modes repeat elements of `x`. Before `1 2 3`, "edge" puts `1 1`,
+    "reflect" `3 2`, "symmetric" `2 1` and "wrap" `2 3`.
 
     >>> nd.pad([1, 2, 3], (2, 1), "reflect").tolist()
     [3, 2, 1, 2, 3, 2]
@@ -123,7 +123,7 @@ def pad(
         return at_once("pad", _padded, layout, x, widths, mode, values)
     result = blank(layout)
     result[(*_inside(shape, widths), ...)] = x
-    # A border that repeats the inside needs it evaluated, and NumPy is then quicker.
+    # A border that repeats the interior forces it to be evaluated, and NumPy is then faster.
     is_direct = mode != "constant" and not (settings.is_watched or settings.uses_gpu)
     if is_direct:
         mutate("pad", _add_border, result, widths, mode, values)

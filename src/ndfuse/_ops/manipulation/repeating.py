@@ -1,4 +1,4 @@
-"""Repeating elements, slices and whole arrays. Even repeats are copies of broadcasts, so fuse."""
+"""Repeating elements, slices and arrays. A uniform repeat is a copy of a broadcast, so it fuses."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _spread(
 
 @composite
 def tile(x: Operand, /, reps: int | Sequence[int]) -> NDArray:
-    """Repeat the whole of `x`, so many times along each of the last axes.
+    """Repeat the whole of `x`. `reps` gives the number of copies along each of the last axes.
 
     >>> nd.tile([1, 2], (2, 2)).tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
@@ -68,7 +68,8 @@ def tile(x: Operand, /, reps: int | Sequence[int]) -> NDArray:
 
 
 def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
-    # NumPy's sum of the counts can overflow. As unsigned numbers, the negative ones are huge too.
+    # NumPy's sum of the counts can overflow. Viewed as unsigned, negative counts fail this check
+    # too.
     if int(counts.view(np.uint64).max(initial=0)) * max(data.shape[axis], 1) > sys.maxsize:
         raise ValueError(f"needs counts of 0 or more that memory can hold, got {counts}")
     is_vector = data.ndim == 1 and counts.shape == data.shape and data.itemsize <= 8
@@ -81,7 +82,7 @@ def _repeated(data: Data, counts: Data, axis: int) -> tuple[Data]:
 
 @composite
 def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
-    """Repeat each slice along `axis`, all equally or each by its own count. With none, `x` is flat.
+    """Repeat each slice along `axis`, by one count or a count each. With no axis, `x` is flattened.
 
     >>> nd.repeat([1, 2], 2).tolist(), nd.repeat([1, 2], [0, 3]).tolist()
     ([1, 1, 2, 2], [2, 2, 2])
@@ -116,7 +117,7 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> NDArray:
 def meshgrid(
     *arrays: Operand, indexing: str = "xy", sparse: bool = False, copy: bool = True
 ) -> tuple[NDArray, ...]:
-    """Return each vector spread over the grid that they span. Large grids fuse into their uses.
+    """Return the coordinate grids of the vectors. Large grids fuse into the work that reads them.
 
     `indexing` is "ij" to keep the axes in order, or "xy" to exchange the first two. With `sparse`,
     the other axes have extent 1. The grids are new arrays, whatever `copy` says.

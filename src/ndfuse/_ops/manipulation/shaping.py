@@ -35,7 +35,7 @@ def _reshaped(data: Data, how: tuple[Shape, Any]) -> Data:
 
 
 def _reshaped_in_c_order(data: Data, shape: Any) -> Data:
-    # NumPy takes any negative extent for -1.
+    # NumPy would treat any negative extent as -1.
     for extent in shape if type(shape) is tuple else (shape,):
         if extent < -1:
             raise ValueError
@@ -57,7 +57,8 @@ def reshape(
 ) -> NDArray:
     """Return the elements, read in `order`, in a new shape. One extent may be -1.
 
-    The result is a view if strides can express it. `copy=False` demands that, and True forbids it.
+    The result is a view if strides can express it. `copy=False` requires a view, and `copy=True`
+    always copies.
 
     >>> nd.reshape(nd.arange(6), (2, -1)).tolist()
     [[0, 1, 2], [3, 4, 5]]
@@ -200,7 +201,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 
 @composite
 def broadcast_arrays(*arrays: Operand) -> tuple[NDArray, ...]:
-    """Return the arrays at their common shape. Those that had another become read-only views.
+    """Broadcast the arrays to a common shape. Those whose shape changes become read-only views.
 
     >>> [x.shape for x in nd.broadcast_arrays([[1], [2]], [1, 2, 3])]
     [(2, 3), (2, 3)]

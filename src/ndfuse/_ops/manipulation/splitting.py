@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def sliced(x: NDArray, axis: int, start: int | None, stop: int | None, step: int = 1) -> NDArray:
-    """Return the view `start:stop:step` along an axis that is counted from the start."""
+    """Return the view `start:stop:step` along a non-negative `axis`."""
     return getitem(x, (*(slice(None),) * axis, slice(start, stop, step)))
 
 
@@ -52,7 +52,7 @@ def split(
 def array_split(
     x: Operand, /, indices_or_sections: int | Sequence[int] | NDArray, axis: int = 0
 ) -> list[NDArray]:
-    """Do as `split` does, but let the first sections be one longer if they cannot be equal.
+    """Like `split`, but the first sections are one longer if they cannot all be equal.
 
     >>> [piece.tolist() for piece in nd.array_split(nd.arange(5), 2)]
     [[0, 1, 2], [3, 4]]

@@ -133,7 +133,7 @@ def _appended(x: Data, values: Any) -> Data | None:
 
 @quick(_appended, 2)
 def append(x: Operand, /, values: Operand, axis: int | None = None) -> NDArray:
-    """Return `x` followed by `values` along `axis`. With no axis, both count as flat.
+    """Return `x` followed by `values` along `axis`. With no axis, both are flattened.
 
     >>> nd.append([[1, 2]], 3).tolist()
     [1, 2, 3]

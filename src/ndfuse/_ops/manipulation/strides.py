@@ -1,4 +1,4 @@
-"""Orders, strides and arrays over given memory. No array made here reaches outside that memory."""
+"""Memory order, strides and arrays over existing buffers. Every view is bounds-checked."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def order_of(x: NDArray) -> Literal["C", "F"] | None:
 
 
 def strides_for(shape: ShapeLike, order: str = "C") -> Shape:
-    """Return the strides, in elements, of a gapless array of this shape in order C or F.
+    """Return the strides, in elements, of a contiguous array of this shape in order C or F.
 
     >>> nd.strides_for((2, 3, 4)), nd.strides_for((2, 3, 4), "f")
     ((12, 4, 1), (1, 2, 6))
@@ -65,7 +65,7 @@ def frombuffer(
     order: str = "C",
     copy: bool = False,
 ) -> NDArray:
-    """Return an array over `count` elements of a buffer, from `offset` bytes in. -1 takes all.
+    """Return an array over `count` elements of a buffer (-1 for all), from byte `offset`.
 
     With a `shape`, it takes as many elements as that has, and lays them out in `order`. The memory
     is shared, as by `asarray(copy=False)`, and a read-only buffer gives a read-only
@@ -98,14 +98,14 @@ def frombuffer(
 
 
 def _reach(shape: Shape, strides: Shape, offset: int = 0) -> tuple[int, int]:
-    """Return the lowest and the highest element that a layout touches."""
+    """Return the lowest and highest element offsets that this shape and these strides reach."""
     moves = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
     return offset + sum(min(move, 0) for move in moves), offset + sum(max(m, 0) for m in moves)
 
 
 def _restrided(data: Data, how: tuple[Shape, Shape, int, bool]) -> Data:
     shape, strides, offset, writeable = how
-    # A dummy's elements have no width, and its strides count elements.
+    # A dummy array has zero-byte elements, and its strides count elements.
     steps = [step * (data.itemsize or 1) for step in (offset, *strides)]
     return np.lib.stride_tricks.as_strided(data, (2, *shape), steps, writeable=writeable)[1, ...]
 
@@ -122,8 +122,8 @@ def as_strided(
 ) -> NDArray:
     """Return a view of `x`'s memory with any shape and strides, `offset` after its first element.
 
-    Strides and the offset count bytes, as `x.strides` does, or with `unit="elements"` as
-    `strides_for` does. Without strides, a new shape is laid out in C order. A view that would reach
+    Strides and the offset are in bytes, like `x.strides`, or with `unit="elements"` in elements,
+    like `strides_for`. Without strides, a new shape is laid out in C order. A view that would reach
     below the lowest element of `x` or above the highest is refused.
 
     >>> nd.as_strided(nd.arange(5), (2, 3), (1, 1), offset=1, unit="elements").tolist()

@@ -67,8 +67,8 @@ def _derivative(x: NDArray, spacing: Operand, axis: int, edge_order: int) -> NDA
 def gradient(x: Operand, /, *spacings: Operand, axis: Axes = None, edge_order: int = 1) -> Any:
     """Return the derivative of samples by central differences: a tuple, if along several axes.
 
-    Each spacing is a distance or a vector of coordinates, and one distance serves all axes. At the
-    ends, the differences are one-sided and of order `edge_order`.
+    Each spacing is a distance or a vector of coordinates, and a single distance applies to all
+    axes. At the ends, the differences are one-sided and of order `edge_order`.
 
     >>> nd.gradient([1, 2, 4, 7]).tolist()
     [1.0, 1.5, 2.5, 3.0]

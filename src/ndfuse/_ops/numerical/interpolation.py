@@ -1,4 +1,4 @@
-"""Linear interpolation: by NumPy, or composed where that is quicker or has to have a gradient."""
+"""Linear interpolation. NumPy does it, unless composing is faster or a gradient is needed."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ from ndfuse._ops.statistics.cumulative import diff
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Enough places to tell a shuffle, which turns at two in three, from a curve.
+# How many points `_is_shuffled` looks at. Shuffled data changes direction at two points in three,
+# so this is enough to tell it from a smooth curve.
 _SAMPLED = 256
 
 
@@ -41,9 +42,10 @@ def interp(
     right: Any = None,
     period: float | None = None,
 ) -> NDArray:
-    """Interpolate linearly at `x`, in double precision, between values `fp` at rising points `xp`.
+    """Interpolate linearly at `x`, in double precision, between values `fp` at ascending `xp`.
 
-    Outside those it gives `left` and `right`, by default the end values, unless there is a period.
+    Outside the range of `xp` the result is `left` or `right`, by default the end values, unless
+    `period` is given.
 
     >>> nd.interp([0.5, 9], [0, 1], [10, 20]).tolist()
     [15.0, 20.0]
@@ -62,7 +64,10 @@ def interp(
 
 
 def _is_shuffled(x: NDArray, points: NDArray) -> bool:
-    """NumPy starts each search where the last ended, which is 3 times as quick if `x` is smooth."""
+    """Whether `x` is large and looks randomly ordered.
+
+    NumPy starts each search where the last one ended, so it is 3 times as fast for smooth `x`.
+    """
     if not is_large(x.size) or x.size < max(points.size, _SAMPLED) or is_tracing():
         return False
     is_rising = diff(x.flat[:_SAMPLED]) > 0
@@ -70,13 +75,13 @@ def _is_shuffled(x: NDArray, points: NDArray) -> bool:
 
 
 def _looked_up(x: NDArray, points: NDArray, values: NDArray, left: Any, right: Any) -> NDArray:
-    """Do as `interp` does by NumPy's own arithmetic, after a quicker search."""
+    """Interpolate with the same arithmetic as `np.interp`, but a faster search."""
     below = (searchsorted(points, x, "right") - 1).clip(0, points.size - 2)
     slope = take(diff(values) / diff(points), below)
     (start, end), (low, high) = (
         (take(table, below), take(table[1:], below)) for table in (points, values)
     )
-    # An infinite value makes a NaN from one end, and perhaps not from the other.
+    # With an infinite value, interpolating from one end can give NaN where the other end does not.
     found = slope * (x - start) + low
     found = where(found == found, found, slope * (x - end) + high)
     found = where((x == start) | ((found != found) & (low == high) & (x == x)), low, found)
@@ -88,7 +93,7 @@ def _looked_up(x: NDArray, points: NDArray, values: NDArray, left: Any, right: A
 def _interpolated(
     x: NDArray, points: NDArray, values: NDArray, left: Any, right: Any, period: Any
 ) -> NDArray:
-    """Do as `interp` does, by operations that have derivatives."""
+    """Interpolate as `interp` does, using only differentiable operations."""
     points, values = astype(points, float64), astype(values, result_type(values, float64))
     if period is not None:
         period, left, right = abs(period), None, None

@@ -1,4 +1,4 @@
-"""Polynomials as vectors of coefficients, with the highest power's first."""
+"""Polynomials as vectors of coefficients, highest power first."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def polyval(coefficients: Operand, x: Operand, /) -> NDArray:
 
 @composite
 def vander(x: Operand, /, N: int | None = None, increasing: bool = False) -> NDArray:
-    """Return a row of the powers below `N` for each element, by default the highest first.
+    """Return the Vandermonde matrix with `N` columns, by default with the highest power first.
 
     >>> nd.vander([2, 3], 3).tolist()
     [[4, 2, 1], [9, 3, 1]]
@@ -110,7 +110,7 @@ def polyfit(
     w: Operand | None = None,
     cov: bool | str = False,
 ) -> Any:
-    """Return the coefficients of the least-squares polynomial, the highest power's first.
+    """Return the coefficients of the least-squares polynomial, highest power first.
 
     `w` weighs the residuals. `full` adds the squared residuals, the rank, the singular values and
     `rcond`, and otherwise `cov` adds the coefficients' covariance, all as in NumPy.

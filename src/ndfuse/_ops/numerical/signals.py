@@ -35,7 +35,7 @@ from ndfuse._ops.statistics.cumulative import cumsum, diff
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Longer filters are quicker as NumPy applies them, with one call to BLAS for each result.
+# For longer filters NumPy is faster. It makes one BLAS call for each output element.
 _FUSED_TAPS = 128
 
 
@@ -49,7 +49,7 @@ def _signals(a: Operand, b: Operand, mode: str, name: str) -> tuple[NDArray, NDA
 
 
 def _correlated(g: NDArray, other: NDArray, size: int) -> NDArray:
-    """Return the gradient of one vector in a convolution, which has `size` elements."""
+    """Return the gradient of one operand of a convolution. That operand has `size` elements."""
     missing = size + other.size - 1 - g.size
     if g.size < size:
         start = other.size - 1 - missing // 2
@@ -98,13 +98,17 @@ def _are_short(a: Data, v: Any) -> bool:
 
 
 def _short(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return `function`, for those pairs of vectors that are too little work to plan."""
+    """Wrap `function` so that it returns None unless the vectors are too small to be worth a plan.
+    """
     return lambda a, v: function(a, v) if _are_short(a, v) else None
 
 
 @quick(_short(np.convolve), 2)
 def convolve(a: Operand, v: Operand, /, mode: str = "full") -> NDArray:
-    """Convolve two vectors: at every overlap, to the "same" length as the longer, or where "valid".
+    """Return the discrete convolution of two vectors.
+
+    Mode "full" gives every overlap, "same" gives the length of the longer vector, and "valid" gives
+    only complete overlaps.
 
     >>> nd.convolve([1, 2, 3], [1, 1]).tolist()
     [1, 3, 5, 3]
@@ -124,7 +128,7 @@ def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:
     """
     a, v = _signals(a, v, mode, "correlate")
     v = arithmetic.conj(v) if v.dtype.kind == "c" else v
-    # With an even overlap there are two middles, and NumPy's choice follows the longer vector.
+    # An even overlap has two possible centres. NumPy's choice depends on which vector is longer.
     return _convolved(a, v[::-1], mode) if a.size >= v.size else _convolved(a[::-1], v, mode)[::-1]
 
 
@@ -132,9 +136,9 @@ def correlate(a: Operand, v: Operand, /, mode: str = "valid") -> NDArray:
 def unwrap(
     x: Operand, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
 ) -> NDArray:
-    """Add whole periods to a phase, to remove its jumps of over `discont`, or half a period.
+    """Add whole periods to a phase to remove jumps over `discont`, by default half a period.
 
-    Unsigned integers with a whole period give int64, since a phase may fall below 0.
+    Unsigned integers with an integer period give int64, since a phase may fall below 0.
 
     >>> nd.unwrap([340, 355, 10, 25], period=360).tolist()
     [340, 355, 370, 385]
@@ -145,7 +149,7 @@ def unwrap(
     steps, half = diff(x, axis=axis), period // 2 if x.dtype.kind in "iu" else period / 2
     shortest = (steps + half) % period - half
     if 2 * half == period:
-        # A step of just half a period keeps its direction.
+        # A step of exactly half a period keeps its direction.
         shortest = logic.where((shortest == -half) & (steps > 0), half, shortest)
     is_smooth = abs(steps) < (period / 2 if discont is None else discont)
     turns = cumsum(logic.where(is_smooth, 0, shortest - steps), axis, x.dtype)

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 
 def comparable(x: NDArray) -> NDArray:
-    """Return `x` in a dtype that NumPy orders properly: it misplaces the NaNs of bfloat16."""
+    """Return `x` in a dtype that NumPy orders correctly. NumPy misplaces bfloat16's NaNs."""
     return astype(x, float32) if is_bfloat16(x.dtype) else x
 
 
 def _search(ordered: Data, values: Data, side: Any, sorter: Data | None) -> Any:
     if values.ndim and searches.suits(ordered, values):
-        # NumPy looks at no more of a sorter than it needs, so only a sound one is taken here.
+        # NumPy checks only the entries of a sorter that it reads. Use the fast path only if all are
+        # valid.
         is_sound = sorter is not None and sorter.shape == ordered.shape and sorter.dtype.kind == "i"
         if sorter is not None and is_sound and 0 <= sorter.min() <= sorter.max() < len(ordered):
             ordered, sorter = ordered.take(sorter), None
@@ -47,7 +48,7 @@ def _search_on_gpu(cupy: Any, ordered: Any, values: Any, side: Any, sorter: Any)
 def searchsorted(
     x1: Operand, /, v: Operand, side: str = "left", sorter: Operand | None = None
 ) -> NDArray:
-    """Return where each of `v` would go in the ascending vector `x1`: left or right of its equals.
+    """Return the insertion index of each of `v` in the sorted vector `x1`, on `side` of any ties.
 
     `sorter` gives the positions that sort `x1`, if it is not sorted itself.
 

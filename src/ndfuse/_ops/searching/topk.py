@@ -33,7 +33,7 @@ class TopK(NamedTuple):
 
 
 def _best_mask(rows: Data, k: int, largest: bool) -> Data:
-    """Mark the `k` best of each row. Selecting values is far quicker than selecting indices."""
+    """Mark the `k` best of each row. Partitioning values is much faster than `argpartition`."""
     place = rows.shape[1] - k if largest else k - 1
     edge = np.partition(rows, place, axis=1)[:, place, None]
     chosen: Data = ~(rows < edge) if largest else rows <= edge

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _by_keys(axis: int, *keys: Data) -> Any:
-    """Sort stably by each key in turn, which is how NumPy does it, with a slower sort."""
+    """Sort stably by each key in turn. NumPy does the same, but with a slower sort."""
     is_usual = keys and axis in (0, -1) and {key.shape for key in keys} == {(keys[0].size,)}
     if not (is_usual and keys[0].size > STABLE_ARGSORT_UP_TO):
         return np.lexsort(keys, axis)

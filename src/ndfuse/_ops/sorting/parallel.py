@@ -13,15 +13,15 @@ from ndfuse._basics.layout import dense, layout_of
 from ndfuse._basics.threads import on_threads
 from ndfuse._memory import pool
 
-# A block of this many elements takes at least 0.1 ms, about twice what starting a thread does, and
-# its temporaries stay in the second-level cache.
+# Elements per block. A block takes at least 0.1 ms, about twice the cost of starting a thread, and
+# its temporaries stay in the L2 cache.
 BLOCK = 1 << 16
 
-# Cutting across the axis that is innermost in memory leaves runs at least this long.
+# When blocks are cut along the innermost axis in memory, each has runs of at least this length.
 SHORTEST_RUN = 64
 
-# LAPACK takes at least 0.5 ms over matrices with this many elements in all, and up to this side
-# it uses one thread.
+# LAPACK takes at least 0.5 ms for a stack of `STACK` elements, and uses only one thread for
+# matrices of up to `SMALL_SIDE` rows and columns.
 STACK = 1 << 14
 SMALL_SIDE = 64
 
@@ -57,7 +57,7 @@ def by_lanes(
 
 
 def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function of a stack of small matrices take runs of them on several threads."""
+    """Wrap a function of a stack of small matrices so that it splits the stack across threads."""
 
     def call(data: Data, *args: Any) -> Any:
         is_shared = data.ndim > 2 and data.size >= 2 * STACK and max(data.shape[-2:]) <= SMALL_SIDE

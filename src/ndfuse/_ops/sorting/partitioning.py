@@ -1,4 +1,4 @@
-"""Partial orders. They are NumPy's, with the lanes shared among threads."""
+"""`partition` and `argpartition`: NumPy's, with the lanes split across threads."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _partitioning_positions(data: Data, kth: Sequence[int], axis: int) -> Data:
 
 @keeps(RESULT, 0)
 def _by_rank(g: NDArray, y: NDArray, x: NDArray, _kth: Any, axis: int) -> NDArray:
-    """An element has the same rank in its lane wherever it was moved to."""
+    """Return the gradient of `partition`, matching each input to the output of the same rank."""
     ranked = take_along_axis(g, argsort(y, axis), axis)
     return take_along_axis(ranked, argsort(argsort(x, axis), axis), axis)
 

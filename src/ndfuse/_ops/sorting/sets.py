@@ -1,4 +1,4 @@
-"""Distinct elements, in ascending order, and membership. Arrays count as flat."""
+"""Unique elements, in ascending order, and set membership. Arrays are flattened."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ from ndfuse._ops.sorting.sorting import sorted_data, sorting_positions
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Up to this many members, one fused pass that compares with each beats NumPy's table.
+# Up to this many members, one fused pass that compares with each is faster than NumPy's lookup
+# table.
 COMPARED_MEMBERS = 32
 
 
@@ -78,7 +79,7 @@ def _distinct_by_counting(
 
 
 def distinct(data: Data, index: bool, inverse: bool, counts: bool, equal_nan: bool) -> list[Data]:
-    """Return what `np.unique` does, as a list. With `equal_nan`, the data is not complex."""
+    """Return the results of `np.unique` as a list. With `equal_nan`, `data` must not be complex."""
     if is_large(data.size) and (found := _distinct_by_counting(data, index, inverse, counts)):
         return found
     flat = data.reshape(-1)
@@ -157,7 +158,7 @@ def unique_all(x: Operand, /) -> UniqueAllResult:
 
 
 def contained(data: Data, members: Data, invert: bool) -> Data:
-    # With uint64, the dtype in common would round integers that NumPy compares exactly.
+    # Mixed with uint64, the common dtype would round integers that NumPy compares exactly.
     is_exact = (data.dtype == uint64) == (members.dtype == uint64)
     if data.ndim and is_exact and searches.suits(members, data):
         ordered = sorted_data(members.ravel(), 0, False)
@@ -241,7 +242,7 @@ def _of_sets(function: Callable[..., Any], x1: Operand, x2: Operand, *options: b
 def intersect1d(
     x1: Operand, x2: Operand, /, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
-    """Return the distinct elements of both, in order, and on request their first places in each.
+    """Return the sorted distinct elements of both, and optionally their first indices in each.
 
     >>> nd.intersect1d([3, 1, 2], [2, 3, 4]).tolist()
     [2, 3]
@@ -305,8 +306,8 @@ def unique(
 ) -> Any:
     """Return the distinct elements in order, or the distinct slices along `axis`.
 
-    On request it returns a tuple, that adds where each first occurs, the indices that rebuild `x`
-    from them, and how often each occurs.
+    With any `return_` option the result is a tuple, which adds the index of each first occurrence,
+    the inverse indices that rebuild `x`, or the counts.
 
     >>> [part.tolist() for part in nd.unique([3, 1, 3], return_counts=True)]
     [[1, 3], [1, 2]]
@@ -320,7 +321,7 @@ def unique(
     if axis is None and x.dtype.kind != "c" and x.ndim:
         values, *rest = from_data("unique", distinct, comparable(x), *wanted, equal_nan)
     else:
-        # NumPy gives a tuple only if more than the values is asked for.
+        # Always ask for the counts, so that NumPy always returns a tuple.
         find = partial(np.unique, axis=axis, equal_nan=equal_nan)
         values, *rest = from_data("unique", find, comparable(x), *wanted[:2], True)
         rest = rest if return_counts else rest[:-1]

@@ -1,7 +1,8 @@
 """Sorting. It is stable by default, and NaNs come last in either direction.
 
-NumPy's unstable sort is vectorised, and ten times quicker than its stable one. So it does the work
-wherever the two cannot be told apart, and positions are sorted as the low bits of their keys.
+NumPy's unstable sort is vectorised, and ten times faster than its stable one, so it is used
+wherever the results are the same. For a stable argsort, each index is packed into the low bits of
+its key.
 """
 
 from __future__ import annotations
@@ -43,30 +44,30 @@ from ndfuse._ops.sorting.parallel import allocate_like, by_lanes
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Up to these sizes, NumPy's stable sorts take less time than avoiding them does.
+# Up to these sizes, NumPy's stable sorts are faster than working around them.
 STABLE_SORT_UP_TO = 128
 STABLE_ARGSORT_UP_TO = 1024
 
-# This many elements show nearly every unsorted lane to be so.
+# Checking this many leading elements detects nearly every unsorted lane.
 GLANCE = 16
 
-# Lanes up to this long are sorted side by side, in a fused network of 36 exchanges at most.
+# Lanes up to this length are sorted together by a fused sorting network of at most 36 exchanges.
 NETWORK_UP_TO = 9
 
-# From this length, halving the time of a sort repays a selection and the start of a thread.
+# From this length, halving the sort time outweighs the cost of partitioning and starting a thread.
 SHARED_SORT_FROM = 1 << 18
 
-# Integers are sorted by counting if there are this many for each value in their range.
+# Integers use counting sort if there are at least this many per value in their range.
 COUNTED_PER_BIN = 16
 
-# Up to this length, comparing all pairs of a row is the quickest way to its positions.
+# Up to this length, comparing all pairs is the fastest way to argsort a row.
 RANKED_ROWS = 48
 
 _KINDS = (None, "quicksort", "heapsort", "mergesort", "stable")
 
 
 def _reversing(data: Data) -> np.ufunc:
-    """Return the function that is its own inverse and reverses the order of all but NaNs."""
+    """Return a self-inverse ufunc that reverses the order of all values except NaN."""
     return np.invert if data.dtype.kind in "biu" else np.negative
 
 
@@ -75,13 +76,13 @@ def _has_negative_zero(data: Data) -> bool:
 
 
 def _sort_parts(lane: Data, cut: int, threads: int) -> None:
-    """Sort in place the two parts of a lane, of which the first has the lesser elements."""
+    """Sort in place, in parallel, the two parts of a lane that is already partitioned at `cut`."""
     parts = [(lane[:cut], threads // 2), (lane[cut:], threads - threads // 2)]
     on_threads(lambda part: _sort_lane(*part), parts)
 
 
 def _sort_lane(lane: Data, threads: int) -> None:
-    """Sort in place. Selection divides the elements among the threads, so nothing needs merging."""
+    """Sort in place. Partitioning splits the elements among threads, so no merge is needed."""
     if threads == 1 or lane.size < SHARED_SORT_FROM:
         lane.sort()
         return
@@ -91,7 +92,7 @@ def _sort_lane(lane: Data, threads: int) -> None:
 
 
 def _sorted_vector(flat: Data) -> Data:
-    """Return a sorted copy of a long, contiguous vector. Zeros of either sign count as one."""
+    """Return a sorted copy of a long, contiguous vector. 0.0 and -0.0 are not kept in order."""
     span = counting.narrow_range(flat, COUNTED_PER_BIN)
     if span and (out := counting.sorted_by_counting(flat, *span)) is not None:
         return out
@@ -107,7 +108,10 @@ def _sorted_vector(flat: Data) -> Data:
 
 
 def _restore_zeros(data: Data, out: Data, axis: int) -> None:
-    """The two zeros are the only real numbers that are equal and yet differ."""
+    """Put 0.0 and -0.0 back in their original order after an unstable sort.
+
+    They are the only real values that compare equal but differ.
+    """
     if data.dtype.kind == "f" and _has_negative_zero(data):
         lanes, ordered = data.swapaxes(axis, -1), out.swapaxes(axis, -1)
         ordered[ordered == 0] = np.extract(lanes == 0, lanes)
@@ -154,7 +158,8 @@ def sorted_data(data: Data, axis: int, descending: bool) -> Data:
 
 
 def _ordinals(data: Data) -> Data:
-    """Return new, unsigned integers in the order of real numbers, equal where those are."""
+    """Map real numbers to a new array of unsigned integers with the same order and the same ties.
+    """
     if data.dtype.kind == "f":
         numbers = np.add(data, 0, order="C")  # This makes -0.0 into 0.0.
         is_nan = np.isnan(numbers)
@@ -171,7 +176,7 @@ def _is_ascending(data: Data) -> bool:
 
 
 def _argsort_rows(data: Data, out: Data, threads: int = 1) -> None:
-    """Sort words that hold as many of a key's high bits as fit above its position."""
+    """Argsort each row by sorting 64-bit words: the key's high bits, then the element's index."""
     count = data.shape[-1]
     if _is_ascending(data[..., :GLANCE]) and _is_ascending(data):
         out[...] = np.arange(count)
@@ -192,12 +197,12 @@ def _argsort_rows(data: Data, out: Data, threads: int = 1) -> None:
 
 
 def _settle_ties(words: Data, keys: Data, width: int) -> None:
-    """Order by their whole keys the neighbours whose high bits are equal."""
+    """Reorder by their full keys the neighbours whose truncated keys are equal."""
     count, low = words.shape[1], (1 << width) - 1
     flat = words.reshape(-1)
     is_tied = np.zeros(flat.size + 1, bool)
     np.less_equal(flat[1:] ^ flat[:-1], low, is_tied[1:-1])
-    # Many ties usually come from keys that are wholly equal, and those are in order already.
+    # If there are many ties, the full keys are usually equal too, and so already in order.
     if np.count_nonzero(is_tied) * GLANCE > flat.size:
         places = words.view(int64) & low
         places += np.arange(0, flat.size, count)[:, None]
@@ -213,7 +218,10 @@ def _argsort_into(axis: int, data: Data, out: Data) -> None:
 
 
 def _positions_natively(data: Data, axis: int) -> Data | None:
-    """Count integers of a narrow range, and compare all pairs of a short row."""
+    """Argsort with a native kernel, or return None.
+
+    Integers in a narrow range use counting sort, and short rows compare all pairs.
+    """
     length, found = data.shape[axis], None
     is_short = length <= RANKED_ROWS and axis == data.ndim - 1
     if _is_one_lane(data, axis):
@@ -268,7 +276,7 @@ def _by_unsorted(g: NDArray, _y: Any, x: NDArray, axis: int, descending: bool) -
 
 @cache
 def _exchange(*, descending: bool, is_first: bool) -> Elementwise:
-    """Return the operation that gives the first, or the second, of two neighbours once in order."""
+    """Return one half of a compare-exchange: the first or second of two values once sorted."""
 
     def chosen(where: Callable[..., Any], a: Any, b: Any, is_nan: Callable[[Any], Any]) -> Any:
         swap = (a < b if descending else b < a) | (is_nan(a) & ~is_nan(b))
@@ -284,7 +292,7 @@ def _exchange(*, descending: bool, is_first: bool) -> Elementwise:
 
 
 def _by_network(x: NDArray, axis: int, descending: bool) -> NDArray:
-    """Sort short lanes by exchanging neighbours, which is stable, and fuses across the lanes."""
+    """Sort short lanes by odd-even transposition, which is stable and fuses across lanes."""
     count, before = x.shape[axis], (slice(None),) * axis
     keys = [(*before, slice(n, n + 1)) for n in range(count)]
     items = [view("sort", x, subscript, key, lazily=True) for key in keys]
@@ -306,9 +314,9 @@ def sort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> NDArray:
-    """Return a sorted copy, with NaNs last. With no axis, `x` counts as flat.
+    """Return a sorted copy, with NaNs last. With no axis, `x` is flattened.
 
-    The sort is always stable, which satisfies every `stable` and NumPy's every `kind`.
+    The sort is always stable, whatever `stable` and NumPy's `kind` say.
 
     >>> nd.sort([2.0, nd.nan, 3.0, 1.0], descending=True).tolist()
     [3.0, 2.0, 1.0, nan]
@@ -330,7 +338,7 @@ def argsort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> NDArray:
-    """Return the positions along `axis` that `sort` takes its elements from. Ties keep their order.
+    """Return the indices that sort `x` along `axis`. Ties keep their order.
 
     >>> nd.argsort([30, 10, 30, 20], descending=True).tolist()
     [0, 2, 3, 1]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @composite
 def ptp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
-    """Return the range of the elements along `axis`: their `max` less their `min`.
+    """Return the range of the elements along `axis`: their `max` minus their `min`.
 
     >>> nd.ptp([4, 9, 2]).item()
     7
@@ -143,7 +143,7 @@ def cov(
 ) -> NDArray:
     """Return the covariances of the rows of `x` and `y`, or of the columns, in double precision.
 
-    It divides by the number of observations less `ddof`, which is 1 unless `bias` is set.
+    It divides by the number of observations minus `ddof`, which is 1 unless `bias` is set.
     `fweights` count repeats of each observation, and `aweights` give its importance.
 
     >>> nd.cov([[0, 1, 2], [2, 1, 0]]).tolist()

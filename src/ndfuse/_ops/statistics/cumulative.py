@@ -54,7 +54,7 @@ def _from_the_end(terms: NDArray, factors: NDArray) -> NDArray:
 
 @keeps(RESULT, 0)
 def _by_factor(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArray:
-    """No factor is divided out, so zeros are no special case."""
+    """Return the gradient of a running product. It never divides, so zeros need no special case."""
     g, y, x = (moveaxis(each, axis, 0) for each in (g, y, x))
     one = y[:1].ones_like()
     found = concat([one, y[:-1]]) * _from_the_end(g, concat([x[1:], one]))
@@ -62,7 +62,7 @@ def _by_factor(g: NDArray, y: NDArray, x: NDArray, axis: int, *_: Any) -> NDArra
 
 
 def _is_shared(x: NDArray) -> bool:
-    """Whether threads should share one long sum of integers. A kernel makes it on one alone."""
+    """Whether to split a long integer running sum across threads. A kernel would use only one."""
     is_long = (
         x.ndim == 1 and x.dtype.kind in "biu" and is_large(x.size, tuning.THREADED_COPY_FACTOR)
     )
@@ -102,7 +102,7 @@ def cumulative_sum(
     include_initial: bool = False,
     out: NDArray | None = None,
 ) -> NDArray:
-    """Return the running sums along `axis`, which only a vector may leave out.
+    """Return the running sums along `axis`. Only a vector may omit `axis`.
 
     >>> nd.cumulative_sum([1, 2, 3], include_initial=True).tolist()
     [0, 1, 3, 6]
@@ -121,7 +121,7 @@ def cumulative_prod(
     include_initial: bool = False,
     out: NDArray | None = None,
 ) -> NDArray:
-    """Return the running products along `axis`, which only a vector may leave out.
+    """Return the running products along `axis`. Only a vector may omit `axis`.
 
     >>> nd.cumulative_prod([2, 3, 4]).tolist()
     [2, 6, 24]
@@ -139,7 +139,7 @@ def cumsum(
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """Return `cumulative_sum`. With no axis, `x` counts as flat.
+    """Return `cumulative_sum`. With no axis, `x` is flattened.
 
     >>> nd.cumsum([[1, 2], [3, 4]]).tolist()
     [1, 3, 6, 10]
@@ -157,7 +157,7 @@ def cumprod(
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """Return `cumulative_prod`. With no axis, `x` counts as flat.
+    """Return `cumulative_prod`. With no axis, `x` is flattened.
 
     >>> nd.cumprod([[1, 2], [3, 4]], axis=0).tolist()
     [[1, 2], [3, 8]]
@@ -182,7 +182,7 @@ def diff(
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> NDArray:
-    """Return each element less the one before it along `axis`, taken `n` times over.
+    """Return the differences between neighbours along `axis`, applied `n` times.
 
     `prepend` and `append` are joined to `x` first. Booleans give whether neighbours differ.
 

@@ -37,7 +37,8 @@ def _counts(data: Data, weights: Data | None, minlength: int) -> Data | None:
     flat = data.ravel()
     lowest, highest = map(int, counting.extremes(flat))
     bins = max(highest + 1, minlength)
-    # With more bins than elements, NumPy's zeros cost less: their pages are never touched.
+    # With far more bins than elements NumPy is faster, since it never touches most of its zero
+    # pages.
     if lowest < 0 or bins > 2 * flat.size:
         return None
     if weights is None:
@@ -81,7 +82,7 @@ def _bins(data: Data, edges: Data, right: bool) -> Data | None:
 
 @quick(np.digitize, 2)
 def digitize(x: Operand, /, bins: Operand, right: bool = False) -> NDArray:
-    """Return the bin of each element, among rising or falling edges. Bin 0 precedes them all.
+    """Return each element's bin, for ascending or descending edges. Bin 0 precedes every edge.
 
     A bin includes its lower edge, or with `right` its upper one.
 
@@ -101,7 +102,7 @@ def _tally(bins: Data, count: int) -> Data:
 
 
 def _fused_histogram(x: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    """Guess each bin by arithmetic, and let the edges themselves correct its rounding."""
+    """Compute each bin arithmetically, then compare with the edges to correct rounding errors."""
     edges = at_once("histogram", _edges, reductions.min(x), reductions.max(x), count, None)
     first, last = astype(edges[0], float64), astype(edges[-1], float64)
     guess = astype((x - first) / (last - first) * count, int64).clip(0, count - 1)

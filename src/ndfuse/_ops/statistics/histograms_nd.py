@@ -42,7 +42,7 @@ def histogramdd(
     density: bool = False,
     weights: Operand | None = None,
 ) -> tuple[NDArray, list[NDArray]]:
-    """Do as `histogram2d` does, for a matrix with a point in each row. The edges come in a list.
+    """Like `histogram2d`, for a matrix with one point per row. The edges are returned as a list.
 
     >>> nd.histogramdd(nd.eye(3), 2)[0].shape
     (2, 2, 2)

@@ -52,7 +52,8 @@ def _count(x: NDArray, axis: Axes, name: str) -> int:
 
 @cache
 def _quotient(dtype: DType) -> Elementwise:
-    """Return the division of a double-precision total by a count, rounded to `dtype`."""
+    """Return the operation that divides a double-precision total by a count and rounds to `dtype`.
+    """
     return Elementwise(
         "divide",
         lambda total, count: np.divide(total, count).astype(dtype),
@@ -80,7 +81,7 @@ def _selection(x: NDArray, where: Operand, name: str) -> NDArray:
 
 
 def masked_mean(x: NDArray, mask: NDArray, axes: Axes, keepdims: bool) -> NDArray:
-    """Return the mean of the elements under a mask of their shape, in double precision."""
+    """Return the double-precision mean of the elements selected by a mask of the same shape."""
     wide = complex128 if x.dtype.kind == "c" else float64
     total = reductions.sum(x, axes, wide, keepdims=keepdims, where=mask)
     return total / reductions.sum(mask, axes, keepdims=keepdims)
@@ -126,7 +127,8 @@ def _spread(x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: fl
     deviation = arithmetic.subtract(x, centre)
     if x.dtype.kind == "c":
         deviation = arithmetic.abs(deviation)
-    # Narrower results need no compensated sum: it would only refine digits that are then dropped.
+    # A result narrower than double precision needs no compensated sum: rounding drops the extra
+    # digits.
     is_double = inexact(x.dtype) in (float64, complex128)
     total = reductions.SUM if is_double else reductions.ROUGH_SUM
     return arithmetic.divide(reduce(total, arithmetic.square(deviation), axis, keepdims), freedom)
@@ -144,7 +146,10 @@ def _in_one_pass(x: NDArray, axes: Shape, keepdims: bool, count: int, freedom: f
 def _by_sample(
     g: NDArray, _y: Any, x: NDArray, centre: NDArray, axis: Axes, keepdims: bool, freedom: float
 ) -> NDArray:
-    """The centre needs no rule: it is where the variance is least."""
+    """Return the gradient of `_spread` for `x`.
+
+    That for the mean is 0, since it minimises the sum.
+    """
     dtype = float32 if is_half(x.dtype) else x.dtype
     g = reductions.with_axes(g, tuple(sorted(listed_axes(axis, x.ndim, "var"))), keepdims)
     deviation = x - astype(centre, dtype, copy=False)
@@ -195,7 +200,7 @@ def var(
     out: NDArray | None = None,
     where: Operand = True,
 ) -> NDArray:
-    """Return the variance: squared deviations from the mean, over `count - correction`.
+    """Return the variance: the sum of squared deviations, divided by `count - correction`.
 
     `ddof` is NumPy's name for `correction`.
 
@@ -255,7 +260,7 @@ def _cooled(x: NDArray, temperature: float) -> NDArray:
 
 
 def _shifted(x: NDArray, axis: Axes, temperature: float) -> NDArray:
-    """Return `x / temperature` less its maximum, so that `exp` is safe."""
+    """Return `x / temperature` minus its maximum, so that `exp` cannot overflow."""
     if x.size:
         x = arithmetic.subtract(x, reductions.max(x, axis, keepdims=True))
     return _cooled(x, temperature)

@@ -1,4 +1,4 @@
-"""Functions that treat NaN as a missing value. They fuse, and none warns when nothing is left."""
+"""Functions that treat NaN as a missing value. They fuse, and none warns on an all-NaN slice."""
 
 from __future__ import annotations
 
@@ -306,7 +306,7 @@ def _located(name: str, x: NDArray, best: NDArray, axis: Axes, keepdims: bool) -
 
 @composite
 def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
-    """Return `argmax` without the NaNs. A slice with nothing else raises ValueError.
+    """Return `argmax` without the NaNs. An all-NaN slice raises ValueError.
 
     >>> nd.nanargmax([1.0, nd.nan, 2.0]).item()
     2
@@ -317,7 +317,7 @@ def nanargmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ND
 
 @composite
 def nanargmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
-    """Return `argmin` without the NaNs. A slice with nothing else raises ValueError.
+    """Return `argmin` without the NaNs. An all-NaN slice raises ValueError.
 
     >>> nd.nanargmin([nd.nan, 1.0, 2.0]).item()
     1

@@ -1,4 +1,7 @@
-"""Medians and quantiles. Short rows are sorted, and long ones divided round the wanted ranks."""
+"""Medians and quantiles.
+
+Short rows are sorted, and long ones partitioned around the ranks needed.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,8 @@ from ndfuse._ops.statistics.moments import inexact
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-# Dividing a row beats sorting it for this many quantiles, from this many times DEFER_FROM elements.
+# Selection is faster than sorting for up to `SELECTED_RANKS` quantiles of a row with at least
+# `SELECTED_FACTOR * DEFER_FROM` elements.
 SELECTED_RANKS = 4
 SELECTED_FACTOR = 4
 
@@ -61,7 +65,8 @@ _PICKING = frozenset(("lower", "higher", "nearest", "inverted_cdf", "closest_obs
 
 
 def _neighbours(count: Any, q: Data, whole: int, method: str) -> tuple[Data, Data, Data]:
-    """Return the positions either side of each quantile, and how far it is from the first."""
+    """Return the indices below and above each quantile, and its fractional distance from the first.
+    """
     if q.size and not 0 <= q.min() <= q.max() <= whole:
         raise ValueError(f"needs q from 0 to {whole}, got {q.min() if q.min() < 0 else q.max()}")
     places = _PLACES[method](count, q.astype(float64).ravel() / whole)
@@ -71,7 +76,10 @@ def _neighbours(count: Any, q: Data, whole: int, method: str) -> tuple[Data, Dat
 
 
 def _slopes(count: Any, q: Data, whole: int, method: str) -> Data:
-    """Return how quickly each place moves with `q`, for a method that interpolates."""
+    """Return the derivative of each quantile's position with respect to `q`.
+
+    It applies only to methods that interpolate.
+    """
     place, shares = _PLACES[method], q.astype(float64).ravel() / whole
     is_inside = (place(count, shares) > 0) & (place(count, shares) < count - 1)
     slopes: Data = is_inside * (place(count, np.ones(1)) - place(count, np.zeros(1))) / whole
@@ -105,14 +113,17 @@ def _rows(x: NDArray, axes: tuple[int, ...]) -> NDArray:
 
 
 def _suits_selection(rows: NDArray, ranks: int) -> bool:
-    """Whether to find so many ranks of each row by dividing it, which has no derivative."""
+    """Whether to find `ranks` order statistics per row by selection, which has no derivative."""
     is_long = ranks <= SELECTED_RANKS and is_large(rows.shape[1], SELECTED_FACTOR)
     is_long = is_long and not is_small(rows.shape[1]) and len(rows) > 0
     return is_long and not (is_recorded(rows) or is_on_gpu(rows)) and can_divide(rows.dtype)
 
 
 def _selected(rows: Data, *ranks: Any) -> list[Data]:
-    """Return, for each list of ranks, those elements of every row, or NaNs if it has any."""
+    """Return, for each list of ranks, those order statistics of each row.
+
+    A NaN makes them all NaN.
+    """
     wanted = np.array(ranks).reshape(len(ranks), -1)
     found = np.stack([of_ranks(row.ravel(), wanted) for row in rows], 1)
     return [part.copy() for part in found]
@@ -168,7 +179,7 @@ def quantiles(
 
 
 def _unless_nan(rows: NDArray, found: NDArray) -> NDArray:
-    """NaN sorts last, and spoils every result of its row."""
+    """Return `found`, but NaN for each sorted row that holds one. NaN sorts last."""
     last = rows[:, -1:]
     return where(isnan(last), last, found) if rows.dtype.kind == "f" else found
 
@@ -177,7 +188,7 @@ def _unless_nan(rows: NDArray, found: NDArray) -> NDArray:
 def quantile(
     x: Operand, /, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> NDArray:
-    """Return the value that a share `q` of the elements lie below, by any of NumPy's methods.
+    """Return the value that a fraction `q` of the elements lie below, by any of NumPy's methods.
 
     The axes of `q` come first in the result. Floats keep their dtype if `q` is a Python number,
     and are otherwise promoted with it. A NaN gives NaN.

@@ -1,6 +1,7 @@
 """Reductions. Sums are accurate along every axis, on NumPy's path as well as in kernels.
 
-Their parameters are in NumPy's order. None is keyword-only, since such defaults slow every call.
+Their parameters are in NumPy's order. They avoid keyword-only parameters, whose defaults slow every
+call.
 """
 
 from __future__ import annotations
@@ -68,7 +69,11 @@ def _in_range(axes: Shape | int | None, rank: int) -> Shape:
 
 
 def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
-    """NumPy adds pairwise only along contiguous memory. Elsewhere, use more digits or move it."""
+    """Sum accurately along any axes.
+
+    NumPy sums pairwise only along contiguous memory. Along other axes, accumulate in a wider dtype,
+    or copy the data so that the axes are contiguous.
+    """
     if data.size <= tuning.PLAIN_SUM and data.itemsize > 2:
         return _add(data, axes, dtype, None, keepdims)
     result = data.dtype if dtype is None else dtype
@@ -139,7 +144,7 @@ def _qualified(
     initial: Operand | None = None,
     dtype: DType | None = None,
 ) -> NDArray:
-    """Reduce as NumPy's keywords ask. A mask puts a neutral element wherever it is false."""
+    """Reduce with NumPy's keywords. Elements that `where` excludes become a neutral value."""
     x = as_array(x, op.name)
     is_extreme = op in (MAX, MIN)
     if is_extreme and initial is None and where is not True:
@@ -171,7 +176,7 @@ def sum(
 ) -> NDArray:
     """Add the elements along `axis`, or all of them. Small integers and booleans give 64 bits.
 
-    `where` is a mask of the elements that count, and `initial` is one more.
+    `where` is a mask of the elements to include, and `initial` is added to the total.
 
     >>> nd.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
@@ -203,7 +208,7 @@ def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reduce
 
 @keeps(0)
 def _by_factor(g: NDArray, _y: Layout, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
-    """Multiply the factors before each by those after it. Dividing by it would fail at 0."""
+    """Return the gradient of `prod` from prefix and suffix products. Dividing would fail at 0."""
     if not x.size:
         return x
     order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
@@ -275,7 +280,8 @@ def max(
 ) -> NDArray:
     """Return the largest element along `axis`, or of all. It is NaN if any is.
 
-    `initial` counts as one more element. `where`, a mask of those that count, needs it.
+    `initial` counts as one more element. `where` is a mask of the elements to include, and requires
+    `initial`.
 
     >>> nd.max([[1, 5], [3, 4]], axis=1).tolist()
     [5, 4]
@@ -341,7 +347,7 @@ def argmax(
 ) -> NDArray:
     """Return the position of the first largest element, or of the first NaN.
 
-    Over several axes, or all, the position counts through those axes in C order.
+    Over several axes, or all, it is a flat index into those axes in C order.
 
     >>> nd.argmax([[1, 5], [7, 4]], axis=1).tolist()
     [1, 0]

@@ -1,4 +1,4 @@
-"""Running extremes. A gradient goes to the element that last set or equalled the record."""
+"""Running maxima and minima. The gradient goes to the last element that set or tied the extreme."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def cumulative_max(
     x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
 ) -> NDArray:
-    """Return the largest element so far along `axis`, which only a vector may leave out.
+    """Return the running maximum along `axis`. Only a vector may omit `axis`.
 
     >>> nd.cumulative_max([1, 3, 2]).tolist()
     [1, 3, 3]
@@ -36,7 +36,7 @@ def cumulative_max(
 def cumulative_min(
     x: Operand, /, axis: int | None = None, *, out: NDArray | None = None
 ) -> NDArray:
-    """Return the smallest element so far along `axis`, which only a vector may leave out.
+    """Return the running minimum along `axis`. Only a vector may omit `axis`.
 
     >>> nd.cumulative_min([2, 3, 1]).tolist()
     [2, 2, 1]
