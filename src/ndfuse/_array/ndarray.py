@@ -1,4 +1,4 @@
-"""The array class. A method is the function of the same name, bound here."""
+"""The array class. Most methods are the functions of the same name, bound here."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class NDArray(PortedMethods):
 
     _name: str | None
 
-    # Among arrays of several types, Dask chooses the functions of the one with the highest.
+    # Given arrays of several types, Dask uses the functions of the type with the highest priority.
     __array_priority__ = 100
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

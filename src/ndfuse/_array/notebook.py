@@ -1,4 +1,4 @@
-"""An array as HTML. Its size is bounded whatever the array's, and names are escaped."""
+"""An array as HTML. The output has a bounded size, and names are escaped."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _tables(data: Data) -> str:
 
 
 def as_html(x: NDArray, /) -> str | None:
-    """Return tables of the array's corners, or None where the text form says as much."""
+    """Return HTML tables of the array's corners, or None for a closed, empty or 0-d array."""
     if closed_reason(x) or not (x.ndim and x.size):
         return None
     import html

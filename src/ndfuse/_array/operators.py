@@ -31,14 +31,21 @@ class Binary(Protocol):
 
 
 def _takes(op: Elementwise | Binary, x: NDArray, other: Any) -> bool:
-    """A list times an integer that an operation gave is left to the list, which repeats itself."""
+    """Whether the operator handles `other`.
+
+    A list times an integer scalar is left to the list, which repeats itself.
+    """
     if op is MULTIPLY and isinstance(other, _SEQUENCES) and is_number(x):
         return x.dtype.kind not in "iu"
     return type(other) is handle.Array or isinstance(other, _CONVERTIBLE)
 
 
 def _otherwise(op: Elementwise | Binary, x: NDArray, other: Any) -> Any:
-    """Another library's array gets its own turn. Anything else is equal or not, as in NumPy."""
+    """Handle an unsupported operand.
+
+    Another library's array gets `NotImplemented`, so that its own operator runs. Any other object
+    supports only `==` and `!=`, as in NumPy.
+    """
     is_array = hasattr(other, "__array_ufunc__") or hasattr(other, "__array_priority__")
     if is_array or not (op is EQUAL or op is NOT_EQUAL):
         return NotImplemented
@@ -53,7 +60,10 @@ def _function(op: Elementwise | Binary) -> Callable[..., NDArray]:
 
 
 def forward(op: Elementwise | Binary, quick: Callable[..., Any] | None = None) -> Operator:
-    """A function that is not one primitive may have a `quick` equal, for NumPy's small data."""
+    """Return the operator method for `op`.
+
+    If `op` is not a single primitive, `quick` may give a faster equivalent for small NumPy arrays.
+    """
     function = _function(op)
 
     def general(x: NDArray, other: Any, /) -> NDArray:

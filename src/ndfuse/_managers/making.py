@@ -38,7 +38,7 @@ def _has_dtype(data: Any) -> bool:
 
 
 class CreationMethods(ABC):
-    """The arrays join this manager, even inside a workspace's block.
+    """Methods whose new arrays belong to this manager, even inside a workspace's block.
 
     Python floats take the manager's dtype. Integers and booleans stay what they are, and so does
     data that has a dtype already.
@@ -49,7 +49,7 @@ class CreationMethods(ABC):
 
     @abstractmethod
     def _current_account(self) -> Account:
-        """Return where a new array is entered."""
+        """Return the account that new arrays are charged to."""
 
     @composite
     def _made(self, make: Callable[..., NDArray], *args: Any, **options: Any) -> NDArray:
@@ -61,7 +61,7 @@ class CreationMethods(ABC):
         return x
 
     def _reserved(self, name: str, shape: ShapeLike | None, dtype: DTypeLike | None) -> DType:
-        """Return the dtype to use, having checked the cap before any memory is filled."""
+        """Check the byte cap before anything is allocated, and return the dtype to use."""
         found = self._dtype if dtype is None else as_dtype(dtype, name)
         if shape is not None:
             size = math.prod(as_shape(shape, name, found.itemsize))
@@ -89,7 +89,7 @@ class CreationMethods(ABC):
         *,
         order: str = "C",
     ) -> NDArray:
-        """Return a copy of `data`. With a `shape`, its elements are laid out in that in `order`.
+        """Return a copy of `data`. With a `shape`, the elements fill that shape in `order`.
 
         >>> nd.NDManager().create([1.0, 2.0, 3.0, 4.0], (2, 2))
         ND: (2, 2) cpu() float32
@@ -109,7 +109,7 @@ class CreationMethods(ABC):
     def empty(
         self, shape: ShapeLike, dtype: DTypeLike | None = None, *, order: str = "C"
     ) -> NDArray:
-        """Return an array whose elements may be anything until they are written."""
+        """Return an uninitialised array."""
         dtype = self._reserved("empty", shape, dtype)
         return self._made(basic.empty, shape, dtype, device=self._device, order=order)
 
@@ -191,7 +191,7 @@ class CreationMethods(ABC):
         *,
         generator: Generator | None = None,
     ) -> NDArray:
-        """Draw floats evenly from `low` up to but not including `high`.
+        """Draw floats uniformly from `low` up to but not including `high`.
 
         The random methods use `generator`, or else the one that `nd.random.seed` seeds.
 
@@ -238,7 +238,7 @@ class CreationMethods(ABC):
         *,
         generator: Generator | None = None,
     ) -> NDArray:
-        """Draw integers evenly from `low` up to but not including `high`."""
+        """Draw integers uniformly from `low` up to but not including `high`."""
         dtype = self._reserved("random_integer", shape, dtype)
         return self._made(_generator(generator).integers, low, high, shape, dtype)
 
@@ -254,7 +254,7 @@ class CreationMethods(ABC):
             found = read(*args, **options)
         arrays = found
         if isinstance(found, dict):
-            # An archive's strings and float8 tensors are NumPy's arrays, which have no manager.
+            # An archive's strings and float8 tensors are NumPy arrays, which have no manager.
             arrays = [x for x in found.values() if hasattr(x, "attach")]
         for x in NDList(arrays):
             if x is not None:
@@ -262,19 +262,19 @@ class CreationMethods(ABC):
         return found
 
     def decode(self, data: bytes | bytearray | memoryview, /) -> Any:
-        """Return what `nd.decode` does, in this manager."""
+        """Like `nd.decode`, with the arrays in this manager."""
         from ndfuse._io.api import decode
 
         return self._read(decode, data)
 
     def load(self, source: Any, format: str | None = None, **options: Any) -> Any:
-        """Return what `nd.load` does, in this manager."""
+        """Like `nd.load`, with the arrays in this manager."""
         from ndfuse._io.api import load
 
         return self._read(load, source, format, **options)
 
 
 def _check_not_a_shape(loc: Operand, shape: ShapeLike | None, name: str) -> None:
-    """Read as means, `random_normal((2, 3))` would quietly give two numbers near 2 and 3."""
+    """Reject `random_normal((2, 3))`, which would silently draw two numbers with means 2 and 3."""
     if shape is None and isinstance(loc, tuple):
         raise TypeError(f"{name}: needs a mean first, got the tuple {loc}; pass it as shape=")

@@ -1,4 +1,4 @@
-"""Seeing and trimming the memory that is kept for reuse."""
+"""Inspecting and trimming the pool of buffers kept for reuse."""
 
 from ndfuse._basics.axes import integers
 from ndfuse._memory import pool

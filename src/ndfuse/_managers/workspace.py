@@ -1,7 +1,8 @@
-"""Workspaces: managers that take every array made in their block.
+"""Workspaces: managers that own every array created in their block.
 
-Each pass through a block is a cycle with its own account, so one workspace can be open in several
-threads, or inside itself. New arrays are listened for only while some cycle is open.
+Each entry into a block is a cycle with its own account, so one workspace can be open in several
+threads, or nested in itself. The hook that collects new arrays is installed only while some cycle
+is open.
 """
 
 from __future__ import annotations
@@ -35,10 +36,11 @@ def _take_newborn(x: NDArray) -> None:
 
 
 class Workspace(NDManager):
-    """A manager that takes every array made in its `with` block, and closes them when that ends.
+    """A manager that owns every array made in its `with` block, and closes them when that ends.
 
-    The block can be entered again and again. Large arrays then reuse the last cycle's buffers. It
-    covers the thread or task that entered it, and the innermost workspace wins.
+    The block can be entered repeatedly, and large arrays then reuse the previous cycle's buffers.
+    It applies to the thread or task that entered it. If workspaces are nested, the innermost one
+    owns the array.
 
     >>> workspace, total = nd.Workspace(max_bytes=1 << 20), nd.zeros(3)
     >>> for step in range(4):
@@ -81,7 +83,7 @@ class Workspace(NDManager):
 
     def __exit__(self, *exception: object) -> None:
         with lock:
-            # A generator can be finished in another context than the one that it began in.
+            # A generator can finish in a different context from the one it started in.
             cycle = self._innermost((*_entered.get(), *reversed(_running)))
             if cycle is None:
                 return

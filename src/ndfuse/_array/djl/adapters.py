@@ -1,4 +1,4 @@
-"""DJL's methods whose arguments or results differ from those of the function that does the work."""
+"""DJL methods whose arguments or results differ from those of the underlying function."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def none(x: NDArray, /, axis: Axes = None, *, keepdims: bool = False) -> NDArray
 
 @composite
 def content_equals(x: NDArray, other: Operand, /) -> bool:
-    """Return whether every element equals a number, or the shape and elements equal an array's.
+    """Return whether all elements equal a number, or `x` equals an array in shape and elements.
 
     >>> nd.ones(3).content_equals(1), nd.ones(3).content_equals([1])
     (True, False)
@@ -153,11 +153,11 @@ def repeat_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     return shaping.reshape(spread, [extent * count for extent, count in pairs], copy=True)
 
 
-# Creation builds on the array class, so these three import it when they are called.
+# The creation functions depend on the array class, so these three import them on first call.
 
 
 def like(x: NDArray, /) -> NDArray:
-    """Return an array of the same shape, dtype and manager, whose elements may be anything."""
+    """Return an uninitialised array of the same shape, dtype and manager."""
     from ndfuse._ops.creation import like_functions
 
     return with_owner_of(x, like_functions.empty_like(x))
@@ -197,10 +197,10 @@ def to_debug_string(
     max_rows: int = 10,
     max_columns: int = 20,
 ) -> str:
-    """Return the text form, within limits.
+    """Return the array as text, truncated to the given limits.
 
-    An array with over `max_size` elements or `max_depth` axes shows none, and is not evaluated.
-    Otherwise the last axis is cut at `max_columns` and each other axis at `max_rows`.
+    An array with over `max_size` elements or `max_depth` axes shows no elements, and is not
+    evaluated. Otherwise the last axis is cut at `max_columns` and each other axis at `max_rows`.
 
     >>> print(nd.arange(6).reshape(2, 3).to_debug_string(max_rows=1, max_columns=2))
     ND: (2, 3) cpu() int64

@@ -1,4 +1,4 @@
-"""The methods and properties that people who come from DJL, MXNet and ND4J reach for."""
+"""Methods and properties for users who come from DJL, MXNet and ND4J."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ class PortedMethods(Handle):
     def gradient(self) -> Any:
         """The gradient that `attach_gradient` asked for.
 
-        A dense one is an `NDArray` that each backward pass writes to. A row-sparse one is a
-        `SparseArray` that each replaces.
+        A dense gradient is an `NDArray` that each backward pass writes to. A row-sparse gradient is
+        a `SparseArray` that each backward pass replaces.
         """
         found = attaching.gradient(cast("NDArray", self))
         if not isinstance(found, attaching.RowGradient):
@@ -94,7 +94,7 @@ class PortedMethods(Handle):
 
     @property
     def is_view(self) -> bool:
-        """Whether the array is a window onto memory that was made for another."""
+        """Whether the array is a view of another array's memory."""
         return is_view(cast("NDArray", self))
 
     @property

@@ -1,1 +1,1 @@
-"""What makes an array behave as NumPy's does, and lets NumPy's functions take one."""
+"""NumPy compatibility: its array attributes, and the protocols by which its functions dispatch."""

@@ -45,7 +45,7 @@ class Flags:
 
     @property
     def owndata(self) -> bool:
-        """Whether the array is no view."""
+        """Whether the array is not a view."""
         return not self._array.is_view
 
     def __getitem__(self, name: str) -> bool:

@@ -1,7 +1,8 @@
-"""NumPy's functions on our arrays: `np.exp(x)` and `np.mean(x)` are ours, and so stay fused.
+"""NumPy's dispatch protocols: `np.exp(x)` and `np.mean(x)` call ndfuse, and so still fuse.
 
-A NumPy function is matched by name to what `ndfuse`, `linalg` and `fft` export, and its arguments
-by the two signatures. NumPy itself runs any call that ours cannot express, or refuses.
+A NumPy function is matched by name to an export of `ndfuse`, `linalg` or `fft`, and its arguments
+are mapped by comparing the two signatures. NumPy itself runs any call that the ndfuse function
+cannot express or rejects.
 """
 
 from __future__ import annotations
@@ -38,8 +39,8 @@ _MODULES = {
 _PARAMETER_NAMES = {"a_min": "min", "a_max": "max"}
 _SCIPY_NAMES = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "expit": "sigmoid"}
 
-# Ours mean something else: other files, always complex, another default cut-off, or a callback that
-# gets our arrays.
+# The ndfuse functions of these names behave differently: `save*` write other files, `eig*` are
+# always complex, `pinv` has another default cut-off, and the last two pass NDArrays to a callback.
 _DIFFERENT = frozenset((
     "save", "savez", "savez_compressed", "eig", "eigvals", "pinv", "apply_along_axis", "piecewise",
 ))  # fmt: skip
@@ -47,7 +48,7 @@ _DIFFERENT = frozenset((
 # These change their first argument.
 _MUTATORS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
 
-# These look at no element, so they must not evaluate anything.
+# These read no elements, so they must not evaluate anything.
 _DESCRIBERS = (np.iscomplexobj, np.isrealobj, np.common_type)
 
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
@@ -67,7 +68,7 @@ def _our_ufunc(ufunc: np.ufunc) -> Function | None:
 
 
 def _our_special(ufunc: np.ufunc, x: Any) -> Function | None:
-    """SciPy's functions agree with ours on these dtypes only."""
+    """Return ndfuse's equivalent of a SciPy ufunc. The two agree only on float32 and float64."""
     name = ufunc.__name__
     is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
     if is_scipys and name in _SCIPY_NAMES and x.dtype in (float32, float64):
@@ -82,7 +83,7 @@ def _is_foreign(x: Any) -> bool:
 
 
 def _otherwise(refusal: Exception | None, *call: Any) -> Any:
-    """Let NumPy try. If it refuses as well, our error is the better worded."""
+    """Fall back to NumPy. If it fails too, raise ndfuse's error, which is clearer."""
     try:
         return on_numpy(*call)
     except (*_REFUSALS, GradientError):
@@ -128,7 +129,7 @@ def _parameters(function: Function) -> dict[str, Parameter]:
 
 
 class Plan(NamedTuple):
-    """How to pass on a call's arguments, which are numbered with the keywords last.
+    """How to map a NumPy call's arguments to ours. They are numbered, with the keywords last.
 
     Attributes:
         defaults: NumPy's defaults, where ours differ.
@@ -159,7 +160,10 @@ def _is_default(value: Any, default: Any) -> bool:
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
 def _plan(theirs: Function, count: int, keywords: tuple[str, ...]) -> Plan | None:
-    """Required and positional-only arguments are matched by position, and the others by name."""
+    """Return how to map a NumPy call to ours, or None if it cannot be mapped.
+
+    Required and positional-only arguments are matched by position, and the others by name.
+    """
     module, name = _MODULES.get(theirs.__module__), theirs.__name__
     function = _exported(module, name) if module else None
     if function is None or name in _DIFFERENT:
@@ -251,12 +255,14 @@ def array_function(
     if function in _DESCRIBERS:
         return function(*map(_outline, args), **{key: _outline(kwargs[key]) for key in kwargs})
     if function is np.empty_like:
-        # Dask asks for records like a chunk, and keeps the chunk's type only if that is refused.
+        # Dask calls `empty_like(chunk)` with a structured dtype, and keeps the chunk's array type
+        # only if that raises an error.
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
         if np.dtype(dtype).names is not None:
             raise TypeError(f"empty_like: needs a boolean or numeric dtype, got {np.dtype(dtype)}")
     if "overwrite_input" in kwargs:
         kwargs = {**kwargs, "overwrite_input": False}
-    # NumPy's dispatcher would come back here for arrays in a container that we do not look into.
+    # Bypass NumPy's dispatcher. It would recurse to here for arrays in a container that `on_numpy`
+    # does not search.
     plain = getattr(function, "__wrapped__", function)
     return _otherwise(refusal, function.__name__, plain, args, kwargs, (out,))

@@ -1,7 +1,7 @@
 """`x.sort()`, which returns a copy where NumPy's sorts in place.
 
-A ported program would go on with unsorted data and no error. So a call that is a whole statement,
-and therefore can have no effect, gives a warning.
+A program ported from NumPy would silently go on with unsorted data. So a call whose result is
+discarded gives a warning.
 """
 
 from __future__ import annotations
