@@ -135,3 +135,74 @@ def test_only_the_core_sees_inside_an_array():
         or (isinstance(node, ast.Constant) and node.value in fields - {"_data"})
     ]
     assert not found
+
+
+MASKED_WRITES = {
+    "index": lambda x, mask, value: x.__setitem__(mask, value),
+    "copyto": lambda x, mask, value: nd.copyto(x, value, where=mask),
+    "putmask": lambda x, mask, value: nd.putmask(x, mask, value),
+    "place": lambda x, mask, value: nd.place(x, mask, [value]),
+    "where": lambda x, mask, value: nd.add(x, 1, out=x, where=mask),
+    "along": lambda x, mask, value: nd.put_along_axis(x, nd.flatnonzero(mask), value, None),
+}
+
+
+@pytest.mark.parametrize("size", [100, 100_000])
+@pytest.mark.parametrize("name", MASKED_WRITES)
+def test_threads_write_through_masks_that_do_not_overlap(mode, name, size):
+    x = nd.zeros(size)
+
+    def count(own):
+        mask = nd.arange(size) % 2 == own
+        for value in range(1, 41):
+            MASKED_WRITES[name](x, mask, float(value))
+            assert x[own].item() == value
+
+    on_threads([lambda own=own: count(own) for own in (0, 1)])
+    assert x.min().item() == x.max().item() == 40
+
+
+RAISING = """
+import signal
+import ndfuse as nd
+class Timeout({kind}): ...
+def handler(*_):
+    raise Timeout
+signal.signal(signal.SIGALRM, handler)
+for _ in range(100):
+    x, count = nd.zeros({size}), 0
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 2e-4)
+        while count < 1_000_000:
+            {update}
+            count += 1
+    except Timeout:
+        assert x[0].item() in (count, count + 1)
+    else:
+        raise AssertionError("the exception was lost")
+"""
+
+
+@needs_timers
+@pytest.mark.parametrize("kind", ["RuntimeError", "ValueError"])
+@pytest.mark.parametrize("update", ["x += 1", "nd.add(x, 1, out=x)", "x[0] += 1"])
+def test_a_handlers_exception_is_not_taken_for_a_refusal(kind, update):
+    fresh.run(RAISING.format(kind=kind, size=16, update=update))
+
+
+@needs_timers
+@pytest.mark.parametrize("action", ["x[0] = 1", "np.asarray(x)"])
+def test_a_frequent_handler_does_not_starve_a_long_update(action):
+    program = f"""
+import signal
+import numpy as np, ndfuse as nd
+x = nd.asarray(np.ones(16_000_000))
+def handler(*_):
+    {action}
+signal.signal(signal.SIGALRM, handler)
+signal.setitimer(signal.ITIMER_REAL, 2e-3, 2e-3)
+x[1:8_000_000] += x[:7_999_999]
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(x.sum().item())
+"""
+    assert float(fresh.run(program)) == 23_999_999

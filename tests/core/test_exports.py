@@ -208,3 +208,41 @@ def test_a_masked_row_has_no_gradient(mode):
     ):
         found = nd.grad(lambda x: nd.logsumexp(inner(x)))(x)  # noqa: B023
         assert found.tolist() == [[0, 0], [0.5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda a: a[:, :40_000], lambda a: a[::-1, ::-1], lambda a: a.T, lambda a: a[::2]],
+)
+@pytest.mark.parametrize("part", [lambda x: x[1], lambda x: x.T, nd.flip, lambda x: x[:, 1]])
+def test_reading_shared_memory_never_changes_it(mode, arrange, part):
+    whole = np.ones((4, 50_000))
+    result = part(nd.asarray(arrange(whole), copy=False)) * 2
+    assert (result == 2).all() and (whole == 1).all()
+    assert not np.shares_memory(np.asarray(result), whole)
+
+
+def test_shuffling_a_vector_does_not_silence_the_guard_for_rows():
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        with pytest.raises(UserWarning, match="shuffling"):
+            for x in nd.arange(5), nd.arange(12).reshape(6, 2):
+                np.random.shuffle(x)
+    assert x.ravel().tolist() == list(range(12))
+
+
+def test_a_number_is_exported_as_a_copy(mode):
+    largest = nd.arange(5.0).max()
+    np.asarray(largest)[...] += 1
+    assert largest.item() == 4
+
+
+def test_a_trace_refuses_a_write_that_an_export_would_miss():
+    def stale(x):
+        total = nd.zeros(3)
+        view = np.asarray(total)
+        total += 1
+        return x + view
+
+    with pytest.raises(nd.TracingError, match="would miss the write"):
+        nd.jit(stale)(nd.ones(3))

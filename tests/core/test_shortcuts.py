@@ -10,7 +10,7 @@ import public_calls
 import pytest
 
 import ndfuse as nd
-from ndfuse._basics.watch import add_watchers
+from ndfuse._basics.watch import set_watching
 from ndfuse._core.handle import is_number
 
 DTYPES = [
@@ -85,11 +85,11 @@ def compare(function, count, keywords=(), each=3):
             options = {name: choices.choice([0, 1, -1, 5, None]) for name in keywords}
             found = outcome(function, makers, options)
             # While anything may be watching, every call takes the general way.
-            add_watchers(1)
+            set_watching(__name__, True)
             try:
                 assert found == outcome(function, makers, options), [make() for make in makers]
             finally:
-                add_watchers(-1)
+                set_watching(__name__, False)
 
 
 def on_whole_numbers(function, *args):
@@ -172,8 +172,8 @@ def test_calls_with_no_array(function):
         for given in (args[:1], args):
             makers = [lambda x=x: x for x in given]
             found = outcome(function, makers, {})
-            add_watchers(1)
+            set_watching(__name__, True)
             try:
                 assert found == outcome(function, makers, {}), given
             finally:
-                add_watchers(-1)
+                set_watching(__name__, False)

@@ -16,7 +16,7 @@ from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics.dtypes import int64
 from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.sizes import is_large
-from ndfuse._basics.watch import add_watchers, is_tracing
+from ndfuse._basics.watch import is_tracing, set_watching
 from ndfuse._core.calls import from_data
 from ndfuse._core.contents import pending_value
 from ndfuse._core.convert import Operand, as_array, as_array_beside, small_on
@@ -55,11 +55,11 @@ def paused(updated: Iterable[NDArray] = ()) -> Iterator[None]:
     tape.used |= storages
     tape.unapplied.difference_update(storages)
     tape.is_active = False
-    add_watchers(-1)
     try:
+        set_watching(tape, False)
         yield
     finally:
-        add_watchers(1)
+        set_watching(tape, True)
         tape.is_active = True
 
 
@@ -85,12 +85,12 @@ class GradientCollector:
         self._tape = VariableTape()
         self._tape.is_active = True
         self._token = collecting.set(self._tape)
-        add_watchers(1)
+        set_watching(self._tape, True)
         return self
 
     def __exit__(self, *exception: object) -> None:
         assert self._tape is not None
-        add_watchers(-1)
+        set_watching(self._tape, False)
         collecting.reset(self._token)
         self._tape.is_active = False
         self._tape.restart()
@@ -106,7 +106,7 @@ class GradientCollector:
         the block is kept until its array has been updated.
 
         Args:
-            target: What to differentiate. If it has several elements, their sum is meant.
+            target: What to differentiate. If it has several elements, their sum is used.
             gradient: Weights for those elements.
             accumulate: Add to the gradients, in place of overwriting them.
         """

@@ -12,7 +12,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.backward import backward, conjugated
 from ndfuse._basics.dtypes import kind_of
 from ndfuse._basics.trees import flatten, unflatten
-from ndfuse._basics.watch import add_watchers, is_tracing
+from ndfuse._basics.watch import is_tracing, set_watching
 from ndfuse._core.convert import as_array_beside, small_on
 from ndfuse._core.handle import is_plain, is_whole, layout_of_array, storage_of
 from ndfuse._core.ownership import with_owner_of
@@ -56,8 +56,8 @@ class _Recording:
             storage = storage_of(x)
             storage.nodes = {**storage.nodes, tape: source} if storage.nodes else {tape: source}
         tape.is_active = True
-        add_watchers(1)
         try:
+            set_watching(tape, True)
             returned = function(unflatten(self.structure, iter(given)))
             if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
                 raise TypeError(
@@ -71,7 +71,7 @@ class _Recording:
             self.nodes = [nodes_of(x).get(tape) for x in self.outputs]
         finally:
             tape.is_active = False
-            add_watchers(-1)
+            set_watching(tape, False)
 
     def pull_back(self, seeds: Sequence[NDArray | None], is_last: bool = False) -> list[NDArray]:
         """Return a gradient, with memory of its own, for each of the flattened primals."""

@@ -1,5 +1,10 @@
 """Mistakes that are hard to understand from a built-in error alone."""
 
+import sys
+from traceback import walk_tb
+
+_LIBRARIES = frozenset(("ndfuse", "numpy", "scipy", *sys.stdlib_module_names))
+
 
 class ClosedArrayError(RuntimeError):
     """An array was used after it, or its manager, was closed.
@@ -41,3 +46,16 @@ def unreadable() -> TracingError:
         "from call to call. Use nd.where in place of `if` and of boolean indexing, keep numbers as "
         "0-d arrays, and return what you want to print or hand to NumPy"
     )
+
+
+def reraise_if_users() -> None:
+    """Raise the exception being handled if it came through the user's code, as a handler's does.
+
+    A signal handler can raise anything just after NumPy has written a result. Taking that for
+    NumPy's refusal would hide the exception and repeat the write.
+    """
+    error = sys.exception()
+    assert error is not None
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            raise error

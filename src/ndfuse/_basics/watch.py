@@ -12,27 +12,33 @@ from ndfuse._basics.config import settings
 # The trace that this thread is making, if any. Look only while `settings.is_watched`.
 tracing: ContextVar[Any] = ContextVar("ndfuse.tracing", default=None)
 
+_watchers: set[object] = set()
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-def add_watchers(count: int) -> None:
-    """While there are any, every thread's operations take the paths on which they can be seen."""
+def set_watching(watcher: object, is_watching: bool) -> None:
+    """While anything is watching, every thread's operations take the paths where they can be seen.
+
+    Repeating a call changes nothing, so it is safe to undo one that Ctrl-C may have cut short.
+    """
     with _lock:
-        settings.watchers += count
+        (_watchers.add if is_watching else _watchers.discard)(watcher)
+        settings.watchers = len(_watchers)
         settings.derive()
 
 
 @contextmanager
 def traced_by(trace: object) -> Iterator[None]:
-    token = tracing.set(trace)
-    add_watchers(1)
+    outer, watcher = tracing.get(), object()
     try:
+        tracing.set(trace)
+        set_watching(watcher, True)
         yield
     finally:
-        add_watchers(-1)
-        tracing.reset(token)
+        tracing.set(outer)
+        set_watching(watcher, False)
 
 
 def is_tracing() -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD, bool_
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.quiet import as_asked
 from ndfuse._core import handle
 from ndfuse._core.contents import small_data
@@ -69,6 +70,7 @@ def shortcut(
     try:
         found = as_asked().run(function, *given)
     except REFUSALS:
+        reraise_if_users()
         return None
     if found is None:
         return None
@@ -135,6 +137,7 @@ def changed(function: Callable[..., Any], x: Any, *args: Any) -> bool:
         run, _loan = as_asked().run, loan_for(storage_of(x))
         run(function, target, *given)
     except REFUSALS:
+        reraise_if_users()
         return False
     return True
 
@@ -146,6 +149,7 @@ def made(size: int, function: Callable[..., Any], *args: Any) -> NDArray | None:
     try:
         data = as_asked().run(function, *args)
     except REFUSALS:
+        reraise_if_users()
         return None
     return direct(data) if data.dtype in STANDARD else None
 

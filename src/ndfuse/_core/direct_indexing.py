@@ -14,6 +14,7 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.quiet import error_state, runners
 from ndfuse._basics.sizes import is_large, is_small
 from ndfuse._core import handle
@@ -106,6 +107,7 @@ def reading(general: F) -> F:
             else:
                 part = None
         except REFUSALS:
+            reraise_if_users()
             part = None
         if part is None:
             data = None
@@ -150,18 +152,20 @@ def writing(general: F) -> F:
                     is_element = type(key[0]) is type(key[1]) is int
                 if not (is_element and type(source) in REALS):
                     data, plain, source = _small_write(data, key, source, value)
-                elif type(source) in _FLOATS and data.dtype is _FLOAT64 and storage.value is None:
+                elif (
+                    type(source) in _FLOATS and data.dtype is _FLOAT64 and x._storage.value is None
+                ):
                     data[key] = source
                     return
                 else:
                     plain = key
                 if data is not None:
                     run = runners[error_state()]
-                    _loan = None if storage.value is None else lend(storage)
+                    _loan = None if x._storage.value is None else lend(x._storage)
                     run(setitem, data, plain, source)
                     return
             except REFUSALS:
-                pass
+                reraise_if_users()
         data = source = None
         if x._data is None and type(key) is not int and (large := large_slice(x, key)) is not None:
             write(large, value, "assign")

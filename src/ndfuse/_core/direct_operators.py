@@ -13,6 +13,7 @@ import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.quiet import error_state, runners
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS
@@ -87,6 +88,7 @@ def forward(op: Elementwise | None, quick: Callable[..., Any], general: Operator
             else:
                 found = runners[error_state()](quick, a, b)
         except REFUSALS:
+            reraise_if_users()
             return general(x, other)
         result = new(handle.Array)
         result._chain = chain
@@ -114,6 +116,7 @@ def reflected(op: Elementwise, general: Operator) -> Operator:
                 try:
                     result = direct(runners[error_state()](quick, other, b))
                 except REFUSALS:
+                    reraise_if_users()
                     return general(x, other)
                 if not is_quick:
                     result._chain = chain
@@ -135,7 +138,7 @@ def unary(op: Elementwise) -> Callable[[NDArray], NDArray]:
             try:
                 return direct(runners[error_state()](quick, a))
             except REFUSALS:
-                pass
+                reraise_if_users()
         return apply(op, x)
 
     return operator
@@ -164,11 +167,11 @@ def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
         if is_quick and (a.ndim or not hasattr(x, "_is_number")):
             try:
                 run = runners[error_state()]
-                _loan = None if storage.value is None else lend(storage)
+                _loan = None if x._storage.value is None else lend(x._storage)
                 run(ufunc, a, b, a)
                 return x
             except REFUSALS:
-                pass
+                reraise_if_users()
         # These refer to its memory, which would keep the update from being deferred.
         a = b = None
         return general(x, other)

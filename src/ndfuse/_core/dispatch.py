@@ -18,6 +18,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD, float64
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.layout import Shape
 from ndfuse._basics.quiet import UNAVAILABLE, as_asked, error_state, quiet_states, runners
 from ndfuse._basics.sizes import is_large
@@ -80,7 +81,7 @@ def apply(op: Elementwise, first: Any, *rest: Any, out: Any = None) -> NDArray:
             elif type(b) in SCALARS:
                 return direct(runners[error_state()](op.reference, a, b))
     except DECLINED:
-        pass
+        reraise_if_users()
     a = b = None
     return on_data(op, (first, *rest))
 
@@ -130,6 +131,7 @@ def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
     try:
         found = runners[error_state()](op.reference, *data)
     except DECLINED:
+        reraise_if_users()
         return by_step(op, args)
     if shape is None and type(found) not in NUMPY_SCALARS:
         return by_step(op, args)
@@ -292,13 +294,17 @@ def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
     # Most large updates just give a whole array a new pending value.
     is_whole = out._data is None and out._window is None and storage.loan is None
     if not (is_whole and storage.value and layout and layout.size >= settings.record_from):
-        if _by_numpy(op, args, out):
+        if _suits_numpy(op, args, out) and _by_numpy(op, args, out):
             return out
         storage = storage_of(out)
     attempt = _scoped_attempt if settings.needs_scopes else _attempt
     with lock:
         while not attempt(out, op, args, storage.version):
-            pass
+            # A signal handler wrote first, and may do so every time. It cannot split one call.
+            if _is_one_call(op, args, out):
+                _loan = loan_for(storage)
+                if _by_numpy(op, args, out):
+                    break
     return out
 
 
@@ -317,14 +323,13 @@ def _stored_afterwards(op: Elementwise, out: Any, *args: Any) -> NDArray:
 
 
 def _by_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
-    """Make an update by one call of NumPy, if that suits it. Return whether it was made."""
-    if not _suits_numpy(op, args, out):
-        return False
+    """Make an update by one call of NumPy. Return False if NumPy refuses it."""
     data = [data_of(x) if type(x) is handle.Array else x for x in args]
     _loan = loan_for(storage_of(out))
     try:
         as_asked().run(op.reference, *data, out=data_of(out))
     except REFUSALS:
+        reraise_if_users()
         return False
     return True
 
@@ -341,8 +346,13 @@ def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
         # An update would end a chain anyway, unless it can join pending work and stay deferred.
         is_waiting = any(type(x) is handle.Array and is_pending(x) for x in args)
         is_better = is_exact and not (is_waiting and out._window is None)
+    return is_better and _is_one_call(op, args, out)
+
+
+def _is_one_call(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
+    """Whether one call of NumPy can make an update, either whole or not at all."""
     # NumPy finds a negative power of an integer only once it has written to part of the result.
-    if not is_better or type(op.reference) is not np.ufunc or op.reference is np.power:
+    if type(op.reference) is not np.ufunc or op.reference is np.power:
         return False
     arrays = [x for x in (*args, out) if type(x) not in SCALARS]
     return all(type(x) is handle.Array and not is_on_gpu(x) for x in arrays)

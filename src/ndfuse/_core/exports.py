@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
 
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import Data, is_bfloat16, uint16
-from ndfuse._basics.watch import is_tracing
+from ndfuse._basics.watch import is_tracing, tracing
 from ndfuse._core.contents import data_of, memory_of
-from ndfuse._core.handle import is_on_gpu, storage_of
+from ndfuse._core.handle import is_number, is_on_gpu, storage_of
 from ndfuse._core.storage import loan_for
 from ndfuse._core.tape import check_unrecorded
 
@@ -34,14 +35,18 @@ def for_reading(x: NDArray, name: str) -> Data:
 def exported(x: NDArray, name: str) -> Any:
     """Return a view of the array's memory: NumPy's, or a GPU's buffer.
 
-    A trace has no memory to share, so it gives a read-only copy of a constant.
+    A trace has no memory to share, so it gives a read-only copy of a constant. What NumPy would
+    give as a scalar is copied too, as NumPy copies those.
     """
     check_unrecorded(x, name)
     if is_tracing():
         copy = memory_of(x).copy()
         if not is_on_gpu(x):
             copy.flags.writeable = False
+            tracing.get().exports.append((storage_of(x), ref(copy)))
         return copy
+    if is_number(x) and not is_on_gpu(x):
+        return memory_of(x).copy()
     loan, data = loan_for(storage_of(x)), memory_of(x)
     if loan is None:
         return data.view()

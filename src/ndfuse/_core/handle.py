@@ -116,8 +116,7 @@ class Handle:
         shape = layout_of_array(self).shape if data is None else data.shape
         if not shape:
             raise TypeError("len: needs an array with at least one axis, got a 0-d one")
-        if len(shape) > 1 or shuffling.is_refused:
-            shuffling.refuse(len(shape) > 1)
+        shuffling.guard(len(shape) > 1)
         return shape[0]
 
 
@@ -188,6 +187,8 @@ def holding(value: Value) -> NDArray:
 def resident(data: Any) -> NDArray:
     """Return an array for a GPU's buffer, or large data of NumPy's, that nothing else refers to."""
     value = leaf(data)
+    if graph.new_bytes > tuning.REVIEW_BYTES:
+        limit_pinned_memory()
     storage = over(data, value.layout)
     if value.layout.dtype.kind != "c":
         storage.value = value

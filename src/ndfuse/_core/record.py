@@ -49,7 +49,7 @@ def recorded(
     Shared memory may change at any time. The step reads a snapshot of it if that is smaller than
     the result, and otherwise runs at once.
     """
-    operands, is_due = [], False
+    operands, shared = [], []
     for x in arrays:
         value = x._storage.value
         if value is None or x._window or x._storage.loan is not None or settings.is_watched:
@@ -59,10 +59,12 @@ def recorded(
             if _snapshot_bytes(layout_of_array(x), keeps_strides) < step.layout.nbytes:
                 value = snapshot(x, keeps_strides)
             else:
-                value, is_due = leaf(memory_of(x)), True
+                # While this list refers to the memory, no kernel will write its result over it.
+                shared.append(memory_of(x))
+                value = leaf(shared[-1])
         operands.append(value)
     result = pending(step, tuple(operands), constants)
-    if is_due:
+    if shared:
         del operands, value
         force(result)
     return holding(result)

@@ -51,11 +51,11 @@ def _scoped(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -
     outer = current_scope.get()
     device = _device_among((*args, *keywords.values())) if settings.uses_gpu else None
     scope = Scope(device or outer.device, outer.checks) if outer else Scope(device, [])
-    token = current_scope.set(scope)
     try:
+        current_scope.set(scope)
         results = [function(*args, **keywords)]
     finally:
-        current_scope.reset(token)
+        current_scope.set(outer)
     try:
         while scope.checks and not outer:
             scope.checks.pop()()

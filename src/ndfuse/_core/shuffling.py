@@ -9,15 +9,15 @@ import re
 import warnings
 from typing import Any
 
-_FILTER: Any = ("error", re.compile("you are shuffling a 'NDArray' object"), UserWarning, None, 0)
+_MESSAGE = re.compile("you are shuffling a 'NDArray' object")
 
-is_refused = False
+# A warning that has been shown once is not matched against the filters again, so a vector's must be
+# ignored and never shown.
+_FILTERS: Any = [(action, _MESSAGE, UserWarning, None, 0) for action in ("ignore", "error")]
 
 
-def refuse(has_rows: bool) -> None:
-    """Put the filter ahead of any that would silence the warning, or take it away."""
-    global is_refused
+def guard(has_rows: bool) -> None:
+    """Put the filter for a vector, or for an array with rows, ahead of all others."""
     filters: Any = warnings.filters
-    is_refused = has_rows
-    if not (has_rows and filters and filters[0] is _FILTER):
-        filters[:] = [_FILTER] * has_rows + [x for x in filters if x is not _FILTER]
+    if not (filters and filters[0] is _FILTERS[has_rows]):
+        filters[:] = [_FILTERS[has_rows], *(x for x in filters if x[1] is not _MESSAGE)]

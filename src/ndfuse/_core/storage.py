@@ -29,6 +29,7 @@ anything, and counts as having run first. Ctrl-C is safe for the same reason.
 
 from __future__ import annotations
 
+from operator import setitem
 from sys import getrefcount
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -41,6 +42,7 @@ from ndfuse._basics.layout import Layout, layout_of
 from ndfuse._basics.threads import lock
 from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, descendants, graph, leaf, outside_references
+from ndfuse._memory import pool
 from ndfuse._runtime.force import force, force_all
 
 if TYPE_CHECKING:
@@ -72,6 +74,7 @@ class Storage:
         is_plain: It is open and has no manager, so operations need do nothing but compute.
         keepsake: Keeps a loan alive for good, if other code has the memory's address.
         is_frozen: It keeps another storage's old value, whose memory may still be that storage's.
+        spare: While a value is being copied: its serial number, a mark once done, and the copy.
         snapshot: The latest copy of a tiny storage: its bytes, and its value.
         manager: Who closes it, if anyone does.
         closed: Why it can no longer be used, once it cannot.
@@ -100,6 +103,7 @@ class Storage:
 
     keepsake: object = None
     is_frozen = False
+    spare: tuple[int, list[None], tuple[Any, int]] | None = None
     snapshot: tuple[bytes, Value] | None = None
     manager: Owner | None = None
     closed: str | None = None
@@ -307,6 +311,27 @@ def settle_readers(storage: Storage, spared: Value | None = None) -> bool:
     return True
 
 
+def _copy_for_readers(storage: Storage, old: Value) -> tuple[Any, int]:
+    """Return a copy of the storage's contents, and its address.
+
+    A signal that arrives during a long copy is handled as soon as the copy returns. If the handler
+    writes too, it has to take over this copy: making its own would let the next signal nest again.
+    """
+    if old.layout.is_on_gpu:
+        return old.copied_data()
+    if (spare := storage.spare) and spare[0] == old.serial and spare[1]:
+        return spare[2]
+    is_finished: list[None] = []
+    copy = pool.allocate(old.layout)
+    try:
+        storage.spare = old.serial, is_finished, copy
+        # One C call makes the copy and notes that it is finished.
+        is_finished.extend(map(setitem, copy[:1], [...], [old.data]))
+    finally:
+        storage.spare = None
+    return copy
+
+
 def leave_value(storage: Storage, successor: Value | None) -> None:
     """Keep the memory under another value, or none. Whoever needs the old value gets a copy.
 
@@ -316,7 +341,7 @@ def leave_value(storage: Storage, successor: Value | None) -> None:
     old = storage.value
     if old is None:
         return
-    data, address = old.copied_data() if is_needed else (old.data, old.address)
+    data, address = _copy_for_readers(storage, old) if is_needed else (old.data, old.address)
     if storage.value is old:
         graph.changes += 1
         old.address, old.data, storage.value = address, data, successor

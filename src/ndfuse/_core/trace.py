@@ -48,6 +48,7 @@ class Trace:
         windows: Where in its storage each argument lies that has gaps or repeats.
         pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
+        exports: Each storage whose contents NumPy was given, and a weak reference to that copy.
         memo: For other layers to keep what they need during this trace.
     """
 
@@ -59,6 +60,7 @@ class Trace:
         self.feeds: dict[Storage, Callable[[], Any]] = {}
         self.windows: dict[Storage, Window] = {}
         self.calls: list[Value] = []
+        self.exports: list[tuple[Storage, Callable[[], object]]] = []
         self.memo: dict[Any, Any] = {}
         self.own: set[Storage] = set()
         self._views: dict[tuple[Value, Window], Value] = {}
@@ -145,6 +147,10 @@ class Trace:
         layout, offset, _ = window or Window(old.layout, 0)
         if not layout.size:
             return
+        if any(x is storage and export() is not None for x, export in self.exports):
+            raise TracingError(
+                "nd.jit: a NumPy view of this array would miss the write; take np.array(x) instead"
+            )
         if not old.layout.is_dense:
             raise TracingError(
                 "nd.jit: pass shared memory that has gaps as an argument to write to it"

@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.layout import DUMMY_ADDRESS, Layout, address_of, strided
 from ndfuse._basics.sizes import is_large
 from ndfuse._basics.watch import is_tracing
@@ -96,6 +97,7 @@ def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | Non
     try:
         part = arrange(data, *how)
     except (TypeError, ValueError, IndexError, OverflowError):
+        reraise_if_users()
         return None
     storage = x._storage
     if not storage.is_plain:

@@ -16,6 +16,7 @@ from collections.abc import Container, Iterable, Sequence
 from itertools import count
 from operator import call
 from sys import getrefcount
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 from weakref import ref
 
@@ -36,6 +37,9 @@ Redirection: TypeAlias = tuple["Value", Step, "Value"]
 _next_serial = count().__next__
 _SPARE_READERS = 16
 _ENLIST_EVERY = 1024
+
+# Data with such a base is a view of something else's memory. `Layout.at` gives the second.
+_LENDERS = (np.ndarray, SimpleNamespace)
 
 
 class Graph:
@@ -148,7 +152,7 @@ class Value:
         """Whether nothing else refers to the data, so that it may be left behind or overwritten."""
         return (
             getrefcount(self.data) == _UNSHARED_DATA
-            and type(self.data.base) is not np.ndarray  # type: ignore[union-attr]
+            and type(self.data.base) not in _LENDERS  # type: ignore[union-attr]
             and self.data.flags.writeable  # type: ignore[union-attr]
         )
 

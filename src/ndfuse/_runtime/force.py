@@ -32,14 +32,11 @@ from ndfuse._runtime.structure import Structure, forget_structures, make_room, s
 
 
 def _before_fork() -> None:
+    # Python warns if a thread runs just after a fork, so only the pool's next use restarts it.
+    pool.trim()
     pool.stop_sweeping()
     lock.acquire()
     cpu.stop_workers()
-
-
-def _after_fork_in_parent() -> None:
-    lock.release()
-    pool.start_sweeping()
 
 
 def _after_fork_in_child() -> None:
@@ -50,7 +47,7 @@ def _after_fork_in_child() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
+        after_in_parent=lock.release,
         after_in_child=_after_fork_in_child,
     )
 

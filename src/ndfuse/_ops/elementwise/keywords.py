@@ -20,9 +20,11 @@ from ndfuse._core.calls import call
 from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, as_operand, copied
 from ndfuse._core.handle import as_number
 from ndfuse._core.scope import composite
+from ndfuse._core.tape import check_unrecorded
 from ndfuse._core.write import into
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise import logic
+from ndfuse._ops.indexing.masked_write import write_where
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -72,6 +74,13 @@ def with_options(
         raise TypeError(f"{name}: cannot give {wanted} for these arguments, only {result.dtype}")
     if isinstance(out, handle.Array | np.ndarray):
         result = _cast(result, out.dtype, casting, name)
-    if mask is not None:
-        result = as_number(logic.where(mask, result, False if out is None else out))
-    return into(out, result, name)
+    if mask is None:
+        return into(out, result, name)
+    if isinstance(out, handle.Array):
+        write_where(out, mask, result, name)
+    elif isinstance(out, np.ndarray):
+        check_unrecorded(result, name)
+        call(name, np.copyto, out, result, "same_kind", mask)
+    else:
+        return into(out, as_number(logic.where(mask, result, False)), name)
+    return out

@@ -73,7 +73,7 @@ class Flat:
         """Return the elements as a vector."""
         return flatten(self.base)
 
-    def _located(self, key: Any) -> tuple[NDArray, Any]:
+    def located(self, key: Any) -> tuple[NDArray, Any]:
         """Return the array or a view of it, and the index into that which `key` stands for."""
         x, places = self.base, key
         if x.ndim == 1 or is_contiguous(x, "C"):
@@ -87,13 +87,13 @@ class Flat:
 
     @composite
     def __getitem__(self, key: Any) -> NDArray:
-        x, index = self._located(key)
+        x, index = self.located(key)
         found = x[index]
         return found.copy() if found.is_view and storage_of(found) is storage_of(x) else found
 
     @composite
     def __setitem__(self, key: Any, value: Operand) -> None:
-        x, index = self._located(key)
+        x, index = self.located(key)
         if type(value) is not handle.Array:
             value = copied(as_numpy(value, x.dtype, "flat"), device=x.device)
         if value.size == 1:

@@ -34,12 +34,13 @@ from ndfuse._core.tape import Rows
 from ndfuse._core.views import view
 from ndfuse._core.write import mutate, write
 from ndfuse._graph.operations import keeps
-from ndfuse._ops.data_types.casting import astype, copy, is_contiguous, layout_like
+from ndfuse._ops.data_types.casting import copy, is_contiguous, layout_like
 from ndfuse._ops.elementwise.logic import where
 from ndfuse._ops.indexing import gpu_scatter
 from ndfuse._ops.indexing.gather import gathered, in_bounds, read_at_once, take
 from ndfuse._ops.indexing.gradients import put_back
 from ndfuse._ops.indexing.keys import ARRAY, joined, split
+from ndfuse._ops.indexing.masked_write import fused_write_where
 from ndfuse._ops.manipulation.shaping import permute_dims
 from ndfuse._ops.searching.nonzero import nonzero
 
@@ -277,14 +278,9 @@ def _set_by_arrays(x: NDArray, key: Any, value: Any) -> None:
     if parts := _after_integers("assign", x, pattern, mask):
         return setitem(*parts, value)
     is_mask = pattern == (ARRAY,) and mask.dtype == bool_ and mask.shape == x.shape
-    if (
-        is_mask
-        and not value.ndim
-        and defers(layout := layout_of_array(x), mask, value)
-        and not layout.repeats
-    ):
-        chosen = where(mask, astype(value, x.dtype, copy=False), x)
-        write(x, chosen, "assign", is_fresh=True)
+    is_fit = is_mask and not value.ndim and not layout_of_array(x).repeats
+    is_fit = is_fit and defers(layout_of_array(x), mask, value)
+    if is_fit and fused_write_where(x, mask, value, "assign"):
         return None
     return _assign(x, value, pattern, *arrays)
 

@@ -21,7 +21,9 @@ from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.data_types.python_numbers import promoted
 from ndfuse._ops.elementwise import logic
 from ndfuse._ops.elementwise.keywords import as_mask
+from ndfuse._ops.indexing.flat import Flat
 from ndfuse._ops.indexing.gather import take
+from ndfuse._ops.indexing.masked_write import write_where
 from ndfuse._ops.manipulation.joining import concat
 from ndfuse._ops.manipulation.shaping import broadcast_to, flip, moveaxis, ravel, reshape, swapaxes
 from ndfuse._ops.manipulation.splitting import sliced
@@ -169,10 +171,11 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
     # NumPy judges the cast, on one element.
     example = np.zeros((), source.dtype) if isinstance(source, handle.Array) else source
     call("copyto", np.copyto, np.empty((), dst.dtype), example, casting)
-    if where is not True:
+    if where is True:
+        write(dst, source, "copyto")
+    else:
         source = asarray(source, dst.dtype, device=dst.device)
-        source = logic.where(as_mask(where, "copyto"), source, dst)
-    write(dst, source, "copyto")
+        write_where(dst, as_mask(where, "copyto"), source, "copyto")
 
 
 @composite
@@ -212,16 +215,16 @@ def put_along_axis(x: NDArray, indices: Operand, values: Operand, axis: int | No
     name = "put_along_axis"
     check_target(x, name)
     places = as_array(indices, name)
-    if axis is None:
-        flat = reshape(x, -1, copy=True)
-        put_along_axis(flat, places, values, 0)
-        write(x, reshape(flat, x.shape), name)
-        return
-    axis = one_axis(axis, x.ndim, name)
     if places.dtype.kind not in "iu":
         raise IndexError(f"{name}: needs integer indices, got {places.dtype}")
-    if places.ndim != x.ndim:
-        raise ValueError(f"{name}: needs indices with {x.ndim} axes, got shape {places.shape}")
+    ndim = 1 if axis is None else x.ndim
+    if places.ndim != ndim:
+        raise ValueError(f"{name}: needs indices with {ndim} axes, got shape {places.shape}")
+    if axis is None:
+        target, index = Flat(x).located(places)
+        target[index] = values
+        return
+    axis = one_axis(axis, x.ndim, name)
     key = [
         places if n == axis else arange(extent, device=x.device)[(..., *(None,) * (x.ndim - n - 1))]
         for n, extent in enumerate(x.shape)
