@@ -27,8 +27,8 @@ def save(
 ) -> None:
     """Write an array, a list of them or a dict of them to a path, a URL or a binary file.
 
-    A path or URL gets the whole new file or keeps the old one. What the format cannot hold is an
-    error, raised before anything is written.
+    Saving to a path or URL is atomic: a failure leaves the old file in place. Data that the format
+    cannot hold raises an error before anything is written.
 
     Args:
         target: Its suffix picks the format. With no known suffix, a lone dense array is saved as
@@ -70,13 +70,13 @@ def load(
     mmap_mode: Literal["r"] | None = None,
     allow_pickle: bool = False,
 ) -> Any:
-    """Read a path, a URL or the rest of a binary file. Its bytes tell the format.
+    """Read a path, a URL or the rest of a binary file. The format is detected from its contents.
 
     The result is an array for a one-array format; a dict in file order if every array has its own
     name; and otherwise an `NDList`. A damaged file raises `FormatError`. No code in it is run.
 
-    In a dict, members of a dtype that ndfuse lacks, such as strings or float8, are NumPy's arrays.
-    A member that cannot be given at all is left out with a warning.
+    In a dict, members of a dtype that ndfuse lacks, such as strings or float8, are NumPy arrays. A
+    member that cannot be loaded at all is left out with a warning.
 
     Args:
         format: Read as this format, whatever the first bytes say.

@@ -27,7 +27,7 @@ _DL4J_MEMBERS = ("coefficients.bin", "updaterState.bin")
 # These describe the model, and hold no values.
 _DL4J_DESCRIPTIONS = ("configuration.json", "noParams.marker")
 _NOT_NPY = "not an npy file"
-# SciPy also writes bsr and dia, which are known here so that the error can name them.
+# SciPy also writes bsr and dia. They are unsupported, but listed so that the error can name them.
 _SPARSE_FORMATS = ("csr", "csc", "coo", "row_sparse", "bsr", "dia")
 _SPARSE_PARTS = (
     "format",
@@ -59,7 +59,8 @@ def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
             raise source.error("the zip's members claim more bytes than it has")
         if not all(0 <= member.header_offset < source.size for member in members):
             raise source.error("the zip's directory points outside it")
-        # `zipfile` stops quietly where a damaged length hides the rest of the directory.
+        # If a corrupt length hides the rest of the directory, `zipfile` stops silently. So check
+        # the member count in the end record.
         source.offset = max(source.size - 22 - len(archive.comment), 0)
         end = source.peek(12)
         if end[:4] == SIGNATURES[1] and int.from_bytes(end[10:], "little") not in (
@@ -112,7 +113,7 @@ def read_dl4j(source: Source) -> list[Entry]:
     entries = []
     with _opened(source) as archive:
         for member in archive.infolist():
-            # A model with no parameters has the member, with nothing in it.
+            # In a model with no parameters, the member exists but is empty.
             if member.filename in _DL4J_MEMBERS and member.file_size:
                 with _member(source, archive, member, source.access) as inner:
                     (entry,) = nd4j.read_stream(inner)
@@ -128,7 +129,7 @@ def read_npz(source: Source) -> list[Entry]:
     with _opened(source) as archive:
         members = [member for member in archive.infolist() if member.filename[-1:] != "/"]
         formats = dict(_sparse_formats(source, archive, members))
-        # A sparse array's folder holds its place until all of its parts are read.
+        # A sparse array's folder name is a placeholder in `found` until all its parts are read.
         found: list[Entry | str] = []
         parts: dict[str, dict[str, Any]] = {}
         for member in members:
@@ -166,7 +167,7 @@ def _split(name: str) -> tuple[str, str]:
 def _sparse_formats(
     source: Source, archive: zipfile.ZipFile, members: Sequence[zipfile.ZipInfo]
 ) -> Iterator[tuple[str, str]]:
-    """Find the folders, the top one included, whose member `format` names a sparse one."""
+    """Yield each folder, including the root, whose `format` member names a sparse format."""
     names = {member.filename for member in members}
     for member in members:
         folder, part = _split(member.filename)
@@ -208,7 +209,7 @@ def write_npz(sink: Sink, entries: Sequence[Entry], compress: bool = False) -> N
         if len(member.filename.encode()) > _MAX_NAME_BYTES:
             raise ValueError(f"save: npz needs names under 64 KiB, got {entry.name!r:.40}...")
         member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    # Given a file that it can seek in, `zipfile` puts the sizes where every reader looks.
+    # With a seekable file, `zipfile` writes the sizes in the local headers, where all readers look.
     file: Any = sink if sink.path is None else sink.file
     with zipfile.ZipFile(file, "w") as archive:
         for member, entry in zip(members, entries, strict=True):

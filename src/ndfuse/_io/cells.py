@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them. A cell has one reading here, or none."""
+"""Parsing numbers as people and spreadsheets write them. A cell has at most one valid reading."""
 
 import re
 import unicodedata
@@ -7,12 +7,12 @@ from collections.abc import Iterable
 _MISSING = frozenset(("", "-", "–", "—", "?", "na", "n/a", "#n/a", "null", "none", "<na>"))  # noqa: RUF001
 # #DIV/0!, #NAME? and #N/A, in any language.
 SPREADSHEET_ERROR = r"#(?![\da-z_])\w[\w/]*[!?]|#[¡¿][\w/]+[!?]|#N/[A-Z]|#N[AV]"
-# Spreadsheets and Fortran also fill a cell with marks when its number does not fit.
+# Spreadsheets and Fortran also fill a cell with `#` or `*` when its number does not fit.
 _ERROR = re.compile(rf"{SPREADSHEET_ERROR}|Err:\d+|##+|\*\*+")
 _WORDS = {"true": "1", "false": "0", "∞": "inf", "-∞": "-inf"}
 _SIMPLE = re.compile(r"-?\d+(?:\.\d+)?(?:e[+-]?\d{1,3})?", re.ASCII)
 _SPECIAL = re.compile(r"[+-]?(?:nan|inf|infinity)")
-# Spaces of every width have become plain ones by the time that these are used.
+# Thousands separators for each decimal mark. All Unicode spaces are plain spaces by this point.
 _GROUPING = {".": ",' ", ",": ".' "}
 _TIDY = str.maketrans("−–’", "--'")  # noqa: RUF001
 _CURRENCY = "[$¢£¥€₹₩₽₺₪฿]"
@@ -77,12 +77,12 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Whether a cell is text, and not a number or a mark that stands in place of one."""
+    """Whether a cell is text: not a number, a missing-value marker or an error marker."""
     return not (is_number(cell) or is_missing(cell) or _ERROR.fullmatch(cell.strip()))
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:
-    """Return the decimal mark of the first cell that can be read with only one."""
+    """Return the decimal mark of the first cell that parses with only one of the two marks."""
     for cell in cells:
         if "." in cell or "," in cell:
             marks = [mark for mark in _GROUPING if plain(cell, mark)]

@@ -67,7 +67,7 @@ def read_shape(source: Source) -> Shape:
 
 
 def read_values(source: Source, version: int) -> Data:
-    """Read a record from its sparse format on. The values are dense whatever that says."""
+    """Read a record from its sparse-format field on. The values are dense whatever that says."""
     start = source.offset
     sparse_format = read_utf(source, "a sparse format")
     if sparse_format not in _SPARSE_FORMATS:

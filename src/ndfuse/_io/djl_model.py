@@ -1,7 +1,8 @@
 """The parameters of a DJL model, found without the network's definition.
 
-The file records no block classes and no counts. So parameters are found by their marker, and the
-metadata between them is checked as far as it can be, lest damage lose a parameter unnoticed.
+The file records neither block classes nor parameter counts. So parameters are found by their
+marker, and the metadata between them is checked where possible, so that corruption cannot silently
+drop a parameter.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from ndfuse._io.source import Source
 SIGNATURE = b"DJL@"
 
 _MARKER = b"\0P\1"
-# A marker and the start of a name; or part of an array, which should never come first.
+# Matches a parameter marker and the start of its name, or else part of an array. Finding an array
+# before a marker means that the file is corrupt.
 _LANDMARK = re.compile(rb"\x00P\x01(?=\x00[^\x00][^\x00-\x1f])|\x00\x04NDAR|\x00\x05DENSE")
 _LANDMARK_BYTES = 7
 _WINDOW_BYTES = 1 << 16
@@ -88,7 +90,11 @@ def _count(source: Source) -> None:
 
 
 def _parameter(source: Source) -> None:
-    """None is left in the bytes being checked, so a block that needs one runs off their end."""
+    """Reject a block that needs a parameter, since the bytes being checked hold none.
+
+    If they end where its marker should be, the file is truncated. Otherwise the block does not
+    match.
+    """
     if _MARKER.startswith(source.peek(len(_MARKER))):
         source.need(source.remaining + 1, "a parameter")
     source.offset = -1
@@ -104,9 +110,9 @@ _METADATA: dict[bytes, list[list[Callable[[Source], object]]]] = {
 
 
 def _is_cut_short(tail: bytes) -> bool:
-    """Whether what follows the last parameter starts as known blocks do, and stops inside one.
+    """Whether the bytes after the last parameter parse as known blocks but end inside one.
 
-    Anything else may be the metadata of a user's own block, and passes.
+    Anything else is accepted, since it may be the metadata of a user-defined block.
     """
     source = Source("", io.BytesIO(tail), len(tail))
     reached, is_cut = {0}, False

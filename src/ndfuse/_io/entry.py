@@ -1,4 +1,4 @@
-"""What passes between the formats and their callers, and the checks that writers share."""
+"""`Entry`, the record that formats read and write, and the checks that writers share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The error for bytes that are not what their format promises."""
+"""The error raised for a malformed file."""
 
 
 class FormatError(ValueError):

@@ -1,4 +1,4 @@
-"""Between users' arrays and the formats' entries."""
+"""Converting between users' arrays and the entries that formats read and write."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ from ndfuse._sparse.array import SparseArray
 
 
 class Archive(dict[Any, Any]):
-    """The dict of an npz file's arrays, with what programs use of the object that NumPy gives."""
+    """A dict of an npz file's arrays, with the commonly used parts of NumPy's `NpzFile`."""
 
     @property
     def files(self) -> list[str]:
         return list(self)
 
     def close(self) -> None:
-        """The file is closed already, and the arrays stay open."""
+        """Do nothing: the file is already closed, and the arrays stay usable."""
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +56,7 @@ def save(
     is_lone_dense = is_lone and isinstance(entries[0].contents, np.ndarray)
     name = storage.name_of(target)
     if hasattr(target, "write"):
-        # A file from gzip.open and its kin does its own compressing.
+        # A file object from `gzip.open` or the like compresses by itself, so ignore that suffix.
         name = re.sub(r"\.(gz|bz2|xz|zst)$", "", name)
     chosen = formats.for_saving(name, format, is_lone_dense)
     if chosen.name == "djl" and not is_lone:
@@ -104,7 +104,7 @@ def _entries(arrays: Any) -> tuple[list[Entry], bool]:
         for name in arrays:
             if not isinstance(name, str):
                 raise TypeError(f"save: needs strings as names, got {name!r:.40}")
-        # What `load` gave for an archive can be saved again. Each format checks the dtypes.
+        # Pass on the NumPy-only dtypes that `load` can return. Each format checks the dtypes.
         return [
             Entry(name, x) if type(x) is np.ndarray and is_foreign(x) else _entry(name, x)
             for name, x in arrays.items()
@@ -161,7 +161,7 @@ def load(
 
 
 def _warn_of_omissions(entries: Sequence[Entry], operation: str, depth: int) -> None:
-    """`depth` is the number of ndfuse's calls between the user's and this one."""
+    """Warn about skipped members. `depth` counts ndfuse's frames between the user and here."""
     for position, (name, _, omission) in enumerate(entries):
         if omission:
             member = f"array {position}" if name is None else f"{name!r:.80}"
@@ -171,7 +171,7 @@ def _warn_of_omissions(entries: Sequence[Entry], operation: str, depth: int) -> 
 
 
 def _as_list(entries: Sequence[Entry], operation: str) -> NDList:
-    """An `NDList` holds only ndfuse's arrays, so None keeps the place of any other member."""
+    """Return the entries as an `NDList`, with None for each member that it cannot hold."""
     entries = [
         Entry(entry.name, None, f"of dtype {entry.contents.dtype}, which an NDList cannot hold")
         if entry.contents is not None and is_foreign(entry.contents)
@@ -201,7 +201,7 @@ def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
         return None
     array: NDArray | SparseArray
     if isinstance(contents, np.ndarray):
-        # Another process can change a mapped file.
+        # Another process can change a mapped file, so its data counts as shared memory.
         array = adopt(contents) if contents.flags.writeable else sharing(contents)
     else:
         array = contents

@@ -1,4 +1,4 @@
-"""The table of formats, and how one is chosen: by the bytes to load, by the suffix to save."""
+"""The table of formats. One is chosen by the contents when loading, and by suffix when saving."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ from ndfuse._io.source import Source
 
 
 class Format(NamedTuple):
-    """`holds` is one array; a list; a list that may have names; or arrays that must have them."""
+    """A file format.
+
+    `holds` says what a file contains: "one" array, a "list", a list with optional names ("either"),
+    or arrays that must have "names".
+    """
 
     name: str
     holds: Literal["one", "list", "either", "names"]
@@ -55,7 +59,7 @@ WRITABLE = tuple(format.name for format in _ALL if format.write)
 
 _HEAD_BYTES = 1024
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-# What users may well try, and which it helps to name.
+# Signatures of unsupported formats that users are likely to try, so that the error can name them.
 _FOREIGN = {
     b"\x1f\x8b": "gzip data; pass gzip.open(path)",
     b"\x89HDF": "HDF5",
@@ -63,7 +67,8 @@ _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     **{bytes((0x80, version)): "a pickle, which is never loaded" for version in range(2, 6)},
 }
-# A file with one of these names that held another format would mislead every other program.
+# Suffixes of formats that cannot be written. Saving another format under one would mislead other
+# programs.
 _FOREIGN_SUFFIXES = frozenset(
     ".bz2 .gz .h5 .hdf5 .json .mat .onnx .parquet .pickle .pkl .pt .pth .xls .xlsx .xz .zst".split()  # noqa: SIM905
 )

@@ -1,4 +1,4 @@
-"""Java's `writeUTF` strings, which DJL and ND4J use. They are not quite UTF-8."""
+"""Java's `writeUTF` strings, which DJL and ND4J use. The encoding is modified UTF-8."""
 
 import re
 import struct

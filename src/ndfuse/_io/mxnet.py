@@ -1,4 +1,4 @@
-"""MXNet's list of arrays. All four record versions are read; V2 or V3 is written, never both."""
+"""MXNet's list of arrays. All four record versions are read. A file is written all V2 or all V3."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _read_name(source: Source) -> str:
 
 
 def _read_shape(source: Source) -> Shape:
-    """An unknown rank reads as one unknown extent."""
+    """Read a shape. An unknown rank gives `(-1,)`."""
     rank = source.number("<i", "a rank")
     return (-1,) if rank == -1 else source.extents(rank, "<q")
 
@@ -81,7 +81,7 @@ def _read_record(source: Source) -> Data | SparseArray | None:
     if not _UNDEFINED <= storage <= _CSR:
         raise source.error(f"needs a storage type from 0 to 2, got {storage}", source.offset - 4)
     if storage > _DENSE:
-        # The shape of the values. MXNet writes it before it knows it, so it may be stale.
+        # Skip the shape of the values. MXNet writes it before it is final, so it may be stale.
         _read_shape(source)
     # The oldest records have no version, and start with the rank.
     shape = _read_shape(source) if version in (_V1, _V2, _V3) else source.extents(version, "<I")

@@ -1,6 +1,7 @@
-"""ND4J's binary forms: the big-endian stream, and little-endian BinarySerde.
+"""ND4J's binary formats: the big-endian stream, and little-endian BinarySerde.
 
-Elements are placed by the recorded strides, since real files contradict their own order letter.
+Elements are placed by the recorded strides, because real files can have an order letter that
+contradicts them.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from ndfuse._io.source import Source
 
 MAX_RANK = 32
 
-# An allocation mode decides the width of the count after it.
+# The allocation mode determines the integer width of the count that follows it.
 _MODES = {
     "HEAP": ">i",
     "DIRECT": ">i",
@@ -63,7 +64,7 @@ def _is_oldest_stream(head: bytes) -> bool:
 
 
 def is_serde(head: bytes) -> bool:
-    """It has no signature, but it gives the rank twice."""
+    """Whether this is BinarySerde. It has no signature, but it stores the rank twice."""
     rank, ordinal, again = struct.unpack("<3I", head[:12].ljust(12, b"\xff"))
     return bool(rank == again <= MAX_RANK and ordinal < len(_TYPES))
 
@@ -97,7 +98,8 @@ def read_serde(source: Source) -> list[Entry]:
     rank, ordinal = source.numbers("<2I", "a rank and a dtype")
     if rank > MAX_RANK:
         raise source.error(f"needs a rank from 0 to {MAX_RANK}, got {rank:,}", 0)
-    # Nothing says how wide the entries are, but the last is the order letter.
+    # The file does not say whether entries are 32 or 64 bits. Test by the last, which is the order
+    # letter.
     count = 2 * rank + 4
     narrow = source.peek(4 * count)
     is_narrow = narrow[-4:] in (b"c\0\0\0", b"f\0\0\0") and (not rank or any(narrow[4:8]))

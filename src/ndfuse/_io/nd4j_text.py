@@ -1,4 +1,4 @@
-"""ND4J's `writeTxt` form, which is nearly JSON. It records no dtype."""
+"""ND4J's `writeTxt` format, which is nearly JSON. It records no dtype."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _expected_outline(shape: Shape) -> bytes:
 
 
 def _spelled(number: float) -> str:
-    """Give the shortest digits that identify a number, padded as Java's formatter does."""
+    """Format a number with its shortest round-trip digits, padded as Java's formatter does."""
     if math.isnan(number):
         return "NaN"
     if math.isinf(number):

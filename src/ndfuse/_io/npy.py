@@ -31,7 +31,7 @@ def read_header(source: Source) -> tuple[Shape, bool, DType]:
     length = source.number("<H" if version == 1 else "<I", "the header's length")
     text = source.take(length, "the header")
     if version == 3:
-        # It differs from 2 only in that the field names of records are in UTF-8.
+        # Version 3 differs from 2 only in that structured dtypes' field names are UTF-8.
         text = text.decode(errors="replace").encode("ascii", "backslashreplace")
     header = io.BytesIO(len(text).to_bytes(4, "little") + text)
     try:
@@ -55,7 +55,7 @@ def read(source: Source) -> list[Entry]:
 
 
 def read_member(source: Source, name: str) -> Entry:
-    """Read an archive's npy file. Strings, dates and records stay as NumPy has them."""
+    """Read an archive's npy file. Strings, dates and records stay NumPy arrays."""
     shape, is_fortran, dtype = read_header(source)
     if dtype.hasobject:
         source.offset = source.size
@@ -70,7 +70,10 @@ def read_member(source: Source, name: str) -> Entry:
 
 
 def contents(entry: Entry, format: str) -> Data:
-    """NumPy would write bfloat16 and float8 as anonymous bytes, and objects as pickles."""
+    """Return an entry's data if the format can hold its dtype.
+
+    NumPy would write bfloat16 and float8 as untyped bytes, and objects as pickles.
+    """
     data = dense_contents(entry, format)
     if format != "npz" or data.dtype.hasobject or data.dtype.type.__module__ != "numpy":
         code_for(data.dtype, _DTYPES, format)

@@ -1,6 +1,6 @@
-"""Files by NumPy's names. Text and raw bytes are read and written by NumPy's own functions.
+"""NumPy's file functions. NumPy itself reads and writes the text and raw binary formats.
 
-Unlike `nd.save`, a writer of those that fails leaves what it had written.
+Unlike `nd.save`, those writers are not atomic: a failure leaves a partial file.
 """
 
 from __future__ import annotations
@@ -25,16 +25,16 @@ def _or_default(dtype: DTypeLike | None) -> Any:
 
 
 def _loaded(found: Any) -> Any:
-    """Return NumPy's data as an array of ours if it is of numbers, and otherwise as it is."""
+    """Convert numeric NumPy data to an `NDArray`, and return anything else unchanged."""
     if isinstance(found, list):
         return list(map(_loaded, found))
     return asarray(found) if type(found) is np.ndarray and found.dtype in STANDARD else found
 
 
 def loadtxt(fname: Any, dtype: DTypeLike | None = None, *args: Any, **options: Any) -> Any:
-    """Read a table as `numpy.loadtxt` does, with its options. `nd.load` finds them by itself.
+    """Read a table as `numpy.loadtxt` does, with its options. `nd.load` detects them.
 
-    Strings and records come as NumPy's arrays.
+    Strings and records are returned as NumPy arrays.
 
     >>> nd.loadtxt(["x,y", "1,2", "3,4"], delimiter=",", skiprows=1).tolist()
     [[1.0, 2.0], [3.0, 4.0]]
@@ -45,7 +45,7 @@ def loadtxt(fname: Any, dtype: DTypeLike | None = None, *args: Any, **options: A
 def genfromtxt(fname: Any, *args: Any, **options: Any) -> Any:
     """Read a table with gaps as `numpy.genfromtxt` does, with its options.
 
-    Strings, records and masked arrays come as NumPy's.
+    Strings, records and masked arrays are returned as NumPy arrays.
 
     >>> nd.genfromtxt(["1,", "3,4"], delimiter=",").tolist()
     [[1.0, nan], [3.0, 4.0]]
@@ -112,7 +112,7 @@ def savez(file: Any, *arrays: Operand, **named: Operand) -> None:
 
 
 def savez_compressed(file: Any, *arrays: Operand, **named: Operand) -> None:
-    """Do as `savez` does, and deflate the file.
+    """Like `savez`, but deflate the file.
 
     >>> import io
     >>> nd.savez_compressed(file := io.BytesIO(), nd.ones(10_000))

@@ -1,7 +1,7 @@
 """Safetensors. Its library checks the header and writes the file.
 
-The values are read here, since the library has no read-only map for NumPy and reads a file object
-only as a whole, at twice the memory.
+The values are read here, because the library cannot give NumPy a read-only map, and reads a file
+object only in full, which doubles the memory.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _DTYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-# ndfuse's arrays lack these dtypes, so they stay NumPy's, with the dtypes of ml_dtypes.
+# `NDArray` lacks these dtypes, so they load as NumPy arrays with dtypes from ml_dtypes.
 _FLOAT8 = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
@@ -46,7 +46,7 @@ def is_safetensors(head: bytes) -> bool:
 
 @contextmanager
 def _local_path(source: Source, header: bytes) -> Iterator[str]:
-    """The library needs a path. A header followed by a hole is as good as the whole file."""
+    """Yield a path for the library. A non-local file becomes a sparse file of just its header."""
     if source.path is not None:
         yield source.path
         return
@@ -99,7 +99,7 @@ def write(sink: Sink, entries: Sequence[Entry]) -> None:
             raise ValueError(f"save: safetensors cannot hold the name {name!r}")
         data = dense_contents(entry, "safetensors")
         code_for(data.dtype, _DTYPES | _FLOAT8, "safetensors")
-        # The library takes the memory as it lies, whatever the strides.
+        # The library writes the raw memory and ignores strides.
         arrays[name] = np.asarray(data, order="C")
     try:
         if sink.path is None:

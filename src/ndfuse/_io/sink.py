@@ -33,18 +33,18 @@ class Sink:
                 raise OSError(errno.ENOSPC, "the file object accepts no more bytes")
             if count is None and isinstance(self.file, io.FileIO | socket.SocketIO):
                 raise BlockingIOError(errno.EAGAIN, "save: needs a file that blocks until written")
-            # Hand-written file objects often return nothing.
+            # Custom file objects often return None instead of a count.
             rest = rest[len(rest) if count is None else count :]
         return len(data)
 
     def flush(self) -> None:
-        """Let `zipfile` use this as its file. Flushing the real one is its owner's job."""
+        """Do nothing; `zipfile` needs the method. The owner of the real file flushes it."""
 
     def numbers(self, layout: str, *values: Any) -> None:
         self.write(struct.pack(layout, *values))
 
     def advance(self, nbytes: int) -> None:
-        """Report that so many bytes of the arrays have been written."""
+        """Report that `nbytes` more bytes of array data have been written."""
         if self.progress:
             self.progress(nbytes)
 

@@ -19,13 +19,14 @@ from ndfuse._basics.threads import on_threads
 from ndfuse._io.errors import FormatError
 from ndfuse._memory import pool
 
-# What becomes of an array's bytes. "skip" gives zeros that take no memory, to list a file.
+# How to load an array's bytes. "skip" gives zeros that take no memory, for listing a file.
 Access: TypeAlias = Literal["read", "map", "skip"]
 Progress: TypeAlias = Callable[[int], object]
 
-# A chunk is swapped while it is still in the second-level cache.
+# Small enough that a chunk is still in the L2 cache when it is byte-swapped.
 CHUNK_BYTES = 512 << 10
-# One thread's turn at a local file: long enough to repay starting it, and whole huge pages.
+# How much of a local file one thread reads at a time. It outweighs the cost of starting the thread,
+# and is a whole number of huge pages.
 BLOCK_BYTES = 8 << 20
 
 
@@ -72,7 +73,7 @@ class Source:
             )
 
     def peek(self, count: int) -> bytes:
-        """Return the next `count` bytes, or as many as there are, and stay before them."""
+        """Return the next `count` bytes, or as many as remain, without advancing."""
         self.file.seek(self.offset)
         return self.file.read(min(count, self.remaining))
 
@@ -85,7 +86,7 @@ class Source:
         return found
 
     def numbers(self, layout: str, what: str) -> tuple[Any, ...]:
-        """Return the fields of a `struct` layout."""
+        """Read the fields that the `struct` format string `layout` describes."""
         return struct.unpack(layout, self.take(struct.calcsize(layout), what))
 
     def number(self, layout: str, what: str) -> int:
@@ -115,7 +116,10 @@ class Source:
         order: Sequence[int] | None = None,
         access: Access | None = None,
     ) -> Data:
-        """Return the next array, whose axes lie in `order`. It is read-only unless it was read."""
+        """Return the next array, stored with its axes in `order`.
+
+        Mapped or skipped, it is read-only.
+        """
         shape = self.checked(shape, dtype.itemsize)
         nbytes = math.prod(shape) * dtype.itemsize
         self.need(nbytes, f"{dtype} values of shape {shape}")
@@ -147,7 +151,8 @@ class Source:
 
     def _fill(self, flat: Data, is_swapped: bool) -> None:
         raw = flat.view(np.uint8)
-        # NumPy swaps quickly only in a cast, and a complex number's halves swap separately.
+        # NumPy byte-swaps fast only in a cast. The two parts of a complex number are swapped
+        # separately.
         unit = np.dtype(f"u{flat.real.itemsize}")
         is_positional = self.path is not None and hasattr(os, "preadv")
 
@@ -160,7 +165,8 @@ class Source:
                 if is_swapped:
                     np.copyto(chunk.view(unit), landing.view(unit.newbyteorder()))
                 elif flat.dtype.kind == "b":
-                    # Kernels take a boolean's byte to be 0 or 1, which is why none is mapped.
+                    # Kernels assume that a boolean byte is 0 or 1. That is also why booleans are
+                    # never mapped.
                     np.minimum(chunk, 1, out=chunk)
                 if self.progress:
                     self.progress(chunk.size)

@@ -1,4 +1,4 @@
-"""Opening paths, URLs and file objects. A save to a path or URL happens wholly or not at all."""
+"""Opening paths, URLs and file objects. A save to a path or URL is atomic."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Location: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Options: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]+)://")
-# The extra that a protocol needs, and the module that the extra brings.
+# For each protocol, the pip extra that it needs and the module that the extra installs.
 _EXTRAS = {"s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs"), "hdfs": ("hdfs", "hdfs_native")}
 _WEB = ("http", "https")
 # Each read of a remote file is a request, so it should be long.
@@ -62,12 +62,12 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
                 f"pip install 'ndfuse[{extra}]'"
             ) from error
     _check_uncut(path[url.start(1) :].partition("::")[0], protocol, operation)
-    # The child of a fork drops fsspec's cached clients, and dropping one for HDFS blocks for ever.
+    # A forked child drops fsspec's cached clients, and dropping an HDFS client hangs.
     defaults = {"skip_instance_cache": True} if protocol == "hdfs" else {}
     try:
         system, path = fsspec.url_to_fs(path, **(defaults | dict(options or {})))
     except TypeError as error:
-        # SFTP's client hands what follows the mark to SSH as a setting.
+        # The SFTP client passes whatever follows a # or ? to SSH as an option.
         if not re.search("url_(fragment|query)", str(error)):
             raise
         raise _cut(path, protocol, "# or ?", operation) from None
@@ -76,13 +76,14 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
 
 
 def _check_uncut(url: str, protocol: str, operation: str) -> None:
-    """Some clients cut a path at a ?, # or ;, and so would reach another file."""
+    """Reject a path that the client would truncate at a ?, # or ;, and so open another file."""
     from fsspec import get_filesystem_class
 
     path = url.partition("://")[2].partition("/")[2]
     # A query such as ?token=... is meant for the client, if the client takes any.
     marks = re.search("[?#;]" if protocol == "hdfs" else r"[#;]|\?(?!\w+=)", path)
-    # A client takes the protocol off again at each call, and may cut the path only then.
+    # A client strips the protocol again on each call, and may truncate the path only the second
+    # time.
     strip = get_filesystem_class(protocol)._strip_protocol
     if marks and protocol not in _WEB and marks[0] not in strip(strip(url)):
         raise _cut(url, protocol, marks[0], operation)
@@ -108,7 +109,7 @@ def _check_file(file: Any, method: str, operation: str) -> None:
 
 
 class _Rest(io.RawIOBase):
-    """What follows a file object's position, asking of it only `read`, `seek` and `tell`."""
+    """The rest of a file object from its current position, using only `read`, `seek` and `tell`."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -164,7 +165,7 @@ def reading(
         if access == "map":
             raise ValueError(f"load: mmap=True needs the path of a local file, got {name}")
         if not can_seek:
-            # Sizes can be checked only against a known length.
+            # Copy the stream to a temporary file, because size checks need a known length.
             stream, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stream, file)
             file.seek(0)
@@ -200,21 +201,21 @@ def writing(
 
 @contextmanager
 def _replacing(given: str) -> Iterator[tuple[IO[bytes], str]]:
-    """Give a new file that takes the place of `given`, or of the file it links to, when whole."""
+    """Yield a temporary file that atomically replaces `given`, or its link's target, on success."""
     path = os.path.realpath(given)
     staged = os.path.join(os.path.dirname(path), hidden_name())
     mode = 0o666
     is_new = not os.path.exists(path)
     try:
         if not is_new:
-            # A rename would get round a file's being read-only.
+            # Check write permission, since a rename would replace even a read-only file.
             os.close(os.open(path, os.O_WRONLY))
             mode = stat.S_IMODE(os.stat(path).st_mode)
         with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if is_new:
                 mode = stat.S_IMODE(os.stat(staged).st_mode)
             yield file, staged
-        # By name, since a library that is given the path may put another file there.
+        # Reopen by name, because a library that was given the path may have replaced the file.
         with open(staged, "rb+") as written:
             os.fsync(written.fileno())
         os.chmod(staged, mode)

@@ -1,8 +1,8 @@
-"""Putting a finished file on an fsspec file system, in place of any that is there.
+"""Uploading a finished file to an fsspec file system, replacing any existing file.
 
-Clients differ in what `mv` does to an existing file: it may replace it, raise, or do nothing and
-say nothing. So no step is trusted, and each is checked by looking at the files afterwards. The old
-file is removed only once the new one has been seen in its place.
+Clients differ in what `mv` does to an existing file: it may replace it, raise, or silently do
+nothing. So no step is trusted, and each is checked by looking at the files afterwards. The old file
+is removed only once the new one has been seen in its place.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-# An upload to these appears only when it is complete, and a rename there would be a copy.
+# On these stores an upload is atomic, and a rename would be a copy.
 _OBJECT_STORES = frozenset(("s3", "s3a", "gs", "gcs", "abfs", "az", "memory"))
 
 
@@ -30,13 +30,13 @@ def upload(local: str, system: Any, path: str) -> None:
 
     if isinstance(system, CachingFileSystem):
         upload(local, system.fs, path)
-        # A cache would go on giving the old contents.
+        # Otherwise the cache would keep serving the old contents.
         system.pop_from_cache(path)
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(system.storage[-1], system.hash_name(path)))
     elif protocols(system) & _OBJECT_STORES:
         system.put_file(local, path)
-        # The right to write to a bucket does not bring the right to look.
+        # Permission to write to a bucket does not imply permission to read it.
         with suppress(PermissionError):
             _check(system, path, os.path.getsize(local))
     else:
@@ -44,7 +44,10 @@ def upload(local: str, system: Any, path: str) -> None:
 
 
 def _look(system: Any, path: str) -> dict[str, Any] | None:
-    """Return None only for a file known to be absent. `exists` says so after any failure."""
+    """Return a file's info, or None only if it is known to be absent.
+
+    `exists` is not used, because it returns False after any failure.
+    """
     system.invalidate_cache()
     try:
         return dict(system.info(path))
@@ -61,7 +64,7 @@ def _check(system: Any, path: str, size: int | None) -> None:
 
 
 def _can_rename(system: Any) -> bool:
-    """With no `mv` of its own a client copies, and a copy that fails leaves half a file."""
+    """Whether the client has its own `mv`. The default copies, which can leave half a file."""
     from fsspec import AbstractFileSystem
 
     return type(system).mv is not AbstractFileSystem.mv
@@ -108,7 +111,7 @@ def _upload_and_rename(local: str, system: Any, path: str) -> None:
                 _move(system, new, path, size)
                 return
             except BaseException as error:
-                # Some servers delete the old file first, and may get no further.
+                # Some servers delete the old file first, and may then fail.
                 is_only_copy = not _is_seen(system, path)
                 if is_only_copy:
                     error.add_note(f"save: if {path} is gone, the new file is at {new}")
