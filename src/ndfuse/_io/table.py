@@ -1,6 +1,6 @@
 """CSV and TSV: cells to numbers and back. Every digit survives a round trip.
 
-A cell that has no reading, or two, is an error that names its line and the way out.
+A cell that is unreadable or ambiguous raises an error that gives its line and how to fix it.
 """
 
 from __future__ import annotations
@@ -38,11 +38,12 @@ class _Numbers:
 
     def _find_mark(self) -> str:
         doubt = None
-        # Where semicolons part the cells, 1.234 may well be over a thousand.
+        # In a semicolon-delimited file, the point in 1.234 may well be a thousands separator.
         trusts_points = self._table.text.delimiter != ";"
         doubtful = re.compile("," if trusts_points else "[.,]")
         for lines, flat in self._table.batches():
-            # A version number or an address is no proof of decimal commas.
+            # Several points, as in a version number or an IP address, do not prove that commas are
+            # decimal.
             proofs = (
                 cell for cell in flat if not trusts_points or "," in cell or cell.count(".") < 2
             )
@@ -60,7 +61,7 @@ class _Numbers:
         return "."
 
     def batches(self) -> Iterator[tuple[list[int], list[str], list[str], Data]]:
-        """Give line numbers, cells, the cells in Python's spelling, and their values."""
+        """Yield line numbers, cells, the cells in Python's number syntax, and their values."""
         for lines, flat in self._table.batches():
             spelled = flat
             joined = "\0".join(flat)
@@ -89,7 +90,10 @@ class _Numbers:
         raise self._table.error(lines, flat, at, cause)
 
     def floats(self, dtype: np.dtype[Any], may_round: bool) -> Data:
-        """Unless `may_round`, whole numbers that floats would change are read as integers."""
+        """Return the cells as floats.
+
+        Unless `may_round`, return integers if floats would lose digits.
+        """
         parts = []
         exact_below = 2.0 ** (53 if dtype == float64 else 24)
         for lines, flat, spelled, values in self.batches():
@@ -167,7 +171,7 @@ def read(
     table = Table(text, header, footer, columns, empty_rows, checks_comments=comments is None)
     numbers = _Numbers(table, decimal)
     if kind_of(wanted) == "f":
-        # Whoever has chosen float32 as the default has accepted rounding.
+        # Choosing float32 as the default dtype counts as accepting rounding.
         data = numbers.floats(wanted, may_round=dtype is not None or wanted != float64)
     else:
         data = numbers.integers(wanted)

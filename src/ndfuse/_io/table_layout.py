@@ -1,4 +1,4 @@
-"""Telling a table's titles, names and units from its data, by its first rows.
+"""Separating a table's titles, column names and units from its data, using its first rows.
 
 A row is a heading only if it has words where the rows below have numbers, or has the shape of a
 title. A row that could be either a heading or data is an error.
@@ -27,7 +27,11 @@ _YEARS = range(1900, 2100)
 
 
 class TableLayout(NamedTuple):
-    """The data follows line `top`. Rows have `width` cells, of which `needed` cannot be cut."""
+    """Where a table's data is.
+
+    The data follows line `top`. Rows have `width` cells, and a short row must have at least
+    `needed`.
+    """
 
     top: int
     width: int
@@ -45,7 +49,10 @@ def _filled(row: Row) -> Row:
 
 
 def _is_words(row: Row) -> bool:
-    """Whether a row has words, and no value. In a row of units, a dash says that there is none."""
+    """Whether a row has words and no values.
+
+    Dashes are ignored: among units they mean "no unit".
+    """
     filled = [cell for cell in _filled(row) if cell != "-"]
     return bool(filled) and all(map(cells.is_word, filled))
 
@@ -55,7 +62,7 @@ def _pattern(label: str) -> str:
 
 
 class _Body:
-    """What the rows of data look like. Titles come first, so the later rows are the witnesses."""
+    """What the data rows look like. Titles come first, so it is judged from the later rows."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         valued = [row for row in rows if any(map(cells.is_number, row))] or rows[1:] or rows
@@ -63,7 +70,7 @@ class _Body:
         self.width = max(map(len, self.rows))
         self.filled_width = max(map(filled_width, self.rows))
         self.least_width = min(map(len, self.rows))
-        # A blank column may hold anything, but if no other has numbers, they will be there.
+        # A column that is blank in the sample counts as text only if other columns have numbers.
         has_numbers = any(map(cells.is_number, self.rows[-1]))
         self.is_text = [
             2 * sum(map(cells.is_word, column)) > len(column) if column else has_numbers
@@ -74,7 +81,7 @@ class _Body:
         return _filled([row[position] for row in self.rows if position < len(row)])
 
     def over_numbers(self, row: Row) -> Row:
-        """Return a row's filled cells, less those in columns of text."""
+        """Return a row's non-blank cells, except those in text columns."""
         return _filled([x for n, x in enumerate(row) if n >= self.width or not self.is_text[n]])
 
     def is_long(self, row: Row) -> bool:
@@ -85,7 +92,7 @@ class _Body:
         return self.is_long(row) and not any(map(cells.is_word, self.over_numbers(row)))
 
     def shares_label(self, row: Row) -> bool:
-        """Whether a row has a label written like those below it, as two dates are."""
+        """Whether a row has a label in the same pattern as those below it, such as a date."""
         return any(
             "0" in _pattern(cell) and _pattern(cell) in map(_pattern, self.column(n))
             for n, cell in enumerate(row[: self.width])
@@ -93,16 +100,22 @@ class _Body:
         )
 
     def could_name(self, row: Row) -> bool:
-        """Whether a row is of words that reach across the table. R leaves out the first name."""
+        """Whether a row could be the column names: words across the table.
+
+        R omits the first name.
+        """
         is_wide = filled_width(row) >= self.filled_width - (len(_filled(row)) > 1)
         return is_wide and _is_words(row) and bool(self.over_numbers(row))
 
     def is_fully_named(self, row: Row) -> bool:
-        """Whether each column of numbers has a name, as it may not in a row that names groups."""
+        """Whether every numeric column has a name. A row that names groups of columns has gaps."""
         return all(cell.strip() or self.is_text[n] for n, cell in enumerate(row[: self.width]) if n)
 
     def is_unreadable(self, row: Row, follows_rows: bool) -> bool:
-        """Whether would-be names look like values. Alone at the top, "error" is a fair name."""
+        """Whether the candidate names look like unreadable values, such as "<0.1" or "error".
+
+        In a first row with nothing above it, "error" is accepted as a name.
+        """
         words = self.over_numbers(row)
         if len(set(words)) > 1:
             return False
@@ -122,7 +135,7 @@ class _Body:
 
 
 def _count_headings(text: Text, rows: Sequence[NumberedRow], body: _Body) -> int:
-    """Count the rows that are surely headings. Other titles count only once names follow them."""
+    """Count the rows that are certainly headings. An unclear title counts only if names follow."""
     count, is_named, is_parted = 0, False, False
     next_line = rows[0][0]
     for position, (line, row) in enumerate(rows):
@@ -157,7 +170,7 @@ def _is_counting(row: Row, start: int = 0) -> bool:
 
 
 def _has_numbers_for_names(first: Row, below: Sequence[Row]) -> bool:
-    """Whether a first row reads like years, or like the 0, 1, 2 that pandas calls columns."""
+    """Whether the first row looks like numeric column names: years, or pandas's 0, 1, 2."""
     labels = [cell for cell in first if cell.strip().isdecimal()]
     if not labels or not below or any(map(cells.is_number, set(first) - set(labels))):
         return False
@@ -202,7 +215,7 @@ def _doubt(headings: Sequence[Row], data: Sequence[Row], body: _Body) -> str | N
 
 
 def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -> TableLayout:
-    """`sample` is the first rows that are not empty. `header` is a number of lines to skip."""
+    """Find the layout from `sample`, the first non-empty rows. `header` counts lines to skip."""
     rows = [row for _, row in sample]
     start = sum(line <= (header or 0) for line, _ in sample)
     if start < len(rows):
@@ -210,7 +223,7 @@ def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -
         if header is None:
             start = 1 if _is_unnamed_frame(rows) else _count_headings(text, sample, body)
         elif start < header and not (start and sample[start - 1][0] == header):
-            # A count that ends on a blank line may have stopped short of the names.
+            # If `header` ends on a blank line, the names may still be in the next row.
             is_named = any(filled_width(row) == body.filled_width > 1 for row in rows[:start])
             start += not is_named and body.could_name(rows[start])
     headings, data = rows[:start], rows[start:]
@@ -222,10 +235,11 @@ def find_layout(text: Text, sample: Sequence[NumberedRow], header: int | None) -
         raise text.error(line, f"{doubt}; {advice}")
     width = Counter(map(len, data)).most_common(1)[0][0]
     needed = max(filled_width(row) for row in data if len(row) == width)
-    # Titles are narrower than the names, or are not as wide as the table, and units come after.
+    # The names are the first fullest heading, preferring one as wide as the table. Titles are
+    # narrower, and units come later.
     names = max(headings, key=lambda row: (len(row) == width, len(_filled(row))), default=[])
     if header is None and len(_filled(names)) > 1 and len(names) > width:
-        # Under a header with more names than that, the rows are cut short.
+        # The header has more names than the rows have cells, so the rows are incomplete.
         needed = width = max(width, filled_width(names))
     elif 0 < len(names) == width - 1 and re.fullmatch(r'".*[^"]', text.line(line), re.DOTALL):
         # R gives no name to its column of row names, which it quotes.

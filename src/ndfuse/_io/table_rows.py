@@ -1,4 +1,4 @@
-"""A table's rows of data and its chosen columns. A row that may hold data is given or refused."""
+"""A table's data rows and selected columns. A row that may hold data is never silently dropped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ndfuse._io.table_text import SAMPLE_ROWS, NumberedRow, Row, Text
 
 # Cells are converted this many at a time, so few exist as Python strings.
 BATCH_CELLS = 1 << 14
-# A few rows that have this many characters are sample enough.
+# With long rows, the sample stops after a few of them once it has this many characters.
 _SAMPLE_CHARACTERS = 1 << 16
 _SUMMARY = re.compile(r"\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean):?\s*", re.I)
 
@@ -45,7 +45,8 @@ class Table:
         if footer:
             last = deque((line for line, row in text.rows() if _is_filled(row)), footer)
             self._bottom = max(last, default=0) - footer
-            # Whoever counted rows and not lines has left some of the footer in the data.
+            # `footer` counts lines. If the user counted rows instead, part of the footer is still
+            # in the data.
             self._checks_summary = min(last, default=0) <= self._bottom
         comments: list[tuple[int, str]] = []
         sample = self._sample(header or 0, comments)
@@ -66,7 +67,7 @@ class Table:
         return rows if bottom is None else takewhile(lambda row: row[0] <= bottom, rows)
 
     def _sample(self, header: int, comments: list[tuple[int, str]]) -> list[NumberedRow]:
-        """Return the first rows that are not empty, and add the comments among them to a list."""
+        """Return the first non-empty rows, and append the comments among them to `comments`."""
         sample, count, characters = [], 0, 0
         for line, row in self._above_footer(self.text.rows(lambda *found: comments.append(found))):
             if _is_filled(row) or len(row) == 1:
@@ -81,7 +82,10 @@ class Table:
         return [(line, row) for line, row in sample if keeps_empty or _is_filled(row)]
 
     def _names(self) -> Row:
-        """Return the names. NumPy writes them in a comment, and a first name may start with #."""
+        """Return the column names, taking them from the last comment if there is no heading.
+
+        NumPy writes names in a comment, and a first name that starts with # looks like one.
+        """
         if self.layout.names or not self._comments_above:
             return self.layout.names
         comment = self._comments_above[-1].strip()
@@ -118,11 +122,11 @@ class Table:
         ]
 
     def _check_comment(self, line: int, comment: str) -> None:
-        """Where a table has labels, one of them may start with #."""
+        """Raise an error if a comment could be a data row whose label starts with #."""
         if not self.layout.top < line <= (self._bottom or line):
             return
         for row in (self.text.split(comment), self.text.split(comment, skips_spaces=False)):
-            # With a quote left open, the row would go on in the next line.
+            # With an unclosed quote, the row would continue on the next line.
             is_cut = comment.count('"') % 2 == 1 < len(row) < self.layout.width
             values = [row[n] for n in self._numeric if n < len(row)]
             if (is_cut or len(row) == self.layout.width) and not any(map(cells.is_word, values)):
@@ -130,7 +134,7 @@ class Table:
                 raise self.text.error(line, f"{cause}'#' to skip it, or '' to read it")
 
     def _rows(self) -> Iterator[NumberedRow]:
-        """Give the rows of data, each with as many cells as the table is wide."""
+        """Yield the data rows, each padded or trimmed to the table's width."""
         top, width, needed, _ = self.layout
         keeps_empty = self._empty_rows == "nan" or (self._empty_rows is None and width == 1)
         # The last row that had values, and the first empty one since.
@@ -142,7 +146,8 @@ class Table:
             if line <= top:
                 continue
             if not (row[0].strip() or _is_filled(row)):
-                # A lone "" in a wider table, or stray spaces, only look like empty cells.
+                # A lone "" in a wider table, or stray spaces, make a blank line and not a row of
+                # empty cells.
                 is_blank = len(row) != width and (len(row) == 1 or self.text.delimiter == " ")
                 if keeps_empty and not is_blank:
                     yield line, [""] * width
@@ -163,7 +168,10 @@ class Table:
             self._check_summary(*last)
 
     def _check_summary(self, line: int, row: Row) -> None:
-        """Its label may be in a column that was not chosen, where nothing else would notice it."""
+        """Raise an error if the last row looks like a total.
+
+        Its label may be in an unselected column, where no other check would see it.
+        """
         if _SUMMARY.fullmatch(label := next(filter(str.strip, row))):
             count = 1 if self._bottom is None else self._footer + self._bottom - line + 1
             keeping = "" if self._footer else ", or 0 to keep it"
@@ -171,7 +179,7 @@ class Table:
             raise self.text.error(line, cause)
 
     def batches(self) -> Iterator[tuple[list[int], list[str]]]:
-        """Give some rows' line numbers, and their cells end to end."""
+        """Yield batches of rows, as their line numbers and a flat list of their cells."""
         rows = self._rows()
         while batch := list(islice(rows, BATCH_CELLS // self.layout.width + 1)):
             flat: list[str] = []
@@ -185,7 +193,7 @@ class Table:
         return self.text.error(lines[row], f"{flat[at][:60]!r} in column {column} {cause}")
 
     def _drop_margins(self) -> None:
-        """Drop blank, nameless columns at the sides, as a trailing delimiter makes."""
+        """Drop blank, unnamed columns at either side, such as one made by a trailing delimiter."""
         width = self.layout.width
         rows = (self.layout.names, *self._data_sample)
         used = {n for row in rows for n, cell in enumerate(row[:width]) if cell.strip()}
@@ -196,7 +204,11 @@ class Table:
             self.width = len(self.columns)
 
     def _check_split(self, sample: list[NumberedRow]) -> None:
-        """Under a single name, 1,5 or 1 234 is as likely one number as two. So is 1,05 anywhere."""
+        """Raise an error if the guessed delimiter may be splitting single numbers.
+
+        Under one column name, "1,5" or "1 234" could be one number or two. So could "1,05" in a
+        table with no names.
+        """
         _, width, _, names = self.layout
         is_padded = not names and any(re.match(r"0\d+$", row[-1]) for _, row in sample)
         if width > 1 and (len(names) == 1 or is_padded):

@@ -1,4 +1,4 @@
-"""A text file's rows of cells. Only blank lines and comments are passed over here."""
+"""Splitting a text file into rows of cells. Only blank lines and comments are skipped here."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ndfuse._io.errors import FormatError
 from ndfuse._io.source import Source
 
 Row = list[str]
-# A row, after the number of the line that it starts on.
+# The number of the line that a row starts on, and the row.
 NumberedRow = tuple[int, Row]
 
 # The delimiter and the layout are judged from this many rows.
@@ -24,7 +24,8 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = "\t;|,"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 _FENCE = r"```\w*\s*$"
-# A spreadsheet's #N/A or #DIV/0! is a cell, and so is a run of marks that other cells follow.
+# A # that starts a comment. Not a spreadsheet error such as #N/A or #DIV/0!, and not a run of #
+# followed by a delimiter: those are cells.
 _HASH = rf" *(?!(?:{cells.SPREADSHEET_ERROR})(?:[\s,;|]|$)|##+[,;|\t])#"
 _SPACED_HASH = r" *#+\s"
 
@@ -34,7 +35,7 @@ def _may_hold_numbers(line: str) -> bool:
 
 
 def _unquoted(lines: Iterable[str]) -> list[str]:
-    """Return one line for each row, with a stand-in for whatever is in quotes."""
+    """Return one line for each row, with a placeholder for whatever is in quotes."""
 
     def stand_in(quoted: re.Match[str]) -> str:
         return "0" if cells.is_number(quoted[0]) else "_"
@@ -47,12 +48,15 @@ def _unquoted(lines: Iterable[str]) -> list[str]:
 def _find_delimiter(lines: Sequence[str]) -> str:
     """Return the delimiter that most lines of numbers have."""
     candidates = list(filter(_may_hold_numbers, lines[1:])) or lines
-    # Titles come first, so the later lines are the better witnesses.
+    # Titles come first, so the later lines are more representative.
     witnesses = candidates[len(candidates) // 2 :]
     common = [x for x in _DELIMITERS if 2 * sum(x in line for line in witnesses) > len(witnesses)]
 
     def merit(delimiter: str) -> tuple[bool, bool]:
-        """One that sets no number apart, or that the names lack, is likely to be inside text."""
+        """Rank a delimiter.
+
+        If it isolates no number, or some line lacks it, it may be just text.
+        """
         parts = (part for line in witnesses for part in line.split(delimiter))
         return any(map(cells.is_number, parts)), all(delimiter in line for line in lines)
 
@@ -69,7 +73,7 @@ def _find_delimiter(lines: Sequence[str]) -> str:
 
 
 def _has_gaps(lines: Sequence[str]) -> bool:
-    """Whether, as pandas writes them, one space parts the cells and some cells are empty."""
+    """Whether cells are separated by single spaces and some are empty, as pandas writes them."""
     names, *rows = (line.split(" ") for line in lines)
     return (
         len(names) > 1
@@ -91,7 +95,7 @@ class Text:
         self._source = source
         self._raw = source.take(source.remaining, "the text").removesuffix(b"\x1a")
         if encoding is None:
-            # Its own ranking goes by how much like prose the text looks, which numbers do not.
+            # Ignore charset_normalizer's ranking, which scores how much the text looks like prose.
             fitting = from_bytes(self._raw, threshold=float("inf"), cp_isolation=_ENCODINGS)
             if not fitting:
                 raise source.error("cannot tell the text's encoding; pass encoding=", 0)
@@ -127,7 +131,7 @@ class Text:
     def _comment_pattern(self, comments: str | None) -> str:
         if comments is not None:
             return f" *{re.escape(comments)}" if comments else "(?!)"
-        # If every line of numbers starts with it, the mark is part of a label, as in #ff0000.
+        # If every line with numbers starts with #, it is part of a label such as #ff0000.
         others = self._uncommented(re.compile(_HASH))
         parts = (part for line in others for part in re.split(r"[\s,;|]", line))
         return _HASH if any(map(cells.is_number, parts)) else _SPACED_HASH
@@ -136,7 +140,7 @@ class Text:
         return next(islice(self._content(), number - 1, None)).strip()
 
     def split(self, line: str, skips_spaces: bool = True) -> Row:
-        """Return the cells of a line that may be any text."""
+        """Split one line into cells. Malformed text gives a single cell."""
         line = line.strip() if skips_spaces else line
         reader = csv.reader([line], delimiter=self.delimiter, skipinitialspace=skips_spaces)
         try:
@@ -145,7 +149,7 @@ class Text:
             return [line]
 
     def rows(self, on_comment: Callable[[int, str], object] | None = None) -> Iterator[NumberedRow]:
-        """Give every row, those whose cells are all empty included."""
+        """Yield every row, including those whose cells are all empty."""
         done = 0
         delimiter, joins_spaces, is_comment = (
             self.delimiter,
@@ -161,7 +165,8 @@ class Text:
                         on_comment(number, line)
                     yield ""
                 elif line.isspace() and (delimiter not in line or joins_spaces):
-                    # Spaces alone may be a row of empty cells, so they must stay countable.
+                    # A line of spaces may be a row of empty cells, so quote them to keep their
+                    # count.
                     yield " ".join(['""'] * (line.count(" ") + 1)) if delimiter in line else ""
                 else:
                     yield line.strip() if joins_spaces else line
