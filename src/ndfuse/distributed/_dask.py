@@ -38,8 +38,8 @@ def _hooks(operation: str) -> Any:
 def setup_dask(client: Any = None) -> None:
     """Prepare this process, and every present and future worker of a cluster, for `NDArray` chunks.
 
-    `to_dask`, `read_npy` and `read_zarr` do this for the current client. Call it yourself for a
-    client that is made after them or is not the current one, or if you make chunks in another way.
+    `to_dask`, `read_npy` and `read_zarr` do this for the current client. Call it yourself if the
+    client is created later or is not the current one, or if you create chunks another way.
 
     >>> nd.distributed.setup_dask()
     """
@@ -47,7 +47,7 @@ def setup_dask(client: Any = None) -> None:
 
 
 def _set_up(client: Any, operation: str) -> Any:
-    """Return `dask.array`."""
+    """Register the hooks here and on the client's workers, and return `dask.array`."""
     hooks = _hooks(operation)
     import dask.array
     from distributed import Client
@@ -72,7 +72,10 @@ def _meta(ndim: int, dtype: DType) -> NDArray:
 
 
 def _chunk(make: Callable[..., NDArray], *args: Any) -> NDArray:
-    """Every chunk starts here, so even a cluster that was never set up keeps within its limits."""
+    """Create a chunk.
+
+    This also applies the worker's limits, in case `setup_dask` was not called.
+    """
     _hooks("Dask").enter_task()
     with outside():
         return make(*args)
@@ -118,7 +121,7 @@ def to_dask(x: Any, /, chunks: Any = None) -> Any:
     parts = pieces(x, da.core.slices_from_chunks(chunks))
     name = f"ndfuse-{tokenize(parts, chunks)}"
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
-    # Each run starts from a copy, which is deferred, so a task that writes to it spoils nothing.
+    # Each run gets a deferred copy, so a task that writes to its chunk cannot change the original.
     graph = {
         key: Task(key, partial(_chunk, NDArray.copy), part, _data_producer=True)
         for key, part in zip(keys, parts, strict=True)
@@ -156,7 +159,7 @@ def read_npy(
     file = NpyFile.open(source, storage_options)
     if chunks is None:
         chunks = file.stretch(_chunk_bytes())
-    # The name is random, since one made from the path would stand for old contents after a rewrite.
+    # Use a random name. One derived from the path would refer to stale contents after a rewrite.
     return da.from_array(
         file,
         chunks,

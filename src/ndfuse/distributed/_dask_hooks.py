@@ -1,7 +1,7 @@
-"""What Dask has to know about `NDArray` chunks, and what its workers have to be told.
+"""Dask's hooks for `NDArray` chunks, and the plugin that configures its workers.
 
-A task's operations stay pending, and so fuse, until it ends. They are finished then, so a result
-holds on to none of its inputs, and its cost is counted against the task that asked for it.
+A task's operations stay pending, and so fuse, until the task ends. They are evaluated then, so a
+result keeps none of its inputs alive, and its cost is attributed to the task that created it.
 """
 
 from __future__ import annotations
@@ -32,15 +32,15 @@ from ndfuse._evaluation import evaluate
 from ndfuse._memory import pool
 from ndfuse.distributed._engines import at_most_threads
 
-# Dask sees the pool's idle buffers as memory that it cannot spill. It starts to spill at 60% of a
-# worker's limit and pauses at 80%, so they have to fit well inside the difference.
+# The fraction of a worker's memory limit that the pool may hold. Dask cannot spill idle buffers. It
+# starts to spill at 60% of the limit and pauses at 80%, so they must fit well inside the gap.
 _POOL_SHARE = 0.1
-# As often as Dask itself looks at a worker's memory.
+# The interval at which Dask itself checks a worker's memory.
 _RELIEF_MILLISECONDS = 100
 
 
 def _chunks_in(result: Any) -> list[NDArray]:
-    """A reduction's partial results are dicts and tuples of chunks."""
+    """Return a result's chunks. A reduction's partial results are dicts and tuples of them."""
     if type(result) is NDArray:
         return [result]
     if type(result) is dict:
@@ -49,13 +49,13 @@ def _chunks_in(result: Any) -> list[NDArray]:
 
 
 def _finish(key: Any, result: Any, *state: Any) -> None:
-    """The local schedulers call this before any task that needs the result starts."""
+    """Evaluate a task's result. Local schedulers call this before any dependent task starts."""
     if pending := list(filter(is_pending, _chunks_in(result))):
         evaluate(pending)
 
 
 def _size(x: NDArray) -> int:
-    """A worker measures each result in the task's own thread, as the task's last act."""
+    """Evaluate a chunk and return its size. A worker calls this last in the task's own thread."""
     evaluate(x)
     # A view keeps the whole of its storage alive.
     return layout_of_storage(storage_of(x)).nbytes
@@ -80,7 +80,7 @@ def _serialize(x: NDArray) -> tuple[dict[str, Any], list[memoryview]]:
 
 
 def _deserialize(header: dict[str, Any], frames: list[Any]) -> NDArray:
-    """The array takes over the buffer that it arrived in. A read-only one may be the sender's."""
+    """Rebuild an array over the received buffer. Copy a read-only one: it may be the sender's."""
     (frame,) = frames
     data = np.frombuffer(frame, uint8).view(as_dtype(header["dtype"], "Dask"))
     data = data.reshape(header["shape"], order=header["order"])
@@ -99,7 +99,7 @@ def register() -> None:
 
 
 class _Limits:
-    """The process's share of its host, which is the sum of those of the workers in it."""
+    """This process's thread and pool limits, summed over the Dask workers that it runs."""
 
     def __init__(self) -> None:
         self._workers: dict[str, tuple[int, int | None]] = {}
@@ -138,21 +138,21 @@ def enter_task() -> None:
 
 
 def _relieve(worker: Any) -> None:
-    """A worker that is paused for lack of memory runs nothing that would reuse an idle buffer."""
+    """Free the pool while the worker is paused for lack of memory, since nothing would reuse it."""
     if worker.status is Status.paused:
         pool.trim()
 
 
 class Plugin(WorkerPlugin):  # type: ignore[misc]
-    """The scheduler gives this to each worker before its first task, and again after a restart."""
+    """Configures each worker before its first task, and again after a restart."""
 
     name = "ndfuse"
     idempotent = True
 
     def setup(self, worker: Any) -> None:
         register()
-        # Only now is it certain that the other workers can read what this writes. Until then
-        # chunks are pickled.
+        # Register the serialiser only now, when the other workers are sure to be able to read its
+        # output. Until then chunks are pickled.
         dask_serialize.register(NDArray, _serialize)
         _limits.add(worker)
         self._watch = PeriodicCallback(partial(_relieve, worker), _RELIEF_MILLISECONDS)

@@ -1,4 +1,4 @@
-"""What the engines have in common: each is an extra, and each shares a host's cores out."""
+"""Shared by the engines: importing an optional dependency, and dividing up a host's cores."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ndfuse._evaluation import evaluate
 
 
 def require(module: str, extra: str, operation: str) -> Any:
-    """Return an engine's module, or say how to get it."""
+    """Import an engine's module, or raise an ImportError that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -24,20 +24,23 @@ def require(module: str, extra: str, operation: str) -> Any:
 
 
 def at_most_threads(cores: int) -> config:
-    """Keep kernels to this process's share of the host, unless `NDFUSE_THREADS` has chosen."""
+    """Limit kernels to this process's share of the cores, unless `NDFUSE_THREADS` is set."""
     is_chosen = bool(os.environ.get("NDFUSE_THREADS"))
     return config(threads=None if is_chosen else max(1, min(cores, settings.threads)))
 
 
 def leaving(x: Any, operation: str) -> NDArray:
-    """Return `x` as an array that may go where no derivative can follow it."""
+    """Return `x` as an array to send elsewhere.
+
+    Gradients cannot follow, so it must be unrecorded.
+    """
     array = as_array(x, operation)
     check_unrecorded(array, operation)
     return array
 
 
 def pieces(x: NDArray, keys: list[Any]) -> list[NDArray]:
-    """Return finished copies of parts of `x`, which outlive its manager and any write to it."""
+    """Return evaluated copies of parts of `x`, unaffected by its manager or by later writes."""
     found = []
     for key in keys:
         piece = x[key].copy()

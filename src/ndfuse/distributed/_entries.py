@@ -1,7 +1,7 @@
 """One key of a `KVStore`: its value, its optimiser, and the checks of what it is given.
 
-What an entry holds is its own. No manager closes it, and no write to a pushed or pulled array
-reaches it.
+An entry owns its arrays. No manager closes them, and writing to a pushed or pulled array does not
+change them.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def per_key(key: Any, given: Any, operation: str, what: str) -> list[tuple[Key, 
 
 
 def per_device(given: Any) -> list[Any]:
-    """A list of arrays is one for each device. A list of numbers is one array."""
+    """Return one value per device. A list of arrays is several values; a list of numbers is one."""
     is_list = isinstance(given, list | tuple) and any(
         isinstance(x, NDArray | SparseArray | np.ndarray) for x in given
     )
@@ -74,7 +74,7 @@ def as_value(x: Any, operation: str) -> Stored:
 
 
 def term(key: Key, x: Stored) -> str:
-    """Say what the ranks have to agree on."""
+    """Describe a key's value, as text that must match on every rank."""
     return f"has key {key!r} as {'row-sparse ' if x.is_sparse else ''}{x.dtype} {x.shape}"
 
 
@@ -90,12 +90,12 @@ def _dense(x: Stored) -> NDArray:
 
 
 def _portable(x: NDArray) -> NDArray:
-    """An npz file has no bfloat16, and float32 holds it exactly."""
+    """Widen bfloat16, which npz lacks, to float32, which holds it exactly."""
     return x.astype(float32) if is_bfloat16(x.dtype) else x
 
 
 class Entry:
-    """`value` is dense if there is an optimiser, and otherwise as it was last given."""
+    """One key's state. `value` is dense if there is an optimiser, and otherwise as last given."""
 
     def __init__(self, key: Key, value: Stored, factory: Factory | None) -> None:
         self.key, self.value = key, value
@@ -135,7 +135,10 @@ class Entry:
         return out
 
     def accept(self, total: Stored, is_ours: bool) -> None:
-        """Take in the sum of a push. One that `is_ours` is known to nothing else."""
+        """Apply the sum of a push.
+
+        `is_ours` means that nothing else refers to it, so no copy is made.
+        """
         total = total.to_device(self.value.device)
         if self.optimizer is not None:
             self.optimizer.step(total)
@@ -151,8 +154,8 @@ class Entry:
             return x.to_dense()
         if self.optimizer is not None or is_pending(x):
             return x.copy()
-        # The caller will use the elements, and the store will most likely replace them unread. So
-        # the caller gets the memory, and the store keeps the copy, which is deferred.
+        # The caller will read the elements, while the store will probably replace them unread. So
+        # the caller gets the buffer, and the store keeps a deferred copy.
         self.value = owned(x)
         return x
 

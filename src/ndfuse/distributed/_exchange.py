@@ -1,7 +1,7 @@
 """Moving arrays between ranks. A large array goes straight from its memory to the result's.
 
-Small arrays of one dtype share a message, since its fixed cost is more than that of copying them.
-Every rank has agreed on the shapes and dtypes, and so makes the same buckets.
+Small arrays of one dtype are packed into one message, because a message's fixed cost exceeds that
+of copying them. All ranks have agreed on the shapes and dtypes, so they form the same buckets.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _BUCKET_BYTES = 4 << 20
 
 
 def buckets(arrays: dict[int, NDArray]) -> Iterator[list[int]]:
-    """Group the numbers of the arrays that travel together."""
+    """Yield the keys of `arrays` in groups, one group for each message."""
     filling: dict[DType, tuple[list[int], int]] = {}
     for number, x in arrays.items():
         if x.nbytes > _SMALL_BYTES:
@@ -83,7 +83,7 @@ def _all_rows(ranks: Ranks, x: SparseArray) -> SparseArray:
 
 
 def widened(x: Stored) -> Stored:
-    """Half-precision numbers are added in float32, and rounded once."""
+    """Widen half precision to float32, so that a sum is rounded only once."""
     return x.astype(float32) if is_half(x.dtype) else x
 
 

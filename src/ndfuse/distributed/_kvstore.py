@@ -1,7 +1,7 @@
 """MXNet's key-value store, with every rank holding a replica in place of parameter servers.
 
-A call checks all its arguments, and under MPI that the other ranks' checks passed, before it
-changes anything. Every rank applies the same sums in the same way, so the replicas stay equal.
+A call checks all its arguments before it changes anything. Under MPI it also checks that the other
+ranks' checks passed. Every rank applies the same sums in the same way, so the replicas stay equal.
 """
 
 from __future__ import annotations
@@ -60,7 +60,8 @@ class KVStore:
         timeout: How many seconds to wait for another rank before raising `RankError`.
 
     A key is an integer or a string. Each method also takes a list of keys, with lists to match.
-    `priority` is accepted for MXNet's sake, and does nothing: calls take effect in order.
+    `priority` is accepted for compatibility with MXNet, and does nothing: calls take effect in
+    order.
 
     >>> store = nd.distributed.KVStore("local")
     >>> store.init("w", nd.zeros(2))
@@ -184,7 +185,8 @@ class KVStore:
             totals[each] = entry.total(values, operation)
             terms.append(term(each, totals[each]))
         terms.append(f"has learning rate {self._lr}")
-        # Gradients share most of their work, and a failure in it has to reach the other ranks.
+        # Evaluate the gradients together, since they share most of their work, and inside the
+        # agreement, so that a failure reaches the other ranks.
         _exchange.finish(list(totals.values()))
         return totals
 
@@ -222,7 +224,7 @@ class KVStore:
         return found if is_several(key) else found[0]
 
     def pushpull(self, key: Keys, value: Any, out: Any = None, priority: int = 0) -> Any:
-        """Push `value`, and then pull into `out`, or else into `value`. Return where it went.
+        """Push `value`, then pull into `out`, or by default into `value`. Return the destination.
 
         >>> store = nd.distributed.KVStore()
         >>> store.init("g", nd.zeros(1))
@@ -292,7 +294,7 @@ class KVStore:
 
     @property
     def lr(self) -> float:
-        """The optimiser's learning rate. Set it alike on every rank."""
+        """The optimiser's learning rate. Set the same value on every rank."""
         self._need_optimizer()
         return self._lr
 
@@ -311,7 +313,7 @@ class KVStore:
     def save_checkpoint(
         self, target: str | os.PathLike[str], step: int = 0, *, storage_options: Options = None
     ) -> None:
-        """Save the values, the optimiser's state and `step` in one npz file, wholly or not at all.
+        """Save the values, the optimiser's state and `step` in one npz file, atomically.
 
         Every rank calls this. Rank 0 writes, and none returns until it has.
 
@@ -336,7 +338,7 @@ class KVStore:
     def load_checkpoint(
         self, source: str | os.PathLike[str], *, storage_options: Options = None
     ) -> int:
-        """Go on from a checkpoint, on any number of ranks, and return its `step`.
+        """Resume from a checkpoint, on any number of ranks, and return its `step`.
 
         The store needs the same keys and optimiser as the one that saved it; if it does not have
         them, nothing changes. Every rank calls this, and only rank 0 reads the file.
@@ -364,7 +366,7 @@ class KVStore:
 
 
 def _by_key(pair: tuple[Key, Any]) -> str:
-    """Ranks may list their keys in any order."""
+    """Return a sort key, since ranks may list their keys in different orders."""
     return repr(pair[0])
 
 

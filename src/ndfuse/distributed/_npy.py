@@ -1,4 +1,4 @@
-"""Reading a box out of an npy file, in no more memory than the box and one block of the file."""
+"""Reading an N-dimensional slice (a box) of an npy file, with at most one block of extra memory."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from ndfuse._io.source import BLOCK_BYTES, Source
 from ndfuse._io.storage import Options
 from ndfuse._memory import pool
 
-# A read of a local file costs as much as copying this many bytes, so a smaller gap is read through.
-# A remote one is a request, and is worth a whole block.
+# A local read call costs as much as copying this many bytes, so smaller gaps are read and
+# discarded. A remote read is a request, so there the limit is a whole block.
 _LOCAL_GAP_BYTES = 128 << 10
 
 
@@ -62,11 +62,14 @@ class NpyFile:
 
     @property
     def _step(self) -> int:
-        """Slicing by this turns the array's axes into the file's, slowest first, and back."""
+        """The slice step that converts between the array's axis order and the file's, slowest
+        first.
+        """
         return -1 if self.is_fortran else 1
 
     def stretch(self, nbytes: int) -> Shape:
-        """Return the shape of the largest box of at most `nbytes` that is unbroken in the file."""
+        """Return the shape of the largest box of at most `nbytes` that is contiguous in the file.
+        """
         room, extents = nbytes // self.dtype.itemsize, []
         for extent in self.shape[:: -self._step]:
             extents.append(max(1, min(extent, room)))

@@ -1,9 +1,9 @@
-"""The MPI job, as collectives that cannot hang.
+"""MPI collectives that cannot hang.
 
-Before any data moves, the ranks compare what each is about to do. So a rank that is given other
-keys, has failed, or is on its way out is an error on every rank at once, and not a mismatched
-message. Every collective is non-blocking and is waited for against a clock, which leaves only a
-rank that has gone silent, and that is an error when the time is up.
+Before any data moves, the ranks compare what each is about to do. So if a rank has different keys,
+has failed or is exiting, every rank raises an error at once instead of exchanging mismatched
+messages. The remaining case is a rank that stops responding. Every collective is non-blocking and
+polled with a timeout, so that raises an error too.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ import numpy as np
 from ndfuse._basics.dtypes import Data, int64, uint8
 from ndfuse.distributed._engines import at_most_threads, require
 
-# Large arrays go in pieces: MPI's scratch buffer then stays in the cache, counts fit 32 bits, and
-# the timeout applies to progress and not to size.
+# Large arrays are sent in pieces, so that MPI's scratch buffer stays in cache, counts fit in 32
+# bits, and the timeout measures lack of progress, whatever the array's size.
 _PIECE_BYTES = 4 << 20
-# Ranks in step answer within this long. One that waits longer for the others sleeps between looks.
+# Synchronised ranks respond within this time. After it, a waiting rank sleeps between polls.
 _SPIN_SECONDS = 2e-3
 _SLEEP_SECONDS = 1e-4
 
@@ -49,7 +49,7 @@ def _pieces(flat: Data) -> Iterator[Data]:
 
 
 class Ranks:
-    """All the processes of the job. Every store shares one, so that their calls have one order."""
+    """All the processes of the job. Stores share one instance, so that their calls are ordered."""
 
     def __init__(self, mpi: Any) -> None:
         self._mpi = mpi
@@ -59,7 +59,7 @@ class Ranks:
         self._operation, self._timeout = "", math.inf
         self._has_joined = False
         self._lost: str | None = None
-        # MPI may write to the buffers of an unfinished request for as long as the process lives.
+        # Keep the last request alive: MPI may write to an unfinished request's buffers at any time.
         self._request: Any = None
 
     def _join(self) -> None:
@@ -73,14 +73,15 @@ class Ranks:
         at_most_threads((len(cores) or os.cpu_count() or 1) // places.count(places[self.rank]))
 
     def _leave(self) -> None:
-        """Tell any rank that is still calling a store. The others may take as long as they like."""
+        """Announce this rank's exit to any rank that still calls a store, waiting with no timeout.
+        """
         if self._lost is None and not self._mpi.Is_finalized():
             self._timeout = math.inf
             self._compare(_LEAVING)
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
-        """Guard a run of collectives: a rank that drops out of one can never rejoin the others."""
+        """Guard a sequence of collectives. A rank that fails partway can never resynchronise."""
         try:
             yield
         except BaseException as error:
@@ -100,7 +101,11 @@ class Ranks:
             raise
 
     def _wait(self, request: Any, *, may_sleep: bool = False) -> None:
-        """Data moves only while MPI is polled, so only a wait for latecomers `may_sleep`."""
+        """Poll a request until it completes or times out.
+
+        MPI moves data only while it is polled, so set `may_sleep` only when waiting for other ranks
+        to arrive.
+        """
         self._request, start = request, time.monotonic()
         while not request.Test():
             waited = time.monotonic() - start
@@ -126,7 +131,7 @@ class Ranks:
         return [part.tobytes().decode() for part in np.split(joined, counts.cumsum()[:-1])]
 
     def _compare(self, text: str) -> list[str]:
-        """Return every rank's text, or none if they are all the same."""
+        """Return every rank's text, or an empty list if they are all the same."""
         digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
         with self.in_step():
             digests = self._table(int.from_bytes(digest, "little", signed=True), may_sleep=True)
@@ -134,7 +139,7 @@ class Ranks:
 
     @contextmanager
     def agreement(self, operation: str, timeout: float) -> Iterator[list[str]]:
-        """Run a call's checks, which list what it will do. Raise unless all ranks list the same."""
+        """Run a call's checks, which describe it in the yielded list. Raise if the ranks differ."""
         if self._lost:
             raise RankError(f"{operation}: the job cannot go on, since {self._lost}")
         self._operation, self._timeout = operation, timeout
@@ -166,7 +171,7 @@ class Ranks:
             self._wait(self._communicator.Ibcast(piece, 0))
 
     def gather(self, flat: Data) -> Data:
-        """Return every rank's `flat`, end to end. Their lengths may differ."""
+        """Return every rank's `flat`, concatenated. Their lengths may differ."""
         return self._gathered(flat.view(uint8))[0].view(flat.dtype)
 
     def _gathered(self, raw: Data) -> tuple[Data, Data]:

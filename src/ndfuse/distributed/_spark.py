@@ -39,7 +39,7 @@ class BroadcastArray:
     spans: tuple[Span, ...] | None
 
     def destroy(self) -> None:
-        """Free it on the driver and the executors."""
+        """Free the array on the driver and the executors."""
         self.variable.destroy()
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class BroadcastArray:
 
 
 class _Zipped:
-    """Stands, among a function's arguments, for the next block that comes with the record."""
+    """A placeholder, among a function's arguments, for the next block in the zipped record."""
 
 
 def _as_row(record: tuple[Span, NDArray]) -> tuple[Span, list[NDArray]]:
@@ -105,8 +105,8 @@ class Blocks:
     def map(self, function: Callable[..., Operand], *others: Any) -> Blocks:
         """Return the blocks that `function(block, *others)` gives on the executors.
 
-        Of `others`, `Blocks` give their block with the same span, and a `BroadcastArray` gives
-        its value or its block. Anything else is sent with each task.
+        Among `others`, a `Blocks` supplies its block with the same span, and a `BroadcastArray`
+        supplies its value or its block. Anything else is sent with each task.
 
         >>> rows = nd.distributed.partition(spark, nd.ones((3, 2)), 2)  # doctest: +SKIP
         >>> rows.map(nd.add, rows).map(nd.pow, 3).assemble().tolist()  # doctest: +SKIP
@@ -124,7 +124,8 @@ class Blocks:
             if isinstance(other, Blocks):
                 rows, other = rows.zip(other.rdd).map(_extended), _Zipped()
             elif isinstance(other, NDArray):
-                # Spark reads it only when a result is wanted, which may be after a write.
+                # Copy it now. Spark reads it only when a result is needed, which may be after a
+                # write.
                 (other,) = pieces(leaving(other, "map"), [...])
             arguments.append(other)
         return replace(self, rdd=rows.map(partial(_mapped, function, arguments)))
