@@ -83,14 +83,14 @@ def load(
         device: Where the arrays go, if not to the default device.
         mmap: Map a local file, and give read-only arrays over it. A GPU gets copies of those.
         storage_options: Passed to the URL's fsspec file system.
-        dtype: This and the rest are for CSV and TSV. The default is the default float.
+        dtype: By default, the default float. This and the options below are for CSV and TSV.
         columns: Which to read, by position or by name.
         header: How many lines come before the numbers, blank ones and comments included.
         footer: How many lines to drop, such as totals, counting up from the last row.
         delimiter: The character between cells.
         decimal: The decimal mark, "." or ",".
         encoding: The text's encoding.
-        comments: What a line of comment starts with, if not "#". With "", no line is one.
+        comments: The prefix of a comment line, by default "#". Pass "" to disable comments.
         empty_rows: Whether a row of only delimiters is a spacer to "skip", or a row of "nan".
         mmap_mode: "r" is NumPy's way to say `mmap=True`.
         allow_pickle: NumPy's keyword. It has no effect: pickled objects are always refused.

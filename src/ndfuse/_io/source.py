@@ -35,7 +35,7 @@ class Source:
 
     Args:
         path: Set if `file` is that local file, opened directly.
-        progress: Told the size of each piece of an array as it is read.
+        progress: Called with the size of each piece of an array as it is read.
     """
 
     def __init__(

@@ -148,7 +148,7 @@ def read_npy(
 
     Args:
         source: A path or a URL, such as `s3://bucket/x.npy`, that every worker can reach.
-        chunks: As in `dask.array.from_array`. The default cuts the file into unbroken stretches.
+        chunks: As in `dask.array.from_array`. The default cuts the file into contiguous pieces.
         storage_options: As in `nd.load`. They are sent to the workers.
 
     >>> nd.save("memory://ones.npy", nd.ones((6, 4)))

@@ -62,14 +62,11 @@ class NpyFile:
 
     @property
     def _step(self) -> int:
-        """The slice step that converts between the array's axis order and the file's, slowest
-        first.
-        """
+        """The slice step that maps the array's axes to the file's, slowest first, and back."""
         return -1 if self.is_fortran else 1
 
     def stretch(self, nbytes: int) -> Shape:
-        """Return the shape of the largest box of at most `nbytes` that is contiguous in the file.
-        """
+        """Return the shape of the largest box, up to `nbytes`, that is contiguous in the file."""
         room, extents = nbytes // self.dtype.itemsize, []
         for extent in self.shape[:: -self._step]:
             extents.append(max(1, min(extent, room)))

@@ -73,8 +73,7 @@ class Ranks:
         at_most_threads((len(cores) or os.cpu_count() or 1) // places.count(places[self.rank]))
 
     def _leave(self) -> None:
-        """Announce this rank's exit to any rank that still calls a store, waiting with no timeout.
-        """
+        """Announce this rank's exit to any rank that still calls a store, with no timeout."""
         if self._lost is None and not self._mpi.Is_finalized():
             self._timeout = math.inf
             self._compare(_LEAVING)

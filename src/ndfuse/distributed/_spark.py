@@ -32,7 +32,7 @@ class BroadcastArray:
 
     Attributes:
         variable: Spark's `Broadcast` of the array, or of a dict of its blocks by their spans.
-        spans: Those of the blocks, if it was cut into any.
+        spans: The spans of the blocks, or None if the array was sent whole.
     """
 
     variable: Any

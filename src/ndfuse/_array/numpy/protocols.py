@@ -133,8 +133,8 @@ class Plan(NamedTuple):
 
     Attributes:
         defaults: NumPy's defaults, where ours differ.
-        spare: Arguments that ours does not take, and the default that each must therefore have.
-        is_direct: Ours takes the call just as it is.
+        spare: Arguments that ours lacks, each with NumPy's default, which it must equal.
+        is_direct: Whether ours accepts the arguments unchanged.
     """
 
     function: Function

@@ -98,8 +98,7 @@ def _are_short(a: Data, v: Any) -> bool:
 
 
 def _short(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `function` so that it returns None unless the vectors are too small to be worth a plan.
-    """
+    """Wrap `function` so that it returns None unless the vectors are too small to plan."""
     return lambda a, v: function(a, v) if _are_short(a, v) else None
 
 

@@ -158,8 +158,7 @@ def sorted_data(data: Data, axis: int, descending: bool) -> Data:
 
 
 def _ordinals(data: Data) -> Data:
-    """Map real numbers to a new array of unsigned integers with the same order and the same ties.
-    """
+    """Map real numbers to new unsigned integers with the same order and the same ties."""
     if data.dtype.kind == "f":
         numbers = np.add(data, 0, order="C")  # This makes -0.0 into 0.0.
         is_nan = np.isnan(numbers)

@@ -52,8 +52,7 @@ def _count(x: NDArray, axis: Axes, name: str) -> int:
 
 @cache
 def _quotient(dtype: DType) -> Elementwise:
-    """Return the operation that divides a double-precision total by a count and rounds to `dtype`.
-    """
+    """Return the operation that divides a double-precision total by a count, giving `dtype`."""
     return Elementwise(
         "divide",
         lambda total, count: np.divide(total, count).astype(dtype),

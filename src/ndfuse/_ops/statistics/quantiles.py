@@ -65,8 +65,7 @@ _PICKING = frozenset(("lower", "higher", "nearest", "inverted_cdf", "closest_obs
 
 
 def _neighbours(count: Any, q: Data, whole: int, method: str) -> tuple[Data, Data, Data]:
-    """Return the indices below and above each quantile, and its fractional distance from the first.
-    """
+    """Return the indices below and above each quantile, and its distance from the first."""
     if q.size and not 0 <= q.min() <= q.max() <= whole:
         raise ValueError(f"needs q from 0 to {whole}, got {q.min() if q.min() < 0 else q.max()}")
     places = _PLACES[method](count, q.astype(float64).ravel() / whole)
