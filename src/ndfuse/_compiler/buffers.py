@@ -1,4 +1,4 @@
-"""Deciding where a plan's stored values go, so that it takes and touches little memory."""
+"""Assigning buffers to a plan's stored values, to minimise memory use and traffic."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,7 @@ def dying(nodes: list[Node]) -> list[Node]:
 
 
 def _accesses(stages: list[Stage]) -> tuple[dict[Node, _Access], dict[Node, _Access]]:
-    """Return the last access to the memory of each node that has some, and the first write."""
+    """Return the last access and the first write to each node that owns memory."""
     last: dict[Node, _Access] = {}
     first: dict[Node, _Access] = {}
     for number, (group, *_) in enumerate(stages):
@@ -52,7 +52,7 @@ def _accesses(stages: list[Stage]) -> tuple[dict[Node, _Access], dict[Node, _Acc
 def donors(
     nodes: list[Node], stages: list[Stage], only: Mapping[int, int] | None
 ) -> dict[Node, Node]:
-    """Match outputs with dying inputs that they can overwrite: `only` those slots, if given.
+    """Match outputs with dying inputs to overwrite. `only`, if given, lists the allowed slots.
 
     Writing over what was just read saves an allocation and a third of the memory traffic. It is
     safe in a later kernel, or in the same one if each element is read only where it is written.
@@ -83,7 +83,7 @@ def donors(
 
 
 def temporaries(stages: list[Stage], placed: set[Node]) -> tuple[dict[Node | Partials, int], int]:
-    """Lay all buffers but the `placed` out in one block, reusing the space of the dead."""
+    """Lay out all buffers except `placed` in one block, reusing the space of dead buffers."""
     spans: dict[Node | Partials, list[int]] = {}
     for number, stage in enumerate(stages):
         for buffer in (binding.buffer for binding in stage.bindings if binding.buffer):

@@ -1,4 +1,4 @@
-"""Lowering groups for a GPU: the same kernels as the CPU's, cut into a block's worth of work."""
+"""Lowering groups for a GPU: the same kernels as the CPU's, tiled for thread blocks."""
 
 from ndfuse._backends import cuda
 from ndfuse._backends.cuda import tuning
@@ -11,15 +11,16 @@ from ndfuse._compiler.schedule import reduces_in_place as reduces_in_one_thread
 
 
 def reduces_in_place(node: Node, rows: int) -> bool:
-    """Whether one block can take each of a reduction's results and leave few others idle."""
+    """Whether one thread block can compute each whole result without leaving the GPU idle."""
     is_shared_out = rows >= tuning.PARALLEL_ROWS or node.folded <= tuning.LONG_ROW
     return node.folded <= SHORT or (is_shared_out and reduces_in_one_thread(node, rows))
 
 
 def _reduce_in_registers(group: Group) -> None:
-    """Put folded loops innermost: threads side by side then read a row, each keeping one total.
+    """Move reduced loops innermost, so adjacent threads read a row and each keeps one total.
 
-    Each root may get a pass of its own, so none may be one that overwrites an input.
+    Each root may then get its own pass, which is unsafe if one overwrites an input. So this is done
+    only when every root is a split reduction.
     """
     if all(root.is_split for root in group.roots):
         group.roots = [
@@ -46,7 +47,7 @@ def _finishing(parts: list[Partials]) -> tuple[BoundKernel, cuda.ThreadMapping]:
 def lowered(
     group: Group, loops: Loops, specialise: bool
 ) -> list[tuple[BoundKernel, cuda.ThreadMapping]]:
-    """Lower a group once to see how it walks memory, and again with the tiles that suit that."""
+    """Lower a group twice: once to find its access pattern, then with tiles chosen to suit it."""
     _reduce_in_registers(group)
     loops.keepable &= {(loop,) for loop in loops.all if loop not in loops.static}
     draft = Lowered(group, loops, specialise).launch

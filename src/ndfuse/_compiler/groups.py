@@ -1,4 +1,4 @@
-"""What the scheduler makes: groups of nodes, each at the indices where its kernel needs them."""
+"""The scheduler's output: groups of nodes, with the indices at which each kernel needs them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ndfuse._compiler.nodes import Node
 class Instance:
     """A node at one index of one group. With no `args` it is read from memory.
 
-    A reduction or a scan runs along `reduced_axes`, and `position` numbers the elements that a
-    reduction meets. A roll or a stack also needs to know its `coordinates` along some axes.
+    A reduction or a scan runs along `reduced_axes`, and `position` is the flat index of the current
+    element within a reduction. A roll or a stack also needs its `coordinates` along some axes.
     """
 
     __slots__ = ("args", "coordinates", "group", "index", "node", "position", "reduced_axes")
@@ -41,7 +41,9 @@ class Root(NamedTuple):
 
 
 class Group:
-    """`spine` holds the loops that surround all of its roots: threads share those.
+    """The work of one kernel, or one library call.
+
+    `spine` holds the loops that surround all of its roots, which are the ones split among threads.
 
     A higher `rank` runs earlier. A group with a `call` is not a kernel: its instances are that
     call's operands, and its `parts` are the results that are used.
@@ -63,7 +65,7 @@ class Group:
         return self.call is not None or self.cost > tuning.KERNEL_LENGTH
 
     def accepts(self, path: tuple[Axis, ...]) -> bool:
-        """Whether a root in these loops leaves the threads enough to share."""
+        """Whether adding a root inside the loops `path` leaves enough parallelism."""
         common = _common(self.spine, path)
         return not self.is_full and (
             common == self.spine == path or volume(common) >= tuning.PARALLEL_ROWS

@@ -10,12 +10,13 @@ from ndfuse._basics.layout import Layout
 
 
 class Axis:
-    """A loop of a kernel. A root stands for the kernel's body.
+    """A loop of a kernel. The root of the tree of loops stands for the kernel's body.
 
-    Loops of one extent directly inside one loop are the same object. That is what lets separate
+    Loops with the same extent and the same parent are the same object. That is what lets separate
     passes over a row share their work, and sibling outputs share a pass.
 
-    A loop over a family's rows has `per_row` iterations for each of them.
+    In a plan shared by a family (graphs that differ only in their number of rows), a loop over the
+    rows has `per_row` iterations for each row.
     """
 
     __slots__ = ("_children", "chain", "extent", "parent", "per_row")
@@ -65,7 +66,7 @@ class Index(NamedTuple):
     def executions(self, unrolled: int) -> int:
         """Return how often a statement at this index runs, once hoisted as far as it can be.
 
-        Loops up to `unrolled` long are taken to be unrolled, and so to repeat nothing.
+        Loops of extent up to `unrolled` are assumed to be unrolled, so they cause no recomputation.
         """
         rolled = [axis for axis in self.axes if axis.extent > unrolled]
         around = rolled[-1].chain if rolled else ()
@@ -81,7 +82,7 @@ class Index(NamedTuple):
         return self.bounds()[1] < other.bounds()[0] or other.bounds()[1] < self.bounds()[0]
 
     def covers(self, layout: Layout) -> bool:
-        """Whether it visits each element of a dense layout exactly once, in loops of its own."""
+        """Whether it visits each element of a dense layout exactly once, using every outer loop."""
         step = 1
         for axis, stride in sorted(self.terms, key=lambda term: term[1]):
             if stride != step:
@@ -95,7 +96,7 @@ def counter(axis: Axis) -> Index:
 
 
 def address(coordinates: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:
-    """Return where `coordinates` lie in memory. Fewer strides match the last of them."""
+    """Return the memory index of `coordinates`. Strides align from the right, as in broadcasts."""
     terms: dict[Axis, int] = {}
     for coordinate, stride in zip(reversed(coordinates), reversed(strides), strict=False):
         offset += coordinate.constant * stride
@@ -108,8 +109,9 @@ def address(coordinates: Sequence[Index], strides: Sequence[int], offset: int = 
 def coordinates(index: Index, layout: Layout) -> list[Index] | None:
     """Undo `address` for a dense layout, or return None if a loop runs across the end of an axis.
 
-    Each loop's first step suggests how it moves along each axis. If the corners of the box that
-    those steps span are all inside the shape, no carry ever happens, and the answer is exact.
+    The first step of each loop gives a guess at how it moves along each axis. If the corners of the
+    box that those steps span are all inside the shape, no coordinate ever carries into the next,
+    and the guess is exact.
     """
 
     def unravel(position: int) -> list[int]:

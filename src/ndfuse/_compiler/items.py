@@ -1,7 +1,7 @@
-"""A kernel's statements before they are placed, and the placing of them into passes.
+"""A kernel's statements as unplaced items, and their placement into passes over loops.
 
-Each item runs in the outermost block where all the loops that it depends on are open. Folds that
-do not depend on one another share a pass, and stores join the last pass over their loop.
+Each item runs in the outermost block where all the loops that it depends on are open. Reductions
+that do not depend on one another share a pass, and stores join the last pass over their loop.
 """
 
 from __future__ import annotations
@@ -28,7 +28,10 @@ from ndfuse._ir.kernel import (
 
 
 class Item:
-    """A statement, what it reads, and the loops that it varies with. A fold also has its loop."""
+    """A statement, the items that it reads, and the loops that it varies with.
+
+    For a reduction, `reductions` is the loop that it reduces over.
+    """
 
     __slots__ = ("args", "dtypes", "loops", "number", "reductions", "statement")
 
@@ -50,7 +53,7 @@ class Item:
 
 
 class _Work(NamedTuple):
-    """What one pass is for."""
+    """The reductions and stores that one pass performs, and the values that it reloads."""
 
     loop: Axis
     reductions: list[Item]
@@ -74,9 +77,11 @@ def _needed(roots: Iterable[Item], known: Collection[Item], kept: Collection[Ite
 
 
 class Placer:
-    """`keepable` holds the nests of loops whose values may be kept between passes.
+    """Places items into nested passes.
 
-    `pitch` gives the length of a loop as a kernel's argument.
+    `keepable` holds the loop nests whose values may be kept in row buffers between passes.
+
+    `pitch` returns a loop's length as a kernel argument.
     """
 
     def __init__(

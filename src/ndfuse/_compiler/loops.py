@@ -1,6 +1,7 @@
-"""A group's loops as they will run: joined where memory allows, unrolled if short, and tiled.
+"""A group's final loops: merged where the strides allow, unrolled if short, and tiled.
 
-Tiles depend on sizes alone, never on the number of threads, and so do the bits of every reduction.
+Tiles depend only on sizes, never on the number of threads, so every reduction gives the same bits
+with any number of threads.
 """
 
 from __future__ import annotations
@@ -32,9 +33,9 @@ def axes_of(instance: Instance) -> tuple[Axis, ...]:
 def joined_extents(group: Group, stretched: Container[int] = ()) -> dict[Axis, int]:
     """Return each loop's extent, outer loops first, after neighbours are joined.
 
-    Two loops join if every access steps over one exactly as it would by running off the end of the
-    other. The finer one takes the whole extent. The coarser one gets extent 1, and so stays at 0.
-    Loops whose extents are `stretched` learn that they run over a family's rows.
+    Two loops join if, in every access, one's stride equals the other's stride times its extent. The
+    loop with the smaller stride takes the combined extent. The other gets extent 1, so its counter
+    stays at 0. Loops whose extents are in `stretched` are marked as running over a family's rows.
     """
     strides: dict[Axis, dict[int, int]] = defaultdict(dict)
     for number, index in enumerate(_accesses(group)):
@@ -69,7 +70,7 @@ def cost_of(instance: Instance) -> int:
 
 
 def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
-    """Return the sets of loops that are worth unrolling, the surest first."""
+    """Return the candidate sets of loops to unroll, the most conservative first."""
 
     def size(unrolled: frozenset[Axis]) -> int:
         total = 0
@@ -86,7 +87,8 @@ def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
     options = [frozenset(axis for axis in short if extents[axis] <= n) for n in (1, *lengths)]
     options[1:] = [option for option in options[1:] if size(option) <= tuning.UNROLL_BUDGET]
     sure = [x for x in options if all(extents[axis] <= tuning.UNROLLED for axis in x)][-1]
-    # The fields of a record gain most, and a short batch must not use up the budget before them.
+    # Unit-stride loops (a record's fields) gain most from unrolling. Offer them as a separate
+    # candidate, so that a short batch loop cannot use up the budget first.
     fields = {axis for index in _accesses(group) for axis, stride in index.terms if stride == 1}
     records = sure | fields.intersection(short)
     others = (
@@ -96,23 +98,23 @@ def unrollings(group: Group, extents: dict[Axis, int]) -> list[frozenset[Axis]]:
 
 
 def _most_partials(instance: Instance) -> int:
-    """Return how many partial results a split reduction may have, for little time and memory."""
+    """Return the most partial results that a split reduction can afford in time and memory."""
     node = instance.node
     room = max(node.operands[0].reach // tuning.ROWS_PER_PARTIAL, tuning.PARTIAL_ELEMENTS)
-    # Elements that are reductions themselves each repay a partial result.
+    # If the elements are costly (say, reductions themselves), even one can justify a partial.
     repaid = max(node.folded // tuning.ROWS_PER_PARTIAL, node.cost // tuning.COST_PER_PARTIAL)
     return max(1, min(repaid, node.folded, room // node.layout.size))
 
 
 def _long_part(nest: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    """Return the outer loops that are left to tasks to share, and so cannot be compiled in."""
+    """Return the outer loops that may be split among tasks, so need a run-time extent."""
     if nest[-1].extent > tuning.SHORT:
         return nest
     return tuple(loop for n, loop in enumerate(nest) if volume(nest[n:]) > tuning.SHORT_NEST)
 
 
 class Loops:
-    """The loops that are left to run.
+    """The loops that remain after joining and unrolling.
 
     Attributes:
         rolled: The loop that each of the group's loops became, unless it was joined or unrolled.
@@ -148,7 +150,7 @@ class Loops:
         return [self.rolled[axis] for axis in axes if axis in self.rolled]
 
     def tile(self, loop: Axis, spare: int) -> int:
-        """Return a tile's length. With fewer rows, the tiles shrink and stay as well aligned."""
+        """Return a tile's length. With fewer rows, tiles shrink but keep their alignment."""
         tile = self.tiles[loop]
         if loop.per_row and tile < loop.extent:
             grain = min(tile & -tile, tuning.TILE_ALIGNMENT)
@@ -157,14 +159,14 @@ class Loops:
         return tile
 
     def count(self, loops: Iterable[Axis], spare: int) -> int:
-        """Return how many tiles these loops have between them."""
+        """Return the product of these loops' tile counts."""
         count = 1
         for loop in loops:
             count *= -(-loop.length(spare) // self.tile(loop, spare))
         return count
 
     def _shareable(self, group: Group) -> list[Axis]:
-        """Return the loops that surround every store, and that no task needs the whole of."""
+        """Return the loops that surround every store and that can be split among tasks."""
         shared = set(self.all) - self.static
         for root in group.roots:
             shared &= set(self.of(root.path))
@@ -207,14 +209,14 @@ class Loops:
         for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
             pieces = max(1, min(wanted, partials) if loop in folded else wanted)
             if not tiles.keys() >= {*loop.chain} and widest[loop] == 1:
-                # Threads that write parts of the same short rows take each other's cache lines.
+                # Threads that write parts of the same short rows suffer from false sharing.
                 fewest = 1 if has_scan and tiles[loop] < tuning.STRIP_COLUMNS else 2
                 pieces = min(pieces, max(tiles[loop] // tuning.STRIP_COLUMNS, fewest))
             if pieces < tuning.FEW_TASKS:
                 pieces = 1 << pieces.bit_length() - 1
             tile = -(-tiles[loop] // pieces)
             if narrowest.get(loop, 1) <= tuning.SHORT:
-                # Lanes may run along this loop. Heavier iterations come in narrower vectors.
+                # This loop may be vectorised. Costly iterations get a smaller tile alignment.
                 is_heavy = work > loop.extent * tuning.TASK_COST // tuning.TILE_ALIGNMENT
                 lanes = tuning.TILE_ALIGNMENT // (4 if is_heavy and not is_crossed else 1)
                 tile += -tile % lanes if loop.extent >= 4 * lanes or not is_heavy else 0

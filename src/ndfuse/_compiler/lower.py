@@ -20,12 +20,12 @@ from ndfuse._ir import kernel as ir
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
 from ndfuse._ir.scalar import Expr, select
 
-# Gives a number for a graph that has so many rows fewer than was planned for.
+# Computes a size from `spare`: how many fewer rows the graph has than the plan was made for.
 Sizing: TypeAlias = Callable[[int], int]
 
 
 def _pitch(node: Node) -> int:
-    """Return how far apart a split reduction's chunks of partial states are."""
+    """Return the stride, in elements, between a split reduction's chunks of partial states."""
     size = node.layout.size
     if size <= tuning.SHORT or node.layout.is_on_gpu:
         return size
@@ -33,7 +33,7 @@ def _pitch(node: Node) -> int:
 
 
 class Partials:
-    """One part of the states that a split reduction's tasks leave: `chunks` for each result.
+    """A buffer for one component of a split reduction's partial states: `chunks` per result.
 
     The results take `per_row` elements for each of a family's rows.
     """
@@ -47,9 +47,10 @@ class Partials:
 
 
 class Binding(NamedTuple):
-    """An argument: a buffer's address, plus one of a node's constants, plus a fixed number.
+    """How one kernel argument is computed at launch.
 
-    If it has a `sizing`, that gives the number.
+    It is a buffer's address, plus one of a node's constants, plus `fixed`. If there is a `sizing`,
+    that computes it instead.
     """
 
     fixed: int
@@ -70,10 +71,11 @@ def pointer_to(node: Node, start: int = 0) -> Binding:
 
 
 class BoundKernel(NamedTuple):
-    """`trips` gives each loop's extent as far as a cost model should know it.
+    """A kernel, with the bindings of its arguments and its number of tasks.
 
-    If it has a `sizing`, that gives the number of tasks. `long` numbers the loops that are worth
-    more code once the kernel is hot, and `work` is the cost of one launch.
+    `trips` gives the trip count that the cost model should assume for each loop. If there is a
+    `sizing`, it computes the number of tasks. `long` lists the loops that are worth unrolling
+    further once the kernel is hot, and `work` is the cost of one launch.
     """
 
     kernel: ir.Kernel
@@ -88,7 +90,7 @@ class BoundKernel(NamedTuple):
 _Counters = dict[Axis, int]
 _LONG_TRIP = 256
 
-# Lanes past the end of a loop have positions too.
+# Leave headroom: vector lanes past the end of a loop also compute positions.
 _INT32_POSITIONS = 2**31 - 2**8
 
 
@@ -128,7 +130,7 @@ class Lowered:
         )
 
     def _argument(self, binding: Binding, *meaning: Hashable) -> ir.Argument:
-        """Equal bindings share an argument only if they mean the same, not if sizes coincide."""
+        """Return a binding's argument. `meaning` separates sizes that are equal by chance."""
         if (binding, meaning) not in self._arguments:
             self._arguments[binding, meaning] = ir.Argument(len(self._bindings))
             self._bindings.append(binding)
@@ -146,12 +148,12 @@ class Lowered:
         return self._argument(Binding(loop.extent), loop, "pitch")
 
     def _count(self, loops: list[Axis], times: int = 1) -> Binding:
-        """Return the number of tiles that some loops have, multiplied."""
+        """Return a binding for the product of these loops' tile counts and `times`."""
         count = self._loops.count
         return _sized(lambda spare: times * count(loops, spare), any(x.per_row for x in loops))
 
     def _copies(self, axes: Sequence[Axis]) -> Iterator[_Counters]:
-        """Yield each setting of the unrolled loops among `axes`."""
+        """Yield each combination of counter values for the unrolled loops among `axes`."""
         unrolled = [axis for axis in axes if axis in self._loops.unrolled]
         for values in product(*(range(self._loops.unrolled[axis]) for axis in unrolled)):
             yield dict(zip(unrolled, values, strict=True))
@@ -162,7 +164,7 @@ class Lowered:
         ]
 
     def _linear(self, index: Index, counters: _Counters) -> tuple[int, ir.Linear, frozenset[Axis]]:
-        """Split an index into its part known only at launch, the rest, and its loops."""
+        """Split an index into a launch-time offset, a linear expression, and the loops it uses."""
         start, constant, terms, loops = index.constant, 0, [], []
         for axis, stride in index.terms:
             is_static = abs(stride) <= self._largest_static
@@ -188,7 +190,7 @@ class Lowered:
         loops: frozenset[Axis] = frozenset(),
         reduced_axes: Axis | None = None,
     ) -> Item:
-        """Return the item for a statement, which is made once however often it is asked for."""
+        """Return the item for a statement, reusing an identical one if it exists."""
         key = (kind, fields, loops, reduced_axes)
         if key not in self._items:
             loops = loops.union(*(arg.loops for arg in args))
@@ -258,7 +260,7 @@ class Lowered:
         return self._cast(binding, dtype)
 
     def _rolled(self, instance: Instance, counters: _Counters) -> Item:
-        """Load from further back or, for the first few along an axis, from its other end."""
+        """Load from `shift` elements back along each rolled axis, wrapping round at the start."""
         step = instance.node.step
         assert isinstance(step, Roll) and instance.args
         strides, offset = instance.node.operands[0].layout.strides, self._number(0, int64, "roll")
@@ -275,7 +277,7 @@ class Lowered:
         return self._load(instance.args[0], counters, offset)
 
     def _chosen(self, instance: Instance, counters: _Counters, pieces: list[Item]) -> Item:
-        """Return one of a stack's pieces: outright, if the loop along it is unrolled."""
+        """Select one of a stack's pieces: at compile time, if the loop along it is unrolled."""
         (index,) = instance.coordinates.values()
         start, at, loops = self._linear(index, counters)
         if not loops:
@@ -287,7 +289,7 @@ class Lowered:
         return chosen
 
     def _scan(self, instance: Instance, counters: _Counters, element: Item) -> Item:
-        """Carry the total in a register along the innermost loop, or else read it back."""
+        """Keep the total in a register along the innermost loop, or else reload the last output."""
         step = instance.node.step
         assert isinstance(step, Scan)
         (loop,), dtype = self._loops.of(instance.reduced_axes), step.layout.dtype
@@ -350,7 +352,11 @@ class Lowered:
             yield Item(-1, store, (item,), loops, ())
 
     def _partial_stores(self, root: Root) -> Iterator[Item]:
-        """Fold the innermost loops in registers, and those outside a kept loop through memory."""
+        """Yield the stores of a split reduction's partial states.
+
+        The innermost reduced loops accumulate in registers. Reduced loops outside a non-reduced
+        loop accumulate in memory.
+        """
         instance, node, loops = root.instance, root.instance.node, self._loops
         assert isinstance(node.step, Reduce)
         reducer = node.step.reducer
@@ -387,7 +393,7 @@ class Lowered:
                 yield Item(-1, ir.Store(state.number, *place, part), (state,), scope, ())
 
     def _accumulate(self, reducer: Reducer, before: Item, state: Item) -> Item:
-        """Merge two states, by one cheaper step where the second holds a single element."""
+        """Merge two states, using the cheaper `reducer.step` if the second holds one element."""
         statement = state.statement
         is_step = isinstance(statement, ir.Compute) and statement.function == reducer.step
         if is_step and not state.args[0].args and reducer.position is None:

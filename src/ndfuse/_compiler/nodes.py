@@ -37,12 +37,12 @@ class Node:
         is_held: Something outside the graph refers to it.
         is_output: It is wanted, or it is held and worth keeping, so it outlives the plan.
         home: The node whose memory it is stored in, if not its own, and the offset there.
-        reach: The size of the largest array that it comes from, and at most its own.
-        sources: One bit for each array that it comes from.
-        crossing: An axis that is innermost for a large array that it reads, but not for itself.
-        has_row_factor: It needs a costly value of each pair that its long last axis does not vary.
-        cost: Of computing one element from values that are in memory.
-        nearby_cost: The same, in a kernel that has just read those values.
+        reach: The size of the largest array that it is computed from, capped at its own size.
+        sources: A bit mask of the arrays that it is computed from.
+        crossing: An axis that is innermost in a large operand but not here: a transposed read.
+        has_row_factor: It uses a costly expanded value that is constant along its long last axis.
+        cost: The cost of computing one element from values that are in memory.
+        nearby_cost: The same cost, in a kernel that has just read those values.
     """
 
     def __init__(self, number: int, slot: int, step: Step, operands: tuple[Node, ...]) -> None:
@@ -71,17 +71,17 @@ class Node:
 
     @property
     def is_in_memory(self) -> bool:
-        """Whether its elements are always read, and never computed in place."""
+        """Whether its elements are always loaded from memory, and never computed inline."""
         return isinstance(self.base.step, Leaf | Part | Patch | Product)
 
     @property
     def is_expanded(self) -> bool:
-        """Whether it is far larger than what it comes from, as all pairs of some points are."""
+        """Whether it is far larger than its inputs, as pairwise differences of points are."""
         return self.layout.size > tuning.EXPANSION * self.reach
 
     @property
     def folded(self) -> int:
-        """Return how many elements a reduction folds into each result."""
+        """Return how many elements a reduction combines into each result."""
         return self.operands[0].layout.size // self.layout.size
 
     def memory(self) -> tuple[Node, int]:
@@ -90,7 +90,7 @@ class Node:
         while home := node.home:
             path.append((node, home[1]))
             node = home[0]
-        # Shortening the path keeps a long chain of patches linear.
+        # Path compression, so that a long chain of patches takes linear time.
         offset = 0
         for tenant, distance in reversed(path):
             offset += distance
@@ -143,7 +143,7 @@ def memory_cost(layout: Layout) -> int:
         return tuning.MEMORY_COST
     if layout.is_on_gpu:
         return tuning.MAIN_MEMORY_COST
-    # Narrower vectors get less done while they wait for main memory.
+    # With narrower vectors, fewer elements are computed in the time of one access to main memory.
     return tuning.MAIN_MEMORY_COST * max(cpu.vector_bytes(), 32) // 64
 
 
@@ -152,7 +152,7 @@ def nodes_of(
 ) -> list[Node]:
     """Return the graph with operands first, and repeated work merged.
 
-    Any `steps` take the place of the values' own.
+    If `steps` is given, it replaces the values' own steps.
     """
     steps = steps or [value.step for value in values]
     slots = {value: slot for slot, value in enumerate(values)}
@@ -168,7 +168,7 @@ def nodes_of(
         if isinstance(step, View):
             operands = (operands[0].base,)
         elif isinstance(step, Reduce) and not is_unique:
-            # The same fold, with its axes kept or dropped, is the same memory.
+            # Reductions that differ only in `keepdims` share memory: the second is a view.
             first = reduced_axes.setdefault((step.reducer, step.axes, operands), value)
             if first.layout is not value.layout:
                 step, operands = view_step(step.layout, 0), (by_value[first],)
@@ -183,10 +183,10 @@ def nodes_of(
 
 
 def _choose_outputs(nodes: list[Node]) -> None:
-    """Decide which held values to keep. The others stay pending, to be computed again if need be.
+    """Decide which held values to store. The others stay pending, and are recomputed if needed.
 
-    Most named temporaries are never used again, so a cheap one is not kept the first time, unless
-    leaving it pending would keep more alive than the program does.
+    Most named temporaries are never used again, so a cheap one is not stored the first time, unless
+    leaving it pending would keep alive arrays that the program has dropped.
     """
     largest = max(max(node.reach, node.layout.size * node.is_wanted) for node in nodes)
     is_light: dict[Node, bool] = {}

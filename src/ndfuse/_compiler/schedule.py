@@ -1,9 +1,9 @@
 """Cutting a graph into groups, each of which becomes one kernel.
 
-One walk, from results to inputs, does it. Every node receives demands from its readers: a group,
-and the index at which that group needs it. The node is computed in place for all of them, unless
-that is impossible or wasteful; then it is stored, by a group that runs no later than its readers.
-No pattern is recognised by name: softmax is three passes because its reductions are demanded at an
+This takes one walk from results to inputs. Every node receives demands from its readers: a group,
+and the index at which that group needs it. The node is computed inline for all of them, unless that
+is impossible or wasteful; then it is stored, by a group that runs no later than its readers. No
+pattern is recognised by name: softmax is three passes because its reductions are demanded at an
 index that has only the row's counter in it.
 """
 
@@ -39,7 +39,8 @@ from ndfuse._graph.step import (
 def _loop_order(layout: Layout, crossing: int | None = None) -> list[int]:
     """Return the axes in the order of memory, but with those that will be unrolled innermost.
 
-    An axis that a transposed read runs along comes next to the innermost, so that the two tile.
+    The `crossing` axis, along which a transposed operand is contiguous, goes next to the innermost
+    so that the two can be tiled together.
     """
     order = list(layout.order)
     if crossing in order[:-1]:
@@ -49,7 +50,7 @@ def _loop_order(layout: Layout, crossing: int | None = None) -> list[int]:
 
 
 def _streams_well(node: Node) -> bool:
-    """Whether folding each result in turn reads memory in long runs, or from the cache."""
+    """Whether reducing one result at a time reads memory in long runs, or from the cache."""
     assert isinstance(node.step, Reduce)
     operand = node.operands[0]
     if operand.has_row_factor and operand.layout.order[-1] not in node.step.axes:
@@ -66,7 +67,7 @@ def _streams_well(node: Node) -> bool:
 
 
 def reduces_in_place(node: Node, rows: int) -> bool:
-    """Whether one thread can take each of a reduction's results from start to finish."""
+    """Whether each of a reduction's results should be computed entirely by one thread."""
     if node.folded <= tuning.SHORT:
         return True
     is_shared_walk = node.operands[0].is_expanded and node.folded > tuning.PARALLEL_ROWS * rows
@@ -129,7 +130,7 @@ class _Scheduler:
         return self.store(piece, [], "it is part of an array that is being assigned to")
 
     def place_patch(self, node: Node, step: Patch) -> None:
-        """Store the new parts. The rest waits until it is known who else reads the base."""
+        """Store a patch's new parts. The rest waits until all readers of the base are known."""
         sources = node.operands[step.has_base :]
         for place, source in zip(step.places, sources, strict=True):
             root = self.place_piece(node.piece(place, source), self.first_reader(node))
@@ -137,7 +138,7 @@ class _Scheduler:
             self.heirs[node.operands[0]].append((node, root))
 
     def complete_patches(self, base: Node) -> None:
-        """Give the patches of `base` their other elements: its very memory if that is free."""
+        """Fill in the unassigned elements of the patches of `base`, reusing its memory if safe."""
         heirs = self.heirs.pop(base, [])
         for patch, root in heirs:
             assert isinstance(patch.step, Patch)
@@ -155,7 +156,7 @@ class _Scheduler:
                     self.place_piece(patch.piece(edge, view), self.first_reader(patch))
 
     def may_overwrite(self, base: Node, root: Instance) -> bool:
-        """Whether all who read `base` are done with each element before `root` overwrites it."""
+        """Whether every reader of `base` is done with each element before `root` overwrites it."""
         if base.is_held or base.is_wanted:
             return False
         assert root.node.home is not None
@@ -197,7 +198,7 @@ class _Scheduler:
         for instance in instances:
             if obstacle := self.obstacle(instance):
                 return obstacle
-        # For a value of all pairs, trust that short loops will be unrolled rather than store it.
+        # For an expanded value, assume that short loops will be unrolled, which avoids storing it.
         free = tuning.SHORT if node.is_expanded else tuning.UNROLLED
         size, work = (
             node.layout.size,
@@ -245,7 +246,7 @@ class _Scheduler:
         return ""
 
     def store(self, node: Node, instances: list[Instance], reason: str) -> Instance:
-        """Make `node` a root of the last group that can take it, so that it sits by its readers."""
+        """Make `node` a root of the last group that can take it, to keep it near its readers."""
         is_split = isinstance(node.step, Reduce) and not self.reduces_in_place(
             node, node.layout.size
         )
@@ -293,7 +294,7 @@ class _Scheduler:
         return instance
 
     def expand(self, instance: Instance, at: list[Index] | None = None) -> None:
-        """Compute an instance in place, by demanding its operands."""
+        """Compute an instance inline, by demanding its operands."""
         node, group, index, step = instance.node, instance.group, instance.index, instance.node.step
         group.cost += 1 + step.cost
         if _is_aligned(node):
@@ -335,7 +336,7 @@ class _Scheduler:
     def read(
         self, node: Node, group: Group, at: list[Index], strides: Shape | None = None
     ) -> Instance:
-        """Demand an operand at its reader's coordinates. A view of pending work is seen through."""
+        """Demand an operand at its reader's coordinates. A view of pending work reads its base."""
         strides = node.layout.strides if strides is None else strides
         if isinstance(node.step, View) and node.step.offset is not None:
             return self.demand(node.base, group, address(at, strides, node.step.offset))

@@ -48,7 +48,7 @@ def _kernel_stage(group: Group, for_gpu: bool, stretched: range) -> Stage:
 
 
 def _call_stage(group: Group) -> Stage:
-    """A result that nothing uses gets a null pointer."""
+    """Return the stage of a library call. An unused result gets a null pointer."""
     assert group.call is not None and isinstance(group.call.step, LibraryCall)
     results = [Binding(0)] * len(group.call.step.results)
     for part in group.parts:
