@@ -9,51 +9,52 @@ Measurements are from two cores of AMD Zen 5. Costs count vector instructions pe
 # float32 arrays of this size.
 DEFER_FROM = 1 << 15
 
-# The same point, as a multiple of that, for a sum and for a maximum of a whole array.
+# Multiples of DEFER_FROM from which a sum, and a maximum or minimum, of a whole array is deferred.
 WHOLE_SUM_FACTOR = 2
 WHOLE_EXTREME_FACTOR = 8
 
-# A lone operation that costs this little, on operands smaller than this, goes to NumPy after all.
+# An operation with nothing to fuse with runs on NumPy if it costs at most QUICK_COST and its
+# operands are smaller than QUICK_BYTES.
 QUICK_COST = 6
 QUICK_BYTES = 384 << 10
 
-# Planning a graph takes as long as NumPy takes to write this much, where each call counts for
-# CALL_BYTES. Once the same operations have been planned at SIZES_PLANNED sizes, each further size
-# stays on NumPy for about that long.
+# Planning a graph takes as long as NumPy takes to write PLANNING_BYTES, counting each call as
+# CALL_BYTES. Once the same operations have been planned at SIZES_PLANNED sizes, each new size runs
+# on NumPy for about that long before it is planned.
 PLANNING_BYTES = 8 << 20
 CALL_BYTES = 64 << 10
 SIZES_PLANNED = 8
 
-# Graphs with more than FAMILY_FROM_ROWS rows share a plan if their counts of rows, rounded up,
-# agree in FAMILY_BITS leading bits. A graph's own arrays may differ in length by FAMILY_SPREAD.
+# Graphs with more than FAMILY_FROM_ROWS rows share a plan if their row counts, rounded up, agree in
+# FAMILY_BITS leading bits. The arrays within one graph may differ in length by FAMILY_SPREAD.
 FAMILY_FROM_ROWS = 100
 FAMILY_BITS = 3
 FAMILY_SPREAD = 128
 
-# From this size, a costly elementwise operation is deferred. One of an instruction or two is
-# deferred once the operations that led to it have had NumPy write CHAIN_BYTES.
+# From CHAIN_FROM elements, a costly elementwise operation is deferred. A cheap one (an instruction
+# or two) is deferred once NumPy has written CHAIN_BYTES for the chain of operations leading to it.
 CHAIN_FROM = 1 << 13
 CHAIN_BYTES = 1 << 20
 
-# Deferred work reads a copy of an array up to this size, which takes under 1 us to make or check.
+# Deferred work reads a snapshot of an array up to this size. Making or checking one takes < 1 us.
 SNAPSHOT_BYTES = 16 << 10
 
-# A pending value's weight estimates the graph behind it. Past REVIEW_WEIGHT the graph is
-# measured, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
+# A pending value's weight estimates the size of its graph. Past REVIEW_WEIGHT the graph is measured
+# exactly, and past CUT_WEIGHT its older part is evaluated. This keeps one compilation near 100 ms.
 REVIEW_WEIGHT = 400
 CUT_WEIGHT = 300
 COST_PER_WEIGHT = 6
 SMALL_NODE_WEIGHT = 4
 
-# Pending work may keep this much memory alive that the program has dropped. That is checked
-# whenever values have taken REVIEW_BYTES more, and REVIEW_BYTES_PER_VALUE for each that is pending,
-# which takes about as long to fill as a value takes to look over.
+# Pending work may keep alive PINNED_BYTES of memory that the program has dropped. The limit is
+# checked after every REVIEW_BYTES of allocation, plus REVIEW_BYTES_PER_VALUE per pending value:
+# filling that many bytes takes about as long as checking one value.
 PINNED_BYTES = 24 << 20
 REVIEW_BYTES = 16 << 20
 REVIEW_BYTES_PER_VALUE = 16 << 10
 
-# A stencil that overwrites this share of an array goes to new memory, and the rest is copied. For
-# arrays up to DEFER_PATCH_BYTES even that is deferred: it saves time, and takes a spare buffer.
+# A stencil that overwrites this fraction of an array writes to a new buffer, and the rest is copied
+# over. For arrays up to DEFER_PATCH_BYTES that is deferred too, trading a spare buffer for time.
 MOST_OF_AN_ARRAY = 0.7
 DEFER_PATCH_BYTES = 8 << 20
 
@@ -68,7 +69,7 @@ UNROLLED = 4
 SHORT = 32
 UNROLL_BUDGET = 900
 
-# Of a nest of short loops, only an inner part with this many iterations is compiled in.
+# In a nest of short loops, only the inner loops, up to this many iterations, get constant extents.
 SHORT_NEST = 1 << 13
 
 # LLVM takes more than linear time over a kernel that costs more than this.
@@ -82,16 +83,16 @@ TINY_KERNEL = 256
 EXPANSION = 4
 KEEP_EXPANDED_COST = 300
 
-# Nor does that hold for one that fits the last cache, once this many kernels need it.
+# Such a value may be stored anyway if it fits the last-level cache and this many kernels need it.
 KEEP_EXPANDED_KERNELS = 4
 
 # A value that the program refers to, and that costs no more than this many reads, is stored only on
 # its second use.
 KEEP_HELD_READS = 8
 
-# Costs of reading or writing one element of an array that fits the last cache, and of one that does
-# not; of one step of a scan, which is not vectorised; of reading again what a kernel has just read;
-# and of one more kernel in all.
+# Costs, in order: reading or writing one element of an array that fits the last-level cache; the
+# same for one that does not; one step of a scan, which is not vectorised; rereading what the kernel
+# has just read; and the total overhead of one more kernel.
 MEMORY_COST = 6
 MAIN_MEMORY_COST = 24
 LAST_CACHE_BYTES = 16 << 20
@@ -103,22 +104,22 @@ MAX_RECOMPUTATIONS = 64
 # With fewer rows than this, threads share each row's reduction.
 PARALLEL_ROWS = 16
 
-# Rows that all read the same long arrays do so in one walk, if there are fewer of them than this.
+# With fewer rows than this, reductions that all read the same long arrays share one pass over them.
 SHARED_WALK_ROWS = 256
 
 # Arrays up to this size stay in the second-level cache, whichever way they are walked.
 CACHED_BYTES = 256 << 10
 
-# Down the columns of a matrix this narrow, sums stay in registers, if it is in the cache or a
-# quarter as wide. Others are added to a row of totals,
-# COLUMN_TILE of which fit the first-level cache.
+# Column sums stay in registers if the matrix is cached and at most REGISTER_COLUMNS wide, or
+# uncached and a quarter of that. Otherwise they accumulate in a row of totals, COLUMN_TILE of which
+# fit the first-level cache.
 REGISTER_COLUMNS = 64
 COLUMN_TILE = 2048
 ROWS_PER_PARTIAL = 64
 COST_PER_PARTIAL = 1 << 14
 PARTIAL_ELEMENTS = 1 << 17
 
-# Rows of totals lie this many elements apart, or prefetching takes one thread's for another.
+# Padding, in elements, between rows of totals, so that no thread prefetches another thread's row.
 PARTIAL_GAP = 64
 
 # A value that two passes over a row need is kept between them if it costs this much.
@@ -131,7 +132,7 @@ TASK_COST = 400_000
 MAX_TASKS = 512
 TILE_ALIGNMENT = 64
 
-# Fewer tasks than this come in a power of two, which most numbers of threads can share evenly.
+# Task counts below this are rounded down to a power of two, which most thread counts divide evenly.
 FEW_TASKS = 16
 
 # Tasks that walk down all the rows take at least this many columns, which prefetching needs.
@@ -139,40 +140,40 @@ STRIP_COLUMNS = 512
 
 # The CPU back end -------------------------------------------------------------------------------
 
-# Loop bodies up to this cost work on two registers at once, or four if they only fold a long run;
-# and have their own masked tail.
+# Cost limits for a loop body: to process two vector registers per iteration; to process four, if it
+# only reduces a long run; and to get a separate masked tail.
 DOUBLE_LANES_BELOW = 48
 QUADRUPLE_LANES_BELOW = 12
 PEEL_BELOW = 24
 
-# A kernel that has done this much work, about 20 ms, is compiled again. Each loop that runs at
-# least HOT_LENGTH times, and computes HOT_INTENSITY times for each of at most HOT_MOVES loads and
-# stores, then works on HOT_REGISTERS registers at once. That takes a quarter off exp or sin.
+# A kernel that has done HOT_WORK, about 20 ms, is recompiled. A loop then processes HOT_REGISTERS
+# vector registers per iteration if it runs at least HOT_LENGTH times, has at most HOT_MOVES loads
+# and stores, and has HOT_INTENSITY computations for each of them. That makes exp or sin 25% faster.
 HOT_WORK = 2_000_000_000
 HOT_LENGTH = 128
 HOT_INTENSITY = 2
 HOT_MOVES = 16
 HOT_REGISTERS = 4
 
-# It waits that long again for each this many instructions, which take about 20 ms to compile.
+# Recompiling waits for another HOT_WORK per this many instructions, which take 20 ms to compile.
 HOT_SIZE_STEP = 64
 
-# A longer body than this keeps the processor busy as it is, and has no registers to spare.
+# A loop body longer than this already saturates the processor, and has no registers to spare.
 HOT_SIZE = 700
 
-# How far ahead a masked load asks for memory. Without it, such loops run three times slower.
+# The prefetch distance of a masked load. Without prefetching, such loops run three times slower.
 PREFETCH_BYTES = 2048
 
-# A kernel that stores more than this writes past the caches, and so need not read what it replaces.
+# A kernel that stores more than this uses non-temporal stores, which skip reading the old contents.
 STREAM_FROM_BYTES = 24 << 20
 
 # A transposed read takes this many bytes from each of this many rows at a time.
 TRANSPOSE_BYTES = 128
 TRANSPOSE_WIDTH = 256
 
-# Idle workers poll this many times, about 0.3 ms, and then sleep. A sleeper takes 5 us of the
-# caller's time to wake, which fewer tasks than WAKE_FROM_TASKS do not repay. It is woken anyway
-# once it has missed WAKE_AFTER_TASKS, since that is probably a loop of small kernels.
+# Idle workers poll SPINS times, about 0.3 ms, and then sleep. Waking one costs the caller 5 us,
+# which is not worthwhile for fewer than WAKE_FROM_TASKS tasks. It is woken anyway once it has
+# missed WAKE_AFTER_TASKS tasks, since the program is probably running small kernels in a loop.
 SPINS = 12_000
 WAKE_FROM_TASKS = 4
 WAKE_AFTER_TASKS = 16
@@ -199,11 +200,11 @@ POOL_FROM_BYTES = 64 << 10
 POOL_BYTES = 1 << 30
 POOL_BLOCKS = 128
 
-# A block that has been idle this long goes back to the operating system. Fresh pages come at over
-# 1 GB a second, so a program that comes back later loses less time than it was away.
+# A block that has been idle this long goes back to the operating system. Fresh pages are mapped at
+# over 1 GB/s, so allocating the block again takes less time than it was idle.
 POOL_IDLE_SECONDS = 1.0
 
-# Zeros from this size are left to the operating system, which gives a page only once it is used.
+# Zero arrays from this size use the operating system's zero pages, which are mapped on first use.
 UNTOUCHED_FROM_BYTES = 4 << 20
 
 # Accuracy ---------------------------------------------------------------------------------------
@@ -214,18 +215,18 @@ PLAIN_SUM = 16
 # This many float64 elements are added with no compensation, which leaves 14 digits at the worst.
 PLAIN_FLOAT64_SUM = 64
 
-# In a float32 array past ONE_PASS_FROM elements, a variance of up to ONE_PASS_VARIANCE is taken in
-# one pass, about the first of them. Cancellation can cost as many of float64's digits as the count
-# has, which still leaves those of float32.
+# In a float32 array of over ONE_PASS_FROM elements, a variance over up to ONE_PASS_VARIANCE
+# elements is computed in one pass, shifted by the first element. Cancellation can lose as many
+# float64 digits as the element count has, which still leaves float32 precision.
 ONE_PASS_FROM = 1 << 19
 ONE_PASS_VARIANCE = 1 << 22
 
-# On NumPy's path, columns up to this long are added in turn. At the very worst that leaves 5 digits
-# of float32, and 13 of float64.
+# On the NumPy path, columns up to this long are summed sequentially. In the worst case that leaves
+# 5 digits of float32, and 13 of float64.
 NAIVE_FLOAT32_SUM = 128
 NAIVE_FLOAT64_SUM = 1024
 
-# A fused product adds this many float32 terms in float32, across lanes, and more in float64.
+# A fused dot product sums up to this many float32 terms in float32 lanes, and more in float64.
 FLOAT32_DOT = 4096
 
 # Matrix products --------------------------------------------------------------------------------
@@ -234,61 +235,62 @@ FLOAT32_DOT = 4096
 FUSED_DEPTH = 8
 FUSED_RESULTS = 64
 
-# Up to this many multiplications for each matrix, our own product is as quick as BLAS, and can be
-# deferred. It repays a launch from DEFER_PRODUCT_WORK.
+# Up to OWN_PRODUCT_WORK multiplications per matrix, our own product is as fast as BLAS, and can be
+# deferred. It is worth a launch from DEFER_PRODUCT_WORK multiplications.
 OWN_PRODUCT_WORK = 1 << 31
 DEFER_PRODUCT_WORK = 1 << 21
 
-# A slab of the second matrix fills half to two thirds of the first-level cache. Copying it costs 3%
-# when it serves this many rows.
+# A slab of the second matrix fills half to two thirds of the first-level cache. Copying it adds 3%
+# to the time when it is reused for PRODUCT_CHUNK_ROWS rows.
 PRODUCT_SLAB_VECTORS = 512
 PRODUCT_CHUNK_ROWS = 192
 PRODUCT_ROWS_AHEAD = 16
 
-# A product is cut into more tasks, up to this many, while each has this many vector operations.
+# A product is split into up to PRODUCT_TASKS tasks of at least PRODUCT_TASK_WORK vector operations.
 PRODUCT_TASKS = 16
 PRODUCT_TASK_WORK = 20_000
 
-# A result no wider than this, of operands with this many elements, is summed from PRODUCT_TASKS
-# stretches of the depth.
+# If the result is at most STAGED_SIDE wide and the operands have STAGED_ELEMENTS elements, the
+# inner dimension is split into PRODUCT_TASKS ranges, whose partial products are summed.
 STAGED_SIDE = 128
 STAGED_ELEMENTS = 1 << 20
 
 # Routines ---------------------------------------------------------------------------------------
 
-# A task takes at least this many scalar steps, about 3 us, and a launch has at most this many.
+# The fewest scalar steps in a task (about 3 us), and the most tasks in a launch.
 ROUTINE_TASK_STEPS = 8192
 ROUTINE_TASKS = 64
 
-# A record up to this long is copied by a few moves that are compiled in, and a longer by `memcpy`.
+# A record up to this long is copied by a few inline moves, and a longer one by `memcpy`.
 FIXED_RECORD_BYTES = 32
 
 # A gather that transposes walks this many of its source's rows at a time.
 ROWS_READ_ACROSS = 16
 
-# Threads repay the launch of a plain copy from this many times DEFER_FROM elements.
+# A plain copy is worth running on several threads from this many times DEFER_FROM elements.
 THREADED_COPY_FACTOR = 4
 
-# A task that counts into bins of its own has at least this many elements for each of them.
+# A task that counts into private bins gets at least this many elements per bin.
 ELEMENTS_PER_BIN = 4
 
-# One look-up in a table takes about this many steps. A table up to this size is read from end to
-# end, for a vector of values at a time.
+# One table look-up takes about SEARCH_COST steps. A table up to SCANNED_BYTES is scanned linearly
+# instead, for a vector of values at a time.
 SEARCH_COST = 16
 SCANNED_BYTES = 256
 
-# Up to this many of a row's best elements are ranked by comparing all pairs of candidates.
+# Top-k ranks its candidates by comparing all pairs, for k up to this.
 RANKED_UP_TO = 256
 
 # A pivot is chosen from about this many elements, which take 4 us to sort.
 PIVOT_SAMPLES = 1024
 
-# A vector's worth of Fourier transforms of this length fills half of the second-level cache. Longer
-# ones, and fewer than FEWEST_TRANSFORMS, are cut into the rows and columns of a matrix.
+# One Fourier transform of this length per vector lane fills half of the second-level cache. Longer
+# transforms, and batches of fewer than FEWEST_TRANSFORMS, are split into row and column transforms.
 LONGEST_TRANSFORM = 4096
 FEWEST_TRANSFORMS = 8
 TRANSFORM_TABLES = 16
 
-# A stack of this many matrices, up to this wide, is solved a vector at a time and not by LAPACK.
+# A stack of at least ELIMINATED_MATRICES matrices, up to ELIMINATED_SIDE wide, is solved with one
+# matrix per vector lane instead of by LAPACK.
 ELIMINATED_MATRICES = 64
 ELIMINATED_SIDE = 16

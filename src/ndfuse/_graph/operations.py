@@ -1,7 +1,7 @@
 """The kinds of primitive operation. One record holds all there is to know about an operation.
 
 NumPy is the authority on a result's dtype and layout: a step is made by running the reference on
-miniatures of the operands, so the deferred and the direct path cannot disagree.
+tiny stand-ins for the operands, so the deferred and the direct path cannot disagree.
 """
 
 import operator
@@ -38,8 +38,9 @@ Key: TypeAlias = Layout | type
 Kind: TypeAlias = DType | type
 Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
 
-# A rule for each argument: `_core/tape.py` says how they are written. With no rules at all the
-# derivative is zero, and with None in place of them, asking for it is an error.
+# One derivative rule per argument: `_core/tape.py` says how they are written. An empty tuple means
+# that the derivative is zero. An operation whose derivative is None raises an error if
+# differentiated.
 Derivative: TypeAlias = tuple[Callable[..., Any] | None, ...]
 CONSTANT: Derivative = ()
 
@@ -51,7 +52,7 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _COMPLEX = frozenset((complex64, complex128))
 _WEAK = (int, float, complex)
 
-# Each of these has one right answer, which NumPy and the kernels both give.
+# These are exactly rounded, so NumPy and the kernels give identical results.
 _EXACT = frozenset((
     np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute,
     np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal,
@@ -134,11 +135,12 @@ class Elementwise:
         signature: Gives the dtypes to cast the arguments to, or None where it must run at once.
             The default is the loop that the reference, a ufunc, would choose.
         like: A cheaper function whose results have the reference's dtype and layout.
-        routine: Given this and the arguments' data, does what no kernel can, or returns None.
+        routine: A native routine for cases that no kernel handles. It takes this operation and
+            the arguments' data, and returns None to decline.
 
     Attributes:
         is_light: It is so cheap, and exact, that a few in a row are quicker on NumPy than fused.
-        operator: Does what the reference does, sooner if its first argument is NumPy's.
+        operator: Equivalent to the reference, but faster if its first argument is a NumPy object.
     """
 
     def __init__(
@@ -211,7 +213,7 @@ class Elementwise:
         return step
 
     def _any_size_step(self, *keys: Key) -> Map | None:
-        """Work out, from shrunk layouts, all that does not depend on sizes."""
+        """Work out the size-independent parts of a step from shrunk layouts."""
         layouts = [key for key in keys if isinstance(key, Layout)]
         kinds, layout = _kinds(keys), self._sample(*keys)
         if not (
@@ -240,13 +242,13 @@ class Elementwise:
 
 
 class Reduction:
-    """An operation that folds some axes of one array.
+    """An operation that reduces one array over some axes.
 
     Args:
         reference: Computes it with NumPy, from the data, `axes`, `dtype` and `keepdims`.
         reducer: From the dtypes of the operand and the result, and the number of elements that each
-            result folds, gives the dtype to cast the elements to, and the way to fold them.
-        has_identity: Whether folding no elements has a result.
+            result combines, gives the dtype to cast the elements to, and the `Reducer`.
+        has_identity: Whether reducing no elements has a result.
         derivative: Its rule gets the reference's arguments.
     """
 
@@ -306,7 +308,7 @@ def _same(x: Any) -> Any:
 
 
 def unchanged(g: Any, *_: Any) -> Any:
-    """The rule of an argument that is only copied, cast, broadcast or added."""
+    """The derivative rule for an argument that is only copied, cast, broadcast or added."""
     return g
 
 

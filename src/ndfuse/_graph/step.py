@@ -1,4 +1,4 @@
-"""Steps: an operation fixed to the layouts of its operands. They are all that the engine sees.
+"""Steps: operations specialised to their operands' layouts. The compiler sees nothing else.
 
 A step holds no data and no scalar's value, so it is shared by every call with those layouts, and a
 graph's steps identify its plan.
@@ -17,9 +17,11 @@ from ndfuse._ir.scalar import Lowering
 
 
 class Step:
-    """`constant_dtypes` gives the dtype in which each of a value's constants reaches a kernel.
+    """An operation specialised to the layouts of its operands.
 
-    If a step `is_quick_alone`, and there is nothing to fuse it with, NumPy is done before a launch.
+    `constant_dtypes` gives the dtype in which each of a value's constants is passed to a kernel.
+
+    `is_quick_alone` means that, with nothing to fuse it with, NumPy is faster than a kernel launch.
     """
 
     __slots__ = (
@@ -48,7 +50,7 @@ class Step:
         self.weight = cost // tuning.COST_PER_WEIGHT + (tuning.SMALL_NODE_WEIGHT if is_small else 1)
 
     def repeated(self) -> "Step":
-        """Return the twin that marks a value which has been computed once, and was not kept."""
+        """Return a copy of this step that marks a value as computed once already but not stored."""
         if self._repeated is None:
             twin = copy(self)
             self._repeated = twin._repeated = twin
@@ -59,7 +61,7 @@ class Step:
         return type(self), self.name, self.is_repeated, *map(self.__getattribute__, self._defining)
 
     def resized(self, layout: Layout) -> "Step":
-        """Return this step with another result, for planning alone."""
+        """Return a copy of this step with another result layout, for use in planning only."""
         twin = copy(self)
         twin.layout = layout
         twin._repeated = twin if self.is_repeated else None
@@ -89,8 +91,9 @@ class Placeholder(Leaf):
 class Map(Step):
     """Apply `function` to each element of the broadcast arguments, once cast to `dtypes`.
 
-    `constants` has an item for each argument: None for an operand, else the constant's word. An
-    integer constant must lie within `limits`. If it `is_exact`, the reference gives the same bits.
+    `constants` has an item for each argument: None for an array operand, or else the dtype in which
+    the constant is passed. An integer constant must lie within `limits`. `is_exact` means that the
+    NumPy reference gives the same bits as a kernel.
     """
 
     __slots__ = ("constants", "dtypes", "function", "is_exact", "limits", "reference")
@@ -118,7 +121,7 @@ class Map(Step):
 
 
 class Reduce(Step):
-    """Fold `axes` of the operand, once cast to `dtype`. Positions count those axes in C order."""
+    """Reduce the operand, cast to `dtype`, over `axes`. Positions count those axes in C order."""
 
     __slots__ = ("axes", "dtype", "reducer", "reference")
     _defining = ("axes", "dtype", "reducer")
@@ -164,8 +167,8 @@ class Scan(Step):
 class View(Step):
     """Read the operand's memory through `layout`, from element `offset`.
 
-    A view of data that is in memory has no offset here. It has one constant, the offset in bytes,
-    so that a loop over rows needs only one plan.
+    A view of data that is in memory has `offset` None. Its offset in bytes is a run-time constant
+    instead, so that a loop over rows needs only one plan.
     """
 
     __slots__ = _defining = ("offset",)
@@ -182,9 +185,9 @@ class Count(Step):
 
 
 class Gather(Step):
-    """Read the first operand's memory through `window`, each element moved by the second operand.
+    """Read the first operand's memory through `window`, at offsets given by the second operand.
 
-    The second holds int64 offsets that whoever made the step has checked, and is broadcast.
+    The offsets are int64 and are broadcast. Whoever creates the step must have bounds-checked them.
     """
 
     __slots__ = _defining = ("strides",)
@@ -233,9 +236,10 @@ class Patch(Step):
 
 
 class LibraryCall(Step):
-    """Call `function(*operands)` on NumPy data, for arrays of the layouts `results`.
+    """Call `function(*operands)` on NumPy data. It returns arrays with the layouts `results`.
 
-    Only traced functions defer such calls. The value itself holds nothing: `Part`s do.
+    Only traced functions defer such calls. The call's own value holds no data: each result is a
+    `Part`.
     """
 
     __slots__ = ("function", "results")
@@ -251,7 +255,8 @@ class LibraryCall(Step):
 class Product(LibraryCall):
     """A product of (stacks of) float matrices, which a back end may do without Python.
 
-    Unlike other calls it is its own result, and is deferred outside traces too.
+    Unlike other calls, it holds its result itself, with no `Part`, and is deferred outside traces
+    too.
     """
 
     __slots__ = ()

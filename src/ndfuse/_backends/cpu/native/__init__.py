@@ -1,1 +1,1 @@
-"""Native routines: loops written by hand, for work that does not fit a fused kernel."""
+"""Native routines: explicitly written loops, for work that does not fit a fused kernel."""

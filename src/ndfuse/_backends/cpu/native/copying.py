@@ -1,6 +1,7 @@
-"""Copying any number of arrays into their places in a new one, with one piece of code.
+"""Copying any number of arrays into their places in a new one, with a single compiled routine.
 
-A table describes each piece as rows and columns. A task takes one band of each of a run of pieces.
+A table describes each piece as rows and columns. Each task copies the same band of rows (or of
+columns) from several consecutive pieces.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ def _copying(w: Writer, itemsize: int) -> None:
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
 def _block(shape: Shape, to: Shape, source: Shape) -> tuple[int, ...] | None:
-    """Return a piece's rows and columns, if it needs no more loops than those."""
+    """Return a piece's row and column extents and strides, or None if it needs over two loops."""
     loops = joined_loops(sorted(zip(shape, to, source, strict=True), key=lambda loop: -loop[1]))
     return None if len(loops) > 2 else (*(1, 0, 0) * (2 - len(loops)), *itertools.chain(*loops))
 
@@ -74,7 +75,8 @@ def copy_pieces(
         table.extend((start + offset, address_of(piece), *block))
     steps = out.nbytes // tuning.FIXED_RECORD_BYTES
     tasks = max(steps // steps_per_task(steps, tuning.FIXED_RECORD_BYTES), 1)
-    # Pieces that share cache lines go to one task. Uneven ones must not leave it all the work.
+    # Interleaved pieces share cache lines, and uneven pieces would unbalance the tasks. In both
+    # cases, split by bands only, and not by pieces.
     is_even = max(piece.size for piece in pieces) * len(pieces) <= 2 * out.size
     groups = min(tasks, len(pieces)) if is_even and not is_interleaved else 1
     bands = -(-tasks // groups)

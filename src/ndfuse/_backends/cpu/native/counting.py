@@ -1,9 +1,10 @@
-"""Counting elements by value, running totals of counts, and sorting integers by them.
+"""Counting elements by value, integer cumulative sums, and counting sort.
 
-Each task counts into a row of its own, so there are only as many tasks as the rows repay.
+Each task counts into a private row of bins, so the number of tasks is limited by the cost of
+clearing and summing those rows.
 """
 
-# The body of a writer's loop runs once, so its closures see the right variables.
+# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations
@@ -61,7 +62,7 @@ def extremes(flat: Data) -> tuple[Any, Any]:
 
 
 def _rows(size: int, bins: int) -> tuple[Data, tuple[int, ...]]:
-    """Return zeros for each task to count into, on cache lines of their own, and the tiling."""
+    """Return a zeroed row of bins per task, padded against false sharing, and the tiling."""
     wanted = size // max(tuning.ELEMENTS_PER_BIN * bins, tuning.ROUTINE_TASK_STEPS)
     cuts = runs(size, -(-size // min(max(wanted, 1), ranges_for_threads())))
     rows = pool.allocate(dense(int64, (cuts[0], bins + LINE_BYTES // 8)))[0]
@@ -93,7 +94,7 @@ def _tallied(flat: Data, lowest: int, bins: int) -> tuple[Data, tuple[Any, ...]]
 
 
 def tally(flat: Data, lowest: int, bins: int) -> Data:
-    """Return how often each of so many integers from `lowest` up occurs in a contiguous vector."""
+    """Count each of the `bins` integers from `lowest` up in a contiguous vector."""
     rows, _ = _tallied(flat, lowest, bins)
     counts: Data = rows[0] if len(rows) == 1 else rows.sum(0)
     return counts
@@ -101,7 +102,7 @@ def tally(flat: Data, lowest: int, bins: int) -> Data:
 
 @declining
 def narrow_range(flat: Data, elements_per_bin: int) -> tuple[int, int] | None:
-    """Return the least of some integers and how many bins they span, if those are so few."""
+    """Return the minimum and the number of bins spanned, or None if there are too many bins."""
     if flat.dtype.kind not in "iu":
         return None
     lowest, highest = map(int, extremes(flat))
@@ -120,7 +121,7 @@ def _placing(w: Writer, dtype: DType) -> None:
 
 @declining
 def positions_by_counting(flat: Data, lowest: int, bins: int) -> Data:
-    """Return the stable `argsort` of integers that lie in so many bins from `lowest` up."""
+    """Return the stable `argsort` of integers in `range(lowest, lowest + bins)`."""
     rows, (tasks, *arguments) = _tallied(flat, lowest, bins)
     rows.T[...] = rows.T.cumsum().reshape(bins, -1) - rows.T
     out = pool.allocate(dense(int64, flat.shape))[0]
@@ -129,7 +130,7 @@ def positions_by_counting(flat: Data, lowest: int, bins: int) -> Data:
 
 
 def _binning(w: Writer, dtype: DType) -> None:
-    """Guess each bin by arithmetic, and let the edges themselves correct its rounding."""
+    """Estimate each bin arithmetically, then correct for rounding by comparing with the edges."""
     ((start, stop),) = bounds(w)
     data, edges, bins, rows, stride = w.arguments(5)
     row, highest = w.now(rows + w.task * stride), w.now(convert(bins + 1, float64))
@@ -157,7 +158,7 @@ def _binning(w: Writer, dtype: DType) -> None:
 def tally_evenly(flat: Data, edges: Data) -> Data:
     """Return how many elements lie between each two evenly spaced edges. The last bin is closed."""
     bins = len(edges) - 1
-    # Two outer bins take all else. Nothing compares with their edges, so no search passes them.
+    # Two extra bins catch values out of range. Their outer edges are NaN, which stops the search.
     padded = np.full(bins + 3, np.nan)
     padded[1:-1] = edges
     padded[-2] = np.nextafter(padded[-2], np.inf)
@@ -168,7 +169,7 @@ def tally_evenly(flat: Data, edges: Data) -> Data:
 
 
 def _repeating(w: Writer, dtype: DType) -> None:
-    """Store whole vectors. What goes past an element's run is overwritten by the next one's."""
+    """Repeat with whole-vector stores. Any excess is overwritten by the next element's run."""
     ((start, stop),) = bounds(w)
     data, counts, totals, out = w.arguments(4)
     size, lanes = dtype.itemsize, w.vector_bytes // dtype.itemsize
@@ -202,7 +203,7 @@ def repeated(flat: Data, counts: Data) -> Data | None:
 
 @declining
 def sorted_by_counting(flat: Data, lowest: int, bins: int) -> Data | None:
-    """Return a sorted copy of integers that lie in so many bins from `lowest` up."""
+    """Return a sorted copy of integers in `range(lowest, lowest + bins)`."""
     out = repeated(values_from(lowest, bins, flat.dtype), tally(flat, lowest, bins))
     return out if out is not None and out.size == flat.size else None
 
@@ -236,7 +237,7 @@ def _totalling(w: Writer, dtype: DType, is_second: bool) -> None:
 
 @instead_of(np.cumsum)
 def running_totals(flat: Data) -> Data | None:
-    """Return the `cumsum` of a vector of integers or booleans, which is the same in any order."""
+    """Return the `cumsum` of integers or booleans, whose sums can be reordered exactly."""
     if not (is_large(flat.size) and flat.flags.c_contiguous):
         return None
     cuts = runs(flat.size, steps_per_task(flat.size))

@@ -1,7 +1,7 @@
 """Gaussian elimination of a stack of small matrices, with one in each lane of a vector.
 
-As NumPy does, it works in float64 and pivots on the largest element of each column. It leaves to
-LAPACK any stack with a matrix that is nearly singular, so that LAPACK says which ones are.
+Like NumPy, it works in float64 and pivots on the largest element of each column. If any matrix is
+nearly singular, the whole stack goes to LAPACK, so that LAPACK decides which are singular.
 """
 
 from __future__ import annotations
@@ -26,16 +26,17 @@ from ndfuse._memory import pool
 
 _Job: TypeAlias = Literal["det", "solve", "cholesky"]
 
-# No rounding leaves a pivot that should be zero with this share of its matrix's largest element.
+# A pivot below this fraction of its matrix's largest element may be a zero plus rounding error.
 _SUSPECT = 1e-11
 
-# With no element above the first, a product of pivots above the second has stayed in range.
+# If no element exceeds _LARGEST and the product of the pivots exceeds _SMALLEST, that product did
+# not overflow or underflow on the way.
 _LARGEST = 1e15
 _SMALLEST = 1e-80
 
 
 class _System:
-    """A vector of matrices in scratch memory, each with its right-hand sides after its columns."""
+    """One matrix per lane in scratch memory, each augmented with its right-hand sides."""
 
     def __init__(self, w: Writer, dtype: DType) -> None:
         self.w, self.dtype, self.lanes = w, dtype, w.vector_bytes // 8
@@ -54,7 +55,7 @@ class _System:
     def elements(
         self, stack: list[Expr], first: Expr, last: Expr, left: Expr, right: Expr
     ) -> Iterator[tuple[Expr, Expr]]:
-        """Yield the address of each element of some columns, in a stack and here."""
+        """Yield each element's address in `stack` and in scratch memory, for a range of columns."""
         w, (start, step, down, across) = self.w, stack
         # Lanes past the last matrix repeat it.
         starts = [w.now(start + least(first + lane, last) * step) for lane in range(self.lanes)]
@@ -154,7 +155,7 @@ def _suits(a: Data, sides: int) -> bool:
 
 
 def _eliminated(job: _Job, a: Data, b: Data) -> Data | None:
-    """Return an array like `b`, or else the determinants."""
+    """Return the determinants for "det", or else an array shaped like `b`. None means failure."""
     n, count = a.shape[-1], math.prod(a.shape[:-2])
     out = pool.allocate(dense(a.dtype, a.shape[:-2] if job == "det" else b.shape))[0]
     sides, failed = b.shape[-1] if job == "solve" else 0, np.zeros(1, int64)

@@ -1,8 +1,8 @@
 """Reading and updating at integer indices. Every index is checked where it is used.
 
-As in `taking.gathered`, the *picked* elements are described by `axes`, which gives for each of
-their axes the axis of the data that it runs along, if it does, and by an array of indices for each
-of the data's `indexed` axes, which broadcasts to them.
+As in `gathered` in `_ops/indexing/gather.py`, the *picked* elements are described by two things.
+`axes` gives, for each axis of the picked array, the axis of the data that it runs along, or None.
+Each of the data's `indexed` axes has an array of indices, which broadcasts to the picked shape.
 """
 
 from __future__ import annotations
@@ -54,13 +54,13 @@ _COMBINE: dict[Any, Lowering] = {
 
 
 class _Nest(NamedTuple):
-    """What the code depends on.
+    """The properties of a loop nest that are compiled into the routine.
 
     Attributes:
-        indices: The dtype of each, and the innermost loop in which it changes.
-        length: The bytes that one step moves, or None if the launch says.
-        strides: Those of the innermost loop, where they are 0 or leave no gaps.
-        steps: Those of the indexed axes, where they leave no gaps.
+        indices: Each index array's dtype, and the innermost loop in which it changes.
+        length: The bytes that one step moves, or None if that is given at launch.
+        strides: The innermost loop's strides where they are 0 or contiguous, else None.
+        steps: The indexed axes' strides where they are contiguous, else None.
     """
 
     rank: int
@@ -81,7 +81,7 @@ def _loops(
 
 
 def _as_records(loops: list[Loop], itemsize: int) -> int:
-    """Take off an innermost loop that is one plain copy, and return the bytes in a step."""
+    """Remove the innermost loop if it is a contiguous copy. Return the bytes moved per step."""
     is_plain = loops and loops[-1][1:3] == (itemsize, itemsize) and not any(loops[-1][3:])
     return itemsize * (loops.pop()[0] if is_plain else 1)
 
@@ -93,7 +93,7 @@ def _described(
     indices: Sequence[Layout],
     nbytes: int,
 ) -> tuple[_Nest, list[int]]:
-    """Return what is compiled in, and the words that `_Walk` takes after its tile."""
+    """Return the compiled-in properties, and the arguments that `_Walk` takes after its tile."""
     levels = tuple(
         (index.dtype, max((n for n, loop in enumerate(loops) if loop[place]), default=0))
         for place, index in enumerate(indices, 3)
@@ -109,7 +109,7 @@ def _described(
 
 
 class _Walk:
-    """The loops of one task. Addresses are those of the picked, the data, and each index."""
+    """The loops of one task. Address lists hold the picked array, the data, then each index."""
 
     def __init__(self, w: Writer, nest: _Nest) -> None:
         self.w, self.nest, count = w, nest, len(nest.indices)
@@ -125,14 +125,17 @@ class _Walk:
         return [given if fixed is None else constant(fixed, int64) for fixed, given in pairs]
 
     def turns(self, level: int, outer: Sequence[Expr]) -> Iterator[list[Expr]]:
-        """Yield the addresses in each turn of a loop. The innermost is unrolled."""
+        """Yield the addresses for each iteration of a loop. The innermost loop is unrolled."""
         is_short = level == self.nest.rank - 1 and self.nest.length
         for position in (self.w.unrolled if is_short else self.w.range)(*self.bounds[level]):
             pairs = zip(outer, self.strides[level], strict=True)
             yield [self.w.now(address + position * step) for address, step in pairs]
 
     def follow(self, level: int, addresses: list[Expr], failed: Expr) -> dict[int, Expr]:
-        """Move to where the indices of this level point, and return them. A bad one counts as 0."""
+        """Apply this level's indices to the data address, and return them.
+
+        An index that is out of bounds sets `failed` and is replaced by 0.
+        """
         w, found = self.w, {}
         for n, (dtype, last) in enumerate(self.nest.indices):
             if last == level:
@@ -173,7 +176,7 @@ def _read_plan(
     steps = steps_per_task(math.prod(extents), nbytes)
     tile = tile_of(extents, steps)
     if len(loops) > 1 and abs(loops[-1][2]) >= LINE_BYTES > nbytes and not any(loops[-1][3:]):
-        # It transposes. A few of the data's rows stay in the cache while all their columns go.
+        # This read transposes. Tile it so a few rows of the data stay cached until fully read.
         rows = min(max(LINE_BYTES // nbytes, tuning.ROWS_READ_ACROSS), extents[-1])
         tile = [*tile_of(extents[:-1], max(steps // rows, extents[-2])), rows]
     nest, words = _described(loops, data, indexed, indices, nbytes)
@@ -204,7 +207,7 @@ def read(
 
 
 def picked(vector: Data, indices: Data) -> Data:
-    """Return `vector[indices]`, for one axis of each."""
+    """Return `vector[indices]`, where both are one-dimensional."""
     if not is_large(indices.size):
         return vector.take(indices)
     return read(vector, dense(vector.dtype, indices.shape), (None,), (0,), indices)
@@ -220,14 +223,14 @@ def _checking(w: Writer, dtype: DType) -> None:
 
 
 def are_inside(indices: Data, extent: int) -> bool:
-    """Whether all lie from `-extent` up to `extent`."""
+    """Whether every index is in `range(-extent, extent)`."""
     flat, failed = indices.ravel("K"), np.zeros(1, int64)
     launch((_checking, flat.dtype), *vector_runs(flat), flat, extent, failed)
     return not failed[0]
 
 
 def _updating(w: Writer, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
-    """Each task owns a range of the first index, and passes over the updates of the others."""
+    """Each task owns a range of the first index, and skips updates outside that range."""
     walk, size = _Walk(w, nest), dtype.itemsize
     tiles, share = w.arguments(2)
     lowest = w.now(w.task / tiles * share)
@@ -257,7 +260,7 @@ def _updating(w: Writer, nest: _Nest, dtype: DType, combine: Lowering | None) ->
 
 
 def _update_order(picked: Layout, data: Layout, axes: Axes, indexed: Sequence[int]) -> list[int]:
-    """Follow the data's memory. The indices' own axes stay together, and in order."""
+    """Order the loops by the data's strides, keeping the indices' axes together and in order."""
     step = min(abs(data.strides[axis]) for axis in indexed)
     moves = [step if axis is None else abs(data.strides[axis]) for axis in axes]
     return sorted(range(len(picked.shape)), key=lambda n: -moves[n])
@@ -272,7 +275,7 @@ def _update_plan(
     data: Layout,
     *indices: Layout,
 ) -> tuple[_Nest, tuple[int, ...], bool]:
-    """Also return whether the tasks should divide the range of the first index among them."""
+    """Return the nest, its arguments, and whether tasks should split the first index's range."""
     itemsize = data.dtype.itemsize
     loops = _loops(picked, data, axes, indices, _update_order(picked, data, axes, indexed))
     nbytes = _as_records(loops, itemsize) if is_copy else itemsize
@@ -280,11 +283,12 @@ def _update_plan(
         loops.insert(0, (1, 0, 0, *(0 for _ in indices)))
     nest, words = _described(loops, data, indexed, indices, nbytes)
     extents = [loop[0] for loop in loops]
-    # Updates that can meet stay in one task. So only an outer loop over the data's own axis is cut.
+    # Updates that may collide must stay in one task, so only an outer loop over a data axis is cut.
     tile = list(extents)
     if loops[0][2]:
         tile[0] = tile_of(extents, steps_per_task(math.prod(extents), nbytes))[0]
-    # Every task of a range reads all the indices, which pays only if each stands for a row.
+    # If the range is split, every task reads all the indices. That pays only if each index selects
+    # a whole row.
     is_rows = nbytes * math.prod(extents[nest.indices[0][1] + 1 :]) >= LINE_BYTES
     is_divided = is_rows and tile == extents and picked.nbytes > tuning.CACHED_BYTES
     return nest, (*tiling(extents, tile), *words), is_divided

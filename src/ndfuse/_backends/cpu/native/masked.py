@@ -1,7 +1,7 @@
-"""Selecting by a mask, in two passes: each task counts its share, and then knows where it goes.
+"""Selecting by a mask in two passes: count each task's true elements, then write at its offset.
 
 The second pass takes the mask 64 elements at a time and visits only the bits that are set, so its
-time follows the number selected, and it has no branch on any one element.
+time is proportional to the number selected, and it does not branch on individual elements.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _WORD = 64
 
 
 def _words(w: Writer, mask: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Yield a position in the task's share of a mask, and the bits from there on."""
+    """Yield every 64th position in the task's share of a mask, with its elements as a word."""
     ((start, stop),) = bounds(w)
     for position in w.range(start, stop, _WORD):
         word = w.variable(0)
@@ -56,7 +56,7 @@ def _counting(w: Writer) -> None:
 
 
 class _Counted(NamedTuple):
-    """A mask's total, and what `_selected` is launched with."""
+    """A mask's count of true elements, and the launch arguments for `_selected`."""
 
     total: int
     tasks: int
@@ -85,7 +85,7 @@ def _selected(w: Writer) -> Iterator[tuple[Expr, Expr]]:
 
 
 class _Unravelling:
-    """Turns a position into coordinates, by multiplying: that is exact below 2**50, and quick."""
+    """Turns a flat position into coordinates. Multiplying by reciprocals is exact below 2**50."""
 
     def __init__(self, w: Writer, rank: int) -> None:
         self._extents = [(n, w.now(1.0 / convert(n, float64))) for n in w.arguments(rank - 1)]
@@ -145,7 +145,7 @@ def _moving(w: Writer, rank: int, length: int | None, is_read: bool) -> None:
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
 def _records(data: Layout, rank: int) -> tuple[int, tuple[int, ...]] | None:
-    """Return how many loops the masked axes make, and their extents, strides and record length."""
+    """Return the masked axes' loop count, with their extents, strides and the record size."""
     loops = list(zip(data.shape, data.byte_strides, strict=True))
     itemsize = data.dtype.itemsize
     (count, step), *others = joined_loops(loops[rank:]) or [(1, itemsize)]
@@ -156,7 +156,7 @@ def _records(data: Layout, rank: int) -> tuple[int, tuple[int, ...]] | None:
 
 
 def has_records(data: Layout, mask: Layout) -> bool:
-    """Whether a mask spans the first axes of a large array, and the rest lie in one piece."""
+    """Whether a mask covers the leading axes of a large array whose other axes are contiguous."""
     rank = len(mask.shape)
     is_leading = mask.dtype == bool_ and () != mask.shape == data.shape[:rank]
     return is_leading and is_large(data.size) and _records(data, rank) is not None
@@ -183,7 +183,7 @@ def selected(data: Data, mask: Data) -> Data | None:
 
 @instead_of(np.ndarray.__setitem__)
 def assign(data: Data, mask: Data, values: Data) -> bool | None:
-    """Do `data[mask] = values`. No two of them share memory."""
+    """Do `data[mask] = values`. The three arrays must not share memory."""
     target, rest = layout_of(data), data.shape[mask.ndim :]
     if values.dtype != data.dtype or target.repeats or not has_records(target, layout_of(mask)):
         return None

@@ -1,6 +1,6 @@
-"""Finding the best few of each row, and the elements of given ranks, without sorting them all."""
+"""Top-k of each row, and selection of the elements of given ranks, without a full sort."""
 
-# The body of a writer's loop runs once, so its closures see the right variables.
+# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class _Candidates:
         self.keys, self.positions, self.ranks, self.ranked_keys, self.ranked_positions = arrays
 
     def rank(self, count: Expr) -> None:
-        """Put them in order by counting the better ones, which takes no branch."""
+        """Sort the candidates without branching: each one's rank is the number of better ones."""
         w, dtype, size, lanes = self.w, self.dtype, self.size, self.lanes
         for first in w.range(0, count, lanes):
             keys = w.load(self.keys + first * size, dtype, lanes)
@@ -74,7 +74,11 @@ class _Candidates:
 
 
 def _choosing(w: Writer, dtype: DType, is_largest: bool) -> None:
-    """Deal a row into groups. The `k`th of their best bounds the `k`th of all, and few pass it."""
+    """Find the top `k` of each row.
+
+    The row is split into interleaved groups. The k-th largest of the groups' maxima is a lower
+    bound for the answer, so most elements can be skipped.
+    """
     ((start, stop),) = bounds(w)
     data, stride, length, k, out = w.arguments(5)
     wide = int64 if dtype.itemsize == 8 else int32
@@ -121,7 +125,7 @@ def _choosing(w: Writer, dtype: DType, is_largest: bool) -> None:
             collect(row, position, count, bound.value)
             found.rank(count.value)
             with w.when(position.value < length, rare=True):
-                # There is no room for more. Keep the best, and wait for strictly better ones.
+                # The buffer is full. Keep the best k, and accept only strictly better ones now.
                 w.copy(found.keys, found.ranked_keys, k * size)
                 w.copy(found.positions, found.ranked_positions, k * 8)
                 last = w.load(found.keys + (k - 1) * size, wide)
@@ -141,7 +145,7 @@ def best_positions(rows: Data, k: int, is_largest: bool) -> Data:
 
 
 def _sides(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
-    """Yield the task's elements as vectors, with which are below the pivot, and their width."""
+    """Yield each vector of the task's elements, its mask of `< pivot`, and its lane count."""
     ((start, stop),) = bounds(w)
     data, pivots = w.arguments(2)
     pivot = w.load(pivots, dtype)
@@ -173,13 +177,13 @@ def _dividing(w: Writer, dtype: DType) -> None:
 
 
 def can_divide(dtype: DType) -> bool:
-    """Whether the processor packs the chosen lanes of these in one instruction."""
+    """Whether the processor has a compress instruction for this dtype."""
     return dtype.itemsize in (4, 8) and dtype.kind in "iuf" and program.target().has_masks
 
 
 @declining
 def divided(flat: Data, share: float) -> tuple[Data, int]:
-    """Return a copy in which about that share come first, all less than the rest, and how many."""
+    """Partition a copy around a pivot near quantile `share`. Return it and the count below."""
     sample = np.sort(flat[:: flat.size // tuning.PIVOT_SAMPLES | 1])
     pivot = sample[int(share * (len(sample) - 1)) :]
     tasks, *cuts = vector_runs(flat)
@@ -192,16 +196,16 @@ def divided(flat: Data, share: float) -> tuple[Data, int]:
 
 
 def _of_ranks(flat: Data, ranks: list[int]) -> list[Data]:
-    """Cut off the longest stretch that holds none of the rising `ranks`, again and again."""
+    """Quickselect the ascending `ranks`, each time cutting off the longest part that has none."""
     if not ranks:
         return []
     if not is_small(flat.size):
-        # A sampled pivot's place is within this share of where it was meant to be, nearly always.
+        # A sampled pivot's quantile is nearly always within this margin of the one intended.
         margin = 1.5 / tuning.PIVOT_SAMPLES**0.5
         low, high = ranks[0] / flat.size - margin, ranks[-1] / flat.size + margin
         share = 0.5 if max(low, 1 - high) < 0.25 else low if low > 1 - high else high
         out, cut = divided(flat, share) or (flat, 0)
-        # Where many are equal, dividing gains little, and sorting is quick.
+        # With many equal elements, partitioning gains little, and sorting is fast.
         if cut:
             below, above = [n for n in ranks if n < cut], [n - cut for n in ranks if n >= cut]
             if max(cut * bool(below), (flat.size - cut) * bool(above)) < 0.9 * flat.size:
@@ -216,7 +220,7 @@ def _by_sorting(flat: Data, ranks: Data) -> Data:
 
 @instead_of(_by_sorting)
 def of_ranks(flat: Data, ranks: Data) -> Data:
-    """Return `sort(flat)[ranks]`, or a NaN for each rank if there is any."""
+    """Return `sort(flat)[ranks]`, or all NaNs if `flat` contains a NaN."""
     if flat.dtype.kind == "f" and np.isnan(highest := extremes(flat)[1]):
         return np.full(ranks.shape, highest)
     wanted = sorted(set(ranks.ravel().tolist()))

@@ -1,10 +1,10 @@
-"""Looking many values up in one ascending table, with no branch that depends on them.
+"""Looking up many values in one sorted table, without branching on the values.
 
-A short table is compared with whole vectors of values. A long one is halved for several values at
-once, so that their loads overlap.
+A short table is scanned against whole vectors of values. A long one is binary-searched for several
+values at once, so that their loads overlap.
 """
 
-# The body of a writer's loop runs once, so its closures see the right variables.
+# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from ndfuse._basics.sizes import is_large
 from ndfuse._ir.scalar import Expr, convert, isnan, select
 from ndfuse._memory import pool
 
-# Where a value would go, to one side of its equals; or whether it has any.
+# The insertion point to the left or right of equal entries, or whether the value is in the table.
 Question: TypeAlias = Literal["left", "right", "member"]
 
 _TOGETHER = 8
@@ -83,14 +83,14 @@ def _searching(w: Writer, given: DType, dtype: DType, question: Question, is_sho
 
 
 def suits(table: Data, values: Data) -> bool:
-    """Whether there is enough to look up, of dtypes that the processor compares."""
+    """Whether there are enough values to look up, in dtypes that the processor can compare."""
     is_worthwhile = is_large(values.size) and table.size > 0
     return is_worthwhile and is_real(table.dtype) and is_real(values.dtype)
 
 
 @declining
 def looked_up(table: Data, values: Data, question: Question) -> Data:
-    """Answer the question for each value, in C order. NaNs sort last, and are no one's equals."""
+    """Answer the question for each value, in C order. NaNs sort last, and equal nothing."""
     table, flat = np.ascontiguousarray(table, np.result_type(table, values)), values.ravel()
     out = pool.allocate(dense(bool_ if question == "member" else int64, values.shape))[0]
     is_placed = table.dtype.kind == "f" and question == "left"
@@ -111,7 +111,7 @@ def _marking(w: Writer, dtype: DType) -> None:
 
 @declining
 def marked(table: Data, values: Data) -> Data:
-    """Return whether each integer is in an ascending table, by a byte for each in its range."""
+    """Return whether each integer is in a sorted table, using a byte map of the table's range."""
     lowest, flat = int(table[0]), values.ravel()
     count = int(table[-1]) - lowest + 1
     marks, out = np.zeros(count + 1, bool_), pool.allocate(dense(bool_, values.shape))[0]
