@@ -28,13 +28,13 @@ from ndfuse._ops.statistics import reductions
 
 
 def conjugated(g: NDArray) -> NDArray:
-    """Turn a gradient as users see it into one as rules do, or the other way."""
+    """Convert a gradient between the user's convention and the rules', which is its conjugate."""
     return arithmetic.conj(g) if g.dtype.kind == "c" else g
 
 
 @lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
 def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
-    """Return the axes that broadcasting spread, whether to keep them, and what drops the rest."""
+    """Return the broadcast axes to sum, `keepdims`, and an index that drops extra leading axes."""
     spare = len(shape) - len(wanted)
     axes = tuple(n for n, x in enumerate(shape) if n < spare or (wanted[n - spare] == 1 != x))
     is_kept = bool(axes) and axes[-1] >= spare
@@ -42,7 +42,7 @@ def _spread_axes(shape: Shape, wanted: Shape) -> tuple[Shape, bool, Any]:
 
 
 def _fitted(g: NDArray, layout: Layout) -> NDArray:
-    """Sum or broadcast a gradient to the shape of what it is the gradient of, and cast it."""
+    """Sum or broadcast a gradient to the shape of `layout`, and cast it to its dtype."""
     shape, dtype = g.shape, g.dtype
     if dtype.kind == "c" != layout.dtype.kind:
         return _fitted(arithmetic.real(g), layout)
@@ -64,12 +64,12 @@ def _by_rule(g: Any, rule: Callable[..., Any], saved: list[Any]) -> Any:
 
 
 def _as_stored(g: NDArray, layout: Layout, offset: int, whole: Layout) -> NDArray:
-    """Rules see conjugates, so a gradient changes sign between imaginary parts and their array."""
+    """Negate the gradient of a view of imaginary parts, because rules work with conjugates."""
     return -g if layout.dtype != whole.dtype and offset % 2 else g
 
 
 class _Walk:
-    """The nodes that are waiting, latest first, with what has come in of their gradients.
+    """The nodes still to visit, latest first, with their gradients accumulated so far.
 
     Attributes:
         sums: For each node, the sum of the parts that have its shape.
@@ -174,10 +174,10 @@ class _Walk:
 def backward(
     seeds: Iterable[tuple[TapeNode, NDArray]], is_last: bool = False
 ) -> dict[TapeNode, Total]:
-    """Return the gradient, as rules see it, of each node without parents that the seeds reach.
+    """Return the gradient, in the rules' convention, of each leaf node that the seeds reach.
 
-    The arrays may be views, and may share memory with each other and with the seeds. The walk that
-    `is_last` lets go of what was saved as it passes, so that the engine need not store it.
+    The arrays may be views, and may share memory with each other and with the seeds. If `is_last`,
+    the walk releases saved values as it goes, so that the engine need not store them.
     """
     walk, found = _Walk(), {}
     sums, pieces, queue = walk.sums, walk.pieces, walk.queue

@@ -1,4 +1,4 @@
-"""DJL's way to gradients: attach one to each parameter, record a block, and call `backward`."""
+"""DJL-style gradients: attach one to each parameter, record a block, and call `backward`."""
 
 from __future__ import annotations
 
@@ -43,9 +43,9 @@ from ndfuse._runtime.force import force_all
 
 @contextmanager
 def paused(updated: Iterable[NDArray] = ()) -> Iterator[None]:
-    """Keep this block off the tape of the collector that is open, if one is.
+    """Pause recording by the open collector, if there is one, for this block.
 
-    The arrays that it updates count as used, so that the next `backward` leaves no stale gradient.
+    The `updated` arrays count as used, so that the next `backward` leaves no stale gradient.
     """
     tape = collecting.get()
     if tape is None or not tape.is_active:
@@ -102,8 +102,8 @@ class GradientCollector:
     ) -> None:
         """Set the `gradient` of every array that has one attached and that `target` depends on.
 
-        The others that the block has used get zero, but a gradient from an earlier `backward` in
-        the block is kept until its array has been updated.
+        Other such arrays that the block has used get zero, except that a gradient from an earlier
+        `backward` in the block is kept until its array has been updated.
 
         Args:
             target: What to differentiate. If it has several elements, their sum is used.
@@ -134,7 +134,8 @@ class GradientCollector:
                 f"backward: needs a gradient of shape {target.shape}, got {seed.shape}"
             )
         with paused():
-            # A target that is not on the tape came from what was just used, by step functions.
+            # A target that is not on the tape is piecewise constant in the arrays just used, so
+            # their gradients are zero.
             kept = tape.unapplied if node or accumulate else set()
             parts: dict[Storage, list[Total]] = {x: [] for x in tape.used if x not in kept}
             for source, total in backward([(node, seed)] if node else []).items():
@@ -155,7 +156,7 @@ def _deliver(parts: dict[Storage, list[Total]], accumulate: bool) -> None:
         elif gradient is not None and (totals or not accumulate):
             terms = [gradient] * accumulate + [conjugated(total.value()) for total in totals]
             sums.append((gradient, sum(terms[1:], terms[0]) if terms else 0))
-    # Writing a small gradient evaluates it. Together they share the work that leads to them.
+    # Writing a small gradient evaluates it. Evaluate them together, so that they share common work.
     small = (g for _, g in sums if isinstance(g, NDArray) and not is_large(g.size))
     if not is_tracing():
         force_all(list(filter(None, map(pending_value, small))))

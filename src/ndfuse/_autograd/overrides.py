@@ -39,11 +39,11 @@ def _spreads_to(shape: Shape, wider: Shape) -> bool:
 def custom_gradient(
     function: Callable[..., tuple[NDArray, Callable[..., Any]]],
 ) -> Callable[..., NDArray]:
-    """Give a function a derivative of your own. It returns its result, and a function for that.
+    """Give a function a custom derivative. It must return `(result, gradient_function)`.
 
-    That second function takes the result's gradient, and returns a gradient, or None, for each
-    positional argument. Both see the arguments as constants, so they may use NumPy. There is no
-    second derivative.
+    The gradient function takes the result's gradient, and returns a gradient, or None, for each
+    positional argument. Both functions see the arguments as constants, so they may use NumPy. There
+    is no second derivative.
 
     >>> @nd.custom_gradient
     ... def round_through(x):

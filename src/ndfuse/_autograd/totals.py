@@ -1,4 +1,4 @@
-"""A gradient that comes in pieces. Each piece costs its own size, however large the whole is."""
+"""A gradient accumulated in pieces, each at a cost proportional to its own size."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from ndfuse._ops.indexing.gradients import add_rows
 
 
 def laid_out(g: NDArray, layout: Layout) -> NDArray:
-    """Return a gradient that is the whole of a storage of this dense layout."""
+    """Return `g` as an array that fills its storage in this dense layout, copying if needed."""
     is_ready = is_whole(g) and layout_of_array(g) is layout
     return g if is_ready else converted(g, layout)
 
 
 def _accumulate(total: NDArray, layout: Layout, offset: int, g: NDArray) -> None:
-    """Add `g` to a window. One that overlaps itself is taken a slice at a time."""
+    """Add `g` to a window of `total`. A self-overlapping window is updated slice by slice."""
     if not layout.repeats:
         window = through(total, layout, offset)
         window += g
@@ -45,7 +45,7 @@ class Total:
     Attributes:
         shared: The sum of the parts that have the node's shape. Others may refer to it.
         owned: Another such part, which may be written to.
-        windows: Parts that cover a window on memory of some layout, with that layout.
+        windows: Parts that cover a window, each as (the memory's layout, window, part).
         rows: Parts that cover some rows, with the layouts of the memory and of its indexed view.
     """
 
@@ -58,12 +58,13 @@ class Total:
         self.rows: list[tuple[Layout, Layout, Rows]] = []
 
     def value(self, whole: Layout | None = None) -> NDArray:
-        """Return the sum. Given a layout, it is laid out so and may be written to."""
+        """Return the sum. If `whole` is given, the result has that layout and may be written to."""
         g, owned = self.shared, self.owned
         if owned is not None:
             g = owned = owned if g is None else owned + g
         for memory, window, part in self.windows:
-            # A large sum would read the zeros; a small one takes less time than a write.
+            # For a large array, write the first part, since adding would read the zeros. For a
+            # small one, adding is faster.
             is_first, g = g is None, _writable(g, owned, memory)
             if is_first and choose(memory.size, (g,)) != "run" and not window.layout.repeats:
                 write(through(g, window.layout, window.offset), part, "gradient")
@@ -79,7 +80,7 @@ class Total:
         return g
 
     def as_rows(self, layout: Layout) -> list[Rows] | None:
-        """Return the parts as rows of a view that spans the memory, if they all are."""
+        """Return the parts as rows of a view that spans the memory, or None if any is not."""
         if self.shared is not None or self.owned is not None:
             return None
         found = [rows for _, indexed, rows in self.rows if indexed is layout]

@@ -32,12 +32,12 @@ _BY_VALUE = frozenset((type(None), bool, int, str, bytes, range, type(...)))
 NUMPY = frozenset((np.ndarray, np.memmap))
 LEAVES = frozenset((NDArray, float, *NUMPY, *_BY_VALUE))
 
-# NumPy gives up on proving two arrays apart after this many steps, which ordinary views never need.
+# The work limit for NumPy's overlap check. Ordinary views never reach it.
 _OVERLAP_WORK: Any = 1000
 
 
 class _ByIdentity:
-    """A static argument that is compared by identity, and kept alive so that it stays unique."""
+    """A static argument compared by identity. It is kept alive so that its id is not reused."""
 
     __slots__ = ("value",)
 
@@ -75,7 +75,7 @@ def _is_usable(data: Data) -> bool:
 
 
 def wrapped(x: Any) -> Any:
-    """Return a NumPy argument as an array. If that takes a copy, writing to it is an error."""
+    """Wrap a NumPy argument as an NDArray. If that takes a copy, the result is read-only."""
     if type(x) not in NUMPY:
         return x
     if not _is_usable(x):
@@ -84,7 +84,7 @@ def wrapped(x: Any) -> Any:
 
 
 def uploaded(arguments: Any, leaves: Sequence[Any]) -> Any:
-    """Return the arguments with NumPy's arrays as read-only copies, if the call is on a GPU."""
+    """For a GPU call, replace NumPy arguments by read-only GPU copies. Otherwise return None."""
     if NUMPY.isdisjoint(map(type, leaves)):
         return None
     devices = (x.device for x in leaves if type(x) is NDArray)
@@ -100,7 +100,7 @@ def uploaded(arguments: Any, leaves: Sequence[Any]) -> Any:
 def signature_of(
     structure: Hashable, leaves: Sequence[Any]
 ) -> tuple[Hashable, dict[int, Data], bool]:
-    """Return the key of a call's traces, its arrays' data by place, and whether all are plain."""
+    """Return a call's trace cache key, its arrays' data by position, and whether all are plain."""
     key: list[Any] = [structure, settings.default_float]
     data: dict[int, Data] = {}
     places: dict[int, int] = {}
@@ -134,8 +134,8 @@ def overlap(
 ) -> bool:
     """Whether memory that a replay writes to is also another of its inputs.
 
-    `owners` are the arguments and then the captured arrays. `sources` has their data, and then
-    the NumPy arrays that the function refers to.
+    `owners` holds the arguments, then the captured arrays. `sources` holds their data, then the
+    NumPy arrays that the function refers to.
     """
     suspects = possible_aliases(owners, arguments)
     suspects += range(len(owners), len(sources))
@@ -149,9 +149,10 @@ def overlap(
 
 
 def loans_for(owners: Sequence[Any], sources: list[Data], written: frozenset[int]) -> list[Any]:
-    """See that nothing needs what a replay is about to overwrite, or raise if it may not.
+    """Prepare the arrays that a replay will overwrite, or raise if one is not writable.
 
-    The replay may write for as long as the result is kept.
+    Whatever still needs their old contents gets them first. The replay may write for as long as the
+    returned loans are kept.
     """
     loans = []
     for n in written:

@@ -1,4 +1,4 @@
-"""What a piece of Python code names, and whose code it is."""
+"""Finding the names that Python code uses, and whether it is the user's or a library's."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from ndfuse._basics import tuning
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
-# The benchmark's programs stand for a user's, and so pay for the same guards.
+# The benchmark's programs are treated as user code, so that they pay for the same guards.
 _PROGRAMS = "ndfuse._bench"
 
-# Special methods run without being named. These are left out, since they name every attribute.
+# Special methods run without being named, so they are always searched. These are exempt, because
+# they mention every attribute.
 BOOKKEEPING = {"__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__"}
 
-# What can be asked of an array besides its elements and layout.
+# An array's properties other than its elements and layout.
 LABELS = {"name", "manager", "uid", "is_view", "has_gradient", "is_closed", "writeable"}
 
-# What code may do that calls for more guards: catch the error of a missing attribute, tell arrays
-# apart by identity, and look up attributes or globals by names that it computes.
+# Behaviours that need extra guards: catching the error of a missing attribute, comparing arrays by
+# identity, and looking up attributes or globals by computed names.
 CATCHES, COMPARES, COMPUTES_ATTRIBUTES, COMPUTES_GLOBALS = "catches", "is", "getattr", "globals"
 _LOOKUPS = {
     "getattr": COMPUTES_ATTRIBUTES,
@@ -34,7 +35,10 @@ _LOOKUPS = {
 
 
 class Names(NamedTuple):
-    """`read` has global names and `attributes` any strings that could be given to `getattr`."""
+    """The names that some code uses.
+
+    `read` holds global names. `attributes` includes any string that could be passed to `getattr`.
+    """
 
     read: frozenset[str]
     assigned: frozenset[str]
@@ -56,7 +60,7 @@ _FIELDS = {
 
 
 def _has_literal_name(following: list[dis.Instruction]) -> bool:
-    """Whether what follows `getattr` or `globals` is a plain path or a call, and then a string."""
+    """Whether the instructions after `getattr` or `globals` look up a string literal."""
     steps = [x for x in following if x.opname not in ("PUSH_NULL", "PRECALL", "LOAD_ATTR")]
     if len(steps) < 4 or steps[1].opname != "LOAD_CONST" or not isinstance(steps[1].argval, str):
         return False
@@ -84,7 +88,8 @@ def _habits(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[str
 def names_in(code: CodeType) -> Names:
     """Return the names in some code and in the functions that it defines.
 
-    Globals are told from attributes, or `optimizer.step` would depend on a loop's `step`.
+    Globals are kept apart from attributes. Otherwise `optimizer.step` would add a guard on a global
+    loop variable named `step`.
     """
     found: dict[str, set[str]] = {field: set() for field in Names._fields}
     instructions = list(dis.get_instructions(code))

@@ -1,4 +1,4 @@
-"""One trace of a function: what it needs from outside, and how to give back what it returned."""
+"""One trace of a function: the outside state that it needs, and how to rebuild its result."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _is_swappable(x: Any) -> bool:
 
 
 def _has_names(structure: Any) -> bool:
-    """Whether arguments of this structure can be looked up by their names."""
+    """Whether the arguments contain an NDList, whose arrays can be looked up by name."""
     return structure is not None and (
         issubclass(structure[0], NDList) or any(map(_has_names, structure[2:]))
     )
@@ -80,14 +80,14 @@ def refusal(what: str, cure: str) -> TracingError:
 
 
 class Entry:
-    """One trace. `data` has the elements of the flattened arguments that a replay takes afresh.
+    """One trace. `data` holds the elements of the flattened arguments that vary per replay.
 
     Attributes:
         captured: The other arrays that a replay reads or writes. No two overlap, unless shared.
         is_split_wrongly: It must not be replayed, but traced again without `may_split`.
         probe: What the function did that the guards do not cover.
-        feeds: Functions that supply the rest of its data.
-        attachments: How many gradients had been attached when that was last looked into.
+        feeds: Functions that supply the replay's remaining inputs.
+        attachments: The value of `VariableTape.attachments` when gradients were last checked.
     """
 
     def __init__(
@@ -184,14 +184,14 @@ class Entry:
         return results
 
     def is_like(self, other: Entry) -> bool:
-        """Whether another trace of the same call does and returns the same."""
+        """Whether another trace of the same call has the same work and outputs."""
         mine, theirs = (
             (repr(x._picks), [storage_of(y) for y in x.captured]) for x in (self, other)
         )
         return mine == theirs and self.replay.is_like(other.replay)
 
     def returned(self, results: list[NDArray], leaves: Any) -> Any:
-        """Return what the function would have."""
+        """Rebuild the function's return value from a replay's results."""
         if not self._is_all_results:
             makers = {
                 "argument": lambda place: wrapped(leaves[place]),
@@ -213,7 +213,10 @@ class Entry:
         return changed == [] or (changed is not None and self._follow(changed))
 
     def _follow(self, changed: list[Guard]) -> bool:
-        """Follow names to other arrays of the same layout. Return whether nothing else changed."""
+        """Retarget the trace at same-layout arrays that names were rebound to.
+
+        Return False if anything else changed.
+        """
         swaps: dict[Storage, Storage] = {}
         for guard in changed:
             old, new = guard.value, guard.read()
@@ -230,7 +233,8 @@ class Entry:
         moved = set(changed)
         others = [x.value for x in self.guards.places if x not in moved] + self.guards.arrays
         layouts = {swaps.get(storage, storage): layout for storage, layout in self._layouts.items()}
-        # The function may have told the new array from one that it only compares it with.
+        # If the function compares identities, the new array must not be one that it already
+        # reaches.
         taken = {*swaps, *swaps.values()} if self.guards.compares else swaps
         if len(layouts) < len(self._layouts) or any(
             type(x) is NDArray and storage_of(x) in taken for x in others

@@ -1,7 +1,7 @@
-"""Watching state that belongs to a library, whose code is not searched for the names that it uses.
+"""Watching state that belongs to a library, whose code is not searched for the names it uses.
 
-Such state is compared whole. A trace may change it, as libraries fill caches, so a change is never
-refused or undone: it only makes the trace out of date.
+Such state is compared as a whole. Tracing may change it, for example when a library fills a cache,
+so a change is never refused or undone: it only invalidates the trace.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def package_of(module: str | None) -> str:
 
 
 def holds_data(value: Any) -> bool:
-    """Whether an object of a library's class may hide numbers, as a logger or a lock does not."""
+    """Whether a library's object may hold data that affects results, unlike a logger or a lock."""
     package = package_of(type(value).__module__)
     if package == "ndfuse" or value is sys.modules or isinstance(value, _UNCHANGING):
         return False
@@ -40,7 +40,7 @@ def holds_data(value: Any) -> bool:
 
 
 class _Fingerprinter(pickle.Pickler):
-    """Pickles a library's data, and stands the identity of anything else in for it."""
+    """Pickles a library's data, and replaces any other object by its id."""
 
     def __init__(self, file: BytesIO, is_library: Callable[[str], bool], met: list[Any]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -63,9 +63,9 @@ class _Fingerprinter(pickle.Pickler):
 
 
 def fingerprint(value: Any, is_library: Callable[[str], bool], met: list[Any]) -> bytes | None:
-    """Return bytes that change with an object, or None if it holds something such as a socket.
+    """Return bytes that change when an object does, or None if it cannot be pickled.
 
-    The arrays, code and objects of the program's own that it refers to are added to `met`.
+    The arrays, code and user objects that it refers to are added to `met`.
     """
     file = BytesIO()
     try:
@@ -76,6 +76,6 @@ def fingerprint(value: Any, is_library: Callable[[str], bool], met: list[Any]) -
 
 
 def environment_check() -> Callable[[], bool]:
-    """Return a function that says whether `os.environ` is as it is now, without decoding it."""
+    """Return a function that checks that `os.environ` is unchanged, without decoding it."""
     variables = vars(os.environ)["_data"]
     return partial(eq, variables, variables.copy())

@@ -1,8 +1,9 @@
 """Watching the Python state that a traced function can reach, so that a replay is never stale.
 
 The search starts at the function and its arguments. It follows the globals, closure cells and
-attributes whose names appear in the code that it has met, and every item of a container. It enters
-the program's own functions and classes, and not those of libraries, whose data it compares whole.
+attributes whose names appear in the code seen so far, and every item of a container. It descends
+into the user's functions and classes. It does not descend into libraries, whose data it compares as
+a whole.
 """
 
 from __future__ import annotations
@@ -52,28 +53,29 @@ from ndfuse._jit.readings import (
     state_of,
 )
 
-# Checking this many takes milliseconds, which no replay would win back.
+# Checking this many guards takes milliseconds, more than any replay would save.
 MAX_GUARDS = 100_000
 
 _MISSING: Any = object()
 
-# Special methods run without being named. These name every attribute, and an object is past them.
+# Constructors mention every attribute, but have already run for an instance, so they are skipped.
 _CONSTRUCTORS = {"__init__", "__post_init__", "__new__"}
 
 # Code that uses one of these can get at any attribute.
 _REFLECTIVE = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple"}
 
-# Code that uses one of these may get another value each time, with no state to show for it.
+# Code that uses one of these may get a different value on each call, with no state to guard.
 _VOLATILE = {"default_rng", "RandomState", "Random", "SystemRandom", "SeedSequence", "Generator"}
 _VOLATILE |= {"urandom", "secrets", "uuid4", "now", "time", "time_ns", "perf_counter", "monotonic"}
 
-# Code that uses one of these, or any library but these, may reach what only a probe can see.
+# Code that uses one of _SUSPECT, or a library outside _PLAIN_PACKAGES, may have inputs that only a
+# `Probe` can detect.
 _SUSPECT = {"open", "input", "eval", "exec", "globals", "attrgetter", "flags", *source.LABELS}
 _SUSPECT |= {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "NDList"}
 _SUSPECT |= _REFLECTIVE
 _PLAIN_PACKAGES = {"ndfuse", "numpy", "math", "builtins", "functools", "itertools", "collections"}
 
-# The attributes of these are taken to be fixed, which spares most functions a guard for each.
+# These packages' attributes are assumed constant, which saves most functions a guard for each.
 _FIXED_PACKAGES = {"ndfuse", "numpy", "math", "builtins"}
 
 
@@ -85,11 +87,11 @@ class Guards:
     """A snapshot of all that a function and its arguments can reach.
 
     Attributes:
-        arrays: Those that are reached other than straight from a place, such as through a tuple.
+        arrays: The arrays that no guard holds directly, such as those inside a tuple.
         buffers: The NumPy arrays, whose elements are compared for each replay.
         is_volatile: It may read a clock, an iterator, entropy or a library's own state.
         is_suspect: It may do something that the search cannot follow.
-        is_spent: It changed a library's state, so its trace serves only the call that made it.
+        is_spent: It changed a library's state, so its trace cannot be reused.
         compares: It may ask whether an argument is one of the arrays that it reaches.
         codes: The program's own code that the search has read, by identity.
 
@@ -146,7 +148,7 @@ class Guards:
         return self.arrays + [x.value for x in self.places if type(x.value) is NDArray]
 
     def accept(self, changed: list[Guard]) -> None:
-        """Expect from now on what these places hold."""
+        """Accept the current values of these guards as the expected ones."""
         for guard in changed:
             guard.value = guard.read()
         self._reads = [guard.read for guard in self.places]
@@ -154,19 +156,19 @@ class Guards:
         self._identities = set(map(id, self.every_array())) if self.compares else set()
 
     def reaches(self, arrays: Iterable[Any]) -> bool:
-        """Whether the function has another way to one of these. Ask only if it `compares`."""
+        """Whether the function can also reach one of these arrays itself. Needs `compares`."""
         return not self._identities.isdisjoint(map(id, arrays))
 
     def is_library(self, module: str | None) -> bool:
         return source.is_library(module, self._home)
 
     def watch_label(self, owner: Any, x: NDArray, label: str) -> None:
-        """Guard what the function has asked of an array, which no other may now stand for."""
+        """Guard a property that the function read from an array. The array can't be swapped now."""
         self.arrays.append(x)
         self._compare(label, partial(getattr, owner, label))
 
     def advanced(self, calls_next: bool) -> str | None:
-        """Return the name of an iterator that the function has taken from, or may have."""
+        """Return the name of an iterator that the function has advanced, or may have."""
         for iterator, guard in self._iterators:
             is_opaque = guard.value is None and not isinstance(iterator, GeneratorType)
             if (is_opaque and calls_next) or guard.read() != guard.value:
@@ -178,7 +180,7 @@ class Guards:
         return next((y.name for x, y in self._iterators if frame_of(x) is frame), None)
 
     def _compare(self, name: str, read: Callable[[], Any]) -> None:
-        """Watch something that the function is free to change, at the price of another trace."""
+        """Watch something that the function may change. A change only causes another trace."""
         self._foreign.append(Guard(name, read, _ignore))
 
     def _watch(
@@ -203,7 +205,7 @@ class Guards:
             self._watch(name, read, restore if isinstance(mapping, dict) else _ignore)
 
     def _attribute(self, name: str, owner: Any, attribute: str, holder: Any = None) -> None:
-        """`holder` is the `__dict__` of a class, whose attributes must not be bound as it reads."""
+        """For a class, `holder` is its `__dict__`, which is read without invoking descriptors."""
 
         def restore(value: Any) -> None:
             delattr(owner, attribute) if value is _MISSING else setattr(owner, attribute, value)
@@ -259,7 +261,7 @@ class Guards:
         package = package_of(module)
         if package not in _PLAIN_PACKAGES:
             self.is_suspect = True
-            # An installed package may keep a generator or a counter to itself.
+            # An installed package may have a hidden random generator or counter.
             self.is_volatile |= package not in sys.stdlib_module_names
 
     def _object(self, name: str, value: Any) -> None:
@@ -278,7 +280,7 @@ class Guards:
             self._whole(name, value)
 
     def _whole(self, name: str, value: Any) -> None:
-        """Compare all of a library's object, and search what it holds of the program's own."""
+        """Compare a library's object as a whole, and search the user objects inside it."""
         met: list[Any] = []
         if fingerprint(value, self.is_library, met) is not None:
             is_library = self.is_library
@@ -291,7 +293,7 @@ class Guards:
         return is_code and self.is_library(_module_of(value))
 
     def _library_attributes(self, name: str, owner: Any, done: set[str]) -> None:
-        """Watch what has been named of a library's module or class since it was last met."""
+        """Watch the attributes of a library's module or class named since the last visit."""
         scope = vars(owner)
         for attribute in sorted(self._names.intersection(scope) - done):
             done.add(attribute)
@@ -308,7 +310,7 @@ class Guards:
                 self._whole(path, value)
 
     def _absences(self) -> None:
-        """Watch for the attributes to appear whose absence the function may have caught."""
+        """Guard that missing attributes stay missing: the function may catch AttributeError."""
         for name, owner, _ in self._objects:
             lineage = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
             holders = [x for x in lineage if not self.is_library(x.__module__)]
@@ -330,7 +332,7 @@ class Guards:
         self._contents.append(Guard(name, data.tobytes, restore))
 
     def _items(self, name: str, value: Any) -> bool:
-        """Watch what a container holds. Return whether it is of a kind that is known here."""
+        """Watch a container's items. Return whether it is a recognised kind of container."""
         if isinstance(value, list | dict | set | deque):
             self._containers.append((name, value, list(pairs_or_items(value))))
         if isinstance(value, tuple | frozenset):
@@ -371,7 +373,7 @@ class Guards:
             self._stack.append((function.__name__, getattr(function, "__wrapped__", None)))
             return
         self._code(function.__code__, function.__globals__)
-        # A reloader replaces these. Defaults that a function lacks now cannot matter later.
+        # A module reloader replaces these. Absent defaults need no guard: no call relied on them.
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, attribute):
                 self._attribute(f"{function.__name__}.{attribute}", function, attribute)
@@ -393,7 +395,7 @@ class Guards:
         self._stack += [(name, sys.modules.get(name)) for name in sorted(names.imported)]
 
     def _attributes(self, name: str, owner: Any, done: set[tuple[str, bool]]) -> None:
-        """Watch those of an object's attributes that have been named since it was last met."""
+        """Watch the attributes of an object that have been named since the last visit."""
         is_class = isinstance(owner, type)
         lineage = owner.__mro__ if is_class else type(owner).__mro__
         classes = [kind for kind in lineage if not self.is_library(kind.__module__)]
@@ -404,12 +406,12 @@ class Guards:
             self._stack.append((f"vars({name})", own))
         special = {x for kind in classes for x, y in vars(kind).items() if _is_special(x, y)}
         special -= source.BOOKKEEPING if is_class else source.BOOKKEEPING | _CONSTRUCTORS
-        # Of ndfuse's own classes, those that keep state say where.
+        # ndfuse's own stateful classes list their state in `_traced_state`.
         wanted = self._names.union(special, getattr(type(owner), "_traced_state", ()))
         if is_record and is_reflective:
             wanted.update(x for kind in classes for x, y in vars(kind).items() if _is_slot(y))
         if source.COMPUTES_ATTRIBUTES in self._habits:
-            # Code is left out, since a probe finds what of it runs.
+            # Functions and classes are left out, since the probe finds those that run.
             for holder in (owner,) if isinstance(owner, ModuleType) else classes:
                 wanted.update(x for x, y in vars(holder).items() if _is_public(x) and _is_datum(y))
         for attribute in sorted(wanted - {"__dict__", "__class__"}):
@@ -436,7 +438,7 @@ class Guards:
         return self.is_spent or not all(is_same(x.read(), x.value) for x in self._foreign)
 
     def changed(self) -> list[Guard] | None:
-        """Return the places that hold something else now, or None if more than that has changed."""
+        """Return the guards whose values were replaced, or None if anything else has changed."""
         for guard in self._contents:
             if guard.read() != guard.value:
                 return None
@@ -450,7 +452,7 @@ class Guards:
             return None
 
     def undo(self) -> list[str]:
-        """Put back what has changed since the snapshot, and return its names."""
+        """Restore whatever has changed since the snapshot, and return the names of those things."""
         found = []
         for name, container, before in self._containers:
             if len(container) != len(before) or not holds(container, before):
@@ -481,7 +483,7 @@ def _is_special(name: str, value: Any) -> bool:
 
 
 def _is_slot(value: Any) -> bool:
-    """The members of built-in types are left out: some make a new object each time."""
+    """Whether it is a `__slots__` member. Built-in members may return a new object per read."""
     return isinstance(value, MemberDescriptorType) and "__slots__" in vars(value.__objclass__)
 
 

@@ -1,7 +1,7 @@
 """Watching the calls that a function makes while it is traced, for inputs that no guard can check.
 
-A profile hook sees them. It slows a trace, so it is set only if the search met something that
-could lead to one.
+It uses a profile hook. That slows tracing, so the hook is set only if the search for guards found
+something that could lead to such an input.
 """
 
 from __future__ import annotations
@@ -44,20 +44,20 @@ _CLOCKS = {
     for unit in ("", "_ns")
 } | set(map(id, (time.localtime, time.gmtime, time.strftime, time.ctime, time.asctime)))
 
-# What these do with files and entropy reaches no result.
+# File access and entropy use in these modules cannot affect a result.
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "logging", "warnings", "_py_warnings")
 _BACKGROUND = ("linecache", "ndfuse._backends", "ndfuse._random")
 
-# Through these a function gets data, or has work done, where its trace does not reach.
+# Through these modules a function can get data, or have work done, outside its trace.
 _OUTSIDE = {"concurrent", "multiprocessing", "subprocess", "queue", "_queue", "socket", "sqlite3"}
 _TALKS = "deals with another thread, a process or a server"
 
-# These read an array's labels for their caller.
+# These modules read an array's labels on behalf of their caller.
 _RELAYS = ("ndfuse._array.ndlist", "ndfuse._array.numpy.flags")
 
 
 class Unreplayable(BaseException):
-    """Ends a trace whose function has to be called each time. Its argument says what it does."""
+    """Aborts the trace of a function that must really run on every call. Its argument says why."""
 
 
 class Probe:
@@ -65,8 +65,8 @@ class Probe:
 
     Attributes:
         varying: What it read that differs from call to call, if anything.
-        iterator: The name of one from outside that it took items from, if any.
-        unseen: The program's own code that ran, and that the search had not met, with its globals.
+        iterator: The name of an outside iterator that it advanced, if any.
+        unseen: User code that ran but that the search for guards had missed, with its globals.
     """
 
     def __init__(self, guards: Guards) -> None:
@@ -94,12 +94,16 @@ class Probe:
         self.iterator = self.iterator or self._guards.advanced(self._calls_next)
 
     def _end(self, reason: str) -> None:
-        """Stop before the input is consumed, so that calling the function then misses nothing."""
+        """Abort before the input is consumed, so that it is still there for the untraced call."""
         self._stop = reason
         raise Unreplayable(reason)
 
     def _is_own(self, frame: FrameType | None) -> bool:
-        """Code with no module is what a library has generated, or has globals that are guarded."""
+        """Whether a frame runs user code.
+
+        Code with no module does not count: a library generated it, or its globals are already
+        guarded.
+        """
         module = frame.f_globals.get("__name__") if frame else None
         return module is not None and not self._guards.is_library(module)
 
@@ -159,7 +163,10 @@ class Probe:
                 self.unseen.append((code, frame.f_globals))
 
     def _label(self, frame: FrameType) -> None:
-        """A stand-in lacks its argument's labels. Those of a captured array can be guarded."""
+        """Handle a use of a label: abort for an argument, or add a guard for a captured array.
+
+        An argument is traced through a stand-in, which lacks its labels.
+        """
         name = _LABELS.get(id(frame.f_code), "name")
         owner = frame.f_locals["self"]
         x = owner._array if isinstance(owner, Flags) else owner

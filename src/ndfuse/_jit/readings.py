@@ -14,14 +14,14 @@ IMMUTABLE = (bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 
 def is_same(a: Any, b: Any) -> bool:
-    """Whether one may stand for the other: 1 may not for 1.0, nor 0.0 for -0.0."""
+    """Whether two values are interchangeable. 1 and 1.0 are not, nor are 0.0 and -0.0."""
     if a is b or type(a) is not type(b) or not isinstance(a, IMMUTABLE):
         return a is b
     return bool(a == b) if isinstance(a, int | str | bytes) else repr(a) == repr(b)
 
 
 class Guard:
-    """One place that held `value`. `read` tells what it holds now, and `restore` puts it back."""
+    """One location that held `value`. `read` gets its current value, and `restore` sets it."""
 
     __slots__ = ("name", "read", "restore", "value")
 
@@ -58,7 +58,7 @@ def pairs_or_items(container: Any) -> Any:
 
 
 def holds(container: Any, before: list[Any]) -> bool:
-    """The values of a dict have guards of their own, which can name the entry."""
+    """Whether a container still holds `before`. A dict's values have guards of their own."""
     if isinstance(container, dict):
         return list(container) == [key for key, _ in before]
     if isinstance(container, set):

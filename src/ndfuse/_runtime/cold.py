@@ -1,8 +1,8 @@
-"""Sparing a loop whose arrays keep changing size the cost of a plan for each family.
+"""Avoiding the cost of planning in a loop whose arrays keep changing size.
 
-Its graphs run on NumPy until one has been met often enough to repay planning. Only exactly rounded
-work is run this way, and nothing is kept that a plan would not keep, so no result depends on which
-way was taken.
+Such graphs run on NumPy until one has been seen often enough to be worth planning. Only exactly
+rounded work runs this way, and it stores the same values that a plan would, so results are the same
+on either path.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ def _is_exact(value: Value) -> bool:
     step = value.step
     if not isinstance(step, Map | Patch | Stack):
         return isinstance(step, Leaf | View | Roll)
-    # What a NaN or a huge float becomes as an integer is not defined.
+    # Casting a NaN or a huge float to an integer is undefined.
     is_cut = step.layout.dtype.kind in "iu" and any(
         operand.layout.dtype.kind not in "biu" for operand in value.operands
     )
@@ -37,7 +37,7 @@ def _is_exact(value: Value) -> bool:
 
 
 def cold_runs(values: Sequence[Value]) -> int:
-    """Return how many times a new graph, whose first value is wanted, should run on NumPy."""
+    """Return how many times to run a new graph on NumPy first. `values[0]` is its result."""
     if (
         next(_sizes_met(*[value.step.name for value in values])) < tuning.SIZES_PLANNED
         or values[0].layout.is_on_gpu

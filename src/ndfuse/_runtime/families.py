@@ -1,8 +1,8 @@
 """Families of graphs that differ only in how many rows they have, and so can share a plan.
 
-A plan is always made for the family's *pattern*, whose rows are rounded up, and a member runs it
-with the loops over rows stopped early. Which member came first therefore changes no bit. Rows are
-the outermost axis of whatever is stored, so a member's arrays are the start of the pattern's.
+A plan is always made for the family's *pattern*, whose row count is rounded up, and a member runs
+it with the loops over rows stopped early. So results do not depend on which member ran first. Rows
+are the outermost axis of everything stored, so a member's arrays are prefixes of the pattern's.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ ALONE = Family((), range(0), 0)
 
 
 def _whole_inputs(values: Sequence[Value]) -> set[Value]:
-    """Return the arrays that are read directly. Of the others only the addresses are used."""
+    """Return the arrays that are read directly, not only through a view or a gather."""
     return {
         operand
         for value in values
@@ -59,7 +59,7 @@ def _whole_inputs(values: Sequence[Value]) -> set[Value]:
 
 
 def _stretches(value: Value, axis: int | None, axes: dict[Value, int | None]) -> bool:
-    """Whether more rows along `axis` would move no element of a value, and renumber none."""
+    """Whether adding rows along `axis` leaves every element's address and position unchanged."""
     step, layout = value.step, value.layout
     if isinstance(step, View):
         if step.offset is None:
@@ -90,7 +90,7 @@ def family_of(values: Sequence[Value]) -> Family:
                 rows = layout.shape[layout.order[0]]
     most = _rounded_up(rows)
     spare, least = most - rows, rows - min(most >> tuning.FAMILY_BITS, tuning.FAMILY_SPREAD)
-    # A short loop is compiled in, and cannot stop early.
+    # A short loop has a constant extent in the kernel, so it cannot stop early.
     if least <= max(tuning.FAMILY_FROM_ROWS, tuning.SHORT) or values[0].layout.is_on_gpu:
         return ALONE
     axes: dict[Value, int | None] = {}
