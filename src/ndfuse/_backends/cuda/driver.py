@@ -1,6 +1,6 @@
-"""Finding GPUs through CuPy. Whatever is missing is named, and the CPU goes on working.
+"""Finding GPUs through CuPy. Errors name the missing component, and the CPU keeps working.
 
-All work is queued on CuPy's current stream, so it runs in the order in which it was asked for.
+All work is queued on CuPy's current stream, so it runs in the order in which it was issued.
 """
 
 from contextlib import AbstractContextManager
@@ -12,7 +12,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.device import Device
 from ndfuse._basics.errors import DeviceError
 
-# From CUDA's cudaError_t: a stub in the driver's place, no driver or an old one, and no device.
+# Codes from cudaError_t: the driver is a stub (34), or is missing or too old (35); no device (100).
 _NO_DRIVER = (34, 35)
 _NO_DEVICE = 100
 
@@ -28,7 +28,7 @@ def cupyx(package: str = "") -> Any:
 
 
 def _census() -> tuple[int, str]:
-    """Return how many GPUs can be used, and what to say to someone who wants another."""
+    """Return how many GPUs can be used, and the reason to give when asked for any other."""
     try:
         runtime = cupy().cuda.runtime
         import_module("cuda.bindings.nvrtc")

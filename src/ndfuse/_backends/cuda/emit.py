@@ -1,7 +1,8 @@
-"""Printing a kernel as the CUDA function `kernel(arguments)`, for a block that runs one task.
+"""Printing a kernel as the CUDA function `kernel(arguments)`. Each block runs one task.
 
-Every index is 64 bits wide. Threads merge their folds in one fixed order, with no atomics. A
-statement outside a loop runs in all the threads that share the loop, and the first of them stores.
+Every index is 64 bits wide. Threads merge their partial reductions in a fixed order, with no
+atomics. A statement outside a loop runs in all the threads that share the loop, and only the first
+of them stores.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from ndfuse._ir.functions import ScalarFunction
 
 
 def source(kernel: ir.Kernel, mapping: ThreadMapping, arguments: int) -> str:
-    """Return the source of a kernel that takes so many arguments."""
+    """Return the source of a kernel. `arguments` is the number of its arguments."""
     emitter = _Emitter(kernel, mapping)
     emitter.block(kernel.body, _Scope())
     head = (
@@ -32,7 +33,7 @@ def source(kernel: ir.Kernel, mapping: ThreadMapping, arguments: int) -> str:
 
 
 class _Variable(NamedTuple):
-    """One that `is_wide` is an array, with an item for each lane."""
+    """A C++ variable. If `is_wide`, it is an array with an item for each lane."""
 
     name: str
     dtype: DType
@@ -43,12 +44,12 @@ class _Variable(NamedTuple):
 
 
 class _Scope(NamedTuple):
-    """What the enclosing passes mean for a statement.
+    """The state of the passes that enclose a statement.
 
     Attributes:
-        bits: The bits of the thread's number that they use.
-        live: If a thread past the end of a loop can be here, the condition that it is not.
-        wide: The one that has several lanes, if any, and `lanes` how many.
+        bits: The bits of the thread index that those passes use.
+        live: The condition that this thread is in bounds, or empty if it always is.
+        wide: The loop that has several lanes per thread, if any. `lanes` says how many.
     """
 
     bits: int = 0
@@ -127,7 +128,7 @@ class _Emitter:
         return variable
 
     def offset(self, at: ir.Linear, across: int | None = None) -> str:
-        """Return an index: that of lane `l` along the loop `across`, or else of the first."""
+        """Return the index expression for lane `l` of the loop `across`, or for the first lane."""
         terms = [_size(at.constant)] if at.constant else []
         for loop, stride in at.terms:
             counter = f"i{loop}_" if loop >= 0 else f"piece{~loop}"
@@ -161,7 +162,7 @@ class _Emitter:
         return others and any(store.at.terms in self.read_at for store in stores)
 
     def is_collective(self, body: tuple[ir.Statement, ...], bits: int) -> bool:
-        """Whether threads wait for each other in a block, so that none may skip it."""
+        """Whether threads synchronise within `body`, so that none may skip it."""
         return self.overwrites_shared_reads(body, bits) or any(
             (x.reductions and self.spreads[x.loop].threads > 1)
             or self.is_collective(x.body, bits | self.spreads[x.loop].bits)
@@ -288,7 +289,7 @@ class _Emitter:
                     self.merge(reduction.reducer.merge, state, spread)
 
     def merge(self, merge: ScalarFunction, state: list[_Variable], spread: Spread) -> None:
-        """Give all the threads that share a loop the very same bits: those of the first."""
+        """Merge the states of the threads that share a loop. All get the first thread's result."""
         in_warp, across_warps = spread.bits % WARP, spread.bits // WARP * WARP
         if in_warp:
             last = min(spread.threads * spread.spacing, WARP)

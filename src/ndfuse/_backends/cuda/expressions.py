@@ -1,7 +1,7 @@
 """Printing scalar functions as CUDA C++. Each operation is a statement, and rounds as written.
 
-Integers are added, multiplied and shifted as unsigned ones, since they wrap and C++'s need not.
-Half-precision values travel as their bits.
+Integers are added, multiplied and shifted as unsigned, because they must wrap and signed overflow
+is undefined in C++. Half-precision values are passed as their bit patterns.
 """
 
 import math
@@ -59,7 +59,7 @@ class Functions:
     def of(self, function: ScalarFunction, dtypes: Sequence[DType]) -> tuple[str, list[DType]]:
         """Return the name of `void name(results..., arguments...)`, and its results' dtypes.
 
-        Arguments are copied, so a result may replace one.
+        Arguments are passed by value, so a result may be the same variable as an argument.
         """
         key = (function, *dtypes)
         if key not in self._defined:
@@ -146,7 +146,11 @@ class Functions:
         return self._defined[table, dtype][0]
 
     def _library(self, function: str, count: int) -> str:
-        """Call it in float64, since CUDA's `tanf` is 4 ULP out, and keep its bulk out of line."""
+        """Define a wrapper for a CUDA maths function, and return its name.
+
+        It works in float64, since CUDA's `tanf` is off by up to 4 ULP, and is large, so is not
+        inlined.
+        """
         if function not in self._defined:
             args = [f"x{n}" for n in range(count)]
             self.definitions.append(

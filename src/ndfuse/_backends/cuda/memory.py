@@ -1,6 +1,6 @@
 """A GPU's memory. It comes from CuPy's pool, and goes back when the last reference to it dies.
 
-The engine needs only layouts and addresses, so CuPy's arrays are made just for library calls.
+The engine needs only layouts and addresses, so CuPy arrays are created only for library calls.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, DType, as_dtype, is_bfloat16, uint8, uint16
 from ndfuse._basics.layout import Layout, dense, layout_of, strided
 
-# What is asked of a NumPy array's flags.
+# Stand-ins for a NumPy array's `flags`, of which only `writeable` is used.
 _FLAGS = (SimpleNamespace(writeable=False), SimpleNamespace(writeable=True))
 
 
@@ -33,30 +33,30 @@ class Buffer:
         self.base = base
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
-        """NumPy would otherwise take this for a single object, and fail obscurely or not at all."""
+        """Raise. Otherwise NumPy would wrap this as an object, and fail obscurely or not at all."""
         raise TypeError(f"NumPy cannot read memory that is on {self.layout.device}")
 
     def window(self, layout: Layout, offset: int, is_writable: bool = True) -> Buffer:
         return Buffer(layout, self.address + offset * layout.dtype.itemsize, self, is_writable)
 
     def outline(self) -> Data:
-        """Return NumPy's picture of these addresses: it may be compared, and never read."""
+        """Return a NumPy array at these addresses, for overlap checks. It must never be read."""
         return self.layout.at(self.address, self, self.flags.writeable)
 
     def as_cupy(self, dtype: DType | None = None) -> Any:
-        """Return a CuPy view, which keeps this alive. `dtype` is another of the same width."""
+        """Return a CuPy view, which keeps this alive. `dtype` reinterprets it at the same width."""
         layout, cuda = self.layout, cupy().cuda
         low, high = (n * layout.dtype.itemsize for n in layout.span) if layout.size else (0, 0)
         size = high - low + layout.dtype.itemsize * bool(layout.size)
         memory = cuda.UnownedMemory(self.address + low, size, self, layout.device.number)
         pointer = cuda.MemoryPointer(memory, -low)
-        # In C order, CuPy chooses the strides that it is used to for axes of extent 1.
+        # For C order, let CuPy choose its usual strides for axes of extent 1.
         is_usual = layout.strides == dense(layout.dtype, layout.shape).strides
         strides = None if is_usual else layout.byte_strides
         return cupy().ndarray(layout.shape, dtype or layout.dtype, pointer, strides)
 
     def as_bits(self) -> Any:
-        """Return a CuPy view that serves for moving elements, whatever their dtype."""
+        """Return a CuPy view for copying elements. It shows bfloat16 as uint16."""
         return self.as_cupy(uint16 if is_bfloat16(self.layout.dtype) else None)
 
     def assign(self, source: Buffer) -> None:
@@ -72,7 +72,7 @@ class Buffer:
         return found
 
     def download(self) -> Data:
-        """Return a copy in main memory, with the axes in the same order, once it is computed."""
+        """Wait for the data, and return a copy in main memory with the same axis order."""
         layout = self.layout
         if not layout.size:
             return np.empty(layout.shape, layout.dtype)
@@ -105,7 +105,7 @@ def allocate(layout: Layout) -> Buffer:
 
 
 def upload(data: Data, device: Device) -> Buffer:
-    """Return a copy on a GPU, with the axes in the same order. `data` may change at once."""
+    """Return a GPU copy with the same axis order. `data` may be changed as soon as it returns."""
     if not layout_of(data).is_dense or any(stride % data.itemsize for stride in data.strides):
         data = data.copy("K")
     layout = layout_of(data).on(device)
@@ -140,4 +140,4 @@ class Pool:
         return allocate(dense(uint8, (nbytes,)).on(self._device))
 
     def give_back(self, block: Buffer) -> None:
-        """Dropping it is enough: the stream orders its next use after the kernels of this one."""
+        """Do nothing: stream order puts the block's next use after the kernels already queued."""

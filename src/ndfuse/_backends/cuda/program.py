@@ -25,7 +25,10 @@ Bindings: TypeAlias = Sequence[tuple[int, int, int]]
 
 
 class Launch(NamedTuple):
-    """`start` takes the values of the bindings. CuPy lets only kernels be captured in a graph."""
+    """A kernel launch or a library call. `start` takes the values of the bindings.
+
+    `is_kernel` matters because CuPy can capture only kernels in a CUDA graph.
+    """
 
     start: Callable[[Data], object]
     bindings: Bindings
@@ -85,9 +88,10 @@ def _in_turn(launches: Sequence[Launch]) -> Callable[[Data], None]:
 
 
 def _as_graphs(launches: Sequence[Launch]) -> Launch:
-    """Join kernels into one launch, which replays a CUDA graph once its bindings have come twice.
+    """Join kernels into one launch, which uses a CUDA graph when the same arguments recur.
 
-    A graph has its addresses built in. In a loop, the pool hands out the same few again and again.
+    A graph has its addresses built in. That works in loops, where the pool keeps returning the same
+    few addresses.
     """
     directly = _in_turn(launches)
     graphs: dict[bytes, Any] = {}
@@ -116,7 +120,7 @@ def _as_graphs(launches: Sequence[Launch]) -> Launch:
 
 
 class Program:
-    """One that `is_replayed` runs each stretch of kernels between library calls as a CUDA graph."""
+    """A plan's launches. If `is_replayed`, each run of consecutive kernels is a CUDA graph."""
 
     def __init__(self, launches: Sequence[Launch], device: Device, is_replayed: bool) -> None:
         if is_replayed:

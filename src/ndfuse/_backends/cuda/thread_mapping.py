@@ -1,9 +1,9 @@
-"""Dealing a kernel's loops out to blocks and threads. The deal depends on sizes alone.
+"""Mapping a kernel's loops to blocks and threads. The mapping depends only on sizes.
 
-A block runs one task. Each loop takes a field of the bits of the thread's number, and loops that
-nest take different fields. The lowest go to the loop that walks memory in the shortest steps, so a
-warp's accesses coalesce. A loop is dealt alike in all its passes: an element is read and written by
-the same thread, which is what lets a kernel overwrite its input.
+A block runs one task. Each loop takes a bit field of the thread index, and nested loops take
+different fields. The lowest bits go to the loop with the smallest strides, so that a warp's
+accesses coalesce. A loop has the same mapping in all its passes, so an element is read and written
+by the same thread. That is what lets a kernel overwrite its input.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ class Spread(NamedTuple):
     """How a block's threads share one loop.
 
     Attributes:
-        threads: How many take its iterations in turn.
-        spacing: The difference between the numbers of two that are neighbours along it.
-        lanes: How many consecutive iterations each takes in one turn.
-        turns: The most turns that it can take, or 0 if that is known only at launch.
+        threads: How many threads share its iterations, round-robin.
+        spacing: The difference in thread index between neighbours along the loop.
+        lanes: How many consecutive iterations each thread takes in one turn.
+        turns: The most turns that a thread takes, or 0 if that is known only at launch.
     """
 
     threads: int = 1
@@ -43,7 +43,7 @@ class Spread(NamedTuple):
 
 
 class ThreadMapping(NamedTuple):
-    """All that is compiled into a kernel besides the kernel itself."""
+    """How each loop is spread over threads. It is compiled into the kernel."""
 
     spreads: tuple[Spread, ...]
 
@@ -53,7 +53,7 @@ class ThreadMapping(NamedTuple):
 
 
 class Deal(NamedTuple):
-    """A mapping, each tiled loop's tile, and the loops along which a row fits in registers."""
+    """A mapping, the tile length of each tiled loop, and the loops whose rows fit in registers."""
 
     mapping: ThreadMapping
     tiles: dict[int, int]
@@ -74,7 +74,7 @@ def _walk(
 
 
 class _Access(NamedTuple):
-    """A load or a store as one of its loops sees it. An indirect one has no `stride`."""
+    """A load or store, with its stride along one loop. An indirect access has no `stride`."""
 
     runs: int
     itemsize: int
@@ -95,7 +95,7 @@ class _Dealer:
         self.tiled = [n for n, loop in enumerate(kernel.loops) if loop.tile]
         self.nests: set[tuple[int, ...]] = set()
         self.folded: set[int] = set()
-        # One thread has to take these in order: they carry a running total, or one in memory.
+        # One thread must run these loops in order: they carry a total in a register or in memory.
         self.serial: set[int] = set()
         self.with_rows: set[int] = set()
         self.cost = 0
@@ -131,13 +131,13 @@ class _Dealer:
         return {other for nest in self.nests if loop in nest for other in nest} - {loop}
 
     def hot(self, loop: int) -> list[_Access]:
-        """Return the accesses that move with a loop, less those that run far less often."""
+        """Return the accesses that vary with a loop, except those that run far less often."""
         accesses = [access for access in self.accesses[loop] if access.stride is not None]
         most = max((access.runs for access in accesses), default=0)
         return [access for access in accesses if 4 * access.runs > most]
 
     def waste(self, loop: int) -> tuple[float, int, int]:
-        """Order loops by how much of each sector a warp would waste if it ran along them."""
+        """Return a sort key: how much of each memory sector a warp along this loop would waste."""
         hot = self.hot(loop)
         sectors = [min(x.gap, tuning.SECTOR_BYTES) / x.itemsize for x in hot]
         mean = sum(sectors) / len(hot) if hot else tuning.SECTOR_BYTES
@@ -175,9 +175,10 @@ class _Dealer:
         return min([whole, tuning.BLOCK, *(self.room(loop, lanes, other) for other in others)])
 
     def room(self, loop: int, lanes: int, other: int) -> int:
-        """Return the most threads for a first loop that leave enough to another in its nest."""
+        """Return the most threads that the first-mapped loop can take and leave `other` enough."""
         if other in self.folded and other not in self.tiled:
-            # No other block can share that fold, so narrower blocks are the only way to have more.
+            # That reduction cannot be split across blocks, so the only way to get more blocks is to
+            # make them narrower.
             sector = tuning.SECTOR_BYTES / max((lanes * x.gap for x in self.hot(loop)), default=1)
             spare = self.independent(other) / lanes * tuning.BLOCK / tuning.FULL
             most = tuning.WARP if self.extents[other] > tuning.WARP else tuning.BLOCK
@@ -208,7 +209,7 @@ class _Dealer:
             self.spreads.setdefault(loop, Spread())
 
     def tiles(self) -> dict[int, int]:
-        """Give a thread one turn of a free loop, and cut folded ones until the chip is full."""
+        """Give threads one turn of each parallel loop, and split reduced loops to fill the GPU."""
         tiles = {loop: self.spreads[loop].step for loop in self.tiled if loop not in self.folded}
 
         def blocks() -> int:
@@ -240,5 +241,5 @@ class _Dealer:
 
 
 def deal(kernel: ir.Kernel, arguments: Sequence[int]) -> Deal:
-    """Deal out a kernel whose extents and strides are among `arguments`. Its tiles are ignored."""
+    """Map a kernel's loops to threads, given its arguments' values. Its tiles are ignored."""
     return _Dealer(kernel, arguments).deal()

@@ -14,8 +14,9 @@ _ERFC_IS_ZERO = {float32: 10.5, float64: 27.5}
 
 
 def erf(x: Expr) -> Expr:
-    # `w / sqrt(1 + w**2)` saturates as erf does, and forgives errors in a large `w`. So one
-    # polynomial serves the whole line, where the usual two pieces also need an exponential.
+    # `w / sqrt(1 + w**2)` saturates as erf does, and is insensitive to errors in a large `w`. So
+    # one polynomial covers all inputs, whereas the usual two-piece method also needs an
+    # exponential.
     x = clamp(x, _ERF_IS_ONE[x.dtype])
     w = fma(x, polynomial(x * x, coefficients.ERF[x.dtype]), x)
     return w / sqrt(fma(w, w, 1))

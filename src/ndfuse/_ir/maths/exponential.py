@@ -1,6 +1,6 @@
 """Exponentials, and the hyperbolic functions made of them.
 
-Each writes its argument as `n log(2) + r`, with whole `n` and `r` at most `log(2) / 2` in size.
+Each writes its argument as `n log(2) + r`, with integer `n` and `|r| <= log(2) / 2`.
 """
 
 import math
@@ -24,12 +24,12 @@ _LOG2_E = 1 / math.log(2)
 
 
 def exp_limit(x: Expr) -> float:
-    """Return a size at which `exp` and `exp2` give zero or infinity, and `scale` still works."""
+    """Return a magnitude at which `exp` and `exp2` give zero or infinity, but `scale` works."""
     return 1.25 * bias(x)
 
 
 def _saturation(x: Expr) -> float:
-    """Return a size beyond which 1 and `exp(x)` are too far apart to affect each other."""
+    """Return a magnitude beyond which the smaller of 1 and `exp(x)` is lost in their sum."""
     return 0.75 * (fraction_bits(x) + 2)
 
 

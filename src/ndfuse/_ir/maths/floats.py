@@ -18,7 +18,7 @@ from ndfuse._ir.scalar import (
     shortcut,
 )
 
-# Beyond this many terms, the wait for each step of Horner's rule outlasts the processor's window.
+# Beyond this many terms, Horner's dependency chain is too long for out-of-order execution to hide.
 _LONGEST_CHAIN = 9
 
 
@@ -32,7 +32,7 @@ def bias(x: Expr) -> int:
 
 
 def rounder(x: Expr) -> float:
-    """Return the number whose last place is 1.
+    """Return a rounding constant: a float whose unit in the last place is 1.
 
     Adding it rounds a value to a whole number, which the low bits of the sum then hold. That is
     faster than a rounding instruction and a conversion, and every target can do it.
@@ -41,12 +41,12 @@ def rounder(x: Expr) -> float:
 
 
 def nearest_whole(x: Expr, factor: float) -> Expr:
-    """Return the whole number nearest to `x * factor`, which is far below `rounder(x)`."""
+    """Return the integer nearest to `x * factor`. The product must be far below `rounder(x)`."""
     return fma(x, factor, rounder(x)) - rounder(x)
 
 
 def at_most(x: Expr, limit: Operand) -> Expr:
-    """Return the smaller operand, or `x` if either is NaN. It prints as one instruction."""
+    """Return the smaller operand, or `x` if either is NaN. It compiles to one instruction."""
     return select(x > limit, limit, x)
 
 
@@ -122,7 +122,10 @@ def decompose(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _carried(x: Expr) -> tuple[Expr, Expr]:
-    """Return where `x` is subnormal, and its normalised bits with 3/2 carried into the exponent."""
+    """Return where `x` is subnormal, and its normalised bits plus half an exponent step.
+
+    The addition carries into the exponent when the mantissa is 3/2 or more.
+    """
     subnormal = x < 2.0 ** (1 - bias(x))
     normal = select(subnormal, x * 2.0 ** fraction_bits(x), x)
     pattern = reinterpret(normal, np.dtype(f"u{x.dtype.itemsize}"))

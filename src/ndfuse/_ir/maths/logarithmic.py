@@ -14,7 +14,7 @@ def _log1p_near_zero(f: Expr) -> Expr:
     """Return `log(1 + f)` for `f` from -1/4 to 1/2."""
     s = f / (f + 2)
     square = s * s
-    # The series starts with `2 s`, which is `f - s f`: so the rounding of `s` hardly counts.
+    # The series starts with `2 s`. Writing that as `f - s f` makes the rounding of `s` negligible.
     return fma(s, fma(square, polynomial(square, coefficients.LOG[f.dtype]), -f), f)
 
 
@@ -50,7 +50,7 @@ def log1p(x: Expr) -> Expr:
 def logaddexp(a: Expr, b: Expr) -> Expr:
     ordered = a < b
     low, high = select(ordered, a, b), select(ordered, b, a)
-    # Equal infinities have no difference.
+    # Subtracting equal infinities would give NaN.
     gap = select(a.eq(b), 0, low - high)
     # `exp` magnifies the rounding of the gap, which shows only where `high` is close to zero.
     lost = select((abs(high) < 1) & (low > -bias(a)), (low - gap) - high, 0)

@@ -21,7 +21,7 @@ from ndfuse._ir.scalar import (
 
 
 def _long_log(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """Return a head and a tail that sum to `log(x)` with a dozen bits to spare, and an estimate.
+    """Return `log(x)` as a head and a tail with about 12 extra bits, and a rough estimate.
 
     Only the estimate is right for zero and infinity.
     """
@@ -29,7 +29,8 @@ def _long_log(x: Expr) -> tuple[Expr, Expr, Expr]:
     m, e = decompose(x)
     shifted = m + rounder(x) / 16
     centre = shifted - rounder(x) / 16
-    # log(m / centre) is an odd series in `t = gap / mean`. The residual mends the division.
+    # log(m / centre) is an odd series in `t = gap / mean`. The residual corrects the rounding of
+    # `t`.
     gap = m - centre
     half_gap = 0.5 * gap
     inverse = 1 / (centre + half_gap)
@@ -53,7 +54,7 @@ def pow(a: Expr, b: Expr) -> Expr:
 
 
 def _special_power(a: Expr, b: Expr, estimate: Expr, magnitude: Expr) -> Expr:
-    """Mend `|a|**b` for signs, zeros, infinities, NaN and results far out of range."""
+    """Correct `|a|**b` for signs, zeros, infinities, NaN and results far out of range."""
     extreme = select(estimate < 0, 0, estimate * math.inf)
     magnitude = select(abs(estimate) <= exp_limit(a), magnitude, extreme)
     magnitude = select(b.eq(0) | abs(a).eq(1), 1, magnitude)
@@ -78,7 +79,7 @@ def cbrt(x: Expr) -> Expr:
 
 def hypot(a: Expr, b: Expr) -> Expr:
     a, b = abs(a), abs(b)
-    # A power of two brings the larger operand to where its square is a normal number.
+    # Scale by a power of two, so that the square of the larger operand is a normal number.
     safe = 2.0 ** (2 * bias(a) // 5)
     huge, tiny = a + b > safe, a + b < 1 / safe
     one = constant(1, a.dtype)

@@ -7,7 +7,8 @@ from ndfuse._ir.maths import coefficients
 from ndfuse._ir.maths.floats import clamp, flip_sign, odd_series, polynomial, rounder
 from ndfuse._ir.scalar import Expr, bits, constant, copysign, fma, library_where, select, sqrt
 
-# Up to here three parts of pi leave an accurate remainder, and the multiple is chosen well enough.
+# Up to this magnitude, range reduction with a three-part pi picks a good enough multiple and leaves
+# an accurate remainder.
 _REDUCIBLE = {float32: 2.0**20, float64: 2.0**42}
 
 
@@ -20,7 +21,7 @@ def _sine_past(x: Expr, half_turns: Expr) -> Expr:
     """Return `sin(x - half_turns * pi)`, where that angle is within a quarter turn of zero."""
     for part in coefficients.PI[x.dtype]:
         x = fma(half_turns, -part, x)
-    # Callers take `acos` or `sqrt(1 - s * s)` of the result, so rounding may not carry it past 1.
+    # Callers take `acos` or `sqrt(1 - s * s)` of the result, so it must not round to more than 1.
     return clamp(odd_series(x, x * x, coefficients.SIN[x.dtype]), 1)
 
 
@@ -47,7 +48,7 @@ def tan(x: Expr) -> Expr:
     shifted = fma(size, 2 / math.pi, rounder(x))
     quarter_turns = shifted - rounder(x)
     first, second, third = (-part / 2 for part in coefficients.PI[x.dtype])
-    # The slope reaches 2, so what the reduction rounds away is kept in `tail`.
+    # The slope reaches 2, so the rounding error of the range reduction is kept in `tail`.
     exact = fma(quarter_turns, first, size)
     product = quarter_turns * second
     head = exact + product
@@ -81,7 +82,7 @@ def acos(x: Expr) -> Expr:
 
 
 def _first_quadrant(ratio: Expr, inverted: Expr) -> Expr:
-    """Return the arctangent of `ratio`, or of its inverse where `inverted`. It is at most 1."""
+    """Return the arctangent of `ratio` (at most 1), or of its reciprocal where `inverted`."""
     angle = odd_series(ratio, ratio * ratio, coefficients.ATAN[ratio.dtype])
     return select(inverted, math.pi / 2 - angle, angle)
 
@@ -96,7 +97,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
     rise, run = abs(y), abs(x)
     inverted = rise > run
     ratio = select(inverted, run, rise) / select(inverted, rise, run)
-    # Two zeros and two infinities have an angle, though they have no ratio.
+    # 0/0 and inf/inf are NaN, but `atan2` is defined for those pairs.
     ratio = select(rise.eq(run), select(run.eq(0), run, 1), ratio)
     angle = _first_quadrant(ratio, inverted)
     return copysign(select(bits(x) < 0, math.pi - angle, angle), y)
