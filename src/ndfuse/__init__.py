@@ -1,6 +1,6 @@
 """ndfuse: NumPy-style arrays that run as fused, vectorised, multi-threaded kernels.
 
-This module only exports. `docs/architecture.md` says where things are.
+This module exports, and sets up pickling. `docs/architecture.md` says where things are.
 """
 
 import importlib as _importlib
@@ -9,6 +9,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma
 
+from ndfuse import _old_names, pickling
 from ndfuse._array.inspection import __array_namespace_info__
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
@@ -377,7 +378,9 @@ else:
         if name == "bfloat16":
             return _dtypes.load_bfloat16()
         if name in _MODULES:
-            return _importlib.import_module(f"ndfuse.{name}")
+            module = _importlib.import_module(f"ndfuse.{name}")
+            pickling.register_imported()
+            return module
         if name in _NUMPY_MODULES:
             return _importlib.import_module(f"numpy.{name}")
         if name not in __all__:
@@ -385,6 +388,7 @@ else:
             hint = "; import numpy for it, whose functions take NDArrays" if is_numpys else ""
             raise AttributeError(f"module 'ndfuse' has no attribute {name!r}{hint}")
         globals()[name] = getattr(_importlib.import_module("ndfuse._features"), name)
+        pickling.register_imported()
         return globals()[name]
 
     def __dir__() -> list[str]:
@@ -839,3 +843,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+pickling.register_imported()
+_old_names.install()

@@ -1,13 +1,14 @@
 """Pickling and `copy`. The new array has the contents, the name and memory of its own.
 
-It is on the same device, belongs to no view and takes no sharing with it, so it is writable and its
-work is deferred.
+It is on the same device. It is never a view and never shares memory with another library, even if
+the original did, so it is writable and operations on it are deferred.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from ndfuse import pickling
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, as_dtype, is_bfloat16, uint16
 from ndfuse._core.convert import as_numpy, copied
@@ -36,10 +37,10 @@ def reduce(x: NDArray, protocol: SupportsIndex, /) -> tuple[Any, ...]:
         data = data.copy()
     # A dtype that NumPy does not know has no buffer format, and would be pickled in band.
     raw = data.view(uint16) if is_bfloat16(data.dtype) else data
-    return restore, (raw, data.dtype.name, x.name, is_number(x), *x.device)
+    return pickling.call, ("restore", raw, data.dtype.name, x.name, is_number(x), *x.device)
 
 
-# Pickles refer to this function by its module and name.
+# Stored pickles hold these arguments, so any new one needs a default.
 def restore(
     raw: Data, dtype: str, name: str | None, is_scalar: bool, kind: str = "cpu", number: int = 0
 ) -> NDArray:

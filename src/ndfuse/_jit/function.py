@@ -10,6 +10,7 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from ndfuse import pickling
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
@@ -55,6 +56,7 @@ def _is_observed(leaves: Sequence[Any]) -> bool:
     )
 
 
+@pickling.register
 class Jitted(Generic[P, R]):
     """A function under `nd.jit`. `traces` counts how often it has been traced."""
 

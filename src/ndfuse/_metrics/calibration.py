@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.overrides import stop_gradient
 from ndfuse._basics.dtypes import Data, float64, int64, kind_of
@@ -16,6 +17,7 @@ from ndfuse._core.scope import composite
 from ndfuse._ops.creation.basic import asarray
 
 
+@pickling.register
 class ReliabilityCurve(NamedTuple):
     """For each bin that has any: the mean probability, how often it came true, and how many."""
 
@@ -24,6 +26,7 @@ class ReliabilityCurve(NamedTuple):
     counts: NDArray
 
 
+@pickling.register
 class Histogram(NamedTuple):
     """Equal bins from 0 to 1. Each has its lower edge, and the last has 1 too."""
 
@@ -75,6 +78,7 @@ def _checked_labels(labels: Data, count: int, classes: int) -> Data:
     return labels.real.astype(int64).ravel()
 
 
+@pickling.register
 class Calibration:
     """Counts, reliability curves and histograms of predictions, accumulated over batches.
 

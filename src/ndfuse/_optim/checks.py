@@ -46,6 +46,15 @@ def parameters_of(tree: Any, operation: str) -> tuple[Hashable, tuple[NDArray, .
     return structure, tuple(leaves)
 
 
+def without_own_types(structure: Any) -> Any:
+    """Replace ndfuse's containers, such as `NDList`, by `list`. `matched` treats them alike."""
+    if structure is None:
+        return None
+    kind, keys, *children = structure
+    is_own = kind.__module__.startswith("ndfuse.")
+    return list if is_own else kind, keys, *map(without_own_types, children)
+
+
 def matched(structure: Any, gradients: Any) -> list[Any]:
     """Return the gradients in the order of the parameters. Dicts are matched by key."""
     if structure is None:

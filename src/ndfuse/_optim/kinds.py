@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ndfuse import pickling
 from ndfuse._optim.checks import number
 from ndfuse._optim.optimizer import Optimizer
 from ndfuse._optim.rules import Descent, Moments
 
 
+@pickling.register
 class SGD(Optimizer):
     """Gradient descent: `velocity = momentum * velocity + gradient`, then `x -= lr * velocity`.
 
@@ -43,6 +45,7 @@ class SGD(Optimizer):
         super().__init__(parameters, lr, Descent(momentum, decay, bool(nesterov)))
 
 
+@pickling.register
 class Adam(Optimizer):
     """Adam: steps of `lr` times the gradient's running mean over its running root mean square.
 
@@ -77,6 +80,7 @@ class Adam(Optimizer):
         super().__init__(parameters, lr, rule)
 
 
+@pickling.register
 class AdamW(Adam):
     """Adam whose weight decay is not part of the gradient: `x *= 1 - lr * weight_decay`.
 

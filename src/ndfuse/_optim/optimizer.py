@@ -83,7 +83,26 @@ class Optimizer:
             self._rate, self._steps = (zeros((), x, device=device) for x in (float64, int64))
             self._states = tuple(tuple(_zeros_for(x) for _ in rule.names) for x in self._parameters)
         self.lr = lr
-        self._updates = tuple(jit(partial(_update, rule)) for _ in self._parameters)
+        self._jit_updates()
+
+    def _jit_updates(self) -> None:
+        self._updates = tuple(jit(partial(_update, self._rule)) for _ in self._parameters)
+
+    def __getstate__(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        """Leave out whatever pickle would store under the name of a private module."""
+        state: Any = super().__getstate__()
+        attributes, slots = state
+        del slots["_updates"]
+        slots["_structure"] = checks.without_own_types(self._structure)
+        return attributes, slots
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        attributes, slots = state
+        if attributes:
+            vars(self).update(attributes)
+        for name, value in slots.items():
+            setattr(self, name, value)
+        self._jit_updates()
 
     @property
     def parameters(self) -> tuple[NDArray, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import float64
 
@@ -22,6 +23,7 @@ class Rule(Protocol):
         """Return the new parameter and state, given the old state and then the factors."""
 
 
+@pickling.register
 @dataclass(frozen=True)
 class Descent:
     momentum: float
@@ -46,6 +48,7 @@ class Descent:
         return x - rate * direction, velocity
 
 
+@pickling.register
 @dataclass(frozen=True)
 class Moments:
     first: float

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import as_shape, one_axis
 from ndfuse._basics.dtypes import Data, float64, uint64
@@ -72,6 +73,7 @@ def _extent(x: Any, axis: int) -> int:
     return len(x)
 
 
+@pickling.register
 class Generator(Uncommon):
     """A stream of random numbers that is the same in every mode and at any thread count.
 

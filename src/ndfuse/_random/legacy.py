@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import STANDARD, Data
 from ndfuse._core.convert import copied
@@ -31,6 +32,7 @@ def _drawing(name: str) -> Callable[..., Any]:
     return method
 
 
+@pickling.register
 class RandomState:
     """NumPy's `RandomState`, with its very numbers for a seed, as arrays of ours.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, final
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.device import Device
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ndfuse._managers.manager import NDManager
 
 
+@pickling.register
 @final
 class SparseArray:
     """An array that stores only some elements, in COO, CSR or row-sparse format. The rest are 0.

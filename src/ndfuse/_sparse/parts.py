@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.layout import Shape
@@ -25,6 +26,7 @@ from ndfuse._sparse import kernels
 Format: TypeAlias = Literal["coo", "csr", "row_sparse"]
 
 
+@pickling.register
 @dataclass(frozen=True, eq=False)
 class Parts:
     """`keys` are CSR's columns, row-sparse's rows, or COO's positions in row-major order."""
@@ -51,6 +53,7 @@ class Parts:
         return replace(self, values=values, keys=keys, pointers=pointers)
 
 
+@pickling.register
 class Store:
     """Parts, and the other forms of a matrix that have been needed so far.
 
