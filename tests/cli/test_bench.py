@@ -9,7 +9,7 @@ import pytest
 import ndfuse as nd
 from ndfuse._bench import check, child, libraries, limits, measure, race
 from ndfuse._bench.case import QUICK_SIZE, Job, Suite
-from ndfuse._bench.suites import SUITES
+from ndfuse._bench.suites import SUITES, wide
 from ndfuse.cli import main
 
 TINY = 2_003
@@ -145,6 +145,18 @@ def test_choosing_jobs():
     quick = SUITES["wide"].jobs(None, None, True)
     assert [job.case for job in quick] == list(SUITES["wide"].cases)
     assert max(job.size for job in quick) <= QUICK_SIZE
+
+
+def test_each_wide_program_has_one_subject():
+    by_subject = [name for subject in wide.SUBJECTS for name in SUITES[subject].cases]
+    assert by_subject == list(SUITES["wide"].cases)
+    assert len(by_subject) == 84
+
+
+def test_the_untuned_suite_has_the_tagged_programs():
+    tagged = [name for name, case in SUITES["wide"].cases.items() if case.is_untuned]
+    assert tagged == list(SUITES["untuned"].cases)
+    assert len(tagged) == 12
 
 
 def test_a_crash_costs_one_answer(tmp_path):
