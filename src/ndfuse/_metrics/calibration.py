@@ -40,7 +40,7 @@ def _edges(bins: int) -> Data:
 
 def _tally(values: Data, rows: Data, shape: tuple[int, int], weights: Data | None = None) -> Data:
     """Count each value in its bin of the row that is given for it."""
-    # Against edges of their own dtype, 0.7 falls in the same bin in float32 as in float64.
+    # Cast the edges to the values' dtype, so 0.7 falls in the same bin in float32 and float64.
     inner = _edges(shape[1])[1:-1].astype(values.dtype)
     places = (np.searchsorted(inner, values, "right") + rows * shape[1]).ravel()
     weights = None if weights is None else weights.ravel()

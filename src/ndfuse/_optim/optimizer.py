@@ -33,7 +33,7 @@ from ndfuse._sparse.array import SparseArray
 
 
 def _working_dtype(parameter: NDArray) -> DType:
-    """Squared gradients underflow in half precision."""
+    """Return at least float32, since squared gradients underflow in half precision."""
     return float64 if parameter.dtype == float64 else float32
 
 
@@ -159,7 +159,8 @@ class Optimizer:
             if is_tracing():
                 states = tuple(tuple(map(tracing.get().piece, state)) for state in states)
             else:
-                # They share most of their work, and they read what is about to be overwritten.
+                # Evaluate the gradients together and first: they share most of their work, and
+                # they read the parameters that are about to be overwritten.
                 evaluate([x for x in given if type(x) is NDArray])
             self._steps += 1
             factors = self._rule.factors(self._rate, self._steps)

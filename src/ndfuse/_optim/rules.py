@@ -14,7 +14,7 @@ from ndfuse._basics.dtypes import float64
 class Rule(Protocol):
     @property
     def names(self) -> tuple[str, ...]:
-        """Those of the arrays that it keeps for each parameter."""
+        """The names of the state arrays that the rule keeps for each parameter."""
 
     def factors(self, rate: NDArray, steps: NDArray) -> Sequence[NDArray]:
         """Return the float64 numbers that are the same for every parameter in this step."""
@@ -60,7 +60,7 @@ class Moments:
     names = ("mean", "variance")
 
     def factors(self, rate: NDArray, steps: NDArray) -> Sequence[NDArray]:
-        """Both averages start at 0, and dividing by the weight that they have so far undoes it."""
+        """Include Adam's bias correction, which is needed because both averages start at 0."""
         count = steps.astype(float64)
         found = rate / (1 - self.first**count), 1 / (1 - self.second**count).sqrt()
         return (*found, 1 - rate * self.decay) if self.is_decoupled else found

@@ -43,13 +43,16 @@ def _cast(x: NDArray, dtype: DType) -> NDArray:
 
 
 def _below(x: NDArray, low: Parameter, high: Parameter) -> NDArray:
-    """Wrap round to `low` what was rounded up to `high`: it is the half step that `low` lacks."""
+    """Replace draws that were rounded up to `high` by `low`, to keep the interval half-open.
+
+    This adds no bias: rounding gives `low` only half its share, and these are the other half.
+    """
     first, last = (_cast(end, x.dtype) if isinstance(end, NDArray) else end for end in (low, high))
     return _cast(where(x < last, x, first), x.dtype)
 
 
 class Distributions(Stream):
-    """The part of a generator that makes each element independently."""
+    """The generator's methods that compute each element from its own counter."""
 
     def _draw(self, op: Elementwise, shape: Shape, *parameters: Any) -> NDArray:
         return primitives.draw(op, shape, *self._reserve(math.prod(shape)), *parameters)

@@ -46,13 +46,13 @@ def _sample(name: str, shape: Shape, key: Any, counter: Any, *given: Any) -> Any
 
 
 def _within_one(p: Data) -> Data:
-    """Take up the rounding that `multinomial` allows, which is more than NumPy's sampler does."""
+    """Rescale sums just over 1: `multinomial` allows more rounding error than NumPy's sampler."""
     scaled: Data = p / np.maximum(p[..., :-1].sum(-1, keepdims=True), 1)
     return scaled
 
 
 def _root(covariance: Data, tolerance: float) -> Data:
-    """Return the symmetric square root, which unlike Cholesky's a singular matrix has too."""
+    """Return the symmetric square root, which exists even where Cholesky fails (if singular)."""
     if not np.isfinite(covariance).all():
         raise ValueError("needs a finite covariance, got a NaN or an infinity")
     values, vectors = np.linalg.eigh(covariance)
@@ -64,7 +64,7 @@ def _root(covariance: Data, tolerance: float) -> Data:
 
 
 class Families(Distributions):
-    """The part of a generator whose draws depend on how they are divided among calls."""
+    """The generator's methods for which one large draw differs from several small ones."""
 
     def _sampled(self, name: str, shape: Shape, *given: Any) -> NDArray:
         return at_once(name, _sample, name, shape, *self._reserve(1), *given)

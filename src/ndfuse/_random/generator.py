@@ -58,7 +58,7 @@ def _picked(items: NDArray | Data | None, places: NDArray, axis: int) -> Any:
 
 
 def _extent(x: Any, axis: int) -> int:
-    """Return how many items `shuffle` would move, once it is sure that it can."""
+    """Check that `shuffle` can reorder `x`, and return its length along the axis."""
     if isinstance(x, NDArray | np.ndarray):
         extent: int = x.shape[one_axis(axis, x.ndim, "shuffle")]
         if isinstance(x, NDArray):
@@ -169,7 +169,7 @@ class Generator(Uncommon):
     def _by_weight(self, p: NDArray, shape: Shape, replace: bool) -> NDArray:
         count = math.prod(shape)
         needed = 0 if replace else count
-        # The test is a call of its own, since a trace tries each call on made-up numbers.
+        # Test and raise in separate calls, because tracing runs each call on dummy inputs.
         are_right = at_once("choice", orders.are_weights, p, needed)
         weights = at_once("choice", orders.as_weights, are_right, p, needed, derivative=CONSTANT)
         if replace or count <= 1:

@@ -12,7 +12,10 @@ SPARSE_SHARE = 4
 
 
 def untied(packed: Data, words: Data, mask: int) -> Data:
-    """Return the positions that `mask` picks from sorted words, with ties put right by `words`."""
+    """Return the indices in the low bits (`mask`) of the sorted `packed`.
+
+    Where the high bits tie, the full random `words` decide the order.
+    """
     ties = np.flatnonzero(packed[1:] ^ packed[:-1] <= mask)
     order: Data = (packed & mask).view(int64)
     places = np.union1d(ties, ties + 1)
@@ -36,7 +39,10 @@ def distinct(draws: Data, order: Data, count: int) -> Data:
 
 
 def flaw_of(p: Data, needed: int) -> str:
-    """Test probabilities, to the precision of their dtype. So many are `needed` above 0."""
+    """Return what is wrong with these probabilities, if anything, to their dtype's precision.
+
+    At least `needed` of them must be above 0.
+    """
     weights = p.astype(float64, copy=False)
     total, tolerance = weights.sum(), rounding_of(p)
     if not weights.min(initial=0) >= 0:
@@ -65,7 +71,10 @@ def weighted(weights: Data, uniforms: Data) -> Data:
 
 
 def weighted_distinct(weights: Data, exponentials: Data, count: int) -> Data:
-    """Return the first `count` to arrive, each at its own rate (Efraimidis and Spirakis, 2006)."""
+    """Return a weighted sample without replacement (Efraimidis and Spirakis, 2006).
+
+    Each item gets an exponential time with its weight as the rate, and the `count` earliest win.
+    """
     times = np.where(weights > 0, np.minimum(exponentials / weights, np.finfo(float).max), np.inf)
     first = times.argpartition(max(count - 1, 0))[:count]
     return first[times[first].argsort(kind="stable")]

@@ -82,7 +82,10 @@ def _verify(need: str, verdicts: Any, *args: Any) -> Any:
 
 
 def require(name: str, need: str, holds: Callable[..., Any], *parameters: Any) -> None:
-    """The test is a call of its own, since a trace tries each call on made-up parameters."""
+    """Raise unless `holds(*parameters)`.
+
+    Testing and raising are separate calls, because tracing runs each call on dummy inputs.
+    """
     if NDArray in map(type, parameters):
         at_once(name, _verify, need, at_once(name, holds, *parameters), *parameters)
     elif not holds(*parameters):
@@ -90,7 +93,7 @@ def require(name: str, need: str, holds: Callable[..., Any], *parameters: Any) -
 
 
 def _derived(name: str, derive: Callable[..., Any], *args: Any) -> tuple[Any, ...]:
-    """Return what `derive` makes of parameters: Python numbers from those, and else arrays."""
+    """Return what `derive` makes of parameters: numbers if all are numbers, else arrays."""
     if NDArray in map(type, args):
         return several_at_once(
             name, lambda *data: [*map(np.asarray, derive(*data))], *args, derivative=CONSTANT

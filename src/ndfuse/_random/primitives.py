@@ -100,7 +100,7 @@ def _integer(place: Expr, key: Expr, counter: Expr, span: Expr) -> Expr:
 def _by_bounds(
     g: NDArray, y: NDArray, _place: Any, _key: Any, _counter: Any, lower: Any, upper: Any, *_: Any
 ) -> tuple[NDArray | None, ...]:
-    """A draw keeps its share of the probability between the bounds as they move."""
+    """Differentiate by the bounds, holding the draw's quantile in the truncated normal fixed."""
     a, b = (x if type(x) is NDArray else as_array(np.float64(x), "normal") for x in (lower, upper))
     # Probabilities are counted from the nearer tail, where they keep their digits.
     side = where(a > 0, math.sqrt(0.5), -math.sqrt(0.5))
@@ -134,7 +134,7 @@ _runs: Counter[Elementwise] = Counter()
 
 
 def _computed(op: Elementwise, size: int, *constants: Any) -> Data:
-    """Return some elements now. Either way gives the same bits, so hotness may decide."""
+    """Compute elements now: on NumPy at first, in a kernel once `op` is hot. The bits agree."""
     _runs[op] += 1
     if _runs[op] <= _HOT_AFTER or settings.mode == "eager":
         data: Data = quiet().run(op.reference, np.arange(size), *constants)
@@ -151,7 +151,7 @@ def _block(op: Elementwise, *constants: Any) -> Data:
 
 
 def _few_integers(size: int, key: int, counter: int, span: int) -> Data:
-    """Do as `INTEGER` does, from blocks that a loop whose span keeps changing can use again."""
+    """Compute `INTEGER` from cached blocks of raw bits, which stay valid when `span` changes."""
     offset = counter % _BLOCK
     upper, lower = (
         _block(BITS, stream, counter - offset)[offset : offset + size].tolist()
@@ -163,7 +163,7 @@ def _few_integers(size: int, key: int, counter: int, span: int) -> Data:
 
 def _small(op: Elementwise, size: int, key: int, counter: int, *parameters: Any) -> Data:
     if size > _BUFFERED:
-        # Few sizes mean few plans.
+        # Round the size up to whole blocks, so that few distinct plans are built.
         return _computed(op, -(-size // _BLOCK) * _BLOCK, key, counter, *parameters)[:size]
     if op is INTEGER and size <= tuning.UNROLLED and 0 < parameters[0] < 2**63:
         return _few_integers(size, key, counter, *parameters)

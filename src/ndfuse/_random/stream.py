@@ -74,7 +74,7 @@ def _refuse_in_trace(what: str) -> None:
 
 
 class Stream:
-    """The part of a generator that knows of no distribution."""
+    """A generator's base class: seeding, counters and spawning, with no distributions."""
 
     # A replay takes its counters afresh, so `nd.jit` has nothing to watch here.
     _traced_state = ()

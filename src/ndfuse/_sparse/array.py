@@ -48,7 +48,7 @@ class SparseArray:
 
     # None once the array is closed.
     _store: Store | None
-    # The transpose of a matrix is worked out only if it is needed: products and sums do without.
+    # The transpose of a matrix is built lazily, since products and sums do not need it.
     _is_transposed: bool
     _name: str | None
 
@@ -67,7 +67,7 @@ class SparseArray:
 
     @property
     def _stored(self) -> Parts:
-        """The parts as they lie, which is enough for work that the order does not affect."""
+        """The parts as stored, maybe unsorted or transposed: for work that ignores their order."""
         return self._held.parts
 
     @property

@@ -31,7 +31,7 @@ from ndfuse._memory import pool
 # A block of this many multiplications takes several times the 0.1 ms that a thread takes to start.
 BLOCK_WORK = 1 << 19
 MAX_BLOCKS = 16
-# A stored element costs about this many multiplications before any is done for it.
+# The fixed overhead of one stored element, in multiplications.
 ELEMENT_WORK = 3
 
 
@@ -86,7 +86,7 @@ def csr_times_dense(
         sizes = (stop - start, depth) if width == 1 else (stop - start, depth, width)
         loop(*sizes, starts, columns, values, flat, out)
 
-    # A transpose scatters each stored row over the whole result, so it cannot be shared out.
+    # A transpose scatters each stored row over the whole result, so threads cannot split it.
     on_threads(multiply, [(0, rows)] if is_transposed else _row_blocks(pointers, width))
     return result.astype(dtype, copy=False)
 
@@ -199,7 +199,7 @@ def sums_by_key(values: Data, keys: Data, count: int, dtype: DType) -> Data:
     """Return, for each key under `count`, the sum of its values."""
     wide = summing_dtype(dtype)
     step = BLOCK_WORK // (1 + ELEMENT_WORK)
-    # Each part has its own totals, which are worth having only if they are few.
+    # Each part needs its own `count` totals, so split only if there are far more keys than that.
     parts = max(min(len(keys) // max(step, 4 * count), MAX_BLOCKS // 4), 1)
 
     def add(span: tuple[int, int]) -> Data:

@@ -153,7 +153,7 @@ def convert(x: Parts, format: Format) -> Parts:
 
 
 def transpose(x: Parts, axes: Shape) -> Parts:
-    """Rows that are no longer rows become COO, since as rows they would be full."""
+    """A row-sparse array whose first axis moves becomes COO, or every row would be stored."""
     shape = tuple(x.shape[axis] for axis in axes)
     if x.format == "csr":
         return Parts(
