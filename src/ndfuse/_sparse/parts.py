@@ -153,7 +153,7 @@ def convert(x: Parts, format: Format) -> Parts:
 
 
 def transpose(x: Parts, axes: Shape) -> Parts:
-    """A row-sparse array whose first axis moves becomes COO, or every row would be stored."""
+    """A row-sparse array becomes COO, since its transpose would have to store every row."""
     shape = tuple(x.shape[axis] for axis in axes)
     if x.format == "csr":
         return Parts(
