@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import ndfuse as nd
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.verify import verify
 
 
 def pytest_addoption(parser):
@@ -50,6 +52,20 @@ def _example_names(doctest_namespace):
 def _kernel_cache(request):
     """Keep the tests' kernels out of the user's own cache, and between runs."""
     with nd.config(cache_dir=request.config.rootpath / ".pytest_cache" / "ndfuse"):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _verified_loops():
+    """Run the verifier on every function of the loop IR that a test builds."""
+    finish = Builder.finish
+
+    def verified(*args, **keywords):
+        verify(function := finish(*args, **keywords))
+        return function
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Builder, "finish", verified)
         yield
 
 

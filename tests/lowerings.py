@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ndfuse._backends.cpu import instructions, jit
-from ndfuse._backends.cpu.assembly import Function, Register, splat, type_of
+from ndfuse._backends.cpu.assembly import Assembler, Register, splat, type_of
 from ndfuse._backends.cpu.target import Target, host
 from ndfuse._basics.dtypes import Data, DType, bool_, int64, uint8
 from ndfuse._ir.scalar import Expr, Lowering, convert
@@ -31,13 +31,15 @@ def assemble(
     lowering: Lowering, dtypes: Sequence[DType], target: Target, lanes: int
 ) -> tuple[str, DType]:
     """Return a module that defines `kernel(count, output, *inputs)`, and the output's dtype."""
-    function = Function(target)
+    function = Assembler(target)
     dtype = lowering(*(Expr("input", each) for each in dtypes)).dtype
 
     def stored(*inputs: Expr) -> Expr:
         return convert(lowering(*map(convert, inputs, dtypes)), _in_memory(dtype))
 
-    with function.loop(splat(0, int64), Register("%count", int64), lanes, []) as index:
+    with function.loop(
+        splat(0, int64), Register("%count", int64), splat(lanes, int64), []
+    ) as index:
         args = []
         for number, each in enumerate(map(_in_memory, dtypes)):
             source = function.named(f"getelementptr {type_of(each)}, ptr %input{number}, {index}")

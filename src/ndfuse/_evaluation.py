@@ -80,6 +80,13 @@ class KernelPlan(NamedTuple):
         return sum(not any(isinstance(inner, Pass) for inner in nest.body) for nest in nests)
 
     @property
+    def loops(self) -> str:
+        """Its vectorised loops on the CPU, written much as Python is."""
+        if self.launch is None or self.mapping:
+            return ""
+        return cpu.loop_text(self.launch.kernel, self.launch.trips)
+
+    @property
     def source(self) -> str:
         """The generated code. A matrix product has none of its own."""
         if self.launch and self.mapping:

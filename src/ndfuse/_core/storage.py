@@ -29,6 +29,7 @@ anything, and counts as having run first. Ctrl-C is safe for the same reason.
 
 from __future__ import annotations
 
+from itertools import starmap
 from operator import setitem
 from sys import getrefcount
 from types import MappingProxyType
@@ -326,7 +327,7 @@ def _copy_for_readers(storage: Storage, old: Value) -> tuple[Any, int]:
     try:
         storage.spare = old.serial, is_finished, copy
         # One C call makes the copy and notes that it is finished.
-        is_finished.extend(map(setitem, copy[:1], [...], [old.data]))
+        is_finished.extend(starmap(setitem, [(copy[0], ..., old.data)]))
     finally:
         storage.spare = None
     return copy

@@ -39,7 +39,7 @@ _SPARE_READERS = 16
 _ENLIST_EVERY = 1024
 
 # Data with such a base is a view of something else's memory. `Layout.at` gives the second.
-_LENDERS = (np.ndarray, SimpleNamespace)
+_LENDERS: tuple[type, ...] = (np.ndarray, SimpleNamespace)
 
 
 class Graph:

@@ -20,13 +20,22 @@ Operand: TypeAlias = "Expr | bool | int | float"
 
 
 class Expr:
-    """One operation on other expressions. `==` is identity: compare values with `eq`."""
+    """One operation on other expressions. `==` is identity: compare values with `eq`.
 
-    __slots__ = ("args", "detail", "dtype", "op")
+    It has as many `lanes` as its widest operand, unless they are given. Only the loop IR has vectors.
+    """
+
+    __slots__ = ("args", "detail", "dtype", "lanes", "op")
 
     def __init__(
-        self, op: str, dtype: DType, args: tuple[Expr, ...] = (), detail: Any = None
+        self, op: str, dtype: DType, args: tuple[Expr, ...] = (), detail: Any = None, lanes: int = 0
     ) -> None:
+        if not lanes:
+            lanes = 1
+            for arg in args:
+                if arg.lanes > lanes:
+                    lanes = arg.lanes
+        self.lanes: int = lanes
         self.op = op
         self.dtype = dtype
         self.args = args
@@ -137,6 +146,11 @@ def _compare(op: str, left: Operand, right: Operand) -> Expr:
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     args = _alike(chosen, otherwise)
     return Expr("select", args[0].dtype, (condition, *args))
+
+
+def least(a: Expr, b: Operand) -> Expr:
+    """Return the smaller of two integers."""
+    return select(a < b, a, b)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Expr:

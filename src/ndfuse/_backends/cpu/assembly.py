@@ -13,13 +13,15 @@ import numpy as np
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics.dtypes import DType, bool_, float32, float64, int64
+from ndfuse._ir.vectors import POINTER
 
 _FLOATS = {float32: "float", float64: "double"}
+_NAMES = {**_FLOATS, bool_: "i1", POINTER: "ptr"}
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
     """Return LLVM's name for a dtype. Half-precision values travel as their 16 bits."""
-    element = "i1" if dtype == bool_ else _FLOATS.get(dtype) or f"i{8 * dtype.itemsize}"
+    element = _NAMES.get(dtype) or f"i{8 * dtype.itemsize}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
@@ -64,11 +66,13 @@ def vector(values: Iterable[float], dtype: DType) -> Register:
     return Register(f"<{', '.join(items)}>", dtype, len(items))
 
 
-class Function:
+class Assembler:
     """The body of one function, with the declarations and tables that it needs."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, avoids_branches: bool = False) -> None:
         self.target = target
+        self.avoids_branches = avoids_branches
+        self._arguments: dict[tuple[int, DType], Register] = {}
         self.block = "entry"
         self._prologue: list[str] = []
         self._lines: list[str] = []
@@ -101,6 +105,14 @@ class Function:
         name = self.fresh()
         self._prologue.append(f"{name} = {text}")
         return name
+
+    def argument(self, number: int, dtype: DType) -> Register:
+        """Load one of the launch's arguments, once, as the function starts."""
+        if (number, dtype) not in self._arguments:
+            at = self.at_entry(f"getelementptr i64, ptr %arguments, i64 {number}")
+            name = self.at_entry(f"load {type_of(dtype)}, ptr {at}")
+            self._arguments[number, dtype] = Register(name, dtype)
+        return self._arguments[number, dtype]
 
     def stack(self, nbytes: int) -> str:
         """Return a pointer to memory that lasts for one call."""
@@ -153,40 +165,56 @@ class Function:
         pairs = zip(skipped, values, strict=True)
         values[:] = [self.phi((old, before), (new, end)) for old, new in pairs]
 
-    def either(self, condition: Register) -> Iterator[bool]:
-        """Yield True while the code is printed for when `condition` holds, and then False."""
+    def either(self, condition: Register, values: list[Register]) -> Iterator[bool]:
+        """Yield True for the code that runs if `condition` holds, and then False for the rest.
+
+        Each side may replace the items of `values`.
+        """
         taken, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
         self.line(f"br {condition}, label %{taken}, label %{other}")
+        initial, sides = list(values), []
         for block in (taken, other):
             self.start(block)
+            values[:] = initial
             yield block is taken
+            sides.append([(value, self.block) for value in values])
             self.jump(after)
         self.start(after)
+        values[:] = [self.phi(*sources) for sources in zip(*sides, strict=True)]
 
     @contextmanager
-    def loop(
-        self, start: Register, stop: Register, step: int, carried: list[Register]
-    ) -> Iterator[Register]:
-        """Run the body at least once, counting up. It may replace the items of `carried`.
+    def repeat(self, carried: list[Register]) -> Iterator[list[Register]]:
+        """Run the body at least once. It may replace the items of `carried`.
 
-        With a `step` of 0, the body appends the next count to `carried`.
+        It ends by appending, to the list that is yielded, the condition for running again.
         """
-        before, initial = self.block, [start, *carried]
+        before, initial = self.block, list(carried)
         body, after = self.fresh("loop"), self.fresh("after")
         self.jump(body)
         self.start(body)
         header = len(self._lines)
-        current = [value._replace(name=self.fresh()) for value in initial]
-        index, *carried[:] = current
-        yield index
-        following = self.emit(f"add nsw {index}, {step}", int64) if step else carried.pop()
-        again = self.named(f"icmp slt {following}, {stop.name}")
-        self.line(f"br i1 {again}, label %{body}, label %{after}")
+        carried[:] = current = [value._replace(name=self.fresh()) for value in initial]
+        again: list[Register] = []
+        yield again
+        self.line(f"br {again[0]}, label %{body}, label %{after}")
         self._lines[header:header] = [
             f"{now.name} = phi {now.type} [{first.name}, %{before}], [{later.name}, %{self.block}]"
-            for now, first, later in zip(current, initial, [following, *carried], strict=True)
+            for now, first, later in zip(current, initial, carried, strict=True)
         ]
         self.start(after)
+
+    @contextmanager
+    def loop(
+        self, start: Register, stop: Register, step: Register, carried: list[Register]
+    ) -> Iterator[Register]:
+        """Run the body at least once, counting up. It may replace the items of `carried`."""
+        values = [start, *carried]
+        with self.repeat(values) as again:
+            index, *carried[:] = values
+            yield index
+            following = self.emit(f"add nsw {index}, {step.name}", int64)
+            values[:] = [following, *carried]
+            again.append(self.emit(f"icmp slt {following}, {stop.name}", bool_))
 
     def shuffle(self, lanes: Iterable[int], a: Register, b: Register | None = None) -> Register:
         """Pick lanes of `a` followed by `b`."""

@@ -1,15 +1,16 @@
-"""A kernel's loads and stores, each by the quickest means that its stride allows."""
+"""Lowering a kernel's loads and stores, each by the quickest means that its stride allows."""
 
 from collections.abc import Callable, Sequence
 
-from ndfuse._backends.cpu import access
-from ndfuse._backends.cpu.access import LINE_BYTES, Lanes
-from ndfuse._backends.cpu.assembly import Register
-from ndfuse._backends.cpu.cursor import Cursor, least
+from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.cursor import Cursor, Lanes, size
 from ndfuse._backends.cpu.vectorise import is_dense_enough, is_short_row
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import int64
+from ndfuse._basics.dtypes import uint8
 from ndfuse._ir import kernel as ir
+from ndfuse._ir import loops
+from ndfuse._ir.scalar import Expr, least
+from ndfuse._ir.vectors import advance, as_address, widen
 
 _WIDEST_TRANSPOSE = 16
 
@@ -17,123 +18,103 @@ _WIDEST_TRANSPOSE = 16
 class Mover:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._function = cursor.function
+        self._builder = cursor.builder
         loads = (x for x in ir.statements(cursor.kernel.body) if isinstance(x, ir.Load))
         self._read = {load.pointer for load in loads}
-        self._has_streamed = False
-        # For each load that is staged, the function that gives its pointer into the block.
-        self.staged: dict[ir.Load, Callable[[], str]] = {}
+        # For each load that reads a transposed block in scratch, the function that gives its pointer.
+        self.staged: dict[ir.Load, Callable[[], Expr]] = {}
 
     def load(self, cluster: Sequence[ir.Load]) -> None:
-        """Emit loads that differ only by a small constant."""
-        cursor, function, first = self._cursor, self._function, cluster[0]
-        # What is read back from a row buffer has the number that it had in an earlier pass.
-        cursor.forget(first.result)
+        """Lower loads whose positions differ only by a small constant."""
+        # A value that is read back from a row buffer has the number that it had in an earlier pass.
+        self._cursor.forget(cluster[0].result)
+        for load, value in zip(cluster, self._loaded(cluster), strict=True):
+            self._cursor.results[load.result] = [value]
+
+    def _loaded(self, cluster: Sequence[ir.Load]) -> list[Expr]:
+        cursor, b, first = self._cursor, self._builder, cluster[0]
+        dtype, (width, active) = first.dtype, cursor.lanes
         if cursor.across is not None and is_short_row(first, cursor.kernel):
-            place, whole = self._in_short_row(first), Lanes(cursor.lanes.width)
-            cursor.results[first.result] = access.load_records(
-                function, place, first.dtype, 1, [0], whole
-            )
-            return
+            return [b.load(self._in_short_row(first), dtype, width)]
         is_staged = first in self.staged
-        stride, dtype, lanes = (
-            1 if is_staged else cursor.stride(first.at),
-            first.dtype,
-            cursor.lanes,
-        )
+        stride = 1 if is_staged else cursor.stride(first.at)
         fields = [member.at.constant - first.at.constant for member in cluster]
         pointer = self.staged[first]() if is_staged else cursor.pointer(first)
         is_spread = stride and not is_dense_enough(cluster, stride)
         spread = cursor.lane_steps(stride) if is_spread else None
         if first.indirect is not None:
             (offset,) = cursor.results[first.indirect]
-            seam, *offsets = cursor.seams.get(first.indirect, [offset])
+            split, *offsets = cursor.splits.get(first.indirect, [offset])
             if stride == 1 < offset.lanes and offsets:
-                starts = (access.advance(function, pointer, dtype, x) for x in offsets)
-                value = access.load_either(function, seam, *starts, dtype=dtype, lanes=lanes)
-                cursor.results[first.result] = [value]
-                return
+                before, after = (advance(pointer, x, dtype) for x in offsets)
+                return [b.load_split(split, before, after, dtype, width, active)]
             if offset.lanes == 1:
-                pointer = access.advance(function, pointer, dtype, offset)
+                pointer = advance(pointer, offset, dtype)
             else:
-                spread = cursor.integer("add", offset, cursor.lane_steps(stride))
+                spread = offset + cursor.lane_steps(stride)
         if spread is not None:
-            starts = (access.advance(function, pointer, dtype, field) for field in fields)
-            places = (access.advance(function, start, dtype, spread) for start in starts)
-            values = [access.load_scattered(function, at, dtype, lanes) for at in places]
-        elif stride:
-            assert isinstance(stride, int)
-            is_sparse = lanes.active is not None or cursor.is_wide
-            # What lies ahead of a task's partial totals is another thread's.
-            is_private = is_staged or any(loop < 0 for loop, _ in first.at.terms)
-            if is_sparse and isinstance(first.pointer, ir.Argument) and not is_private:
-                # The processor does not learn which memory comes next from masked loads, nor in
-                # time from loads that are far apart in the code.
-                ahead = tuning.PREFETCH_BYTES if stride > 0 else -tuning.PREFETCH_BYTES
-                access.prefetch(
-                    function, pointer, ahead, abs(stride) * lanes.width * dtype.itemsize
-                )
-            values = access.load_records(function, pointer, dtype, stride, fields, lanes)
-        else:
-            values = [access.load_scalar(function, pointer, dtype)]
-        for load, value in zip(cluster, values, strict=True):
-            cursor.results[load.result] = [value]
+            places = (advance(advance(pointer, field, dtype), spread, dtype) for field in fields)
+            return [b.load(place, dtype, width, active) for place in places]
+        if not stride:
+            return [b.load(pointer, dtype)]
+        assert isinstance(stride, int)
+        # The memory after a task's partial totals is another thread's.
+        is_private = is_staged or any(loop < 0 for loop, _ in first.at.terms)
+        # The hardware prefetcher ignores masked loads, and is too slow for those of wide iterations.
+        needs_hint = active is not None or cursor.is_wide
+        if needs_hint and isinstance(first.pointer, ir.Argument) and not is_private:
+            ahead = tuning.PREFETCH_BYTES if stride > 0 else -tuning.PREFETCH_BYTES
+            b.prefetch(pointer, ahead, abs(stride) * width * dtype.itemsize)
+        return b.load_fields(pointer, dtype, stride, width, active, fields)
 
     def store(self, clusters: Sequence[Sequence[ir.Store]], *, is_tail: bool) -> None:
-        """Emit a block's stores.
+        """Lower a block's stores.
 
-        A masked store cannot stream, so outside a tail each round looks if its mask is full.
+        A masked store cannot stream, so except in a loop's tail, each iteration tests whether its
+        mask is full.
         """
-        cursor, lanes = self._cursor, self._cursor.lanes
-        if is_tail or not isinstance(lanes.active, Register):
+        lanes = self._cursor.lanes
+        if is_tail or not isinstance(lanes.active, Expr):
             for cluster in clusters:
                 self._store(cluster, lanes, may_stream=lanes.active is None)
             return
-        is_full = cursor.of(lambda active: active.eq(lanes.width), lanes.active)
-        for is_taken in self._function.either(is_full):
+        for is_full in self._builder.either(lanes.active.eq(lanes.width)):
             for cluster in clusters:
-                self._store(cluster, Lanes(lanes.width) if is_taken else lanes, may_stream=is_taken)
+                self._store(cluster, Lanes(lanes.width) if is_full else lanes, may_stream=is_full)
 
     def streams(self, store: ir.Store, width: int) -> bool:
         """Whether a store could fill cache lines of an array that the kernel does not read."""
         return (
             self._cursor.kernel.is_huge is not None
-            and self._function.target.is_x86
+            and self._cursor.target.is_x86
             and width * store.dtype.itemsize >= LINE_BYTES
             and store.pointer not in self._read
         )
 
     def _store(self, cluster: Sequence[ir.Store], lanes: Lanes, *, may_stream: bool) -> None:
-        cursor, function, first = self._cursor, self._function, cluster[0]
-        stride, pointer = cursor.stride(first.at), cursor.pointer(first)
+        cursor, b, first = self._cursor, self._builder, cluster[0]
+        stride, pointer, dtype = cursor.stride(first.at), cursor.pointer(first), first.dtype
         fields = {
-            x.at.constant - first.at.constant: function.widen(
-                cursor.results[x.source][x.part], lanes.width
-            )
+            x.at.constant - first.at.constant: widen(cursor.results[x.source][x.part], lanes.width)
             for x in cluster
         }
         if cursor.across is not None and is_short_row(first, cursor.kernel):
-            access.store_records(function, self._in_short_row(first), 1, fields, Lanes(lanes.width))
+            b.store(self._in_short_row(first), fields[0], lanes.width)
         elif not stride:
-            access.store_scalar(function, pointer, fields[0])
+            b.store(pointer, fields[0], lanes.width)
         elif not is_dense_enough(cluster, stride):
             for field, value in fields.items():
-                at = access.advance(function, pointer, first.dtype, field)
-                pointers = access.advance(function, at, first.dtype, cursor.lane_steps(stride))
-                access.store_scattered(function, pointers, value, lanes)
+                places = advance(advance(pointer, field, dtype), cursor.lane_steps(stride), dtype)
+                b.store(places, value, *lanes)
         else:
             assert isinstance(stride, int)
-            stream = None
+            streams = None
             if may_stream and stride == len(fields) and self.streams(first, lanes.width):
-                self._has_streamed = True
-                stream = cursor.of(
-                    lambda is_huge, at: is_huge.ne(0) & (at & (LINE_BYTES - 1)).eq(0),
-                    self._is_huge(),
-                    self._address(pointer),
-                )
-            access.store_records(function, pointer, stride, fields, lanes, stream)
+                streams = self._is_huge().ne(0) & (as_address(pointer) & (LINE_BYTES - 1)).eq(0)
+            values = list(fields.values())
+            b.add(loops.Store(values, pointer, stride, list(fields), lanes.active, streams))
 
-    def _in_short_row(self, move: ir.Load | ir.Store) -> str:
+    def _in_short_row(self, move: ir.Load | ir.Store) -> Expr:
         """Return where a whole vector is kept. If lanes are rows, each has a buffer of its own."""
         cursor = self._cursor
         if not cursor.stride(move.at):
@@ -141,48 +122,37 @@ class Mover:
             move = move._replace(at=ir.Linear(terms))
         return cursor.pointer(move)
 
-    def _is_huge(self) -> Register:
+    def _is_huge(self) -> Expr:
         assert self._cursor.kernel.is_huge is not None
-        return self._cursor.size(self._cursor.kernel.is_huge)
+        return size(self._cursor.kernel.is_huge)
 
-    def _address(self, pointer: str) -> Register:
-        return self._function.emit(f"ptrtoint ptr {pointer} to i64", int64)
-
-    def until_aligned(self, store: ir.Store) -> Register:
-        """Return how many elements a contiguous store has before it can stream, if it will."""
+    def until_aligned(self, store: ir.Store) -> Expr:
+        """Return how many elements a contiguous store has before a cache line, if it will stream."""
         shift = store.dtype.itemsize.bit_length() - 1
-        address = self._address(self._cursor.pointer(store))
-        return self._cursor.of(
-            lambda is_huge, at: ((-at & (LINE_BYTES - 1)) >> shift) * is_huge,
-            self._is_huge(),
-            address,
-        )
-
-    def fence(self) -> None:
-        """Streamed stores are not ordered with others, and the next reader may be another core."""
-        if self._has_streamed:
-            self._function.line(self._function.declared("void", "llvm.x86.sse.sfence"))
+        address = as_address(self._cursor.pointer(store))
+        return self._builder.now(((-address & (LINE_BYTES - 1)) >> shift) * self._is_huge())
 
     def stage(self, load: ir.Load, number: int, outer: int, inner: int) -> None:
         """Transpose into scratch all that a load will read within the two loops' present bounds."""
-        cursor, function, dtype = self._cursor, self._function, load.dtype
+        cursor, b, dtype = self._cursor, self._builder, load.dtype
         (top, bottom), (left, right) = cursor.bounds[outer], cursor.bounds[inner]
-        width = min(function.target.vector_bytes // dtype.itemsize, _WIDEST_TRANSPOSE)
-        block = cursor.scratch((tuning.ROW_BUFFERS + number) * tuning.ROW_BUFFER_BYTES)
+        width = min(b.vector_bytes // dtype.itemsize, _WIDEST_TRANSPOSE)
+        start = (tuning.ROW_BUFFERS + number) * tuning.ROW_BUFFER_BYTES
+        block = b.now(advance(loops.SCRATCH, start, uint8))
 
-        def in_block() -> str:
-            places = (cursor.counters[outer], top, cursor.counters[inner], left)
-            offset = cursor.of(lambda i, a, j, b: (i - a) * tuning.TRANSPOSE_WIDTH + j - b, *places)
-            return access.advance(function, block, dtype, offset)
+        def in_block() -> Expr:
+            row, column = cursor.counters[outer] - top, cursor.counters[inner]
+            return advance(block, row * tuning.TRANSPOSE_WIDTH + column - left, dtype)
 
-        with function.loop(left, right, width, []) as j, function.loop(top, bottom, width, []) as i:
-            cursor.counters[outer], rows = i, []
-            for n in range(width):
-                cursor.counters[inner] = cursor.of(
-                    lambda j, n, b: least(j + n, b - 1), j, cursor.size(n), right
+        for j in b.nonempty_range(left, right, width):
+            for i in b.nonempty_range(top, bottom, width):
+                cursor.counters[outer], rows = i, []
+                for n in range(width):
+                    cursor.counters[inner] = least(j + n, right - 1)
+                    rows.append(cursor.pointer(load))
+                cursor.counters[inner] = j
+                active = cursor.lanes_until(width, i, bottom).active
+                b.transpose(
+                    in_block(), tuning.TRANSPOSE_WIDTH * dtype.itemsize, rows, dtype, active
                 )
-                rows.append(cursor.pointer(load))
-            cursor.counters[inner] = j
-            lanes = cursor.lanes_until(width, i, bottom)
-            access.transpose(function, dtype, rows, lanes, in_block(), tuning.TRANSPOSE_WIDTH)
         self.staged[load] = in_block

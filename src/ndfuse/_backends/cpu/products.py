@@ -3,10 +3,16 @@
 import ctypes
 from functools import cache
 
-from ndfuse._backends.cpu.assembly import literal, type_of
+import numpy as np
+
+from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.program import Bindings, Launch, loaded, target
-from ndfuse._basics.dtypes import DType, float32
+from ndfuse._backends.cpu.target import Target
+from ndfuse._basics.dtypes import DType, float32, int64
 from ndfuse._basics.layout import Layout
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.loops import ARGUMENTS
+from ndfuse._ir.vectors import POINTER, advance
 
 _LARGEST = 2**31 - 1
 
@@ -38,22 +44,15 @@ def _gemm(dtype: DType) -> int:
     return int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
-def _stub(dtype: DType) -> str:
-    """Fortran takes everything by address. A little-endian binding starts with its low part."""
-    bindings = "\n".join(f"%at{n} = getelementptr i64, ptr %arguments, i64 {n}" for n in range(12))
-    return f"""
-@one = private constant {type_of(dtype)} {literal(1, dtype)}
-@zero = private constant {type_of(dtype)} {literal(0, dtype)}
-define void @kernel(ptr %arguments, i64 %task, ptr %scratch) nounwind {{
-{bindings}
-%a = load ptr, ptr %at0
-%b = load ptr, ptr %at1
-%c = load ptr, ptr %at2
-%gemm = load ptr, ptr %at3
-call void %gemm(ptr %at4, ptr %at5, ptr %at6, ptr %at7, ptr %at8, ptr @one, ptr %b, ptr %at9,
-  ptr %a, ptr %at10, ptr @zero, ptr %c, ptr %at11)
-ret void
-}}"""
+@cache
+def _stub(processor: Target) -> str:
+    """Fortran takes everything by address. A little-endian argument starts with its low part."""
+    builder = Builder(processor.vector_bytes)
+    a, b, c, gemm = builder.arguments(4, POINTER)
+    fixed = [advance(ARGUMENTS, n, int64) for n in range(4, 14)]
+    *flags_and_sizes, b_stride, a_stride, c_stride, one, zero = fixed
+    builder.call(gemm, *flags_and_sizes, one, b, b_stride, a, a_stride, zero, c, c_stride)
+    return assembly(builder.finish(), processor)
 
 
 def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
@@ -62,8 +61,9 @@ def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     assert first and second
     (rows, depth), columns = a.shape, b.shape[1]
     fixed = [_gemm(a.dtype), ord(first[0]), ord(second[0]), columns, rows, depth]
-    fixed += [first[1], second[1], columns]
-    code = loaded(_stub(a.dtype), target())
+    one = int(np.ones((), a.dtype).view(f"i{a.dtype.itemsize}"))
+    fixed += [first[1], second[1], columns, one, 0]
+    code = loaded(_stub(target()), target())
     return Launch(
         code.addresses["kernel"], code, 1, [*bindings, *((0, 0, binding) for binding in fixed)]
     )

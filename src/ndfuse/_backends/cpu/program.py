@@ -7,14 +7,16 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
-from ndfuse._backends.cpu.emit import assembly
 from ndfuse._backends.cpu.jit import Code
+from ndfuse._backends.cpu.lower import lowered
+from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.target import Target, host
 from ndfuse._backends.cpu.threads import thread_pool
 from ndfuse._backends.cpu.vectorise import Loops, Vectoriser, code_size
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
+from ndfuse._ir.text import text as ir_text
 
 Trips: TypeAlias = tuple[int, ...]
 Binding: TypeAlias = tuple[int, int, int]
@@ -60,8 +62,13 @@ def estimate(kernel: Kernel, trips: Trips) -> float:
     return Vectoriser(kernel, trips, target()).cost
 
 
+def loop_text(kernel: Kernel, trips: Trips) -> str:
+    """Return a kernel's loop IR, for people to read."""
+    return ir_text(lowered(kernel, trips, target()))
+
+
 def source(kernel: Kernel, trips: Trips) -> str:
-    return assembly(kernel, trips, target())
+    return assembly(lowered(kernel, trips, target()), target())
 
 
 @lru_cache(tuning.KERNEL_CACHE_ENTRIES)
@@ -98,8 +105,8 @@ class Compiled:
             self._compile(long)
 
     def _compile(self, hot: Loops) -> None:
-        text = assembly(self._kernel, self._trips, self._processor, hot)
-        self._versions.append(loaded(text, self._processor))
+        function = lowered(self._kernel, self._trips, self._processor, hot)
+        self._versions.append(loaded(assembly(function, self._processor), self._processor))
 
 
 _compiled = lru_cache(tuning.KERNEL_CACHE_ENTRIES)(Compiled)

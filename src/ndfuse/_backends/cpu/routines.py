@@ -9,23 +9,24 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from ndfuse._backends.cpu import program
+from ndfuse._backends.cpu import printer, program
 from ndfuse._backends.cpu.program import Launch, Program
 from ndfuse._backends.cpu.target import Target
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
+from ndfuse._ir.builder import Builder
 
-# A function that is given a `Writer`, and the values that it takes after that. They say what the
-# code depends on, such as dtypes. Sizes and addresses come later, as the writer's `arguments`.
+# A function that is given a `Builder`, and the values that it takes after that. They say what the
+# code depends on, such as dtypes. Sizes and addresses come later, as the builder's `arguments`.
 Routine: TypeAlias = tuple[Callable[..., None], *tuple[Hashable, ...]]
 
 
 @lru_cache(tuning.KERNEL_CACHE_ENTRIES)
 def assembly(routine: Routine, processor: Target) -> tuple[str, int]:
-    """Return a routine's text, and how many words it takes."""
-    writer = Writer(processor)
-    routine[0](writer, *routine[1:])
-    return writer.module(), writer.argument_count
+    """Return a routine's text, and how many arguments it takes."""
+    builder = Builder(processor.vector_bytes)
+    routine[0](builder, *routine[1:])
+    function = builder.finish(avoids_branches=True)
+    return printer.assembly(function, processor), builder.argument_count
 
 
 @lru_cache(tuning.PLAN_CACHE_ENTRIES)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ndfuse._backends.cpu.assembly import Function, Register, splat, type_of, vector
+from ndfuse._backends.cpu.assembly import Assembler, Register, splat, type_of, vector
 from ndfuse._basics.dtypes import DType, bool_, float16, float32, float64, int32
 
 _REGISTER_BYTES = 64
@@ -19,110 +19,110 @@ _CURRENT_ROUNDING = "i32 4"
 _CENTRED_MANTISSA = "i32 15"
 
 
-def emit(function: Function, name: str, args: Sequence[Register]) -> Register | None:
+def emit(out: Assembler, name: str, args: Sequence[Register]) -> Register | None:
     """Emit the `shortcut` called `name`."""
-    target, x = function.target, args[0]
+    target, x = out.target, args[0]
     has_float16 = "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
     halves = "half" if x.lanes == 1 else f"<{x.lanes} x half>"
     match name:
         case "widen_float16" if has_float16:
-            half = function.named(f"bitcast {x} to {halves}")
+            half = out.named(f"bitcast {x} to {halves}")
             wide = f"fpext {halves} {half} to {type_of(float32, x.lanes)}"
-            return function.emit(wide, float32, x.lanes)
+            return out.emit(wide, float32, x.lanes)
         case "narrow_float16" if has_float16:
-            half = function.named(f"fptrunc {x} to {halves}")
+            half = out.named(f"fptrunc {x} to {halves}")
             pattern = f"bitcast {halves} {half} to {type_of(float16, x.lanes)}"
-            return function.emit(pattern, float16, x.lanes)
+            return out.emit(pattern, float16, x.lanes)
         case "scale" | "mantissa" | "exponent" if target.has_masks:
-            return _by_register(function, partial(_BY_NAME[name], function), args, _NARROWEST_BYTES)
+            return _by_register(out, partial(_BY_NAME[name], out), args, _NARROWEST_BYTES)
     return None
 
 
 def permute(
-    function: Function, table: Sequence[float], index: Register, dtype: DType
+    out: Assembler, table: Sequence[float], index: Register, dtype: DType
 ) -> Register | None:
     """Look up a small table in registers, which is several times faster than a gather."""
     is_float = dtype in (float32, float64) and index.dtype.itemsize == dtype.itemsize
     if not is_float or index.lanes == 1 or len(table) > _TABLE_ENTRIES:
         return None
-    if not function.target.has_masks:
-        has_avx2 = "avx2" in function.target.features
-        return _permute_words(function, table, index, dtype) if has_avx2 else None
+    if not out.target.has_masks:
+        has_avx2 = "avx2" in out.target.features
+        return _permute_words(out, table, index, dtype) if has_avx2 else None
     lanes = _REGISTER_BYTES // dtype.itemsize
     repeated = list(table) * (2 * lanes // len(table))
     low, high = vector(repeated[:lanes], dtype), vector(repeated[lanes:], dtype)
     name = f"llvm.x86.avx512.vpermi2var.{_packed(dtype)}.512"
     return _by_register(
-        function, lambda part: function.call(name, low, low, part, high), [index], _REGISTER_BYTES
+        out, lambda part: out.call(name, low, low, part, high), [index], _REGISTER_BYTES
     )
 
 
 def _permute_words(
-    function: Function, table: Sequence[float], index: Register, dtype: DType
+    out: Assembler, table: Sequence[float], index: Register, dtype: DType
 ) -> Register:
     """AVX2 picks among eight 32-bit words at a time, so a float64 is looked up half by half."""
     words = np.resize(np.array(table, dtype), _TABLE_ENTRIES).view(np.int32)
     lanes, halves = index.lanes, dtype.itemsize // 4
     if halves > 1:
-        index = function.emit(f"trunc {index} to {type_of(int32, lanes)}", int32, lanes)
+        index = out.emit(f"trunc {index} to {type_of(int32, lanes)}", int32, lanes)
 
     def pick(half: int, part: Register) -> Register:
         low, high = (
-            function.call("llvm.x86.avx2.permd", part, vector(x, int32), part)
+            out.call("llvm.x86.avx2.permd", part, vector(x, int32), part)
             for x in words[half::halves].reshape(2, -1).tolist()
         )
-        sign = function.emit(f"shl {part}, {splat(28, int32, part.lanes).name}", int32, part.lanes)
-        is_high = function.emit(f"icmp slt {sign}, zeroinitializer", bool_, part.lanes)
-        return function.emit(f"select {is_high}, {high}, {low}", int32, part.lanes)
+        sign = out.emit(f"shl {part}, {splat(28, int32, part.lanes).name}", int32, part.lanes)
+        is_high = out.emit(f"icmp slt {sign}, zeroinitializer", bool_, part.lanes)
+        return out.emit(f"select {is_high}, {high}, {low}", int32, part.lanes)
 
-    size = function.target.vector_bytes
-    found, *more = (_by_register(function, partial(pick, n), [index], size) for n in range(halves))
+    size = out.target.vector_bytes
+    found, *more = (_by_register(out, partial(pick, n), [index], size) for n in range(halves))
     if more:
-        found = function.shuffle((n // 2 + n % 2 * lanes for n in range(2 * lanes)), found, *more)
-    return function.emit(f"bitcast {found} to {type_of(dtype, lanes)}", dtype, lanes)
+        found = out.shuffle((n // 2 + n % 2 * lanes for n in range(2 * lanes)), found, *more)
+    return out.emit(f"bitcast {found} to {type_of(dtype, lanes)}", dtype, lanes)
 
 
 def _by_register(
-    function: Function, operation: Callable[..., Register], args: Sequence[Register], least: int
+    out: Assembler, operation: Callable[..., Register], args: Sequence[Register], least: int
 ) -> Register:
     """Split or pad the operands into registers of at least `least` bytes, as intrinsics need."""
     lanes, itemsize = args[0].lanes, args[0].dtype.itemsize
-    width = min(max(lanes * itemsize, least), function.target.vector_bytes) // itemsize
+    width = min(max(lanes * itemsize, least), out.target.vector_bytes) // itemsize
     if width == lanes:
         return operation(*args)
     if lanes == 1:
-        return function.shuffle([0], operation(*(function.widen(x, width) for x in args)))
+        return out.shuffle([0], operation(*(out.widen(x, width) for x in args)))
     parts = []
     for start in range(0, lanes, width):
         picks = [(start + lane) % lanes for lane in range(width)]
-        parts.append(operation(*(function.shuffle(picks, x) for x in args)))
-    return function.join(parts) if lanes > width else function.shuffle(range(lanes), parts[0])
+        parts.append(operation(*(out.shuffle(picks, x) for x in args)))
+    return out.join(parts) if lanes > width else out.shuffle(range(lanes), parts[0])
 
 
 def _packed(dtype: DType) -> str:
     return "ps" if dtype == float32 else "pd"
 
 
-def _avx512(function: Function, instruction: str, x: Register, *rest: Register | str) -> Register:
+def _avx512(out: Assembler, instruction: str, x: Register, *rest: Register | str) -> Register:
     """Call an intrinsic that takes a mask, with every lane switched on."""
     size = x.lanes * x.dtype.itemsize
     name = f"llvm.x86.avx512.mask.{instruction}.{_packed(x.dtype)}.{8 * size}"
     rounding = [_CURRENT_ROUNDING] if size == _REGISTER_BYTES else []
-    return function.call(name, x, x, *rest, x, f"i{max(x.lanes, 8)} -1", *rounding)
+    return out.call(name, x, x, *rest, x, f"i{max(x.lanes, 8)} -1", *rounding)
 
 
-def _scale(function: Function, x: Register, n: Register) -> Register:
-    return _avx512(function, "scalef", x, n)
+def _scale(out: Assembler, x: Register, n: Register) -> Register:
+    return _avx512(out, "scalef", x, n)
 
 
-def _mantissa(function: Function, x: Register) -> Register:
-    return _avx512(function, "getmant", x, _CENTRED_MANTISSA)
+def _mantissa(out: Assembler, x: Register) -> Register:
+    return _avx512(out, "getmant", x, _CENTRED_MANTISSA)
 
 
-def _exponent(function: Function, x: Register) -> Register:
-    whole = _avx512(function, "getexp", x)
-    kept = _avx512(function, "getexp", _mantissa(function, x))
-    return function.emit(f"fsub {whole}, {kept.name}", x.dtype, x.lanes)
+def _exponent(out: Assembler, x: Register) -> Register:
+    whole = _avx512(out, "getexp", x)
+    kept = _avx512(out, "getexp", _mantissa(out, x))
+    return out.emit(f"fsub {whole}, {kept.name}", x.dtype, x.lanes)
 
 
 _BY_NAME: dict[str, Callable[..., Register]] = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from ndfuse._basics.dtypes import Data, int64
+from ndfuse._ir.maths.complexes import Complex
 from ndfuse._ir.scalar import Expr, fma
 
 # A kernel that needs 8 or 4 has both, so that it serves every power of two.
@@ -17,28 +17,11 @@ USUAL_RADICES = (8, 4, 2)
 RARE_RADICES = (3, 5, 7, 11, 13)
 
 
-class Complex(NamedTuple):
-    real: Expr
-    imag: Expr
-
-    def plus(self, other: Complex) -> Complex:
-        return Complex(self.real + other.real, self.imag + other.imag)
-
-    def minus(self, other: Complex) -> Complex:
-        return Complex(self.real - other.real, self.imag - other.imag)
-
-    def conjugate(self) -> Complex:
-        return Complex(self.real, -self.imag)
-
-    def times(self, other: Complex) -> Complex:
-        (a, b), (c, d) = self, other
-        return Complex(fma(a, c, -(b * d)), fma(a, d, b * c))
-
-    def turned(self, eighths: int) -> Complex:
-        """Turn clockwise by less than half a circle."""
-        a, b = (self.imag, -self.real) if eighths >= 2 else self
-        root = math.sqrt(0.5)
-        return Complex((a + b) * root, (b - a) * root) if eighths % 2 else Complex(a, b)
+def _turned(z: Complex, eighths: int) -> Complex:
+    """Turn a number clockwise by less than half a circle."""
+    a, b = (z.imag, -z.real) if eighths >= 2 else z
+    root = math.sqrt(0.5)
+    return Complex((a + b) * root, (b - a) * root) if eighths % 2 else Complex(a, b)
 
 
 def roots(steps: Data, n: int) -> Data:
@@ -62,7 +45,7 @@ def butterfly(points: Sequence[Complex]) -> list[Complex]:
     n, first = len(points), points[0]
     if n % 2 == 0:
         evens, odds = butterfly(points[::2]), butterfly(points[1::2])
-        pairs = [(evens[k], odd.turned(8 * k // n)) for k, odd in enumerate(odds)]
+        pairs = [(evens[k], _turned(odd, 8 * k // n)) for k, odd in enumerate(odds)]
         return [a.plus(b) for a, b in pairs] + [a.minus(b) for a, b in pairs]
     # Points k and n - k share their cosines and sines, and so do those results.
     steps = range(1, n // 2 + 1)
@@ -73,7 +56,7 @@ def butterfly(points: Sequence[Complex]) -> list[Complex]:
         turns = roots(np.array(steps) * k, n)
         even = Complex(*(_weighted(first[i], [x[i] for x in sums], turns.real) for i in (0, 1)))
         odd = Complex(*(_weighted(None, [x[i] for x in gaps], turns.imag) for i in (0, 1)))
-        found[k], found[-k] = even.minus(odd.turned(2)), even.plus(odd.turned(2))
+        found[k], found[-k] = even.minus(_turned(odd, 2)), even.plus(_turned(odd, 2))
     return found
 
 

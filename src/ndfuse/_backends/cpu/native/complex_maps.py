@@ -12,25 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.native.launch import (
     bounds,
     declining,
     is_real,
-    joined_loops,
     launch,
     steps_per_task,
     tile_of,
     tiling,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, bool_, int64
 from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.sizes import is_large
 from ndfuse._graph.operations import Elementwise, Key, is_compilable
-from ndfuse._ir.maths.complexes import FINITE_ONLY, Parts
-from ndfuse._ir.scalar import Expr, constant, convert
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.maths.complexes import FINITE_ONLY, Complex
+from ndfuse._ir.scalar import Expr, constant, convert, least
+from ndfuse._ir.tiles import joined_loops
+from ndfuse._ir.vectors import as_bits, widen
 from ndfuse._memory import pool
 
 Formula = Callable[..., Sequence[Expr]]
@@ -53,16 +53,16 @@ def _part(dtype: DType) -> DType:
     return np.empty(0, dtype).real.dtype
 
 
-def _loaded(w: Writer, address: Expr, row: _Row, part: DType, lanes: int) -> Parts:
+def _loaded(w: Builder, address: Expr, row: _Row, part: DType, lanes: int) -> Complex:
     own, count = _part(row.dtype), 1 + (row.dtype.kind == "c")
     if row.moves:
         fields = w.load_fields(address, own, count, lanes, None)
     else:
         fields = [w.load(address + n * own.itemsize, own) for n in range(count)]
-    return Parts(*[*(convert(x, part) for x in fields), constant(0, part)][:2])
+    return Complex(*[*(convert(x, part) for x in fields), constant(0, part)][:2])
 
 
-def _mapping(w: Writer, formula: Formula, rank: int, rows: _Rows) -> None:
+def _mapping(w: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
     """The first row is the result's. A task sets the flag if a result needs NumPy after all."""
     *outer, (start, stop) = bounds(w, rank)
     flag, extent = w.arguments(2)
@@ -87,12 +87,12 @@ def _mapping(w: Writer, formula: Formula, rank: int, rows: _Rows) -> None:
             )
             given = zip(sources, rows[1:], strict=True)
             results = formula(*(_loaded(w, source, row, part, lanes) for source, row in given))
-            w.store_fields(to, [w.widened(x, lanes) for x in results], None)
+            w.store_fields(to, [widen(x, lanes) for x in results], None)
             for x in results if formula in FINITE_ONLY else ():
                 is_odd.value |= ~(abs(x) < math.inf)
 
     walk(0, firsts)
-    with w.when(w.as_bits(is_odd.value).ne(0), rare=True):
+    with w.when(as_bits(is_odd.value).ne(0), rare=True):
         w.store(flag, 1)
 
 

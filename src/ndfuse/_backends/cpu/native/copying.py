@@ -16,24 +16,24 @@ import numpy as np
 from ndfuse._backends.cpu.native.launch import (
     bounds,
     declining,
-    joined_loops,
     launch,
     steps_per_task,
     tiling,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.layout import Layout, Shape, address_of
 from ndfuse._basics.sizes import is_large
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import select
+from ndfuse._ir.tiles import joined_loops
 from ndfuse._memory import pool
 
 # A piece's two addresses, and the extent and both strides of its rows and of its columns.
 _FIELDS = 8
 
 
-def _copying(w: Writer, itemsize: int) -> None:
+def _copying(w: Builder, itemsize: int) -> None:
     pieces, (band, _) = bounds(w, 2)
     table, bands = w.arguments(2)
     for piece in w.range(*pieces):

@@ -27,17 +27,17 @@ from ndfuse._backends.cpu.native.launch import (
     task_share,
     vector_runs,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, float64, int64, uint64
 from ndfuse._basics.layout import dense
 from ndfuse._basics.sizes import is_large
 from ndfuse._ir import reducers
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._memory import pool
 
 
-def _bounding(w: Writer, dtype: DType) -> None:
+def _bounding(w: Builder, dtype: DType) -> None:
     ((start, stop),) = bounds(w)
     data, found = w.arguments(2)
     size = dtype.itemsize
@@ -70,7 +70,7 @@ def _rows(size: int, bins: int) -> tuple[Data, tuple[int, ...]]:
     return rows, cuts
 
 
-def _counters(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
+def _counters(w: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
     """Yield each position in the task's share of some integers, and the address of its count."""
     ((start, stop),) = bounds(w)
     data, lowest, bins, rows, stride = w.arguments(5)
@@ -81,7 +81,7 @@ def _counters(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
             yield position, row + place * 8
 
 
-def _tallying(w: Writer, dtype: DType) -> None:
+def _tallying(w: Builder, dtype: DType) -> None:
     for _, counter in _counters(w, dtype):
         w.store(counter, w.load(counter) + 1)
 
@@ -110,7 +110,7 @@ def narrow_range(flat: Data, elements_per_bin: int) -> tuple[int, int] | None:
     return (lowest, bins) if bins * elements_per_bin <= flat.size and highest < 2**63 else None
 
 
-def _placing(w: Writer, dtype: DType) -> None:
+def _placing(w: Builder, dtype: DType) -> None:
     out, size = w.arguments(2)
     for position, counter in _counters(w, dtype):
         place = w.load(counter)
@@ -129,7 +129,7 @@ def positions_by_counting(flat: Data, lowest: int, bins: int) -> Data:
     return out
 
 
-def _binning(w: Writer, dtype: DType) -> None:
+def _binning(w: Builder, dtype: DType) -> None:
     """Estimate each bin arithmetically, then correct for rounding by comparing with the edges."""
     ((start, stop),) = bounds(w)
     data, edges, bins, rows, stride = w.arguments(5)
@@ -168,7 +168,7 @@ def tally_evenly(flat: Data, edges: Data) -> Data:
     return counts
 
 
-def _repeating(w: Writer, dtype: DType) -> None:
+def _repeating(w: Builder, dtype: DType) -> None:
     """Repeat with whole-vector stores. Any excess is overwritten by the next element's run."""
     ((start, stop),) = bounds(w)
     data, counts, totals, out = w.arguments(4)
@@ -212,7 +212,7 @@ def values_from(lowest: int, count: int, dtype: DType) -> Data:
     return (np.arange(count) + lowest).astype(dtype)
 
 
-def _totalling(w: Writer, dtype: DType, is_second: bool) -> None:
+def _totalling(w: Builder, dtype: DType, is_second: bool) -> None:
     ((start, stop),) = bounds(w)
     data, totals, out = w.arguments(3)
 

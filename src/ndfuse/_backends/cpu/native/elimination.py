@@ -13,15 +13,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ndfuse._backends.cpu import program
-from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.native.launch import bounds, instead_of, launch, runs, steps_per_task
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, float32, float64, int64
 from ndfuse._basics.layout import dense
 from ndfuse._basics.sizes import is_large
 from ndfuse._ir import reducers
-from ndfuse._ir.scalar import Expr, convert, select, sqrt
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.scalar import Expr, convert, least, select, sqrt
+from ndfuse._ir.vectors import as_bits
 from ndfuse._memory import pool
 
 _Job: TypeAlias = Literal["det", "solve", "cholesky"]
@@ -38,7 +38,7 @@ _SMALLEST = 1e-80
 class _System:
     """One matrix per lane in scratch memory, each augmented with its right-hand sides."""
 
-    def __init__(self, w: Writer, dtype: DType) -> None:
+    def __init__(self, w: Builder, dtype: DType) -> None:
         self.w, self.dtype, self.lanes = w, dtype, w.vector_bytes // 8
         self.n, self.sides = w.arguments(2)
         self.columns = w.now(self.n + self.sides)
@@ -119,7 +119,7 @@ class _System:
         return lowest.value
 
 
-def _eliminating(w: Writer, dtype: DType, job: _Job) -> None:
+def _eliminating(w: Builder, dtype: DType, job: _Job) -> None:
     ((start, stop),) = bounds(w)
     system, (failed,) = _System(w, dtype), w.arguments(1)
     a, b, out = (w.arguments(4) for _ in range(3))
@@ -142,7 +142,7 @@ def _eliminating(w: Writer, dtype: DType, job: _Job) -> None:
             columns = sides if job == "solve" else matrix
             for to, here in system.elements(out, first, stop - 1, *columns):
                 w.store(to, convert(w.load(here, float64), dtype))
-        with w.when(w.as_bits(~(is_fine & (largest < _LARGEST))).ne(0), rare=True):
+        with w.when(as_bits(~(is_fine & (largest < _LARGEST))).ne(0), rare=True):
             w.store(failed, 1)
 
 

@@ -15,10 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ndfuse._backends.cpu import program
-from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.native.butterflies import (
     USUAL_RADICES,
-    Complex,
     butterfly,
     radices_of,
     result_places,
@@ -28,17 +26,18 @@ from ndfuse._backends.cpu.native.butterflies import (
 from ndfuse._backends.cpu.native.launch import (
     bounds,
     declining,
-    joined_loops,
     launch,
     steps_per_task,
     tile_of,
     tiling,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, complex64, float32, float64
 from ndfuse._basics.layout import dense, layout_of
-from ndfuse._ir.scalar import Expr
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.maths.complexes import Complex
+from ndfuse._ir.scalar import Expr, least
+from ndfuse._ir.tiles import joined_loops
 from ndfuse._memory import pool
 
 # Points this far ahead are asked for, where each is in a row of its own.
@@ -73,7 +72,7 @@ class _Code(NamedTuple):
 class _Batch:
     """The transforms that one vector holds."""
 
-    def __init__(self, w: Writer, code: _Code) -> None:
+    def __init__(self, w: Builder, code: _Code) -> None:
         self.w, self.code, self.dtype = w, code, code.dtype
         self.size, self.width = code.dtype.itemsize, w.vector_bytes
         self.lanes = self.width // self.size
@@ -188,7 +187,7 @@ class _Batch:
             w.store_fields(out + n * step, [part * scale for part in point[:parts]], active)
 
 
-def _transforming(w: Writer, code: _Code) -> None:
+def _transforming(w: Builder, code: _Code) -> None:
     outers, groups = bounds(w, 2)
     batch = _Batch(w, code)
     count, source, source_outer, source_lane, source_step = w.arguments(5)

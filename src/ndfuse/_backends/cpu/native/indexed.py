@@ -17,14 +17,12 @@ import numpy as np
 
 from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.native.launch import (
-    Loop,
     bounds,
     declining,
     fixed_length,
     instead_of,
     is_below,
     is_real,
-    joined_loops,
     launch,
     ranges_for_threads,
     steps_per_task,
@@ -32,13 +30,15 @@ from ndfuse._backends.cpu.native.launch import (
     tiling,
     vector_runs,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64
 from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.sizes import is_large
 from ndfuse._ir import reducers
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, Lowering, constant, convert
+from ndfuse._ir.tiles import StridedLoop, joined_loops
+from ndfuse._ir.vectors import as_bits
 from ndfuse._memory import pool
 
 Axes: TypeAlias = tuple[int | None, ...]
@@ -72,7 +72,7 @@ class _Nest(NamedTuple):
 
 def _loops(
     picked: Layout, data: Layout, axes: Axes, indices: Sequence[Layout], order: Sequence[int]
-) -> list[Loop]:
+) -> list[StridedLoop]:
     """Return each loop's extent, and its strides in the picked, the data and the indices."""
     along = [0 if axis is None else data.byte_strides[axis] for axis in axes]
     padded = [(0,) * (len(axes) - len(x.shape)) + x.byte_strides for x in indices]
@@ -80,14 +80,14 @@ def _loops(
     return joined_loops(loops[axis] for axis in order)
 
 
-def _as_records(loops: list[Loop], itemsize: int) -> int:
+def _as_records(loops: list[StridedLoop], itemsize: int) -> int:
     """Remove the innermost loop if it is a contiguous copy. Return the bytes moved per step."""
     is_plain = loops and loops[-1][1:3] == (itemsize, itemsize) and not any(loops[-1][3:])
     return itemsize * (loops.pop()[0] if is_plain else 1)
 
 
 def _described(
-    loops: Sequence[Loop],
+    loops: Sequence[StridedLoop],
     data: Layout,
     indexed: Sequence[int],
     indices: Sequence[Layout],
@@ -111,7 +111,7 @@ def _described(
 class _Walk:
     """The loops of one task. Address lists hold the picked array, the data, then each index."""
 
-    def __init__(self, w: Writer, nest: _Nest) -> None:
+    def __init__(self, w: Builder, nest: _Nest) -> None:
         self.w, self.nest, count = w, nest, len(nest.indices)
         self.bounds = bounds(w, nest.rank)
         self.strides = [w.arguments(2 + count) for _ in range(nest.rank - 1)]
@@ -150,7 +150,7 @@ class _Walk:
         return found
 
 
-def _reading(w: Writer, nest: _Nest) -> None:
+def _reading(w: Builder, nest: _Nest) -> None:
     walk = _Walk(w, nest)
     (failed,) = w.arguments(1)
 
@@ -213,12 +213,12 @@ def picked(vector: Data, indices: Data) -> Data:
     return read(vector, dense(vector.dtype, indices.shape), (None,), (0,), indices)
 
 
-def _checking(w: Writer, dtype: DType) -> None:
+def _checking(w: Builder, dtype: DType) -> None:
     ((start, stop),) = bounds(w)
     indices, extent, failed = w.arguments(3)
     for position, lanes in w.by_vectors(start, stop, w.vector_bytes // 4):
         index = convert(w.load(indices + position * dtype.itemsize, dtype, lanes), int64)
-        with w.when(w.as_bits(~is_below(index + extent, extent * 2)).ne(0), rare=True):
+        with w.when(as_bits(~is_below(index + extent, extent * 2)).ne(0), rare=True):
             w.store(failed, 1)
 
 
@@ -229,7 +229,7 @@ def are_inside(indices: Data, extent: int) -> bool:
     return not failed[0]
 
 
-def _updating(w: Writer, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
+def _updating(w: Builder, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
     """Each task owns a range of the first index, and skips updates outside that range."""
     walk, size = _Walk(w, nest), dtype.itemsize
     tiles, share = w.arguments(2)

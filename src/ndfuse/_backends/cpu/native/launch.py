@@ -7,27 +7,24 @@ another thread may write to shared memory at any moment.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from ndfuse._backends.cpu import CompileError
 from ndfuse._backends.cpu.access import LINE_BYTES
-from ndfuse._backends.cpu.cursor import least
 from ndfuse._backends.cpu.routines import Routine, run_routine
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, float32, float64, uint64
 from ndfuse._basics.layout import address_of
 from ndfuse._basics.threads import lock
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, reinterpret
+from ndfuse._ir.tiles import split_task, tile_bounds
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-# An extent, and then the stride in bytes of each array that the loop walks.
-Loop: TypeAlias = tuple[int, ...]
 
 
 def declining(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
@@ -73,25 +70,14 @@ def launch(routine: Routine, tasks: int, *arguments: Data | int) -> None:
     A replay holds the lock while it calls a library function, so this must not be called from a
     thread that such a function waits for.
     """
-    words = [x if isinstance(x, int) else address_of(x) for x in arguments]
+    numbers = [x if isinstance(x, int) else address_of(x) for x in arguments]
     with lock:
-        run_routine(routine, tasks, words)
+        run_routine(routine, tasks, numbers)
 
 
 def is_below(index: Expr, extent: Expr) -> Expr:
     """Whether `0 <= index < extent`, in one comparison."""
     return reinterpret(index, uint64) < reinterpret(extent, uint64)
-
-
-def joined_loops(loops: Iterable[Loop]) -> list[Loop]:
-    """Drop loops of one turn, and join neighbours that are contiguous for every array."""
-    found: list[Loop] = []
-    for extent, *strides in loops:
-        if found and found[-1][1:] == tuple(extent * stride for stride in strides):
-            found[-1] = (found[-1][0] * extent, *strides)
-        elif extent != 1:
-            found.append((extent, *strides))
-    return found
 
 
 def fixed_length(nbytes: int) -> int | None:
@@ -116,21 +102,17 @@ def tile_of(extents: Sequence[int], steps: int) -> list[int]:
 
 
 def tiling(extents: Sequence[int], tile: Sequence[int]) -> tuple[int, ...]:
-    """Return the number of tasks, and then the words that `bounds` takes."""
+    """Return the number of tasks, and then the arguments that `bounds` takes."""
     counts = [-(-extent // size) for extent, size in zip(extents, tile, strict=True)]
-    words = zip(extents[::-1], tile[::-1], counts[::-1], strict=True)
-    return math.prod(counts), *(word for three in words for word in three)
+    triples = zip(extents[::-1], tile[::-1], counts[::-1], strict=True)
+    return math.prod(counts), *(argument for triple in triples for argument in triple)
 
 
-def bounds(w: Writer, rank: int = 1) -> list[tuple[Expr, Expr]]:
+def bounds(w: Builder, rank: int = 1) -> list[tuple[Expr, Expr]]:
     """Return where the task's tile starts and stops on each axis."""
-    found, rest = [], w.task
-    for _ in range(rank):
-        extent, size, count = w.arguments(3)
-        start = w.now((rest - rest / count * count) * size)
-        found.append((start, w.now(least(start + size, extent))))
-        rest = rest / count
-    return found[::-1]
+    extents, sizes, counts = zip(*[w.arguments(3) for _ in range(rank)][::-1], strict=True)
+    numbers = split_task(w, counts)
+    return [tile_bounds(w, *tile) for tile in zip(numbers, sizes, extents, strict=True)]
 
 
 def runs(extent: int, size: int) -> tuple[int, int, int, int]:
@@ -145,7 +127,7 @@ def vector_runs(flat: Data) -> tuple[int, int, int, int]:
     return runs(flat.size, -(-steps * 16 // flat.itemsize // LINE_BYTES) * LINE_BYTES)
 
 
-def task_share(w: Writer, counts: Expr) -> tuple[Expr, Expr]:
+def task_share(w: Builder, counts: Expr) -> tuple[Expr, Expr]:
     """Return where the task's results start and end, from the number that each task has."""
     before = w.variable(0)
     for task in w.range(0, w.task):

@@ -16,42 +16,43 @@ from ndfuse._backends.cpu.native.launch import (
     bounds,
     fixed_length,
     instead_of,
-    joined_loops,
     launch,
     runs,
     steps_per_task,
     task_share,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, bool_, float64, int64
 from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.sizes import is_large
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._ir.tiles import joined_loops
+from ndfuse._ir.vectors import as_bits, count_bits
 from ndfuse._memory import pool
 
 _WORD = 64
 
 
-def _words(w: Writer, mask: Expr) -> Iterator[tuple[Expr, Expr]]:
+def _words(w: Builder, mask: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Yield every 64th position in the task's share of a mask, with its elements as a word."""
     ((start, stop),) = bounds(w)
     for position in w.range(start, stop, _WORD):
         word = w.variable(0)
         for is_whole in w.either(position + _WORD <= stop):
             if is_whole:
-                word.value = w.as_bits(w.load(mask + position, bool_, _WORD))
+                word.value = as_bits(w.load(mask + position, bool_, _WORD))
                 continue
             for bit in w.range(0, stop - position):
                 word.value |= convert(w.load(mask + position + bit, bool_), int64) << bit
         yield position, word.value
 
 
-def _counting(w: Writer) -> None:
+def _counting(w: Builder) -> None:
     mask, counts = w.arguments(2)
     total = w.variable(0)
     for _, word in _words(w, mask):
-        total.value += w.count_bits(word)
+        total.value += count_bits(word)
     w.store(counts + w.task * 8, total.value)
 
 
@@ -72,14 +73,14 @@ def _counted(mask: Data, nbytes: int = 1) -> _Counted:
     return _Counted(sum(counts.tolist()), tasks, arguments)
 
 
-def _selected(w: Writer) -> Iterator[tuple[Expr, Expr]]:
+def _selected(w: Builder) -> Iterator[tuple[Expr, Expr]]:
     """Yield the position of each true element, and how many come before it."""
     mask, counts = w.arguments(2)
     first, end = task_share(w, counts)
     number = w.variable(first)
     for position, word in _words(w, mask):
         # The mask may have changed since it was counted.
-        for bit in w.set_bits(select(number.value + w.count_bits(word) <= end, word, 0)):
+        for bit in w.set_bits(select(number.value + count_bits(word) <= end, word, 0)):
             yield position + bit, number.value
             number.value += 1
 
@@ -87,7 +88,7 @@ def _selected(w: Writer) -> Iterator[tuple[Expr, Expr]]:
 class _Unravelling:
     """Turns a flat position into coordinates. Multiplying by reciprocals is exact below 2**50."""
 
-    def __init__(self, w: Writer, rank: int) -> None:
+    def __init__(self, w: Builder, rank: int) -> None:
         self._extents = [(n, w.now(1.0 / convert(n, float64))) for n in w.arguments(rank - 1)]
 
     def __call__(self, position: Expr) -> list[Expr]:
@@ -99,7 +100,7 @@ class _Unravelling:
         return [position, *reversed(found)]
 
 
-def _locating(w: Writer, rank: int) -> None:
+def _locating(w: Builder, rank: int) -> None:
     unravelled, outs = _Unravelling(w, rank), w.arguments(rank)
     for position, number in _selected(w):
         for out, coordinate in zip(outs, unravelled(position), strict=True):
@@ -132,7 +133,7 @@ def true_rows(mask: Data) -> Data | None:
     return out
 
 
-def _moving(w: Writer, rank: int, length: int | None, is_read: bool) -> None:
+def _moving(w: Builder, rank: int, length: int | None, is_read: bool) -> None:
     unravelled, strides = _Unravelling(w, rank), w.arguments(rank)
     nbytes, data, packed, step = w.arguments(4)
     for position, number in _selected(w):

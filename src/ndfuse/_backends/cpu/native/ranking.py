@@ -21,13 +21,14 @@ from ndfuse._backends.cpu.native.launch import (
     task_share,
     vector_runs,
 )
-from ndfuse._backends.cpu.writer import Variable, Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int32, int64
 from ndfuse._basics.layout import dense
 from ndfuse._basics.sizes import is_small
 from ndfuse._ir import reducers
+from ndfuse._ir.builder import Builder, Variable
 from ndfuse._ir.scalar import Expr, bits, convert, isnan, select
+from ndfuse._ir.vectors import as_bits, count_bits, vector
 from ndfuse._memory import pool
 
 # Each of the arrays in a thread's scratch memory has room for this many words.
@@ -49,7 +50,7 @@ def _key(value: Expr, is_largest: bool) -> Expr:
 class _Candidates:
     """Keys and their positions, in scratch memory. Equal keys are in the order of the positions."""
 
-    def __init__(self, w: Writer, dtype: DType) -> None:
+    def __init__(self, w: Builder, dtype: DType) -> None:
         self.w, self.dtype, self.size = w, dtype, dtype.itemsize
         self.lanes = w.vector_bytes // dtype.itemsize
         arrays = [w.now(w.scratch + n * _ROOM * 8) for n in range(5)]
@@ -60,7 +61,7 @@ class _Candidates:
         w, dtype, size, lanes = self.w, self.dtype, self.size, self.lanes
         for first in w.range(0, count, lanes):
             keys = w.load(self.keys + first * size, dtype, lanes)
-            numbers = w.now(w.lane_numbers(dtype, lanes) + convert(first, dtype))
+            numbers = w.now(vector(range(lanes), dtype) + convert(first, dtype))
             ranks = w.variable(0, dtype, lanes)
             for n in w.range(0, count):
                 other = w.load(self.keys + n * size, dtype)
@@ -73,7 +74,7 @@ class _Candidates:
             w.store(self.ranked_positions + rank * 8, w.load(self.positions + n * 8))
 
 
-def _choosing(w: Writer, dtype: DType, is_largest: bool) -> None:
+def _choosing(w: Builder, dtype: DType, is_largest: bool) -> None:
     """Find the top `k` of each row.
 
     The row is split into interleaved groups. The k-th largest of the groups' maxima is a lower
@@ -108,7 +109,7 @@ def _choosing(w: Writer, dtype: DType, is_largest: bool) -> None:
             for is_whole in w.either(here + lanes <= length):
                 keys.value = keys_at(row, here, None if is_whole else length - here)
                 passed.value = -1 if is_whole else (w.number(1) << (length - here)) - 1
-            passed.value &= w.as_bits(keys.value >= bound)
+            passed.value &= as_bits(keys.value >= bound)
             w.store(found.ranks, keys.value, lanes)
             for lane in w.set_bits(passed.value):
                 w.store(found.keys + count.value * size, w.load(found.ranks + lane * size, wide))
@@ -144,7 +145,7 @@ def best_positions(rows: Data, k: int, is_largest: bool) -> Data:
     return out
 
 
-def _sides(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
+def _sides(w: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
     """Yield each vector of the task's elements, its mask of `< pivot`, and its lane count."""
     ((start, stop),) = bounds(w)
     data, pivots = w.arguments(2)
@@ -154,15 +155,15 @@ def _sides(w: Writer, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
         yield value, value < pivot, lanes
 
 
-def _counting_below(w: Writer, dtype: DType) -> None:
+def _counting_below(w: Builder, dtype: DType) -> None:
     (counts,) = w.arguments(1)
     total = w.variable(0)
     for _, is_low, _ in _sides(w, dtype):
-        total.value += w.count_bits(w.as_bits(is_low))
+        total.value += count_bits(as_bits(is_low))
     w.store(counts + w.task * 8, total.value)
 
 
-def _dividing(w: Writer, dtype: DType) -> None:
+def _dividing(w: Builder, dtype: DType) -> None:
     lows, highs, low_out, high_out = w.arguments(4)
     shares = [task_share(w, counts) for counts in (lows, highs)]
     places = [w.variable(first) for first, _ in shares]
@@ -170,7 +171,7 @@ def _dividing(w: Writer, dtype: DType) -> None:
         for mask, out, place, (_, end) in zip(
             (is_low, ~is_low), (low_out, high_out), places, shares, strict=True
         ):
-            following = place.value + w.count_bits(w.as_bits(mask))
+            following = place.value + count_bits(as_bits(mask))
             with w.when(following <= end):
                 w.store_selected(out + place.value * dtype.itemsize, value, mask)
                 place.value = following

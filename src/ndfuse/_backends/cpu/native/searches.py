@@ -22,11 +22,11 @@ from ndfuse._backends.cpu.native.launch import (
     runs,
     steps_per_task,
 )
-from ndfuse._backends.cpu.writer import Writer
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, bool_, int32, int64, uint8
 from ndfuse._basics.layout import dense
 from ndfuse._basics.sizes import is_large
+from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, convert, isnan, select
 from ndfuse._memory import pool
 
@@ -36,7 +36,7 @@ Question: TypeAlias = Literal["left", "right", "member"]
 _TOGETHER = 8
 
 
-def _searching(w: Writer, given: DType, dtype: DType, question: Question, is_short: bool) -> None:
+def _searching(w: Builder, given: DType, dtype: DType, question: Question, is_short: bool) -> None:
     ((start, stop),) = bounds(w)
     data, table, count, nan_place, out = w.arguments(5)
     size = dtype.itemsize
@@ -101,7 +101,7 @@ def looked_up(table: Data, values: Data, question: Question) -> Data:
     return out
 
 
-def _marking(w: Writer, dtype: DType) -> None:
+def _marking(w: Builder, dtype: DType) -> None:
     ((start, stop),) = bounds(w)
     data, lowest, count, marks, out = w.arguments(5)
     for position in w.unrolled(start, stop):
