@@ -76,7 +76,7 @@ class SplitLoad(NamedTuple):
 
 
 class Store(NamedTuple):
-    """The reverse of `Load`. Where `streams` is true, it fills whole cache lines and bypasses them."""
+    """The reverse of `Load`. Where `streams` is true, it fills whole lines, past the cache."""
 
     values: Sequence[Expr]
     pointer: Expr
@@ -87,7 +87,7 @@ class Store(NamedTuple):
 
 
 class Transpose(NamedTuple):
-    """Load a square block from pointers to its rows, and store its columns `stride` elements apart."""
+    """Load a square block from pointers to its rows, and store its columns `stride` apart."""
 
     to: Expr
     stride: int

@@ -22,7 +22,7 @@ Operand: TypeAlias = "Expr | bool | int | float"
 class Expr:
     """One operation on other expressions. `==` is identity: compare values with `eq`.
 
-    It has as many `lanes` as its widest operand, unless they are given. Only the loop IR has vectors.
+    It has as many `lanes` as its widest operand, unless given. Only the loop IR has vectors.
     """
 
     __slots__ = ("args", "detail", "dtype", "lanes", "op")

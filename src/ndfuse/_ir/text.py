@@ -1,7 +1,8 @@
-"""A function of the loop IR as text that reads like Python. It is for people, and is never parsed."""
+"""A function of the loop IR as text that reads like Python. It is never parsed."""
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import Expr
@@ -43,6 +44,11 @@ def _type(value: Expr) -> str:
     return name if value.lanes == 1 else f"{name}x{value.lanes}"
 
 
+def _numbers(items: tuple[float, ...]) -> str:
+    is_run = len(items) > 2 and all(b == a + 1 for a, b in pairwise(items))
+    return f"[{items[0]}..{items[-1]}]" if is_run else str(list(items))
+
+
 def _count_uses(function: loops.Function) -> Counter[Expr]:
     uses: Counter[Expr] = Counter()
     stack = [x for statement in loops.walk(function.body) for x in loops.operands(statement)]
@@ -79,7 +85,7 @@ class _Writer:
         if value.op in _INFIX:
             shown = f" {_INFIX[value.op]} ".join(self._shown(x, is_nested=True) for x in value.args)
         elif value.op == "vector":
-            shown = str(list(value.detail))
+            shown = _numbers(value.detail)
         else:
             shown = self._as_call(value)
         if is_named or self._uses[value] > 1 or len(shown) > _LONGEST:
@@ -91,7 +97,9 @@ class _Writer:
         name, args = value.op, [self._shown(x) for x in value.args]
         if name in ("convert", "reinterpret", "widen"):
             args.append(_type(value))
-        elif name in ("shuffle", "insert", "library"):
+        elif name == "shuffle":
+            args.append(_numbers(value.detail))
+        elif name in ("insert", "library"):
             args.append(str(value.detail))
         elif name == "shortcut":
             name = value.detail[0]

@@ -26,13 +26,14 @@ def split_task(b: Builder, counts: Sequence[Expr]) -> list[Expr]:
     """Return the task's tile number along each loop, given how many tiles each loop has.
 
     The loops are given outermost first, so consecutive tasks are neighbours along the last.
+    If there are more tasks than tiles, the tiles repeat.
     """
     numbers, rest = [], b.task
-    for count in reversed(counts[1:]):
+    for count in reversed(counts):
         quotient = reinterpret(reinterpret(rest, uint64) / reinterpret(count, uint64), int64)
         numbers.append(b.now(rest - quotient * count))
         rest = quotient
-    return [b.now(rest), *reversed(numbers)] if counts else []
+    return numbers[::-1]
 
 
 def tile_bounds(b: Builder, number: Expr, size: Expr, extent: Expr) -> tuple[Expr, Expr]:

@@ -79,7 +79,7 @@ def as_address(pointer: Expr) -> Expr:
 
 
 def advance(pointer: Expr, elements: Expr | int, dtype: DType) -> Expr:
-    """Return the pointer that many elements further on. A vector of counts gives one of pointers."""
+    """Return the pointer that many elements further on. A vector of counts gives many."""
     if isinstance(elements, int) and not elements:
         return pointer
     element = uint8 if dtype == bool_ else dtype

@@ -1,4 +1,4 @@
-"""Checking that a function of the loop IR is well formed. The tests check every one that is built."""
+"""Checking that a function of the loop IR is well formed. The tests check all that they build."""
 
 from collections.abc import Iterable
 

@@ -150,7 +150,7 @@ class _Product:
                 if self.has_masks:
                     self.add(sums, c, row, [*masks], is_later)
                     continue
-                # Without AVX-512 a masked store is up to ten times slower. Only the last panel needs it.
+                # AVX2's masked stores are up to ten times slower. Only the last panel needs them.
                 for is_full in builder.either(masks[-1].eq(self.lanes)):
                     self.add(sums, c, row, [None if is_full else x for x in masks], is_later)
         return builder.finish()
@@ -199,7 +199,7 @@ class _Product:
     def add(
         self, sums: list[list[Expr]], c: Expr, row: Expr, masks: list[Active], is_later: Expr
     ) -> None:
-        """Store a tile from `row` down, adding it to the earlier slabs' shares if there were any."""
+        """Store a tile from `row` down, adding it to any earlier slabs' shares."""
         builder, size = self.builder, self.size
         for n, shares in enumerate(sums):
             with builder.when((number := row + n) < size.rows):

@@ -76,7 +76,7 @@ class _Lowering(Cursor):
                 self.plain_pass(statement)
 
     def note_split(self, statement: ir.Compute) -> None:
-        """Track a select on the position, as a roll makes, so that its load need not be a gather."""
+        """Track a select on the position, as a roll makes, so that its load is not a gather."""
         self.forget(statement.result)
         if not statement.args:
             return

@@ -21,7 +21,7 @@ class Mover:
         self._builder = cursor.builder
         loads = (x for x in ir.statements(cursor.kernel.body) if isinstance(x, ir.Load))
         self._read = {load.pointer for load in loads}
-        # For each load that reads a transposed block in scratch, the function that gives its pointer.
+        # For each load that reads a transposed block in scratch, a function giving its pointer.
         self.staged: dict[ir.Load, Callable[[], Expr]] = {}
 
     def load(self, cluster: Sequence[ir.Load]) -> None:
@@ -60,7 +60,7 @@ class Mover:
         assert isinstance(stride, int)
         # The memory after a task's partial totals is another thread's.
         is_private = is_staged or any(loop < 0 for loop, _ in first.at.terms)
-        # The hardware prefetcher ignores masked loads, and is too slow for those of wide iterations.
+        # The hardware prefetcher ignores masked loads, and is too slow for wide iterations.
         needs_hint = active is not None or cursor.is_wide
         if needs_hint and isinstance(first.pointer, ir.Argument) and not is_private:
             ahead = tuning.PREFETCH_BYTES if stride > 0 else -tuning.PREFETCH_BYTES
@@ -127,7 +127,7 @@ class Mover:
         return size(self._cursor.kernel.is_huge)
 
     def until_aligned(self, store: ir.Store) -> Expr:
-        """Return how many elements a contiguous store has before a cache line, if it will stream."""
+        """Return how many elements a contiguous store has before it can stream, if it will."""
         shift = store.dtype.itemsize.bit_length() - 1
         address = as_address(self._cursor.pointer(store))
         return self._builder.now(((-address & (LINE_BYTES - 1)) >> shift) * self._is_huge())
