@@ -258,8 +258,8 @@ from ndfuse._ops.numerical.signals import (
     kaiser,
     unwrap,
 )
-from ndfuse._ops.searching.nonzero import argwhere, count_nonzero, flatnonzero, nonzero
-from ndfuse._ops.searching.searchsorted import searchsorted
+from ndfuse._ops.searching.nonzeros import argwhere, count_nonzero, flatnonzero, nonzero
+from ndfuse._ops.searching.sorted_search import searchsorted
 from ndfuse._ops.searching.topk import topk
 from ndfuse._ops.sorting.lexsort import lexsort
 from ndfuse._ops.sorting.partitioning import argpartition, partition

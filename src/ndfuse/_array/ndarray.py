@@ -32,7 +32,7 @@ from ndfuse._ops.indexing.flat import Flat, put
 from ndfuse._ops.interchange import devices, dlpack, exports
 from ndfuse._ops.linalg import contractions, products
 from ndfuse._ops.manipulation import repeating, shaping
-from ndfuse._ops.searching import nonzero, searchsorted
+from ndfuse._ops.searching import nonzeros, sorted_search
 from ndfuse._ops.sorting import partitioning, sorting
 from ndfuse._ops.statistics import cumulative, moments, reductions
 
@@ -180,8 +180,8 @@ class NDArray(PortedMethods):
     sort = sort
     argsort = sorting.argsort
     argpartition = partitioning.argpartition
-    searchsorted = searchsorted.searchsorted
-    nonzero = nonzero.nonzero
+    searchsorted = sorted_search.searchsorted
+    nonzero = nonzeros.nonzero
     cumsum = cumulative.cumsum
     cumprod = cumulative.cumprod
     trace = contractions.trace

@@ -37,7 +37,7 @@ from ndfuse._core.write import write
 from ndfuse._ops.attaching import RowGradient
 from ndfuse._ops.indexing.gradients import merged_rows
 from ndfuse._ops.manipulation.joining import concat
-from ndfuse._ops.searching.nonzero import flatnonzero
+from ndfuse._ops.searching.nonzeros import flatnonzero
 from ndfuse._runtime.force import force_all
 
 

@@ -12,8 +12,8 @@ from ndfuse._compiler.schedule import reduces_in_place as reduces_in_one_thread
 
 def reduces_in_place(node: Node, rows: int) -> bool:
     """Whether one thread block can compute each whole result without leaving the GPU idle."""
-    is_shared_out = rows >= tuning.PARALLEL_ROWS or node.folded <= tuning.LONG_ROW
-    return node.folded <= SHORT or (is_shared_out and reduces_in_one_thread(node, rows))
+    is_shared_out = rows >= tuning.PARALLEL_ROWS or node.reduced_size <= tuning.LONG_ROW
+    return node.reduced_size <= SHORT or (is_shared_out and reduces_in_one_thread(node, rows))
 
 
 def _reduce_in_registers(group: Group) -> None:

@@ -30,10 +30,10 @@ from ndfuse._ir.kernel import (
 class Item:
     """A statement, the items that it reads, and the loops that it varies with.
 
-    For a reduction, `reductions` is the loop that it reduces over.
+    For a reduction, `reduced_loop` is the loop that it reduces over.
     """
 
-    __slots__ = ("args", "dtypes", "loops", "number", "reductions", "statement")
+    __slots__ = ("args", "dtypes", "loops", "number", "reduced_loop", "statement")
 
     def __init__(
         self,
@@ -42,14 +42,14 @@ class Item:
         args: tuple[Item, ...],
         loops: frozenset[Axis],
         dtypes: tuple[DType, ...],
-        reductions: Axis | None = None,
+        reduced_loop: Axis | None = None,
     ) -> None:
         self.number = number
         self.statement = statement
         self.args = args
         self.loops = loops
         self.dtypes = dtypes
-        self.reductions = reductions
+        self.reduced_loop = reduced_loop
 
 
 class _Work(NamedTuple):
@@ -120,8 +120,8 @@ class Placer:
 
         for item in _needed(roots, known, reloads):
             levels[item] = level = level_of(item)
-            if item.loops <= opened and item.reductions and item not in reloads:
-                pass_at(level, item.reductions).reductions.append(item)
+            if item.loops <= opened and item.reduced_loop and item not in reloads:
+                pass_at(level, item.reduced_loop).reductions.append(item)
                 levels[item] += 1
             elif item.loops <= opened:
                 plain[level].append(item)
@@ -130,8 +130,8 @@ class Placer:
             if store.loops != opened:
                 inner[min(store.loops - opened, key=depth)].append(store)
         for loop, items in inner.items():
-            folding = [level for level, over in passes if over is loop]
-            pass_at(max(*map(level_of, items), *folding, 0), loop).stores.extend(items)
+            reducing = [level for level, over in passes if over is loop]
+            pass_at(max(*map(level_of, items), *reducing, 0), loop).stores.extend(items)
         order = sorted(passes, key=lambda key: key[0])
         self._keep_rows(opened, [passes[key] for key in order])
 
@@ -192,8 +192,8 @@ class Placer:
 
 
 def _own_cost(item: Item) -> int:
-    if item.reductions:
-        return item.reductions.extent
+    if item.reduced_loop:
+        return item.reduced_loop.extent
     return item.statement.cost if isinstance(item.statement, Compute | Running) else 0
 
 

@@ -41,19 +41,19 @@ def joined_extents(group: Group, stretched: Container[int] = ()) -> dict[Axis, i
     for number, index in enumerate(_accesses(group)):
         for axis, stride in index.terms:
             strides[axis][number] = stride
-    folders: dict[Axis, set[Instance]] = defaultdict(set)
+    reducers: dict[Axis, set[Instance]] = defaultdict(set)
     used: dict[Axis, None] = {}
     for instance in group.instances:
         for axis in axes_of(instance):
             used.update(dict.fromkeys(axis.chain))
         for axis in instance.reduced_axes:
-            folders[axis].add(instance)
+            reducers[axis].add(instance)
     extents = {axis: axis.extent for axis in sorted(used, key=depth)}
     for axis in extents:
         axis.per_row = int(axis.extent in stretched)
     for inner in extents:
         outer = next((axis for axis in reversed(inner.chain[:-1]) if extents[axis] > 1), None)
-        if outer is None or folders[outer] != folders[inner]:
+        if outer is None or reducers[outer] != reducers[inner]:
             continue
         for coarse, fine in ((outer, inner), (inner, outer)):
             overrun = {n: step * extents[fine] for n, step in strides[fine].items()}
@@ -102,8 +102,8 @@ def _most_partials(instance: Instance) -> int:
     node = instance.node
     room = max(node.operands[0].reach // tuning.ROWS_PER_PARTIAL, tuning.PARTIAL_ELEMENTS)
     # If the elements are costly (say, reductions themselves), even one can justify a partial.
-    repaid = max(node.folded // tuning.ROWS_PER_PARTIAL, node.cost // tuning.COST_PER_PARTIAL)
-    return max(1, min(repaid, node.folded, room // node.layout.size))
+    repaid = max(node.reduced_size // tuning.ROWS_PER_PARTIAL, node.cost // tuning.COST_PER_PARTIAL)
+    return max(1, min(repaid, node.reduced_size, room // node.layout.size))
 
 
 def _long_part(nest: tuple[Axis, ...]) -> tuple[Axis, ...]:
@@ -174,7 +174,7 @@ class Loops:
         for instance in group.instances:
             if instance.reduced_axes and instance not in split:
                 shared -= set(self.of(instance.reduced_axes))
-                if instance.node.folded > tuning.SHORT:
+                if instance.node.reduced_size > tuning.SHORT:
                     shared &= {x for loop in self.of(instance.index.axes) for x in loop.chain}
         return sorted(shared, key=depth)
 
@@ -189,7 +189,7 @@ class Loops:
         work = self.work
         wanted = min(-(-work // tuning.TASK_COST), tuning.MAX_TASKS)
         splits = [root.instance for root in group.roots if root.is_split]
-        folded = {loop for instance in splits for loop in self.of(instance.reduced_axes)}
+        reduced = {loop for instance in splits for loop in self.of(instance.reduced_axes)}
         partials = min(map(_most_partials, splits), default=1)
         widest: dict[Axis, int] = defaultdict(int)
         narrowest: dict[Axis, int] = {}
@@ -200,14 +200,14 @@ class Loops:
                     narrowest[loop] = min(narrowest.get(loop, abs(stride)), abs(stride))
         shared = self._shareable(group)
         tiles = {loop: loop.extent for loop in shared}
-        if shared and splits and shared[-1] not in folded:
+        if shared and splits and shared[-1] not in reduced:
             tiles[shared[-1]] = min(tiles[shared[-1]], tuning.COLUMN_TILE)
             wanted //= -(-shared[-1].extent // tuning.COLUMN_TILE)
         # Cutting the loop with the longest stride first gives each task compact memory.
         is_crossed = any(instance.node.crossing is not None for instance in group.instances)
         has_scan = any(x.args and isinstance(x.node.step, Scan) for x in group.instances)
         for loop in sorted(shared, key=lambda loop: -widest[loop]) if splits else shared:
-            pieces = max(1, min(wanted, partials) if loop in folded else wanted)
+            pieces = max(1, min(wanted, partials) if loop in reduced else wanted)
             if not tiles.keys() >= {*loop.chain} and widest[loop] == 1:
                 # Threads that write parts of the same short rows suffer from false sharing.
                 fewest = 1 if has_scan and tiles[loop] < tuning.STRIP_COLUMNS else 2
@@ -223,5 +223,5 @@ class Loops:
             pieces = -(-tiles[loop] // tile)
             tiles[loop] = tile
             wanted //= pieces
-            partials //= pieces if loop in folded else 1
+            partials //= pieces if loop in reduced else 1
         return tiles

@@ -188,17 +188,17 @@ class Lowered:
         dtypes: tuple[DType, ...],
         args: tuple[Item, ...] = (),
         loops: frozenset[Axis] = frozenset(),
-        reduced_axes: Axis | None = None,
+        reduced_loop: Axis | None = None,
     ) -> Item:
         """Return the item for a statement, reusing an identical one if it exists."""
-        key = (kind, fields, loops, reduced_axes)
+        key = (kind, fields, loops, reduced_loop)
         if key not in self._items:
             loops = loops.union(*(arg.loops for arg in args))
-            if reduced_axes:
-                loops -= {reduced_axes}
+            if reduced_loop:
+                loops -= {reduced_loop}
             number = len(self._items)
             self._items[key] = Item(
-                number, kind(number, *fields), args, loops, dtypes, reduced_axes
+                number, kind(number, *fields), args, loops, dtypes, reduced_loop
             )
         return self._items[key]
 
@@ -244,20 +244,18 @@ class Lowered:
         scalars = (
             self._make(
                 ir.Scalar,
-                (binding, self._argument(Binding(0, None, (instance.node, n)))),
-                (binding,),
+                (dtype, self._argument(Binding(0, None, (instance.node, n)))),
+                (dtype,),
             )
-            for n, binding in enumerate(step.constant_dtypes)
+            for n, dtype in enumerate(step.constant_dtypes)
         )
-        args = [next(operands if binding is None else scalars) for binding in step.constants]
+        args = [next(operands if dtype is None else scalars) for dtype in step.constants]
         return self._compute(step.function, *map(self._cast, args, step.dtypes))
 
     def _number(self, number: int, dtype: DType, *meaning: Hashable) -> Item:
         """Return an integer that is known only at launch."""
-        binding = self._make(
-            ir.Scalar, (int64, self._argument(Binding(number), *meaning)), (int64,)
-        )
-        return self._cast(binding, dtype)
+        scalar = self._make(ir.Scalar, (int64, self._argument(Binding(number), *meaning)), (int64,))
+        return self._cast(scalar, dtype)
 
     def _rolled(self, instance: Instance, counters: _Counters) -> Item:
         """Load from `shift` elements back along each rolled axis, wrapping round at the start."""
@@ -331,7 +329,7 @@ class Lowered:
         for loop in reversed(loops):
             cost = describe(function, reducer.dtypes + tuple(d for x in args for d in x.dtypes))[1]
             fields = (reducer, function, tuple(arg.number for arg in args), cost)
-            state = self._make(ir.Reduce, fields, reducer.dtypes, args, reduced_axes=loop)
+            state = self._make(ir.Reduce, fields, reducer.dtypes, args, reduced_loop=loop)
             function, args = reducer.merge, (state,)
         return args[0]
 
@@ -360,8 +358,8 @@ class Lowered:
         instance, node, loops = root.instance, root.instance.node, self._loops
         assert isinstance(node.step, Reduce)
         reducer = node.step.reducer
-        folded, around = loops.of(instance.reduced_axes), loops.of(root.path)
-        shared = [loop for loop in folded if loop in loops.tiles]
+        reduced, around = loops.of(instance.reduced_axes), loops.of(root.path)
+        shared = [loop for loop in reduced if loop in loops.tiles]
         chunk_terms = [
             (~self._numbers[x], self._argument(self._count(shared[:n], _pitch(node)), x, "part"))
             for n, x in enumerate(shared)
@@ -371,9 +369,9 @@ class Lowered:
         )
         parts = [Partials(node, dtype, self._count(shared), per_row) for dtype in reducer.dtypes]
         self.partials.append(parts)
-        while around and around[-1] in folded:
+        while around and around[-1] in reduced:
             around.pop()
-        outer = [loop for loop in folded if loop in around]
+        outer = [loop for loop in reduced if loop in around]
         scope = frozenset(around)
         for counters in self._copies(instance.index.axes):
             start, at, _ = self._linear(instance.index, counters)
@@ -382,7 +380,7 @@ class Lowered:
                 (part.dtype, self._argument(Binding(start * part.dtype.itemsize, part)), at)
                 for part in parts
             ]
-            state = self._reduce(instance, counters, folded[len(outer) :])
+            state = self._reduce(instance, counters, reduced[len(outer) :])
             if outer:
                 fields = (tuple(self._numbers[loop] for loop in outer),)
                 is_first = self._make(ir.IsFirst, fields, (bool_,), (), frozenset(outer))

@@ -80,7 +80,7 @@ class Node:
         return self.layout.size > tuning.EXPANSION * self.reach
 
     @property
-    def folded(self) -> int:
+    def reduced_size(self) -> int:
         """Return how many elements a reduction combines into each result."""
         return self.operands[0].layout.size // self.layout.size
 
@@ -118,7 +118,9 @@ class Node:
         return cost, min(cost, tuning.NEARBY_COST)
 
     def estimate(self) -> None:
-        times, size = (self.folded, 0) if isinstance(self.step, Reduce) else (1, self.layout.size)
+        times, size = (
+            (self.reduced_size, 0) if isinstance(self.step, Reduce) else (1, self.layout.size)
+        )
         costs = [self._costs(operand, size) for operand in self.operands]
         self.cost, self.nearby_cost = (
             min(times * (self.step.cost + sum(cost[n] for cost in costs)), _COSTLY) for n in (0, 1)
@@ -158,7 +160,7 @@ def nodes_of(
     slots = {value: slot for slot, value in enumerate(values)}
     by_value: dict[Value, Node] = {}
     by_work: dict[object, Node] = {}
-    reduced_axes: dict[object, Value] = {}
+    reductions: dict[object, Value] = {}
     for value in dependency_order(values[:wanted]):
         slot = slots[value]
         operands = tuple(by_value[operand] for operand in value.operands)
@@ -169,7 +171,7 @@ def nodes_of(
             operands = (operands[0].base,)
         elif isinstance(step, Reduce) and not is_unique:
             # Reductions that differ only in `keepdims` share memory: the second is a view.
-            first = reduced_axes.setdefault((step.reducer, step.axes, operands), value)
+            first = reductions.setdefault((step.reducer, step.axes, operands), value)
             if first.layout is not value.layout:
                 step, operands = view_step(step.layout, 0), (by_value[first],)
         work = value if is_unique else (step, operands)

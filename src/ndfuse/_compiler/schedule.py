@@ -63,14 +63,16 @@ def _streams_well(node: Node) -> bool:
             run *= operand.layout.shape[axis]
         elif operand.layout.shape[axis] > tuning.UNROLLED:
             break
-    return run >= min(node.folded, tuning.REGISTER_COLUMNS)
+    return run >= min(node.reduced_size, tuning.REGISTER_COLUMNS)
 
 
 def reduces_in_place(node: Node, rows: int) -> bool:
     """Whether each of a reduction's results should be computed entirely by one thread."""
-    if node.folded <= tuning.SHORT:
+    if node.reduced_size <= tuning.SHORT:
         return True
-    is_shared_walk = node.operands[0].is_expanded and node.folded > tuning.PARALLEL_ROWS * rows
+    is_shared_walk = (
+        node.operands[0].is_expanded and node.reduced_size > tuning.PARALLEL_ROWS * rows
+    )
     enough = tuning.SHARED_WALK_ROWS if is_shared_walk else tuning.PARALLEL_ROWS
     return rows >= enough and _streams_well(node)
 
@@ -345,8 +347,8 @@ class _Scheduler:
     def reduction(self, instance: Instance, at: list[Index]) -> None:
         step, operand = instance.node.step, instance.node.operands[0]
         assert isinstance(step, Reduce)
-        folded = dense(int64, tuple(operand.layout.shape[axis] for axis in step.axes))
-        position = address([at[axis] for axis in step.axes], folded.strides)
+        reduced = dense(int64, tuple(operand.layout.shape[axis] for axis in step.axes))
+        position = address([at[axis] for axis in step.axes], reduced.strides)
         instance.reduced_axes = position.axes
         if step.reducer.position is not None:
             instance.position = position
@@ -378,12 +380,12 @@ def _domain(node: Node, is_split: bool) -> tuple[Layout, list[int]]:
             node.layout, node.crossing
         )
     assert isinstance(node.step, Reduce)
-    operand, folded = node.operands[0], node.step.axes
+    operand, reduced = node.operands[0], node.step.axes
     order = _loop_order(operand.layout)
     is_cached = operand.reach * operand.layout.dtype.itemsize <= tuning.LAST_CACHE_BYTES
     is_narrow = node.layout.size * (1 if is_cached else 4) <= tuning.REGISTER_COLUMNS
     if is_narrow or (operand.is_expanded and not operand.has_row_factor):
-        order.sort(key=lambda axis: axis in folded)
+        order.sort(key=lambda axis: axis in reduced)
     return operand.layout, order
 
 

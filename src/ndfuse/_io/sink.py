@@ -40,8 +40,8 @@ class Sink:
     def flush(self) -> None:
         """Do nothing; `zipfile` needs the method. The owner of the real file flushes it."""
 
-    def numbers(self, layout: str, *values: Any) -> None:
-        self.write(struct.pack(layout, *values))
+    def numbers(self, pattern: str, *values: Any) -> None:
+        self.write(struct.pack(pattern, *values))
 
     def advance(self, nbytes: int) -> None:
         """Report that `nbytes` more bytes of array data have been written."""

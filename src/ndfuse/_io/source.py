@@ -85,18 +85,18 @@ class Source:
         self.offset += count
         return found
 
-    def numbers(self, layout: str, what: str) -> tuple[Any, ...]:
-        """Read the fields that the `struct` format string `layout` describes."""
-        return struct.unpack(layout, self.take(struct.calcsize(layout), what))
+    def numbers(self, pattern: str, what: str) -> tuple[Any, ...]:
+        """Read the fields that the `struct` format string `pattern` describes."""
+        return struct.unpack(pattern, self.take(struct.calcsize(pattern), what))
 
-    def number(self, layout: str, what: str) -> int:
-        return int(self.numbers(layout, what)[0])
+    def number(self, pattern: str, what: str) -> int:
+        return int(self.numbers(pattern, what)[0])
 
-    def extents(self, rank: int, layout: str) -> Shape:
-        """Return `rank` integers. `layout` is a byte order and a `struct` letter."""
+    def extents(self, rank: int, pattern: str) -> Shape:
+        """Return `rank` integers. `pattern` is a byte order and a `struct` letter."""
         if not 0 <= rank <= MAX_RANK:
             raise self.error(f"needs a rank from 0 to {MAX_RANK}, got {rank:,}")
-        return self.numbers(f"{layout[0]}{rank}{layout[1]}", "a shape")
+        return self.numbers(f"{pattern[0]}{rank}{pattern[1]}", "a shape")
 
     def checked(self, shape: Sequence[int], itemsize: int = 1) -> Shape:
         try:
@@ -124,7 +124,7 @@ class Source:
         nbytes = math.prod(shape) * dtype.itemsize
         self.need(nbytes, f"{dtype} values of shape {shape}")
         access = access or self.access
-        layout = dense(dtype, shape, order)
+        pattern = dense(dtype, shape, order)
         data: Data
         if not nbytes:
             data = np.empty(shape, dtype)
@@ -133,9 +133,9 @@ class Source:
         elif access == "map" and dtype.kind != "b":
             if is_swapped:
                 raise self.unmappable("its values are in another byte order")
-            data = np.ndarray(shape, dtype, self.pages, self.offset, layout.byte_strides)
+            data = np.ndarray(shape, dtype, self.pages, self.offset, pattern.byte_strides)
         else:
-            data, _ = pool.allocate(layout)
+            data, _ = pool.allocate(pattern)
             self._fill(data.ravel("K"), is_swapped)
         self.offset += nbytes
         return data

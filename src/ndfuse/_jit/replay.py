@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,8 +24,6 @@ from ndfuse._graph.step import Leaf, LibraryCall, Part, Patch, Placeholder, View
 from ndfuse._graph.value import Value, dependency_order, pending
 from ndfuse._memory import Block, pool
 from ndfuse._runtime.plan import Plan
-
-_WORD = struct.calcsize("q")
 
 
 def _copy(value: Value) -> Value:
@@ -89,7 +86,8 @@ class Replay:
         self._numbers = [n for n, x in enumerate(results) if is_number(x)]
         self._count = len(results)
         self.plan: Plan | None = None
-        self._frame: list[Any] = []
+        self._frame: list[int] = []
+        self._scalars = b""
         self._constants: list[Any] = []
         self._steps = [(value.step.name, value.layout) for value in values]
         if not wanted:
@@ -115,17 +113,16 @@ class Replay:
         """Whether another trace of the same function found the same work and the same constants."""
 
         def summary(x: Replay) -> Any:
-            scalars = [word for word in x._frame if type(word) is bytes]
             constants = (y.download() if isinstance(y, cuda.Buffer) else y for y in x._constants)
-            return x._steps, scalars, [data.tobytes() for data in constants]
+            return x._steps, x._scalars, [data.tobytes() for data in constants]
 
         return bool(summary(self) == summary(other))
 
     def _lay_out_frame(
         self, plan: Plan, values: list[Value], trace: Trace, storages: list[Storage]
     ) -> None:
-        """Fill in the frame's fixed words, and note where each run's addresses go."""
-        frame = self._frame = [0]
+        """Fill in the frame's fixed entries, and note where each run's addresses go."""
+        frame = self._frame
         self._given: list[tuple[int, int, int]] = []
         self._made: list[tuple[int, Layout, bool]] = []
         self._copies: list[tuple[int, int, Window | None]] = []
@@ -152,12 +149,9 @@ class Replay:
                 assert value.data is not None
                 self._constants.append(value.data.copy("K"))
                 frame.append(address_of(self._constants[-1]))
-        # A trace's scalars never change, so they are packed once, as a single field.
-        start, after = len(frame), len(plan.outputs) + bool(plan.temporary_bytes)
-        scalars = [word for slot in plan.constants for word in values[slot].constants]
-        packed = plan.pack(*frame, *scalars, *[0] * after)
-        frame.append(packed[_WORD * start : _WORD * (start + len(scalars))])
-        self._pack = struct.Struct(f"{start}q{len(frame[-1])}s{after}q").pack
+        # A trace's scalars never change, so they are packed once.
+        scalars = [x for slot in plan.constants for x in values[slot].constants]
+        self._scalars = plan.frame.pack_constants(*scalars)
         for slot, step, donor in plan.outputs:
             if donor is not None:
                 given(values[slot])
@@ -193,7 +187,7 @@ class Replay:
             block = pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            if plan.launch(self._pack(*frame)):
+            if plan.launch(plan.frame.pack(self._scalars, *frame)):
                 raise cpu.failure()
         if self._borrows:
             pool.give_back(block)
@@ -220,7 +214,7 @@ class Replay:
             block = plan.pool.take(plan.temporary_bytes)
             frame[-1] = block.address
         with lock:
-            plan.launch(self._pack(*frame))
+            plan.launch(plan.frame.pack(self._scalars, *frame))
         for number, source, window in self._copies:
             sources[source].assign(made[number].window(*window) if window else made[number])
         results = [resident(buffer) for buffer in made[: self._count]]

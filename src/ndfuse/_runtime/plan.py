@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ndfuse._backends import cpu, cuda
+from ndfuse._backends.frame import FrameFormat
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
-from ndfuse._basics.dtypes import float64, int64, uint64
 from ndfuse._basics.layout import address_of
 from ndfuse._compiler import buffers
 from ndfuse._compiler.lower import Binding, Partials, Sizing
@@ -22,14 +21,12 @@ from ndfuse._memory import pool
 from ndfuse._runtime.commit import Store, commit
 from ndfuse._runtime.families import ALONE, Family
 
-_PACKED = {int64: "q", uint64: "Q", float64: "d"}
-
 
 class Plan:
     """The kernels of one graph, and where in a traced list of values their arguments are.
 
-    A run packs one frame of bindings: zero, the addresses of the `inputs`, the `constants`, the
-    addresses of the `outputs`, the address of the temporaries, and the sizes that follow the rows.
+    Each run packs one frame: the `constants`, the addresses of the `inputs`, of the `outputs` and
+    of the temporaries, and then the sizes that depend on the number of rows.
 
     Args:
         in_place: The first value is written to an address that the caller gives, and stays pending.
@@ -64,7 +61,7 @@ class Plan:
         owners = [node.memory()[0] for node in outputs]
         reused = buffers.donors(nodes, stages, donors)
         offsets, self.temporary_bytes = buffers.temporaries(stages, {*inputs, *owners})
-        keys = [None, *inputs, *constants, *owners]
+        keys = [None, *constants, *inputs, *owners]
         places = {key: place for place, key in enumerate(keys)}
 
         self._sizings: list[Sizing] = []
@@ -127,9 +124,10 @@ class Plan:
             for node in nodes
             if node.is_held and not node.is_output and isinstance(node.step, Map)
         ]
-        packed = "".join(_PACKED[node.step.constant_dtypes[n]] for node, n in constants)
-        addresses = len(outputs) + bool(offsets) + len(self._sizings)
-        self.pack = struct.Struct(f"{1 + len(inputs)}q{packed}{addresses}q").pack
+        dtypes = [node.step.constant_dtypes[n] for node, n in constants]
+        self.frame = FrameFormat(
+            dtypes, len(inputs) + len(outputs) + bool(offsets) + len(self._sizings)
+        )
 
     def fitted(self, values: Sequence[Value], spare: int) -> Plan:
         """Return a pattern's plan for a member of its family, which has `spare` rows fewer."""
@@ -163,11 +161,12 @@ class Plan:
         for slot in self.overwritten:
             if not values[slot].owns_memory():
                 _move_to_copy(values[slot])
-        frame = [0]
+        frame = []
         for slot in self.inputs:
             frame.append(values[slot].address)
+        constants: list[Any] = []
         for slot in self.constants:
-            frame += values[slot].constants
+            constants += values[slot].constants
         if store:
             target = store.destination
             frame.append(target.address if isinstance(target, cuda.Buffer) else address_of(target))
@@ -186,7 +185,7 @@ class Plan:
         if self.temporary_bytes:
             temporaries = self.pool.take(self.temporary_bytes)
             frame.append(temporaries.address)
-        packed = self.pack(*frame, *self._sizes)
+        packed = self.frame.pack(self.frame.pack_constants(*constants), *frame, *self._sizes)
         timing = settings.profiler and self._timing(packed, values)
         launch = timing.launch if timing else partial(self.program.prepare(), packed)
         if self.device is CPU:

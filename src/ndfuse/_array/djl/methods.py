@@ -25,7 +25,7 @@ from ndfuse._ops.elementwise import (
 from ndfuse._ops.indexing import djl
 from ndfuse._ops.linalg import dots
 from ndfuse._ops.manipulation import repeating, shaping, strides
-from ndfuse._ops.searching import nonzero
+from ndfuse._ops.searching import nonzeros
 from ndfuse._ops.statistics import quantiles
 
 if TYPE_CHECKING:
@@ -198,8 +198,8 @@ class PortedMethods(Handle):
     radians = angles.radians
 
     none = adapters.none
-    count_nonzero = nonzero.count_nonzero
-    argwhere = nonzero.argwhere
+    count_nonzero = nonzeros.count_nonzero
+    argwhere = nonzeros.argwhere
     median = quantiles.median
     percentile = quantiles.percentile
     dot = dots.dot

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ndfuse._backends.cpu import gemm, products
-from ndfuse._backends.cpu.program import Bindings, Launch
+from ndfuse._backends.cpu.program import Launch
 from ndfuse._backends.cpu.threads import thread_pool
+from ndfuse._backends.frame import Bindings
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import LibraryCall, Product

@@ -11,8 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.printer import assembly
-from ndfuse._backends.cpu.program import Bindings, Launch, loaded, target
+from ndfuse._backends.cpu.program import Launch, loaded, target
 from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.frame import Bindings, fixed
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32
 from ndfuse._basics.layout import Layout
@@ -101,8 +102,9 @@ def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
         )
     )
     code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
-    fixed = ((0, 0, n) for n in sizes)
-    return Launch(code.addresses["kernel"], code, panels * chunks * batch, [*bindings, *fixed])
+    return Launch(
+        code.addresses["kernel"], code, panels * chunks * batch, [*bindings, *map(fixed, sizes)]
+    )
 
 
 class _Product:

@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 
 from ndfuse._backends.cpu.printer import assembly
-from ndfuse._backends.cpu.program import Bindings, Launch, loaded, target
+from ndfuse._backends.cpu.program import Launch, loaded, target
 from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.frame import Bindings, fixed
 from ndfuse._basics.dtypes import DType, float32, int64
 from ndfuse._basics.layout import Layout
 from ndfuse._ir.builder import Builder
@@ -49,8 +50,8 @@ def _stub(processor: Target) -> str:
     """Fortran takes everything by address. A little-endian argument starts with its low part."""
     builder = Builder(processor.vector_bytes)
     a, b, c, gemm = builder.arguments(4, POINTER)
-    fixed = [advance(ARGUMENTS, n, int64) for n in range(4, 14)]
-    *flags_and_sizes, b_stride, a_stride, c_stride, one, zero = fixed
+    by_address = [advance(ARGUMENTS, n, int64) for n in range(4, 14)]
+    *flags_and_sizes, b_stride, a_stride, c_stride, one, zero = by_address
     builder.call(gemm, *flags_and_sizes, one, b, b_stride, a, a_stride, zero, c, c_stride)
     return assembly(builder.finish(), processor)
 
@@ -60,10 +61,8 @@ def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     first, second = blas_layout(b), blas_layout(a)
     assert first and second
     (rows, depth), columns = a.shape, b.shape[1]
-    fixed = [_gemm(a.dtype), ord(first[0]), ord(second[0]), columns, rows, depth]
+    numbers = [_gemm(a.dtype), ord(first[0]), ord(second[0]), columns, rows, depth]
     one = int(np.ones((), a.dtype).view(f"i{a.dtype.itemsize}"))
-    fixed += [first[1], second[1], columns, one, 0]
+    numbers += [first[1], second[1], columns, one, 0]
     code = loaded(_stub(target()), target())
-    return Launch(
-        code.addresses["kernel"], code, 1, [*bindings, *((0, 0, binding) for binding in fixed)]
-    )
+    return Launch(code.addresses["kernel"], code, 1, [*bindings, *map(fixed, numbers)])

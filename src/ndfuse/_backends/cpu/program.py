@@ -13,14 +13,13 @@ from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.target import Target, host
 from ndfuse._backends.cpu.threads import thread_pool
 from ndfuse._backends.cpu.vectorise import Loops, Vectoriser, code_size
+from ndfuse._backends.frame import Binding, Bindings, fixed
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.kernel import Kernel
 from ndfuse._ir.text import text as ir_text
 
 Trips: TypeAlias = tuple[int, ...]
-Binding: TypeAlias = tuple[int, int, int]
-Bindings: TypeAlias = Sequence[Binding]
 
 
 class CompileError(RuntimeError):
@@ -144,7 +143,7 @@ class Program:
             if launch.work:
                 runs = tuning.HOT_WORK // work[launch.owner]
                 self._warming.append((runs, len(table), launch.owner))
-            tasks = (0, 0, launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
+            tasks = fixed(launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
             table += [launch.address, 1 + len(launch.bindings)]
             table += [part for binding in (tasks, *launch.bindings) for part in binding]
         self._warming.sort(reverse=True)

@@ -4,7 +4,6 @@ They do what the kernel form cannot say, such as stores at places that depend on
 hold the engine's lock.
 """
 
-import struct
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
@@ -12,6 +11,7 @@ from typing import TypeAlias
 from ndfuse._backends.cpu import printer, program
 from ndfuse._backends.cpu.program import Launch, Program
 from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.frame import FrameFormat
 from ndfuse._basics import tuning
 from ndfuse._ir.builder import Builder
 
@@ -30,16 +30,16 @@ def assembly(routine: Routine, processor: Target) -> tuple[str, int]:
 
 
 @lru_cache(tuning.PLAN_CACHE_ENTRIES)
-def _program(routine: Routine, tasks: int, processor: Target) -> tuple[Program, struct.Struct]:
+def _program(routine: Routine, tasks: int, processor: Target) -> tuple[Program, FrameFormat]:
     text, count = assembly(routine, processor)
     code = program.loaded(text, processor)
-    words = [(place, 0, 0) for place in range(1, count + 1)]
-    launch = Launch(code.addresses["kernel"], code, tasks, words)
-    return Program([launch]), struct.Struct(f"8x{count}q")
+    bindings = [(place, 0, 0) for place in range(1, count + 1)]
+    launch = Launch(code.addresses["kernel"], code, tasks, bindings)
+    return Program([launch]), FrameFormat((), count)
 
 
-def run_routine(routine: Routine, tasks: int, words: Sequence[int]) -> None:
+def run_routine(routine: Routine, tasks: int, arguments: Sequence[int]) -> None:
     """Run each task once, in any order and on any thread."""
     if tasks:
         prepared, frame = _program(routine, tasks, program.target())
-        prepared.prepare()(frame.pack(*words))
+        prepared.prepare()(frame.pack(b"", *arguments))

@@ -84,11 +84,11 @@ class Vectoriser:
 
     def _best(self, nest: ir.Pass) -> tuple[float, dict[int, Vector]]:
         trips = self._trips[nest.loop]
-        folding = sum(reduction.cost for reduction in nest.reductions)
+        reducing = sum(reduction.cost for reduction in nest.reductions)
         inner_cost, inner_choices = self._scalar_block(nest.body)
         if transposed_loads(nest, self._kernel):
             return trips * inner_cost / tuning.UNROLLED, inner_choices
-        scalar = trips * (inner_cost + folding + _LOOP_COST)
+        scalar = trips * (inner_cost + reducing + _LOOP_COST)
         stores = (
             x
             for x in ir.statements(nest.body)
@@ -104,7 +104,7 @@ class Vectoriser:
         across = sum(
             reduction.cost + 2 * len(reduction.reducer.dtypes) for reduction in nest.reductions
         )
-        cost = rounds * (self._vector_block(nest.body, vector, registers) + registers * folding)
+        cost = rounds * (self._vector_block(nest.body, vector, registers) + registers * reducing)
         cost += rounds * _LOOP_COST + across * vector.lanes.bit_length()
         # An innermost loop is vectorised whatever the estimate: a short one may grow, and what it
         # reads transposed is staged.
@@ -145,9 +145,9 @@ class Vectoriser:
         total = 0.0
         for statement in body:
             if isinstance(statement, ir.Pass):
-                folding = registers * sum(reduction.cost for reduction in statement.reductions)
+                reducing = registers * sum(reduction.cost for reduction in statement.reductions)
                 inner = self._vector_block(statement.body, vector, registers)
-                total += self._trips[statement.loop] * (inner + folding + _LOOP_COST)
+                total += self._trips[statement.loop] * (inner + reducing + _LOOP_COST)
             elif isinstance(statement, _COSTED):
                 total += registers * statement.cost
         loads = clusters([x for x in body if isinstance(x, ir.Load)], vector.loop)

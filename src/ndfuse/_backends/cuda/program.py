@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,13 @@ from ndfuse._backends.cuda.driver import architecture, cupy, synchronize, using
 from ndfuse._backends.cuda.emit import source
 from ndfuse._backends.cuda.memory import Buffer
 from ndfuse._backends.cuda.thread_mapping import ThreadMapping
+from ndfuse._backends.frame import Bindings
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.tuning import KERNEL_CACHE_ENTRIES
 from ndfuse._graph.step import LibraryCall, Product
 from ndfuse._ir.kernel import Kernel
-
-Bindings: TypeAlias = Sequence[tuple[int, int, int]]
 
 
 class Launch(NamedTuple):
@@ -36,8 +35,8 @@ class Launch(NamedTuple):
 
 
 @lru_cache(KERNEL_CACHE_ENTRIES)
-def _loaded(kernel: Kernel, mapping: ThreadMapping, bindings: int, device: Device) -> Any:
-    code = compiler.compiled(source(kernel, mapping, bindings), architecture(device))
+def _loaded(kernel: Kernel, mapping: ThreadMapping, argument_count: int, device: Device) -> Any:
+    code = compiler.compiled(source(kernel, mapping, argument_count), architecture(device))
     with using(device):
         module = cupy().cuda.Module()
         module.load(code)

@@ -94,7 +94,7 @@ class _Dealer:
         self.extents = [value(loop.extent) for loop in kernel.loops]
         self.tiled = [n for n, loop in enumerate(kernel.loops) if loop.tile]
         self.nests: set[tuple[int, ...]] = set()
-        self.folded: set[int] = set()
+        self.reduced: set[int] = set()
         # One thread must run these loops in order: they carry a total in a register or in memory.
         self.serial: set[int] = set()
         self.with_rows: set[int] = set()
@@ -105,13 +105,13 @@ class _Dealer:
             match statement:
                 case ir.Pass(loop, _, reductions):
                     self.nests.add((*around, loop))
-                    self.folded.update([loop] if reductions else [])
+                    self.reduced.update([loop] if reductions else [])
                 case ir.IsFirst(_, loops):
                     self.serial.update(loops)
-                    self.folded.update(loops)
+                    self.reduced.update(loops)
                 case ir.Running():
                     self.serial.add(around[-1])
-                    self.folded.add(around[-1])
+                    self.reduced.add(around[-1])
                 case ir.Compute():
                     self.cost += statement.cost
                 case ir.Store(pointer=ir.RowBuffer()):
@@ -149,7 +149,7 @@ class _Dealer:
             math.prod(
                 -(-self.extents[x] // self.spreads.get(x, Spread()).lanes)
                 for x in nest
-                if x != loop and x not in self.folded
+                if x != loop and x not in self.reduced
             )
             for nest in self.nests
             if loop in nest
@@ -166,7 +166,7 @@ class _Dealer:
         """Return how many threads a loop could use, if the block had room."""
         extent = self.extents[loop]
         whole = _power_of_two(extent / lanes)
-        if loop in self.folded:
+        if loop in self.reduced:
             to_fill = min(tuning.FULL / self.independent(loop), extent / tuning.LEAST_SHARE)
             to_coalesce = extent / tuning.ROW_SHARE if is_first else 1
             most = tuning.BLOCK if loop in self.tiled else tuning.LARGEST_BLOCK
@@ -176,7 +176,7 @@ class _Dealer:
 
     def room(self, loop: int, lanes: int, other: int) -> int:
         """Return the most threads that the first-mapped loop can take and leave `other` enough."""
-        if other in self.folded and other not in self.tiled:
+        if other in self.reduced and other not in self.tiled:
             # That reduction cannot be split across blocks, so the only way to get more blocks is to
             # make them narrower.
             sector = tuning.SECTOR_BYTES / max((lanes * x.gap for x in self.hot(loop)), default=1)
@@ -185,7 +185,7 @@ class _Dealer:
             is_short = self.extents[other] <= tuning.ROW_SHARE
             return most if is_short else min(_power_of_two(max(sector, spare)), most)
         is_transposed = any(x.stride in (1, -1) for x in self.hot(other))
-        return tuning.WARP if other in self.folded or is_transposed else tuning.BLOCK
+        return tuning.WARP if other in self.reduced or is_transposed else tuning.BLOCK
 
     def spread(self, loop: int, is_first: bool) -> None:
         others = [self.spreads[other] for other in self.around(loop) if other in self.spreads]
@@ -202,7 +202,7 @@ class _Dealer:
         for loop in order:
             if self.around(loop).isdisjoint(self.spreads):
                 self.spread(loop, is_first=True)
-        for loop in sorted(order, key=lambda loop: loop not in self.folded):
+        for loop in sorted(order, key=lambda loop: loop not in self.reduced):
             if loop not in self.spreads:
                 self.spread(loop, is_first=False)
         for loop in range(len(self.extents)):
@@ -210,7 +210,7 @@ class _Dealer:
 
     def tiles(self) -> dict[int, int]:
         """Give threads one turn of each parallel loop, and split reduced loops to fill the GPU."""
-        tiles = {loop: self.spreads[loop].step for loop in self.tiled if loop not in self.folded}
+        tiles = {loop: self.spreads[loop].step for loop in self.tiled if loop not in self.reduced}
 
         def blocks() -> int:
             return math.prod(-(-self.extents[loop] // tile) for loop, tile in tiles.items())
@@ -219,7 +219,7 @@ class _Dealer:
             tiles[max(tiles, key=lambda loop: self.extents[loop] / tiles[loop])] *= 2
         block = ThreadMapping(tuple(self.spreads.values())).threads
         for loop in self.tiled:
-            if loop in self.folded:
+            if loop in self.reduced:
                 step = self.spreads[loop].step
                 pieces = -(-tuning.FULL // (blocks() * block))
                 turns = max(-(-self.extents[loop] // (pieces * step)), tuning.LEAST_SHARE)

@@ -21,7 +21,7 @@ from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.data_types.python_numbers import from_numbers, promoted
 from ndfuse._ops.manipulation.joining import concat, stack
 from ndfuse._ops.manipulation.shaping import broadcast_to, reshape
-from ndfuse._ops.searching.nonzero import nonzero
+from ndfuse._ops.searching.nonzeros import nonzero
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

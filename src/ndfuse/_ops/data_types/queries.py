@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from ndfuse._basics.layout import Shape
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.handle import is_number
-
-if TYPE_CHECKING:
-    pass
 
 # ndfuse uses NumPy's dtypes, so NumPy's dtype class and abstract scalar types are re-exported.
 dtype = np.dtype

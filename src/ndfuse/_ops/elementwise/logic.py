@@ -272,6 +272,6 @@ def where(
     if x1 is not x2:
         raise ValueError("where: needs both choices or neither, got one")
     # Imported here to avoid a cycle: that module depends on this one.
-    from ndfuse._ops.searching.nonzero import nonzero
+    from ndfuse._ops.searching.nonzeros import nonzero
 
     return nonzero(condition)

@@ -105,12 +105,14 @@ def reduce(
     if kind == "logaddexp" and is_plain and kind_of(x.dtype) == "f":
         return into(out, logsumexp(x, axes, keepdims=keepdims), name)
 
-    def fold(data: Data, mask: Any, *start: Any) -> Any:
+    def by_numpy(data: Data, mask: Any, *start: Any) -> Any:
         return _numpys(function, "reduce")(data, axes, wanted, None, keepdims, *start, where=mask)
 
     wanted = None if dtype is None else as_dtype(dtype, name)
     mask = where is True or as_mask(where, name, x.shape)
-    return into(out, at_once(name, fold, x, mask, *(() if initial is None else (initial,))), name)
+    return into(
+        out, at_once(name, by_numpy, x, mask, *(() if initial is None else (initial,))), name
+    )
 
 
 @composite
@@ -151,16 +153,16 @@ def _by_term(g: NDArray, _y: Layout, _x: Layout, starts: NDArray, axis: int, *_:
 def reduceat(
     function: Ufunc, x: Operand, indices: Operand, axis: int, dtype: DTypeLike | None, out: Out
 ) -> NDArray:
-    name, fold = f"{function.__name__}.reduceat", _numpys(function, "reduceat")
+    name, by_numpy = f"{function.__name__}.reduceat", _numpys(function, "reduceat")
     x, starts = _operand(x, name), as_array(indices, name)
     axis, wanted = one_axis(axis, x.ndim, name), None if dtype is None else as_dtype(dtype, name)
     if starts.size and starts.dtype.kind not in "iu":
         raise TypeError(f"{name}: needs integer indices, got {starts.dtype}")
     starts = astype(starts, int64, copy=False)
     if function.__name__ != "add" or kind_of(wanted or x.dtype) not in "fc":
-        return into(out, at_once(name, fold, x, starts, axis, wanted), name)
+        return into(out, at_once(name, by_numpy, x, starts, axis, wanted), name)
     wide = astype(x, complex128 if x.dtype.kind == "c" else float64, copy=False)
-    totals = at_once(name, fold, wide, starts, axis, derivative=(_by_term,))
+    totals = at_once(name, by_numpy, wide, starts, axis, derivative=(_by_term,))
     return into(out, astype(totals, wanted or x.dtype, copy=False), name)
 
 

@@ -23,7 +23,7 @@ from ndfuse._ops.manipulation.editing import copyto
 from ndfuse._ops.manipulation.joining import concat, stack
 from ndfuse._ops.manipulation.shaping import broadcast_arrays, ravel, reshape
 from ndfuse._ops.manipulation.stacking import raised
-from ndfuse._ops.searching.nonzero import flatnonzero
+from ndfuse._ops.searching.nonzeros import flatnonzero
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

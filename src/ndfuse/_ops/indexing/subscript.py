@@ -42,7 +42,7 @@ from ndfuse._ops.indexing.gradients import put_back
 from ndfuse._ops.indexing.keys import ARRAY, joined, split
 from ndfuse._ops.indexing.masked_write import fused_write_where
 from ndfuse._ops.manipulation.shaping import permute_dims
-from ndfuse._ops.searching.nonzero import nonzero
+from ndfuse._ops.searching.nonzeros import nonzero
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

@@ -21,7 +21,7 @@ from ndfuse._ops.elementwise.logic import where
 from ndfuse._ops.indexing.gather import take
 from ndfuse._ops.manipulation.joining import concat
 from ndfuse._ops.operands import at_least_single, real_array
-from ndfuse._ops.searching.searchsorted import comparable, searchsorted
+from ndfuse._ops.searching.sorted_search import comparable, searchsorted
 from ndfuse._ops.sorting.sorting import argsort
 from ndfuse._ops.statistics.cumulative import diff
 

@@ -12,7 +12,7 @@ from ndfuse._basics.dtypes import Data
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.scope import composite
-from ndfuse._ops.searching.searchsorted import comparable
+from ndfuse._ops.searching.sorted_search import comparable
 from ndfuse._ops.sorting.sorting import STABLE_ARGSORT_UP_TO, sorting_positions
 
 if TYPE_CHECKING:

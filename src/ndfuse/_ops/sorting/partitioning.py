@@ -19,7 +19,7 @@ from ndfuse._memory import pool
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.indexing.gather import take_along_axis
 from ndfuse._ops.operands import with_axis
-from ndfuse._ops.searching.searchsorted import comparable
+from ndfuse._ops.searching.sorted_search import comparable
 from ndfuse._ops.sorting.parallel import allocate_like, by_lanes
 from ndfuse._ops.sorting.sorting import argsort
 

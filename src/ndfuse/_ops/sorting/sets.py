@@ -28,7 +28,7 @@ from ndfuse._ops.indexing.gather import take
 from ndfuse._ops.indexing.scatter import scatter
 from ndfuse._ops.manipulation.joining import unstack
 from ndfuse._ops.manipulation.shaping import ravel
-from ndfuse._ops.searching.searchsorted import comparable
+from ndfuse._ops.searching.sorted_search import comparable
 from ndfuse._ops.sorting.sorting import sorted_data, sorting_positions
 
 if TYPE_CHECKING:

@@ -53,32 +53,32 @@ def _part(dtype: DType) -> DType:
     return np.empty(0, dtype).real.dtype
 
 
-def _loaded(w: Builder, address: Expr, row: _Row, part: DType, lanes: int) -> Complex:
+def _loaded(code: Builder, address: Expr, row: _Row, part: DType, lanes: int) -> Complex:
     own, count = _part(row.dtype), 1 + (row.dtype.kind == "c")
     if row.moves:
-        fields = w.load_fields(address, own, count, lanes, None)
+        fields = code.load_fields(address, own, count, lanes, None)
     else:
-        fields = [w.load(address + n * own.itemsize, own) for n in range(count)]
+        fields = [code.load(address + n * own.itemsize, own) for n in range(count)]
     return Complex(*[*(convert(x, part) for x in fields), constant(0, part)][:2])
 
 
-def _mapping(w: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
+def _mapping(code: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
     """The first row is the result's. A task sets the flag if a result needs NumPy after all."""
-    *outer, (start, stop) = bounds(w, rank)
-    flag, extent = w.arguments(2)
+    *outer, (start, stop) = bounds(code, rank)
+    flag, extent = code.arguments(2)
     part = _part(rows[0].dtype)
-    lanes = w.vector_bytes // part.itemsize
-    firsts = w.arguments(len(rows))
-    strides = [w.arguments(len(rows)) for _ in outer]
-    is_odd = w.variable(False, bool_, lanes)
+    lanes = code.vector_bytes // part.itemsize
+    firsts = code.arguments(len(rows))
+    strides = [code.arguments(len(rows)) for _ in outer]
+    is_odd = code.variable(False, bool_, lanes)
 
     def walk(depth: int, addresses: Sequence[Expr]) -> None:
         if depth < len(outer):
-            for n in w.range(*outer[depth]):
+            for n in code.range(*outer[depth]):
                 moved = zip(addresses, strides[depth], strict=True)
-                walk(depth + 1, [w.now(address + n * stride) for address, stride in moved])
+                walk(depth + 1, [code.now(address + n * stride) for address, stride in moved])
             return
-        for position in w.range(start, stop, lanes):
+        for position in code.range(start, stop, lanes):
             # A last vector that would be short overlaps its neighbour, and stores the same values.
             at = least(position, extent - lanes)
             to, *sources = (
@@ -86,14 +86,14 @@ def _mapping(w: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
                 for address, row in zip(addresses, rows, strict=True)
             )
             given = zip(sources, rows[1:], strict=True)
-            results = formula(*(_loaded(w, source, row, part, lanes) for source, row in given))
-            w.store_fields(to, [widen(x, lanes) for x in results], None)
+            results = formula(*(_loaded(code, source, row, part, lanes) for source, row in given))
+            code.store_fields(to, [widen(x, lanes) for x in results], None)
             for x in results if formula in FINITE_ONLY else ():
                 is_odd.value |= ~(abs(x) < math.inf)
 
     walk(0, firsts)
-    with w.when(as_bits(is_odd.value).ne(0), rare=True):
-        w.store(flag, 1)
+    with code.when(as_bits(is_odd.value).ne(0), rare=True):
+        code.store(flag, 1)
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)

@@ -33,26 +33,26 @@ from ndfuse._memory import pool
 _FIELDS = 8
 
 
-def _copying(w: Builder, itemsize: int) -> None:
-    pieces, (band, _) = bounds(w, 2)
-    table, bands = w.arguments(2)
-    for piece in w.range(*pieces):
-        fields = (w.load(table + (piece * _FIELDS + n) * 8) for n in range(_FIELDS))
+def _copying(code: Builder, itemsize: int) -> None:
+    pieces, (band, _) = bounds(code, 2)
+    table, bands = code.arguments(2)
+    for piece in code.range(*pieces):
+        fields = (code.load(table + (piece * _FIELDS + n) * 8) for n in range(_FIELDS))
         to, source, rows, to_row, source_row, columns, to_column, source_column = fields
         is_tall = rows >= bands
         top, bottom = (select(is_tall, rows * (band + n) / bands, rows * n) for n in (0, 1))
         left, right = (
-            w.now(select(is_tall, columns * n, columns * (band + n) / bands)) for n in (0, 1)
+            code.now(select(is_tall, columns * n, columns * (band + n) / bands)) for n in (0, 1)
         )
-        is_run = w.now(to_column.eq(itemsize) & source_column.eq(itemsize))
-        for row in w.range(top, bottom):
-            a, b = w.now(to + row * to_row), w.now(source + row * source_row)
-            for is_whole in w.either(is_run):
+        is_run = code.now(to_column.eq(itemsize) & source_column.eq(itemsize))
+        for row in code.range(top, bottom):
+            a, b = code.now(to + row * to_row), code.now(source + row * source_row)
+            for is_whole in code.either(is_run):
                 if is_whole:
-                    w.copy(a + left * itemsize, b + left * itemsize, (right - left) * itemsize)
+                    code.copy(a + left * itemsize, b + left * itemsize, (right - left) * itemsize)
                     continue
-                for column in w.range(left, right):
-                    w.copy(a + column * to_column, b + column * source_column, itemsize)
+                for column in code.range(left, right):
+                    code.copy(a + column * to_column, b + column * source_column, itemsize)
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)

@@ -37,20 +37,21 @@ from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._memory import pool
 
 
-def _bounding(w: Builder, dtype: DType) -> None:
-    ((start, stop),) = bounds(w)
-    data, found = w.arguments(2)
+def _bounding(code: Builder, dtype: DType) -> None:
+    ((start, stop),) = bounds(code)
+    data, found = code.arguments(2)
     size = dtype.itemsize
-    lanes, first = 2 * LINE_BYTES // size, w.load(data, dtype)
+    lanes, first = 2 * LINE_BYTES // size, code.load(data, dtype)
     ends = {
-        combine: w.variable(first, lanes=lanes) for combine in (reducers.minimum, reducers.maximum)
+        combine: code.variable(first, lanes=lanes)
+        for combine in (reducers.minimum, reducers.maximum)
     }
-    for position, count in w.by_vectors(start, stop, lanes):
-        value = w.load(data + position * size, dtype, count)
+    for position, count in code.by_vectors(start, stop, lanes):
+        value = code.load(data + position * size, dtype, count)
         for combine, end in ends.items():
             end.value = combine(value, end.value)
     for n, end in enumerate(ends.values()):
-        w.store(found + (w.task * 2 + n) * (lanes * size), end.value, lanes)
+        code.store(found + (code.task * 2 + n) * (lanes * size), end.value, lanes)
 
 
 def extremes(flat: Data) -> tuple[Any, Any]:
@@ -70,20 +71,20 @@ def _rows(size: int, bins: int) -> tuple[Data, tuple[int, ...]]:
     return rows, cuts
 
 
-def _counters(w: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
+def _counters(code: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr]]:
     """Yield each position in the task's share of some integers, and the address of its count."""
-    ((start, stop),) = bounds(w)
-    data, lowest, bins, rows, stride = w.arguments(5)
-    row = w.now(rows + w.task * stride)
-    for position in w.unrolled(start, stop):
-        place = convert(w.load(data + position * dtype.itemsize, dtype), int64) - lowest
-        with w.when(is_below(place, bins)):
+    ((start, stop),) = bounds(code)
+    data, lowest, bins, rows, stride = code.arguments(5)
+    row = code.now(rows + code.task * stride)
+    for position in code.unrolled(start, stop):
+        place = convert(code.load(data + position * dtype.itemsize, dtype), int64) - lowest
+        with code.when(is_below(place, bins)):
             yield position, row + place * 8
 
 
-def _tallying(w: Builder, dtype: DType) -> None:
-    for _, counter in _counters(w, dtype):
-        w.store(counter, w.load(counter) + 1)
+def _tallying(code: Builder, dtype: DType) -> None:
+    for _, counter in _counters(code, dtype):
+        code.store(counter, code.load(counter) + 1)
 
 
 def _tallied(flat: Data, lowest: int, bins: int) -> tuple[Data, tuple[Any, ...]]:
@@ -110,13 +111,13 @@ def narrow_range(flat: Data, elements_per_bin: int) -> tuple[int, int] | None:
     return (lowest, bins) if bins * elements_per_bin <= flat.size and highest < 2**63 else None
 
 
-def _placing(w: Builder, dtype: DType) -> None:
-    out, size = w.arguments(2)
-    for position, counter in _counters(w, dtype):
-        place = w.load(counter)
-        w.store(counter, place + 1)
-        with w.when(place < size):
-            w.store(out + place * 8, position)
+def _placing(code: Builder, dtype: DType) -> None:
+    out, size = code.arguments(2)
+    for position, counter in _counters(code, dtype):
+        place = code.load(counter)
+        code.store(counter, place + 1)
+        with code.when(place < size):
+            code.store(out + place * 8, position)
 
 
 @declining
@@ -129,30 +130,35 @@ def positions_by_counting(flat: Data, lowest: int, bins: int) -> Data:
     return out
 
 
-def _binning(w: Builder, dtype: DType) -> None:
+def _binning(code: Builder, dtype: DType) -> None:
     """Estimate each bin arithmetically, then correct for rounding by comparing with the edges."""
-    ((start, stop),) = bounds(w)
-    data, edges, bins, rows, stride = w.arguments(5)
-    row, highest = w.now(rows + w.task * stride), w.now(convert(bins + 1, float64))
-    first, last = w.load(edges + 8, float64), w.load(edges + (bins + 1) * 8, float64)
-    scale = w.now(convert(bins, float64) / (last - first))
-    block, lanes = 256, w.vector_bytes // 8
-    values, guesses = w.scratch, w.scratch + block * 8
-    for offset in w.range(start, stop, block):
-        count = w.now(select(stop - offset < block, stop - offset, block))
-        for n, width in w.by_vectors(0, count, lanes):
-            value = convert(w.load(data + (offset + n) * dtype.itemsize, dtype, width), float64)
+    ((start, stop),) = bounds(code)
+    data, edges, bins, rows, stride = code.arguments(5)
+    row, highest = code.now(rows + code.task * stride), code.now(convert(bins + 1, float64))
+    first, last = code.load(edges + 8, float64), code.load(edges + (bins + 1) * 8, float64)
+    scale = code.now(convert(bins, float64) / (last - first))
+    block, lanes = 256, code.vector_bytes // 8
+    values, guesses = code.scratch, code.scratch + block * 8
+    for offset in code.range(start, stop, block):
+        count = code.now(select(stop - offset < block, stop - offset, block))
+        for n, width in code.by_vectors(0, count, lanes):
+            value = convert(code.load(data + (offset + n) * dtype.itemsize, dtype, width), float64)
             guess = (value - first) * scale + 1
             guess = select(guess > 0, select(guess < highest, guess, highest), 0)
-            w.store(values + n * 8, value, width)
-            w.store(guesses + n * 8, convert(guess, int64) * 8, width)
-        for n in w.range(0, count):
-            value, place = w.load(values + n * 8, float64), w.variable(w.load(guesses + n * 8))
-            with w.repeating(lambda: value < w.load(edges + place.value, float64), rare=True):
+            code.store(values + n * 8, value, width)
+            code.store(guesses + n * 8, convert(guess, int64) * 8, width)
+        for n in code.range(0, count):
+            value, place = (
+                code.load(values + n * 8, float64),
+                code.variable(code.load(guesses + n * 8)),
+            )
+            with code.repeating(lambda: value < code.load(edges + place.value, float64), rare=True):
                 place.value -= 8
-            with w.repeating(lambda: value >= w.load(edges + place.value + 8, float64), rare=True):
+            with code.repeating(
+                lambda: value >= code.load(edges + place.value + 8, float64), rare=True
+            ):
                 place.value += 8
-            w.store(row + place.value, w.load(row + place.value) + 1)
+            code.store(row + place.value, code.load(row + place.value) + 1)
 
 
 def tally_evenly(flat: Data, edges: Data) -> Data:
@@ -168,24 +174,26 @@ def tally_evenly(flat: Data, edges: Data) -> Data:
     return counts
 
 
-def _repeating(w: Builder, dtype: DType) -> None:
+def _repeating(code: Builder, dtype: DType) -> None:
     """Repeat with whole-vector stores. Any excess is overwritten by the next element's run."""
-    ((start, stop),) = bounds(w)
-    data, counts, totals, out = w.arguments(4)
-    size, lanes = dtype.itemsize, w.vector_bytes // dtype.itemsize
-    first, end = task_share(w, totals)
-    filled = w.variable(first)
-    for position in w.range(start, stop):
-        value, count = w.load(data + position * size, dtype), w.load(counts + position * 8)
+    ((start, stop),) = bounds(code)
+    data, counts, totals, out = code.arguments(4)
+    size, lanes = dtype.itemsize, code.vector_bytes // dtype.itemsize
+    first, end = task_share(code, totals)
+    filled = code.variable(first)
+    for position in code.range(start, stop):
+        value, count = code.load(data + position * size, dtype), code.load(counts + position * 8)
         here = filled.value
-        for is_short in w.either(is_below(count, w.number(lanes + 1)) & (here + lanes <= end)):
+        for is_short in code.either(
+            is_below(count, code.number(lanes + 1)) & (here + lanes <= end)
+        ):
             if is_short:
-                w.store(out + here * size, value, lanes)
+                code.store(out + here * size, value, lanes)
                 filled.value = here + count
                 continue
             filled.value = select(is_below(count, end - here), here + count, end)
-            for place, width in w.by_vectors(here, filled.value, lanes):
-                w.store(out + place * size, value, width)
+            for place, width in code.by_vectors(here, filled.value, lanes):
+                code.store(out + place * size, value, width)
 
 
 @declining
@@ -212,27 +220,27 @@ def values_from(lowest: int, count: int, dtype: DType) -> Data:
     return (np.arange(count) + lowest).astype(dtype)
 
 
-def _totalling(w: Builder, dtype: DType, is_second: bool) -> None:
-    ((start, stop),) = bounds(w)
-    data, totals, out = w.arguments(3)
+def _totalling(code: Builder, dtype: DType, is_second: bool) -> None:
+    ((start, stop),) = bounds(code)
+    data, totals, out = code.arguments(3)
 
     def term(position: Expr, lanes: int = 1) -> Expr:
-        return convert(w.load(data + position * dtype.itemsize, dtype, lanes), int64)
+        return convert(code.load(data + position * dtype.itemsize, dtype, lanes), int64)
 
     if is_second:
-        total = w.variable(task_share(w, totals)[0])
-        for position in w.unrolled(start, stop):
+        total = code.variable(task_share(code, totals)[0])
+        for position in code.unrolled(start, stop):
             total.value += term(position)
-            w.store(out + position * 8, total.value)
+            code.store(out + position * 8, total.value)
         return
-    lanes = w.vector_bytes // 4
-    sums, total = w.variable(0, int64, lanes), w.variable(0)
-    for position, count in w.by_vectors(start, stop, lanes):
+    lanes = code.vector_bytes // 4
+    sums, total = code.variable(0, int64, lanes), code.variable(0)
+    for position, count in code.by_vectors(start, stop, lanes):
         (sums if count > 1 else total).value += term(position, count)
-    w.store(w.scratch, sums.value, lanes)
-    for lane in w.range(0, lanes):
-        total.value += w.load(w.scratch + lane * 8)
-    w.store(totals + w.task * 8, total.value)
+    code.store(code.scratch, sums.value, lanes)
+    for lane in code.range(0, lanes):
+        total.value += code.load(code.scratch + lane * 8)
+    code.store(totals + code.task * 8, total.value)
 
 
 @instead_of(np.cumsum)

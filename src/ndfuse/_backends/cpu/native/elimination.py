@@ -38,102 +38,104 @@ _SMALLEST = 1e-80
 class _System:
     """One matrix per lane in scratch memory, each augmented with its right-hand sides."""
 
-    def __init__(self, w: Builder, dtype: DType) -> None:
-        self.w, self.dtype, self.lanes = w, dtype, w.vector_bytes // 8
-        self.n, self.sides = w.arguments(2)
-        self.columns = w.now(self.n + self.sides)
+    def __init__(self, code: Builder, dtype: DType) -> None:
+        self.code, self.dtype, self.lanes = code, dtype, code.vector_bytes // 8
+        self.n, self.sides = code.arguments(2)
+        self.columns = code.now(self.n + self.sides)
 
     def at(self, row: Expr, column: Expr) -> Expr:
-        return self.w.scratch + (row * self.columns + column) * self.w.vector_bytes
+        return self.code.scratch + (row * self.columns + column) * self.code.vector_bytes
 
     def __getitem__(self, place: tuple[Expr, Expr]) -> Expr:
-        return self.w.load(self.at(*place), float64, self.lanes)
+        return self.code.load(self.at(*place), float64, self.lanes)
 
     def __setitem__(self, place: tuple[Expr, Expr], value: Expr) -> None:
-        self.w.store(self.at(*place), value, self.lanes)
+        self.code.store(self.at(*place), value, self.lanes)
 
     def elements(
         self, stack: list[Expr], first: Expr, last: Expr, left: Expr, right: Expr
     ) -> Iterator[tuple[Expr, Expr]]:
         """Yield each element's address in `stack` and in scratch memory, for a range of columns."""
-        w, (start, step, down, across) = self.w, stack
+        code, (start, step, down, across) = self.code, stack
         # Lanes past the last matrix repeat it.
-        starts = [w.now(start + least(first + lane, last) * step) for lane in range(self.lanes)]
-        for row in w.range(0, self.n):
-            for column in w.range(left, right):
+        starts = [code.now(start + least(first + lane, last) * step) for lane in range(self.lanes)]
+        for row in code.range(0, self.n):
+            for column in code.range(left, right):
                 offset = row * down + (column - left) * across
                 for lane, matrix in enumerate(starts):
                     yield matrix + offset, self.at(row, column) + lane * 8
 
     def largest(self) -> Expr:
-        found = self.w.variable(0, float64, self.lanes)
-        for row in self.w.range(0, self.n):
-            for column in self.w.range(0, self.n):
+        found = self.code.variable(0, float64, self.lanes)
+        for row in self.code.range(0, self.n):
+            for column in self.code.range(0, self.n):
                 found.value = reducers.maximum(abs(self[row, column]), found.value)
         return found.value
 
     def eliminate(self) -> tuple[Expr, Expr]:
         """Make the matrices triangular. Return their determinants and their least pivots."""
-        w = self.w
-        product, lowest = (w.variable(x, float64, self.lanes) for x in (1, math.inf))
-        for k in w.range(0, self.n):
-            for row in w.range(k + 1, self.n):
-                swaps = w.now(abs(self[row, k]) > abs(self[k, k]))
+        code = self.code
+        product, lowest = (code.variable(x, float64, self.lanes) for x in (1, math.inf))
+        for k in code.range(0, self.n):
+            for row in code.range(k + 1, self.n):
+                swaps = code.now(abs(self[row, k]) > abs(self[k, k]))
                 product.value = select(swaps, -product.value, product.value)
-                for column in w.range(k, self.columns):
+                for column in code.range(k, self.columns):
                     a, b = self[k, column], self[row, column]
                     self[k, column], self[row, column] = select(swaps, b, a), select(swaps, a, b)
             pivot = self[k, k]
             product.value *= pivot
             lowest.value = reducers.minimum(abs(pivot), lowest.value)
-            for row in w.range(k + 1, self.n):
-                factor = w.now(select(pivot.eq(0), 0, self[row, k] / pivot))
-                for column in w.range(k + 1, self.columns):
+            for row in code.range(k + 1, self.n):
+                factor = code.now(select(pivot.eq(0), 0, self[row, k] / pivot))
+                for column in code.range(k + 1, self.columns):
                     self[row, column] -= factor * self[k, column]
         return product.value, lowest.value
 
     def substitute(self) -> None:
-        w = self.w
-        for done in w.range(0, self.n):
-            row = w.now(self.n - 1 - done)
-            for column in w.range(self.n, self.columns):
-                rest = w.variable(self[row, column])
-                for k in w.range(row + 1, self.n):
+        code = self.code
+        for done in code.range(0, self.n):
+            row = code.now(self.n - 1 - done)
+            for column in code.range(self.n, self.columns):
+                rest = code.variable(self[row, column])
+                for k in code.range(row + 1, self.n):
                     rest.value -= self[row, k] * self[k, column]
                 self[row, column] = rest.value / self[row, row]
 
     def factor(self) -> Expr:
         """Replace the matrices by their Cholesky factors, and return their least pivots."""
-        w, lowest = self.w, self.w.variable(math.inf, float64, self.lanes)
-        for column in w.range(0, self.n):
-            root = w.variable(0, float64, self.lanes)
-            for row in w.range(column, self.n):
-                rest = w.variable(self[row, column])
-                for k in w.range(0, column):
+        code, lowest = self.code, self.code.variable(math.inf, float64, self.lanes)
+        for column in code.range(0, self.n):
+            root = code.variable(0, float64, self.lanes)
+            for row in code.range(column, self.n):
+                rest = code.variable(self[row, column])
+                for k in code.range(0, column):
                     rest.value -= self[row, k] * self[column, k]
-                with w.when(row.eq(column)):
+                with code.when(row.eq(column)):
                     root.value = sqrt(rest.value)
                     lowest.value = reducers.minimum(rest.value, lowest.value)
-                self[column, row] = w.number(0, float64)
+                self[column, row] = code.number(0, float64)
                 self[row, column] = select(row.eq(column), root.value, rest.value / root.value)
         return lowest.value
 
 
-def _eliminating(w: Builder, dtype: DType, job: _Job) -> None:
-    ((start, stop),) = bounds(w)
-    system, (failed,) = _System(w, dtype), w.arguments(1)
-    a, b, out = (w.arguments(4) for _ in range(3))
-    matrix, sides = (w.number(0), system.n), (system.n, system.columns)
-    for first in w.range(start, stop, system.lanes):
+def _eliminating(code: Builder, dtype: DType, job: _Job) -> None:
+    ((start, stop),) = bounds(code)
+    system, (failed,) = _System(code, dtype), code.arguments(1)
+    a, b, out = (code.arguments(4) for _ in range(3))
+    matrix, sides = (code.number(0), system.n), (system.n, system.columns)
+    for first in code.range(start, stop, system.lanes):
         for stack, columns in [(a, matrix), (b, sides)][: 1 + (job == "solve")]:
             for source, here in system.elements(stack, first, stop - 1, *columns):
-                w.store(here, convert(w.load(source, dtype), float64))
+                code.store(here, convert(code.load(source, dtype), float64))
         largest = system.largest()
         if job == "det":
             product, lowest = system.eliminate()
             is_fine = (abs(product) > _SMALLEST) | lowest.eq(0)
             used = least(stop - first, system.lanes)
-            w.store_fields(out[0] + first * dtype.itemsize, [convert(product + 0.0, dtype)], used)
+            code.store_fields(
+                out[0] + first * dtype.itemsize, [convert(product + 0.0, dtype)], used
+            )
         else:
             lowest = system.factor() if job == "cholesky" else system.eliminate()[1]
             is_fine = lowest > largest * _SUSPECT
@@ -141,9 +143,9 @@ def _eliminating(w: Builder, dtype: DType, job: _Job) -> None:
                 system.substitute()
             columns = sides if job == "solve" else matrix
             for to, here in system.elements(out, first, stop - 1, *columns):
-                w.store(to, convert(w.load(here, float64), dtype))
-        with w.when(as_bits(~(is_fine & (largest < _LARGEST))).ne(0), rare=True):
-            w.store(failed, 1)
+                code.store(to, convert(code.load(here, float64), dtype))
+        with code.when(as_bits(~(is_fine & (largest < _LARGEST))).ne(0), rare=True):
+            code.store(failed, 1)
 
 
 def _suits(a: Data, sides: int) -> bool:

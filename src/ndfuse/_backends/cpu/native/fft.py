@@ -51,7 +51,7 @@ class _Side(NamedTuple):
     is_along: bool
 
 
-class _Code(NamedTuple):
+class _Variant(NamedTuple):
     """What a kernel depends on.
 
     Attributes:
@@ -72,64 +72,69 @@ class _Code(NamedTuple):
 class _Batch:
     """The transforms that one vector holds."""
 
-    def __init__(self, w: Builder, code: _Code) -> None:
-        self.w, self.code, self.dtype = w, code, code.dtype
-        self.size, self.width = code.dtype.itemsize, w.vector_bytes
+    def __init__(self, code: Builder, variant: _Variant) -> None:
+        self.code, self.variant, self.dtype = code, variant, variant.dtype
+        self.size, self.width = variant.dtype.itemsize, code.vector_bytes
         self.lanes = self.width // self.size
-        self.n, self.given, self.kept, self.passes, self.pass_count = w.arguments(5)
-        self.twiddles, self.places, self.scale, self.coarse, self.fine = w.arguments(5)
-        self.length = w.now(self.n >> 1) if code.is_halved else self.n
-        self.staging, self.points = w.scratch, w.now(w.scratch + self.lanes * self.width)
+        self.n, self.given, self.kept, self.passes, self.pass_count = code.arguments(5)
+        self.twiddles, self.places, self.scale, self.coarse, self.fine = code.arguments(5)
+        self.length = code.now(self.n >> 1) if variant.is_halved else self.n
+        self.staging, self.points = code.scratch, code.now(code.scratch + self.lanes * self.width)
 
     def point(self, n: Expr) -> Expr:
         return self.points + n * (2 * self.width)
 
     def load(self, address: Expr, lanes: int) -> Complex:
         parts = (address, address + lanes * self.size)
-        return Complex(*(self.w.load(part, self.dtype, lanes) for part in parts))
+        return Complex(*(self.code.load(part, self.dtype, lanes) for part in parts))
 
     def store(self, address: Expr, value: Complex) -> None:
         for n, part in enumerate(value):
-            self.w.store(address + n * self.width, part, self.lanes)
+            self.code.store(address + n * self.width, part, self.lanes)
 
     def take_in(self, source: Expr, step: Expr, stride: Expr, active: Expr) -> None:
-        w, dtype, lanes, (parts, is_along) = self.w, self.dtype, self.lanes, self.code.source
-        zero, name, is_halved = w.number(0, dtype), self.code.name, self.code.is_halved
+        code, dtype, lanes, (parts, is_along) = (
+            self.code,
+            self.dtype,
+            self.lanes,
+            self.variant.source,
+        )
+        zero, name, is_halved = code.number(0, dtype), self.variant.name, self.variant.is_halved
         is_packed = is_halved and name == "rfft"
         apart = self.width * (1 if is_packed else 2)
 
         def put(n: Expr, *fields: Expr) -> None:
             for part, field in enumerate((*fields, zero, zero)[: apart // self.width]):
-                w.store(self.points + n * apart + part * self.width, field, lanes)
+                code.store(self.points + n * apart + part * self.width, field, lanes)
 
         if is_along:
             # Lanes past the last repeat it, and are never stored.
-            rows = [w.now(source + least(active - 1, n) * stride) for n in range(lanes)]
-            for first in w.range(0, self.given * parts, lanes):
+            rows = [code.now(source + least(active - 1, n) * stride) for n in range(lanes)]
+            for first in code.range(0, self.given * parts, lanes):
                 lines = [row + first * self.size for row in rows]
                 used = least(self.given * parts - first, lanes)
-                w.transpose(
+                code.transpose(
                     self.points + first * (apart // parts), apart // parts, lines, dtype, used
                 )
-            for n in w.range(0, self.given) if parts == 1 and not is_packed else ():
-                w.store(self.point(n) + self.width, zero, lanes)
+            for n in code.range(0, self.given) if parts == 1 and not is_packed else ():
+                code.store(self.point(n) + self.width, zero, lanes)
         else:
-            for n in w.range(0, self.given):
+            for n in code.range(0, self.given):
                 for part in range(parts):
-                    w.prefetch(source + (n + _AHEAD) * step + part * self.width)
-                put(n, *w.load_fields(source + n * step, dtype, parts, lanes, active))
-        for n in w.range(self.given, (self.n >> 1) + 1 if name == "irfft" else self.n):
+                    code.prefetch(source + (n + _AHEAD) * step + part * self.width)
+                put(n, *code.load_fields(source + n * step, dtype, parts, lanes, active))
+        for n in code.range(self.given, (self.n >> 1) + 1 if name == "irfft" else self.n):
             put(n)
         if name == "irfft":
             # The first term of a real signal's transform is real, and so is a middle one.
             for end in (self.n & 0, (self.n >> 1) * (~self.n & 1)):
-                w.store(self.point(end) + self.width, zero, lanes)
-            for n in () if is_halved else w.range(1, (self.n + 1) >> 1):
+                code.store(self.point(end) + self.width, zero, lanes)
+            for n in () if is_halved else code.range(1, (self.n + 1) >> 1):
                 self.store(self.point(self.n - n), self.load(self.point(n), lanes).conjugate())
 
     def recombine(self, place: Callable[[Expr], Expr]) -> None:
         """Go between the transform of a real signal and that of its pairs, in either direction."""
-        for n in self.w.range(0, (self.length >> 1) + 1):
+        for n in self.code.range(0, (self.length >> 1) + 1):
             low, high = place(n), place(self.length - n)
             a, b = self.load(low, self.lanes), self.load(high, self.lanes).conjugate()
             gap = a.minus(b).times(self.load(self.coarse + n * (2 * self.size), 1))
@@ -137,20 +142,24 @@ class _Batch:
             self.store(high, a.plus(b).minus(gap).conjugate())
 
     def transform(self) -> None:
-        w, factors, span = self.w, self.w.variable(self.twiddles), self.w.variable(self.length)
-        for number in w.range(0, self.pass_count):
-            given = w.load(self.passes + number * 8)
-            count = w.now(span.value / given)
-            for radix in self.code.radices:
-                with w.when(given.eq(radix)):
+        code, factors, span = (
+            self.code,
+            self.code.variable(self.twiddles),
+            self.code.variable(self.length),
+        )
+        for number in code.range(0, self.pass_count):
+            given = code.load(self.passes + number * 8)
+            count = code.now(span.value / given)
+            for radix in self.variant.radices:
+                with code.when(given.eq(radix)):
                     self._pass(radix, count, factors.value)
             factors.value += count * (given - 1) * (2 * self.size)
             span.value = count
 
     def _pass(self, radix: int, count: Expr, factors: Expr) -> None:
-        w, apart = self.w, self.w.now(count * (2 * self.width))
-        for block in w.range(0, self.length, count * radix):
-            for n in w.range(0, count):
+        code, apart = self.code, self.code.now(count * (2 * self.width))
+        for block in code.range(0, self.length, count * radix):
+            for n in code.range(0, count):
                 addresses = [self.point(block + n) + apart * k for k in range(radix)]
                 results = butterfly([self.load(address, self.lanes) for address in addresses])
                 for k, (address, value) in enumerate(zip(addresses, results, strict=True)):
@@ -158,53 +167,60 @@ class _Batch:
                     self.store(address, value.times(self.load(factor, 1)) if k else value)
 
     def result(self, n: Expr) -> Expr:
-        return self.points + self.w.load(self.places + n * 8) * self.width
+        return self.points + self.code.load(self.places + n * 8) * self.width
 
     def give_out(self, out: Expr, step: Expr, stride: Expr, active: Expr, group: Expr) -> None:
-        w, dtype, lanes, (parts, is_along) = self.w, self.dtype, self.lanes, self.code.result
-        scale = w.load(self.scale, dtype)
+        code, dtype, lanes, (parts, is_along) = (
+            self.code,
+            self.dtype,
+            self.lanes,
+            self.variant.result,
+        )
+        scale = code.load(self.scale, dtype)
         if is_along:
-            for first in w.range(0, self.kept, lanes // parts):
+            for first in code.range(0, self.kept, lanes // parts):
                 points = [
                     self.result(least(first + n, self.kept - 1)) for n in range(lanes // parts)
                 ]
                 lines = [point + part * self.width for point in points for part in range(parts)]
-                w.transpose(self.staging, self.width, lines, dtype)
-                used = w.now(least((self.kept - first) * parts, lanes))
-                for row in w.range(0, active):
-                    value = w.load(self.staging + row * self.width, dtype, lanes) * scale
-                    w.store_fields(out + row * stride + first * (parts * self.size), [value], used)
+                code.transpose(self.staging, self.width, lines, dtype)
+                used = code.now(least((self.kept - first) * parts, lanes))
+                for row in code.range(0, active):
+                    value = code.load(self.staging + row * self.width, dtype, lanes) * scale
+                    code.store_fields(
+                        out + row * stride + first * (parts * self.size), [value], used
+                    )
             return
-        for n in w.range(0, self.kept):
+        for n in code.range(0, self.kept):
             point = self.load(self.result(n), lanes)
-            if self.code.is_twisted:
+            if self.variant.is_twisted:
                 coarse = self.load(self.coarse + (group * self.n + n) * (2 * self.size), 1)
                 point = point.times(
                     self.load(self.fine + n * (2 * self.width), lanes).times(coarse)
                 )
             for part in range(parts):
-                w.prefetch(out + (n + _AHEAD) * step + part * self.width)
-            w.store_fields(out + n * step, [part * scale for part in point[:parts]], active)
+                code.prefetch(out + (n + _AHEAD) * step + part * self.width)
+            code.store_fields(out + n * step, [part * scale for part in point[:parts]], active)
 
 
-def _transforming(w: Builder, code: _Code) -> None:
-    outers, groups = bounds(w, 2)
-    batch = _Batch(w, code)
-    count, source, source_outer, source_lane, source_step = w.arguments(5)
-    out, out_outer, out_lane, out_step = w.arguments(4)
-    for outer in w.range(*outers):
-        for group in w.range(*groups):
+def _transforming(code: Builder, variant: _Variant) -> None:
+    outers, groups = bounds(code, 2)
+    batch = _Batch(code, variant)
+    count, source, source_outer, source_lane, source_step = code.arguments(5)
+    out, out_outer, out_lane, out_step = code.arguments(4)
+    for outer in code.range(*outers):
+        for group in code.range(*groups):
             first = group * batch.lanes
-            active = w.now(least(count - first, batch.lanes))
-            start = w.now(source + outer * source_outer + first * source_lane)
+            active = code.now(least(count - first, batch.lanes))
+            start = code.now(source + outer * source_outer + first * source_lane)
             batch.take_in(start, source_step, source_lane, active)
-            if code.is_halved and code.name == "irfft":
+            if variant.is_halved and variant.name == "irfft":
                 batch.recombine(batch.point)
             batch.transform()
-            if code.is_halved and code.name == "rfft":
+            if variant.is_halved and variant.name == "rfft":
                 batch.store(batch.point(batch.length), batch.load(batch.points, batch.lanes))
                 batch.recombine(batch.result)
-            start = w.now(out + outer * out_outer + first * out_lane)
+            start = code.now(out + outer * out_outer + first * out_lane)
             batch.give_out(start, out_step, out_lane, active, group)
 
 
@@ -268,7 +284,7 @@ def _run(data: Data, out: Data, axis: int, n: int, name: str, scale: float, *twi
     dtype = out.real.dtype
     radices, passes, factors, places, recombining = _tables(n, dtype, name)
     is_halved = recombining is not None
-    code = _Code(
+    variant = _Variant(
         dtype, radices, source, result, name.replace("ifft", "fft"), is_halved, bool(twists)
     )
     scale *= 0.5 if is_halved and name == "rfft" else 1
@@ -276,7 +292,7 @@ def _run(data: Data, out: Data, axis: int, n: int, name: str, scale: float, *twi
     tile = tile_of(extents, -(-steps_per_task(math.prod(extents) * n * 8) // (n * 8)))
     given = min(data.shape[axis], n // 2 + 1 if name == "irfft" else n)
     launch(
-        (_transforming, code),
+        (_transforming, variant),
         *tiling(extents, tile),
         *(n, given, out.shape[axis], passes, len(passes), factors, places),
         *(

@@ -111,52 +111,52 @@ def _described(
 class _Walk:
     """The loops of one task. Address lists hold the picked array, the data, then each index."""
 
-    def __init__(self, w: Builder, nest: _Nest) -> None:
-        self.w, self.nest, count = w, nest, len(nest.indices)
-        self.bounds = bounds(w, nest.rank)
-        self.strides = [w.arguments(2 + count) for _ in range(nest.rank - 1)]
+    def __init__(self, code: Builder, nest: _Nest) -> None:
+        self.code, self.nest, count = code, nest, len(nest.indices)
+        self.bounds = bounds(code, nest.rank)
+        self.strides = [code.arguments(2 + count) for _ in range(nest.rank - 1)]
         self.strides.append(self._unless_fixed(nest.strides))
-        self.steps, self.extents = self._unless_fixed(nest.steps), w.arguments(count)
+        self.steps, self.extents = self._unless_fixed(nest.steps), code.arguments(count)
         (self.nbytes,) = self._unless_fixed([nest.length])
-        self.starts = w.arguments(2 + count)
+        self.starts = code.arguments(2 + count)
 
     def _unless_fixed(self, numbers: Sequence[int | None]) -> list[Expr]:
-        pairs = zip(numbers, self.w.arguments(len(numbers)), strict=True)
+        pairs = zip(numbers, self.code.arguments(len(numbers)), strict=True)
         return [given if fixed is None else constant(fixed, int64) for fixed, given in pairs]
 
     def turns(self, level: int, outer: Sequence[Expr]) -> Iterator[list[Expr]]:
         """Yield the addresses for each iteration of a loop. The innermost loop is unrolled."""
         is_short = level == self.nest.rank - 1 and self.nest.length
-        for position in (self.w.unrolled if is_short else self.w.range)(*self.bounds[level]):
+        for position in (self.code.unrolled if is_short else self.code.range)(*self.bounds[level]):
             pairs = zip(outer, self.strides[level], strict=True)
-            yield [self.w.now(address + position * step) for address, step in pairs]
+            yield [self.code.now(address + position * step) for address, step in pairs]
 
     def follow(self, level: int, addresses: list[Expr], failed: Expr) -> dict[int, Expr]:
         """Apply this level's indices to the data address, and return them.
 
         An index that is out of bounds sets `failed` and is replaced by 0.
         """
-        w, found = self.w, {}
+        code, found = self.code, {}
         for n, (dtype, last) in enumerate(self.nest.indices):
             if last == level:
-                index = w.variable(convert(w.load(addresses[2 + n], dtype), int64))
-                with w.when(~is_below(index.value, self.extents[n]), rare=True):
+                index = code.variable(convert(code.load(addresses[2 + n], dtype), int64))
+                with code.when(~is_below(index.value, self.extents[n]), rare=True):
                     index.value += self.extents[n]
-                    with w.when(~is_below(index.value, self.extents[n]), rare=True):
-                        w.store(failed, 1)
+                    with code.when(~is_below(index.value, self.extents[n]), rare=True):
+                        code.store(failed, 1)
                         index.value = 0
-                addresses[1] = w.now(addresses[1] + index.value * self.steps[n])
+                addresses[1] = code.now(addresses[1] + index.value * self.steps[n])
                 found[n] = index.value
         return found
 
 
-def _reading(w: Builder, nest: _Nest) -> None:
-    walk = _Walk(w, nest)
-    (failed,) = w.arguments(1)
+def _reading(code: Builder, nest: _Nest) -> None:
+    walk = _Walk(code, nest)
+    (failed,) = code.arguments(1)
 
     def visit(level: int, outer: Sequence[Expr]) -> None:
         if level == nest.rank:
-            w.copy(outer[0], outer[1], walk.nbytes)
+            code.copy(outer[0], outer[1], walk.nbytes)
             return
         for addresses in walk.turns(level, outer):
             walk.follow(level, addresses, failed)
@@ -213,13 +213,13 @@ def picked(vector: Data, indices: Data) -> Data:
     return read(vector, dense(vector.dtype, indices.shape), (None,), (0,), indices)
 
 
-def _checking(w: Builder, dtype: DType) -> None:
-    ((start, stop),) = bounds(w)
-    indices, extent, failed = w.arguments(3)
-    for position, lanes in w.by_vectors(start, stop, w.vector_bytes // 4):
-        index = convert(w.load(indices + position * dtype.itemsize, dtype, lanes), int64)
-        with w.when(as_bits(~is_below(index + extent, extent * 2)).ne(0), rare=True):
-            w.store(failed, 1)
+def _checking(code: Builder, dtype: DType) -> None:
+    ((start, stop),) = bounds(code)
+    indices, extent, failed = code.arguments(3)
+    for position, lanes in code.by_vectors(start, stop, code.vector_bytes // 4):
+        index = convert(code.load(indices + position * dtype.itemsize, dtype, lanes), int64)
+        with code.when(as_bits(~is_below(index + extent, extent * 2)).ne(0), rare=True):
+            code.store(failed, 1)
 
 
 def are_inside(indices: Data, extent: int) -> bool:
@@ -229,31 +229,31 @@ def are_inside(indices: Data, extent: int) -> bool:
     return not failed[0]
 
 
-def _updating(w: Builder, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
+def _updating(code: Builder, nest: _Nest, dtype: DType, combine: Lowering | None) -> None:
     """Each task owns a range of the first index, and skips updates outside that range."""
-    walk, size = _Walk(w, nest), dtype.itemsize
-    tiles, share = w.arguments(2)
-    lowest = w.now(w.task / tiles * share)
+    walk, size = _Walk(code, nest), dtype.itemsize
+    tiles, share = code.arguments(2)
+    lowest = code.now(code.task / tiles * share)
     from_step, to_step, *others = nest.strides
     is_run = to_step == size and from_step is not None and set(others) == {0} and nest.rank > 1
 
     def update(to: Expr, source: Expr, lanes: int = 1) -> None:
-        value = w.load(source, dtype, lanes if from_step else 1)
-        w.store(to, combine(w.load(to, dtype, lanes), value) if combine else value, lanes)
+        value = code.load(source, dtype, lanes if from_step else 1)
+        code.store(to, combine(code.load(to, dtype, lanes), value) if combine else value, lanes)
 
     def visit(level: int, outer: Sequence[Expr]) -> None:
         if level == nest.rank and combine:
             update(outer[1], outer[0])
         elif level == nest.rank:
-            w.copy(outer[1], outer[0], walk.nbytes)
+            code.copy(outer[1], outer[0], walk.nbytes)
         elif level == nest.rank - 1 and is_run:
-            for position, lanes in w.by_vectors(*walk.bounds[level], w.vector_bytes // size):
+            for position, lanes in code.by_vectors(*walk.bounds[level], code.vector_bytes // size):
                 update(outer[1] + position * size, outer[0] + position * (from_step or 0), lanes)
         else:
             for addresses in walk.turns(level, outer):
-                found = walk.follow(level, addresses, w.scratch)
+                found = walk.follow(level, addresses, code.scratch)
                 is_shared = 0 in found and not (level == nest.rank - 1 and nest.length)
-                with w.when(is_below(found[0] - lowest, share)) if is_shared else nullcontext():
+                with code.when(is_below(found[0] - lowest, share)) if is_shared else nullcontext():
                     visit(level + 1, addresses)
 
     visit(0, walk.starts)

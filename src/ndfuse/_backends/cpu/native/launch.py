@@ -108,11 +108,11 @@ def tiling(extents: Sequence[int], tile: Sequence[int]) -> tuple[int, ...]:
     return math.prod(counts), *(argument for triple in triples for argument in triple)
 
 
-def bounds(w: Builder, rank: int = 1) -> list[tuple[Expr, Expr]]:
+def bounds(code: Builder, rank: int = 1) -> list[tuple[Expr, Expr]]:
     """Return where the task's tile starts and stops on each axis."""
-    extents, sizes, counts = zip(*[w.arguments(3) for _ in range(rank)][::-1], strict=True)
-    numbers = split_task(w, counts)
-    return [tile_bounds(w, *tile) for tile in zip(numbers, sizes, extents, strict=True)]
+    extents, sizes, counts = zip(*[code.arguments(3) for _ in range(rank)][::-1], strict=True)
+    numbers = split_task(code, counts)
+    return [tile_bounds(code, *tile) for tile in zip(numbers, sizes, extents, strict=True)]
 
 
 def runs(extent: int, size: int) -> tuple[int, int, int, int]:
@@ -127,12 +127,12 @@ def vector_runs(flat: Data) -> tuple[int, int, int, int]:
     return runs(flat.size, -(-steps * 16 // flat.itemsize // LINE_BYTES) * LINE_BYTES)
 
 
-def task_share(w: Builder, counts: Expr) -> tuple[Expr, Expr]:
+def task_share(code: Builder, counts: Expr) -> tuple[Expr, Expr]:
     """Return where the task's results start and end, from the number that each task has."""
-    before = w.variable(0)
-    for task in w.range(0, w.task):
-        before.value += w.load(counts + task * 8)
-    return before.value, w.now(before.value + w.load(counts + w.task * 8))
+    before = code.variable(0)
+    for task in code.range(0, code.task):
+        before.value += code.load(counts + task * 8)
+    return before.value, code.now(before.value + code.load(counts + code.task * 8))
 
 
 def ranges_for_threads() -> int:

@@ -34,26 +34,26 @@ from ndfuse._memory import pool
 _WORD = 64
 
 
-def _words(w: Builder, mask: Expr) -> Iterator[tuple[Expr, Expr]]:
+def _words(code: Builder, mask: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Yield every 64th position in the task's share of a mask, with its elements as a word."""
-    ((start, stop),) = bounds(w)
-    for position in w.range(start, stop, _WORD):
-        word = w.variable(0)
-        for is_whole in w.either(position + _WORD <= stop):
+    ((start, stop),) = bounds(code)
+    for position in code.range(start, stop, _WORD):
+        word = code.variable(0)
+        for is_whole in code.either(position + _WORD <= stop):
             if is_whole:
-                word.value = as_bits(w.load(mask + position, bool_, _WORD))
+                word.value = as_bits(code.load(mask + position, bool_, _WORD))
                 continue
-            for bit in w.range(0, stop - position):
-                word.value |= convert(w.load(mask + position + bit, bool_), int64) << bit
+            for bit in code.range(0, stop - position):
+                word.value |= convert(code.load(mask + position + bit, bool_), int64) << bit
         yield position, word.value
 
 
-def _counting(w: Builder) -> None:
-    mask, counts = w.arguments(2)
-    total = w.variable(0)
-    for _, word in _words(w, mask):
+def _counting(code: Builder) -> None:
+    mask, counts = code.arguments(2)
+    total = code.variable(0)
+    for _, word in _words(code, mask):
         total.value += count_bits(word)
-    w.store(counts + w.task * 8, total.value)
+    code.store(counts + code.task * 8, total.value)
 
 
 class _Counted(NamedTuple):
@@ -73,14 +73,14 @@ def _counted(mask: Data, nbytes: int = 1) -> _Counted:
     return _Counted(sum(counts.tolist()), tasks, arguments)
 
 
-def _selected(w: Builder) -> Iterator[tuple[Expr, Expr]]:
+def _selected(code: Builder) -> Iterator[tuple[Expr, Expr]]:
     """Yield the position of each true element, and how many come before it."""
-    mask, counts = w.arguments(2)
-    first, end = task_share(w, counts)
-    number = w.variable(first)
-    for position, word in _words(w, mask):
+    mask, counts = code.arguments(2)
+    first, end = task_share(code, counts)
+    number = code.variable(first)
+    for position, word in _words(code, mask):
         # The mask may have changed since it was counted.
-        for bit in w.set_bits(select(number.value + count_bits(word) <= end, word, 0)):
+        for bit in code.set_bits(select(number.value + count_bits(word) <= end, word, 0)):
             yield position + bit, number.value
             number.value += 1
 
@@ -88,8 +88,8 @@ def _selected(w: Builder) -> Iterator[tuple[Expr, Expr]]:
 class _Unravelling:
     """Turns a flat position into coordinates. Multiplying by reciprocals is exact below 2**50."""
 
-    def __init__(self, w: Builder, rank: int) -> None:
-        self._extents = [(n, w.now(1.0 / convert(n, float64))) for n in w.arguments(rank - 1)]
+    def __init__(self, code: Builder, rank: int) -> None:
+        self._extents = [(n, code.now(1.0 / convert(n, float64))) for n in code.arguments(rank - 1)]
 
     def __call__(self, position: Expr) -> list[Expr]:
         found = []
@@ -100,11 +100,11 @@ class _Unravelling:
         return [position, *reversed(found)]
 
 
-def _locating(w: Builder, rank: int) -> None:
-    unravelled, outs = _Unravelling(w, rank), w.arguments(rank)
-    for position, number in _selected(w):
+def _locating(code: Builder, rank: int) -> None:
+    unravelled, outs = _Unravelling(code, rank), code.arguments(rank)
+    for position, number in _selected(code):
         for out, coordinate in zip(outs, unravelled(position), strict=True):
-            w.store(out + number * 8, coordinate)
+            code.store(out + number * 8, coordinate)
 
 
 def _locate(mask: Data, counted: _Counted, outs: Sequence[Data]) -> None:
@@ -133,15 +133,15 @@ def true_rows(mask: Data) -> Data | None:
     return out
 
 
-def _moving(w: Builder, rank: int, length: int | None, is_read: bool) -> None:
-    unravelled, strides = _Unravelling(w, rank), w.arguments(rank)
-    nbytes, data, packed, step = w.arguments(4)
-    for position, number in _selected(w):
+def _moving(code: Builder, rank: int, length: int | None, is_read: bool) -> None:
+    unravelled, strides = _Unravelling(code, rank), code.arguments(rank)
+    nbytes, data, packed, step = code.arguments(4)
+    for position, number in _selected(code):
         place = data
         for coordinate, stride in zip(unravelled(position), strides, strict=True):
             place += coordinate * stride
         ends = (packed + number * step, place)
-        w.copy(*(ends if is_read else ends[::-1]), length or nbytes)
+        code.copy(*(ends if is_read else ends[::-1]), length or nbytes)
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)

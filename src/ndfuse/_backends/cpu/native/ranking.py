@@ -50,88 +50,90 @@ def _key(value: Expr, is_largest: bool) -> Expr:
 class _Candidates:
     """Keys and their positions, in scratch memory. Equal keys are in the order of the positions."""
 
-    def __init__(self, w: Builder, dtype: DType) -> None:
-        self.w, self.dtype, self.size = w, dtype, dtype.itemsize
-        self.lanes = w.vector_bytes // dtype.itemsize
-        arrays = [w.now(w.scratch + n * _ROOM * 8) for n in range(5)]
+    def __init__(self, code: Builder, dtype: DType) -> None:
+        self.code, self.dtype, self.size = code, dtype, dtype.itemsize
+        self.lanes = code.vector_bytes // dtype.itemsize
+        arrays = [code.now(code.scratch + n * _ROOM * 8) for n in range(5)]
         self.keys, self.positions, self.ranks, self.ranked_keys, self.ranked_positions = arrays
 
     def rank(self, count: Expr) -> None:
         """Sort the candidates without branching: each one's rank is the number of better ones."""
-        w, dtype, size, lanes = self.w, self.dtype, self.size, self.lanes
-        for first in w.range(0, count, lanes):
-            keys = w.load(self.keys + first * size, dtype, lanes)
-            numbers = w.now(vector(range(lanes), dtype) + convert(first, dtype))
-            ranks = w.variable(0, dtype, lanes)
-            for n in w.range(0, count):
-                other = w.load(self.keys + n * size, dtype)
+        code, dtype, size, lanes = self.code, self.dtype, self.size, self.lanes
+        for first in code.range(0, count, lanes):
+            keys = code.load(self.keys + first * size, dtype, lanes)
+            numbers = code.now(vector(range(lanes), dtype) + convert(first, dtype))
+            ranks = code.variable(0, dtype, lanes)
+            for n in code.range(0, count):
+                other = code.load(self.keys + n * size, dtype)
                 is_better = (other > keys) | (other.eq(keys) & (convert(n, dtype) < numbers))
                 ranks.value += convert(is_better, dtype)
-            w.store(self.ranks + first * size, ranks.value, lanes)
-        for n in w.range(0, count):
-            rank = convert(w.load(self.ranks + n * size, dtype), int64)
-            w.store(self.ranked_keys + rank * size, w.load(self.keys + n * size, dtype))
-            w.store(self.ranked_positions + rank * 8, w.load(self.positions + n * 8))
+            code.store(self.ranks + first * size, ranks.value, lanes)
+        for n in code.range(0, count):
+            rank = convert(code.load(self.ranks + n * size, dtype), int64)
+            code.store(self.ranked_keys + rank * size, code.load(self.keys + n * size, dtype))
+            code.store(self.ranked_positions + rank * 8, code.load(self.positions + n * 8))
 
 
-def _choosing(w: Builder, dtype: DType, is_largest: bool) -> None:
+def _choosing(code: Builder, dtype: DType, is_largest: bool) -> None:
     """Find the top `k` of each row.
 
     The row is split into interleaved groups. The k-th largest of the groups' maxima is a lower
     bound for the answer, so most elements can be skipped.
     """
-    ((start, stop),) = bounds(w)
-    data, stride, length, k, out = w.arguments(5)
+    ((start, stop),) = bounds(code)
+    data, stride, length, k, out = code.arguments(5)
     wide = int64 if dtype.itemsize == 8 else int32
-    found, size = _Candidates(w, wide), wide.itemsize
+    found, size = _Candidates(code, wide), wide.itemsize
     lanes, lowest, highest = found.lanes, int(np.iinfo(wide).min), int(np.iinfo(wide).max)
-    groups = w.now((k + (k >> 1) + (lanes - 1)) & -lanes)
-    room = w.now(2 * groups + 2 * lanes)
+    groups = code.now((k + (k >> 1) + (lanes - 1)) & -lanes)
+    room = code.now(2 * groups + 2 * lanes)
 
     def keys_at(row: Expr, position: Expr, active: Expr | None = None) -> Expr:
-        return _key(w.load(row + position * dtype.itemsize, dtype, lanes, active), is_largest)
+        return _key(code.load(row + position * dtype.itemsize, dtype, lanes, active), is_largest)
 
     def bound_of(row: Expr) -> Expr:
-        for group in w.range(0, groups, lanes):
-            w.store(found.keys + group * size, keys_at(row, group), lanes)
-        for first in w.range(groups, length - groups + 1, groups):
-            for group in w.range(0, groups, lanes):
-                best = w.load(found.keys + group * size, wide, lanes)
+        for group in code.range(0, groups, lanes):
+            code.store(found.keys + group * size, keys_at(row, group), lanes)
+        for first in code.range(groups, length - groups + 1, groups):
+            for group in code.range(0, groups, lanes):
+                best = code.load(found.keys + group * size, wide, lanes)
                 best = reducers.maximum(best, keys_at(row, first + group))
-                w.store(found.keys + group * size, best, lanes)
+                code.store(found.keys + group * size, best, lanes)
         found.rank(groups)
-        return w.load(found.ranked_keys + (k - 1) * size, wide)
+        return code.load(found.ranked_keys + (k - 1) * size, wide)
 
     def collect(row: Expr, position: Variable, count: Variable, bound: Expr) -> None:
-        with w.repeating(lambda: (position.value < length) & (count.value < room)):
+        with code.repeating(lambda: (position.value < length) & (count.value < room)):
             here = position.value
-            keys, passed = w.variable(0, wide, lanes), w.variable(-1)
-            for is_whole in w.either(here + lanes <= length):
+            keys, passed = code.variable(0, wide, lanes), code.variable(-1)
+            for is_whole in code.either(here + lanes <= length):
                 keys.value = keys_at(row, here, None if is_whole else length - here)
-                passed.value = -1 if is_whole else (w.number(1) << (length - here)) - 1
+                passed.value = -1 if is_whole else (code.number(1) << (length - here)) - 1
             passed.value &= as_bits(keys.value >= bound)
-            w.store(found.ranks, keys.value, lanes)
-            for lane in w.set_bits(passed.value):
-                w.store(found.keys + count.value * size, w.load(found.ranks + lane * size, wide))
-                w.store(found.positions + count.value * 8, here + lane)
+            code.store(found.ranks, keys.value, lanes)
+            for lane in code.set_bits(passed.value):
+                code.store(
+                    found.keys + count.value * size, code.load(found.ranks + lane * size, wide)
+                )
+                code.store(found.positions + count.value * 8, here + lane)
                 count.value += 1
             position.value += lanes
 
-    for number in w.range(start, stop):
-        row, bound = w.now(data + number * stride), w.variable(lowest, wide)
-        with w.when(length >= 2 * groups):
+    for number in code.range(start, stop):
+        row, bound = code.now(data + number * stride), code.variable(lowest, wide)
+        with code.when(length >= 2 * groups):
             bound.value = bound_of(row)
-        position, count = w.variable(0), w.variable(0)
-        with w.repeating(lambda: position.value < length):
+        position, count = code.variable(0), code.variable(0)
+        with code.repeating(lambda: position.value < length):
             collect(row, position, count, bound.value)
             found.rank(count.value)
-            with w.when(position.value < length, rare=True):
+            with code.when(position.value < length, rare=True):
                 # The buffer is full. Keep the best k, and accept only strictly better ones now.
-                w.copy(found.keys, found.ranked_keys, k * size)
-                w.copy(found.positions, found.ranked_positions, k * 8)
-                last = w.load(found.keys + (k - 1) * size, wide)
+                code.copy(found.keys, found.ranked_keys, k * size)
+                code.copy(found.positions, found.ranked_positions, k * 8)
+                last = code.load(found.keys + (k - 1) * size, wide)
                 bound.value, count.value = last + convert(last < highest, wide), k
-        w.copy(out + number * k * 8, found.ranked_positions, k * 8)
+        code.copy(out + number * k * 8, found.ranked_positions, k * 8)
 
 
 @declining
@@ -145,35 +147,35 @@ def best_positions(rows: Data, k: int, is_largest: bool) -> Data:
     return out
 
 
-def _sides(w: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
+def _sides(code: Builder, dtype: DType) -> Iterator[tuple[Expr, Expr, int]]:
     """Yield each vector of the task's elements, its mask of `< pivot`, and its lane count."""
-    ((start, stop),) = bounds(w)
-    data, pivots = w.arguments(2)
-    pivot = w.load(pivots, dtype)
-    for position, lanes in w.by_vectors(start, stop, w.vector_bytes // dtype.itemsize):
-        value = w.load(data + position * dtype.itemsize, dtype, lanes)
+    ((start, stop),) = bounds(code)
+    data, pivots = code.arguments(2)
+    pivot = code.load(pivots, dtype)
+    for position, lanes in code.by_vectors(start, stop, code.vector_bytes // dtype.itemsize):
+        value = code.load(data + position * dtype.itemsize, dtype, lanes)
         yield value, value < pivot, lanes
 
 
-def _counting_below(w: Builder, dtype: DType) -> None:
-    (counts,) = w.arguments(1)
-    total = w.variable(0)
-    for _, is_low, _ in _sides(w, dtype):
+def _counting_below(code: Builder, dtype: DType) -> None:
+    (counts,) = code.arguments(1)
+    total = code.variable(0)
+    for _, is_low, _ in _sides(code, dtype):
         total.value += count_bits(as_bits(is_low))
-    w.store(counts + w.task * 8, total.value)
+    code.store(counts + code.task * 8, total.value)
 
 
-def _dividing(w: Builder, dtype: DType) -> None:
-    lows, highs, low_out, high_out = w.arguments(4)
-    shares = [task_share(w, counts) for counts in (lows, highs)]
-    places = [w.variable(first) for first, _ in shares]
-    for value, is_low, _ in _sides(w, dtype):
+def _dividing(code: Builder, dtype: DType) -> None:
+    lows, highs, low_out, high_out = code.arguments(4)
+    shares = [task_share(code, counts) for counts in (lows, highs)]
+    places = [code.variable(first) for first, _ in shares]
+    for value, is_low, _ in _sides(code, dtype):
         for mask, out, place, (_, end) in zip(
             (is_low, ~is_low), (low_out, high_out), places, shares, strict=True
         ):
             following = place.value + count_bits(as_bits(mask))
-            with w.when(following <= end):
-                w.store_selected(out + place.value * dtype.itemsize, value, mask)
+            with code.when(following <= end):
+                code.store_selected(out + place.value * dtype.itemsize, value, mask)
                 place.value = following
 
 

@@ -36,39 +36,41 @@ Question: TypeAlias = Literal["left", "right", "member"]
 _TOGETHER = 8
 
 
-def _searching(w: Builder, given: DType, dtype: DType, question: Question, is_short: bool) -> None:
-    ((start, stop),) = bounds(w)
-    data, table, count, nan_place, out = w.arguments(5)
+def _searching(
+    code: Builder, given: DType, dtype: DType, question: Question, is_short: bool
+) -> None:
+    ((start, stop),) = bounds(code)
+    data, table, count, nan_place, out = code.arguments(5)
     size = dtype.itemsize
 
     def value_at(position: Expr, lanes: int = 1) -> Expr:
-        return w.now(convert(w.load(data + position * given.itemsize, given, lanes), dtype))
+        return code.now(convert(code.load(data + position * given.itemsize, given, lanes), dtype))
 
     def is_before(address: Expr, value: Expr) -> Expr:
-        entry = w.load(address, dtype)
+        entry = code.load(address, dtype)
         return entry < value if question == "left" else entry <= value
 
     def answer(position: Expr, value: Expr, found: Expr, lanes: int = 1) -> None:
         if question == "member":
-            w.store(out + position, convert(found, bool_), lanes)
+            code.store(out + position, convert(found, bool_), lanes)
         else:
             place = convert(found, int64)
             place = select(isnan(value), nan_place, place) if dtype.kind == "f" else place
-            w.store(out + position * 8, place, lanes)
+            code.store(out + position * 8, place, lanes)
 
     if is_short:
-        for position, lanes in w.by_vectors(start, stop, w.vector_bytes // 2):
-            value, passed = value_at(position, lanes), w.variable(0, int32, lanes)
-            for entry in w.range(table, table + count * size, size):
+        for position, lanes in code.by_vectors(start, stop, code.vector_bytes // 2):
+            value, passed = value_at(position, lanes), code.variable(0, int32, lanes)
+            for entry in code.range(table, table + count * size, size):
                 is_member = question == "member"
-                hit = w.load(entry, dtype).eq(value) if is_member else is_before(entry, value)
+                hit = code.load(entry, dtype).eq(value) if is_member else is_before(entry, value)
                 passed.value += convert(hit, int32)
             answer(position, value, passed.value, lanes)
         return
-    for position, together in w.by_vectors(start, stop, _TOGETHER):
+    for position, together in code.by_vectors(start, stop, _TOGETHER):
         values = [value_at(position + n) for n in range(together)]
-        lows, left = [w.variable(table) for _ in values], w.variable(count)
-        with w.repeating(lambda: left.value > 1):
+        lows, left = [code.variable(table) for _ in values], code.variable(count)
+        with code.repeating(lambda: left.value > 1):
             half = left.value >> 1
             for low, value in zip(lows, values, strict=True):
                 middle = low.value + half * size
@@ -76,7 +78,7 @@ def _searching(w: Builder, given: DType, dtype: DType, question: Question, is_sh
             left.value -= half
         for n, (low, value) in enumerate(zip(lows, values, strict=True)):
             if question == "member":
-                answer(position + n, value, w.load(low.value, dtype).eq(value))
+                answer(position + n, value, code.load(low.value, dtype).eq(value))
             else:
                 place = (low.value - table) >> (size.bit_length() - 1)
                 answer(position + n, value, place + convert(is_before(low.value, value), int64))
@@ -101,12 +103,14 @@ def looked_up(table: Data, values: Data, question: Question) -> Data:
     return out
 
 
-def _marking(w: Builder, dtype: DType) -> None:
-    ((start, stop),) = bounds(w)
-    data, lowest, count, marks, out = w.arguments(5)
-    for position in w.unrolled(start, stop):
-        place = convert(w.load(data + position * dtype.itemsize, dtype), int64) - lowest
-        w.store(out + position, w.load(marks + select(is_below(place, count), place, count), uint8))
+def _marking(code: Builder, dtype: DType) -> None:
+    ((start, stop),) = bounds(code)
+    data, lowest, count, marks, out = code.arguments(5)
+    for position in code.unrolled(start, stop):
+        place = convert(code.load(data + position * dtype.itemsize, dtype), int64) - lowest
+        code.store(
+            out + position, code.load(marks + select(is_below(place, count), place, count), uint8)
+        )
 
 
 @declining
