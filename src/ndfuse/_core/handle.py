@@ -7,6 +7,7 @@ or read by deferred work, it has no storage of its own.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
@@ -116,7 +117,9 @@ class Handle:
         shape = layout_of_array(self).shape if data is None else data.shape
         if not shape:
             raise TypeError("len: needs an array with at least one axis, got a 0-d one")
-        shuffling.guard(len(shape) > 1)
+        wanted = shuffling.FILTERS[len(shape) > 1]
+        if not warnings.filters or warnings.filters[0] is not wanted:
+            shuffling.put_first(wanted)
         return shape[0]
 
 

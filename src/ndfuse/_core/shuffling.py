@@ -11,13 +11,12 @@ from typing import Any
 
 _MESSAGE = re.compile("you are shuffling a 'NDArray' object")
 
-# A warning that has been shown once is not matched against the filters again, so a vector's must be
-# ignored and never shown.
-_FILTERS: Any = [(action, _MESSAGE, UserWarning, None, 0) for action in ("ignore", "error")]
+# The filters for a vector and for an array with rows. A warning that has been shown once is not
+# matched against the filters again, so a vector's must never be shown.
+FILTERS: Any = [(action, _MESSAGE, UserWarning, None, 0) for action in ("ignore", "error")]
 
 
-def guard(has_rows: bool) -> None:
-    """Put the filter for a vector, or for an array with rows, ahead of all others."""
+def put_first(wanted: object) -> None:
+    """Put one of `FILTERS` ahead of all the program's own, and remove the other."""
     filters: Any = warnings.filters
-    if not (filters and filters[0] is _FILTERS[has_rows]):
-        filters[:] = [_FILTERS[has_rows], *(x for x in filters if x[1] is not _MESSAGE)]
+    filters[:] = [wanted, *(x for x in filters if x[1] is not _MESSAGE)]

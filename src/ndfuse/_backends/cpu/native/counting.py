@@ -4,7 +4,7 @@ Each task counts into a private row of bins, so the number of tasks is limited b
 clearing and summing those rows.
 """
 
-# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
+# The body of a `Builder` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations

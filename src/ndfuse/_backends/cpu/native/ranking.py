@@ -1,6 +1,6 @@
 """Top-k of each row, and selection of the elements of given ranks, without a full sort."""
 
-# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
+# The body of a `Builder` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ A short table is scanned against whole vectors of values. A long one is binary-s
 values at once, so that their loads overlap.
 """
 
-# The body of a `Writer` loop runs once, to emit code, so late binding in closures is harmless.
+# The body of a `Builder` loop runs once, to emit code, so late binding in closures is harmless.
 # ruff: noqa: B023
 
 from __future__ import annotations
