@@ -1,8 +1,8 @@
 """The buffer pool: large arrays reuse the memory of dead ones, and so cause no page faults.
 
 An array can die on any thread at any moment, so the pool takes no lock: each change to it is one
-operation on a list or a set. A death only appends to a list, which runs no Python code, so a Ctrl-C
-cannot be lost in it. A background thread gives idle blocks back to the operating system.
+operation on a list or a set. Freeing an array only appends to a list, which runs no Python code, so
+a Ctrl-C cannot be lost in it. A background thread gives idle blocks back to the operating system.
 """
 
 import _thread

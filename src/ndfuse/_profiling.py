@@ -70,7 +70,7 @@ def _bytes_moved(group: Group, values: Sequence[Value]) -> int:
 
 
 class _Timing:
-    """Launches with the clock read between them. As the engine needs, `launch` runs no Python."""
+    """Times a series of launches. `launch` runs no Python code, as `commit` requires."""
 
     def __init__(
         self, launches: Sequence[Callable[[], int]], record: Callable[[Sequence[float]], None]

@@ -34,7 +34,7 @@ def _differentiable(x: Any, others: list[Any], name: str) -> NDArray:
 
 
 def _private(x: NDArray) -> NDArray:
-    """Return a copy of an argument. A trace writes to no memory, so it can do without."""
+    """Return a copy of an argument. A trace writes to no memory, so it may skip the copy."""
     is_free = is_tracing() and is_whole(x) and not is_recorded(x)
     return frozen(x) if is_free and layout_of_array(x).is_dense else copy(x)
 
@@ -77,7 +77,8 @@ class _Recording:
         """Return a gradient, with memory of its own, for each of the flattened primals."""
         pairs = zip(self.nodes, seeds, strict=True)
         found = backward([(node, g) for node, g in pairs if node and g is not None], is_last)
-        # An array that is the whole of its storage is the only such array.
+        # Two arrays that are not views never share a storage, so comparing identities finds
+        # aliases.
         taken = set(map(id, seeds))
         gradients = []
         for x, source in zip(self.primals, self.sources, strict=True):
@@ -182,7 +183,7 @@ def grad(
 
 
 def vjp(function: Callable[..., Any], /, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """Return `function(*primals)`, and a function from its gradient to a tuple of theirs.
+    """Return `function(*primals)`, and a function from its gradient to the primals' gradients.
 
     With `has_aux`, the function's `aux` comes third.
 

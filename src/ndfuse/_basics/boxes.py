@@ -8,7 +8,7 @@ from ndfuse._basics.layout import Layout, strided
 
 @lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
 def borders(whole: Layout, part: Layout, offset: int) -> tuple[tuple[Layout, int], ...] | None:
-    """Return disjoint places that cover what `part` leaves out, if it is a large box."""
+    """Return disjoint boxes that cover the rest of `whole`, if `part` is a large box in it."""
     if part.size < whole.size * tuning.MOST_OF_AN_ARRAY or part.strides != whole.strides:
         return None
     found = []

@@ -58,7 +58,7 @@ def as_device(device: Device | str, operation: str) -> Device:
 
 
 def one_device(devices: list[Device], operation: str) -> Device:
-    """Return the device that all of these are."""
+    """Return the common device, or raise if they differ."""
     for device in devices:
         if device is not devices[0]:
             raise ValueError(

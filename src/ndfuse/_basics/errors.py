@@ -49,7 +49,7 @@ def unreadable() -> TracingError:
 
 
 def reraise_if_users() -> None:
-    """Raise the exception being handled if it came through the user's code, as a handler's does.
+    """Re-raise the current exception if it came from user code, such as a signal handler.
 
     A signal handler can raise anything just after NumPy has written a result. Taking that for
     NumPy's refusal would hide the exception and repeat the write.

@@ -152,7 +152,7 @@ class Layout:
         try:
             return np.ndarray(self.shape, self.dtype, data, start, self.byte_strides)
         except (TypeError, ValueError):
-            # It is not one plain buffer, or the view reaches past it into the array that it is of.
+            # It is not one plain buffer, or the view reaches past it into its base array.
             return self.at(address_of(data) + start, data, data.flags.writeable)
 
 

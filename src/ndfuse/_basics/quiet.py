@@ -58,7 +58,7 @@ def as_asked() -> Context:
 
 
 def ignoring_errors(function: _F) -> _F:
-    """Mark a function whose steps meet floating-point conditions that its result does not show."""
+    """Ignore floating-point errors in a function whose intermediate steps cause harmless ones."""
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:

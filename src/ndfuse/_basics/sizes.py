@@ -6,7 +6,7 @@ from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
 
 
 def is_large(size: int, factor: int = 1) -> bool:
-    """Whether native code is worth launching for this many elements, or `factor` times that cost.
+    """Whether `size / factor` elements are enough work to be worth launching native code.
 
     The evaluation mode moves the threshold. Native code raises no floating-point errors, so nothing
     is large while `numpy.errstate` asks for them.

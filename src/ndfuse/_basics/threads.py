@@ -23,7 +23,8 @@ _Result = TypeVar("_Result")
 def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: bool) -> None:
     """Run `work` on `count` new threads, in the caller's context, and raise any error of theirs.
 
-    The caller runs it `also_here`, or if the system will give no thread, as when Python is exiting.
+    The calling thread runs it too if `also_here` is set, or if no thread can be started, as when
+    Python is exiting.
     """
     errors: list[BaseException] = []
     locks = [threading.Lock() for _ in range(count)]
@@ -52,8 +53,9 @@ def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: 
         for helper in helpers:
             helper.join()
     finally:
-        # After Ctrl-C too, the caller's lock must cover the work, or a fork could split it. An
-        # interrupted `start` or `join` leaves no way to wait for the thread itself.
+        # Wait for the work even after Ctrl-C: the caller's lock must be held until it ends, or a
+        # fork could happen in the middle of it. An interrupted `start` or `join` leaves no way to
+        # wait for the thread itself.
         is_wanted = False
         for busy in locks:
             with busy:

@@ -29,9 +29,9 @@ def at_once(
 ) -> NDArray:
     """Call NumPy now, with the arrays among `args` replaced by their data.
 
-    The function changes nothing, and its result shares no memory with its arguments. That result's
-    shape depends on their shapes alone: otherwise use `from_data`. While a function is being
-    traced, the call is deferred instead.
+    The function must not modify its arguments or return memory that they share. The result's shape
+    must depend only on their shapes: otherwise use `from_data`. While a function is being traced,
+    the call is deferred instead.
     """
     if settings.is_watched and choose(0, args) == "trace":
         (result,) = _traced(name, function, args)

@@ -69,7 +69,7 @@ def cheap_value(x: NDArray) -> Value | None:
         return trace.value_of(x)  # type: ignore[no-any-return]
     if value is None or storage.loan is not None:
         storage = storage_of(x) if storage is LOOSE else storage
-        # A storage that has had a snapshot is tiny, and stays direct.
+        # Only tiny storages have snapshots, and they never enter the graph.
         value = None if storage.snapshot else graph_value(storage)
         if value is None:
             if not (storage.snapshot or is_tiny(layout_of_storage(storage))):
@@ -118,7 +118,7 @@ def is_pending(x: NDArray) -> bool:
 
 
 def due_value(x: NDArray) -> Value | None:
-    """Do as `pending_value` does, for an array that is being evaluated: its chain starts again."""
+    """Like `pending_value`, for an array about to be evaluated. Also resets its `_chain`."""
     value = x._storage.value
     x._chain = 0
     return value if value is not None and value.data is None else None
@@ -147,7 +147,7 @@ def memory_of(x: NDArray) -> Any:
 def data_of(x: NDArray) -> Data:
     """Return the array's memory, for reading at once. While it is referred to, it does not move.
 
-    Of an array on a GPU, this is a read-only copy.
+    For an array on a GPU, this is a read-only copy.
     """
     if settings.is_watched and (trace := tracing.get()):
         if not x.size:
@@ -173,7 +173,7 @@ def data_of(x: NDArray) -> Data:
 def small_data(x: NDArray) -> Any:
     """Return the data of a small, plain array that is in main memory, and otherwise None.
 
-    That of a number may be NumPy's scalar. No trace may be running.
+    A 0-d array may give a NumPy scalar. No trace may be running.
     """
     storage = x._storage
     if x._data is None and storage.is_plain and not pending_value(x):

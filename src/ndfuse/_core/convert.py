@@ -42,7 +42,7 @@ INTEGERS = frozenset(
 )
 BASIC = INTEGERS | {slice, type(None), type(...)}
 
-# Among this many items of a list, looking for numbers of ours costs little.
+# Lists up to this long are cheap to search for ndfuse scalars.
 _FEW_ITEMS = 64
 
 
@@ -67,7 +67,7 @@ def _ragged_row(rows: Any) -> str:
 
 
 def plain_items(source: Any, dtype: Any) -> Any:
-    """Return a short list with NumPy's data in place of our numbers: exporting is slow."""
+    """Replace the ndfuse scalars in a short list by their NumPy data, to avoid slow exports."""
     if type(source) not in (list, tuple) or len(source) > _FEW_ITEMS or settings.is_watched:
         return source
     # NumPy casts an array, but checks that a scalar fits.
@@ -145,7 +145,7 @@ def is_shareable(data: Data) -> bool:
 def as_viewable(x: Any, operation: str) -> NDArray:
     """Do as `as_array` does, for an operation that gives a view: NumPy's memory is shared.
 
-    Where it cannot be, the copy is read-only, so that a write to the view is not lost unseen.
+    If it cannot be shared, the copy is read-only, so that a write raises and is not silently lost.
     """
     if type(x) is handle.Array:
         return x
@@ -159,7 +159,7 @@ def as_viewable(x: Any, operation: str) -> NDArray:
 
 
 def as_operand(x: Any, operation: str) -> Any:
-    """Do as `as_array` does, but leave a scalar as it is, since promotion treats it apart."""
+    """Like `as_array`, but leave a scalar as it is, since promotion has special rules for it."""
     return x if type(x) in SCALARS else as_array(x, operation)
 
 

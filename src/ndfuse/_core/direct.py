@@ -1,7 +1,7 @@
-"""The quickest way through a function, for small plain arrays in memory that nothing is watching.
+"""Fast paths for functions on small, plain, evaluated arrays that nothing is watching.
 
-Each calls NumPy once, or else hands its arguments unchanged to the general code, which is the
-definition: it words the errors, and it is what gradients, managers and tracing see.
+Each calls NumPy once, or else hands its arguments unchanged to the general code, which defines the
+behaviour: it writes the error messages, and it is what gradients, managers and tracing see.
 `direct_operators.py` and `direct_indexing.py` do the same for Python's own syntax.
 """
 
@@ -37,15 +37,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 # What NumPy raises where the general code has to run instead.
 REFUSALS = (*DECLINED, IndexError)
 
-# A Python complex would answer for NumPy's float64, which is a subclass of `float`.
+# No complex types: Python's `complex` would handle an operator with `np.float64` itself, since that
+# is a subclass of `float`.
 REALS = SCALARS - {complex, np.complex64, np.complex128}
 
-# NumPy's functions can make only one thing of these.
+# Argument types that NumPy's functions can interpret in only one way.
 _PLAIN = frozenset((int, float, bool, type(None)))
 
 _USUAL = STANDARD - {np.dtype(np.float16)}
 
-# A global is found sooner than an attribute of NumPy.
+# Looking up a global is faster than looking up an attribute of `np`.
 _ARRAY = np.ndarray
 
 
@@ -54,8 +55,9 @@ def shortcut(
 ) -> NDArray | None:
     """Return what `function` makes of the arrays' data, or None if the general code has to run.
 
-    It must give the same values and layout as that code, and refuse what it refuses or return None.
-    Given a name and a derivative, it serves while a gradient tape is recording too.
+    `function` must give the same values and layout as the general code, and must raise or return
+    None where that code raises. With a name and a derivative, it also works while a tape is
+    recording.
     """
     if not settings.direct_below and (derivative is None or choose(0, args) != "run"):
         return None
@@ -82,8 +84,8 @@ def shortcut(
 def quick(reference: Callable[..., Any], most: int, *names: str) -> Callable[[F], F]:
     """Do as `composite` does, and try NumPy's `reference` first, as `shortcut` does.
 
-    It gets the calls that start with an array which has axes and elements and is not of half
-    precision, have at most `most` positional arguments, and have no keywords but `names`. Its
+    `reference` is tried if the first argument is a non-empty array that is not 0-d or half
+    precision, there are at most `most` positional arguments, and all keywords are in `names`. Its
     result must be about as small as its arguments.
     """
     accepted = frozenset(names)

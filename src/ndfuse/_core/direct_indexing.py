@@ -1,4 +1,4 @@
-"""Indexing and iteration, with a quick way for small keys as in `direct.py`.
+"""Indexing and iteration, with fast paths for small keys, as in `direct.py`.
 
 A Python call costs more than NumPy takes to read an element, so the commonest keys make none.
 """
@@ -30,11 +30,11 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Neither of these meets a floating-point condition on its way into float64.
+# Storing either of these in a float64 array cannot raise a floating-point error.
 _FLOATS = (float, np.float64)
 _FLOAT64 = np.dtype(np.float64)
 
-# A global is found sooner than an attribute of NumPy.
+# Looking up a global is faster than looking up an attribute of `np`.
 _ARRAY, _LONG = np.ndarray, np.int64
 
 
@@ -74,7 +74,7 @@ def _picks_few(data: Any, items: Sequence[Any]) -> bool:
 
 
 def reading(general: F) -> F:
-    """Give the function for `x[key]` a quick way with small keys."""
+    """Wrap `__getitem__` with a fast path for small keys."""
 
     @wraps(general)
     def getitem(x: NDArray, key: Any, /) -> Any:
@@ -135,7 +135,7 @@ def reading(general: F) -> F:
 
 
 def writing(general: F) -> F:
-    """Give the function for `x[key] = value` a quick way with small writes."""
+    """Wrap `__setitem__` with a fast path for small writes."""
 
     @wraps(general)
     def put(x: NDArray, key: Any, value: Any, /) -> None:
@@ -209,7 +209,7 @@ def _small_write(data: Any, key: Any, source: Any, value: Any) -> tuple[Any, Any
 
 
 def elements(x: NDArray) -> Iterator[NDArray] | None:
-    """Return an iterator over a small vector that no gradient tape can come to record."""
+    """Return an iterator over a small vector that no gradient tape could later record."""
     data, storage = x._data, x._storage
     if data is None or data.ndim != 1 or settings.is_watched or not storage.is_plain:
         return None

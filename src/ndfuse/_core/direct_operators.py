@@ -1,6 +1,6 @@
-"""Operators and conversions to numbers, with a quick way for small arrays as in `direct.py`.
+"""Operators and conversions to numbers, with fast paths for small arrays as in `direct.py`.
 
-A Python call costs as much as NumPy takes to multiply two numbers, so the quick way makes none.
+A Python call costs as much as NumPy takes to multiply two numbers, so the fast paths make none.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _CONVERTIBLE = REALS | {np.bool_}
 
 _COMPARISONS = (lt, le, gt, ge, eq, ne)
 
-# A global is found sooner than an attribute of NumPy.
+# Looking up a global is faster than looking up an attribute of `np`.
 _ARRAY, _DOUBLE = np.ndarray, np.float64
 
 
@@ -52,7 +52,7 @@ def _longer_chain(op: Elementwise, x: NDArray, other: Any) -> int:
 def forward(op: Elementwise | None, quick: Callable[..., Any], general: Operator) -> Operator:
     """Return a binary operator. `op` is the primitive that it stands for, if there is one."""
 
-    # Comparing with a float64 meets no floating-point condition.
+    # Comparing with a float64 cannot raise a floating-point error.
     is_comparison = quick in _COMPARISONS
 
     def operator(x: NDArray, other: Any, /) -> NDArray:
@@ -131,7 +131,7 @@ def unary(op: Elementwise) -> Callable[[NDArray], NDArray]:
 
     def operator(x: NDArray, /) -> NDArray:
         a = x._data
-        # Changing the sign of a float64 meets no floating-point condition.
+        # Changing the sign of a float64 cannot raise a floating-point error.
         if type(a) is _DOUBLE and settings.direct_below:
             return direct(quick(a))
         if a is not None and a.size < settings.direct_below and x._storage.is_plain:
@@ -145,9 +145,9 @@ def unary(op: Elementwise) -> Callable[[NDArray], NDArray]:
 
 
 def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
-    """Return the operator for `x op= other`. For NumPy's scalar that is the `plain` one.
+    """Return the operator for `x op= other`. On a scalar it falls back to `plain`, as in NumPy.
 
-    An update would end a chain of operations anyway, so NumPy makes it at medium sizes too.
+    An update would end a chain of operations anyway, so it runs on NumPy at medium sizes too.
     """
     ufunc = op.reference
 
@@ -172,7 +172,7 @@ def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
                 return x
             except REFUSALS:
                 reraise_if_users()
-        # These refer to its memory, which would keep the update from being deferred.
+        # Drop these references to the array's memory: they would stop the update being deferred.
         a = b = None
         return general(x, other)
 

@@ -1,8 +1,8 @@
-"""The dispatcher. Every elementwise operation goes through `apply`, which knows it by its record.
+"""The dispatcher: `apply` runs every elementwise operation, given its `Elementwise` record.
 
 Small arrays in memory go to NumPy as they are. For all others the record gives a step, and the
 policy says whether to record that step or to run now. If NumPy refuses small arguments they take
-that second way too, which words the error.
+the second path too, which produces the error message.
 """
 
 from __future__ import annotations
@@ -89,8 +89,8 @@ def apply(op: Elementwise, first: Any, *rest: Any, out: Any = None) -> NDArray:
 def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
     """Run an operation whose operands are all small and in memory, if the policy agrees.
 
-    At medium sizes a few operations are quicker on NumPy, and many are quicker fused. Nobody knows
-    how many will follow, so deferring starts once NumPy has spent what a launch would cost.
+    At medium sizes a few operations are quicker on NumPy, and many are quicker fused. It is not
+    known how many will follow, so deferring starts once NumPy has spent what a launch would cost.
     """
     data, size, shape, is_plain, chain = [], 1, None, True, 0
     for arg in args:
@@ -148,7 +148,7 @@ def fused(op: Elementwise, *arrays: NDArray) -> NDArray:
 
 
 def _takes_foreign_data() -> bool:
-    """Whether an operand that is no array of ours may go to NumPy without becoming one."""
+    """Whether an operand that is not an `NDArray` may go to NumPy without conversion."""
     return not (settings.is_watched or settings.uses_gpu) and settings.default_float is float64
 
 
@@ -163,7 +163,7 @@ def _broadcast(first: Shape, second: Shape) -> tuple[int, Shape]:
 
 
 def record_plain(op: Elementwise, first: Any, second: Any = None) -> NDArray:
-    """Do as `by_step` does, for one or two operands. It takes half the time if all is usual."""
+    """Like `by_step`, for one or two operands, and twice as fast in the common case."""
     x: Any = None
     y: Any = None
     a, b, is_waiting = first, second, False
@@ -248,7 +248,7 @@ def by_step(
             return holding(pending(step, tuple(operands), constants))
         return _observed_step(op, step, args, tuple(operands), constants)
     del operands
-    # A GPU knows a function's twin by its reference.
+    # GPU implementations are looked up by the operation's NumPy reference function.
     is_for_gpu = settings.uses_gpu and must_defer(*args)
     function = op.reference if step or is_for_gpu else op.by_routine
     return at_once(op.name, function, *args, derivative=op.derivative)
@@ -287,7 +287,7 @@ def _with_arrays(op: Elementwise, *args: Any) -> NDArray:
 
 
 def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
-    """Store the result in `out`. No write by a signal handler falls between reading and storing."""
+    """Store the result in `out`, atomically with respect to writes by signal handlers."""
     if type(out) is not handle.Array or settings.is_watched:
         return _stored_afterwards(op, out, *args)
     storage, layout = out._storage, out._storage.layout
@@ -300,7 +300,8 @@ def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
     attempt = _scoped_attempt if settings.needs_scopes else _attempt
     with lock:
         while not attempt(out, op, args, storage.version):
-            # A signal handler wrote first, and may do so every time. It cannot split one call.
+            # A signal handler wrote to `out` first, and might on every retry. Fall back to a single
+            # NumPy call, which it cannot interrupt.
             if _is_one_call(op, args, out):
                 _loan = loan_for(storage)
                 if _by_numpy(op, args, out):
@@ -350,7 +351,7 @@ def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
 
 
 def _is_one_call(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
-    """Whether one call of NumPy can make an update, either whole or not at all."""
+    """Whether one call of NumPy can make an update, with no risk of failing halfway."""
     # NumPy finds a negative power of an integer only once it has written to part of the result.
     if type(op.reference) is not np.ufunc or op.reference is np.power:
         return False

@@ -1,7 +1,8 @@
-"""Handing an array's memory to other libraries. They write even through read-only views.
+"""Handing an array's memory to other libraries. They may write even through read-only views.
 
-So every export holds a loan: the array's pending readers are settled first, the memory counts as
-shared while the export or any view of it lives, and it is private again afterwards.
+So every export holds a loan: the array's pending readers are evaluated or given a copy first, the
+memory counts as shared while the export or any view of it lives, and it is private again
+afterwards.
 """
 
 from __future__ import annotations
@@ -59,10 +60,11 @@ def exported(x: NDArray, name: str) -> Any:
 
 
 def exported_for_good(x: NDArray, name: str) -> Any:
-    """Return an export for a reader that will keep only its address, and the array alive."""
+    """Export to a consumer that keeps only the address and a reference to the array."""
     view = exported(x, name)
     storage = storage_of(x)
-    # That of a trace is a copy. The first real one keeps all of the memory, even if it is closed.
+    # Under a trace each export is a copy, so all are kept. Otherwise the first export keeps the
+    # whole memory alive, even after the array is closed.
     if storage.keepsake is None or is_tracing():
         storage.keepsake = storage.keepsake, view
     return view

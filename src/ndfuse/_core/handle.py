@@ -44,7 +44,7 @@ class Window(NamedTuple):
 # Stands in for the storage of an array that has none yet.
 LOOSE = over(None)
 
-# The window of a view that has its NumPy data, and so can work the window out if it is ever needed.
+# Placeholder window for a view that holds its NumPy data. `window_of` computes the real one.
 UNMEASURED: Any = object()
 
 
@@ -56,7 +56,7 @@ class Handle:
             may keep NumPy's scalar here.
         _storage: Its storage, or `LOOSE`.
         _window: Where it lies in that, or None if it is the whole of it.
-        _chain: How many bytes NumPy has written on the way to it, since work was last deferred.
+        _chain: Bytes written by the chain of eager NumPy operations that produced it.
         _is_number: It stands for a NumPy scalar, though its data is not one.
         _is_view: It is a view of the whole of its storage.
         _seen: The value that a view was last read as, so that a kernel which uses it twice loads it
@@ -167,7 +167,7 @@ def _owning(storage: Storage) -> NDArray:
 
 
 def holding(value: Value) -> NDArray:
-    """Return the array that owns `value`. Here is where pending work is kept within its bounds."""
+    """Return an array that owns `value`, and enforce the limits on pending work."""
     if value.weight > tuning.REVIEW_WEIGHT or value.depth > tuning.REVIEW_WEIGHT:
         limit_length(value)
     if graph.new_bytes > tuning.REVIEW_BYTES:
@@ -258,7 +258,8 @@ def storage_of(x: Handle) -> Storage:
 def is_number(x: Handle) -> bool:
     """Whether NumPy would give this as a scalar.
 
-    `+=` and its kin make a new array of those, so that `best = total; total += 1` leaves `best`.
+    In-place operators give a new array for scalars, so `best = total; total += 1` leaves `best`
+    unchanged.
     """
     data, layout = x._data, x._storage.layout
     if type(data) is not np.ndarray and data is not None:
@@ -299,9 +300,10 @@ def check_open(x: Handle) -> None:
 
 
 def possible_aliases(arrays: Sequence[Any], count: int) -> list[int]:
-    """Return the places of some arrays, such that any two which overlap include one of them.
+    """Return positions in `arrays` that include at least one of every overlapping pair.
 
-    They may be NumPy's. Those after the first `count` are known not to overlap within a storage.
+    The arrays may be NumPy's. Those after the first `count` are known not to overlap within a
+    storage.
     """
     found, seen = [], set()
     for n in range(len(arrays) - 1, -1, -1):
@@ -331,7 +333,7 @@ def window_of(x: Handle) -> Window | None:
 
 
 def measured(part: Data, whole: Data) -> Window:
-    """Return where a NumPy view lies in the memory that it is of."""
+    """Return where a NumPy view lies in its base array."""
     width = part.itemsize
     layout = strided(part.dtype, part.shape, part.strides, width)
     offset = bytes_between(whole, part) // width

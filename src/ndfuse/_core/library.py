@@ -1,4 +1,4 @@
-"""Library calls on a GPU's data: by a twin written for CuPy, or else by way of main memory.
+"""Library calls on GPU data: by a CuPy implementation (a *twin*), or else via main memory.
 
 A function with no twin runs as it is, on copies, so every operation works on every device.
 """
@@ -24,7 +24,7 @@ _twins: dict[Hashable, Twin] = {}
 
 
 def twin_of(*functions: Hashable) -> Callable[[T], T]:
-    """Register the decorated function as what these do on a GPU."""
+    """Register the decorated function as the GPU implementation of `functions`."""
 
     def register(twin: T) -> T:
         _twins.update(dict.fromkeys(functions, twin))

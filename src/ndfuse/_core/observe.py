@@ -32,7 +32,7 @@ def observed(
 
 
 def claimed(name: str, result: NDArray, args: Sequence[Any]) -> NDArray:
-    """Do as `observed` does, for a result whose making is on the tapes already."""
+    """Like `observed`, for a result that the gradient tapes have already recorded."""
     for arg in args:
         if type(arg) is handle.Array and not arg._storage.is_plain and arg._storage.manager:
             if result._storage.manager is None:

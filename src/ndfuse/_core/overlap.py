@@ -26,7 +26,7 @@ def _overlap(value: Value, first: Window, second: Window, exactly: bool) -> bool
 
 
 def reads_what_it_writes(value: Value, window: Window, *, exactly: bool) -> bool:
-    """Whether pending work reads the window other than element by element, each in its place."""
+    """Whether pending work reads the window in any way but elementwise at the same index."""
     aligned = []
     for reader in value.readers():
         read = Window(value.layout, 0)

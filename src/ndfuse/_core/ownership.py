@@ -1,6 +1,6 @@
-"""Who owns which memory: the books behind managers and workspaces.
+"""Who owns which memory: the accounting behind managers and workspaces.
 
-A `Claim` ties one storage, weakly, to a `Account`. It is entered in that account and in all those
+A `Claim` ties one storage, weakly, to an `Account`. It is entered in that account and in all those
 above it, so an account counts, caps and closes its whole tree without knowing its children.
 
 A storage can die on any thread at any moment, so its death only queues its claim. Everything else
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
     from ndfuse._managers.manager import NDManager
 
-# A claim forgets its dead views when it has this many more than twice the live ones.
+# A claim prunes its dead views when its list exceeds twice the live count by this many.
 _SPARE_HANDLES = 16
 
 _expired: deque[Claim] = deque()
@@ -78,7 +78,7 @@ class Claim(ref[Storage]):
                 self.room = 2 * len(self.handles) + _SPARE_HANDLES
 
     def check_room(self) -> None:
-        """Raise if this has outlived the operation that made it, and there is no room for it."""
+        """Raise if the storage outlived the operation that made it and exceeds a byte cap."""
         if self() is not None and self in self.account.claims:
             self.account.admit(self.nbytes, held=self)
 
@@ -99,14 +99,14 @@ class Claim(ref[Storage]):
 
 
 def settle() -> None:
-    """Strike out the claims whose storages have died."""
+    """Remove the claims whose storages have been freed."""
     with lock:
         while _expired:
             _expired.popleft().strike()
 
 
 class Account:
-    """What a manager owns, or what one pass through a workspace's block does (`is_cycle`)."""
+    """The storages owned by a manager, or by one run of a workspace's block (`is_cycle`)."""
 
     is_cycle = False
 
@@ -159,7 +159,7 @@ class Account:
             scope.checks.append(claim.check_room)
 
     def attach(self, x: NDArray) -> None:
-        """Own an array, whoever did before. If that is refused, its owner stays."""
+        """Take an array from its current owner, if any. On failure the owner is unchanged."""
         with lock:
             claim = claim_of(x)
             if claim is None:

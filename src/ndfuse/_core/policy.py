@@ -35,7 +35,8 @@ def choose(work: int, operands: Sequence[Any] = (), is_costly: bool = False) -> 
         library call has to become a step. "record" if it is large, is on a GPU, or can join pending
         work. "run" otherwise, and whenever `numpy.errstate` asks for errors: kernels raise none.
 
-    `settings.direct_below` is this function's answer in advance, for plain arrays in memory.
+    `settings.direct_below` is a precomputed threshold that gives the same answer, for plain arrays
+    in memory.
     """
     is_traced = settings.is_watched and tracing.get() is not None
     if is_traced or settings.uses_gpu:

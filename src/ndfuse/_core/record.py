@@ -97,13 +97,14 @@ def reduce(
     if type(x) is not handle.Array:
         x = as_array(x, op.name)
     data = x._data
-    # NumPy takes an axis for a number, which has none.
+    # NumPy accepts an axis for a 0-d array, so that case must go through our own check.
     is_small = (
         data is not None and data.size < settings.direct_below and (axis is None or data.ndim)
     )
     if not is_small:
         layout = (x._window is None and x._storage.layout) or layout_of_array(x)
-        # NumPy reduces a whole contiguous array so quickly that a launch pays only for more of it.
+        # NumPy reduces a whole contiguous array so quickly that a launch pays off only at larger
+        # sizes.
         work = layout.size // op.whole_factor if axis is None and layout.is_dense else layout.size
         is_deferred = choose(work, (x,)) != "run"
         is_special = settings.is_watched or layout.is_on_gpu or not layout.shape
@@ -197,7 +198,7 @@ def stacked(layout: Layout, axis: int, pieces: Sequence[NDArray]) -> NDArray:
 
 
 def rolled(x: NDArray, layout: Layout, shifts: Shape) -> NDArray:
-    """Defer moving the elements by `shifts`, which lie within the extents. Two rolls make one."""
+    """Defer moving the elements by `shifts`, which lie within the extents. Nested rolls merge."""
     is_whole = x._window is None and x._storage.loan is None and not settings.is_watched
     source = x._storage.value if is_whole else cheap_value(x)
     step, operands = (source.step, source.operands) if source else (None, ())

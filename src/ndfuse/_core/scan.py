@@ -1,4 +1,7 @@
-"""Running totals. They are made strictly in order, so they have NumPy's bits and never decrease."""
+"""Cumulative operations. They run strictly in order, so they match NumPy bit for bit.
+
+In particular, a running sum of non-negative numbers never decreases.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +58,7 @@ def _step(
         return None
     if operand.is_on_gpu and operand.shape[axis] > LONGEST_SCAN and ufunc in _BY_CUPY:
         return None
-    # -0.0 leaves every float as it is, and 0.0 does not.
+    # The additive identity is -0.0: adding 0.0 would turn -0.0 into 0.0.
     identity = -0.0 if ufunc is np.add else ufunc.identity
     if identity is None:
         identity = reducers.extreme(sample.dtype, highest=ufunc is np.minimum)

@@ -2,8 +2,8 @@
 
 - What has no device yet, such as a list or a mask that the operation makes for itself, goes where
   the call's operands are. An operation never moves an array that it is given.
-- A manager's byte cap is on the arrays that the program holds, so the steps' temporaries may pass
-  it. What is left of them when the call returns is checked then.
+- A manager's byte cap applies to the arrays that the program holds, so the steps' temporaries may
+  exceed it. Those still alive when the call returns are checked then.
 
 A scope is kept only once a GPU or a cap is in use.
 """
@@ -21,7 +21,7 @@ from ndfuse._basics.device import CPU, Device, as_device
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The arrays in a list are on one device, or will be refused, so a glance at it is enough.
+# How many items of a list to inspect. A few are enough, since mixed devices raise later anyway.
 _GLANCE = 8
 
 

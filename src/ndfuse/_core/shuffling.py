@@ -1,7 +1,7 @@
 """Stopping NumPy's own `shuffle` before it duplicates the rows of an array of ours.
 
 For anything but its own arrays, it runs `x[i], x[j] = x[j], x[i]`. That is right for elements, but
-rows are views, so one of each pair would be lost. It offers no protocol to step in: it only calls
+rows are views, so one of each pair would be lost. It has no override protocol: it only calls
 `len(x)` and then warns. So `len` makes that warning an error for arrays with rows only.
 """
 

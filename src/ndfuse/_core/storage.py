@@ -20,9 +20,9 @@ tested right before that call. Anything longer, an export included, holds a `Loa
 alive, no new pending work refers to the memory.
 
 **Signal handlers, finalisers and the garbage collector** run on a thread that may hold the lock
-already, so it cannot keep them out. CPython starts them only at a call or at the end of a loop's
-pass, and switches threads at the same points. So each change is prepared with no effect, and is
-then made by a test and some assignments with no call between them. If the test shows that other
+already, so it cannot keep them out. CPython starts them only at a call or at the end of a loop
+iteration, and switches threads at the same points. So each change is prepared with no effect, and
+is then made by a test and some assignments with no call between them. If the test shows that other
 code got in, the change is prepared again. That code always finds a consistent state, may do
 anything, and counts as having run first. Ctrl-C is safe for the same reason.
 """
@@ -74,16 +74,16 @@ class Storage:
         version: Changes whenever a loan or a new value is given.
         is_plain: It is open and has no manager, so operations need do nothing but compute.
         keepsake: Keeps a loan alive for good, if other code has the memory's address.
-        is_frozen: It keeps another storage's old value, whose memory may still be that storage's.
+        is_frozen: It holds another storage's old value, and may still share that storage's memory.
         spare: While a value is being copied: its serial number, a mark once done, and the copy.
         snapshot: The latest copy of a tiny storage: its bytes, and its value.
         manager: Who closes it, if anyone does.
         closed: Why it can no longer be used, once it cannot.
-        nodes: What each gradient tape knows its contents by.
+        nodes: The node for its current contents on each gradient tape.
         gradient: Where a gradient collector puts its gradient, if one is attached.
     """
 
-    # What is seldom set has its default on the class, and costs a new storage nothing.
+    # Rarely set fields have class-level defaults, so creating a storage need not assign them.
     __slots__ = (
         "__dict__",
         "__weakref__",
@@ -221,7 +221,7 @@ def tiny_snapshot(storage: Storage) -> Value:
 
 
 def rebind(storage: Storage, value: Value, version: int) -> bool:
-    """Give a storage that is in the graph a new value, and so leave its memory to the old one.
+    """Give a storage that is in the graph a new value. The old value keeps the memory.
 
     Return False if anything refers to that memory, or if the storage has changed since `version`.
     The caller holds the lock.
@@ -334,7 +334,9 @@ def _copy_for_readers(storage: Storage, old: Value) -> tuple[Any, int]:
 
 
 def leave_value(storage: Storage, successor: Value | None) -> None:
-    """Keep the memory under another value, or none. Whoever needs the old value gets a copy.
+    """Detach the memory from the storage's value, and replace that value with `successor`.
+
+    If anything still needs the old value, it gets a copy of the memory.
 
     The caller holds the lock and a loan.
     """

@@ -1,7 +1,8 @@
 """Recording what gradients need. The walk backwards is in `_autograd`.
 
-A tape knows a storage's *current contents* by a node, so a write gives the storage a new node and
-its views follow. What a derivative reads is frozen when it is recorded, so later writes miss it.
+A tape represents a storage's *current contents* by a node, so a write gives the storage a new node
+and its views follow. What a derivative reads is frozen when it is recorded, so later writes do not
+affect it.
 
 An operation's `Derivative` has a rule for each argument, or None for those that it is constant in.
 A rule is called as `rule(g, result, *args)`, and gives that argument's gradient from the result's,
@@ -53,7 +54,7 @@ _next_serial = count().__next__
 class TapeNode:
     """An array at one moment. A plain node is one that gradients are taken with respect to.
 
-    That of an array with a gradient attached has a weak reference to its storage in `saved`.
+    The node of an array with a gradient attached has a weak reference to its storage in `saved`.
     """
 
     __slots__ = ("__weakref__", "layout", "parents", "saved", "serial")
@@ -110,7 +111,7 @@ class Tape:
 
 
 class VariableTape(Tape):
-    """A tape that follows arrays with a gradient attached, from where it first meets them."""
+    """A tape that records arrays with a gradient attached, starting at their first use."""
 
     is_strict = False
 
@@ -176,7 +177,7 @@ def is_recorded(*args: Any) -> bool:
 
 
 def check_unrecorded(x: NDArray, name: str, *, is_number: bool = False) -> None:
-    """Raise if handing out the array's elements would lose their derivative unseen."""
+    """Raise if handing out the array's elements would silently lose their derivative."""
     if settings.is_watched and any(
         tape.is_strict or not is_number for tape in _whole_nodes(x._storage)
     ):
@@ -194,7 +195,7 @@ def no_derivative(name: str, how: str = "") -> GradientError:
 
 
 def refusing(name: str, argument: str) -> Callable[..., NoReturn]:
-    """Return the rule of an argument that the result depends on in a way that is not known."""
+    """Return a rule that raises, for an argument whose derivative is not implemented."""
 
     def rule(*_: Any) -> NoReturn:
         raise no_derivative(name, f" by {argument}")
@@ -235,12 +236,12 @@ def has_gradient(x: NDArray) -> bool:
 
 
 def constant(x: NDArray) -> NDArray:
-    """Return `x` as no tape knows it, for reading only."""
+    """Return `x` detached from every tape, for reading only."""
     return frozen(x) if settings.watchers and _whole_nodes(x._storage) else x
 
 
 def _kept(x: NDArray, tape: Tape) -> NDArray:
-    """Freeze an array for a rule of `tape`, still known to the tapes around that one."""
+    """Freeze an array for a rule of `tape`. Enclosing tapes still track the frozen array."""
     data = x._data
     if settings.watchers == 1 and data is not None:
         return viewing(LOOSE, None, data.copy("K"))
@@ -257,7 +258,7 @@ def record(
 ) -> None:
     """Note an operation on every tape that is recording one of its arguments.
 
-    A result is new, and spans its storage, if perhaps as a view.
+    Each result must be new and cover its whole storage, though it may be a view.
     """
     is_integer = derivative is None and type(result) is handle.Array and result.dtype.kind in "biu"
     if is_integer or derivative == CONSTANT:
@@ -288,7 +289,7 @@ def record(
 
 
 def _note_use(args: Sequence[Any]) -> None:
-    """An array whose derivative is zero was used all the same, so its gradient must be cleared."""
+    """Mark arguments as used even if their derivative is zero, so that gradients get cleared."""
     for x in args:
         if type(x) is handle.Array and x._storage.gradient is not None:
             _whole_nodes(x._storage)
@@ -328,7 +329,7 @@ def _record_on_each(
     if not found or all(x.dtype.kind in "biu" for x in outputs):
         return
     layouts = list(map(layout_of_array, outputs))
-    # Outer tapes come first, so that what an inner one keeps of the result is known to them.
+    # Record on outer tapes first, so that they track the results that an inner tape saves.
     for tape in sorted(found, key=_by_serial):
         parents, reads = found[tape], 0
         for parent_or_none, rule in zip(parents, derivative or (), strict=False):

@@ -45,7 +45,7 @@ class Trace:
         inputs: The placeholder of each storage that comes from outside, arguments included.
         overlay: The latest value of those, and of every other storage that was written to.
         feeds: Storages that stand for data which a function gives afresh for each replay.
-        windows: Where in its storage each argument lies that has gaps or repeats.
+        windows: For each argument with gaps or repeated elements, its window in its storage.
         pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
         exports: Each storage whose contents NumPy was given, and a weak reference to that copy.
@@ -73,7 +73,7 @@ class Trace:
         return storage not in self.own or storage.keepsake is not None
 
     def _variable(self, storage: Storage) -> Value | None:
-        """Return a storage's latest value, unless that is its real one, which never changes."""
+        """Return a storage's latest traced value, or None if it is a constant of the trace."""
         if storage not in self.overlay:
             if not self.is_outside(storage) or not layout_of_storage(storage).size:
                 return None
@@ -124,10 +124,10 @@ class Trace:
         return x
 
     def piece(self, x: NDArray) -> NDArray:
-        """Return an input of its own for a view, which overlaps no other that is given here.
+        """Return a separate input for a view. Views passed here must not overlap each other.
 
         Writes to many such views then fuse, where patches of their one storage would not. If the
-        function uses that storage in any other way, `is_split_wrongly` tells.
+        function uses that storage in any other way, `is_split_wrongly` is true.
         """
         storage, window = storage_of(x), window_of(x)
         if not (self._may_split and window and x.size and storage not in self.own):
@@ -190,7 +190,7 @@ class Trace:
         return results
 
     def finish(self) -> None:
-        """Close what the function made that depends on its inputs, in case it kept any of them."""
+        """Close the traced arrays that depend on inputs, in case the function kept any."""
         reason = (
             "this array was made while nd.jit traced a function; return it, to have its elements"
         )

@@ -1,4 +1,4 @@
-"""Taking views. NumPy lays each one out, on the data or a dummy of it, so aliasing is NumPy's."""
+"""Taking views. NumPy computes each layout, on the data or a dummy, so aliasing matches NumPy."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-# Slices are not hashable, so each is known by what it takes from an axis this long.
+# Slices are not hashable, so the cache key is `slice.indices` for an axis of this length.
 _FAR = 1 << 62
 
 
@@ -138,7 +138,8 @@ def large_slice(x: NDArray, key: Any) -> NDArray | None:
         found, start = _sliced(layout, *limits)
     except (TypeError, ValueError, IndexError):
         return None
-    # A small view of memory keeps NumPy's data, and a short one evaluates a large array.
+    # Leave two cases to `view`: a small view of evaluated data caches its NumPy view, and a short
+    # view of a large array evaluates that array.
     is_short = found.size < tuning.CHAIN_FROM and whole.size >= tuning.DEFER_FROM
     if not found.shape or (
         found.size < tuning.DEFER_FROM and (is_short or storage.data is not None)
@@ -155,7 +156,8 @@ def _like_scalar(x: NDArray, result: NDArray, how: Any) -> NDArray:
 def of_memory(x: NDArray, part: Data) -> NDArray:
     """Return the array for a NumPy view of the memory of `x`, which has an open storage."""
     storage = x._storage
-    # While a small view holds the memory, a large array cannot take a new value in its place.
+    # A cached NumPy view refers to the memory, which stops a large array from being rebound to a
+    # new value.
     if part.size < tuning.DEFER_FROM and (x._data is not None or not is_large(part.size)):
         return viewing(storage, UNMEASURED, part)
     whole = storage.layout or layout_of_storage(storage)

@@ -94,7 +94,7 @@ def _borrowed(x: NDArray, name: str) -> tuple[Any, Loan | None]:
 def borrowed(x: NDArray, name: str) -> tuple[Any, Loan | None]:
     """Return the array's memory, which may be written for as long as the loan is kept.
 
-    No gradient tape sees those writes. Of an array on a GPU, the memory is its `Buffer`.
+    No gradient tape sees those writes. For an array on a GPU, the memory is its `Buffer`.
     """
     if settings.is_watched:
         check_unrecorded(x, name)
@@ -117,7 +117,7 @@ def mutate(
     *args: Any,
     derivative: Derivative | None = None,
 ) -> None:
-    """Call `function`, which changes the data of `x` in place, given that of the other arrays.
+    """Call `function` on the data of `x` and of `args`. It modifies the first in place.
 
     The rules of `derivative` are those of the operation that returns a changed copy of `x`.
     """
@@ -303,7 +303,8 @@ def _by_kernels(
             new = pending(copy_step(layout), (value,))
         if new and rebind(storage, new, version):
             del value
-            # The write has happened, so it must not seem to fail. Reading the array will.
+            # The write has happened, so it must not raise. If memory is short, the next read of the
+            # array raises instead.
             with suppress(MemoryError):
                 if window and layout.nbytes > tuning.DEFER_PATCH_BYTES:
                     force_all([new], with_siblings=False)
@@ -316,7 +317,7 @@ def _by_kernels(
 
 
 def _patched(storage: Storage, window: Window, source: Value) -> Value | None:
-    """Return a value that is the storage's but for the window, if that is the best way to write."""
+    """Return the storage's value with the window replaced, or None if a store is better."""
     old, (layout, offset, _) = storage.value, window
     if old is None or borders(old.layout, layout, offset) is None:
         return None
@@ -330,7 +331,8 @@ def _patched(storage: Storage, window: Window, source: Value) -> Value | None:
 
 
 def _store(storage: Storage, window: Window, array: NDArray, version: int) -> bool:
-    # Evaluating the storage may evaluate the source's own, whose views are then simpler to plan.
+    # Evaluate the destination first. That may evaluate the source's storage too, and views of
+    # evaluated data are simpler to plan.
     destination = window.layout.over(memory(storage), window.offset)
     source, is_shared = cheap_value(array), graph_value(storage) is None
     if source is None:

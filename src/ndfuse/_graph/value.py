@@ -38,7 +38,7 @@ _next_serial = count().__next__
 _SPARE_READERS = 16
 _ENLIST_EVERY = 1024
 
-# Data with such a base is a view of something else's memory. `Layout.at` gives the second.
+# Data whose `base` has one of these types is a view. `Layout.at` gives a `SimpleNamespace` base.
 _LENDERS: tuple[type, ...] = (np.ndarray, SimpleNamespace)
 
 
@@ -47,11 +47,11 @@ class Graph:
 
     Attributes:
         changes: Rises whenever a value is evaluated or moved, and whenever a write begins.
-        unpublished: What the latest launch has made, until its values hold it.
+        unpublished: The latest launch's results, until they are assigned to their values.
         new_bytes: How much memory values have taken since pending work was last reviewed.
         walk: The mark of the latest walk that numbered values.
-        listed: The values that their operands know of, and that may still be pending.
-        room: How long that list may grow before the others are dropped from it.
+        listed: The values registered as readers of their operands, which may still be pending.
+        room: How long that list may grow before dead and evaluated values are pruned.
     """
 
     __slots__ = ("changes", "listed", "new_bytes", "room", "unpublished", "walk")
@@ -65,7 +65,7 @@ class Graph:
 
 graph = Graph()
 
-# New values whose operands do not know of them yet. Most are evaluated before anyone asks.
+# New values not yet registered as readers. Most are evaluated before that is needed.
 _unlisted: list[ref[Value]] = []
 
 
@@ -158,7 +158,7 @@ class Value:
 
 
 def pending(step: Step, operands: tuple[Value, ...] = (), constants: tuple[Any, ...] = ()) -> Value:
-    """Return a new value. Every deferred operation pays for this, and `__init__` costs more."""
+    """Return a new pending value. This is a hot path, and an `__init__` would be slower."""
     value = Value()
     value.step = step
     value.layout = step.layout
@@ -238,7 +238,7 @@ def publish() -> None:
 
 
 def _tidy() -> None:
-    """Keep the unlisted few, but never make recording wait for another thread's kernel."""
+    """Register the new values as readers, unless that means waiting for another thread's lock."""
     acquired: list[bool] = []
     try:
         # Unlike an assignment, this keeps the answer even if Ctrl-C comes right after the call.
@@ -251,9 +251,9 @@ def _tidy() -> None:
 
 
 def _enlist(spared: Container[Value] = ()) -> None:
-    """Make the new values known to their operands. The `spared` can wait.
+    """Register the new values as readers of their operands, leaving `spared` for later.
 
-    A value that an interruption leaves out makes its operands look held from outside.
+    If an interruption skips a value, its operands merely look held from outside.
     """
     waiting = []
     batch, _unlisted[:] = _unlisted[:], ()

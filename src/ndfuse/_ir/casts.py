@@ -87,7 +87,7 @@ def _narrow_bfloat16(x: Expr, dtype: DType) -> Expr:
 
 
 def _round_to_odd(x: Expr) -> Expr:
-    """Narrow to float32, keeping in the last bit whether any were lost, so none rounds twice."""
+    """Narrow to float32 with a sticky last bit (round to odd), to avoid double rounding."""
     if x.dtype in (int64, uint64):
         # The same trick first, for integers that float64 cannot hold.
         lost = (1 << 11) - 1

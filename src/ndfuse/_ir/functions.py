@@ -15,11 +15,11 @@ _SLOW = {"div": 6, "sqrt": 8}
 
 
 class Reducer(NamedTuple):
-    """How a reduction folds elements into a state of one or more numbers.
+    """How a reduction accumulates elements into a state of one or more numbers.
 
     `step(*state, element)` takes in one more element, followed by its position if `position` is a
-    dtype; along one fold, positions only rise. `merge(*state, *state)` joins two folds, in either
-    order. `finish(*state)` gives the result.
+    dtype; within one partial reduction, positions only increase. `merge(*state, *state)` combines
+    two partial reductions, in either order. `finish(*state)` gives the result.
     """
 
     dtypes: tuple[DType, ...]

@@ -1,4 +1,4 @@
-"""The ways to fold elements. Each gives nearly the same answer in any order, as lanes require."""
+"""Reducers. Each gives nearly the same answer in any order, as vectorising requires."""
 
 from functools import cache
 
@@ -80,7 +80,10 @@ def _scaled(x: Expr, exponent: Expr) -> tuple[Expr, Expr]:
 
 @cache
 def scaled_product(result: DType) -> Reducer:
-    """Keep the exponent apart, or one lane could overflow and another hold the zero: a NaN."""
+    """Multiply with the exponent kept separately.
+
+    Otherwise one lane could overflow to infinity while another holds a zero, giving NaN.
+    """
 
     def merge(
         product: Expr, exponent: Expr, other: Expr, other_exponent: Expr

@@ -40,7 +40,7 @@ def _is_simple(layout: Layout) -> bool:
 
 
 def _bases(value: Value) -> list[Value]:
-    """Return a value and those that it patches, any of whose memory it may take over."""
+    """Return a value and the chain of bases that it patches. It may reuse the memory of any."""
     found = [value]
     while isinstance(step := found[-1].step, Patch) and step.has_base:
         found.append(found[-1].operands[0])
@@ -93,7 +93,8 @@ class Replay:
         if not wanted:
             return
         self._is_on_gpu = one_device([x.layout.device for x in values], "nd.jit") is not CPU
-        # The calls run before all that they do not depend on, so the rest is safe to do in place.
+        # Library calls may raise. They run before everything that they do not depend on, so that
+        # later work can safely write in place.
         early = set(dependency_order(trace.calls))
         in_place = {
             storage: slots[first]
@@ -104,7 +105,8 @@ class Replay:
         }
         free = set(in_place.values())
         held = [isinstance(x.step, Leaf) and slot not in free for slot, x in enumerate(values)]
-        # The gaps of an argument are someone else's, so it can be patched but never replaced.
+        # The gaps in a strided argument belong to other arrays, so it can be patched but never
+        # overwritten whole.
         donors = {slots[finals[x]]: n for x, n in in_place.items() if x not in trace.windows}
         self.plan = Plan(values, len(wanted), held, donors=donors)
         self._lay_out_frame(self.plan, values, trace, sources)

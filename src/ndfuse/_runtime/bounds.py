@@ -1,4 +1,4 @@
-"""Keeping deferral short-range: pending work is bounded in length and in the memory it pins."""
+"""Limits on pending work: on the length of a graph, and on the memory that it keeps alive."""
 
 from contextlib import suppress
 from itertools import accumulate
@@ -13,7 +13,7 @@ from ndfuse._runtime.structure import Structure, structure_of
 
 
 def _narrowest_cut(structure: Structure, order: tuple[int, ...]) -> list[int]:
-    """Return the slots that cross a cut through the newer half of the pending ones, in `order`.
+    """Cut the newer half of the pending slots in `order`, and return those live across the cut.
 
     The cut is where fewest bytes cross. That avoids storing a broadcast temporary, and in a loop it
     falls at the same place in an iteration every time, so that each piece reuses the same kernels.
@@ -66,9 +66,10 @@ def limit_length(root: Value) -> None:
 
 
 def _pinning(values: list[Value]) -> list[Value]:
-    """Return the arrays' values that are smaller than the dropped data which they keep alive.
+    """Return the results that are smaller than the otherwise dead inputs they keep alive.
 
-    `values` has operands before their readers. Return none while little is pinned in all.
+    `values` has operands before their readers. The list is empty if those inputs total at most
+    `PINNED_BYTES`.
     """
     counts = outside_references(values)
     pairs = list(zip(values, counts, strict=True))

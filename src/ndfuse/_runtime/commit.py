@@ -28,10 +28,11 @@ def commit(
     launch: Callable[[], object] | None = None,
     store: Store | None = None,
 ) -> bool:
-    """Launch and publish, unless the graph has changed since it had seen `changes` of them.
+    """Launch and publish the results, unless `graph.changes` no longer equals `changes`.
 
-    `launch` must run no Python code. A signal handler or a finaliser can then start only before the
-    test, which its changes fail, or after the launch, whose results it publishes before all else.
+    `launch` must run no Python code. A signal handler or a finaliser can then run at only two
+    points. Before the test, any change that it makes fails the test. After the launch, it publishes
+    the results before it does anything else.
     """
     outcome = results, store and store.redirection
     if (store and not store.is_wanted()) or graph.unpublished or graph.changes != changes:

@@ -72,7 +72,11 @@ def _siblings(values: list[Value], shared: list[Value], wanted: int) -> list[Val
 def survey(
     values: list[Value], with_siblings: bool, in_place: bool = False
 ) -> tuple[Structure, tuple[bool, ...]]:
-    """Extend distinct pending values to their graph. Return its structure, and which are held."""
+    """Extend `values` to their whole graph. Return its structure and which values are held.
+
+    The given values are distinct and pending. A value is held if anything outside the graph refers
+    to it.
+    """
     structure = structure_of(values, in_place)
     held = tuple(map(gt, references(values), structure.inside))
     if with_siblings and True in compress(held, structure.interior) and not is_tracing():
@@ -156,7 +160,10 @@ def force(value: Value) -> Data:
 
 
 def by_device(values: list[Value]) -> list[list[Value]]:
-    """Move the values into one list for each device. A second reference would look like a use."""
+    """Move the values into one list per device.
+
+    `values` is emptied, since an extra reference would make a value look held.
+    """
     groups: dict[Device, list[Value]] = {}
     while values:
         groups.setdefault(values[0].layout.device, []).append(values.pop(0))

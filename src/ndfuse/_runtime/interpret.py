@@ -1,4 +1,4 @@
-"""Evaluating with NumPy, one step at a time, where a kernel would not pay or cannot be had."""
+"""Evaluating with NumPy, one step at a time, where a kernel is not worthwhile or available."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -123,7 +123,7 @@ def interpret(
     if graph.changes != changes:
         return False
     found = quiet().run(_computed, copies[0].operands if store else copies[: structure.wanted])
-    # That may have taken long, so only changes to this graph count against it.
+    # That may have taken long, so retry only if this graph's own values have changed.
     changes = graph.changes
     if any(copy.data is not value.data for copy, value in zip(copies, values, strict=True)):
         return False

@@ -1,4 +1,4 @@
-"""Plans: all that is decided about a graph once, so that running it again decides nothing."""
+"""Plans: every decision about a graph, made once and reused on each run."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class Plan:
         )
 
     def fitted(self, values: Sequence[Value], spare: int) -> Plan:
-        """Return a pattern's plan for a member of its family, which has `spare` rows fewer."""
+        """Adapt a family's plan to a member that has `spare` fewer rows than the pattern."""
         plan = object.__new__(Plan)
         vars(plan).update(vars(self))
         plan._sizes = [sizing(spare) for sizing in self._sizings]
@@ -206,7 +206,7 @@ class Plan:
 
 
 def _move_to_copy(value: Value) -> None:
-    """Leave a value's memory to whoever else refers to it."""
+    """Move a value to a copy of its data, so that others who refer to the memory keep it."""
     changes = graph.changes
     data, address = value.copied_data()
     if graph.changes == changes:

@@ -1,4 +1,4 @@
-"""Recognising a graph: its steps and edges are the key to all that is known of it."""
+"""Recognising a graph: its steps and edges form the cache key for its plans."""
 
 from __future__ import annotations
 
@@ -64,7 +64,8 @@ forget_structures = _structures.clear
 def make_room(cache: dict[Any, Any], key: Hashable, entries: int) -> None:
     """Remove an entry if a cache of plans is full.
 
-    If the oldest went, a loop over more graphs than the cache holds would never find one.
+    The choice is pseudo-random. Evicting the oldest would miss every time in a loop over more
+    graphs than the cache holds.
     """
     if len(cache) >= entries:
         keys = list(cache)

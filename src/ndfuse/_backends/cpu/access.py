@@ -109,7 +109,7 @@ def load_scattered(out: Assembler, pointers: str, dtype: DType, lanes: Lanes) ->
 def load_either(
     out: Assembler, split: Register, first: str, second: str, *, dtype: DType, lanes: Lanes
 ) -> Register:
-    """Load the lanes before `split` from their places after one pointer, and the rest the other."""
+    """Load the lanes before `split` from `first`, and the rest from `second`, at lane offsets."""
     stored, width = _stored(dtype), lanes.width
     active = _count(lanes)
     (split,) = apply(out, lambda n, most: minimum(maximum(n, n & 0), most), [split, active])
@@ -253,7 +253,7 @@ def _in_use(out: Assembler, stride: int, fields: int, lanes: Lanes) -> tuple[Reg
 
 
 def _stand_in(out: Assembler, dtype: DType, stride: int, width: int) -> str:
-    """Return memory for a whole vector of records, to take the place of a part of one."""
+    """Return a stack buffer for a full vector of records, used to stage a partial one."""
     buffer = out.stack(abs(stride) * width * dtype.itemsize)
     return advance(out, buffer, dtype, width - 1 if stride < 0 else 0)
 
@@ -274,7 +274,7 @@ def _read_first(out: Assembler, pointer: str, dtype: DType, count: int, width: i
 def load_records(
     out: Assembler, pointer: str, dtype: DType, stride: int, fields: Sequence[int], lanes: Lanes
 ) -> list[Register]:
-    """Load the rising `fields` of records that lie `stride` elements apart, or -1."""
+    """Load `fields` (ascending) of records `stride` elements apart. A stride of -1 reverses."""
     stored, width, used = _stored(dtype), lanes.width, fields[-1] + 1
     has_masks = out.target.masks(stored.itemsize)
     if not has_masks and isinstance(lanes.active, Register):
@@ -307,8 +307,8 @@ def load_records(
 def _hidden(out: Assembler, mask: Register) -> Register:
     """Return a constant mask in a form that LLVM cannot see through.
 
-    If it sees that a store which narrows its elements has one lane, it stores that lane unnarrowed,
-    and so overwrites the elements after it.
+    This avoids a miscompilation: if LLVM sees that a truncating store has one active lane, it
+    stores that lane at full width and overwrites the elements after it.
     """
     bits, narrow = f"i{mask.lanes}", "trunc" if mask.lanes < 64 else "bitcast"
     word = out.named(f'call i64 asm "", "=r,0"({as_bits(out, mask)})')
@@ -324,13 +324,14 @@ def store_records(
     lanes: Lanes,
     stream: Register | None = None,
 ) -> None:
-    """Store some fields of records that lie `stride` elements apart, or -1, and no others.
+    """Store only the given fields of records `stride` elements apart. A stride of -1 reverses.
 
-    Where `stream` holds they fill whole cache lines, which are written without being read first.
+    If `stream` is true at run time, the stores are non-temporal: they fill whole cache lines
+    without reading them first.
     """
     values = {field: _to_memory(out, value) for field, value in fields.items()}
     dtype, target = values[0].dtype, out.target
-    # Where a masked store exists but for AVX-512, it is slower than a few plain ones.
+    # Without AVX-512, a masked store is slower than a few plain ones.
     is_masked = target.has_masks if isinstance(lanes.active, int) else target.masks(dtype.itemsize)
     if lanes.active is not None and len(fields) == abs(stride) and not is_masked:
         buffer = _stand_in(out, dtype, stride, lanes.width)

@@ -28,11 +28,11 @@ def size(size: ir.Size) -> Expr:
 
 
 class Cursor:
-    """It starts by finding the task's tile of every loop.
+    """The lowering state. Creating it emits the code that finds the task's tile of each loop.
 
     Attributes:
         results: The parts of each result of the kernel, by its number.
-        counts: The first lane of each result whose lanes count up from there.
+        counts: For each result whose lanes are consecutive integers, the first lane's value.
         splits: For each result that has one value in its first lanes and another in the rest: how
             many those first lanes are, and then the two values unless they are true and false.
         across: The loop that is vectorised, if one is open.

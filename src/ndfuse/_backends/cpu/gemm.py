@@ -25,8 +25,8 @@ from ndfuse._ir.vectors import POINTER, advance, widen
 
 _N = TypeVar("_N", int, Expr)
 
-# For each size of register, the rows in a tile that is 1, 2, 3 or 4 of them wide. The tile and its
-# operands fill the 32 registers of AVX-512, or the 16 of AVX2.
+# For each register size in bytes, the rows in a tile that is 1, 2, 3 or 4 registers wide. The tile
+# and its operands fill the 32 registers of AVX-512, or the 16 of AVX2.
 _TILE_ROWS = {64: (8, 8, 8, 6), 32: (8, 6, 4)}
 
 

@@ -53,7 +53,10 @@ def _absent_features(target: Target) -> str:
 
 @lru_cache(1)
 def _linker(_generation: int) -> Any:
-    """A linker keeps 9 KB of every module that it has unloaded, until it goes with its last one."""
+    """Return one generation's linker. It leaks 9 KB per unloaded module until it is freed.
+
+    That happens when its last module is unloaded.
+    """
     # JITLink keeps a module in one block. The older linker maps code and constants separately, and
     # aborts the process if they land more than 2 GiB apart.
     return llvm.create_lljit_compiler(_machine(host(), 2), use_jit_link=True)

@@ -89,7 +89,7 @@ class _Lowering(Cursor):
             self.splits[statement.result] = [*self.splits[first], *others]
 
     def running(self, statement: ir.Running) -> None:
-        """Step a scan. Along a vector it goes lane by lane, so that its bits are a plain loop's."""
+        """Advance a scan. Within a vector it goes lane by lane, to round as a scalar loop does."""
         b, step = self.builder, statement.function
         result = element = widen(self.results[statement.arg][0], self.lanes.width)
         variable, is_along_lanes = self.totals[statement.result]
@@ -185,7 +185,7 @@ class _Lowering(Cursor):
             self.results[reduction.result] = parts
 
     def store_to_align(self, nest: ir.Pass) -> ir.Store | None:
-        """Return the store that a short first iteration should bring to a cache line, if any."""
+        """Return the store that a short first iteration should align to a cache line, if any."""
         stores = (x for x in nest.body if isinstance(x, ir.Store) and self.stride(x.at) == 1)
         return next((x for x in stores if self.mover.streams(x, self.lanes.width)), None)
 

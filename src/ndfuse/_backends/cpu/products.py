@@ -47,7 +47,11 @@ def _gemm(dtype: DType) -> int:
 
 @cache
 def _stub(processor: Target) -> str:
-    """Fortran takes everything by address. A little-endian argument starts with its low part."""
+    """Return the stub that calls BLAS.
+
+    Fortran takes every argument by address. On a little-endian machine the address of a 64-bit
+    argument is also that of its narrower value.
+    """
     builder = Builder(processor.vector_bytes)
     a, b, c, gemm = builder.arguments(4, POINTER)
     by_address = [advance(ARGUMENTS, n, int64) for n in range(4, 14)]

@@ -29,8 +29,9 @@ class CompileError(RuntimeError):
 class Launch(NamedTuple):
     """A function `(arguments, task, scratch)`, what keeps it loaded, and how to call it.
 
-    A binding is two places in the frame and a fixed number, to be added up. So may the `tasks` be.
-    If it has `work`, the owner is `Compiled` code that improves once it has done enough.
+    A binding is the sum of two frame entries and a constant. `tasks` may be a binding too. If
+    `work` is non-zero, the owner is `Compiled` code that is recompiled for speed once it has done
+    enough work.
     """
 
     address: int
@@ -97,7 +98,7 @@ class Compiled:
         return self._versions[-1].addresses["kernel"]
 
     def heat(self) -> None:
-        """Earlier versions stay loaded, since other programs may point at them."""
+        """Recompile as a hot kernel. Old versions stay loaded, as other programs may use them."""
         long, self._long = self._long, ()
         vectors = Vectoriser(self._kernel, self._trips, self._processor, long).choices
         if any(vector.wide for vector in vectors.values()):

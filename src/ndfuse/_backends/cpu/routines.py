@@ -1,6 +1,6 @@
 """Routines: loops written by hand, which run as tasks on the kernels' threads.
 
-They do what the kernel form cannot say, such as stores at places that depend on the data. Callers
+They do what the kernel IR cannot express, such as stores at places that depend on the data. Callers
 hold the engine's lock.
 """
 

@@ -5,11 +5,11 @@ of launches, then for each its kernel, a count, and that many triples, each of w
 `frame[first] + frame[second] + third`: its number of tasks, and its arguments. It returns early,
 and non-zero, if a launch sets `gave_up`.
 
-The pool is an array of 128-byte slots, one for each thread; slot 0 is the caller's. A thread gets
-a run of tasks, so that it meets the same memory in one kernel after another, and takes from the
-others' runs when its own is done. A worker's state moves between idle, posted, running and asleep.
-The caller withdraws a post that nobody picked up, so it never waits for a worker to begin.
-Workers sleep on CPython's own locks, which exist wherever Python does.
+The pool is an array of 128-byte slots, one for each thread; slot 0 is the caller's. Each thread
+gets a contiguous range of tasks, so that it touches the same memory in one kernel after another,
+and steals from the other ranges when its own is done. A worker's state moves between idle, posted,
+running and asleep. The caller withdraws a post that nobody picked up, so it never waits for a
+worker to begin. Workers sleep on CPython's own locks, which exist wherever Python does.
 """
 
 import ctypes

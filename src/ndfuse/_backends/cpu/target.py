@@ -25,7 +25,7 @@ class Target(NamedTuple):
         return {"avx512bw", "avx512dq", "avx512vl"} <= self.features
 
     def masks(self, itemsize: int) -> bool:
-        """Whether one instruction can move some lanes of this size. Otherwise each has a branch."""
+        """Whether masked moves exist for this element size. Otherwise each lane needs a branch."""
         return self.has_masks or (itemsize >= 4 and "avx2" in self.features)
 
     @property

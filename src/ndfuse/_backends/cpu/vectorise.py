@@ -24,7 +24,7 @@ _POINTER_REGISTERS = 12
 
 
 class Vector(NamedTuple):
-    """A loop that runs `lanes` iterations at once. If `peel`, only its last round is masked.
+    """A loop that runs `lanes` iterations at once. If `peel`, only its last iteration is masked.
 
     A hot loop takes `wide` lanes at once for as long as it can, unless that is 0.
     """
@@ -121,7 +121,8 @@ class Vectoriser:
         native = self._target.vector_bytes // _element_bytes(nest.body)
         size = code_size((nest,))
         extent, tile, _ = self._kernel.loops[nest.loop]
-        # More registers at once hide the latency of a fold, or of one long chain of instructions.
+        # More registers at once hide the latency of a reduction, or of one long chain of
+        # instructions.
         longest = max((x.cost for x in nest.body if isinstance(x, ir.Compute)), default=0)
         registers = 2 if size < tuning.DOUBLE_LANES_BELOW or 3 * longest > 2 * size else 1
         if tile and nest.reductions and size < tuning.QUADRUPLE_LANES_BELOW:
@@ -129,7 +130,7 @@ class Vectoriser:
         lanes = min(_MAX_LANES, native * registers)
         if isinstance(extent, int):
             lanes = min(lanes, 1 << (extent - 1).bit_length())
-        # Rows start anywhere in a cache line, and only the masked form can bring them into line.
+        # Rows start anywhere in a cache line, and only the masked form can align them.
         stores = (x for x in nest.body if isinstance(x, ir.Store))
         stores_rows = not nest.reductions and any(len(store.at.terms) > 1 for store in stores)
         peel = (size < tuning.PEEL_BELOW and not stores_rows) or not self._target.has_masks
@@ -227,7 +228,7 @@ def transposed_loads(nest: ir.Pass, kernel: ir.Kernel) -> list[ir.Load]:
 
 
 def is_short_row(access: ir.Load | ir.Store, kernel: ir.Kernel) -> bool:
-    """Whether it is to a row buffer so short that each element may be a whole vector."""
+    """Whether the access is to a row buffer short enough to hold a whole vector per element."""
     return isinstance(access.pointer, ir.RowBuffer) and all(
         isinstance(kernel.loops[loop].extent, int) for loop, _ in access.at.terms
     )

@@ -42,7 +42,7 @@ def as_mask(mask: Operand, name: str, shape: Shape | None = None) -> NDArray:
 
 def _cast(x: Any, dtype: DType, casting: Any, name: str) -> NDArray:
     is_array = type(x) is handle.Array
-    # NumPy judges the cast, on one element.
+    # Let NumPy check the casting rule, without copying any elements.
     call(name, np.copyto, np.empty(0, dtype), np.empty(0, x.dtype) if is_array else x, casting)
     return astype(x, dtype, copy=False) if is_array else copied(as_numpy(x, dtype, name))
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _counting(x: NDArray, *limits: int) -> NDArray:
-    # Creation builds on the array class.
+    # Imported here to avoid a cycle: the creation functions import the array class.
     from ndfuse._ops.creation.basic import arange
 
     return arange(*limits, device=x.device)  # type: ignore[arg-type]

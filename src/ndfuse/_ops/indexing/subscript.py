@@ -199,7 +199,7 @@ def _deferred(x: NDArray, pattern: Sequence[Any], arrays: list[NDArray]) -> NDAr
 
 
 def _rows(x: NDArray, index: NDArray) -> NDArray | None:
-    """The commonest case has `take`'s layout, which is much quicker to work out."""
+    """Select rows with `take`, whose layout is much quicker to work out than a gather's."""
     if index.dtype == bool_:
         return take(x, nonzero(index)[0], 0) if index.size == len(x) else None
     layout = layout_like(layout_of_array(index), int64, "K")
@@ -304,7 +304,7 @@ def _store(data: Data, value: Data, pattern: Sequence[Any], *arrays: Data) -> No
 
 
 def _stored(data: Data, value: Data, pattern: Sequence[Any], arrays: Sequence[Data]) -> bool:
-    """Store on threads, if the key is slices around one run of arrays, and all is in order."""
+    """Store on threads, if the key is slices around one run of arrays, and the write is valid."""
     if _picks_few(data.shape, pattern, arrays):
         return False
     first, count = pattern.index(ARRAY), len(arrays)

@@ -168,7 +168,7 @@ def copyto(dst: NDArray, src: Operand, casting: str = "same_kind", where: Operan
         return
     check_target(dst, "copyto")
     source = as_operand(src, "copyto")
-    # NumPy judges the cast, on one element.
+    # Let NumPy check the casting rule, on one element.
     example = np.zeros((), source.dtype) if isinstance(source, handle.Array) else source
     call("copyto", np.copyto, np.empty((), dst.dtype), example, casting)
     if where is True:

@@ -12,13 +12,13 @@ from ndfuse._basics.dtypes import Data, int64
 from ndfuse._ir.maths.complexes import Complex
 from ndfuse._ir.scalar import Expr, fma
 
-# A kernel that needs 8 or 4 has both, so that it serves every power of two.
+# A kernel that needs radix 8 or 4 is compiled with both, so that it serves every power of two.
 USUAL_RADICES = (8, 4, 2)
 RARE_RADICES = (3, 5, 7, 11, 13)
 
 
 def _turned(z: Complex, eighths: int) -> Complex:
-    """Turn a number clockwise by less than half a circle."""
+    """Rotate `z` clockwise by `eighths` eighths of a turn, from 0 to 3."""
     a, b = (z.imag, -z.real) if eighths >= 2 else z
     root = math.sqrt(0.5)
     return Complex((a + b) * root, (b - a) * root) if eighths % 2 else Complex(a, b)
@@ -72,7 +72,7 @@ def radices_of(n: int) -> list[int] | None:
 
 
 def twiddles(radices: Sequence[int]) -> Data:
-    """Return the factors for the results of each butterfly but its first, pass after pass."""
+    """Return the twiddle factors of every pass, for all butterfly outputs but the first."""
     parts, n = [np.ones(0)], math.prod(radices)
     for radix in radices:
         parts.append(roots(np.arange(n // radix)[:, None] * np.arange(1, radix), n).ravel())
@@ -81,5 +81,5 @@ def twiddles(radices: Sequence[int]) -> Data:
 
 
 def result_places(radices: Sequence[int]) -> Data:
-    """Return where passes that work in place leave each result: at its digits reversed."""
+    """Return the position of each result after the in-place passes: digit-reversed order."""
     return np.arange(math.prod(radices), dtype=int64).reshape(radices).T.ravel()

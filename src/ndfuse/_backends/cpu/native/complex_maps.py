@@ -1,6 +1,6 @@
 """One elementwise operation on complex arrays, which kernels have no dtype for.
 
-A vector of numbers is loaded as one of real parts and one of imaginary parts.
+Complex numbers are loaded as one vector of real parts and one of imaginary parts.
 """
 
 from __future__ import annotations
@@ -100,7 +100,7 @@ def _mapping(code: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
 def _arrangement(
     op: Elementwise, *keys: Key
 ) -> tuple[Layout, tuple[int, _Rows], list[int], list[int]] | None:
-    """Return the result's layout, what the code depends on, and the words around the addresses."""
+    """Return the result's layout, what the code depends on, and the non-address arguments."""
     result = op.layout(*keys)
     layouts = [
         result,

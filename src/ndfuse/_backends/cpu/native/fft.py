@@ -40,12 +40,16 @@ from ndfuse._ir.scalar import Expr, least
 from ndfuse._ir.tiles import joined_loops
 from ndfuse._memory import pool
 
-# Points this far ahead are asked for, where each is in a row of its own.
+# The prefetch distance in points, used when each point is in a different row.
 _AHEAD = 8
 
 
 class _Side(NamedTuple):
-    """How the input or the output lies: with 1 or 2 parts, and with no gaps along or across."""
+    """The layout of the input or the output.
+
+    `parts` is 1 for real data and 2 for complex. The data is contiguous along each transform if
+    `is_along`, and otherwise across transforms.
+    """
 
     parts: int
     is_along: bool
@@ -56,7 +60,7 @@ class _Variant(NamedTuple):
 
     Attributes:
         name: "rfft" or "irfft", or "fft" if the input and the output are both whole.
-        is_halved: Each two real numbers are taken as one complex number, and sorted out afterwards.
+        is_halved: Pairs of reals are packed as complex numbers, for a transform of half the length.
         is_twisted: It does the columns of a long transform.
     """
 
@@ -133,7 +137,7 @@ class _Batch:
                 self.store(self.point(self.n - n), self.load(self.point(n), lanes).conjugate())
 
     def recombine(self, place: Callable[[Expr], Expr]) -> None:
-        """Go between the transform of a real signal and that of its pairs, in either direction."""
+        """Convert between a real signal's transform and that of its packed pairs, either way."""
         for n in self.code.range(0, (self.length >> 1) + 1):
             low, high = place(n), place(self.length - n)
             a, b = self.load(low, self.lanes), self.load(high, self.lanes).conjugate()
@@ -233,7 +237,7 @@ def _complex(dtype: DType) -> DType:
 
 
 class _Tables(NamedTuple):
-    """What a length needs. `places` says at which vector each result is left."""
+    """The tables for one length. `places` gives the scratch vector that holds each result."""
 
     compiled: tuple[int, ...]
     passes: Data
@@ -260,7 +264,7 @@ def _tables(n: int, dtype: DType, name: str) -> _Tables:
 
 @lru_cache(tuning.TRANSFORM_TABLES)
 def _twists(rows: int, columns: int, dtype: DType, lanes: int, sign: int) -> tuple[Data, Data]:
-    """Return the factors that go between columns and rows: for each group's first, and the rest."""
+    """Return the twiddle factors between the column and row passes: per group, and per lane."""
     steps, n = sign * np.arange(rows), rows * columns
     coarse = roots(np.arange(0, columns, lanes)[:, None] * steps, n).astype(_complex(dtype))
     fine = roots(steps[:, None] * np.arange(lanes), n)
@@ -273,7 +277,7 @@ def _side(x: Data, lane_stride: int, step: int) -> _Side | None:
 
 
 def _run(data: Data, out: Data, axis: int, n: int, name: str, scale: float, *twists: Data) -> bool:
-    """Write the first results of transforms of `n` points, or return False if they lie badly."""
+    """Write the leading results of `n`-point transforms. Return False for unsuitable strides."""
     others = [other for other in layout_of(out).order if other != axis]
     loops = joined_loops((out.shape[k], data.strides[k], out.strides[k]) for k in others)
     outer, (count, *strides) = [(1, 0, 0), (1, 0, 0), *loops][-2:]

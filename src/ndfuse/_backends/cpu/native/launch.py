@@ -43,7 +43,7 @@ def declining(function: Callable[_P, _R]) -> Callable[_P, _R | None]:
 def instead_of(reference: Callable[..., _R]) -> Callable[[Callable[..., Any]], Callable[..., _R]]:
     """Leave to `reference` whatever the decorated function declines by returning None.
 
-    It declines, with nothing changed, what is small, unusual or wrong. So errors are NumPy's.
+    It declines small, unusual or invalid input before changing anything, so errors come from NumPy.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., _R]:
@@ -136,5 +136,5 @@ def task_share(code: Builder, counts: Expr) -> tuple[Expr, Expr]:
 
 
 def ranges_for_threads() -> int:
-    """Return how many tasks to have where each adds work: few, yet enough to wake the workers."""
+    """Return a task count for jobs with a cost per task: low, yet enough to wake the workers."""
     return max(2 * settings.threads, tuning.WAKE_FROM_TASKS) if settings.threads > 1 else 1
