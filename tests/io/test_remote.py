@@ -1,7 +1,6 @@
 """Saving and loading by URL, against real servers."""
 
 import functools
-import gc
 import http.server
 import json
 import sys
@@ -24,8 +23,6 @@ pytestmark = pytest.mark.xdist_group("servers")
 def server(request, tmp_path_factory):
     with getattr(servers, request.param)(tmp_path_factory.mktemp(request.param)) as found:
         yield found
-    # A client of HDFS that is collected in the child of a later test's fork would block it.
-    gc.collect()
 
 
 @pytest.fixture

@@ -116,6 +116,14 @@ def mixed_widths(code):
     code.now(vector(range(4), int64) + vector(range(8), int64))
 
 
+def other_width(code):
+    code.variable(0, lanes=4).value = vector(range(2), int64)
+
+
+def masked_scalar(code):
+    code.store(argument(0), 1, active=code.task)
+
+
 def float_bound(code):
     list(code.range(0, code.number(1, float32)))
 
@@ -129,6 +137,8 @@ def float_bound(code):
         (other_dtype, "variable's own type"),
         (vector_condition, "one boolean"),
         (mixed_widths, "different widths"),
+        (other_width, "variable's own type"),
+        (masked_scalar, "cannot mask"),
         (float_bound, "counts in int64"),
     ],
 )
@@ -136,6 +146,26 @@ def test_the_verifier_refuses(build, message):
     build(code := Builder(32))
     with pytest.raises(InvalidIR, match=message):
         verify(code.finish())
+
+
+def test_leaving_a_loop_early_is_refused():
+    code = Builder(32)
+    for _ in code.range(0, 3):
+        break
+    with pytest.raises(AssertionError, match="break or return"):
+        code.finish()
+
+
+@pytest.mark.parametrize("bounds", [(5, 3), (4, 4), (1, 3), (1, 10), (9, 0)])
+def test_an_unrolled_loop_stays_within_its_bounds(bounds):
+    def marking(code):
+        start, stop, out = code.arguments(3)
+        for n in code.unrolled(start, stop):
+            code.store(out + n * 8, 1)
+
+    out = np.zeros(12, int64)
+    launch((marking,), 1, *bounds, out)
+    assert np.flatnonzero(out).tolist() == list(range(*bounds))
 
 
 def test_the_text_reads_like_python():

@@ -169,7 +169,9 @@ class Elementwise:
         REGISTRY.setdefault(name, self)
 
     def _ufunc_signature(self, kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-        assert isinstance(self.reference, np.ufunc)
+        assert isinstance(self.reference, np.ufunc), (
+            "a reference that is no ufunc needs a signature"
+        )
         dtypes = self.reference.resolve_dtypes((*kinds, None))[:-1]
         return dtypes if len(set(dtypes)) == 1 else None
 

@@ -1,8 +1,8 @@
 """Writing a function of the loop IR in ordinary Python.
 
 The body of `for n in b.range(...)`, `with b.when(...)` or `with b.repeating(...)` runs once in
-Python, and only a `Variable` carries a value out of it. Wherever a pointer is needed, an int64
-address in bytes serves too.
+Python, and only a `Variable` carries a value out of it. Python's `break` and `return` may not leave
+such a loop. Wherever a pointer is needed, an int64 address in bytes serves too.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from contextlib import contextmanager
 from ndfuse._basics.dtypes import DType, int32, int64
 from ndfuse._ir import loops, vectors
 from ndfuse._ir.loops import Active
-from ndfuse._ir.scalar import Expr, constant, convert
+from ndfuse._ir.scalar import Expr, constant, convert, select
 from ndfuse._ir.vectors import as_expression, as_pointer, widen
 
 _UNROLLED = 4
+_LEFT_EARLY = "a builder's loop was left by break or return, which cannot be compiled"
 
 
 def _definition(dtype: DType, lanes: int = 1) -> Expr:
@@ -62,10 +63,12 @@ class Builder:
         self.task = loops.TASK
         self.scratch = vectors.as_address(loops.SCRATCH)
         self.argument_count = 0
-        self._block: loops.Block = []
+        self._body: loops.Block = []
+        self._block = self._body
 
     def finish(self, *, avoids_branches: bool = False) -> loops.Function:
-        return loops.Function(self._block, avoids_branches)
+        assert self._block is self._body, _LEFT_EARLY
+        return loops.Function(self._body, avoids_branches)
 
     def add(self, statement: loops.Statement) -> None:
         self._block.append(statement)
@@ -97,6 +100,7 @@ class Builder:
     def _inside(self, block: loops.Block) -> Iterator[None]:
         outer, self._block = self._block, block
         yield
+        assert self._block is block, _LEFT_EARLY
         self._block = outer
 
     @contextmanager
@@ -133,6 +137,7 @@ class Builder:
         may_be_empty: bool = True,
     ) -> Iterator[Expr]:
         """Count upwards, as Python's `range` does."""
+        assert isinstance(step, Expr) or step > 0, "a loop counts upwards"
         first, end, stride = map(as_expression, (start, stop, step))
         self.add(statement := loops.For(_definition(int64), first, end, stride, [], may_be_empty))
         with self._inside(statement.body):
@@ -146,10 +151,11 @@ class Builder:
 
     def by_vectors(self, start: Expr | int, stop: Expr, lanes: int) -> Iterator[tuple[Expr, int]]:
         """Yield a position and `lanes` for the whole vectors of a range, then 1 for the rest."""
+        assert lanes.bit_count() == 1, "lanes must be a power of two"
         if lanes > 1:
             for position in self.range(start, stop - (lanes - 1), lanes):
                 yield position, lanes
-            start = stop - ((stop - start) & (lanes - 1))
+            start = select(stop > start, stop - ((stop - start) & (lanes - 1)), stop)
         for position in self.range(start, stop):
             yield position, 1
 
@@ -168,7 +174,7 @@ class Builder:
     def load(
         self, address: Expr, dtype: DType = int64, lanes: int = 1, active: Active = None
     ) -> Expr:
-        """Load an element or a vector. Lanes past the first `active` are zero, and are not read."""
+        """Load an element or a vector. A vector's lanes past `active` are zero, and not read."""
         return self.load_fields(address, dtype, 1, lanes, None if lanes == 1 else active)[0]
 
     def load_fields(

@@ -32,7 +32,8 @@ _LONGEST = 40
 def text(function: loops.Function) -> str:
     """Loop counters are called `i0`, variables `var0`, arguments `arg0` and other values `v0`.
 
-    A pointer plus a number counts elements of the dtype that is loaded or stored.
+    A pointer plus a number counts elements of the dtype that is loaded or stored, except that a
+    fixed offset into `scratch` counts bytes.
     """
     writer = _Writer(function)
     writer.block(function.body, 0)

@@ -14,7 +14,10 @@ POINTER = np.dtype("V8")
 
 
 def as_expression(value: Expr | float, dtype: DType = int64) -> Expr:
-    return value if isinstance(value, Expr) else constant(value, dtype)
+    if isinstance(value, Expr):
+        return value
+    assert not (isinstance(value, float) and dtype.kind in "iu"), f"{value} is not an {dtype}"
+    return constant(value, dtype)
 
 
 def argument(number: int, dtype: DType = int64) -> Expr:
@@ -29,7 +32,8 @@ def vector(values: Iterable[float], dtype: DType) -> Expr:
 
 def widen(value: Expr, lanes: int) -> Expr:
     """Repeat a scalar across `lanes`. A vector is returned as it is."""
-    return value if value.lanes == lanes else Expr("widen", value.dtype, (value,), None, lanes)
+    is_ready = value.lanes > 1 or lanes == 1
+    return value if is_ready else Expr("widen", value.dtype, (value,), None, lanes)
 
 
 def shuffle(value: Expr, lanes: Iterable[int]) -> Expr:
@@ -61,12 +65,12 @@ def as_bits(mask: Expr) -> Expr:
 
 
 def count_bits(value: Expr) -> Expr:
-    return Expr("count_bits", int64, (value,))
+    return Expr("count_bits", value.dtype, (value,))
 
 
 def trailing_zeros(value: Expr) -> Expr:
     """Return the position of the lowest set bit of an integer that is not zero."""
-    return Expr("trailing_zeros", int64, (value,))
+    return Expr("trailing_zeros", value.dtype, (value,))
 
 
 def as_pointer(address: Expr) -> Expr:

@@ -95,6 +95,8 @@ def _check_types(statement: loops.Statement) -> None:
             values, pointer, stride, fields
         ):
             _require(_are_alike(*values), statement, "needs fields of one type")
+            is_masked_scalar = values[0].lanes == 1 and isinstance(active, Expr)
+            _require(not is_masked_scalar, statement, "cannot mask a scalar")
             _require(len(values) == len(fields), statement, "needs one value for each field")
             _require(
                 all(0 <= n < abs(stride) for n in fields), statement, "has a field out of range"

@@ -31,16 +31,19 @@ def kernels(*arrays):
 def planned(values, wanted, held):
     """Return the source of every launch, those that finish split reductions included."""
     return [
-        nd.KernelPlan((), (), (), launch, layout).source
+        nd.KernelPlan((), (), (), launch, mapping).source
         for stage in stages.stages_of(nodes_of(values, wanted, held), for_gpu=True)
-        for launch, layout in zip(stage.launches, stage.layouts, strict=True)
+        for launch, mapping in zip(stage.launches, stage.mappings, strict=True)
     ]
 
 
 def sources(*arrays):
     values = [x._storage.value for x in arrays if x._storage.value]
     values = [value for value in dict.fromkeys(values) if value.data is None]
-    return planned(values, *survey(values, with_siblings=False)[1:]) if values else []
+    if not values:
+        return []
+    structure, held = survey(values, with_siblings=False)
+    return planned(values, structure.wanted, held)
 
 
 def compile_together(texts):
@@ -142,14 +145,14 @@ def test_a_row_is_normalised_by_one_kernel_in_registers(function, width):
 )
 def test_large_work_fills_the_chip(shape, function):
     (kernel,) = kernels(function(nd.empty(shape, nd.float32)))
-    assert kernel.launch.tasks * kernel.layout.threads >= tuning.FULL // 2
+    assert kernel.launch.tasks * kernel.mapping.threads >= tuning.FULL // 2
 
 
 def test_sizes_are_arguments_and_may_pass_32_bits():
     small, large = (kernels(nd.arange(size) * 3 % 7)[0] for size in (1 << 20, 1 << 21))
     assert small.source == large.source
     (huge,) = kernels((nd.broadcast_to(nd.ones(1), (1 << 40,)) * 2).sum())
-    assert max(word.fixed for word in huge.launch.words) == 1 << 40
+    assert max(binding.fixed for binding in huge.launch.bindings) == 1 << 40
     assert huge.launch.tasks < 2**31
 
 

@@ -120,9 +120,9 @@ def _emit(out: Assembler, expr: Expr, args: list[Register]) -> Register:
         case "as_address":
             return out.emit(f"ptrtoint {x} to i64", dtype)
         case "count_bits":
-            return out.call("llvm.ctpop.i64", x, x)
+            return out.call(f"llvm.ctpop.{suffix}", x, x)
         case "trailing_zeros":
-            return out.call("llvm.cttz.i64", x, x, "i1 true")
+            return out.call(f"llvm.cttz.{suffix}", x, x, "i1 true")
         case "reinterpret":
             return out.emit(f"bitcast {x} to {type_of(dtype, x.lanes)}", dtype, x.lanes)
         case "convert":
