@@ -1,8 +1,6 @@
 """Shared by the tests and by the examples in docstrings and docs."""
 
 import contextlib
-import gc
-import os
 
 import numpy as np
 import pytest
@@ -10,10 +8,6 @@ import pytest
 import ndfuse as nd
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.verify import verify
-
-# A forked child must not collect its parent's garbage: dropping a client of HDFS there hangs.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def pytest_addoption(parser):

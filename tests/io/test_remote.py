@@ -1,6 +1,7 @@
 """Saving and loading by URL, against real servers."""
 
 import functools
+import gc
 import http.server
 import json
 import sys
@@ -23,6 +24,8 @@ pytestmark = pytest.mark.xdist_group("servers")
 def server(request, tmp_path_factory):
     with getattr(servers, request.param)(tmp_path_factory.mktemp(request.param)) as found:
         yield found
+    # A client of HDFS that is collected in the child of a later test's fork would block it.
+    gc.collect()
 
 
 @pytest.fixture
@@ -58,8 +61,10 @@ def test_every_format_comes_back(remote):
 
 
 @pytest.mark.parametrize("server", ["hdfs"], indirect=True)
-def test_no_hdfs_client_is_left_for_a_fork_to_drop(remote):
+@pytest.mark.parametrize("chain", ["", "simplecache::"])
+def test_no_hdfs_client_is_left_for_a_fork_to_drop(remote, chain):
     folder, options, system = remote
+    folder = chain + folder
     nd.save(f"{folder}/x.npy", np.arange(3), storage_options=options)
     assert nd.load(f"{folder}/x.npy", storage_options=options).tolist() == [0, 1, 2]
     assert not type(system)._cache

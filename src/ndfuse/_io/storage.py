@@ -62,10 +62,15 @@ def _resolve(location: Any, options: Options, operation: str) -> tuple[Any, str]
                 f"pip install 'ndfuse[{extra}]'"
             ) from error
     _check_uncut(path[url.start(1) :].partition("::")[0], protocol, operation)
-    # A forked child drops fsspec's cached clients, and dropping an HDFS client hangs.
-    defaults = {"skip_instance_cache": True} if protocol == "hdfs" else {}
+    given = dict(options or {})
+    if protocol == "hdfs":
+        # A forked child drops fsspec's cached clients, and dropping an HDFS client hangs. In a
+        # chain such as simplecache::hdfs://, each file system has options of its own.
+        uncached = {"skip_instance_cache": True}
+        inner = {"hdfs": uncached | given.get("hdfs", {})} if "::" in path else {}
+        given = uncached | given | inner
     try:
-        system, path = fsspec.url_to_fs(path, **(defaults | dict(options or {})))
+        system, path = fsspec.url_to_fs(path, **given)
     except TypeError as error:
         # The SFTP client passes whatever follows a # or ? to SSH as an option.
         if not re.search("url_(fragment|query)", str(error)):
