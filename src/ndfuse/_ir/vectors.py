@@ -16,7 +16,7 @@ POINTER = np.dtype("V8")
 def as_expression(value: Expr | float, dtype: DType = int64) -> Expr:
     if isinstance(value, Expr):
         return value
-    assert not (isinstance(value, float) and dtype.kind in "iu"), f"{value} is not an {dtype}"
+    assert dtype.kind not in "iu" or value == int(value), f"{value} is not an {dtype}"
     return constant(value, dtype)
 
 
