@@ -206,3 +206,28 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 print(x.sum().item())
 """
     assert float(fresh.run(program)) == 23_999_999
+
+
+def test_finalisers_leave_context_variables_intact():
+    program = """
+import contextvars, gc
+import numpy as np, ndfuse as nd
+variables = [contextvars.ContextVar(str(n)) for n in range(12)]
+for variable in variables:
+    variable.set(1)
+nd.NDManager(max_bytes=100).close()
+x = nd.zeros(2)
+class Litter:
+    def __init__(self):
+        self.cycle = self
+    def __del__(self):
+        nd.concat([x, [1.0]])
+for threshold in range(1, 30):
+    gc.set_threshold(threshold)
+    for _ in range(200):
+        Litter(), nd.concat([x, [1.0]]), Litter()
+        with np.errstate(all="ignore"):
+            Litter()
+print(sum(map(contextvars.copy_context().get, variables)))
+"""
+    assert fresh.run(program) == "12"

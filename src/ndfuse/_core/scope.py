@@ -11,7 +11,7 @@ A scope is kept only once a GPU or a cap is in use.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -47,15 +47,18 @@ def _device_among(values: Iterable[Any], depth: int = 3) -> Device | None:
     return None
 
 
+def _run_in(scope: Scope, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+    current_scope.set(scope)
+    return function(*args, **keywords)
+
+
 def _scoped(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
     outer = current_scope.get()
     device = _device_among((*args, *keywords.values())) if settings.uses_gpu else None
     scope = Scope(device or outer.device, outer.checks) if outer else Scope(device, [])
-    try:
-        current_scope.set(scope)
-        results = [function(*args, **keywords)]
-    finally:
-        current_scope.set(outer)
+    # The caller's context is never changed. Python 3.11 may run a finaliser in the middle of any
+    # `ContextVar.set`, and a second `set` from there corrupts the context.
+    results = [copy_context().run(_run_in, scope, function, args, keywords)]
     try:
         while scope.checks and not outer:
             scope.checks.pop()()
