@@ -228,6 +228,7 @@ for threshold in range(1, 30):
         Litter(), nd.concat([x, [1.0]]), Litter()
         with np.errstate(all="ignore"):
             Litter()
-print(sum(map(contextvars.copy_context().get, variables)))
+context = contextvars.copy_context()
+print(sum(map(context.get, variables)), len(context))
 """
-    assert fresh.run(program) == "12"
+    assert fresh.run(program) == "12 12"
