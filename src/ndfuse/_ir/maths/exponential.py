@@ -75,6 +75,15 @@ def exp_of_product(a: Expr, b: Expr, rest: Expr | None, estimate: Expr) -> tuple
     return _exp_near_zero(r), n
 
 
+def times_exp(factor: Expr, x: Expr, shift: int) -> Expr:
+    """Return `factor * exp(x) * 2**shift` for positive `x`, even where `exp(x)` would overflow."""
+    # Past this limit even the smallest factor overflows.
+    n, r = _reduce(at_most(x, 1.6 * bias(x)))
+    third = nearest_whole(n, 1 / 3)
+    power = power_of_two(third)
+    return factor * power * _exp_near_zero(r) * power * power_of_two(fma(third, -2, n + shift))
+
+
 def expm1(x: Expr) -> Expr:
     n, r = _reduce(at_least(at_most(x, exp_limit(x)), -_saturation(x)))
     one = power_of_two(-at_most(n, bias(x) - 1))

@@ -1,6 +1,7 @@
 """Logarithms, and the inverse hyperbolic functions made of them."""
 
 import math
+from collections.abc import Sequence
 
 from ndfuse._ir.maths import coefficients
 from ndfuse._ir.maths.exponential import exp
@@ -41,6 +42,15 @@ def _log1p(x: Expr, doubled: Expr | None = None) -> Expr:
     lost = x - (total - 1)
     f = (m - 1) + select(abs(lost) > 0, scale(lost, -e), 0)
     return fma(e if doubled is None else select(doubled, e + 1, e), _LN2, _log1p_near_zero(f))
+
+
+def log_of_sum(head: Expr, tails: Sequence[Expr], exponent: Expr) -> Expr:
+    """Return `log((head + sum(tails)) * 2**exponent)`. The tails are tiny, and largest first."""
+    m, e = decompose(head)
+    f = m - 1
+    for tail in tails:
+        f += select(abs(tail) > 0, scale(tail, -e), 0)
+    return fma(e + exponent, _LN2, _log1p_near_zero(f))
 
 
 def log1p(x: Expr) -> Expr:

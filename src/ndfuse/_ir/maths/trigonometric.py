@@ -43,17 +43,37 @@ def cos(x: Expr) -> Expr:
     return _unless_huge("cos", x, flip_sign(sine, _parity(shifted)))
 
 
-def tan(x: Expr) -> Expr:
+def _past_quarter_turns(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return `rounder` plus the quarter turns in `|x|`, and the rest as a head and a tail."""
     size = abs(x)
     shifted = fma(size, 2 / math.pi, rounder(x))
     quarter_turns = shifted - rounder(x)
     first, second, third = (-part / 2 for part in coefficients.PI[x.dtype])
-    # The slope reaches 2, so the rounding error of the range reduction is kept in `tail`.
     exact = fma(quarter_turns, first, size)
     product = quarter_turns * second
     head = exact + product
     tail = fma(quarter_turns, third, fma(quarter_turns, second, -product))
-    tail += (exact - head) + product
+    return shifted, head, tail + ((exact - head) + product)
+
+
+def cos_and_sin(x: Expr) -> tuple[Expr, Expr]:
+    """Return both from one range reduction, accurately enough to be factors of a product."""
+    shifted, head, tail = _past_quarter_turns(x)
+    r = head + tail
+    square = r * r
+    taylor = [(-1) ** (n // 2) / math.factorial(n) for n in range(12 if x.dtype == float32 else 19)]
+    sine = head + fma(r * square, polynomial(square, taylor[3::2]), tail)
+    cosine = fma(square, polynomial(square, taylor[2::2]), 1)
+    is_odd, half_turns = _parity(shifted) < 0, bits(shifted) << (8 * x.dtype.itemsize - 2)
+    return (
+        _unless_huge("cos", x, flip_sign(select(is_odd, -sine, cosine), half_turns)),
+        _unless_huge("sin", x, flip_sign(select(is_odd, cosine, sine), half_turns ^ bits(x))),
+    )
+
+
+def tan(x: Expr) -> Expr:
+    # The slope reaches 2, so the rounding error of the range reduction is kept in `tail`.
+    shifted, head, tail = _past_quarter_turns(x)
     r = head + tail
     square = r * r
     tangent = head + fma(r * square, polynomial(square, coefficients.TAN[x.dtype]), tail)

@@ -5,7 +5,6 @@ Complex numbers are loaded as one vector of real parts and one of imaginary part
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -22,15 +21,15 @@ from ndfuse._backends.cpu.native.launch import (
     tiling,
 )
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, DType, bool_, int64
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.sizes import is_large
 from ndfuse._graph.operations import Elementwise, Key, is_compilable
 from ndfuse._ir.builder import Builder
-from ndfuse._ir.maths.complexes import FINITE_ONLY, Complex
+from ndfuse._ir.maths.complexes import Complex
 from ndfuse._ir.scalar import Expr, constant, convert, least
 from ndfuse._ir.tiles import joined_loops
-from ndfuse._ir.vectors import as_bits, widen
+from ndfuse._ir.vectors import widen
 from ndfuse._memory import pool
 
 Formula = Callable[..., Sequence[Expr]]
@@ -63,14 +62,13 @@ def _loaded(code: Builder, address: Expr, row: _Row, part: DType, lanes: int) ->
 
 
 def _mapping(code: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
-    """The first row is the result's. A task sets the flag if a result needs NumPy after all."""
+    """The first row is the result's."""
     *outer, (start, stop) = bounds(code, rank)
-    flag, extent = code.arguments(2)
+    (extent,) = code.arguments(1)
     part = _part(rows[0].dtype)
     lanes = code.vector_bytes // part.itemsize
     firsts = code.arguments(len(rows))
     strides = [code.arguments(len(rows)) for _ in outer]
-    is_odd = code.variable(False, bool_, lanes)
 
     def walk(depth: int, addresses: Sequence[Expr]) -> None:
         if depth < len(outer):
@@ -88,12 +86,8 @@ def _mapping(code: Builder, formula: Formula, rank: int, rows: _Rows) -> None:
             given = zip(sources, rows[1:], strict=True)
             results = formula(*(_loaded(code, source, row, part, lanes) for source, row in given))
             code.store_fields(to, [widen(x, lanes) for x in results], None)
-            for x in results if formula in FINITE_ONLY else ():
-                is_odd.value |= ~(abs(x) < math.inf)
 
     walk(0, firsts)
-    with code.when(as_bits(is_odd.value).ne(0), rare=True):
-        code.store(flag, 1)
 
 
 @lru_cache(tuning.STEP_CACHE_ENTRIES)
@@ -132,9 +126,9 @@ def _attempt(formula: Formula, op: Elementwise, *args: Any) -> Data | None:
         return None
     layout, (rank, rows), (tasks, *cuts), (extent, *strides) = found
     arrays = [x if type(x) is np.ndarray else np.array(x, layout.dtype) for x in args]
-    out, flag = pool.allocate(layout)[0], np.zeros(1, int64)
-    launch((_mapping, formula, rank, rows), tasks, *cuts, flag, extent, out, *arrays, *strides)
-    return None if flag[0] else out
+    out = pool.allocate(layout)[0]
+    launch((_mapping, formula, rank, rows), tasks, *cuts, extent, out, *arrays, *strides)
+    return out
 
 
 def by_parts(formula: Formula) -> Callable[..., Data | None]:
