@@ -10,7 +10,7 @@ import numpy as np
 import ndfuse as nd
 from fuzzing import concurrency, faults, gradients
 from fuzzing.paths import PATHS
-from fuzzing.surface import SurfaceWriter
+from fuzzing.surface import ComplexWriter, SurfaceWriter
 from fuzzing.words import assert_same, compare, numbers, run
 from fuzzing.writer import LARGE, LONG, SMALL, Writer
 from ndfuse._runtime.force import clear_plans
@@ -55,12 +55,12 @@ def _compare_histories(text):
         assert_same(found, expected)
 
 
-def _traced(seed, scale):
+def _traced(seed, scale, writes=None):
     """A stretch under `nd.jit`, which gets the arrays so far as arguments or as globals.
 
     It is traced, replayed on what it left, and then given other arrays, perhaps one of them twice.
     """
-    writer, choices = _either(seed)(seed, scale), random.Random(seed)
+    writer, choices = (writes or _either(seed))(seed, scale), random.Random(seed)
     writer.extend(choices.randint(1, 10))
     while not writer.arrays:
         writer.step()
@@ -121,6 +121,8 @@ KINDS = {
         lambda seed, scale: _rounds(Writer, seed, scale, 7, range(5)), _compare_histories
     ),
     "jit": Kind(_traced, compare),
+    "complex": Kind(lambda seed, scale: ComplexWriter(seed, scale).program(20), compare),
+    "jit-complex": Kind(partial(_traced, writes=ComplexWriter), compare),
     "grad": Kind(_differentiated, partial(gradients.compare, front_end="grad")),
     "collector": Kind(_differentiated, partial(gradients.compare, front_end="collector")),
     "jit-grad": Kind(

@@ -287,3 +287,20 @@ class SurfaceWriter(Writer):
     def step(self):
         with contextlib.suppress(*MEANINGLESS), warnings.catch_warnings(action="error"):
             super().step()
+
+
+class ComplexWriter(SurfaceWriter):
+    """Most arrays are complex, and many views are of their real or imaginary parts."""
+
+    dtypes = ("complex64", "complex128") * 3 + ("float32", "float64", "int16")
+
+    def view(self, name):
+        text = super().view(name)
+        if self.value(name).dtype.kind == "c" and self.random.random() < 0.3:
+            return f"{text}.{self.random.choice(['real', 'imag'])}"
+        return text
+
+    def layouts(self, a, b):
+        simple = [f"({a} * {b})", f"({a} * (1 - 2j) + {b})", f"xp.where({a} == {b}, 2j, {a})"]
+        simple += [f"xp.{part}({a} * 1j - {b}).copy()" for part in ("real", "imag")]
+        return super().layouts(a, b) + [text.__str__ for text in simple] * 2

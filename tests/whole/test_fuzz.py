@@ -17,6 +17,8 @@ SAMPLES = {
     "resized": {"interpreted": 10, "auto": 8, "large": 2},
     "history": {"auto": 3},
     "jit": {"auto": 10, "compiled": 6},
+    "complex": {"interpreted": 60, "auto": 6, "compiled": 4, "guarded": 4, "large": 1},
+    "jit-complex": {"auto": 4},
     "grad": {"small": 40, "eager": 20, "interpreted": 40, "compiled": 2},
     "collector": {"small": 40, "interpreted": 40, "auto": 3},
     "jit-grad": {"auto": 3},

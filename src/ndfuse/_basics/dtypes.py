@@ -26,6 +26,7 @@ complex128: DType = np.dtype(np.complex128)
 
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 STANDARD = frozenset((bool_, *INTEGERS, float16, float32, float64, complex64, complex128))
+_PARTS = {complex64: (float32, float32), complex128: (float64, float64)}
 _CLASSES = frozenset(map(type, STANDARD))
 
 
@@ -56,6 +57,11 @@ def kind_of(dtype: DType) -> str:
 
 def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def parts_of(*dtypes: DType) -> tuple[DType, ...]:
+    """Return the real numbers that one element of each dtype consists of: two if it is complex."""
+    return tuple(part for dtype in dtypes for part in _PARTS.get(dtype, (dtype,)))
 
 
 def is_zero(number: complex) -> bool:

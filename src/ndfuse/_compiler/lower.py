@@ -1,4 +1,7 @@
-"""Lowering a group to a kernel, with the arguments that one launch of it needs."""
+"""Lowering a group to a kernel, with the arguments that one launch of it needs.
+
+A complex element is an item with two parts, and is loaded and stored as two real numbers.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from operator import add, lt
 from typing import NamedTuple, TypeAlias
 
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import DType, bool_, int32, int64
+from ndfuse._basics.dtypes import DType, bool_, int32, int64, parts_of
 from ndfuse._compiler.groups import Group, Instance, Root
 from ndfuse._compiler.indexing import Axis, Index
 from ndfuse._compiler.items import Item, Placer
@@ -17,7 +20,7 @@ from ndfuse._compiler.loops import Loops
 from ndfuse._compiler.nodes import Node
 from ndfuse._graph.step import Count, Gather, Map, Reduce, Roll, Scan, Stack, View
 from ndfuse._ir import kernel as ir
-from ndfuse._ir.functions import Reducer, ScalarFunction, caster, describe
+from ndfuse._ir.functions import Reducer, ScalarFunction, converter, describe
 from ndfuse._ir.scalar import Expr, select
 
 # Computes a size from `spare`: how many fewer rows the graph has than the plan was made for.
@@ -98,6 +101,22 @@ def _zero_if(condition: Expr, value: Expr) -> Expr:
     return select(condition, 0, value)
 
 
+def _pair(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
+    return real, imag
+
+
+def _doubled(offset: Expr) -> Expr:
+    return offset + offset
+
+
+def _select_pair(condition: Expr, *parts: Expr) -> list[Expr]:
+    return [select(condition, *parts[n::2]) for n in range(2)]
+
+
+def _moved(at: ir.Linear, distance: int) -> ir.Linear:
+    return at._replace(constant=at.constant + distance)
+
+
 class Lowered:
     """A group's launch, and the partial states of each of its split reductions."""
 
@@ -163,18 +182,24 @@ class Lowered:
             instance, tuple(counters[x] for x in instance.index.axes if x in counters)
         ]
 
-    def _linear(self, index: Index, counters: _Counters) -> tuple[int, ir.Linear, frozenset[Axis]]:
-        """Split an index into a launch-time offset, a linear expression, and the loops it uses."""
+    def _linear(
+        self, index: Index, counters: _Counters, parts: int = 1
+    ) -> tuple[int, ir.Linear, frozenset[Axis]]:
+        """Split an index into a launch-time offset, a linear expression, and the loops it uses.
+
+        The offset counts elements. The expression counts their `parts`.
+        """
         start, constant, terms, loops = index.constant, 0, [], []
         for axis, stride in index.terms:
             is_static = abs(stride) <= self._largest_static
             if axis in counters and is_static:
-                constant += counters[axis] * stride
+                constant += counters[axis] * stride * parts
             elif axis in counters:
                 start += counters[axis] * stride
             elif axis in self._loops.rolled:
                 loops.append(loop := self._loops.rolled[axis])
-                size = stride if is_static else self._argument(Binding(stride), loop)
+                step = stride * parts
+                size = step if is_static else self._argument(Binding(step), loop)
                 terms.append((self._numbers[loop], size))
         return start, ir.Linear(tuple(terms), constant), frozenset(loops)
 
@@ -208,13 +233,20 @@ class Lowered:
         return self._make(ir.Compute, fields, dtypes, args)
 
     def _cast(self, item: Item, dtype: DType) -> Item:
-        return item if item.dtypes == (dtype,) else self._compute(caster(dtype), item)
+        return item if item.dtypes == parts_of(dtype) else self._compute(converter(dtype), item)
+
+    def _joined(self, parts: list[Item]) -> Item:
+        return parts[0] if len(parts) == 1 else self._compute(_pair, *parts)
 
     def _load(self, instance: Instance, counters: _Counters, *indirect: Item) -> Item:
-        start, at, loops = self._linear(instance.index, counters)
-        dtype = instance.node.layout.dtype
-        fields = (dtype, self._pointer(instance.node, start), at, *(x.number for x in indirect))
-        return self._make(ir.Load, fields, (dtype,), indirect, loops)
+        """An `indirect` offset counts parts, of which a complex element has two."""
+        dtypes, parts = parts_of(instance.node.layout.dtype), []
+        start, at, loops = self._linear(instance.index, counters, len(dtypes))
+        pointer = self._pointer(instance.node, start)
+        for part, dtype in enumerate(dtypes):
+            fields = (dtype, pointer, _moved(at, part), *(x.number for x in indirect))
+            parts.append(self._make(ir.Load, fields, (dtype,), indirect, loops))
+        return self._joined(parts)
 
     def _position(self, index: Index, counters: _Counters, dtype: DType) -> Item:
         start, at, loops = self._linear(index, counters)
@@ -239,18 +271,20 @@ class Lowered:
         if isinstance(step, Scan):
             return self._scan(instance, counters, self._cast(next(operands), step.layout.dtype))
         if isinstance(step, Gather):
-            return self._load(instance.args[0], counters, [*operands][1])
+            _, offset = operands
+            offset = self._compute(_doubled, offset) if step.layout.dtype.kind == "c" else offset
+            return self._load(instance.args[0], counters, offset)
         assert isinstance(step, Map)
-        scalars = (
-            self._make(
-                ir.Scalar,
-                (dtype, self._argument(Binding(0, None, (instance.node, n)))),
-                (dtype,),
-            )
-            for n, dtype in enumerate(step.constant_dtypes)
-        )
+        scalars = self._constants(instance.node)
         args = [next(operands if dtype is None else scalars) for dtype in step.constants]
         return self._compute(step.function, *map(self._cast, args, step.dtypes))
+
+    def _constants(self, node: Node) -> Iterator[Item]:
+        total = len(parts_of(*node.step.constant_dtypes))
+        arguments = (self._argument(Binding(0, None, (node, n))) for n in range(total))
+        for dtype in node.step.constant_dtypes:
+            parts = [self._make(ir.Scalar, (x, next(arguments)), (x,)) for x in parts_of(dtype)]
+            yield self._joined(parts)
 
     def _number(self, number: int, dtype: DType, *meaning: Hashable) -> Item:
         """Return an integer that is known only at launch."""
@@ -261,7 +295,9 @@ class Lowered:
         """Load from `shift` elements back along each rolled axis, wrapping round at the start."""
         step = instance.node.step
         assert isinstance(step, Roll) and instance.args
-        strides, offset = instance.node.operands[0].layout.strides, self._number(0, int64, "roll")
+        parts = len(parts_of(step.layout.dtype))
+        strides = [stride * parts for stride in instance.node.operands[0].layout.strides]
+        offset = self._number(0, int64, "roll")
         for axis, index in instance.coordinates.items():
             extent, shift = step.layout.shape[axis], step.shifts[axis]
             dtype = int32 if extent < _INT32_POSITIONS else int64
@@ -281,9 +317,10 @@ class Lowered:
         if not loops:
             return pieces[start + at.constant]
         place, chosen = self._position(index, counters, int32), pieces[0]
+        choose: ScalarFunction = select if len(chosen.dtypes) == 1 else _select_pair
         for number, piece in enumerate(pieces[1:], 1):
             is_it = self._compute(Expr.eq, place, self._number(number, int32, "piece"))
-            chosen = self._compute(select, is_it, piece, chosen)
+            chosen = self._compute(choose, is_it, piece, chosen)
         return chosen
 
     def _scan(self, instance: Instance, counters: _Counters, element: Item) -> Item:
@@ -339,15 +376,18 @@ class Lowered:
             yield from self._partial_stores(root)
             return
         for counters in self._copies(instance.index.axes):
-            start, at, loops = self._linear(instance.index, counters)
             item = self._result(instance, counters)
+            parts = len(item.dtypes)
+            start, at, loops = self._linear(instance.index, counters, parts)
             # Pieces that interleave, as the columns of a stack do, are stored as whole records.
             stride = at.terms[-1][1] if at.terms else 1
-            if instance.node.home and isinstance(stride, int) and stride > 1:
-                field = (start + instance.node.memory()[1]) % stride
-                start, at = start - field, at._replace(constant=at.constant + field)
-            store = ir.Store(item.number, item.dtypes[0], self._pointer(instance.node, start), at)
-            yield Item(-1, store, (item,), loops, ())
+            if instance.node.home and isinstance(stride, int) and stride > parts:
+                field = (start + instance.node.memory()[1]) % (stride // parts)
+                start, at = start - field, _moved(at, field * parts)
+            pointer = self._pointer(instance.node, start)
+            for part, dtype in enumerate(item.dtypes):
+                store = ir.Store(item.number, dtype, pointer, _moved(at, part), part)
+                yield Item(-1, store, (item,), loops, ())
 
     def _partial_stores(self, root: Root) -> Iterator[Item]:
         """Yield the stores of a split reduction's partial states.
@@ -416,10 +456,12 @@ def finishing(parts: list[Partials]) -> BoundKernel:
     at = ir.Linear(((0, 1), (1, gap)))
     loads = tuple(ir.Load(n, part.dtype, inputs[n], at) for n, part in enumerate(parts))
     state, result = len(parts), len(parts) + 1
-    body = (
+    dtypes = parts_of(node.layout.dtype)
+    to = ir.Linear(((0, len(dtypes)),))
+    body: tuple[ir.Statement, ...] = (
         ir.Pass(1, loads, (ir.Reduce(state, reducer, reducer.merge, tuple(range(state)), 1),)),
-        ir.Compute(result, reducer.finish, (state,), 1, (node.layout.dtype,)),
-        ir.Store(result, node.layout.dtype, output, ir.Linear(((0, 1),))),
+        ir.Compute(result, reducer.finish, (state,), 1, dtypes),
+        *(ir.Store(result, dtype, output, _moved(to, n), n) for n, dtype in enumerate(dtypes)),
     )
     loops = (ir.Loop(extent, length, count), ir.Loop(chunk_count))
     kernel = ir.Kernel(loops, (ir.Pass(0, body),))

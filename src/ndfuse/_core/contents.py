@@ -22,7 +22,8 @@ from ndfuse._core.storage import (
     memory,
     tiny_snapshot,
 )
-from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.operations import copy_step
+from ndfuse._graph.parts import parts_through
 from ndfuse._graph.step import view_step
 from ndfuse._graph.value import Value, leaf, pending
 from ndfuse._runtime.force import force
@@ -35,6 +36,8 @@ def seen_through(value: Value, window: Window | None) -> Value:
     if window is None:
         return value
     layout, offset, _ = window
+    if value.data is None and layout.dtype != value.layout.dtype:
+        return parts_through(value, layout, offset)
     if value.data is None:
         return pending(view_step(layout, offset), (value,))
     return pending(view_step(layout, None), (value,), (offset * layout.dtype.itemsize,))
@@ -43,11 +46,7 @@ def seen_through(value: Value, window: Window | None) -> Value:
 def _copied(data: Any) -> Value:
     source = leaf(data)
     layout = source.layout.packed
-    if (
-        layout.size < tuning.DEFER_FROM
-        or settings.mode == "eager"
-        or not is_compilable(layout.dtype)
-    ):
+    if layout.size < tuning.DEFER_FROM or settings.mode == "eager":
         return leaf(data.copy() if layout.is_on_gpu else data.copy("K"))
     force(copy := pending(copy_step(layout), (source,)))
     return copy
@@ -82,8 +81,6 @@ def cheap_value(x: NDArray) -> Value | None:
         assert window is not None
     seen = None if x._seen is None else x._seen()
     if seen is None or seen.operands != (value,):
-        if value.layout.dtype.kind == "c":
-            return None
         seen = seen_through(value, window)
         x._seen = ref(seen)
     return seen

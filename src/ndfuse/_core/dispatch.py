@@ -37,7 +37,7 @@ from ndfuse._core.handle import (
     storage_of,
 )
 from ndfuse._core.observe import observed
-from ndfuse._core.policy import choose, must_defer
+from ndfuse._core.policy import choose
 from ndfuse._core.record import deferred, recorded
 from ndfuse._core.scope import composite
 from ndfuse._core.storage import graph_value, loan_for
@@ -248,10 +248,7 @@ def by_step(
             return holding(pending(step, tuple(operands), constants))
         return _observed_step(op, step, args, tuple(operands), constants)
     del operands
-    # GPU implementations are looked up by the operation's NumPy reference function.
-    is_for_gpu = settings.uses_gpu and must_defer(*args)
-    function = op.reference if step or is_for_gpu else op.by_routine
-    return at_once(op.name, function, *args, derivative=op.derivative)
+    return at_once(op.name, op.reference, *args, derivative=op.derivative)
 
 
 def _number(x: NDArray) -> Any:
@@ -338,7 +335,7 @@ def _by_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
 def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
     """Whether one call of NumPy should make an update in place."""
     layout = layout_of_array(out)
-    is_exact = op.is_light or layout.dtype.kind != "f"
+    is_exact = op.is_light or layout.dtype.kind not in "fc"
     if is_large(layout.size):
         is_better = is_exact and graph_value(storage_of(out)) is None
     elif layout.size < tuning.CHAIN_FROM or settings.mode == "eager":

@@ -193,8 +193,7 @@ def resident(data: Any) -> NDArray:
     if graph.new_bytes > tuning.REVIEW_BYTES:
         limit_pinned_memory()
     storage = over(data, value.layout)
-    if value.layout.dtype.kind != "c":
-        storage.value = value
+    storage.value = value
     return _owning(storage)
 
 

@@ -14,7 +14,7 @@ from ndfuse._backends import cuda
 from ndfuse._backends.cuda import Buffer
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import is_bfloat16
-from ndfuse._basics.quiet import as_asked, quiet
+from ndfuse._basics.quiet import as_asked
 
 # Takes the CuPy module and then the function's own arguments. It may return `NotImplemented`.
 Twin: TypeAlias = Callable[..., Any]
@@ -54,23 +54,6 @@ def on_gpu(
         return [(x if x.layout.is_dense else x.copy(), not x.layout.shape) for x in buffers]
     found = as_asked().run(function, *(x.download() if type(x) is Buffer else x for x in args))
     return [(cuda.upload(np.asarray(x), device), isinstance(x, np.generic)) for x in _listed(found)]
-
-
-def _complex_twin(ufunc: np.ufunc) -> Twin:
-    """Kernels have no complex numbers, so CuPy does their arithmetic."""
-
-    def twin(cupy: Any, *args: Any) -> Any:
-        samples = [np.ones(1, x.dtype) if isinstance(x, cupy.ndarray) else x for x in args]
-        if not any(map(np.iscomplexobj, samples)):
-            return NotImplemented
-        dtype = quiet().run(ufunc, *samples).dtype
-        return getattr(cupy, ufunc.__name__)(*args).astype(dtype, copy=False)
-
-    return twin
-
-
-for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.negative, np.conjugate, np.absolute):
-    _twins[_ufunc] = _complex_twin(_ufunc)
 
 
 def _listed(results: Any) -> Sequence[Any]:

@@ -11,15 +11,21 @@ from ndfuse._graph.value import Value, descendants
 _MAX_OVERLAP_WORK = 1000
 
 
+def _bytes(window: Window) -> tuple[int, int]:
+    """Return where a window starts and stops. One on the parts of complex numbers is narrower."""
+    (low, high), width = window.layout.span, window.layout.dtype.itemsize
+    return (window.offset + low) * width, (window.offset + high + 1) * width
+
+
 def _overlap(value: Value, first: Window, second: Window, exactly: bool) -> bool:
-    (low, high), (other_low, other_high) = first.layout.span, second.layout.span
-    apart = second.offset - first.offset
-    if high < other_low + apart or other_high + apart < low:
+    (start, stop), (other_start, other_stop) = _bytes(first), _bytes(second)
+    if stop <= other_start or other_stop <= start:
         return False
     if exactly:
         # NumPy only compares addresses here, so they may be a GPU's.
-        width = value.layout.dtype.itemsize
-        one, other = (x.layout.at(value.address + x.offset * width) for x in (first, second))
+        one, other = (
+            x.layout.at(value.address + x.offset * x.layout.dtype.itemsize) for x in (first, second)
+        )
         with suppress(np.exceptions.TooHardError):
             return np.shares_memory(one, other, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     return True

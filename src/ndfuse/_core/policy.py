@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ndfuse._basics.config import settings
@@ -13,12 +12,9 @@ from ndfuse._basics.watch import tracing
 from ndfuse._core import handle
 from ndfuse._core.contents import is_pending
 from ndfuse._core.handle import is_on_gpu
-from ndfuse._graph.operations import is_compilable
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
-
-_dtype_of = attrgetter("dtype")
 
 Action: TypeAlias = Literal["run", "record", "trace"]
 
@@ -61,7 +57,7 @@ def defers(layout: Layout, *sources: NDArray) -> bool:
     """Whether to defer making an array of this layout out of `sources`."""
     if not layout.is_on_gpu and choose(layout.size, sources) == "run":
         return False
-    return layout.size > 0 and is_compilable(layout.dtype, *map(_dtype_of, sources))
+    return layout.size > 0
 
 
 def must_defer(*operands: Any) -> bool:

@@ -54,6 +54,8 @@ def _step(
     name: str, operand: Layout, axis: int, dtype: DType | None, ufunc: np.ufunc
 ) -> Scan | None:
     sample = layout_of(_accumulated(operand.miniature, axis, dtype, ufunc))
+    if "c" in (operand.dtype.kind, sample.dtype.kind):
+        return None
     if is_half(sample.dtype) or sample.dtype == bool_ or operand.shape[axis] < 2:
         return None
     if operand.is_on_gpu and operand.shape[axis] > LONGEST_SCAN and ufunc in _BY_CUPY:
@@ -79,6 +81,6 @@ def scan(
     """Return `ufunc.accumulate(x, axis, dtype)`, for add, multiply, maximum or minimum."""
     layout = layout_of_array(x)
     step = _step(name, layout, axis, dtype, ufunc) if defers(layout, x) else None
-    if step is None or step.layout.dtype.kind == "c":
+    if step is None:
         return at_once(name, _accumulated, x, axis, dtype, ufunc, derivative=derivative)
     return deferred(step, x, axis, dtype, ufunc, derivative=derivative)

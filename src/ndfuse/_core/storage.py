@@ -3,7 +3,7 @@
 **Two states.** A storage whose `value` is None is *direct*: its contents are in `data`, no pending
 work refers to that memory, and it is read and written just as NumPy would. Otherwise it is *in the
 graph*: its contents are `value`, which pending work may read, so the memory must not be written.
-Tiny storages, complex ones and those that are lent out stay direct: pending work reads snapshots.
+Tiny storages and those that are lent out stay direct: pending work reads snapshots.
 
 **What the lock covers.** Every change to a storage's `value`, `data` or `loan`, every change to a
 value, and every launch. Those changes are all made in this file and in `_runtime/commit.py`.
@@ -191,7 +191,7 @@ def graph_value(storage: Storage) -> Value | None:
     if value is not None and storage.loan is None:
         return value
     layout = storage.layout or layout_of_storage(storage)
-    stays_direct = is_tiny(layout) or layout.dtype.kind == "c"
+    stays_direct = is_tiny(layout)
     while not (is_shared(storage) or (stays_direct and storage.value is None)):
         with lock:
             version, old, data = storage.version, storage.value, storage.data

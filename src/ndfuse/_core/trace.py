@@ -30,7 +30,7 @@ from ndfuse._core.handle import (
 )
 from ndfuse._core.scope import placed
 from ndfuse._core.storage import Storage, holding_value, layout_of_storage
-from ndfuse._graph.operations import copy_step, is_compilable
+from ndfuse._graph.operations import copy_step
 from ndfuse._graph.step import LibraryCall, Part, Placeholder, patch_step
 from ndfuse._graph.value import Value, dependency_order, pending
 
@@ -89,8 +89,7 @@ class Trace:
             return value
         key = value, window
         if key not in self._views:
-            is_part = window.layout.dtype != value.layout.dtype
-            self._views[key] = seen_through(_parts(value, window) if is_part else value, window)
+            self._views[key] = seen_through(value, window)
         return self._views[key]
 
     def is_pending(self, x: NDArray) -> bool:
@@ -156,7 +155,7 @@ class Trace:
                 "nd.jit: pass shared memory that has gaps as an argument to write to it"
             )
         new = value_of(source)
-        if not is_compilable(old.layout.dtype, new.layout.dtype) or layout.repeats:
+        if layout.dtype != old.layout.dtype or layout.repeats:
             call = LibraryCall(
                 "assign", lambda *data: [_assigned(layout, offset, *data)], (old.layout,)
             )
@@ -213,16 +212,6 @@ def results_of(call: Value) -> list[NDArray]:
         holding(pending(Part(step, n), (call,))) if x.size else allocated(x)
         for n, x in enumerate(step.results)
     ]
-
-
-def _parts(value: Value, window: Window) -> Value:
-    """Return the memory of a complex value as a vector of the real numbers in it."""
-    low, high = value.layout.span
-    if low:
-        raise TracingError("nd.jit: pass reversed shared memory as an argument to take its parts")
-    layout = dense(window.layout.dtype, (2 * high + 2,)).on(value.layout.device)
-    call = LibraryCall("parts", lambda data: [layout.over(data)], (layout,))
-    return pending(Part(call, 0), (pending(call, (value,)),))
 
 
 def _plain(arg: Any) -> Any:

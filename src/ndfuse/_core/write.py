@@ -24,7 +24,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
-from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import unreadable
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.threads import lock
@@ -61,7 +61,7 @@ from ndfuse._core.storage import (
 )
 from ndfuse._core.tape import after_write, check_unrecorded, is_recorded
 from ndfuse._core.views import view
-from ndfuse._graph.operations import Derivative, copy_step, is_compilable
+from ndfuse._graph.operations import Derivative, copy_step
 from ndfuse._graph.step import View, patch_step
 from ndfuse._graph.value import Value, leaf, pending
 from ndfuse._runtime.bounds import limit_length
@@ -233,12 +233,12 @@ def write(
         raise TypeError(f"{name}: cannot store {dtype} in {layout.dtype}; take its real part first")
     check_writable(destination, name)
     if not settings.is_watched:
-        return _write(destination, source, layout, dtype, name, is_fresh, version)
+        return _write(destination, source, layout, name, is_fresh, version)
     note = after_write(destination, source)
     if trace := tracing.get():
         trace.write(destination, source)
     else:
-        _write(destination, source, layout, dtype, name, is_fresh, None)
+        _write(destination, source, layout, name, is_fresh, None)
     note()
     return True
 
@@ -247,7 +247,6 @@ def _write(
     destination: NDArray,
     source: NDArray,
     layout: Layout,
-    dtype: DType,
     name: str,
     is_fresh: bool,
     since: int | None,
@@ -258,7 +257,7 @@ def _write(
         check_open(source)
         return True
     is_deferred = layout.is_on_gpu or choose(layout.size) != "run"
-    if is_deferred and layout.size and is_compilable(layout.dtype, dtype) and not layout.repeats:
+    if is_deferred and layout.size and not layout.repeats:
         window = window_of(destination)
         with lock:
             while True:
@@ -319,7 +318,11 @@ def _by_kernels(
 def _patched(storage: Storage, window: Window, source: Value) -> Value | None:
     """Return the storage's value with the window replaced, or None if a store is better."""
     old, (layout, offset, _) = storage.value, window
-    if old is None or borders(old.layout, layout, offset) is None:
+    if (
+        old is None
+        or layout.dtype != old.layout.dtype
+        or borders(old.layout, layout, offset) is None
+    ):
         return None
     if (
         old.data is None

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from functools import lru_cache
 from types import EllipsisType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -18,19 +18,21 @@ from ndfuse._basics.device import one_device
 from ndfuse._basics.dtypes import (
     Data,
     DType,
-    bool_,
     complex64,
     complex128,
     float64,
     int64,
     is_half,
     kind_of,
+    parts_of,
     uint64,
 )
 from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._basics.quiet import quiet
 from ndfuse._graph.step import Map, Reduce
-from ndfuse._ir.functions import Reducer, rounded
+from ndfuse._ir.functions import Reducer, converter, on_parts, rounded
+from ndfuse._ir.maths.complexes import BY_UFUNC, Formula
+from ndfuse._ir.reducers import for_each_part
 from ndfuse._ir.scalar import Lowering
 
 # What is known of an argument: an array's layout, or a scalar's type.
@@ -58,6 +60,9 @@ _EXACT = frozenset((
     np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal,
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.where,
 ))  # fmt: skip
+
+# Of those, these are so for complex numbers too, whether or not NumPy uses fused multiply-adds.
+_EXACT_IF_COMPLEX = frozenset((np.add, np.subtract, np.negative, np.equal, np.not_equal, np.where))
 
 # These take an instruction or two, and give equal results on NumPy and in kernels.
 _LIGHT = _EXACT - {np.where} | {np.maximum, np.minimum}
@@ -93,12 +98,15 @@ def keeps(*positions: int | EllipsisType) -> Callable[[_Rule], _Rule]:
 
 
 def is_compilable(*dtypes: DType) -> bool:
+    """Whether a kernel holds each of these in one register, which is so unless it is complex."""
     return _COMPLEX.isdisjoint(dtypes)
 
 
 def _constant_dtype(kind: Kind, dtype: DType) -> DType:
     """Return the dtype that carries a scalar to a kernel that needs it as `dtype`."""
-    if "f" in (kind_of(dtype), kind_of(np.dtype(kind))):
+    if np.dtype(kind).kind == "c":
+        return complex128
+    if dtype.kind == "c" or "f" in (kind_of(dtype), kind_of(np.dtype(kind))):
         return float64
     return uint64 if uint64 in (dtype, kind) else int64
 
@@ -135,8 +143,8 @@ class Elementwise:
         signature: Gives the dtypes to cast the arguments to, or None where it must run at once.
             The default is the loop that the reference, a ufunc, would choose.
         like: A cheaper function whose results have the reference's dtype and layout.
-        routine: A native routine for cases that no kernel handles. It takes this operation and
-            the arguments' data, and returns None to decline.
+        formula: The lowering for complex numbers. The default is the reference's entry in
+            `BY_UFUNC`. With none, complex arguments run at once.
 
     Attributes:
         is_light: It is so cheap, and exact, that a few in a row are quicker on NumPy than fused.
@@ -151,13 +159,13 @@ class Elementwise:
         signature: Signature | None = None,
         *,
         like: Callable[..., Any] | None = None,
-        routine: Callable[..., Data | None] | None = None,
+        formula: Formula | None = None,
         derivative: Derivative | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.like = like or reference
-        self.routine = routine
+        self.formula = formula or BY_UFUNC.get(cast(np.ufunc, reference))
         self.is_light = reference in _LIGHT
         self.operator: Callable[..., Any] = _OPERATORS.get(reference, reference)
         self.derivative = derivative
@@ -174,10 +182,6 @@ class Elementwise:
         )
         dtypes = self.reference.resolve_dtypes((*kinds, None))[:-1]
         return dtypes if len(set(dtypes)) == 1 else None
-
-    def by_routine(self, *args: Any) -> Any:
-        found = self.routine(self, *args) if self.routine else None
-        return self.reference(*args) if found is None else found
 
     def _shrunk_result(self, *keys: Key) -> Layout:
         samples = [key.miniature if isinstance(key, Layout) else key(1) for key in keys]
@@ -218,9 +222,8 @@ class Elementwise:
         """Work out the size-independent parts of a step from shrunk layouts."""
         layouts = [key for key in keys if isinstance(key, Layout)]
         kinds, layout = _kinds(keys), self._sample(*keys)
-        if not (
-            self.lowering and layout.size and is_compilable(layout.dtype, *map(np.dtype, kinds))
-        ):
+        is_real = _COMPLEX.isdisjoint((layout.dtype, *map(np.dtype, kinds)))
+        if not (self.lowering and layout.size and (is_real or self.formula)):
             return None
         dtypes = self.signature(kinds, layout.dtype)
         if dtypes is None:
@@ -230,15 +233,20 @@ class Elementwise:
             None if type(key) is Layout else _constant_dtype(kind, to)
             for key, kind, to in arguments
         )
-        function = rounded(self.lowering, layout.dtype)
+        if self.formula and not _COMPLEX.isdisjoint(dtypes):
+            function = on_parts(self.formula, dtypes, layout.dtype)
+        else:
+            function = rounded(self.lowering, layout.dtype)
         step = Map(self.name, layout, function, self.reference, dtypes, constant_dtypes)
         step.limits = _limits([dtype for key, _, dtype in arguments if key is int])
-        step.is_exact = self.reference in _EXACT and not is_half(dtypes[-1])
+        exact = _EXACT if is_real else _EXACT_IF_COMPLEX
+        step.is_exact = self.reference in exact and not is_half(dtypes[-1])
         step.is_quick_alone = (
             step.cost <= tuning.QUICK_COST
             and isinstance(self.reference, np.ufunc)
             and all(x.dtype == dtypes[0] for x in layouts)
             and not is_half(dtypes[0])
+            and (is_real or step.is_exact)
         )
         return step
 
@@ -251,6 +259,8 @@ class Reduction:
         reducer: From the dtypes of the operand and the result, and the number of elements that each
             result combines, gives the dtype to cast the elements to, and the `Reducer`.
         has_identity: Whether reducing no elements has a result.
+        is_by_parts: Whether a complex result is the reduction of each part. If not, complex
+            numbers are reduced at once.
         derivative: Its rule gets the reference's arguments.
     """
 
@@ -261,12 +271,14 @@ class Reduction:
         reducer: Callable[[DType, DType, int], tuple[DType, Reducer]],
         *,
         has_identity: bool = True,
+        is_by_parts: bool = False,
         derivative: Derivative | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.reducer = reducer
         self.has_identity = has_identity
+        self.is_by_parts = is_by_parts
         self.whole_factor = tuning.WHOLE_SUM_FACTOR if has_identity else tuning.WHOLE_EXTREME_FACTOR
         self.derivative = derivative
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
@@ -291,7 +303,8 @@ class Reduction:
                 f"{self.name}: needs at least one element along axes {axes}, "
                 f"got shape {operand.shape}"
             )
-        if not (operand.size and is_compilable(operand.dtype, dtype or bool_)):
+        is_complex = (dtype or operand.dtype).kind == "c"
+        if not (operand.size and (self.is_by_parts if is_complex else operand.dtype.kind != "c")):
             return axes, None
 
         def reference(data: Data) -> Any:
@@ -301,8 +314,11 @@ class Reduction:
         shape = tuple(1 if n in axes else x for n, x in extents if keepdims or n not in axes)
         small = self._sample(operand.shrunk, axes, dtype, keepdims)
         layout = dense(small.dtype, shape, small.order).on(operand.device)
-        cast, reducer = self.reducer(operand.dtype, layout.dtype, operand.size // layout.size)
-        return axes, Reduce(self.name, layout, axes, cast, reducer, reference)
+        given, result = parts_of(operand.dtype)[0], parts_of(layout.dtype)[0]
+        working, reducer = self.reducer(given, result, operand.size // layout.size)
+        if is_complex:
+            working, reducer = np.result_type(working, complex64), for_each_part(reducer)
+        return axes, Reduce(self.name, layout, axes, working, reducer, reference)
 
 
 def _same(x: Any) -> Any:
@@ -318,6 +334,7 @@ def unchanged(g: Any, *_: Any) -> Any:
 def copy_step(layout: Layout, scalar: Any = None) -> Map:
     """Return the step that casts and broadcasts its operand, or a scalar of a type, to `layout`."""
     constant_dtype = None if scalar is None else _constant_dtype(scalar, layout.dtype)
-    step = Map("copy", layout, _same, _same, (layout.dtype,), (constant_dtype,))
+    function = converter(layout.dtype) if layout.dtype.kind == "c" else _same
+    step = Map("copy", layout, function, _same, (layout.dtype,), (constant_dtype,))
     step.is_exact = scalar is None
     return step

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, DType, int64
+from ndfuse._basics.dtypes import Data, DType, int64, parts_of
 from ndfuse._basics.layout import Layout, Shape, dense
-from ndfuse._ir.functions import Reducer, describe
+from ndfuse._ir.functions import Reducer, ScalarFunction, describe
 from ndfuse._ir.scalar import Lowering
 
 
@@ -93,7 +93,8 @@ class Map(Step):
 
     `constants` has an item for each argument: None for an array operand, or else the dtype in which
     the constant is passed. An integer constant must lie within `limits`. `is_exact` means that the
-    NumPy reference gives the same bits as a kernel.
+    NumPy reference gives the same bits as a kernel. `function` takes and gives a complex number as
+    its two parts.
     """
 
     __slots__ = ("constants", "dtypes", "function", "is_exact", "limits", "reference")
@@ -103,7 +104,7 @@ class Map(Step):
         self,
         name: str,
         layout: Layout,
-        function: Lowering,
+        function: ScalarFunction,
         reference: Callable[..., Any],
         dtypes: tuple[DType, ...],
         constants: tuple[DType | None, ...],
@@ -111,7 +112,7 @@ class Map(Step):
         constant_dtypes = tuple(
             constant_dtype for constant_dtype in constants if constant_dtype is not None
         )
-        super().__init__(name, layout, describe(function, dtypes)[1], constant_dtypes)
+        super().__init__(name, layout, describe(function, parts_of(*dtypes))[1], constant_dtypes)
         self.function = function
         self.reference = reference
         self.dtypes = dtypes

@@ -1,11 +1,16 @@
-"""Scalar functions as kernels refer to them: hashable, so that equal kernels compare equal."""
+"""Scalar functions as kernels refer to them: hashable, so that equal kernels compare equal.
+
+A complex number is two consecutive arguments or results: its real and its imaginary part.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
-from ndfuse._basics.dtypes import DType, float32, is_half
+from ndfuse._basics.dtypes import DType, bool_, float32, is_half, parts_of
 from ndfuse._ir.casts import cast
+from ndfuse._ir.maths.complexes import Complex, Formula
 from ndfuse._ir.scalar import Expr, Lowering, constant, select
 
 ScalarFunction: TypeAlias = Callable[..., Expr | Sequence[Expr]]
@@ -26,7 +31,7 @@ class Reducer(NamedTuple):
     identity: tuple[float, ...]
     step: ScalarFunction
     merge: ScalarFunction
-    finish: Lowering
+    finish: ScalarFunction
     position: DType | None = None
 
     def start(self) -> list[Expr]:
@@ -41,12 +46,40 @@ def caster(dtype: DType) -> Lowering:
     return lambda x: cast(x, dtype)
 
 
+def _converted(parts: Sequence[Expr], dtype: DType) -> Expr | Sequence[Expr]:
+    if dtype.kind == "c":
+        part = parts_of(dtype)[0]
+        return [cast(x, part) for x in (*parts, constant(0, part))[:2]]
+    if dtype == bool_ and len(parts) == 2:
+        return parts[0].ne(0) | parts[1].ne(0)
+    return cast(parts[0], dtype)
+
+
 @cache
-def rounded(lowering: Lowering, dtype: DType) -> Lowering:
+def converter(dtype: DType) -> ScalarFunction:
+    """Return `astype` for a number that may be complex, as `dtype` may."""
+    return lambda *parts: _converted(parts, dtype)
+
+
+@cache
+def on_parts(formula: Formula, dtypes: tuple[DType, ...], dtype: DType) -> ScalarFunction:
+    """Return `formula` as a function of its operands' parts, with its result cast to `dtype`."""
+
+    def function(*args: Expr) -> Expr | Sequence[Expr]:
+        parts = iter(args)
+        operands = [Complex(*islice(parts, 2)) if x.kind == "c" else next(parts) for x in dtypes]
+        return _converted(formula(*operands), dtype)
+
+    return function
+
+
+@cache
+def rounded(lowering: Lowering, dtype: DType) -> ScalarFunction:
     """Return `lowering` with half-precision operands widened, and its result cast to `dtype`."""
 
-    def function(*args: Expr) -> Expr:
-        return cast(lowering(*(cast(x, float32) if is_half(x.dtype) else x for x in args)), dtype)
+    def function(*args: Expr) -> Expr | Sequence[Expr]:
+        result = lowering(*(cast(x, float32) if is_half(x.dtype) else x for x in args))
+        return _converted([result], dtype)
 
     return function
 

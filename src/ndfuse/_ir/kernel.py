@@ -2,7 +2,7 @@
 
 A kernel holds structure only. Addresses, scalars, long extents and large strides are `Argument`s,
 so a kernel is its own cache key, and serves every size. Statements name their results by number. A
-result is a tuple of scalars; only the states of reductions have more than one.
+result is a tuple of scalars; only complex numbers and the states of reductions have more than one.
 
 A kernel runs as independent tasks. Each covers one tile of every tiled loop, and the whole of the
 other loops. No loop is ever empty.

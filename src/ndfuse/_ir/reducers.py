@@ -1,11 +1,12 @@
 """Reducers. Each gives nearly the same answer in any order, as vectorising requires."""
 
 from functools import cache
+from itertools import chain, islice
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_, float64, int64, kind_of
-from ndfuse._ir.functions import Reducer, caster
+from ndfuse._ir.functions import Reducer, ScalarFunction, caster
 from ndfuse._ir.scalar import Expr, Lowering, bits, convert, isnan, reinterpret, select
 
 
@@ -62,6 +63,34 @@ def compensated_sum(result: DType) -> Reducer:
         return caster(result)(select(abs(error) < np.inf, total + error, total))
 
     return Reducer((float64, float64), (0.0, 0.0), step, merge, finish)
+
+
+@cache
+def for_each_part(real: Reducer) -> Reducer:
+    """Reduce the real and the imaginary parts of complex numbers separately, as a sum may."""
+
+    def twice(function: ScalarFunction, *widths: int) -> ScalarFunction:
+        """Each argument of `function` is so many numbers wide, and now comes once for each part."""
+
+        def both(*args: Expr) -> list[Expr]:
+            numbers = iter(args)
+            results: list[Expr] = []
+            halves = [[*islice(numbers, width)] for width in widths for _ in range(2)]
+            for part in range(2):
+                found = function(*chain(*halves[part::2]))
+                results += [found] if isinstance(found, Expr) else found
+            return results
+
+        return both
+
+    state = len(real.dtypes)
+    return Reducer(
+        real.dtypes * 2,
+        real.identity * 2,
+        twice(real.step, state, 1),
+        twice(real.merge, state, state),
+        twice(real.finish, state),
+    )
 
 
 _BIAS, _FRACTION_BITS = 1023, 52

@@ -24,7 +24,6 @@ from ndfuse._graph.operations import (
     Derivative,
     Elementwise,
     copy_step,
-    is_compilable,
     keeps,
 )
 from ndfuse._ir import scalar
@@ -52,7 +51,7 @@ def blank(layout: Layout) -> NDArray:
     """
     if settings.uses_gpu:
         layout = layout.on(placed(None, "empty"))
-    if is_tracing() and layout.size and is_compilable(layout.dtype):
+    if is_tracing() and layout.size:
         return recorded(copy_step(layout, int), (), (0,))
     return allocated(layout)
 

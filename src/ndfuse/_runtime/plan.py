@@ -10,6 +10,7 @@ from ndfuse._backends import cpu, cuda
 from ndfuse._backends.frame import FrameFormat
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
+from ndfuse._basics.dtypes import parts_of
 from ndfuse._basics.layout import address_of
 from ndfuse._compiler import buffers
 from ndfuse._compiler.lower import Binding, Partials, Sizing
@@ -56,7 +57,7 @@ class Plan:
             node.is_held |= isinstance(node.step, Leaf)
         self.stages = stages = stages_of(nodes, is_on_gpu, family.stretched)
         inputs = [node for node in nodes if isinstance(node.step, Leaf)]
-        constants = [(node, n) for node in nodes for n in range(len(node.step.constant_dtypes))]
+        constants = [(x, n) for x in nodes for n in range(len(parts_of(*x.step.constant_dtypes)))]
         outputs = sorted((node for node in nodes if node.is_output), key=lambda node: node.slot)
         owners = [node.memory()[0] for node in outputs]
         reused = buffers.donors(nodes, stages, donors)
@@ -124,7 +125,7 @@ class Plan:
             for node in nodes
             if node.is_held and not node.is_output and isinstance(node.step, Map)
         ]
-        dtypes = [node.step.constant_dtypes[n] for node, n in constants]
+        dtypes = [dtype for node in nodes for dtype in node.step.constant_dtypes]
         self.frame = FrameFormat(
             dtypes, len(inputs) + len(outputs) + bool(offsets) + len(self._sizings)
         )

@@ -300,48 +300,6 @@ def test_lapack_says_which_systems_are_singular():
     np.testing.assert_allclose(nd.linalg.det(a), np.linalg.det(a), 1e-12)
 
 
-def mixed_arithmetic(xp, z, w, x):
-    found = [z + w, z - w[0], z * w, z / w, -z, xp.conj(z), z**2, xp.square(z), abs(z), z.real + 0]
-    return [*found, x * 1j, 2 - z, x / w[..., :1], z[::-1] * x, z.T * w.T, xp.imag(z) + 0]
-
-
-@pytest.mark.parametrize("shape", [(16,), (1001,), (7, 33), (3, 5, 17)])
-@pytest.mark.parametrize(
-    "dtypes",
-    [("c8", "c8", "f4"), ("c16", "c16", "f8"), ("c8", "c16", "i2"), ("c8", "c8", "i8")],
-)
-def test_complex_arithmetic(shape, dtypes):
-    rng = np.random.default_rng(0)
-    z, w = (rng.normal(size=(*shape, 2)).view("c16")[..., 0].astype(x) for x in dtypes[:2])
-    check(mixed_arithmetic, z, w, sample(shape, dtypes[2]), layout=True)
-
-
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("name", ["exp", "sqrt", "sin", "cos"])
-def test_each_part_of_a_complex_function_is_accurate(name, dtype):
-    rng = np.random.default_rng(0)
-    parts = rng.normal(size=(20_000, 2)) * 10 ** rng.uniform(-9, 1.2, (20_000, 2))
-    z = parts.view("complex128")[:, 0].astype(dtype)
-    found, exact = np.asarray(getattr(nd, name)(z)), getattr(np, name)(z.astype(np.clongdouble))
-    for part, right in [(found.real, exact.real), (found.imag, exact.imag)]:
-        assert np.max(abs(part - right) / np.spacing(abs(right).astype(part.dtype))) < 6
-
-
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("name", ["exp", "sqrt", "sin", "cos", "abs", "divide"])
-def test_special_complex_values_are_numpys(name, dtype):
-    limits = np.finfo(dtype)
-    sizes = [0, limits.smallest_subnormal * 3, 1, np.log(limits.max) + 0.2, limits.max, np.inf]
-    parts = [*sizes, *-np.array(sizes), np.nan]
-    for z in (np.full(19, complex(x, y), dtype) for x in parts for y in parts):
-        args = (np.ones(19, dtype), z) if name == "divide" else (z,)
-        with np.errstate(all="ignore"):
-            expected = getattr(np, name)(*args).view(limits.dtype)
-        found = np.asarray(getattr(nd, name)(*args)).view(limits.dtype)
-        np.testing.assert_allclose(found, expected, 6 * limits.eps, limits.smallest_subnormal)
-        assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all(), z[0]
-
-
 def everything():
     x, index = numbers((40, 1103), "float32"), places(40, 40)
 
@@ -354,8 +312,6 @@ def everything():
     check(program, x, index)
     for signal in (sample((9, 48), "complex128"), sample(1024, "float32")):
         check(lambda xp, x: xp.fft.fft(x), signal, tolerance=1e-6)
-    for z in (sample((9, 19), "complex64"), sample(99, "complex128")):
-        check(lambda xp, z: xp.sqrt(xp.exp(z / 9j) * z + abs(z)), z, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("target", runnable_targets())

@@ -57,6 +57,18 @@ def test_reductions_match_the_cpus(dtype, shape, axis):
         assert_alike(found[name], expected, name, 1e-12 if dtype == nd.float64 else 1e-2)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_fuse(dtype):
+    def program(xp, z, x):
+        w = z * xp.exp(1j * x) + 0.5j
+        w[1:] = w[:-1] / (z[1:] + 9)
+        return [xp.where(abs(z) < 1, z, w), (z * w).imag, w.sum(), w.mean(1), xp.roll(w, 2, 0)]
+
+    z, x = sample((301, 37), dtype), sample((301, 37), "float32")
+    check(program, z, x, tolerance=1e-5)
+    assert len(nd.explain(abs(nd.asarray(z) ** 2 + 1j)).kernels) == 1
+
+
 def test_random_draws_have_the_cpus_bits():
     found = programs.draws()
     nd.evaluate(found)

@@ -10,7 +10,7 @@ from ndfuse._basics.dtypes import uint8
 from ndfuse._ir import kernel as ir
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import Expr, least
-from ndfuse._ir.vectors import advance, as_address, widen
+from ndfuse._ir.vectors import advance, as_address, shuffle, widen
 
 _WIDEST_TRANSPOSE = 16
 
@@ -48,6 +48,11 @@ class Mover:
             if stride == 1 < offset.lanes and offsets:
                 before, after = (advance(pointer, x, dtype) for x in offsets)
                 return [b.load_split(split, before, after, dtype, width, active)]
+            if stride == len(cluster) == 2 and offset.lanes > 1 and offsets:
+                before, after = (advance(pointer, x, dtype) for x in offsets)
+                used = None if active is None else active * 2
+                pairs = b.load_split(split * 2, before, after, dtype, 2 * width, used)
+                return [b.now(shuffle(pairs, range(n, 2 * width, 2))) for n in fields]
             if offset.lanes == 1:
                 pointer = advance(pointer, offset, dtype)
             else:

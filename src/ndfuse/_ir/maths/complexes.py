@@ -98,6 +98,10 @@ def not_equal(a: Complex, b: Complex) -> tuple[Expr]:
     return (a.real.ne(b.real) | a.imag.ne(b.imag),)
 
 
+def where(condition: Expr, a: Complex, b: Complex) -> Complex:
+    return Complex(select(condition, a.real, b.real), select(condition, a.imag, b.imag))
+
+
 def isnan(z: Complex) -> tuple[Expr]:
     return not_equal(z, z)
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._backends.cpu.native.complex_maps import by_parts
 from ndfuse._basics.dtypes import DType
 from ndfuse._core.convert import Operand, as_array, as_viewable, small_on
 from ndfuse._core.dispatch import apply
@@ -19,7 +18,6 @@ from ndfuse._core.views import part_of, view
 from ndfuse._core.write import into
 from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
 from ndfuse._ir import maths, reducers, scalar
-from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.logic import where
@@ -29,9 +27,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-ADD = Elementwise(
-    "add", np.add, reducers.add, routine=by_parts(complexes.add), derivative=(unchanged, unchanged)
-)
+ADD = Elementwise("add", np.add, reducers.add, derivative=(unchanged, unchanged))
 
 
 @ufunc
@@ -54,7 +50,6 @@ SUBTRACT = Elementwise(
     "subtract",
     np.subtract,
     operator.sub,
-    routine=by_parts(complexes.subtract),
     derivative=(unchanged, _negated),
 )
 
@@ -75,7 +70,6 @@ MULTIPLY = Elementwise(
     "multiply",
     np.multiply,
     reducers.multiply,
-    routine=by_parts(complexes.multiply),
     derivative=(keeps(1)(lambda g, _y, _a, b: g * b), keeps(0)(lambda g, _y, a, _b: g * a)),
 )
 
@@ -96,7 +90,6 @@ DIVIDE = Elementwise(
     "divide",
     np.divide,
     operator.truediv,
-    routine=by_parts(complexes.divide),
     derivative=(
         keeps(1)(lambda g, _y, _a, b: g / b),
         keeps(RESULT, 1)(lambda g, y, _a, b: -(g / b) * y),
@@ -120,7 +113,6 @@ NEGATIVE = Elementwise(
     "negative",
     np.negative,
     operator.neg,
-    routine=by_parts(complexes.negative),
     derivative=(_negated,),
 )
 
@@ -159,7 +151,6 @@ ABS = Elementwise(
     "abs",
     np.absolute,
     operator.abs,
-    routine=by_parts(complexes.magnitude),
     derivative=(_by_magnitude,),
 )
 
@@ -208,7 +199,6 @@ SQUARE = Elementwise(
     "square",
     np.square,
     lambda x: reducers.multiply(x, x),
-    routine=by_parts(complexes.square),
     derivative=(keeps(0)(lambda g, _y, x: g * 2 * x),),
 )
 
@@ -228,7 +218,6 @@ SQRT = Elementwise(
     "sqrt",
     np.sqrt,
     scalar.sqrt,
-    routine=by_parts(complexes.sqrt),
     derivative=(keeps(RESULT)(lambda g, y, _x: g * 0.5 / y),),
 )
 
@@ -385,7 +374,6 @@ CONJ = Elementwise(
     "conj",
     np.conjugate,
     lambda x: x,
-    routine=by_parts(complexes.conj),
     derivative=(lambda g, *_: conj(g),),
 )
 

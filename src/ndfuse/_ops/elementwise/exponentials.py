@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._backends.cpu.native.complex_maps import by_parts
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
 from ndfuse._ir import maths
-from ndfuse._ir.maths import complexes
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.logic import isinf, where
 from ndfuse._ops.elementwise.special import sigmoid
@@ -27,7 +25,6 @@ EXP = Elementwise(
     "exp",
     np.exp,
     maths.exp,
-    routine=by_parts(complexes.exp),
     derivative=(keeps(RESULT)(lambda g, y, _x: g * y),),
 )
 

@@ -12,6 +12,7 @@ from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import Elementwise, Kind, as_result, keeps
 from ndfuse._ir import scalar
+from ndfuse._ir.maths import complexes
 from ndfuse._ir.scalar import Expr, bits, constant
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 
@@ -247,6 +248,7 @@ WHERE = Elementwise(
     np.where,
     scalar.select,
     _choice,
+    formula=complexes.where,
     derivative=(
         None,
         keeps(0)(lambda g, _y, is_first, *_: where(is_first, g, 0)),

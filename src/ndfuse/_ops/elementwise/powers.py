@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._backends.cpu.native.complex_maps import by_parts
 from ndfuse._basics.dtypes import Data, DType, float32, float64, kind_of
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
@@ -133,7 +132,7 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
         partial(_power, exponent),
         signature,
         like=lambda x: np.power(x, abs(exponent)),
-        routine=by_parts(complexes.square) if exponent == 2 else None,
+        formula=complexes.square if exponent == 2 else None,
         derivative=(unchanged if exponent == 1 else rule,) if exponent else CONSTANT,
     )
     op.is_light = exponent == 2
@@ -145,7 +144,10 @@ def by_operator(x: Any, exponent: Any) -> Any:
 
     `**` is faster, but is used only for floats because it gives booleans a different dtype.
     """
-    return x**exponent if x.dtype.kind == "f" else np.power(x, exponent)
+    kind = x.dtype.kind
+    if kind == "c" and type(exponent) in (int, float) and exponent == 2:
+        return x * x
+    return x**exponent if kind == "f" else np.power(x, exponent)
 
 
 @ufunc

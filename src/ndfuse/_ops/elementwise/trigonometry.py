@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._backends.cpu.native.complex_maps import by_parts
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import RESULT, Elementwise, keeps
 from ndfuse._ir import maths
-from ndfuse._ir.maths import complexes
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.arithmetic import sqrt
 from ndfuse._ops.elementwise.exponentials import hypot
@@ -25,7 +23,6 @@ SIN = Elementwise(
     "sin",
     np.sin,
     maths.sin,
-    routine=by_parts(complexes.sin),
     derivative=(keeps(0)(lambda g, _y, x: g * cos(x)),),
 )
 
@@ -45,7 +42,6 @@ COS = Elementwise(
     "cos",
     np.cos,
     maths.cos,
-    routine=by_parts(complexes.cos),
     derivative=(keeps(0)(lambda g, _y, x: -g * sin(x)),),
 )
 

@@ -31,7 +31,7 @@ from ndfuse._core.scope import composite
 from ndfuse._core.tape import Rows, record
 from ndfuse._core.views import view
 from ndfuse._core.write import into
-from ndfuse._graph.operations import is_compilable, keeps
+from ndfuse._graph.operations import keeps
 from ndfuse._memory import pool
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise.arithmetic import add, clip
@@ -150,7 +150,7 @@ def read_at_once(
         return None
     if must_defer(x, *indices.values()):
         return None
-    if is_compilable(x.dtype) and any(map(is_pending, indices.values())):
+    if any(map(is_pending, indices.values())):
         return None
     source, inner = layout_of_array(x), axes[layout.order[-1]]
     if len(indices) > 1 or (inner is not None and abs(source.byte_strides[inner]) < LINE_BYTES):

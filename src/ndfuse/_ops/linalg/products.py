@@ -26,7 +26,7 @@ from ndfuse._core.policy import choose
 from ndfuse._core.record import deferred, reduce
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
-from ndfuse._graph.operations import Reduction, is_compilable, keeps
+from ndfuse._graph.operations import Reduction, keeps
 from ndfuse._graph.step import product_step
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
@@ -213,7 +213,7 @@ def _product(x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
     layout, work, is_thin = _shapes(layout_of_array(a), layout_of_array(b))
     is_vector = a.ndim == 1 or b.ndim == 1
     scale = tuning.WHOLE_EXTREME_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
-    if work and is_compilable(layout.dtype) and choose(work // scale, (a, b)) != "run":
+    if work and layout.dtype.kind != "c" and choose(work // scale, (a, b)) != "run":
         if is_thin:
             return as_one("matmul", _fused, a, b, layout.dtype, derivative=_RULES)
         if layout.dtype in (float32, float64) and (result := _deferred(a, b, layout)) is not None:

@@ -24,6 +24,7 @@ from ndfuse._core.tape import is_recorded
 from ndfuse._core.views import view
 from ndfuse._core.write import into
 from ndfuse._graph.operations import RESULT, Elementwise, Kind, keeps
+from ndfuse._ir.maths import complexes
 from ndfuse._ops.composites import as_one, root
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise import arithmetic, logic
@@ -58,6 +59,7 @@ def _quotient(dtype: DType) -> Elementwise:
         lambda total, count: np.divide(total, count).astype(dtype),
         truediv,
         _as_given,
+        formula=complexes.divide,
         derivative=(
             keeps(1)(
                 lambda g, _y, _total, count: (astype(g, float32) if is_half(dtype) else g) / count
@@ -67,7 +69,7 @@ def _quotient(dtype: DType) -> Elementwise:
 
 
 def _as_given(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
-    return float64, float64
+    return (complex128 if np.dtype(kinds[0]).kind == "c" else float64,) * 2
 
 
 def _mean(x: NDArray, axis: Axes, keepdims: bool, count: int, dtype: DType) -> NDArray:

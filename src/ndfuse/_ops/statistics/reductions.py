@@ -123,7 +123,7 @@ def _by_term(
     return with_axes(g, axes, keepdims)
 
 
-SUM = Reduction("sum", _accurate_sum, _summing, derivative=(_by_term,))
+SUM = Reduction("sum", _accurate_sum, _summing, is_by_parts=True, derivative=(_by_term,))
 
 
 def _as_initial(initial: Operand, dtype: DType, name: str) -> NDArray:
