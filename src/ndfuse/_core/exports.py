@@ -16,6 +16,7 @@ import numpy as np
 from ndfuse._backends import cuda
 from ndfuse._basics.dtypes import Data, is_bfloat16, uint16
 from ndfuse._basics.watch import is_tracing, tracing
+from ndfuse._core.aliases import note_export
 from ndfuse._core.contents import data_of, memory_of
 from ndfuse._core.handle import is_number, is_on_gpu, storage_of
 from ndfuse._core.storage import loan_for
@@ -49,6 +50,7 @@ def exported(x: NDArray, name: str) -> Any:
     if is_number(x) and not is_on_gpu(x):
         return memory_of(x).copy()
     loan, data = loan_for(storage_of(x)), memory_of(x)
+    note_export(x._storage)
     if loan is None:
         return data.view()
     if type(data) is cuda.Buffer:

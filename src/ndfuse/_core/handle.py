@@ -21,6 +21,7 @@ from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.layout import Layout, Shape, bytes_between, layout_of, strided
 from ndfuse._core import shuffling
+from ndfuse._core.aliases import note_wrapper
 from ndfuse._core.storage import Loan, Storage, holding_value, layout_of_storage, memory, over
 from ndfuse._graph.value import Value, graph, leaf
 from ndfuse._memory import pool
@@ -219,6 +220,7 @@ def sharing(data: Any) -> NDArray:
     is_numpy = isinstance(data, np.ndarray)
     storage = over(data.view(np.ndarray)) if is_numpy else over(data, data.layout)
     storage.keepsake = storage.loan = Loan()
+    note_wrapper(storage)
     return _owning(storage)
 
 

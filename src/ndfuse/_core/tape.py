@@ -31,6 +31,7 @@ from ndfuse._basics.errors import GradientError
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.watch import tracing
 from ndfuse._core import handle
+from ndfuse._core.aliases import check_unaliased
 from ndfuse._core.contents import buffer_of, data_of, seen_through
 from ndfuse._core.handle import (
     LOOSE,
@@ -355,6 +356,11 @@ def _by_serial(tape: Tape) -> int:
     return tape.serial
 
 
+def _is_update(tape: Tape, storage: Storage) -> bool:
+    """Whether a write to the storage is a step of training, which the tape does not follow."""
+    return isinstance(tape, VariableTape) and tape.has_run and storage.gradient is not None
+
+
 def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
     """Return what to call once `source` has been written to `destination`."""
     storage = storage_of(destination)
@@ -363,6 +369,11 @@ def after_write(destination: NDArray, source: NDArray) -> Callable[[], None]:
     window = window_of(destination) or Window(whole, 0)
     if (before or written) and window.is_writable and window.layout.repeats:
         raise no_derivative("assign", " through a view that overlaps itself")
+    is_followed = any(not _is_update(tape, storage) for tape in written)
+    if is_followed and whole.dtype.kind not in "biu" and window.layout.size:
+        if not whole.is_dense:
+            raise no_derivative("assign", " into shared memory that has gaps or is reversed")
+        check_unaliased(storage, window.layout, window.offset)
 
     def note() -> None:
         nodes: Nodes = {
