@@ -190,6 +190,8 @@ class Lowered:
         The offset counts elements. The expression counts their `parts`.
         """
         start, constant, terms, loops = index.constant, 0, [], []
+        # An array and its transpose have equal strides only by chance, so they share no argument.
+        along = next((self._loops.rolled.get(x) for x, n in index.terms if n == 1), None)
         for axis, stride in index.terms:
             is_static = abs(stride) <= self._largest_static
             if axis in counters and is_static:
@@ -199,7 +201,7 @@ class Lowered:
             elif axis in self._loops.rolled:
                 loops.append(loop := self._loops.rolled[axis])
                 step = stride * parts
-                size = step if is_static else self._argument(Binding(step), loop)
+                size = step if is_static else self._argument(Binding(step), loop, along)
                 terms.append((self._numbers[loop], size))
         return start, ir.Linear(tuple(terms), constant), frozenset(loops)
 
