@@ -69,7 +69,10 @@ def arity(op):
 
 def assert_matches(name, found, expected):
     found, expected = np.asarray(found), np.asarray(expected)
-    if name in ROUNDED and expected.dtype.kind == "f":
+    if name in ROUNDED and expected.dtype.kind == "c" and REGISTRY[name].formula:
+        assert_matches(name, found.real, expected.real)
+        assert_matches(name, found.imag, expected.imag)
+    elif name in ROUNDED and expected.dtype.kind == "f":
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         # Both sides may be off by 3.5 units in the last place, and tests/ir/test_maths.py is exact.
         info = np.finfo(expected.dtype)
