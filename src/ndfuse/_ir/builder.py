@@ -54,6 +54,7 @@ class Builder:
     Attributes:
         vector_bytes: The size of the target's vector registers.
         task: The task's number.
+        block: The block that statements are being added to.
         scratch: The address of memory that belongs to the thread that runs it.
         argument_count: How many of the launch's arguments `arguments` has given out.
     """
@@ -64,24 +65,24 @@ class Builder:
         self.scratch = vectors.as_address(loops.SCRATCH)
         self.argument_count = 0
         self._body: loops.Block = []
-        self._block = self._body
+        self.block = self._body
 
     def finish(self, *, avoids_branches: bool = False) -> loops.Function:
-        assert self._block is self._body, _LEFT_EARLY
+        assert self.block is self._body, _LEFT_EARLY
         return loops.Function(self._body, avoids_branches)
 
     def add(self, statement: loops.Statement) -> None:
-        self._block.append(statement)
+        self.block.append(statement)
 
     def now(self, value: Expr) -> Expr:
         """Compute a value here, and not in the loop that first uses it."""
-        self._block.append(loops.Let((value,)))
+        self.block.append(loops.Let((value,)))
         return value
 
     def all_now(self, values: Expr | Sequence[Expr]) -> list[Expr]:
         """Do as `now` does, for the one or more results of a scalar function."""
         found = [values] if isinstance(values, Expr) else list(values)
-        self._block.append(loops.Let(tuple(found)))
+        self.block.append(loops.Let(tuple(found)))
         return found
 
     def number(self, value: float, dtype: DType = int64) -> Expr:
@@ -97,23 +98,28 @@ class Builder:
         return Variable(self, widen(value, max(lanes, value.lanes)))
 
     @contextmanager
-    def _inside(self, block: loops.Block) -> Iterator[None]:
-        outer, self._block = self._block, block
-        yield
-        assert self._block is block, _LEFT_EARLY
-        self._block = outer
+    def inside(self, block: loops.Block) -> Iterator[None]:
+        """Add statements to the end of another block."""
+        outer, self.block = self.block, block
+        try:
+            yield
+        except Exception:
+            self.block = outer
+            raise
+        assert self.block is block, _LEFT_EARLY
+        self.block = outer
 
     @contextmanager
     def when(self, condition: Expr, *, rare: bool = False) -> Iterator[None]:
         self.add(statement := loops.If(condition, [], [], rare))
-        with self._inside(statement.body):
+        with self.inside(statement.body):
             yield
 
     def either(self, condition: Expr) -> Iterator[bool]:
         """Yield True for the code that runs if `condition` holds, and then False for the rest."""
         self.add(statement := loops.If(condition, [], []))
         for block in (statement.body, statement.otherwise):
-            with self._inside(block):
+            with self.inside(block):
                 yield block is statement.body
 
     @contextmanager
@@ -122,10 +128,10 @@ class Builder:
     ) -> Iterator[None]:
         """Run the body for as long as the condition holds."""
         test: loops.Block = []
-        with self._inside(test):
+        with self.inside(test):
             statement = loops.While(test, condition(), [], may_be_empty, rare)
         self.add(statement)
-        with self._inside(statement.body):
+        with self.inside(statement.body):
             yield
 
     def range(
@@ -140,7 +146,7 @@ class Builder:
         assert isinstance(step, Expr) or step > 0, "a loop counts upwards"
         first, end, stride = map(as_expression, (start, stop, step))
         self.add(statement := loops.For(_definition(int64), first, end, stride, [], may_be_empty))
-        with self._inside(statement.body):
+        with self.inside(statement.body):
             yield statement.counter
 
     def nonempty_range(
@@ -237,3 +243,8 @@ class Builder:
 
     def call(self, function: Expr, *arguments: Expr) -> None:
         self.add(loops.Call(as_pointer(function), arguments))
+
+    def result_of(self, dtype: DType, function: Expr, *arguments: Expr) -> Expr:
+        """Call a function that returns a number."""
+        self.add(loops.Call(as_pointer(function), arguments, result := _definition(dtype)))
+        return result

@@ -1,6 +1,6 @@
 """The loop IR: the structured statements that all CPU code is lowered to before it is printed.
 
-Fused kernels, native routines and the matrix product all build a `Function` with `builder.py`.
+Kernels, native routines, the matrix product and regions all build a `Function` with `builder.py`.
 `verify.py` checks one, `text.py` shows one, and `_backends/cpu/printer.py` turns one into LLVM.
 
 A value is an `Expr`, which is pure. Its leaves are constants, arguments, and *definitions*: the
@@ -113,10 +113,11 @@ class Prefetch(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Call a native function that returns nothing: another kernel, or a library's."""
+    """Call a native function: another kernel, or a library's."""
 
     function: Expr
     arguments: Sequence[Expr]
+    result: Expr | None = None
 
 
 class If(NamedTuple):
@@ -150,10 +151,43 @@ class While(NamedTuple):
     is_rare: bool = False
 
 
+class Label:
+    """Names a `Scope` or a `Handler`, from that statement on."""
+
+
+class Scope(NamedTuple):
+    """A block that a `Leave` inside it can end early. It serves `break` and `continue`."""
+
+    label: Label
+    body: Block
+
+
+class Leave(NamedTuple):
+    label: Label
+
+
+class Handler(NamedTuple):
+    """A way out of the function, for the `Check`s later in this block. Only they run its body.
+
+    The body sees the values that are visible here, and may use no variable.
+    """
+
+    label: Label
+    body: Block
+
+
+class Check(NamedTuple):
+    """Unless `condition` holds, run a handler and return."""
+
+    condition: Expr
+    label: Label
+
+
 Statement: TypeAlias = (
     (Let | Declare | Assign | Read)
     | (Load | SplitLoad | Store | Transpose | Copy | Prefetch)
     | (Call | If | For | While)
+    | (Scope | Leave | Handler | Check)
 )
 Block: TypeAlias = list[Statement]
 
@@ -171,7 +205,7 @@ def blocks(statement: Statement) -> tuple[Block, ...]:
         return statement.body, statement.otherwise
     if isinstance(statement, While):
         return statement.test, statement.body
-    return (statement.body,) if isinstance(statement, For) else ()
+    return (statement.body,) if isinstance(statement, For | Scope | Handler) else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
@@ -186,6 +220,8 @@ def walk(block: Block) -> Iterator[Statement]:
 def definitions(statement: Statement) -> Sequence[Expr]:
     """Return the values that a statement defines for the rest of its block."""
     if isinstance(statement, Read | SplitLoad):
+        return (statement.result,)
+    if isinstance(statement, Call) and statement.result is not None:
         return (statement.result,)
     return statement.results if isinstance(statement, Load) else ()
 

@@ -153,6 +153,16 @@ def least(a: Expr, b: Operand) -> Expr:
     return select(a < b, a, b)
 
 
+def overflows(op: str, a: Expr, b: Expr) -> Expr:
+    """Whether the "add", "sub" or "mul" of two scalar int64 values wraps round."""
+    return Expr("overflows", bool_, (a, b), op)
+
+
+def library(name: str, *args: Expr) -> Expr:
+    """Return the C maths library's `name(*args)`."""
+    return library_where(constant(True, bool_), name, args, args[0])
+
+
 def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     """Return `a * b + c` with a single rounding."""
     return _uniform("fma", a, b, c)

@@ -66,6 +66,7 @@ class _Writer:
         self._uses = _count_uses(function)
         self._names: dict[Expr, str] = {x: x.detail for x in loops.PARAMETERS}
         self._counts: Counter[str] = Counter()
+        self._labels: dict[loops.Label, int] = {}
         self._depth = 0
 
     def _line(self, line: str) -> None:
@@ -155,6 +156,14 @@ class _Writer:
                 self._line("while True:")
                 for part in (test, body) if may_be_empty else (body, test):
                     self.block(part, exit_unless=condition if part is test else None)
+            case loops.Scope(label, body) | loops.Handler(label, body):
+                number = self._labels.setdefault(label, len(self._labels))
+                self._line(f"{type(statement).__name__.lower()} {number}:")
+                self.block(body)
+            case loops.Leave(label):
+                self._line(f"leave {self._labels[label]}")
+            case loops.Check(condition, label):
+                self._line(f"check {self._shown(condition)}, else handler {self._labels[label]}")
             case _:
                 self._access(statement)
 

@@ -33,10 +33,11 @@ def _are_alike(first: Expr, *others: Expr) -> bool:
 class _Verifier:
     def __init__(self) -> None:
         self._defined: set[Expr] = set()
+        self._labels: list[loops.Scope | loops.Handler] = []
 
     def block(self, block: loops.Block, visible: set[Expr]) -> set[Expr]:
         """Check a block, and return what is visible at its end."""
-        visible = set(visible)
+        visible, labels = set(visible), len(self._labels)
         for statement in block:
             _check_uses(statement, loops.operands(statement), visible)
             _check_types(statement)
@@ -57,7 +58,19 @@ class _Verifier:
                 case loops.If():
                     self.block(statement.body, visible)
                     self.block(statement.otherwise, visible)
+                case loops.Scope():
+                    self._labels.append(statement)
+                    self.block(statement.body, visible)
+                    self._labels.pop()
+                case loops.Handler():
+                    self.block(statement.body, {x for x in visible if x.op != "variable"})
+                    self._labels.append(statement)
+                case loops.Leave(label) | loops.Check(_, label):
+                    kind = loops.Scope if isinstance(statement, loops.Leave) else loops.Handler
+                    is_open = any(type(x) is kind and x.label is label for x in self._labels)
+                    _require(is_open, statement, f"is outside its {kind.__name__}")
             self._define(statement, loops.definitions(statement), visible)
+        del self._labels[labels:]
         return visible
 
     def _define(
@@ -115,7 +128,7 @@ def _check_types(statement: loops.Statement) -> None:
             _require(_are_scalars(POINTER, pointer), statement, "needs a pointer")
         case loops.For(counter, start, stop, step):
             _require(_are_scalars(int64, counter, start, stop, step), statement, "counts in int64")
-        case loops.If(condition=condition) | loops.While(condition=condition):
+        case loops.If(condition) | loops.While(_, condition) | loops.Check(condition):
             _require(
                 _are_scalars(bool_, condition), statement, "needs one boolean as its condition"
             )

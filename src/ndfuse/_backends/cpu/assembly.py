@@ -142,6 +142,13 @@ class Assembler:
     def jump(self, block: str) -> None:
         self._lines.append(f"br label %{block}")
 
+    def unless(self, condition: Register, block: str) -> None:
+        """Jump to a block in the rare case that `condition` is false."""
+        after = self.fresh("checked")
+        weights = '!prof !{!"branch_weights", i32 2000, i32 1}'
+        self.line(f"br {condition}, label %{after}, label %{block}, {weights}")
+        self.start(after)
+
     def phi(self, *sources: tuple[Register, str]) -> Register:
         first = sources[0][0]
         edges = ", ".join(f"[{value.name}, %{block}]" for value, block in sources)

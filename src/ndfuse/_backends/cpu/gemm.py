@@ -10,6 +10,7 @@ from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.program import Launch, loaded, target
 from ndfuse._backends.cpu.target import Target
@@ -27,10 +28,10 @@ _N = TypeVar("_N", int, Expr)
 
 # For each register size in bytes, the rows in a tile that is 1, 2, 3 or 4 registers wide. The tile
 # and its operands fill the 32 registers of AVX-512, or the 16 of AVX2.
-_TILE_ROWS = {64: (8, 8, 8, 6), 32: (8, 6, 4)}
+TILE_ROWS = {64: (8, 8, 8, 6), 32: (8, 6, 4)}
 
 
-class _Sizes(NamedTuple, Generic[_N]):
+class Sizes(NamedTuple, Generic[_N]):
     """The kernel's arguments after the three pointers. Strides count elements."""
 
     rows: _N
@@ -62,12 +63,17 @@ def _batch(a: Layout, b: Layout) -> list[StridedLoop]:
     return joined_loops(loops)
 
 
+def is_available() -> bool:
+    """It has been tuned only for AVX2 and AVX-512."""
+    return {"avx2", "fma"} <= target().features
+
+
 def suits(a: Layout, b: Layout) -> bool:
-    """Whether to multiply these here. It has been tuned only for AVX2 and AVX-512."""
+    """Whether to multiply these here."""
     work = a.shape[-2] * a.shape[-1] * b.shape[-1]
     is_contiguous = 1 in b.strides[-2:] or b.shape[-1] == 1 == b.shape[-2]
     return (
-        {"avx2", "fma"} <= target().features
+        is_available()
         and work <= tuning.OWN_PRODUCT_WORK
         and is_contiguous
         and len(_batch(a, b)) <= 2
@@ -77,11 +83,11 @@ def suits(a: Layout, b: Layout) -> bool:
 def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     size = target().vector_bytes
-    registers, widest = -(-columns * a.dtype.itemsize // size), len(_TILE_ROWS[size])
+    registers, widest = -(-columns * a.dtype.itemsize // size), len(TILE_ROWS[size])
     # A narrower tile is a little slower, and may leave fewer of its columns empty.
     widths = (widest, widest - 1) if registers > widest else (registers,)
     width = min(widths, key=lambda n: -(-registers // n) * (n + 0.2))
-    panels, tile = -(-registers // width), _TILE_ROWS[size][width - 1]
+    panels, tile = -(-registers // width), TILE_ROWS[size][width - 1]
     slabs = -(-depth * width // tuning.PRODUCT_SLAB_VECTORS)
     outer, inner = ((1, 0, 0), (1, 0, 0), *_batch(a, b))[-2:]
     batch = inner[0] * outer[0]
@@ -95,13 +101,13 @@ def multiplying(a: Layout, b: Layout, bindings: Bindings) -> Launch:
     chunk = -(-rows // (chunks * tile)) * tile
     chunks = -(-rows // chunk)
     is_transposed = b.strides[-1] != 1 and (columns > 1 or b.strides[-2] == 1)
-    sizes = _Sizes[int]._make(
+    sizes = Sizes[int]._make(
         (
             *(rows, columns, depth, *a.strides[-2:], b.strides[-1 if is_transposed else -2]),
             *(-(-depth // slabs), panels, chunk, chunks, *inner, *outer),
         )
     )
-    code = loaded(_assembly(a.dtype, width, is_transposed, target()), target())
+    code = code_for(a.dtype, width, is_transposed)
     return Launch(
         code.addresses["kernel"], code, panels * chunks * batch, [*bindings, *map(fixed, sizes)]
     )
@@ -115,9 +121,9 @@ class _Product:
         self.dtype, self.width, self.has_masks = dtype, width, processor.has_masks
         self.lanes = processor.vector_bytes // dtype.itemsize
         self.panel = width * self.lanes
-        self.height = _TILE_ROWS[processor.vector_bytes][width - 1]
+        self.height = TILE_ROWS[processor.vector_bytes][width - 1]
         self.pointers = self.builder.arguments(3, POINTER)
-        self.size = _Sizes[Expr]._make(self.builder.arguments(len(_Sizes._fields)))
+        self.size = Sizes[Expr]._make(self.builder.arguments(len(Sizes._fields)))
 
     def at(self, pointer: Expr, elements: Expr | int) -> Expr:
         return self.builder.now(advance(pointer, elements, self.dtype))
@@ -213,6 +219,10 @@ class _Product:
                         total.value += self.load(place, mask)
                 for total, place, mask in zip(totals, places, masks, strict=True):
                     builder.store(place, total.value, self.lanes, mask)
+
+
+def code_for(dtype: DType, width: int, is_transposed: bool) -> Code:
+    return loaded(_assembly(dtype, width, is_transposed, target()), target())
 
 
 @cache

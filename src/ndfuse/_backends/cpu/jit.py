@@ -1,7 +1,7 @@
 """From assembly text to callable machine code, through the disk cache.
 
-The text is already vectorised and scheduled, so no optimisation pass runs: only LLVM's code
-generator does.
+A kernel's text is already vectorised and scheduled, so only LLVM's code generator runs on it. The
+scalar loops of a region go through LLVM's optimisation passes first.
 """
 
 import hashlib
@@ -62,12 +62,22 @@ def _linker(_generation: int) -> Any:
     return llvm.create_lljit_compiler(_machine(host(), 2), use_jit_link=True)
 
 
-def object_code(text: str, target: Target, optimisation: int = 2) -> bytes:
-    """Compile a module for any target, whether or not this machine can run it."""
+def object_code(text: str, target: Target, optimisation: int = 2, passes: int = 0) -> bytes:
+    """Compile a module for any target, whether or not this machine can run it.
+
+    `optimisation` is the code generator's level, and `passes` that of the passes before it.
+    """
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple = target.triple
         module.verify()
-        code: bytes = _machine(target, optimisation).emit_object(module)
+        machine = _machine(target, optimisation)
+        if passes:
+            module.data_layout = str(machine.target_data)
+            options = llvm.create_pipeline_tuning_options(passes)
+            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+            builder = llvm.create_pass_builder(machine, options)
+            builder.getModulePassManager().run(module, builder)
+        code: bytes = machine.emit_object(module)
     return code
 
 
@@ -75,12 +85,12 @@ class Code:
     """A loaded module. `addresses` maps the names that were asked for to their functions."""
 
     @uninterrupted
-    def __init__(self, text: str, target: Target, *names: str, optimisation: int = 2) -> None:
+    def __init__(self, text: str, target: Target, *names: str, optimisation: int = 2, passes: int = 0) -> None:
         identity = (llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
-        key = hashlib.sha256(f"{identity}{optimisation}{text}".encode()).hexdigest()[:40]
+        key = hashlib.sha256(f"{identity}{optimisation}{passes}{text}".encode()).hexdigest()[:40]
         code = disk.read(key)
         if code is None:
-            code = object_code(text, target, optimisation)
+            code = object_code(text, target, optimisation, passes)
             disk.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in names:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from ndfuse._backends.cpu import access
 from ndfuse._backends.cpu.access import Lanes
-from ndfuse._backends.cpu.assembly import Assembler, Register
+from ndfuse._backends.cpu.assembly import Assembler, Register, type_of
 from ndfuse._backends.cpu.instructions import evaluate
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics.dtypes import bool_
@@ -33,6 +33,10 @@ class _Printer:
         # The register of each expression in scope, in the order in which they were printed.
         self._printed = {x: Register(f"%{x.detail}", x.dtype) for x in loops.PARAMETERS}
         self._variables: dict[Expr, Register] = {}
+        # The block that each label leads to. A scope also has the variables that it changes, and
+        # their values on each way out.
+        self._blocks: dict[loops.Label, str] = {}
+        self._ways_out: dict[loops.Label, tuple[list[Expr], list[list[tuple[Register, str]]]]] = {}
 
     def _value(self, value: Expr) -> Register:
         return self._printed.get(value) or evaluate(self.out, [value], self._printed)[0]
@@ -66,12 +70,19 @@ class _Printer:
                     self._printed.update(zip(statement.results, self._load(statement), strict=True))
                 case loops.Store():
                     self._store(statement)
-                case loops.If() | loops.For() | loops.While():
+                case loops.If() | loops.For() | loops.While() | loops.Scope():
                     self._control(statement)
+                case loops.Leave(label):
+                    self._leave(label)
+                    self.out.start(self.out.fresh("unreached"))
+                case loops.Handler():
+                    self._handler(statement)
+                case loops.Check(condition, label):
+                    self.out.unless(self._value(condition), self._blocks[label])
                 case _:
                     self._other(statement)
 
-    def _control(self, statement: loops.If | loops.For | loops.While) -> None:
+    def _control(self, statement: loops.If | loops.For | loops.While | loops.Scope) -> None:
         inner = list(loops.walk([statement]))
         local = {x.variable for x in inner if isinstance(x, loops.Declare)}
         assigned = dict.fromkeys(x.variable for x in inner if isinstance(x, loops.Assign))
@@ -81,9 +92,35 @@ class _Printer:
             self._if(statement, changed, carried)
         elif isinstance(statement, loops.For):
             self._for(statement, changed, carried)
-        else:
+        elif isinstance(statement, loops.While):
             self._while(statement, changed, carried)
+        else:
+            self._labelled(statement, changed, carried)
         self._variables.update(zip(changed, carried, strict=True))
+
+    def _labelled(self, scope: loops.Scope, changed: list[Expr], carried: list[Register]) -> None:
+        self._blocks[scope.label] = after = self.out.fresh("left")
+        _, ways = self._ways_out[scope.label] = changed, []
+        with self._scope(changed, carried):
+            self.block(scope.body)
+            self._leave(scope.label)
+        self.out.start(after)
+        carried[:] = [self.out.phi(*sources) for sources in zip(*ways, strict=True)]
+
+    def _leave(self, label: loops.Label) -> None:
+        changed, ways = self._ways_out[label]
+        ways.append([(self._variables[x], self.out.block) for x in changed])
+        self.out.jump(self._blocks[label])
+
+    def _handler(self, handler: loops.Handler) -> None:
+        out = self.out
+        self._blocks[handler.label], after = out.fresh("handler"), out.fresh("after")
+        out.jump(after)
+        out.start(self._blocks[handler.label])
+        with self._scope([], []):
+            self.block(handler.body)
+        out.line("ret void")
+        out.start(after)
 
     def _if(self, statement: loops.If, changed: list[Expr], carried: list[Register]) -> None:
         out, condition = self.out, self._value(statement.condition)
@@ -169,6 +206,11 @@ class _Printer:
                 out.line(out.declared("void", "llvm.memcpy.p0.p0.i64", *args, "i1 false"))
             case loops.Prefetch(pointer, start, nbytes):
                 access.prefetch(out, self._pointer(pointer), start, nbytes)
-            case loops.Call(function, arguments):
+            case loops.Call(function, arguments, answer):
                 given = ", ".join([str(self._value(x)) for x in arguments])
-                out.line(f"call void {self._pointer(function)}({given})")
+                call = f"{self._pointer(function)}({given})"
+                if answer is None:
+                    out.line(f"call void {call}")
+                else:
+                    text = f"call {type_of(answer.dtype)} {call}"
+                    self._printed[answer] = out.emit(text, answer.dtype)

@@ -5,6 +5,9 @@ of launches, then for each its kernel, a count, and that many triples, each of w
 `frame[first] + frame[second] + third`: its number of tasks, and its arguments. It returns early,
 and non-zero, if a launch sets `gave_up`.
 
+`share(pool, kernel, arguments, tasks, scratch)` runs one launch. Any thread may call it at any
+time: one caller at a time gets the workers, and the others run their tasks alone.
+
 The pool is an array of 128-byte slots, one for each thread; slot 0 is the caller's. Each thread
 gets a contiguous range of tasks, so that it touches the same memory in one kernel after another,
 and steals from the other ranges when its own is done. A worker's state moves between idle, posted,
@@ -21,13 +24,16 @@ IDLE, POSTED, RUNNING, ASLEEP, STOP, STOPPED = range(6)
 
 
 class Slot(ctypes.Structure):
-    """The caller's slot also describes the current job."""
+    """The caller's slot also describes the current job, which has a `crew` of so many threads.
+
+    That slot's `state` is `RUNNING` while there is a job.
+    """
 
     _fields_ = [
         (name, ctypes.c_int64)
         for name in (
             *("next", "end", "scratch", "pool", "lock", "number", "arguments", "threads"),
-            *("state", "kernel", "acquire", "release", "give_way", "gave_up", "missed", "spare"),
+            *("state", "kernel", "acquire", "release", "give_way", "gave_up", "missed", "crew"),
         )
     ]
 
@@ -49,12 +55,11 @@ def assembly(target: Target) -> str:
     return f"""
 declare void @llvm.x86.sse2.pause()
 
-define internal void @drain(ptr %pool, ptr %own) nounwind {{
+define internal void @drain(ptr %pool, ptr %own, ptr %scratch) nounwind {{
 entry:
-  {_read("threads", "i64", "pool")}
+  {_read("threads", "i64", "pool", "crew")}
   {_read("kernel", "ptr", "pool")}
   {_read("arguments", "ptr", "pool")}
-  {_read("scratch", "ptr", "own")}
   {_read("number", "i64", "own")}
   br label %visit
 visit:
@@ -83,6 +88,7 @@ define void @work(ptr %own) nounwind {{
 entry:
   {_read("pool", "ptr", "own")}
   {_read("lock", "ptr", "own")}
+  {_read("scratch", "ptr", "own")}
   {_read("acquire", "ptr", "pool")}
   {_read("give_way", "ptr", "pool")}
   %state = {_at("own", "state")}
@@ -114,7 +120,7 @@ start:
   %taken = extractvalue {{i64, i1}} %taking, 1
   br i1 %taken, label %finish, label %poll
 finish:
-  call void @drain(ptr %pool, ptr %own)
+  call void @drain(ptr %pool, ptr %own, ptr %scratch)
   store atomic i64 {IDLE}, ptr %state release, align 8
   br label %poll
 stop:
@@ -138,9 +144,37 @@ done:
   ret void
 }}
 
-define internal void @share(ptr %pool, i64 %tasks) nounwind {{
+define void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch) nounwind {{
 entry:
+  %job = {_at("pool", "state")}
+  %several = icmp sgt i64 %tasks, 1
+  br i1 %several, label %ask, label %alone
+ask:
+  %asking = cmpxchg ptr %job, i64 {IDLE}, i64 {RUNNING} seq_cst seq_cst
+  %granted = extractvalue {{i64, i1}} %asking, 1
+  br i1 %granted, label %count, label %alone
+count:
   {_read("threads", "i64", "pool")}
+  %helped = icmp sgt i64 %threads, 1
+  br i1 %helped, label %together, label %unhelped
+unhelped:
+  store atomic i64 {IDLE}, ptr %job release, align 8
+  br label %alone
+alone:
+  %task = phi i64 [0, %entry], [0, %ask], [0, %unhelped], [%task.next, %alone]
+  call void %kernel(ptr %arguments, i64 %task, ptr %scratch)
+  %task.next = add i64 %task, 1
+  %more = icmp slt i64 %task.next, %tasks
+  br i1 %more, label %alone, label %finished
+finished:
+  ret void
+together:
+  %kernel.at = {_at("pool", "kernel")}
+  %arguments.at = {_at("pool", "arguments")}
+  %crew.at = {_at("pool", "crew")}
+  store ptr %kernel, ptr %kernel.at
+  store ptr %arguments, ptr %arguments.at
+  store i64 %threads, ptr %crew.at
   {_read("give_way", "ptr", "pool")}
   {_read("missed", "i64", "pool")}
   %owed = add i64 %missed, %tasks
@@ -151,8 +185,8 @@ entry:
   store i64 %left, ptr %missed.at
   br label %deal
 deal:
-  %dealt = phi i64 [0, %entry], [%dealt.next, %deal]
-  %from = phi i64 [0, %entry], [%to, %deal]
+  %dealt = phi i64 [0, %together], [%dealt.next, %deal]
+  %from = phi i64 [0, %together], [%to, %deal]
   %dealt.next = add i64 %dealt, 1
   %scaled = mul i64 %tasks, %dealt.next
   %to = udiv i64 %scaled, %threads
@@ -180,7 +214,7 @@ invited:
   %inviting = icmp slt i64 %guest.next, %threads
   br i1 %inviting, label %invite, label %join
 join:
-  call void @drain(ptr %pool, ptr %pool)
+  call void @drain(ptr %pool, ptr %pool, ptr %scratch)
   br label %collect
 collect:
   %worker = phi i64 [1, %join], [%worker.next, %collected]
@@ -206,15 +240,13 @@ collected:
   %collecting = icmp slt i64 %worker.next, %threads
   br i1 %collecting, label %collect, label %done
 done:
+  store atomic i64 {IDLE}, ptr %job release, align 8
   ret void
 }}
 
 define i32 @run(ptr %pool, ptr %program, ptr %frame) nounwind {{
 entry:
-  {_read("threads", "i64", "pool")}
   {_read("scratch", "ptr", "pool")}
-  %kernel.at = {_at("pool", "kernel")}
-  %arguments.at = {_at("pool", "arguments")}
   %launches = load i64, ptr %program
   %first = getelementptr i64, ptr %program, i64 1
   br label %launch
@@ -248,25 +280,10 @@ bind:
   %word.next = getelementptr i64, ptr %word, i64 3
   %bound.next = add i64 %bound, 1
   %binding = icmp slt i64 %bound.next, %count
-  br i1 %binding, label %bind, label %choose
-choose:
-  %tasks = load i64, ptr %numbers
-  %several = icmp sgt i64 %tasks, 1
-  %helped = icmp sgt i64 %threads, 1
-  %parallel = and i1 %several, %helped
-  br i1 %parallel, label %together, label %alone
-together:
-  store ptr %kernel, ptr %kernel.at
-  store ptr %arguments, ptr %arguments.at
-  call void @share(ptr %pool, i64 %tasks)
-  br label %launched
-alone:
-  %task = phi i64 [0, %choose], [%task.next, %alone]
-  call void %kernel(ptr %arguments, i64 %task, ptr %scratch)
-  %task.next = add i64 %task, 1
-  %more = icmp slt i64 %task.next, %tasks
-  br i1 %more, label %alone, label %launched
+  br i1 %binding, label %bind, label %launched
 launched:
+  %tasks = load i64, ptr %numbers
+  call void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch)
   call void @llvm.stackrestore(ptr %mark)
   %left.next = sub i64 %left, 1
   {_read("gave_up", "i64", "pool")}

@@ -1,7 +1,6 @@
 """The thread pool: native threads that hold no Python state, and start on first use.
 
-Callers hold the engine's lock, so there is one job at a time. Workers are stopped before a fork,
-and start again when next needed.
+There is one job at a time. Workers are stopped before a fork, and start again when next needed.
 """
 
 import ctypes
@@ -20,10 +19,10 @@ from ndfuse._basics.config import MAX_THREADS
 
 _POINTER = ctypes.c_void_p
 # Half is for rows that are kept between passes, and half for transposed blocks.
-_SCRATCH_BYTES = 2 * tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
+SCRATCH_BYTES = 2 * tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
 
 
-def _address(function: object) -> int:
+def address_of_function(function: object) -> int:
     return ctypes.cast(function, _POINTER).value or 0  # type: ignore[arg-type]
 
 
@@ -36,7 +35,7 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _POINTER, _POINTER)(
 )
 
 
-def _pages(nbytes: int) -> tuple[mmap.mmap, int]:
+def pages_of(nbytes: int) -> tuple[mmap.mmap, int]:
     pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
     return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
 
@@ -46,26 +45,30 @@ class ThreadPool:
 
     def __init__(self) -> None:
         # The runtime is a few short loops: optimising them would only lengthen the first call.
-        self._code = Code(runtime.assembly(host()), host(), "run", "work", "post", optimisation=0)
+        names = "run", "share", "work", "post"
+        self._code = Code(runtime.assembly(host()), host(), *names, optimisation=0)
         addresses = self._code.addresses
+        self.share = addresses["share"]
         self.run = ctypes.CFUNCTYPE(ctypes.c_int)(addresses["run"])
         # Arguments are always pointers already, and checking them would double the cost of a call.
         self.run.argtypes = None  # type: ignore[assignment]
         self._post = ctypes.PYFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_int64)(addresses["post"])
-        self._memory, self.address = _pages(MAX_THREADS * ctypes.sizeof(runtime.Slot))
+        self._memory, self.address = pages_of(MAX_THREADS * ctypes.sizeof(runtime.Slot))
         self._slots = (runtime.Slot * MAX_THREADS).from_address(self.address)
         self._scratch: list[mmap.mmap] = []
         self._resizing = threading.Lock()
         self._workers = 0
         self.size = 0
         caller = self._slots[0]
-        caller.acquire = _address(_acquire)
-        caller.release = _address(ctypes.pythonapi.PyThread_release_lock)
-        caller.give_way = _address(
+        caller.acquire = address_of_function(_acquire)
+        caller.release = address_of_function(ctypes.pythonapi.PyThread_release_lock)
+        caller.give_way = address_of_function(
             ctypes.CDLL(None).sched_yield
             if os.name == "posix"
             else ctypes.CDLL("kernel32").SwitchToThread
         )
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(caller, "state", runtime.IDLE))
         # A daemon thread may still be inside a kernel when the interpreter frees its objects.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -79,7 +82,7 @@ class ThreadPool:
     def _start(self, threads: int) -> None:
         for number in range(len(self._scratch), threads):
             slot = self._slots[number]
-            pages, slot.scratch = _pages(_SCRATCH_BYTES)
+            pages, slot.scratch = pages_of(SCRATCH_BYTES)
             slot.pool, slot.number, slot.lock = self.address, number, _new_lock()
             _acquire(slot.lock, 1)
             self._scratch.append(pages)
@@ -98,6 +101,10 @@ class ThreadPool:
 
     def stop(self) -> None:
         self.size, self._slots[0].threads = 0, 1
+        # A region on another thread may have a job under way.
+        time.sleep(0)
+        while self._slots[0].state != runtime.IDLE:
+            time.sleep(0)
         while self._workers:
             slot = self._slots[self._workers]
             if slot.state != runtime.STOPPED:
