@@ -103,7 +103,7 @@ class KernelPlan(NamedTuple):
         return "\n".join(lines + [f"  stores {layout}: {reason}" for layout, reason in self.stores])
 
 
-def _described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> KernelPlan:
+def described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> KernelPlan:
     instances = sorted(stage.group.instances, key=lambda instance: instance.node.number)
     computed = dict.fromkeys(x.node for x in instances if x.args is not None)
     read = dict.fromkeys(x.node for x in instances if x.args is None)
@@ -157,5 +157,5 @@ def explain(
             family = ALONE if for_gpu else family_of(values)
             nodes = nodes_of(values, structure.wanted, held, family.pattern(values))
             stages = stages_of(nodes, for_gpu, family.stretched)
-            kernels += [_described(stage, values, family.spare) for stage in stages]
+            kernels += [described(stage, values, family.spare) for stage in stages]
     return Explanation(tuple(kernels))

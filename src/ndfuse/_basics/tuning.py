@@ -188,7 +188,7 @@ STEP_CACHE_ENTRIES = 2048
 PLAN_CACHE_ENTRIES = 1024
 KERNEL_CACHE_ENTRIES = 1024
 MODULES_PER_LINKER = 32
-JIT_CACHE_ENTRIES = 64
+SOURCE_CACHE_ENTRIES = 4096
 
 # A replay keeps its temporaries between calls if they are this small.
 KEPT_TEMPORARY_BYTES = 256 << 10
@@ -206,6 +206,71 @@ POOL_IDLE_SECONDS = 1.0
 
 # Zero arrays from this size use the operating system's zero pages, which are mapped on first use.
 UNTOUCHED_FROM_BYTES = 4 << 20
+
+# Regions ----------------------------------------------------------------------------------------
+
+# One statement keeps up to REGION_VARIANTS regions. It compiles FREE_COMPILATIONS of them at will,
+# and one more for each RUNS_PER_COMPILATION times that it is reached.
+REGION_VARIANTS = 64
+FREE_COMPILATIONS = 24
+RUNS_PER_COMPILATION = 1000
+
+# A statement that reads a number which a trace has already been made for at this many values is
+# left to Python.
+MOST_TRACED_VALUES = 12
+
+# Native code compiles in at most this many values of a number that it needs as a constant.
+MOST_PINNED_VALUES = 4
+
+# Python stops asking for a region at a statement that has had none this many times in a row, and
+# stops looking for any in a loop or a function after BARREN_RUNS.
+REFUSALS_UNTIL_IDLE = 3
+BARREN_RUNS = 16
+
+# Leaving a region early and entering it again takes about 10 us. After EARLY_EXITS of those, it has
+# to have done WORK_PER_EXIT for each, where 1 is about a nanosecond of native code.
+EARLY_EXITS = 16
+WORK_PER_EXIT = 200
+
+# A region with no loop is worth entering from WORTHWHILE_OPERATIONS operations on arrays, or for one
+# operation on an array of WORTHWHILE_SIZE elements.
+WORTHWHILE_OPERATIONS = 6
+WORTHWHILE_SIZE = 1 << 16
+
+# A loop first pauses, to run signal handlers and release the GIL, after FIRST_PAUSE units of work.
+FIRST_PAUSE = 50_000
+PAUSE = 5_000_000
+
+# A kernel's task does at least REGION_TASK_COST. One that does REGION_UNLOCKED_WORK releases the GIL.
+# COST_PER_WORK of those units take about a nanosecond.
+REGION_TASK_COST = 60_000
+REGION_TASKS = 64
+REGION_UNLOCKED_WORK = 2_000_000
+COST_PER_WORK = 32
+
+# A smaller result is copied out of its buffer, which is kept for the next call.
+REGION_COPIED_BYTES = 32 << 10
+
+# A pending array that is needed again is stored if an element costs STORED_FROM_COST, and any is
+# once it costs LONGEST_FUSED.
+STORED_FROM_COST = 8
+LONGEST_FUSED = 600
+
+# Limits on one region: the values that it guards, the items of a container that it goes through,
+# the statements that it evaluates, and its depth of calls.
+MOST_READINGS = 20_000
+MOST_ITEMS = 2_000
+MOST_EVALUATED = 50_000
+DEEPEST_CALL = 16
+LARGEST_FOLDED_EXPONENT = 4096
+
+# A loop over a range is unrolled up to SHORT_UNROLL times where it has to be, and up to LONG_UNROLL
+# times if it is differentiated or runs on a GPU.
+SHORT_UNROLL = 16
+LONG_UNROLL = 2_000
+
+# Native code unrolls a loop over a list, or takes a list as an operand, up to this length.
+LONGEST_LIST = 64
 
 # Accuracy ---------------------------------------------------------------------------------------
 

@@ -45,6 +45,7 @@ class Trace:
         inputs: The placeholder of each storage that comes from outside, arguments included.
         overlay: The latest value of those, and of every other storage that was written to.
         feeds: Storages that stand for data which a function gives afresh for each replay.
+        undoings: For each feed, the function that takes back its last supply.
         windows: For each argument with gaps or repeated elements, its window in its storage.
         pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
@@ -58,6 +59,7 @@ class Trace:
         self.inputs: dict[Storage, Value] = {}
         self.overlay: dict[Storage, Value] = {}
         self.feeds: dict[Storage, Callable[[], Any]] = {}
+        self.undoings: list[Callable[[], None]] = []
         self.windows: dict[Storage, Window] = {}
         self.calls: list[Value] = []
         self.exports: list[tuple[Storage, Callable[[], object]]] = []
@@ -116,9 +118,10 @@ class Trace:
             self.windows[storage] = Window(layout, -low, not layout.repeats)
         return viewing(storage, self.windows.get(storage))
 
-    def feed(self, layout: Layout, supply: Callable[[], Data]) -> NDArray:
+    def feed(self, layout: Layout, supply: Callable[[], Data], undo: Callable[[], None]) -> NDArray:
         device = placed(None, "nd.jit")
         x = self.stand_in(layout.on(device))
+        self.undoings.append(undo)
         self.feeds[x._storage] = supply if device is CPU else lambda: cuda.upload(supply(), device)
         return x
 

@@ -97,11 +97,6 @@ def keeps(*positions: int | EllipsisType) -> Callable[[_Rule], _Rule]:
     return mark
 
 
-def is_compilable(*dtypes: DType) -> bool:
-    """Whether a kernel holds each of these in one register, which is so unless it is complex."""
-    return _COMPLEX.isdisjoint(dtypes)
-
-
 def _constant_dtype(kind: Kind, dtype: DType) -> DType:
     """Return the dtype that carries a scalar to a kernel that needs it as `dtype`."""
     if np.dtype(kind).kind == "c":

@@ -64,12 +64,12 @@ class Builder:
         self.task = loops.TASK
         self.scratch = vectors.as_address(loops.SCRATCH)
         self.argument_count = 0
-        self._body: loops.Block = []
-        self.block = self._body
+        self.body: loops.Block = []
+        self.block = self.body
 
     def finish(self, *, avoids_branches: bool = False) -> loops.Function:
-        assert self.block is self._body, _LEFT_EARLY
-        return loops.Function(self._body, avoids_branches)
+        assert self.block is self.body, _LEFT_EARLY
+        return loops.Function(self.body, avoids_branches)
 
     def add(self, statement: loops.Statement) -> None:
         self.block.append(statement)

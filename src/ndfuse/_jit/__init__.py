@@ -1,4 +1,4 @@
-"""`nd.jit`: trace a function once, and replay its plan in one native call."""
+"""`nd.jit`: the compiler of regions, which are runs of statements that become native code."""
 
 from ndfuse._jit.function import Jitted, jit
 

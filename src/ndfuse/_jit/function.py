@@ -1,73 +1,64 @@
-"""The decorator: when to trace, when to replay, and when just to call the function."""
+"""The decorator."""
 
 from __future__ import annotations
 
 import sys
-import warnings
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
-from functools import update_wrapper
-from types import MethodType
+from collections.abc import Callable
+from copy import copy
+from functools import partial, update_wrapper
+from inspect import unwrap
+from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+import numpy as np
+
 from ndfuse import pickling
-from ndfuse._backends import cpu
-from ndfuse._basics import tuning
+from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError
-from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
-from ndfuse._basics.trees import flatten, map_leaves
-from ndfuse._basics.watch import tracing
-from ndfuse._core.contents import memory_of
-from ndfuse._core.handle import is_plain
-from ndfuse._core.observe import claimed
-from ndfuse._core.tape import collecting, is_recorded
-from ndfuse._evaluation import Explanation, _described
-from ndfuse._jit.arguments import (
-    LEAVES,
-    NUMPY,
-    loans_for,
-    overlap,
-    signature_of,
-    uploaded,
-    wrapped,
-)
-from ndfuse._jit.entry import Entry, refusal
-from ndfuse._jit.guards import Guards
-from ndfuse._jit.probe import Unreplayable
+from ndfuse._basics.trees import map_leaves
+from ndfuse._core.tape import is_recorded
+from ndfuse._jit.compiling import InPython
+from ndfuse._jit.driver import drive
+from ndfuse._jit.evaluation.calls import Wrapper
+from ndfuse._jit.report import PythonLine, Report, report
+from ndfuse._jit.sites import Program, Project, is_observed
+from ndfuse._jit.syntax.finding import is_library, package_of
+from ndfuse._jit.syntax.source import POSITIONS
+from ndfuse._jit.traced.inputs import Observed
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
-# Traces kept for the same arguments, so that a flag such as `self.training` can go back and forth.
-_VARIANTS = 4
+_NO_SOURCE = "starts a function that has no source, is a generator, or looks at its own variables"
 
 
-def _is_observed(leaves: Sequence[Any]) -> bool:
-    """Whether something on this thread has to see each of the function's operations."""
-    collector = collecting.get()
-    return bool(
-        settings.check_finite
-        or tracing.get()
-        or (collector and collector.is_active)
-        or is_recorded(*leaves)
-    )
+def _home(function: Any) -> str:
+    while isinstance(function := unwrap(function), partial):
+        function = function.func
+    return package_of(getattr(function, "__module__", None))
 
 
 @pickling.register
-class Jitted(Generic[P, R]):
-    """A function under `nd.jit`. `traces` counts how often it has been traced."""
+class Jitted(Wrapper, Generic[P, R]):
+    """A function under `nd.jit`."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
         if not callable(function):
             raise TypeError(f"jit: needs a function, got {type(function).__name__}")
         update_wrapper(self, function, updated=())
         self._function = function
-        self._entries: dict[Hashable, list[Entry]] = {}
-        self._unreplayable: dict[Hashable, None] = {}
-        self.traces = 0
+        self._project = Project(home := _home(function), bool(strict))
+        is_function = type(function) is FunctionType
+        self._is_driven = not is_function or is_library(function.__globals__.get("__name__"), home)
+        self._code: Any = None
+        self._program: Program | None = None
+
+    @property
+    def traces(self) -> int:
+        """How many regions have been compiled."""
+        return self._project.regions
 
     @overload
     def __get__(self, instance: None, owner: Any = None) -> Self: ...
@@ -83,155 +74,86 @@ class Jitted(Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self._function,))
-
-    def _directly(self, args: Any, keywords: Any, leaves: Sequence[Any]) -> R:
-        if not NUMPY.isdisjoint(map(type, leaves)):
-            args, keywords = map_leaves(wrapped, (args, keywords))
-        return self._function(*args, **keywords)
-
-    def _trace(self, arguments: tuple[Any, Any], data: dict[int, Data]) -> Entry | None:
-        """Return a new trace, or None if the function can reach an array that is being recorded."""
-        leaves: list[Any] = []
-        flatten(arguments, leaves)
-        fresh = {id(leaves[place]) for place in data}
-        static = [x for x in leaves if id(x) not in fresh]
-        guards = Guards(self._function, static)
-        if is_recorded(*guards.every_array()):
-            return None
-
-        entry = Entry(self._function, guards, arguments, data, may_split=True)
-        probe, may_split = entry.probe, not entry.is_split_wrongly
-
-        def again() -> Entry:
-            guards = Guards(self._function, static, probe.unseen)
-            return Entry(self._function, guards, arguments, data, may_split)
-
-        if (probe.unseen and not guards.is_spent) or not may_split:
-            entry = again()
-        if entry.guards.is_volatile and not guards.is_spent and not entry.is_like(again()):
-            raise TracingError(
-                "nd.jit: the function gave two different traces for one call, so it reads "
-                "something such as a clock, an iterator or an unseeded NumPy generator. Pass "
-                "those values as arguments, and draw random numbers from nd.random"
-            )
-        if iterator := probe.iterator or entry.probe.iterator:
-            raise refusal(f"takes items from {iterator}", "Pass each item as an argument")
-        if probe.varying:
-            raise Unreplayable(probe.varying)
-        self.traces += 1
-        return entry
-
-    def _entry(
-        self, signature: Hashable, arguments: tuple[Any, Any], data: dict[int, Data]
-    ) -> Entry | None:
-        """Find or make the trace for a call, and put it first among its variants."""
-        variants = self._entries.get(signature, [])
-        entry = next((x for x in variants if x.is_current()), None)
-        if entry is None and signature not in self._unreplayable:
-            try:
-                entry = self._trace(arguments, data)
-            except Unreplayable as reason:
-                self._give_up(signature, reason)
-        if entry:
-            self._entries.pop(signature, None)
-            self._entries[signature] = [entry, *(x for x in variants if x is not entry)][:_VARIANTS]
-            for oldest in list(self._entries)[: -tuning.JIT_CACHE_ENTRIES]:
-                self._entries.pop(oldest, None)
-        return entry
-
-    def _give_up(self, signature: Hashable, reason: Unreplayable) -> None:
-        warnings.warn(
-            f"nd.jit: the function {reason}, so it is called each time and not replayed. Do that "
-            "outside it, and pass in the values",
-            RuntimeWarning,
-            stacklevel=4,
+        return (
+            name if found is self else (Jitted, (self._function, self._project.lessons.is_strict))
         )
-        self._unreplayable[signature] = None
-        for oldest in list(self._unreplayable)[: -tuning.JIT_CACHE_ENTRIES]:
-            self._unreplayable.pop(oldest, None)
 
-    def explain(self, *args: P.args, **keywords: P.kwargs) -> Explanation:
-        """Return what a replay of this call would run, as `nd.explain` does, without running it.
+    def _load(self, function: Any) -> None:
+        self._program = self._project.program(function, is_root=True)
+        if self._program is None and self._project.lessons.is_strict:
+            raise TracingError(
+                f"nd.jit: `{function.__name__}` cannot be compiled, because it {_NO_SOURCE}"
+            )
+        self._code = function.__code__
 
-        >>> plan = nd.jit(lambda x: nd.softmax(2 * x)).explain(nd.ones((100, 100)))
-        >>> len(plan.kernels)
-        1
+    def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
+        function: Any = self._function
+        if settings.is_watched and is_recorded(*args):
+            return function(*args, **keywords)  # type: ignore[no-any-return]
+        given: Any = args
+        if self._is_driven:
+            function, given, keywords = drive, (function, args, keywords), {}  # type: ignore[assignment]
+        if function.__code__ is not self._code:
+            self._load(function)
+        if self._program is None:
+            return function(*given, **keywords)  # type: ignore[no-any-return]
+        return self._program.call(function, None, *given, **keywords)  # type: ignore[no-any-return]
+
+    def explain(self, /, *args: P.args, **keywords: P.kwargs) -> Report:
+        """Return the regions of this call, and each line that Python runs, with the reason.
+
+        If the function is one region, nothing runs. Otherwise it is called, on copies of the arrays
+        among the arguments, since later regions depend on what Python computes.
+
+        >>> found = nd.jit(lambda x: nd.softmax(2 * x)).explain(nd.ones((100, 100)))
+        >>> len(found.regions), len(found.kernels), found.python_lines
+        (1, 1, ())
         """
-        leaves: list[Any] = []
-        flatten((args, keywords), leaves)
-        data = signature_of(None, leaves)[1]
-        is_replayed = settings.mode != "eager" and not _is_observed(leaves)
-        entry = None
-        with suppress(Unreplayable):
-            entry = self._trace((args, keywords), data) if is_replayed else None
-        if entry is None:
-            raise TracingError("explain: the function would be called here, and not replayed")
-        plan = entry.replay.plan
-        return Explanation(tuple(map(_described, plan.stages if plan else ())))
-
-    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        leaves: Any = args
-        structure = None
-        if keywords or not LEAVES.issuperset(map(type, args)):
-            structure = flatten((args, keywords), leaves := [])
-        if settings.uses_gpu and (moved := uploaded((args, keywords), leaves)):
-            return self(*moved[0], **moved[1])
+        if is_observed() or is_recorded(*args):
+            raise TracingError("explain: the function would just be called here, with no region")
+        function: Any = drive if self._is_driven else self._function
+        self._load(function)
+        if (program := self._program) is None:
+            code = function.__code__
+            return Report((), (PythonLine(code.co_filename, code.co_firstlineno, _NO_SOURCE),))
+        given = ((self._function, args, keywords), {}) if self._is_driven else (args, keywords)
+        try:
+            region = program.site(POSITIONS).compile(program.cells_for(function, *given))
+        except Observed:
+            raise TracingError(
+                "explain: the function would just be called here, with no region"
+            ) from None
         if (
-            settings.mode == "eager"
-            or (error_state() not in quiet_states and wants_errors())
-            or (settings.is_watched and _is_observed(leaves))
+            region is None
+            or isinstance(region, InPython)
+            or region.statements != program.source.body
         ):
-            return self._directly(args, keywords, leaves)
-
-        signature, data, are_plain = signature_of(structure, leaves)
-        variants = self._entries.get(signature)
-        if variants and variants[0].is_current():
-            entry = variants[0]
-        else:
-            try:
-                found = self._entry(signature, (args, keywords), data)
-            except cpu.CompileError:
-                found = None
-            if found is None:
-                return self._directly(args, keywords, leaves)
-            entry = found
-
-        if entry.guards.compares and entry.guards.reaches(map(leaves.__getitem__, data)):
-            return self._directly(args, keywords, leaves)
-
-        sources = [*data.values()]
-        if captured := entry.captured:
-            if settings.is_watched and is_recorded(*captured):
-                return self._directly(args, keywords, leaves)
-            for x in captured:
-                sources.append(memory_of(x))
-                are_plain = are_plain and is_plain(x)
-        if written := entry.replay.written:
-            owners = [*map(leaves.__getitem__, data), *captured]
-            if overlap(owners, sources + entry.guards.buffers, written, len(data)):
-                return self._directly(args, keywords, leaves)
-            _loans = loans_for(owners, sources, written)
-        for feed in entry.feeds:
-            sources.append(feed())
-        results = entry.replay.run(sources)
-        if not are_plain:
-            results = [claimed("jit", result, [*leaves, *captured]) for result in results]
-        return entry.returned(results, leaves)  # type: ignore[no-any-return]
+            args, keywords = map_leaves(_copied, (args, keywords))
+            self(*args, **keywords)
+        return report(self._project)
 
 
-def jit(function: Callable[P, R], /) -> Jitted[P, R]:
-    """Return `function` without Python's cost for each operation, on small arrays too.
+def _copied(value: Any) -> Any:
+    return copy(value) if type(value) in (np.ndarray, NDArray) else value
 
-    The first call traces it. Later calls with the same shapes, dtypes, strides and other arguments
-    replay the trace in one native call. `docs/jit.md` says what the function may do.
+
+@overload
+def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(function: Any = ..., /, *, strict: bool = False) -> Any:
+    """Return `function`, compiled: its loops and branches too, on NumPy's arrays or on ours.
+
+    It does what the function does. Whatever cannot be compiled runs as Python, or with
+    `strict=True` raises `nd.TracingError`. `docs/jit.md` lists what compiles.
 
     >>> @nd.jit
-    ... def step(position, velocity):
-    ...     position += 0.5 * velocity
-    ...     return (velocity**2).sum()
-    >>> position = nd.zeros(2)
-    >>> step(position, nd.asarray([3.0, 4.0])).item(), position.tolist()
-    (25.0, [1.5, 2.0])
+    ... def smooth(x, rounds):
+    ...     for _ in range(rounds):
+    ...         for i in range(1, len(x) - 1):
+    ...             x[i] = (x[i - 1] + x[i + 1]) / 2
+    ...     return x
+    >>> smooth(np.array([0.0, 0.0, 0.0, 3.0]), 100).tolist()
+    [0.0, 1.0, 2.0, 3.0]
     """
-    return Jitted(function)
+    return partial(Jitted, strict=strict) if function is ... else Jitted(function, strict)

@@ -90,9 +90,6 @@ class Calibration:
     [[0.25, 1.0], [0.5, 1.0], [2, 1]]
     """
 
-    # `nd.jit` watches this, and so refuses a function that adds a batch.
-    _traced_state = ("_tables",)
-
     def __init__(self, reliability_bins: int = 10, histogram_bins: int = 50) -> None:
         self._bins = operator.index(reliability_bins), operator.index(histogram_bins)
         if min(self._bins) < 1:

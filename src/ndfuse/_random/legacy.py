@@ -43,8 +43,6 @@ class RandomState:
     True
     """
 
-    _traced_state = ("_state",)
-
     def __init__(self, seed: Any = None) -> None:
         self._state = np.random.RandomState(_plain(seed))
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from ndfuse._basics.config import settings
-from ndfuse._basics.dtypes import uint64
+from ndfuse._basics.dtypes import Data, uint64
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.layout import dense
 from ndfuse._basics.watch import is_tracing, tracing
@@ -59,9 +59,18 @@ class _Reservation:
 
     def __init__(self, stream: "Stream", trace: Trace) -> None:
         self._count = 0
-        self._state = trace.feed(
-            dense(uint64, (2,)), lambda: np.array(stream._reserve(self._count), uint64)
-        )
+        self._stream = stream
+        self._state = trace.feed(dense(uint64, (2,)), self._supply, self._undo)
+
+    def _supply(self) -> Data:
+        self._taken: tuple[Any, Any] = self._stream._reserve(self._count)
+        return np.array(self._taken, uint64)
+
+    def _undo(self) -> None:
+        """Give the counters back after a replay that failed, unless others have been taken since."""
+        with _lock:
+            if self._stream._counter == (self._taken[1] + self._count) & 0xFFFFFFFFFFFFFFFF:
+                self._stream._counter = self._taken[1]
 
     def take(self, count: int) -> tuple[Word, Word]:
         self._count += count

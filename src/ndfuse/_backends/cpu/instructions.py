@@ -116,7 +116,9 @@ def _emit(out: Assembler, expr: Expr, args: list[Register]) -> Register:
             hint = ", !unpredictable !{}" if out.avoids_branches and x.lanes == 1 else ""
             return out.emit(f"select {x}, {args[1]}, {args[2]}{hint}", dtype, x.lanes)
         case "overflows":
-            pair = out.named(out.declared("{i64, i1}", f"llvm.s{expr.detail}.with.overflow.i64", *args))
+            pair = out.named(
+                out.declared("{i64, i1}", f"llvm.s{expr.detail}.with.overflow.i64", *args)
+            )
             return out.emit(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
         case "as_pointer":
             return out.emit(f"inttoptr {x} to ptr", dtype)

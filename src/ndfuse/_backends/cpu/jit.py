@@ -85,7 +85,9 @@ class Code:
     """A loaded module. `addresses` maps the names that were asked for to their functions."""
 
     @uninterrupted
-    def __init__(self, text: str, target: Target, *names: str, optimisation: int = 2, passes: int = 0) -> None:
+    def __init__(
+        self, text: str, target: Target, *names: str, optimisation: int = 2, passes: int = 0
+    ) -> None:
         identity = (llvm.llvm_version_info, target.triple, target.cpu, sorted(target.features))
         key = hashlib.sha256(f"{identity}{optimisation}{passes}{text}".encode()).hexdigest()[:40]
         code = disk.read(key)

@@ -17,13 +17,13 @@ from ndfuse._ir import loops
 from ndfuse._ir.scalar import Expr
 
 
-def assembly(function: loops.Function, target: Target) -> str:
+def assembly(function: loops.Function, target: Target, name: str = "kernel") -> str:
     printer = _Printer(Assembler(target, function.avoids_branches))
     printer.block(function.body)
     if printer.has_streamed:
         # Streamed stores are not ordered with others, and the next reader may be another core.
         printer.out.line(printer.out.declared("void", "llvm.x86.sse.sfence"))
-    return printer.out.module("void @kernel(ptr %arguments, i64 %task, ptr %scratch)")
+    return printer.out.module(f"void @{name}(ptr %arguments, i64 %task, ptr %scratch)")
 
 
 class _Printer:

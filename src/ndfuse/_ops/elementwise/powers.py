@@ -24,7 +24,7 @@ from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
-_COMPILED_IN = frozenset((*range(-16, 17), -1.5, -0.5, 0.5, 1.5, 2.5))
+COMPILED_IN = frozenset((*range(-16, 17), -1.5, -0.5, 0.5, 1.5, 2.5))
 
 
 def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
@@ -103,7 +103,7 @@ def _power(exponent: float, x: Expr) -> Expr:
 
 
 @cache
-def _power_of(exponent: float, kind: type) -> Elementwise:
+def power_of(exponent: float, kind: type) -> Elementwise:
     """Return the operation for a constant exponent.
 
     `kind` is only a cache key. It separates 2 from 2.0, which give different dtypes for integers.
@@ -116,12 +116,12 @@ def _power_of(exponent: float, kind: type) -> Elementwise:
     def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
         return g * exponent * (x if exponent == 2 else pow(x, exponent - 1))
 
-    # Used when `exponent - 1` is not in `_COMPILED_IN`.
+    # Used when `exponent - 1` is not in `COMPILED_IN`.
     @keeps(RESULT, 0)
     def by_quotient(g: NDArray, y: NDArray, x: NDArray) -> NDArray:
         return g * exponent * (y / x)
 
-    rule = by_base if exponent - 1 in _COMPILED_IN else by_quotient
+    rule = by_base if exponent - 1 in COMPILED_IN else by_quotient
 
     def reference(x: Data) -> Any:
         return x * x if exponent == 2 and x.dtype.kind in "fc" else np.power(x, exponent)
@@ -159,6 +159,6 @@ def pow(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options]
     """
     if options:
         return qualified(pow, options, out, x1, x2)
-    if (type(x2) is int or type(x2) is float) and x2 in _COMPILED_IN:
-        return apply(_power_of(x2, type(x2)), x1, out=out)
+    if (type(x2) is int or type(x2) is float) and x2 in COMPILED_IN:
+        return apply(power_of(x2, type(x2)), x1, out=out)
     return apply(POW, x1, x2, out=out)

@@ -129,7 +129,7 @@ def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return quotient, select(left.eq(0), copysign(0, b), select(overshot, left + b, left))
 
 
-def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+def quotient_and_remainder(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return _float_divmod(a, b) if a.kind == "f" else _integer_divmod(a, b)
 
 
@@ -145,7 +145,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 
 def _quotient(a: Expr, b: Expr) -> Expr:
-    whole = _divmod(a, b)[0]
+    whole = quotient_and_remainder(a, b)[0]
     if a.kind != "f":
         return whole
     return select(abs(a).eq(np.inf) | abs(b).eq(np.inf), a / b, whole)
@@ -171,7 +171,7 @@ def floor_divide(
 REMAINDER = Elementwise(
     "remainder",
     np.remainder,
-    lambda a, b: _divmod(a, b)[1],
+    lambda a, b: quotient_and_remainder(a, b)[1],
     derivative=(unchanged, keeps(RESULT, 0, 1)(lambda g, y, a, b: g * rint((y - a) / b))),
 )
 

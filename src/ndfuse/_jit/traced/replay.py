@@ -19,19 +19,15 @@ from ndfuse._core.contents import value_of
 from ndfuse._core.handle import Window, as_number, direct, is_number, resident
 from ndfuse._core.storage import Storage
 from ndfuse._core.trace import Trace
-from ndfuse._graph.operations import copy_step, is_compilable
-from ndfuse._graph.step import Leaf, LibraryCall, Part, Patch, Placeholder, View
+from ndfuse._graph.operations import copy_step
+from ndfuse._graph.step import Leaf, Patch, Placeholder, View
 from ndfuse._graph.value import Value, dependency_order, pending
 from ndfuse._memory import Block, pool
 from ndfuse._runtime.plan import Plan
 
 
 def _copy(value: Value) -> Value:
-    layout = value.layout.packed
-    if is_compilable(layout.dtype):
-        return pending(copy_step(layout), (value,))
-    call = LibraryCall("copy", lambda data: [data], (layout,))
-    return pending(Part(call, 0), (pending(call, (value,)),))
+    return pending(copy_step(value.layout.packed), (value,))
 
 
 def _is_simple(layout: Layout) -> bool:
@@ -89,7 +85,6 @@ class Replay:
         self._frame: list[int] = []
         self._scalars = b""
         self._constants: list[Any] = []
-        self._steps = [(value.step.name, value.layout) for value in values]
         if not wanted:
             return
         self._is_on_gpu = one_device([x.layout.device for x in values], "nd.jit") is not CPU
@@ -110,15 +105,6 @@ class Replay:
         donors = {slots[finals[x]]: n for x, n in in_place.items() if x not in trace.windows}
         self.plan = Plan(values, len(wanted), held, donors=donors)
         self._lay_out_frame(self.plan, values, trace, sources)
-
-    def is_like(self, other: Replay) -> bool:
-        """Whether another trace of the same function found the same work and the same constants."""
-
-        def summary(x: Replay) -> Any:
-            constants = (y.download() if isinstance(y, cuda.Buffer) else y for y in x._constants)
-            return x._steps, x._scalars, [data.tobytes() for data in constants]
-
-        return bool(summary(self) == summary(other))
 
     def _lay_out_frame(
         self, plan: Plan, values: list[Value], trace: Trace, storages: list[Storage]

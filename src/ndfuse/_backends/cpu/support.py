@@ -1,0 +1,216 @@
+"""The native routines that every region calls, and the words of memory that they share with it.
+
+A region is a function of the loop IR whose `arguments` point at a *workspace*, an array of 64-bit
+words. It starts out holding the GIL, and gives that up once it has run for long enough.
+
+- `enter(workspace, region)` runs a region, and returns holding the GIL.
+- `attend(workspace, request)` calls Python. An exception is left set, for `enter`'s caller to raise.
+  A negative request is a pause in a long loop, after which the region runs without the GIL.
+- `launch(workspace, work, descriptor)` cuts a kernel's first loop into tiles, and runs them.
+- `take(workspace, slots in use, words of layout)` finds memory for an array.
+
+After any of these, a region has to leave unless the word `STATUS` is zero.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from ndfuse._backends.cpu.jit import Code
+from ndfuse._backends.cpu.printer import assembly
+from ndfuse._backends.cpu.program import compiling, target
+from ndfuse._backends.cpu.target import host
+from ndfuse._backends.cpu.threads import address_of_function, thread_pool
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, int64
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.loops import ARGUMENTS, SCRATCH, Function
+from ndfuse._ir.scalar import Expr, least, select
+from ndfuse._ir.vectors import POINTER, advance, as_address, as_expression, as_pointer
+
+# The words of a workspace. `CHOSEN` is the slot that `take` found. `WORK` is a region's budget of
+# work as it leaves.
+EXIT, STATUS, THREAD, REQUEST, CHOSEN, SLOTS_USED, WORK, DESCRIPTORS, SERVE, OWN_SCRATCH = range(10)
+POOL, SHARE, ATTEND, LAUNCH, TAKE, SAVE_THREAD, RESTORE_THREAD, CALL, DECREF = range(10, 19)
+
+# For each slot: its address, the bytes that it holds, and that again if it is an ndarray's own.
+SLOTS = 63
+ADDRESSES, CAPACITIES, OWNED = 32, 96, 160
+
+# The starts of areas that belong to the region, and the end of the last.
+DRAWS, INPUTS, GIVEN, PARTIALS, SPILLED, LAYOUTS, WORDS = 224, 256, 1024, 1536, 2048, 4096, 5120
+
+# For each slot: the request that it was last taken for, and the shape of that array.
+LAYOUT_WORDS = 16
+
+_WORD_BYTES = 8
+
+
+class Descriptor(NamedTuple):
+    """How to launch a kernel. Until it has an `address`, `request` asks Python to compile it.
+
+    The kernel takes the first loop's extent, the length of a tile and the number of tiles, and then
+    its own arguments. Tiles are multiples of `grain`. If that is 0, the extent is the number of
+    tasks, and the kernel takes its own arguments alone.
+    """
+
+    address: int
+    request: int
+    grain: int
+    most_tiles: int
+
+
+def word(number: Expr | int) -> Expr:
+    return advance(ARGUMENTS, number, int64)
+
+
+def read(b: Builder, number: Expr | int, dtype: DType = int64) -> Expr:
+    return b.load(word(number), dtype)
+
+
+def call(b: Builder, routine: int, number: Expr | int, pointer: Expr = ARGUMENTS) -> None:
+    b.call(read(b, routine), ARGUMENTS, as_expression(number), as_pointer(pointer))
+
+
+def _release_gil(b: Builder) -> None:
+    with b.when(read(b, THREAD).eq(0)):
+        b.store(word(THREAD), b.result_of(int64, read(b, SAVE_THREAD)))
+
+
+def _take_gil(b: Builder) -> Expr:
+    thread = read(b, THREAD)
+    with b.when(thread.ne(0)):
+        b.call(read(b, RESTORE_THREAD), thread)
+        b.store(word(THREAD), 0)
+    return thread
+
+
+def _enter(b: Builder) -> None:
+    b.call(b.task, ARGUMENTS, b.task, SCRATCH)
+    _take_gil(b)
+
+
+def _attend(b: Builder) -> None:
+    thread = _take_gil(b)
+    b.store(word(REQUEST), b.task)
+    answer = b.result_of(int64, read(b, CALL), read(b, SERVE))
+    for has_raised in b.either(answer.eq(0)):
+        if has_raised:
+            b.store(word(STATUS), 1)
+        else:
+            b.call(read(b, DECREF), answer)
+    with b.when(read(b, STATUS).eq(0) & (thread.ne(0) | (b.task < 0))):
+        _release_gil(b)
+
+
+def _launch(b: Builder) -> None:
+    def field(name: str) -> Expr:
+        return b.load(advance(SCRATCH, Descriptor._fields.index(name), int64))
+
+    work = b.task
+    b.store(word(GIVEN + 2), 0)
+    with b.when((work > 0) & field("address").eq(0)):
+        call(b, ATTEND, field("request"))
+    with b.when((work > 0) & read(b, STATUS).eq(0)):
+        extent, grain = read(b, GIVEN), field("grain")
+        kernel, scratch = field("address"), read(b, OWN_SCRATCH, POINTER)
+        for is_short in b.either((work < 2 * tuning.REGION_TASK_COST) & grain.ne(0)):
+            if is_short:
+                b.store(word(GIVEN + 1), extent)
+                b.store(word(GIVEN + 2), 1)
+                b.call(kernel, word(GIVEN), b.number(0), scratch)
+                continue
+            tasks = b.variable(extent)
+            with b.when(grain.ne(0)):
+                wanted = least(work / tuning.REGION_TASK_COST, field("most_tiles"))
+                wanted = select(wanted > 1, wanted & -2, 1)
+                tile = ((extent - 1) / (wanted * grain) + 1) * grain
+                tasks.value = (extent - 1) / tile + 1
+                b.store(word(GIVEN + 1), tile)
+                b.store(word(GIVEN + 2), tasks.value)
+            with b.when(work >= tuning.REGION_UNLOCKED_WORK):
+                _release_gil(b)
+            given = word(select(grain.eq(0), b.number(GIVEN + 3), GIVEN))
+            b.call(read(b, SHARE), read(b, POOL), kernel, given, tasks.value, scratch)
+
+
+def _take(b: Builder) -> None:
+    """`GIVEN` holds whether Python will keep the array, its bytes, and then its layout's words.
+
+    A large array that Python will keep has to be one that NumPy allocated at just that size.
+    """
+    nbytes, used = read(b, GIVEN + 1), read(b, SLOTS_USED)
+    is_exact = read(b, GIVEN).ne(0) & (nbytes >= tuning.REGION_COPIED_BYTES)
+    roomiest = nbytes + (nbytes >> 2) + tuning.REGION_COPIED_BYTES
+    slot = b.variable(0)
+
+    def is_unfit() -> Expr:
+        at = slot.value
+        capacity = read(b, at + CAPACITIES)
+        suits = select(
+            is_exact, read(b, at + OWNED).eq(nbytes), (capacity >= nbytes) & (capacity <= roomiest)
+        )
+        return (at < used) & ~(suits & ((b.task >> at) & 1).eq(0))
+
+    with b.repeating(is_unfit):
+        slot.value += 1
+    b.store(word(CHOSEN), slot.value)
+    with b.when(slot.value >= used):
+        b.store(word(CHOSEN), b.task)
+        call(b, ATTEND, read(b, GIVEN + 2))
+    with b.when(read(b, STATUS).eq(0)):
+        layout = word(read(b, CHOSEN) * LAYOUT_WORDS + LAYOUTS)
+        for n in b.range(0, as_address(SCRATCH)):
+            b.store(advance(layout, n, int64), read(b, n + (GIVEN + 2)))
+
+
+_ROUTINES: dict[str, Callable[[Builder], None]] = {
+    "enter": _enter, "attend": _attend, "launch": _launch, "take": _take,
+}  # fmt: skip
+
+
+class Support:
+    """`words` holds the entries that are the same in every workspace."""
+
+    def __init__(self) -> None:
+        texts = []
+        for name, write in _ROUTINES.items():
+            write(builder := Builder(host().vector_bytes))
+            texts.append(assembly(builder.finish(), host(), name))
+        with compiling():
+            self._code = Code("\n".join(texts), host(), *_ROUTINES, optimisation=1)
+            self.pool = thread_pool()
+        addresses, api = self._code.addresses, ctypes.pythonapi
+        pointer = ctypes.c_void_p
+        self.enter = ctypes.PYFUNCTYPE(None, pointer, pointer)(addresses["enter"])
+        self.words = {
+            POOL: self.pool.address,
+            SHARE: self.pool.share,
+            ATTEND: addresses["attend"],
+            LAUNCH: addresses["launch"],
+            TAKE: addresses["take"],
+            SAVE_THREAD: address_of_function(api.PyEval_SaveThread),
+            RESTORE_THREAD: address_of_function(api.PyEval_RestoreThread),
+            CALL: address_of_function(api.PyObject_CallNoArgs),
+            DECREF: address_of_function(api.Py_DecRef),
+        }
+        # A daemon thread may still be inside a region when the interpreter frees its objects.
+        api.Py_IncRef(ctypes.py_object(self))
+
+
+support = cache(Support)
+
+
+def region_code(function: Function, has_loops: bool) -> Code:
+    with compiling():
+        return Code(assembly(function, target()), target(), "kernel", passes=int(has_loops))
+
+
+def descriptor_at(b: Builder, number: int) -> Expr:
+    """Return the address of one of the running region's descriptors."""
+    return read(b, DESCRIPTORS) + number * len(Descriptor._fields) * _WORD_BYTES
+
+
+def address_of_word(number: int) -> Expr:
+    return as_address(word(number))

@@ -1,0 +1,121 @@
+"""Choosing a region's extent and its kind: the most statements that one of the two kinds can take."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import CellType
+from typing import Any, NamedTuple
+
+from ndfuse._backends import cpu
+from ndfuse._backends.cpu.signals import uninterrupted
+from ndfuse._basics.quiet import quiet
+from ndfuse._basics.threads import lock
+from ndfuse._jit.evaluation.guards import Guards
+from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region
+from ndfuse._jit.evaluation.state import Job, Lessons
+from ndfuse._jit.evaluation.statements import Shorter
+from ndfuse._jit.evaluation.values import Refusal, Restart
+from ndfuse._jit.native import region as native
+from ndfuse._jit.native.compiler import Compiler
+from ndfuse._jit.traced.region import TracedRegion, recording
+from ndfuse._jit.traced.tracer import Tracer
+
+_MOST_ATTEMPTS = 200
+
+
+class InPython(Region):
+    """Statements that Python runs, for as long as the guards hold. Only a `refusal` is reported."""
+
+    def __init__(self, guards: Guards, statements: list[ast.stmt], refusal: Refusal | None) -> None:
+        self._check, self.statements, self.refusal = guards.checker(), statements, refusal
+        guards.release()
+
+    def run(self, cells: Sequence[CellType]) -> Outcome | None:
+        return None if self._check(cells) is None else DECLINED
+
+
+class _Attempt(NamedTuple):
+    """What one kind of region makes of the statements. With none, `refusal` says why."""
+
+    statements: list[ast.stmt]
+    result: Any
+    refusal: Refusal | None = None
+
+
+def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attempt:
+    shared = job.lessons
+    job = replace(job, lessons=Lessons(shared.home, shared.is_strict, shared.in_python))
+    statements, refusal = job.source.rest[job.statement], Refusal("is too intricate")
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return _Attempt(statements, attempt(job, statements))
+        except Restart:
+            continue
+        except Shorter as shorter:
+            statements, refusal = statements[: shorter.count], shorter.refusal
+        except Refusal as late:
+            statements, refusal = statements[:-1], late
+        except RecursionError:
+            break
+        if not statements:
+            break
+    return _Attempt([], None, refusal)
+
+
+def _native(job: Job, takes_ours: bool, compilers: list[Compiler]) -> _Attempt:
+    def attempt(job: Job, statements: list[ast.stmt]) -> Compiler:
+        compilers.append(compiler := Compiler(job, takes_ours))
+        native.translate(compiler, statements)
+        return compiler
+
+    return _longest(job, attempt)
+
+
+def _traced(job: Job) -> _Attempt:
+    by_identity: set[str] = set()
+    may_split = True
+
+    def attempt(job: Job, statements: list[ast.stmt]) -> TracedRegion:
+        nonlocal may_split
+        with recording(may_split) as trace:
+            region = TracedRegion(Tracer(job, trace, by_identity), statements, by_identity)
+        if region.is_split_wrongly:
+            may_split = False
+            raise Restart
+        region.capture()
+        return region
+
+    # Signal handlers run on the main thread, where the trace would take their work for its own.
+    is_locked = lock._is_owned()  # type: ignore[attr-defined]
+    return (_longest if is_locked else uninterrupted(_longest))(job, attempt)
+
+
+def _region(job: Job) -> Region:
+    compilers: list[Compiler] = []
+    best = _native(job, False, compilers)
+    if any(x.has_met_ours for x in compilers):
+        traced = _traced(job)
+        if len(traced.statements) < len(job.source.rest[job.statement]):
+            best = _native(job, True, compilers)
+        if len(traced.statements) >= max(len(best.statements), 1) and traced.result.has_work:
+            traced.result.statements = traced.statements
+            return traced.result  # type: ignore[no-any-return]
+        if not best.statements:
+            best = best._replace(refusal=traced.refusal)
+    if not best.statements:
+        return InPython(compilers[-1].guards, [job.statement], best.refusal)
+    if not native.is_worthwhile(best.result):
+        return InPython(best.result.guards, best.statements, None)
+    region = native.NativeRegion(best.result)
+    region.statements = best.statements
+    return region
+
+
+def region_for(job: Job) -> Region:
+    try:
+        return quiet().run(lambda: _region(job))
+    except cpu.CompileError as error:
+        refusal = Refusal(f"needs machine code, which cannot be loaded here: {error}")
+        return InPython(Guards(), job.source.rest[job.statement], refusal)

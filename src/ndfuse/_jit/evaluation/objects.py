@@ -1,0 +1,260 @@
+"""Attributes and items of Python's own objects, with a guard for each that is read."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from functools import partial
+from inspect import getattr_static
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse._array.ndlist import NDList
+from ndfuse._basics import tuning
+from ndfuse._jit.evaluation.values import (
+    UNBOUND,
+    Iteration,
+    Method,
+    Outside,
+    Partial,
+    Place,
+    Refusal,
+    Super,
+    is_constant,
+    is_named_tuple,
+    name_of,
+    rebuilt,
+)
+from ndfuse._jit.syntax.finding import is_library, package_of
+
+if TYPE_CHECKING:
+    from ndfuse._jit.evaluation.evaluator import Evaluator
+
+DICTS = (dict, OrderedDict)
+_PLAIN_LOOKUPS = (object.__getattribute__, SimpleNamespace.__getattribute__)
+_PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
+
+
+def is_sequence(kind: type) -> bool:
+    return kind in (list, tuple, NDList) or is_named_tuple(kind)
+
+
+def is_container(value: Any) -> bool:
+    """Whether it is a list, tuple or dict: the region's own, or from outside."""
+    kind = type(value.value if isinstance(value, Outside) else value)
+    return kind in DICTS or is_sequence(kind)
+
+
+def length(e: Evaluator, value: Outside) -> int:
+    reading = e.guards.read(f"len({value.reading})", len(value.value))
+    e.guards.require(f"{reading} == {reading.value}")
+    return int(reading.value)
+
+
+def opened(e: Evaluator, value: Any) -> Any:
+    """Return a container from outside as one that holds the evaluator's values."""
+    if not (isinstance(value, Outside) and is_container(value)):
+        return value
+    kind, guards = type(value.value), e.guards
+    if len(value.value) > tuning.MOST_ITEMS:
+        raise Refusal(f"goes through a {kind.__name__} of over {tuning.MOST_ITEMS:,} items")
+    if kind not in DICTS:
+        items = [e.value_of(Place(value, n, True)) for n in range(length(e, value))]
+        return items if kind is NDList else rebuilt(kind, items)
+    if not is_constant(keys := tuple(value.value)):
+        raise Refusal("uses a dict whose keys are not numbers or strings")
+    if length(e, value):
+        guards.require(f"tuple({value.reading}) == {guards.constant(keys)}")
+    return kind((key, e.value_of(Place(value, key, True))) for key in keys)
+
+
+def items_of(e: Evaluator, value: Any) -> list[Any]:
+    """Return all that iterating gives. Their number has to be known now."""
+    value = opened(e, value)
+    if isinstance(value, Iteration):
+        if value.is_bare:
+            return items_of(e, value.parts[0])
+        if value.kind == "zip":
+            return list(zip(*(items_of(e, x) for x in value.parts), strict=False))
+        if value.kind == "enumerate":
+            counted = enumerate(items_of(e, value.parts[1]))
+            return [(e.operate(operator.add, value.parts[0], n), x) for n, x in counted]
+        return list(value.parts)
+    if type(value) is range:
+        e.count_iterations(len(value))
+    if is_container(value) or type(value) in (range, str, bytes):
+        return list(value)
+    return e.items_of_data(value)
+
+
+def _constant_key(e: Evaluator, key: Any) -> Any:
+    key = opened(e, key)
+    if type(key) is slice:
+        return slice(*(e.constant(x) for x in (key.start, key.stop, key.step)))
+    return tuple(_constant_key(e, x) for x in key) if type(key) is tuple else e.constant(key)
+
+
+def _item_place(e: Evaluator, owner: Outside, key: Any) -> Place:
+    if type(owner.value) in DICTS:
+        return Place(owner, key, True)
+    if not isinstance(key, int | np.integer) or not -len(owner.value) <= key < len(owner.value):
+        raise Refusal(f"indexes {name_of(owner)} with {key!r:.20}")
+    return Place(owner, int(key) + (length(e, owner) if key < 0 else 0), True)
+
+
+def get_item(e: Evaluator, owner: Any, key: Any, default: Any = UNBOUND) -> Any:
+    """Index a container or a constant."""
+    key = _constant_key(e, key)
+    if not isinstance(owner, Outside) or type(key) is slice:
+        return e.folded(operator.getitem, opened(e, owner), key)
+    value = e.value_of(_item_place(e, owner, key))
+    if value is UNBOUND and default is UNBOUND:
+        raise Refusal("looks up a key that is missing")
+    return default if value is UNBOUND else value
+
+
+def set_item(e: Evaluator, owner: Any, key: Any, value: Any) -> None:
+    key = _constant_key(e, key)
+    if not isinstance(owner, Outside):
+        e.change(owner)
+        e.folded(operator.setitem, owner, key, opened(e, value) if type(key) is slice else value)
+    elif (
+        type(owner.value) in (list, *DICTS)
+        and e.value_of(_item_place(e, owner, key)) is not UNBOUND
+    ):
+        e.assign(_item_place(e, owner, key), value)
+    else:
+        raise Refusal(f"adds an item to {name_of(owner)}")
+
+
+def _is_plain(kind: type) -> bool:
+    """Whether looking up an instance's attributes runs no code of its class."""
+    lookup: Any = kind.__getattribute__
+    is_record = kind is SimpleNamespace or package_of(kind.__module__) not in ("ndfuse", "numpy")
+    return (lookup in _PLAIN_LOOKUPS and is_record) or is_named_tuple(kind) or kind is FunctionType
+
+
+def class_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
+    """Return a special method, or another attribute that is looked up on the object's class."""
+    kind = type(owner.value)
+    if not isinstance(getattr_static(kind, name, None), FunctionType | property):
+        return UNBOUND
+    text = e.guards.attribute(e.guards.constant(kind), name)
+    return e.admit(e.guards.read(text, getattr(kind, name)))
+
+
+def _property(e: Evaluator, owner: Outside, name: str, role: str) -> Any:
+    found = class_attribute(e, owner, name)
+    return e.part(found.reading, role)
+
+
+def _is_data(found: Any) -> bool:
+    """Whether a class's attribute leaves the matter to the instance, or is simple to bind."""
+    kinds = (FunctionType, staticmethod, classmethod, MemberDescriptorType)
+    is_field = type(found).__name__ == "_tuplegetter"
+    return type(found) in kinds or is_field or not hasattr(type(found), "__get__")
+
+
+def _module_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
+    module = owner.value
+    if package_of(module.__name__) in ("numpy", "ndfuse"):
+        getattr(module, name, None)  # It may load on first use.
+    if name not in vars(module) and "__getattr__" in vars(module):
+        raise Refusal(f"reads `{name}`, which its module computes")
+    e.guards.require_identity(owner.reading, module)
+    return e.value_of(Place(e.holder(vars(module)), name, True))
+
+
+def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
+    value, kind = owner.value, type(owner.value)
+    if kind is ModuleType:
+        return _module_attribute(e, owner, name)
+    if is_container(owner) and not is_named_tuple(kind):
+        return Method(owner, name)
+    is_class = isinstance(value, type) and not is_library(value.__module__, e.lessons.home)
+    if name == "__dict__" or not (is_class or _is_plain(kind)):
+        return e.attribute_of_data(owner, name)
+    found = getattr_static(value if is_class else kind, name, UNBOUND)
+    if type(found) is property and not is_class:
+        return e.call(_property(e, owner, name, "fget"), [owner], {})
+    is_set = name in getattr(value, "__dict__", ())
+    is_cached = is_set and not is_class and not hasattr(type(found), "__set__")
+    if not (is_cached or _is_data(found)):
+        raise Refusal(f"reads `{name}`, which {name_of(found)} computes")
+    if found is UNBOUND and not is_set and hasattr(kind, "__getattr__"):
+        raise Refusal(f"reads `{name}`, which `__getattr__` computes")
+    if is_named_tuple(kind) and name in kind._fields:
+        return e.value_of(Place(owner, kind._fields.index(name), True))
+    return e.value_of(Place(owner, name, False))
+
+
+def get_attribute(e: Evaluator, owner: Any, name: str) -> Any:
+    """Return an attribute, or `UNBOUND` if the object lacks it."""
+    if isinstance(owner, Outside):
+        return _outside_attribute(e, owner, name)
+    if isinstance(owner, Super):
+        guards, found = e.guards, super(owner.after, type(owner.owner.value))
+        if type(function := getattr(found, name, None)) is not FunctionType:
+            raise Refusal(f"reads `{name}` through `super`")
+        text = guards.attribute(guards.constant(found), name)
+        return Partial(e.admit(guards.read(text, function)), (owner.owner,))
+    if is_named_tuple(type(owner)) and name in owner._fields:
+        return getattr(owner, name)
+    if is_container(owner) or is_constant(owner) or isinstance(owner, np.finfo | np.iinfo):
+        found = getattr(owner, name, UNBOUND)
+        return Method(owner, name) if callable(found) and not isinstance(found, type) else found
+    return e.attribute_of_data(owner, name)
+
+
+def set_attribute(e: Evaluator, owner: Any, name: str, value: Any) -> None:
+    kind = type(owner.value) if isinstance(owner, Outside) else object
+    store: Any = kind.__setattr__
+    if kind is ModuleType:
+        _module_attribute(e, owner, name)
+        e.assign(Place(e.holder(vars(owner.value)), name, True), value)
+    elif kind is object or not _is_plain(kind) or store not in _PLAIN_STORES:
+        e.set_attribute_of_data(owner, name, value)
+    elif type(found := getattr_static(kind, name, UNBOUND)) is property:
+        e.call(_property(e, owner, name, "fset"), [owner, value], {})
+    elif type(found) is MemberDescriptorType or (
+        hasattr(owner.value, "__dict__") and not hasattr(type(found), "__set__")
+    ):
+        text = f"{e.guards.constant(partial(_has_setter, kind, name))}()"
+        e.guards.require(f"not {text}")
+        e.assign(Place(owner, name, False), value)
+    else:
+        raise Refusal(f"sets `{name}` on {name_of(owner)}")
+
+
+def _has_setter(kind: type, name: str) -> bool:
+    store: Any = kind.__setattr__
+    return store not in _PLAIN_STORES or type(getattr(kind, name, None)) is property
+
+
+def call_method(e: Evaluator, method: Method, args: list[Any], keywords: dict[str, Any]) -> Any:
+    """Call a method of a container or of a constant."""
+    owner, name = method.owner, method.name
+    kind = type(owner.value if isinstance(owner, Outside) else owner)
+    if kind in DICTS and name in ("items", "keys", "values") and not args:
+        return Iteration("items", tuple(getattr(opened(e, owner), name)()))
+    if kind in DICTS and name == "get" and len(args) in (1, 2):
+        default = args[1] if len(args) == 2 else None
+        if isinstance(owner, Outside):
+            return get_item(e, owner, args[0], default)
+        return owner.get(_constant_key(e, args[0]), default)
+    if kind in (list, dict) and name == "copy" and not args:
+        return e.made(opened(e, owner).copy())
+    if type(owner) is list and name in ("append", "extend", "insert", "pop", "reverse"):
+        given = [items_of(e, x) for x in args] if name == "extend" else list(args)
+        if name in ("insert", "pop"):
+            given[:1] = map(e.constant, given[:1])
+        e.change(owner)
+        return e.folded(getattr(owner, name), *given)
+    if is_constant(owner) and name not in ("dump", "tofile"):
+        options = {key: _constant_key(e, x) for key, x in keywords.items()}
+        result = e.folded(getattr(owner, name), *(_constant_key(e, x) for x in args), **options)
+        if is_constant(result):
+            return result
+    raise Refusal(f"calls `{name}` on {name_of(owner)}")

@@ -1,0 +1,180 @@
+"""What the evaluator's variables hold, other than arrays and the numbers that change.
+
+Constants and libraries' functions stand for themselves, and so do the lists, tuples and dicts that
+the region makes. Any other object is `Outside`, so that nothing can read it without a guard.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from types import EllipsisType, NoneType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ndfuse._jit.evaluation.guards import Reading
+from ndfuse._jit.syntax.liveness import Live
+from ndfuse._jit.syntax.source import Source
+
+NUMBERS = frozenset((bool, int, float, complex, *(np.dtype(x).type for x in "?bhilqBHILQefdFD")))
+_CONSTANTS = NUMBERS | {NoneType, EllipsisType, str, bytes, range}
+
+
+class Marker:
+    """Stands where there is no value."""
+
+
+# A variable that has no value, and one that a region has left as it found it.
+UNBOUND, UNCHANGED = Marker(), Marker()
+
+
+class Refusal(Exception):
+    """A statement cannot be compiled. The argument completes "it runs in Python, because it"."""
+
+    place: tuple[str, int] | None = None
+
+
+class Restart(Exception):
+    """Something has been learnt about a statement, and the region has to be compiled afresh."""
+
+
+class Symbolic:
+    """The base of values that are known only when native code runs."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False)
+class Outside:
+    """An object that the region did not make. There is one of these for each.
+
+    It `is_argument` if a local variable leads to it through containers alone.
+    """
+
+    reading: Reading
+    is_argument: bool = False
+
+    @property
+    def value(self) -> Any:
+        return self.reading.value
+
+
+class Place(NamedTuple):
+    """An attribute or an item of an outside object. Globals and closure variables are places too."""
+
+    holder: Outside
+    key: Any
+    is_item: bool
+
+
+@dataclass(eq=False)
+class Scope:
+    """The variables of one call or comprehension. `cells` holds those that are outside objects."""
+
+    names: frozenset[str]
+    parent: Scope | None = None
+    cells: dict[str, Any] = field(default_factory=dict)
+
+
+Key: TypeAlias = tuple[Scope, str] | Place
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call that is being evaluated.
+
+    Attributes:
+        function: The outside function, if Python can resume the call part of the way through.
+        scope: The innermost scope. `own` is the function's.
+        position: Where Python would take over now. If that is a return, `result` is its value.
+        live: The variables that Python would then need.
+        started: When the call began.
+        stack: The values that the current statement has computed and not yet used.
+        loops: Each open loop, with what is left of its items.
+    """
+
+    source: Source
+    globals: dict[str, Any]
+    own: Scope
+    scope: Scope
+    caller: Frame | None = None
+    function: Outside | None = None
+    statement: Any = None
+    position: int = 0
+    result: Any = None
+    started: int = 0
+    live: Live = frozenset()
+    stack: list[Any] = field(default_factory=list)
+    loops: list[tuple[ast.stmt, Any]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function that the region has defined."""
+
+    source: Source
+    globals: dict[str, Any]
+    scope: Scope
+    defaults: tuple[Any, ...]
+    keyword_defaults: dict[str, Any]
+
+
+@dataclass(eq=False)
+class Partial:
+    """A bound method, or a `functools.partial`."""
+
+    function: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Method:
+    """A method that the evaluator carries out itself."""
+
+    owner: Any
+    name: str
+
+
+@dataclass(eq=False)
+class Super:
+    after: type
+    owner: Outside
+
+
+@dataclass(eq=False)
+class Iteration:
+    """The result of `zip`, `enumerate` or the like, which has to be used where it is made.
+
+    `kind` is "zip", "enumerate" or "items". `parts` holds what is zipped, the first count and what
+    is counted, or the items. A zip of one part that `is_bare` gives items, and not tuples.
+    """
+
+    kind: str
+    parts: tuple[Any, ...]
+    is_bare: bool = False
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) is slice:
+        return all(map(is_constant, (value.start, value.stop, value.step)))
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return type(value) in _CONSTANTS or isinstance(value, np.dtype)
+
+
+def is_named_tuple(kind: Any) -> bool:
+    """Whether a class is one that `namedtuple` made, with no behaviour of its own added."""
+    return isinstance(kind, type) and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
+
+
+def rebuilt(kind: type, items: Any) -> Any:
+    return tuple.__new__(kind, items) if issubclass(kind, tuple) else kind(items)
+
+
+def name_of(value: Any) -> str:
+    """Return what to call a function, or the type of any other value, in a report."""
+    value = value.value if isinstance(value, Outside) else value
+    name = getattr(value, "__name__", None) if callable(value) else None
+    return f"`{name}`" if isinstance(name, str) else f"a `{type(value).__name__}`"

@@ -1,0 +1,1 @@
+"""Regions that become one native function, with real loops and branches."""

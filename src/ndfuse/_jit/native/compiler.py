@@ -1,0 +1,441 @@
+"""The evaluator of native regions: it sends each operation on data to the module that compiles it."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.ndarray import NDArray
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.device import CPU
+from ndfuse._basics.dtypes import float64
+from ndfuse._jit.evaluation.guards import Reading
+from ndfuse._jit.evaluation.objects import is_container, opened
+from ndfuse._jit.evaluation.outcome import Unreturnable
+from ndfuse._jit.evaluation.state import Job
+from ndfuse._jit.evaluation.values import (
+    NUMBERS,
+    UNBOUND,
+    UNCHANGED,
+    Key,
+    Method,
+    Outside,
+    Place,
+    Refusal,
+    Restart,
+    Symbolic,
+    name_of,
+)
+from ndfuse._jit.native import draws, elementwise, integers, library, scalars
+from ndfuse._jit.native.branching import Ended
+from ndfuse._jit.native.data import (
+    Array,
+    Mixed,
+    Range,
+    Scalar,
+    Selected,
+    boolean,
+    integer,
+    is_number,
+)
+from ndfuse._jit.native.emitter import TooLate
+from ndfuse._jit.native.inputs import Inputs
+from ndfuse._jit.native.looping import Looping, NotConstant, span_of
+from ndfuse._jit.native.python_numbers import as_size
+from ndfuse._jit.syntax.finding import package_of
+from ndfuse._jit.syntax.liveness import Live
+from ndfuse._jit.syntax.source import AT
+
+_DATA = (Array, Scalar, Selected)
+
+# The value of `np.errstate(...)` where it asks for no errors, as compiled code raises none.
+_QUIET = object()
+
+# These names mean something else in ndfuse, or differ in whether they copy.
+_NOT_NUMPYS = frozenset(("asarray", "array", "floor_divide", "real", "imag", "diagonal", "ndarray"))
+
+
+def _is_ours(values: Any) -> bool:
+    return any(
+        _is_ours(x) if type(x) in (list, tuple) else getattr(x, "is_ours", False) for x in values
+    )
+
+
+def _first_mixed(value: Any) -> Mixed | None:
+    parts = (value.start, value.stop, value.step) if type(value) is slice else value
+    if type(parts) in (tuple, list):
+        return next(filter(None, map(_first_mixed, parts)), None)
+    return value if type(value) is Mixed else None
+
+
+def _replaced(value: Any, old: Mixed, new: Any) -> Any:
+    if type(value) is slice:
+        return slice(*_replaced((value.start, value.stop, value.step), old, new))
+    if type(value) in (tuple, list) and _first_mixed(value):
+        return type(value)(_replaced(x, old, new) for x in value)
+    return new if value is old else value
+
+
+class Compiler(Looping):
+    """Unless it `takes_ours`, it refuses ndfuse's own arrays and functions, which are then traced.
+
+    Attributes:
+        has_met_ours: It has come across one of those.
+        generators: The bit generators that it draws from.
+    """
+
+    def __init__(self, job: Job, takes_ours: bool) -> None:
+        super().__init__(job)
+        self.takes_ours, self.has_met_ours = takes_ours, False
+        self.inputs = Inputs(self)
+        self.homes = self.inputs.homes
+        self.generators: list[Reading] = []
+        self._inlined: set[ast.stmt] = set()
+
+    # Inputs.
+
+    def _meet_ours(self) -> None:
+        self.has_met_ours = True
+        if not self.takes_ours:
+            raise Refusal("uses ndfuse's own arrays or functions")
+        name = self.guards.constant(settings)
+        self.guards.require(
+            f"({name}.default_float, {name}.default_device) == {self.guards.constant((settings.default_float, settings.default_device))}"
+        )
+
+    def admit_data(self, reading: Reading, is_argument: bool) -> Any:
+        value = reading.value
+        if type(value) in NUMBERS:
+            return self.inputs.number(reading)
+        if type(value) is np.ndarray:
+            return self.inputs.array(reading, reading)
+        if type(value) is NDArray:
+            self.guards.require_type(reading)
+            self._meet_ours()
+            return self.inputs.ours(reading)
+        if type(value) is range:
+            self.guards.require_type(reading)
+            return self.call(range, [self.part(reading, x) for x in ("start", "stop", "step")], {})
+        if type(value).__name__ in ("method", "builtin_function_or_method"):
+            if type(value.__self__) in draws.GENERATORS and value.__name__ in draws.METHODS:
+                self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
+                return Method(self.part(reading, "__self__"), value.__name__)
+        return UNBOUND
+
+    def is_first_value_data(self, key: Key) -> bool:
+        reading = self.reading_of(key)
+        return reading is not None and type(reading.value) in (*NUMBERS, np.ndarray, NDArray)
+
+    def constant(self, value: Any) -> Any:
+        if type(value) is Scalar and (pinned := self.inputs.pinned(value)) is not None:
+            return pinned
+        if type(value) is Range:
+            return range(
+                *(self.constant(integer(x)) for x in (value.start, value.stop, value.step))
+            )
+        if isinstance(value, Symbolic):
+            raise NotConstant("needs a number that changes to be a constant, as a list's index is")
+        return super().constant(value)
+
+    # Values whose type is known only at run time.
+
+    def split(self, compute: Callable[..., Any], *args: Any) -> Any:
+        """Compute something for each type that the arguments may have."""
+        if (mixed := _first_mixed(args)) is None:
+            return compute(*args)
+        self.frame.stack += args
+
+        def option(number: int) -> Any:
+            chosen = lambda: self.split(compute, *_replaced(args, mixed, mixed.options[number]))  # noqa: E731
+            if number + 1 == len(mixed.options):
+                return chosen()
+            return self.fork(
+                integers.equal(mixed.tag, number), (chosen, partial(option, number + 1))
+            )
+
+        return option(0)
+
+    def value_of(self, key: Key) -> Any:
+        value = super().value_of(key)
+        if type(value) is Mixed and any(x is UNCHANGED or x is UNBOUND for x in value.options):
+            first = self.first_value(key) if any(x is UNCHANGED for x in value.options) else UNBOUND
+
+            def bound(x: Any) -> Any:
+                if (x := first if x is UNCHANGED else x) is UNBOUND:
+                    raise Refusal("reads a variable that has no value")
+                return x
+
+            return self.split(bound, value)
+        return value
+
+    def operate(self, op: Any, *args: Any) -> Any:
+        return self.split(partial(super().operate, op), *args)
+
+    def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
+        if type(owner) is Mixed and name in library.METHODS:
+            return Method(owner, name)
+        return self.split(partial(super().get_attribute, name=name, default=default), owner)
+
+    def get_item(self, owner: Any, key: Any) -> Any:
+        get = super().get_item
+        return self.split(lambda x: get(x, key), owner) if type(owner) is Mixed else get(owner, key)
+
+    def is_same(self, a: Any, b: Any) -> Any:
+        return self.split(super().is_same, a, b)
+
+    def truth(self, value: Any) -> Any:
+        if type(value) is not Mixed:
+            return super().truth(value)
+        return self.truth(self.split(lambda x: boolean(self.truth(x)), value))
+
+    def unpacked(self, value: Any, count: int) -> list[Any]:
+        if type(value) is Mixed:
+            return list(self.split(lambda x: self._exactly(x, count), value))
+        if type(value) is Array and value.ndim and count >= 0:
+            self.check(integers.equal(value.shape[0], count))
+            return self.each(partial(self.get_item, value), range(count))
+        return super().unpacked(value, count)
+
+    def _exactly(self, value: Any, count: int) -> tuple[Any, ...]:
+        if len(items := self.unpacked(value, count)) != count:
+            raise Refusal("unpacks the wrong number of values")
+        return tuple(items)
+
+    # Data.
+
+    def _flagged(self, result: Any, is_ours: bool, args: Any) -> Any:
+        if (
+            is_ours
+            and is_number(result)
+            and type(result) is not Scalar
+            and isinstance(result, np.generic)
+        ):
+            result = scalars.cast(self, result, result.dtype)
+        if is_ours and type(result) in _DATA and not any(result is x for x in args):
+            result.is_ours = type(result) is not Scalar or issubclass(result.kind, np.generic)
+        return result
+
+    def _plain(self, value: Any) -> Any:
+        """Open the short lists and tuples in an argument."""
+        if isinstance(value, Outside) and is_container(value):
+            if len(value.value) > tuning.LONGEST_LIST:
+                raise Refusal("computes with a long list")
+            value = opened(self, value)
+        return type(value)(map(self._plain, value)) if type(value) in (list, tuple) else value
+
+    def operate_on_data(self, op: Any, *args: Any) -> Any:
+        first, args = args[0], tuple(map(self._plain, args))
+        if _first_mixed(args):
+            return self.operate(op, *args)
+        if type(first) is Range and op is operator.getitem and args[1] == slice(None, None, -1):
+            last = first.start + (integers.larger(span_of(self, first), 0) - 1) * first.step
+            return Range(last, first.start - first.step, -first.step)
+        if all(map(is_number, args)):
+            result = scalars.operate(self, library.OUT_OF_PLACE.get(op, op), *args)
+        elif any(type(x) in (Array, Selected) for x in args):
+            result = library.operate(self, op, *args)
+        else:
+            raise Refusal(
+                f"applies {name_of(op)} to {name_of(next(x for x in args if not is_number(x)))}"
+            )
+        return self._flagged(result, _is_ours([first] if op is operator.getitem else args), args)
+
+    def update_item(self, op: Any, owner: Any, key: Any, operand: ast.expr) -> None:
+        self.frame.stack.append(old := self.get_item(owner, key))
+        value = self.evaluate(operand)
+        if type(old) is Array and type(owner) is Array:
+            if old.work:
+                raise Refusal("assigns through an array of indices")
+            self.operate(op, old, value)
+        elif type(old) is Selected:
+            new = self.operate(library.OUT_OF_PLACE[op], old, value)
+            if type(new) is not Selected or not np.can_cast(
+                new.values.dtype, old.values.dtype, "same_kind"
+            ):
+                raise Refusal("stores a result in an array that cannot take it")
+            self.set_item(owner, key, new)
+        elif (new := self.operate(op, old, value)) is not old:
+            self.set_item(owner, key, new)
+
+    def is_data(self, value: Any) -> bool:
+        return type(value) is Array
+
+    def attribute_of_data(self, owner: Any, name: str) -> Any:
+        if type(owner) in _DATA:
+            return self._flagged(
+                library.attribute(self, owner, name), owner.is_ours and name != "size", [owner]
+            )
+        if type(owner) is Range and name in ("start", "stop", "step"):
+            return integer(getattr(owner, name))
+        if type(owner) is np.ufunc and library.ufunc_method(owner, name):
+            return Method(owner, name)
+        if (
+            isinstance(owner, Outside)
+            and type(owner.value) in draws.GENERATORS
+            and name in draws.METHODS
+        ):
+            return Method(owner, name) if hasattr(owner.value, name) else UNBOUND
+        if package_of(type(getattr(owner, "value", owner)).__module__) == "ndfuse":
+            self.has_met_ours |= isinstance(owner, Outside)
+        raise Refusal(f"uses `{name}` of {name_of(owner)}")
+
+    def _range(self, *args: Any) -> Any:
+        sizes = [as_size(self, self.call(operator.index, [x], {})) for x in args]
+        if not 1 <= len(sizes) <= 3:
+            raise Refusal("calls `range` with the wrong arguments")
+        start, stop, step = [0, *sizes, 1] if len(sizes) == 1 else [*sizes, 1][:3]
+        self.check(integers.negation(integers.equal(step, 0)))
+        return Range(start, stop, step)
+
+    def _errstate(self, **actions: Any) -> Any:
+        self.folded(np.errstate, **dict.fromkeys(actions))
+        if not all(self.constant(x) in ("ignore", "warn") for x in actions.values()):
+            raise Refusal("asks NumPy to act on floating-point errors")
+        return _QUIET
+
+    def _handler(self, function: Any, args: list[Any]) -> tuple[Callable[..., Any] | None, bool]:
+        """Return what carries out a function, and whether that is ndfuse's."""
+        value = function.value if isinstance(function, Outside) else function
+        module = getattr(value, "__module__", None) if callable(value) else None
+        is_ours = package_of(module if isinstance(module, str) else "") == "ndfuse"
+        if is_ours:
+            self._meet_ours()
+            name, are_ours = (
+                value.__name__ if hasattr(value, "__name__") else "",
+                all(x.is_ours for x in args if type(x) is Array),
+            )
+            is_plain = settings.default_float == float64 and settings.default_device is CPU
+            is_shared = name not in _NOT_NUMPYS and module.startswith("ndfuse._ops")  # type: ignore[union-attr]
+            function = getattr(np, name, None) if is_shared and is_plain and are_ours else None
+        if not callable(function):
+            return None, is_ours
+        if type(function) is np.ufunc:
+            return partial(library.call_ufunc, function), is_ours
+        if function in scalars.FUNCTIONS and args and not is_ours:
+            if (
+                function in (int, float, complex, operator.index)
+                and type(args[0]) is Array
+                and not args[0].ndim
+            ):
+                args[0] = elementwise.load(self, args[0])
+            if all(map(is_number, args)) or function in (pow, divmod):
+                return scalars.FUNCTIONS[function], False
+        if function is len and type(args[0]) is Range:
+            return lambda c, x: integer(integers.larger(span_of(self, x), 0)), False
+        own: dict[Any, Any] = {range: Compiler._range, np.errstate: Compiler._errstate}
+        return own.get(function) or library.FUNCTIONS.get(function), is_ours
+
+    def call_on_data(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        owner = function.owner if isinstance(function, Method) else None
+        if type(function) is Mixed or type(owner) is Mixed:
+            find = (
+                (lambda x: x) if owner is None else lambda x: self.get_attribute(x, function.name)
+            )
+            return self.split(lambda x: self.call(find(x), args, keywords), owner or function)
+        if isinstance(function, Method) and type(owner) in _DATA:
+            handler, is_ours, args = library.METHODS[function.name], False, [owner, *args]
+        elif isinstance(function, Method) and isinstance(owner, Outside):
+            handler, is_ours = (
+                lambda c, *a, **k: draws.call(c, owner.reading, function.name, list(a), k),
+                False,
+            )
+        elif isinstance(function, Method):
+            handler, is_ours = library.ufunc_method(owner, function.name), False  # type: ignore[arg-type,assignment]
+        elif _first_mixed(args):
+            return self.split(lambda *given: self.call(function, list(given), keywords), *args)
+        else:
+            handler, is_ours = self._handler(function, args := list(args))  # type: ignore[assignment]
+        if handler is None:
+            raise Refusal(f"calls {name_of(function)}")
+        given, names = list(map(self._plain, args)), tuple(keywords)
+        given += map(self._plain, keywords.values())
+        self.frame.stack += given
+
+        def compute(*values: Any) -> Any:
+            options = dict(zip(names, values[len(args) :], strict=True))
+            result = self.handled(handler, function, list(values[: len(args)]), options)
+            is_array = is_ours or (_is_ours(values) and function not in scalars.FUNCTIONS)
+            return self._flagged(result, is_array, values)
+
+        return self.split(compute, *given)
+
+    def count_iterations(self, count: int) -> None:
+        if count > tuning.SHORT_UNROLL:
+            raise Refusal("would have to be unrolled, and is too long for that")
+
+    def items_of_data(self, value: Any) -> list[Any]:
+        if type(value) is Range:
+            self.count_iterations(len(found := self.constant(value)))
+            return list(found)
+        if type(value) is not Array or not value.ndim:
+            raise Refusal(f"goes through {name_of(value)}")
+        if not isinstance(count := value.shape[0], int):
+            raise Refusal("takes an array of any length apart into a list")
+        self.count_iterations(count)
+        return self.each(partial(self.get_item, value), range(count))
+
+    def truth_of_data(self, value: Any) -> Any:
+        if type(value) not in (Scalar, Array):
+            raise Refusal(f"tests the truth of {name_of(value)}")
+        return scalars.truth(library.only_element(self, value))
+
+    def as_bool(self, condition: Any) -> Any:
+        return boolean(condition)
+
+    def type_of_data(self, value: Any) -> type:
+        if type(value) in _DATA:
+            return NDArray if value.is_ours else value.kind if type(value) is Scalar else np.ndarray
+        if isinstance(value, Symbolic) and type(value) is not Range:
+            raise Refusal("asks for a type that changes")
+        return range if type(value) is Range else type(value)
+
+    # Statements.
+
+    def move_to(self, position: int, live: Live, result: Any = None) -> None:
+        super().move_to(position, live, result)
+        if self.frame is self.resumable:
+            draws.keep(self)
+
+    def run_call(self, frame: Any) -> Any:
+        if frame.function:
+            self._inlined.add(frame.caller.statement)
+        return super().run_call(frame)
+
+    def run_statement(self, node: ast.stmt) -> None:
+        source, lessons = self.frame.source, self.lessons
+        self.move_to(source.start[node] + AT, source.live.before[node])
+        is_in_branch = bool(self.forks) and not self.forks[-1].is_loop
+        if is_in_branch and node in lessons.exits:
+            self.leave_unless(False)
+            raise Ended
+        try:
+            super().run_statement(node)
+        except Refusal as refusal:
+            key = getattr(refusal, "key", None)
+            is_callees = isinstance(refusal, TooLate) or (
+                key and not isinstance(key, Place) and key[0] is not self.root.own
+            )
+            if is_callees and node in self._inlined and node not in lessons.whole_calls:
+                lessons.whole_calls.add(node)
+                raise Restart from None
+            is_fatal = isinstance(refusal, Unreturnable) or (
+                lessons.is_strict and type(node) is not ast.Raise
+            )
+            if is_fatal or not is_in_branch:
+                raise
+            refusal.place = refusal.place or (source.filename, node.lineno)
+            lessons.exits[node] = refusal
+            raise Restart from None
+        self.move_to(source.after(node), source.live.after[node])
+
+    def _run_With(self, node: ast.With) -> None:
+        (item,) = node.items
+        if self.evaluate(item.context_expr) is not _QUIET or item.optional_vars:
+            raise Refusal("enters a context manager")
+        self.run_block(node.body)

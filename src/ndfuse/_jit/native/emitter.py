@@ -1,0 +1,298 @@
+"""Writing a region's code: checks and the exits behind them, memory, and launches of kernels.
+
+A check that fails ends the region at the start of the current statement, which Python then runs. So
+no check may follow an effect in the same statement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ndfuse._backends import cpu
+from ndfuse._backends.cpu import support
+from ndfuse._backends.cpu.support import GIVEN, word
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, int64
+from ndfuse._ir import loops
+from ndfuse._ir.builder import Builder
+from ndfuse._ir.scalar import Expr, constant, least
+from ndfuse._jit.evaluation.state import Job
+from ndfuse._jit.evaluation.statements import Interpreter
+from ndfuse._jit.evaluation.values import (
+    Closure,
+    Frame,
+    Iteration,
+    Key,
+    Method,
+    Partial,
+    Place,
+    Refusal,
+)
+from ndfuse._jit.native import integers, services
+from ndfuse._jit.native.data import (
+    FIRST_INPUT,
+    Array,
+    Axes,
+    Memory,
+    Mixed,
+    Selected,
+    Shape,
+    Stored,
+    dense_strides,
+    graph_of,
+)
+from ndfuse._jit.native.integers import LONGEST, Condition, Size, expr
+from ndfuse._jit.syntax.liveness import Live
+
+
+class TooLate(Refusal):
+    """A check is needed after the statement has had an effect."""
+
+
+class Call(NamedTuple):
+    """One launch: what to run, its first loop's extent, its cost, and its own arguments."""
+
+    kernel: services.Kernel
+    extent: Size
+    work: Size
+    arguments: tuple[Size | Expr, ...]
+
+
+def arrays_in(values: Iterable[Any]) -> list[Array]:
+    """Return the arrays that some values hold, directly or in containers."""
+    found, stack = [], list(values)
+    while stack:
+        kind = type(value := stack.pop())
+        if kind is Array:
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            stack += value
+        elif isinstance(value, dict):
+            stack += value.values()
+        elif kind is Mixed:
+            stack += value.options
+        elif kind is Selected:
+            stack += value.values, value.mask
+        elif kind in (Partial, Method, Iteration, Closure):
+            stack += [x for name, x in vars(value).items() if name != "globals"]
+    return found
+
+
+class Emitter(Interpreter):
+    """
+    Attributes:
+        prologue: The code that reads the inputs, whose values are visible everywhere.
+        services: What native code can ask Python to do, by number.
+        has_effect: The current statement has changed something that Python can see.
+        version: Counts the changes to arrays' elements.
+        operations: How many operations on arrays the region saves Python.
+        budget: The work that is left until the next pause.
+    """
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.builder = Builder(cpu.vector_bytes())
+        self.prologue = self.builder.block
+        self.budget = self.builder.variable(tuning.FIRST_PAUSE)
+        self.builder.block = self.statements = loops.Block()
+        self.homes: dict[Any, int] = {}
+        self.services: list[Callable[..., None]] = []
+        self.kernels: dict[services.Kernel, int] = {}
+        self.memories: list[Memory] = []
+        self.escaping: list[Memory] = []
+        self.spent = constant(0, int64)
+        self.has_effect = self.has_loops = False
+        self.version = self.operations = self.fixed_work = 0
+        self.handler: loops.Label | None = None
+        self.known: set[Expr] = set()
+
+    def exit_here(self) -> loops.Block:
+        """Return the code that hands the present state to Python."""
+        raise NotImplementedError
+
+    def before_storing(self, array: Array) -> None:
+        """Called before a pending array is given memory."""
+        raise NotImplementedError
+
+    # Frames.
+
+    def frames(self) -> Iterator[Frame]:
+        frame: Frame | None = self.frame
+        while frame:
+            yield frame
+            frame = frame.caller
+
+    @property
+    def resumable(self) -> Frame:
+        """Return the innermost call that Python can take over."""
+        return next(x for x in self.frames() if x.function or x is self.root)
+
+    def is_live(self, key: Key, overrides: dict[Any, Live]) -> bool:
+        if isinstance(key, Place):
+            return True
+        scope, name = key
+        for frame in self.frames():
+            if frame.own is scope:
+                return name in overrides.get(frame, frame.live) or name in frame.source.captured
+        return True
+
+    def live_values(self, *, is_finished: bool = False) -> list[Any]:
+        """Return all that may still be used, or if `is_finished`, used after this statement."""
+        overrides, frame = {}, self.frame
+        if is_finished and frame.statement and not hasattr(frame.statement, "body"):
+            overrides[frame] = frame.source.live.after[frame.statement] & frame.live
+        values = [x for key, x in self.variables.items() if self.is_live(key, overrides)]
+        for x in self.frames():
+            values += x.loops, x.result, () if is_finished and x is frame else x.stack
+        return values
+
+    def live_arrays(self, *, is_finished: bool = False) -> list[Array]:
+        return graph_of(arrays_in(self.live_values(is_finished=is_finished)))
+
+    def move_to(self, position: int, live: Live, result: Any = None) -> None:
+        """Say where Python would take over from here on. All that came before is complete."""
+        frame = self.frame
+        frame.position, frame.live, frame.result = position, live, result
+        if frame is self.resumable:
+            self.has_effect, self.handler = False, None
+
+    # Checks.
+
+    def check(self, condition: Condition) -> None:
+        if condition is True or condition in self.known:
+            return
+        if condition is False:
+            raise Refusal("raises an error, or makes a number that does not fit")
+        self.leave_unless(condition)
+        self.known.add(condition)
+
+    def leave_unless(self, condition: Condition) -> None:
+        if self.has_effect:
+            raise TooLate("needs a check after it has changed something")
+        if self.handler is None:
+            label, self.spent = loops.Label(), self.budget.value
+            self.builder.add(loops.Handler(label, self.exit_here()))
+            self.handler = label
+        self.builder.add(loops.Check(integers.as_expr(condition), self.handler))
+
+    def check_status(self) -> None:
+        self.leave_unless(support.read(self.builder, support.STATUS).eq(0))
+
+    @contextmanager
+    def inside(self, block: loops.Block) -> Iterator[None]:
+        """Write into an inner block. What is checked there is not known afterwards."""
+        known, had_effect = self.known, self.has_effect
+        self.known = set(known)
+        try:
+            with self.builder.inside(block):
+                yield
+        finally:
+            self.known, self.handler, self.has_effect = known, None, had_effect
+
+    def either(self, condition: Condition, *sides: Callable[[], object]) -> None:
+        """Write the code of two alternatives, neither of which changes any variable."""
+        if isinstance(condition, bool):
+            sides[not condition]()
+            return
+        statement = loops.If(condition, [], [])
+        for block, side in zip((statement.body, statement.otherwise), sides, strict=True):
+            with self.inside(block):
+                side()
+        self.builder.add(statement)
+
+    # Effects.
+
+    def note_effect(self, key: Key | None) -> None:
+        frame = self.resumable
+        if not isinstance(key, Place):
+            younger = self.frame.scope if key and key[0] is not frame.own else None
+            while younger and key and younger is not key[0] and younger is not frame.own:
+                younger = younger.parent
+            if key and younger is key[0]:
+                return
+        if self.frame is not frame:
+            raise Refusal("changes something in the middle of its caller's statement")
+        self.has_effect = True
+
+    def note_store(self, memory: Memory) -> None:
+        """Called after a store. A call that Python would make again may change only its own."""
+        memory.is_written = True
+        self.version += 1
+        frame = self.resumable
+        if self.frame is frame:
+            self.has_effect = True
+            return
+        callee = next(x for x in self.frames() if x.caller is frame)
+        self.require_younger(memory, callee.started)
+
+    def require_younger(self, memory: Memory, moment: int) -> None:
+        for origin in memory.origins():
+            origin.only_after = max(origin.only_after, moment)
+            if origin.is_input or origin.born < moment:
+                raise Refusal("changes an array in the middle of its caller's statement")
+
+    # Asking for things.
+
+    def service(self, function: Callable[..., None]) -> int:
+        self.services.append(function)
+        return len(self.services) - 1
+
+    def give(self, values: Iterable[Size | Expr], first: int = GIVEN) -> None:
+        for number, value in enumerate(values, first):
+            if number >= support.PARTIALS:
+                raise Refusal("has too many operands")
+            self.builder.store(word(number), value if isinstance(value, Expr) else expr(value))
+
+    def ask(self, function: Callable[..., None], values: Iterable[Size | Expr], work: Size) -> None:
+        """Have Python call a function with the workspace."""
+        self.give(values)
+        support.call(self.builder, support.ATTEND, self.service(function))
+        self.check_status()
+        self.spend(work)
+
+    def spend(self, work: Size) -> None:
+        if isinstance(work, int):
+            self.fixed_work += work // tuning.COST_PER_WORK
+        elif self.has_loops:
+            self.budget.value -= expr(work) >> tuning.COST_PER_WORK.bit_length() - 1
+
+    def launch(self, call: Call) -> None:
+        if call.kernel not in self.kernels:
+            self.kernels[call.kernel] = len(self.kernels)
+        self.give([call.extent])
+        self.give(call.arguments, GIVEN + 3)
+        descriptor = support.descriptor_at(self.builder, self.kernels[call.kernel])
+        support.call(self.builder, support.LAUNCH, expr(call.work), descriptor)
+        self.check_status()
+        self.spend(call.work)
+
+    def _slots_in_use(self, also: Iterable[Any]) -> Expr:
+        arrays = graph_of(arrays_in([*self.live_values(), *also]))
+        mask = constant(0, int64)
+        for owner in dict.fromkeys(x.stored.owner for x in arrays if x.stored):
+            if not isinstance(owner, int):
+                is_slot = integers.high(owner) < FIRST_INPUT
+                mask |= constant(1, int64) << (expr(owner) if is_slot else least(expr(owner), 63))
+        return mask
+
+    def allocate(self, dtype: DType, shape: Shape, order: Axes, also: Iterable[Any] = ()) -> Array:
+        """Return a new array. Its memory is none that is in use, or that `also` refers to."""
+        b = self.builder
+        memory = Memory(escapes=constant(0, int64))
+        assert memory.escapes is not None
+        request = self.service(services.Allocation(dtype, order))
+        if len(shape) >= support.LAYOUT_WORDS:
+            raise Refusal("makes an array with too many axes")
+        self.give([memory.escapes, integers.product(shape) * dtype.itemsize, request, *shape])
+        support.call(b, support.TAKE, self._slots_in_use(also), b.number(1 + len(shape)))
+        self.check_status()
+        slot = support.read(b, support.CHOSEN)
+        owner = integers.unknown(slot, 0, support.SLOTS - 1)
+        base = integers.unknown(support.read(b, slot + support.ADDRESSES), 0, LONGEST << 16)
+        array = Array(
+            dtype, shape, order, Stored(memory, owner, base, 0, 1, dense_strides(shape, order))
+        )
+        self.frame.stack.append(array)
+        return array

@@ -1,0 +1,197 @@
+"""Leaving a region: native code spills the variables to the workspace, and Python rebuilds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ndfuse._backends.cpu import support
+from ndfuse._ir.scalar import Expr
+from ndfuse._jit.evaluation.outcome import Outcome, Unreturnable, Writer
+from ndfuse._jit.evaluation.values import Frame, Key, Place
+from ndfuse._jit.native import integers, nests
+from ndfuse._jit.native.data import (
+    Array,
+    Memory,
+    Mixed,
+    Range,
+    Scalar,
+    Selected,
+    Stored,
+    dense_strides,
+    is_number,
+)
+from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.integers import Size
+from ndfuse._jit.native.results import Results
+from ndfuse._jit.syntax.source import IN_CALL, RETURN
+
+
+class Exit:
+    """One way out, or one pause. Its function is compiled when it is first needed.
+
+    Attributes:
+        is_early: The region was not meant to end here.
+        statements: The innermost loop and then the statement, of the call that Python resumes.
+    """
+
+    def __init__(
+        self, lines: list[str], is_early: bool = False, statements: Iterable[Any] = ()
+    ) -> None:
+        self.lines, self.is_early, self.statements = lines, is_early, list(statements)
+        self.function: Callable[[Any, Results], Any] | None = None
+
+
+class _Spiller:
+    def __init__(self, c: Emitter) -> None:
+        self._c = c
+        self._words = c.homes.copy()
+        self._next = support.SPILLED
+        self.writer = Writer(c.guards, self._leaf)
+        self.arrays: list[Array] = []
+
+    def _word(self, value: Size | Expr) -> int:
+        """Return the word that holds a value."""
+        if value not in self._words:
+            self._words[value] = self._next
+            self._spill(value)
+        return self._words[value]
+
+    def _spill(self, value: Size | Expr) -> None:
+        if self._next >= support.LAYOUTS:
+            raise Unreturnable("has too many variables")
+        given = value if isinstance(value, Expr) else integers.expr(value)
+        self._c.builder.store(support.word(self._next), given)
+        self._next += 1
+
+    def _integers(self, sizes: Iterable[Size | Expr]) -> str:
+        return "".join(
+            [f"{x}, " if isinstance(x, int) else f"r.words[{self._word(x)}], " for x in sizes]
+        )
+
+    def _scalar(self, x: Scalar) -> str:
+        constant = self._c.guards.constant
+        if x.kind is int:
+            return self._integers(x.parts)[:-2]
+        parts = [
+            f"r.floats[{self._word(part)}]"
+            if part.dtype.char == "d"
+            else f"r.scalar({self._word(part)}, {constant(part.dtype)})"
+            for part in x.parts
+        ]
+        text = f"{constant(x.kind)}({parts[0] if len(parts) == 1 else f'complex({parts[0]}, {parts[1]})'})"
+        return f"r.ours({text})" if x.is_ours else text
+
+    def _array(self, x: Array) -> str:
+        constant = self._c.guards.constant
+        layout = f"{constant(x.dtype)}, ({self._integers(x.shape)}), {x.is_ours}"
+        if x.stored:
+            self.arrays.append(x)
+            strides = self._integers(x.stored.strides)
+            place = self._integers((x.stored.owner, x.stored.offset, x.stored.is_whole))
+            return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
+        # It is still pending, so Python runs its kernel. That writes to the address in `here`.
+        here = integers.unknown(support.address_of_word(0))
+        target = Array(
+            x.dtype,
+            x.shape,
+            x.order,
+            Stored(Memory(), 0, here, 0, 1, dense_strides(x.shape, x.order)),
+        )
+        call = nests.assignment(target, x.operand())
+        pointers = (
+            y - here
+            if isinstance(y, integers.Int) and here.newest in {z for t in y.terms for z in t}
+            else None
+            for y in call.arguments
+        )
+        moved = dict(enumerate(pointers, 1))
+        words = [
+            call.extent,
+            *(y if moved[n] is None else moved[n] for n, y in enumerate(call.arguments, 1)),
+        ]
+        places = tuple(n for n, y in moved.items() if y is not None)
+        return f"r.computed({layout}, {x.order}, {constant(call.kernel)}, [{self._integers(words)}], {places})"  # type: ignore[arg-type]
+
+    def _leaf(self, value: Any) -> str | None:
+        if type(value) is Scalar:
+            return self._scalar(value)
+        if type(value) is Array:
+            return self._array(value)
+        if type(value) is Range:
+            return f"range({self._integers((value.start, value.stop, value.step))})"
+        if type(value) is Selected:
+            text = f"r.selected({self.writer.listed((value.values, value.mask))})"
+            return f"r.ours({text})" if value.is_ours else text
+        if type(value) is Mixed:
+            tag = self._integers([value.tag])[:-2]
+            *sides, last = (self.writer.lazily(x) for x in value.options)
+            return "".join(f"{x} if {tag} == {n} else " for n, x in enumerate(sides)) + last
+        return None
+
+
+def _variables(c: Emitter, frame: Frame) -> dict[Key, Any]:
+    return {
+        key: value
+        for key, value in c.variables.items()
+        if not isinstance(key, Place) and key[0] is frame.own and key[1] in frame.live
+    }
+
+
+def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
+    """Write the code that saves the state for Python, at the present position."""
+    spiller, innermost = _Spiller(c), c.resumable
+    writer, constant = spiller.writer, c.guards.constant
+    is_leaving = innermost is c.root and innermost.position == RETURN
+    stores = [
+        f"r.store({writer.store_arguments(key, value)})"
+        for key, value in c.variables.items()
+        if isinstance(key, Place) and not (is_leaving and c.ends_with_call(key))
+    ]
+    frame: Frame | None = innermost
+    callee = "None"
+    while frame:
+        position = (
+            frame.position if frame is innermost else frame.source.start[frame.statement] + IN_CALL
+        )
+        rests = {} if position == RETURN else {frame.source.start[x]: y for x, y in frame.loops}
+        fields = (
+            writer.text(frame.result),
+            writer.variables(_variables(c, frame)),
+            writer.mapping(rests),
+        )
+        outcome = f"{constant(Outcome)}({position}, {', '.join(fields)}, {callee})"
+        callee = f"({writer.text(frame.function)}, {outcome})"
+        frame = frame.caller
+    statements = [
+        x for frame in c.frames() if frame.function or frame is c.root for x, _ in frame.loops[::-1]
+    ]
+    exits.append(
+        Exit(
+            [*writer.lines, *stores, f"return {outcome}"],
+            is_early,
+            [*statements, innermost.statement],
+        )
+    )
+    c.builder.store(support.word(support.EXIT), len(exits))
+    if is_early and c.has_loops:
+        c.builder.store(support.word(support.WORK), c.spent)
+    for array in () if is_early else spiller.arrays:
+        c.escaping.append(array.place.memory)
+
+
+def publish(c: Emitter, exits: list[Exit]) -> int:
+    """Write the code that saves the numbers which other threads can see. Return the request."""
+    writer = _Spiller(c).writer
+    stores = [
+        f"r.store({writer.store_arguments(key, value)})"
+        for key, value in c.variables.items()
+        if isinstance(key, Place)
+        and not any(
+            type(x) is not Scalar and hasattr(x, "is_ours")
+            for x in getattr(value, "options", (value,))
+        )
+        and (is_number(value) or type(value) is Mixed)
+    ]
+    exits.append(Exit([*writer.lines, *stores, "pass"]))
+    return -len(exits)

@@ -1,0 +1,241 @@
+"""Subscripts: elements, views, gathers and masks."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ndfuse._basics.dtypes import bool_, int64
+from ndfuse._ir.scalar import Expr, select
+from ndfuse._ir.vectors import advance
+from ndfuse._jit.evaluation.values import Refusal, name_of
+from ndfuse._jit.native import elementwise, integers, reductions, scalars, storing
+from ndfuse._jit.native.data import (
+    Array,
+    Gather,
+    Operand,
+    Selected,
+    integer,
+    is_number,
+    kind_of,
+    parts_of,
+)
+from ndfuse._jit.native.elementwise import apply, as_data, same_extent
+from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.integers import Size, if_negative, larger, smaller
+from ndfuse._jit.native.python_numbers import as_size, check_range
+from ndfuse._jit.native.rules import Rule, chosen, converter
+from ndfuse._jit.native.storing import copied, stored
+
+
+def position(c: Emitter, index: Any, extent: Size) -> Size:
+    """Return an integer index, counted from the start and checked."""
+    if not is_number(index) or kind_of(index) in (bool, np.bool_):
+        raise Refusal(f"indexes with {name_of(index)}")
+    size = as_size(c, index)
+    found = if_negative(size, lambda: size + extent, lambda: size)
+    if integers.is_never_negative(found):
+        c.check(integers.less(found, extent))
+    else:
+        c.check(integers.is_below(found, extent))
+    return integers.within(found, 0, integers.LONGEST)
+
+
+def sliced(c: Emitter, key: slice, extent: Size) -> tuple[Size, Size, Size]:
+    """Return the start, the step and the length of a slice of an axis."""
+    step = 1 if key.step is None else as_size(c, key.step)
+    is_backward = integers.high(step) < 0
+    if not is_backward:
+        step = check_range(c, step, 1, integers.LONGEST)
+    least, most = (-1, extent - 1) if is_backward else (0, extent)
+
+    def end(value: Any, default: Size) -> Size:
+        if value is None:
+            return default
+        size = as_size(c, value)
+        found = if_negative(size, lambda: larger(size + extent, least), lambda: smaller(size, most))
+        return integers.within(found, least, integers.high(most))
+
+    start, stop = (
+        end(key.start, most if is_backward else least),
+        end(key.stop, least if is_backward else most),
+    )
+    span = larger(start - stop if is_backward else stop - start, 0)
+    return (
+        start,
+        step,
+        integers.within(integers.pieces(span, -step if is_backward else step), 0, integers.LONGEST),
+    )
+
+
+def _expanded(c: Emitter, array: Array, key: Any) -> list[Any]:
+    """Return one item for each axis, with None for each new one."""
+    items = [
+        as_data(c, x) if type(x) in (list, tuple) else x
+        for x in (key if type(key) is tuple else (key,))
+    ]
+    used = sum(x is not None and x is not ... for x in items)
+    dots = [n for n, x in enumerate(items) if x is ...]
+    if used > array.ndim or len(dots) > 1:
+        raise Refusal("has too many indices")
+    place = dots[0] if dots else len(items)
+    items[place : place + len(dots)] = [slice(None)] * (array.ndim - used)
+    return items
+
+
+def _basic(c: Emitter, array: Array, items: list[Any]) -> Array:
+    shape: list[Size] = []
+    strides: list[Size] = []
+    ranks: list[float] = []
+    shift: Size = 0
+    axes = iter(range(array.ndim))
+    own = stored(c, array).place.strides
+    for item in items:
+        if item is None:
+            shape.append(1)
+            strides.append(0)
+            ranks.append(ranks[-1] if ranks else -1)
+            continue
+        axis = next(axes)
+        if type(item) is slice:
+            start, step, length = sliced(c, item, array.shape[axis])
+            shape.append(length)
+            strides.append(own[axis] * step)
+            ranks.append(array.order.index(axis))
+        else:
+            start = position(c, item, array.shape[axis])
+        shift += start * own[axis]
+    order = tuple(sorted(range(len(shape)), key=ranks.__getitem__))
+    return storing.view(array, tuple(shape), tuple(strides), order, shift)
+
+
+def _is_outside(index: Expr, extent: Expr) -> Expr:
+    return (index < -extent) | (index >= extent)
+
+
+def _offset(total: Expr, index: Expr, extent: Expr, stride: Expr) -> Expr:
+    """An index is checked beforehand, but another thread could change it after that."""
+    index = select(index < 0, index + extent, index)
+    return total + select((index < 0) | (index >= extent), 0, index) * stride
+
+
+def _gathered(c: Emitter, array: Array, items: list[Any]) -> Array:
+    places = [n for n, x in enumerate(items) if x is not None and type(x) is not slice]
+    fancy = [n for n in places if type(items[n]) is Array]
+    if places != list(range(places[0], places[-1] + 1)):
+        raise Refusal("has index arrays that are not side by side")
+    source = _basic(c, array, [slice(None) if n in fancy else x for n, x in enumerate(items)])
+    first, end = places[0], places[0] + len(fancy)
+    offsets: Any = 0
+    for axis, index in enumerate((items[n] for n in fancy), first):
+        if index.dtype.kind not in "iu" or index.dtype == np.uint64:
+            raise Refusal(f"indexes with an array of {index.dtype} among other indices")
+        extent, stride = integer(source.shape[axis]), source.place.strides[axis]
+        is_outside = apply(c, Rule(_is_outside, (int64,) * 2, bool_), [stored(c, index), extent])
+        c.check(integers.negation(c.truth(reductions.reduced(c, "any", is_outside))))
+        step = integer(stride * len(parts_of(array.dtype)))
+        offsets = apply(c, Rule(_offset, (int64,) * 4, int64), [offsets, index, extent, step])
+    if type(offsets) is not Array:
+        raise Refusal("indexes with a 0-d array")
+    shape = (*source.shape[:first], *offsets.shape, *source.shape[end:])
+    rank = len(shape)
+    axes = (*range(first), *[None] * len(fancy), *range(first + offsets.ndim, rank))
+    window = Operand(
+        source,
+        source.dtype,
+        tuple(None if n == 1 else x for n, x in zip(source.shape, axes, strict=True)),
+    )
+    work = Gather((window, offsets.operand(rank=first + offsets.ndim)))
+    if list(array.order) != sorted(array.order) and rank > 1:
+        raise Refusal("gathers from an array that is not in C order")
+    # NumPy makes the indexed axes outermost.
+    order = (*range(first, first + offsets.ndim), *range(first), *range(first + offsets.ndim, rank))
+    return Array(array.dtype, shape, order, None, work, weight=offsets.weight)
+
+
+def _as_mask(c: Emitter, array: Array, key: Any) -> Array | None:
+    """Return the mask if that is the whole subscript, and it has an axis for each of the array's."""
+    key = key[0] if type(key) is tuple and len(key) == 1 else key
+    if not (type(key) is Array and key.dtype == bool_ and key.ndim == array.ndim > 0):
+        return None
+    for a, b in zip(array.shape, key.shape, strict=True):
+        same_extent(c, a, b)
+    return key
+
+
+def _is_element(array: Array, key: Any) -> bool:
+    items = key if type(key) is tuple else (key,)
+    return len(items) == array.ndim and all(map(is_number, items))
+
+
+def _element_shift(c: Emitter, array: Array, key: Any) -> Size:
+    triples = zip(
+        key if type(key) is tuple else (key,),
+        array.shape,
+        stored(c, array).place.strides,
+        strict=True,
+    )
+    return reduce(lambda total, x: total + position(c, x[0], x[1]) * x[2], triples, 0)  # type: ignore[arg-type,return-value]
+
+
+def get(c: Emitter, array: Array, key: Any) -> Any:
+    if _is_element(array, key):
+        return elementwise.load(c, array, _element_shift(c, array, key))
+    if mask := _as_mask(c, array, key):
+        return Selected(copied(array), copied(mask), elementwise.mask_key(c, mask))
+    items = _expanded(c, array, key)
+    return (
+        _gathered(c, array, items)
+        if any(type(x) is Array for x in items)
+        else _basic(c, array, items)
+    )
+
+
+def assign(c: Emitter, target: Array, value: Any) -> None:
+    """Write a number or an array to all of the target."""
+    if is_number(value := as_data(c, value)):
+        operand = Operand(scalars.converted(c, value, target.dtype), target.dtype)
+    else:
+        value = elementwise.as_array(c, value)
+        converter(value.dtype, target.dtype)
+        extra = max(value.ndim - target.ndim, 0)
+        for mine, theirs in zip(
+            (*target.shape[::-1], *[1] * extra), value.shape[::-1], strict=False
+        ):
+            if theirs != 1:
+                same_extent(c, mine, theirs)
+        if any(n != 1 for n in value.shape[:extra]):
+            raise Refusal("assigns an array with more axes than its target")
+        operand = value.operand(target.dtype, target.ndim)
+    storing.assign(c, target, operand)
+
+
+def _assign_where(c: Emitter, array: Array, mask: Array, value: Any) -> None:
+    if type(value) is Selected and value.key == elementwise.mask_key(c, mask):
+        value = elementwise.astype(c, value.values, array.dtype)
+    elif is_number(value):
+        value = scalars.converted(c, value, array.dtype)
+    else:
+        raise Refusal("assigns through a mask an array that another mask selected")
+    rule = Rule(chosen, (bool_, array.dtype, array.dtype), array.dtype)
+    storing.assign(c, array, apply(c, rule, [mask, value, array]).operand())
+
+
+def put(c: Emitter, array: Array, key: Any, value: Any) -> None:
+    if _is_element(array, key):
+        if not is_number(value):
+            raise Refusal(f"stores {name_of(value)} as one element")
+        address = elementwise.element_address(array, _element_shift(c, array, key))
+        parts = scalars.converted(c, value, array.dtype).parts
+        storing.before_writing(c, array)
+        for number, part in enumerate(parts):
+            c.builder.store(advance(address, number, part.dtype), part)
+        c.note_store(array.place.memory)
+    elif mask := _as_mask(c, array, key):
+        _assign_where(c, array, mask, value)
+    elif Array in map(type, items := _expanded(c, array, key)):
+        raise Refusal("assigns through an array of indices")
+    else:
+        assign(c, _basic(c, array, items), value)

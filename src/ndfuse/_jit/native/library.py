@@ -1,0 +1,286 @@
+"""The functions, methods and operators of NumPy that a native region carries out."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ndfuse._jit.evaluation.functions import IN_PLACE, OPERATORS
+from ndfuse._jit.evaluation.values import UNBOUND, Method, Refusal, name_of
+from ndfuse._jit.native import (
+    creation,
+    elementwise,
+    indexing,
+    integers,
+    products,
+    reductions,
+    scalars,
+    shaping,
+    storing,
+)
+from ndfuse._jit.native.creation import as_dtype
+from ndfuse._jit.native.data import (
+    Array,
+    Scalar,
+    Selected,
+    integer,
+    is_number,
+    kind_of,
+    parts_of,
+)
+from ndfuse._jit.native.elementwise import as_array, as_data, promotion_kind, ufunc
+from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.python_numbers import as_complex
+from ndfuse._jit.native.reductions import reduced
+
+OUT_OF_PLACE = {op: OPERATORS[kind] for kind, op in IN_PLACE.items()}
+
+
+def _dtype(x: Any) -> Any:
+    return np.dtype(promotion_kind(x))
+
+
+def _into(c: Emitter, out: Any, result: Any) -> Any:
+    if type(out) is not Array or type(result) is Selected:
+        raise Refusal("stores a result in something other than an array")
+    if (
+        not np.can_cast(_dtype(result), out.dtype, "same_kind")
+        or getattr(result, "ndim", 0) > out.ndim
+    ):
+        raise Refusal("stores a result in an array that cannot take it")
+    value = scalars.cast(c, result, out.dtype) if is_number(result) else result
+    indexing.assign(c, out, value)
+    return out
+
+
+def call_ufunc(function: np.ufunc, c: Emitter, /, *args: Any, out: Any = None) -> Any:
+    if len(args) == function.nin + 1 and out is None:
+        *args, out = args  # type: ignore[assignment]
+    if len(args) != function.nin or function.nout != 1:
+        raise Refusal(f"calls `{function.__name__}` with arguments that are not compiled")
+    result = ufunc(c, function, *args)
+    return result if out is None else _into(c, out, result)
+
+
+def operate(c: Emitter, op: Any, *args: Any) -> Any:
+    """Apply an operator to operands of which at least one is an array."""
+    first, plain = args[0], OUT_OF_PLACE.get(op, op)
+    if op is operator.getitem or op is operator.setitem:
+        if type(first) is not Array:
+            raise Refusal("indexes a number, or what a mask has selected")
+        return (indexing.get if op is operator.getitem else indexing.put)(c, *args)
+    if (
+        any(type(x) in (list, tuple) for x in args)
+        and type(first) not in (Array, Selected)
+        and op is not plain
+    ):
+        raise Refusal("extends a list")
+    if op is operator.matmul:
+        return products.matmul(c, *args)
+    if plain not in scalars.UFUNCS or (op is not plain and type(first) is Selected):
+        raise Refusal(f"applies {name_of(op)} to an array")
+    if plain is operator.pow and type(first) in (Array, Selected) and _dtype(first).kind == "b":
+        raise Refusal("raises booleans to a power")
+    result = ufunc(c, scalars.UFUNCS[plain], *args)
+    return _into(c, first, result) if op is not plain and type(first) is Array else result
+
+
+def _accumulating(
+    name: str, c: Emitter, x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
+) -> Any:
+    return reduced(c, name, x, axis, None if dtype is None else as_dtype(c, dtype), keepdims)
+
+
+def _selecting(name: str, c: Emitter, x: Any, /, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduced(c, name, x, axis, None, keepdims)
+
+
+def _count_nonzero(c: Emitter, x: Any, /, axis: Any = None) -> Any:
+    total = reduced(c, "sum", elementwise.astype(c, as_data(c, x), np.dtype(bool)), axis)
+    is_python = axis is None and type(np.count_nonzero([1])) is int
+    return scalars.to_int(c, total) if is_python else total
+
+
+def _std(c: Emitter, x: Any, /, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return ufunc(c, np.sqrt, reductions.variance(c, x, axis, ddof=ddof, keepdims=keepdims))
+
+
+def _norm(c: Emitter, x: Any, /, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = as_array(c, x)
+    axes, ord = reductions.axes_of(c, axis, x.ndim), c.constant(ord)
+    if x.dtype.kind != "f" or not (
+        len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2))
+    ):
+        raise Refusal("takes a norm that is not compiled")
+    if ord is None or ord == 2:
+        return ufunc(c, np.sqrt, reduced(c, "sum", ufunc(c, np.square, x), axis, None, keepdims))
+    if ord not in (1, np.inf):
+        raise Refusal("takes a norm that is not compiled")
+    return reduced(c, "sum" if ord == 1 else "max", ufunc(c, np.absolute, x), axis, None, keepdims)
+
+
+def _clip(c: Emitter, x: Any, /, low: Any, high: Any) -> Any:
+    x = as_data(c, x)
+    x = scalars.cast(c, x, _dtype(x)) if is_number(x) else x
+    bounds = [as_data(c, bound) for bound in (low, high) if bound is not None]
+    if not bounds or (dtype := elementwise.common_dtype(x, *bounds)).kind in "cb":
+        raise Refusal("calls `clip` with arguments that are not compiled")
+    x = x if _dtype(x) == dtype else elementwise.astype(c, x, dtype)
+    x = x if low is None else ufunc(c, np.maximum, x, low)
+    return x if high is None else ufunc(c, np.minimum, x, high)
+
+
+def _part(number: int, c: Emitter, x: Any, /) -> Any:
+    if type(x) is Scalar and x.dtype.kind == "c":
+        return Scalar(float if x.kind is complex else parts_of(x.dtype)[0].type, (x.parts[number],))
+    if type(x) is Array and x.dtype.kind == "c":
+        return storing.part_of(c, x, number)
+    if number or (is_number(x) and kind_of(x) is bool):
+        raise Refusal("takes a part of a real number")
+    return as_data(c, x)
+
+
+def _conjugate(c: Emitter, x: Any, /) -> Any:
+    if is_number(x) and kind_of(x) is complex:
+        real, imag = as_complex(x)
+        return Scalar(complex, (real, -imag))
+    if _dtype(x).kind != "c":
+        raise Refusal("takes the conjugate of a real number")
+    return ufunc(c, np.conjugate, x)
+
+
+def _vectors(function: Callable[..., Any], c: Emitter, a: Any, b: Any, /) -> Any:
+    a, b = as_array(c, a), as_array(c, b)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise Refusal("takes a product that is compiled for vectors alone")
+    return function(c, a, b)
+
+
+def _vdot(c: Emitter, a: Array, b: Array) -> Any:
+    return products.matmul(c, ufunc(c, np.conjugate, a) if a.dtype.kind == "c" else a, b)
+
+
+def _cross(c: Emitter, a: Array, b: Array) -> Any:
+    if a.shape != (3,) or b.shape != (3,):
+        raise Refusal("takes a cross product of vectors whose length is not 3")
+    c.frame.stack += a, b
+    u, v = ([indexing.get(c, x, n) for n in range(3)] for x in (a, b))
+    pairs = (((n + 1) % 3, (n + 2) % 3) for n in range(3))
+    sides = [[ufunc(c, np.multiply, u[m], v[n]) for m, n in (pair, pair[::-1])] for pair in pairs]
+    return creation.array(True, c, [ufunc(c, np.subtract, *pair) for pair in sides])
+
+
+def _shape(c: Emitter, x: Any, /) -> tuple[Any, ...]:
+    return tuple(map(integer, as_array(c, x).shape))
+
+
+def length(c: Emitter, x: Any, /) -> Any:
+    if type(x) is Selected:
+        return scalars.to_int(c, reduced(c, "sum", x.mask))
+    if type(x) is not Array or not x.ndim:
+        raise Refusal(f"takes the length of {name_of(x)}")
+    return integer(x.shape[0])
+
+
+def _size(c: Emitter, x: Any, /) -> Any:
+    return length(c, x) if type(x) is Selected else integer(as_array(c, x).size)
+
+
+def only_element(c: Emitter, x: Any) -> Any:
+    if is_number(x):
+        return x
+    c.check(integers.equal((x := as_array(c, x)).size, 1))
+    return elementwise.load(c, x)
+
+
+def _item(c: Emitter, x: Any, /) -> Any:
+    kind = {"b": bool, "f": float, "c": complex}.get(_dtype(x).kind, int)
+    return c.call(kind, [only_element(c, x)], {})
+
+
+def _astype(c: Emitter, x: Any, /, dtype: Any, *, copy: Any = True) -> Any:
+    if not c.constant(copy) and as_dtype(c, dtype) == _dtype(x):
+        return x
+    return elementwise.astype(c, x, as_dtype(c, dtype))
+
+
+def _round(c: Emitter, x: Any, /, decimals: Any = 0) -> Any:
+    if c.constant(decimals) != 0 or _dtype(x := as_data(c, x)).kind != "f":
+        raise Refusal("rounds to a number of decimals")
+    return ufunc(c, np.rint, x)
+
+
+def _spread(function: Callable[..., Any], c: Emitter, x: Any, /, *sizes: Any) -> Any:
+    """Let a method take one tuple, or its items."""
+    return function(
+        c, x, *([sizes] if len(sizes) > 1 or (sizes and is_number(sizes[0])) else sizes)
+    )
+
+
+_SHARED: dict[str, Callable[..., Any]] = {
+    "mean": reductions.mean, "var": reductions.variance, "std": _std, "dot": products.dot,
+    "clip": _clip, "round": _round, "ravel": shaping.ravel, "swapaxes": shaping.swapaxes,
+    "diagonal": shaping.diagonal,
+    "trace": lambda c, x, /: reduced(c, "sum", shaping.diagonal(c, x)),
+    **{name: partial(_accumulating, name) for name in ("sum", "prod")},
+    **{x: partial(_selecting, x) for x in ("max", "min", "any", "all", "argmax", "argmin")},
+}  # fmt: skip
+
+METHODS: dict[str, Callable[..., Any]] = _SHARED | {
+    "copy": creation.copy, "fill": creation.fill, "astype": _astype, "item": _item,
+    "flatten": shaping.flatten, "conj": _conjugate, "conjugate": _conjugate,
+    "reshape": partial(_spread, shaping.reshape), "transpose": partial(_spread, shaping.transpose),
+}  # fmt: skip
+
+_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+    "shape": _shape, "size": _size, "T": shaping.transpose,
+    "ndim": lambda c, x: 1 if type(x) is Selected else as_array(c, x).ndim,
+    "dtype": lambda c, x: _dtype(x), "itemsize": lambda c, x: _dtype(x).itemsize,
+    "real": partial(_part, 0), "imag": partial(_part, 1),
+}  # fmt: skip
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **creation.FUNCTIONS,
+    **{getattr(np, name): handler for name, handler in _SHARED.items()},
+    **{getattr(np, x): _ATTRIBUTES[x] for x in ("shape", "size", "ndim", "real", "imag")},
+    **{
+        getattr(np, name): getattr(shaping, name)
+        for name in (
+            *("transpose", "reshape", "flip", "expand_dims", "roll", "diff"),
+            *("concatenate", "stack", "hstack", "vstack", "column_stack"),
+        )
+    },
+    len: length, np.where: elementwise.where, np.matmul: products.matmul, np.linalg.norm: _norm,
+    np.amax: _SHARED["max"], np.amin: _SHARED["min"], np.count_nonzero: _count_nonzero,
+    np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
+    np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),
+    np.cross: partial(_vectors, _cross),
+    np.flipud: lambda c, x, /: shaping.flip(c, x, 0), np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),
+}  # fmt: skip
+
+_REDUCING = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+
+
+def ufunc_method(function: np.ufunc, name: str) -> Callable[..., Any] | None:
+    if name == "outer" and function.nin == 2:
+        return lambda c, a, b, /: products.outer(c, function, a, b)
+    if name == "reduce" and function in _REDUCING:
+        return lambda c, x, /, axis=0, *, keepdims=False: reduced(
+            c, _REDUCING[function], x, axis, None, keepdims
+        )
+    return None
+
+
+def attribute(c: Emitter, x: Any, name: str) -> Any:
+    kind = kind_of(x) if is_number(x) else np.ndarray
+    if not hasattr(kind, name) and not getattr(x, "is_ours", False):
+        return UNBOUND
+    if name in METHODS and (kind is np.ndarray or name in ("item", "conjugate", "conj", "astype")):
+        return Method(x, name)
+    if name in _ATTRIBUTES and (name != "T" or kind is np.ndarray):
+        return _ATTRIBUTES[name](c, x)
+    raise Refusal(f"uses `{name}` of an array or a number")

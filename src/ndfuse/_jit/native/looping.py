@@ -1,0 +1,307 @@
+"""`for` and `while` as real loops. A body is compiled again until its variables' types are stable."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from ndfuse._backends.cpu import support
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import bool_
+from ndfuse._ir import loops
+from ndfuse._ir.builder import Variable
+from ndfuse._jit.evaluation.objects import is_container, opened
+from ndfuse._jit.evaluation.values import UNCHANGED, Iteration, Key, Refusal, Restart
+from ndfuse._jit.native import exits, integers, storing
+from ndfuse._jit.native.branching import Branching, Edge, Ended, Mark, Target
+from ndfuse._jit.native.data import Array, Mixed, Range, integer
+from ndfuse._jit.native.integers import HIGHEST, LONGEST, Size, expr
+from ndfuse._jit.native.joins import Slot
+from ndfuse._jit.native.python_numbers import as_size, checked
+from ndfuse._jit.syntax.source import AT, BREAK, CONTINUE, bound_in
+
+_MOST_ATTEMPTS = 12
+_STATEMENTS_PER_WORK = 8
+
+
+class NotConstant(Refusal):
+    """A number that changes is needed while compiling, such as the index of a list."""
+
+
+class Items(NamedTuple):
+    """What a `for` loop goes through. `description` is the form that `sites.remaining` reads.
+
+    `span` is their number, but may be negative if there are none.
+    """
+
+    description: tuple[Any, ...]
+    span: Size
+    at: Callable[[Size], Any]
+
+
+def span_of(c: Branching, x: Range) -> Size:
+    is_backward = integers.high(x.step) < 0
+    if not is_backward:
+        c.check(integers.less(0, x.step))
+    distance = checked(c, "sub", *((x.start, x.stop) if is_backward else (x.stop, x.start)))
+    if x.step in (1, -1):
+        return distance
+    return integers.pieces(
+        integers.larger(distance, 0),
+        -x.step if is_backward else integers.within(x.step, 1, HIGHEST),
+    )
+
+
+def as_range(c: Branching, x: range | Range) -> Range:
+    return x if isinstance(x, Range) else Range(*(as_size(c, n) for n in (x.start, x.stop, x.step)))
+
+
+def _of_range(c: Branching, x: Range) -> Items:
+    is_backward = integers.high(x.step) < 0
+    first, last = (x.stop + 1, x.start) if is_backward else (x.start, x.stop - 1)
+    bounds = max(integers.low(first), integers.LOWEST), min(integers.high(last), HIGHEST)
+
+    def at(count: Size) -> Any:
+        found = integers.within(x.start + count * x.step, *bounds)
+        if x.step not in (1, -1) and not isinstance(found, int):
+            found = integers.unknown(expr(found), *bounds)
+            found.newest.floor, found.newest.ceiling = first, last
+        return integer(found)
+
+    return Items(("range", *map(integer, (x.start, x.stop, x.step))), span_of(c, x), at)
+
+
+class Looping(Branching):
+    def items(self, value: Any) -> Items | None:
+        """Return None if the items are objects of their own, so that the loop has to be unrolled."""
+        if type(value) in (range, Range):
+            return _of_range(self, as_range(self, value))
+        if type(value) is Array and value.ndim:
+            storing.stored(self, value)
+            return Items(
+                ("array", value), value.shape[0], lambda n: self.get_item(value, integer(n))
+            )
+        if not isinstance(value, Iteration) or value.kind == "items" or not value.parts:
+            return None
+        if value.kind == "enumerate":
+            first, inner = value.parts[0], self.items(value.parts[1])
+            return inner and Items(
+                ("enumerate", first, inner.description),
+                inner.span,
+                lambda n: (self.operate(operator.add, first, integer(n)), inner.at(n)),
+            )
+        parts: list[Any] = [self.items(x) for x in value.parts]
+        if None in parts or value.is_bare:
+            return None if None in parts else parts[0]
+        span = reduce(integers.smaller, (x.span for x in parts))
+        description = "zip", *(x.description for x in parts)
+        return Items(description, span, lambda n: tuple(x.at(n) for x in parts))
+
+    def _described(self, description: Any) -> Any:
+        """Undo `Items.description`."""
+        kind, *parts = opened(self, description)
+        if kind == "range":
+            return self.call(range, parts, {})
+        if kind == "enumerate":
+            return Iteration(kind, (parts[0], self._described(parts[1])))
+        return Iteration(kind, tuple(map(self._described, parts))) if kind == "zip" else parts[0]
+
+    def _run_For(self, node: ast.For) -> None:
+        first: Size = 0
+        if self.job.rest and node is self.job.statement and self.frame is self.root:
+            description, done = opened(self, self.rest_of_loop())
+            value, first = self._described(description), as_size(self, done)
+            self.frame.stack.append(value)
+        else:
+            value = self.evaluate(node.iter)
+        if type(value) is Mixed:
+            raise Refusal("goes through something whose type changes")
+        if node in self.lessons.unrolled or (items := self.items(value)) is None:
+            self._unroll(node, value)
+            return
+        try:
+            self._loop(node, items, first)
+        except NotConstant:
+            if first != 0 or (isinstance(items.span, int) and items.span > tuning.SHORT_UNROLL):
+                raise
+            self.lessons.unrolled.add(node)
+            raise Restart from None
+
+    def _run_While(self, node: ast.While) -> None:
+        self._loop(node, None, 0)
+
+    def _with_else(self, node: ast.For | ast.While, run: Callable[[], None]) -> None:
+        frame = self.frame
+        broken, live = Target(BREAK, frame), frame.source.live.after[node]
+
+        def whole() -> None:
+            run()
+            broken.kind = None
+            if node.orelse:
+                self.run_block(node.orelse)
+            else:
+                self.move_to(frame.source.after(node), live)
+
+        self.reach(broken, whole, live)
+
+    def _unroll(self, node: ast.For, value: Any) -> None:
+        frame, source = self.frame, self.frame.source
+        head = source.live.head[node]
+        whole = (
+            value
+            if is_container(value) and self.type_of(value) is list
+            else tuple(self.iterated(value))
+        )
+        if self.call(len, [whole], {}) > tuning.LONGEST_LIST:
+            raise Refusal("goes through a long list")
+
+        def run() -> None:
+            for count, item in enumerate(self.iterated(whole)):
+                frame.loops.append((node, (("items", whole), count)))
+                try:
+                    self.move_to(source.end[node.body[0]], head)
+                    self.bind(node.target, item)
+                    frame.loops[-1] = node, (("items", whole), count + 1)
+                    self.reach(Target(CONTINUE, frame), partial(self.run_block, node.body), head)
+                finally:
+                    frame.loops.pop()
+
+        self._with_else(node, run)
+
+    def _loop(self, node: ast.For | ast.While, items: Items | None, first: Size) -> None:
+        def run() -> None:
+            done = Target(None, self.frame)
+            self.reach(
+                done,
+                partial(self._repeat, node, items, first, done),
+                self.frame.source.live.head[node],
+            )
+
+        self.has_loops = True
+        self._with_else(node, run)
+
+    def _starting_value(self, key: Key, mark: Mark) -> Any:
+        """Return a variable's value. What the loop could not use is not read, and so not guarded."""
+        value = mark.variables.get(key, UNCHANGED)
+        return (
+            self.first_value(key) if value is UNCHANGED and self.is_first_value_data(key) else value
+        )
+
+    def is_first_value_data(self, key: Key) -> bool:
+        raise NotImplementedError
+
+    def _repeat(
+        self, node: ast.For | ast.While, items: Items | None, first: Size, done: Target
+    ) -> None:
+        frame, b = self.frame, self.builder
+        mark, head = self.mark(is_statement=True), frame.source.live.head[node]
+        slots: dict[Key, tuple[Slot, Any]] = {}
+
+        def carry(key: Key) -> Slot:
+            slot, value = (
+                Slot(self, mark.moment, self.births, True),
+                self._starting_value(key, mark),
+            )
+            slots[key] = slot, value
+            slot.include(value)
+            return slot
+
+        bound, updated = bound_in(node)
+        for name in sorted(bound & head & frame.own.names):
+            if (
+                name not in updated
+                or type(self._starting_value((frame.own, name), mark)) is not Array
+            ):
+                carry((frame.own, name)).loosen()
+        counts = [len(target.edges) for target in self.targets]
+        for _ in range(_MOST_ATTEMPTS):
+            for target, count in zip(self.targets, counts, strict=True):
+                del target.edges[count:]
+            with b.inside(attempt := loops.Block()):
+                for slot, value in slots.values():
+                    slot.declare()
+                    slot.write(value)
+                counter = b.variable(expr(first))
+            back: list[Edge] = []
+            with self.forked(body := loops.Block(), mark, True, True):
+                start = {key: slot.read() for key, (slot, _) in slots.items()}
+                self.variables |= start
+                self._iteration(node, items, counter, done, back.append, mark)
+            has_grown = False
+            for key, value in back[0].variables.items() if back else ():
+                if key in slots:
+                    has_grown |= value is not start[key] and slots[key][0].include(value)
+                elif self.is_carried(key, mark, head) and value is not mark.variables.get(key):
+                    if value is not self._starting_value(key, mark):
+                        carry(key).include(value)
+                        has_grown = True
+            if not has_grown:
+                break
+        else:
+            raise Refusal("has variables whose types do not settle")
+        for edge in back:
+            with b.inside(edge.block):
+                for key, (slot, _) in slots.items():
+                    slot.write(edge.variables[key])
+        b.block += attempt
+        b.add(loops.While([], b.number(True, bool_), body, may_be_empty=False))
+        raise Ended
+
+    def _pause(self) -> None:
+        b = self.builder
+        b.add(pause := loops.If(self.budget.value < 0, [], [], True))
+        with self.inside(pause.body):
+            support.call(b, support.ATTEND, exits.publish(self, self.exits))
+            self.budget.value = tuning.PAUSE
+            self.check_status()
+
+    def _leave_unless(self, condition: Any, done: Target) -> None:
+        if condition is not True:
+            self.builder.add(
+                test := loops.If(integers.as_expr(integers.negation(condition)), [], [])
+            )
+            with self.inside(test.body):
+                self.go_to(done)
+        if condition is False:
+            raise Ended
+
+    def _iteration(
+        self,
+        node: ast.For | ast.While,
+        items: Items | None,
+        counter: Variable,
+        done: Target,
+        go_back: Callable[[Edge], None],
+        mark: Mark,
+    ) -> None:
+        frame, source = self.frame, self.frame.source
+        head, work = source.live.head[node], self.fixed_work
+        count = integers.unknown(counter.value, 0, HIGHEST - 1)
+        frame.loops.append((node, items and (items.description, integer(count))))
+
+        def run() -> None:
+            self.move_to(source.end[node.body[0]], head)
+            self._pause()
+            if items:
+                self._leave_unless(integers.less(count, items.span), done)
+                inside = integers.unknown(expr(count), 0, max(integers.high(items.span) - 1, 0))
+                inside.newest.ceiling = items.span - 1
+                self.bind(node.target, items.at(inside))  # type: ignore[union-attr]
+                frame.loops[-1] = node, (items.description, integer(count + 1))
+                counter.value = expr(count + 1)
+            else:
+                self.move_to(source.start[node] + AT, head)
+                self._leave_unless(self.truth(self.evaluate(node.test)), done)  # type: ignore[union-attr]
+            self.reach(Target(CONTINUE, frame), partial(self.run_block, node.body), head)
+            self.move_to(source.end[node.body[0]], head)
+            go_back(self.edge(mark))
+            cost = len(self.builder.block) // _STATEMENTS_PER_WORK + self.fixed_work - work
+            self.budget.value -= min(cost + 1, LONGEST)
+
+        try:
+            self.guarded(run)
+        finally:
+            frame.loops.pop()

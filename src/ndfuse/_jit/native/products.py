@@ -1,0 +1,180 @@
+"""Products of vectors and matrices: fused sums, our own matrix product, or BLAS through NumPy."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ndfuse._backends import cpu
+from ndfuse._backends.cpu import gemm
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, float32, float64, is_half
+from ndfuse._ir import reducers
+from ndfuse._ir.functions import Reducer
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.native import elementwise, integers, nests, reductions, services
+from ndfuse._jit.native.data import Array, Axes, Map, Operand, Shape, is_number, parts_of
+from ndfuse._jit.native.elementwise import as_array, as_data, same_extent
+from ndfuse._jit.native.emitter import Call, Emitter
+from ndfuse._jit.native.integers import Size, pieces
+from ndfuse._jit.native.rules import rule
+from ndfuse._jit.native.storing import stored
+
+_PRODUCT_WIDTH = 2
+_SHORT_CHUNK = 48
+_FUSED_WORK = 1 << 14
+
+
+@cache
+def _summing(dtype: DType) -> tuple[DType, Reducer]:
+    """Add the terms as BLAS does, with no compensation, but those of float32 in float64."""
+    part = parts_of(dtype)[0]
+    carrier = float64 if part == float32 else part
+    reducer = reducers.plain(reducers.add, 0, carrier, part)
+    if dtype.kind == "c":
+        return np.result_type(carrier, dtype), reductions.together(reducer, reducer)
+    return carrier, reducer
+
+
+def _placed(x: Array, dtype: DType, axes: Axes) -> Operand:
+    return Operand(
+        x, dtype, tuple(None if n == 1 else axis for n, axis in zip(x.shape, axes, strict=True))
+    )
+
+
+def terms(
+    c: Emitter,
+    function: np.ufunc,
+    a: Array,
+    first: Axes,
+    b: Array,
+    second: Axes,
+    shape: Shape,
+    order: Axes,
+) -> Array:
+    """Return `function(a, b)`, with their axes at these places in the result."""
+    found = rule(function, a.dtype, b.dtype)
+    operands = _placed(a, found.dtypes[0], first), _placed(b, found.dtypes[1], second)
+    c.operations += 1
+    return Array(found.dtype, shape, order, None, Map(found.function, operands, found.cost))
+
+
+def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
+    """The axes are the batch, then the rows and the columns if there are any, then the depth."""
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    shape = (*batch, *rows, *columns, depth)
+    last, rank = len(shape) - 1, len(batch)
+    first = (*range(rank - max(a.ndim - 2, 0), rank + len(rows)), last)
+    second = (*range(rank - max(b.ndim - 2, 0), rank), last, *[last - 1] * len(columns))
+    order = list(range(len(shape)))
+    # The result is in C order, and the depth goes outside an axis along which memory runs.
+    along = [axes[x.order[-1]] for x, axes in ((a, first), (b, second)) if x.ndim > 1]
+    if along and along[-1] == last - 1 and shape[last - 1] != 1:
+        order[-2:] = last, last - 1
+    product = terms(c, np.multiply, a, first, b, second, shape, tuple(order))
+    carrier, reducer = _summing(product.dtype)
+    return reductions.fold(
+        c, reducer, [product.operand(carrier)], shape, product.order, (last,), product.dtype
+    )
+
+
+def _described(x: Array) -> list[Size]:
+    return [x.place.base + x.place.offset * x.dtype.itemsize, *x.shape, *x.place.strides]
+
+
+def _by_numpy(c: Emitter, a: Array, b: Array, result: Array, work: Size) -> None:
+    call = services.LibraryCall(np.matmul, tuple((x.dtype, x.ndim) for x in (a, b, result)))
+    c.ask(call, [size for x in (a, b, result) for size in _described(x)], work)
+
+
+def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, result: Array) -> None:
+    (depth, columns), (down, across) = b.shape, b.place.strides
+    width = min(_PRODUCT_WIDTH * cpu.vector_bytes() // 32, len(gemm.TILE_ROWS[cpu.vector_bytes()]))
+    panels = pieces(columns, width * cpu.vector_bytes() // a.dtype.itemsize)
+    slab = pieces(depth, integers.larger(pieces(depth, tuning.PRODUCT_SLAB_VECTORS // width), 1))
+    chunk = integers.if_negative(
+        panels - tuning.WAKE_FROM_TASKS, lambda: _SHORT_CHUNK, lambda: tuning.PRODUCT_CHUNK_ROWS
+    )
+    chunks = pieces(rows, chunk)
+    is_transposed = across != 1
+    sizes = gemm.Sizes[Any](
+        *(rows, columns, depth, a_row, a.place.strides[-1], across if is_transposed else down),
+        *(slab, panels, chunk, chunks, 1, 0, 0, 1, 0, 0),
+    )
+    addresses = (_described(x)[0] for x in (a, b, result))
+    kernel = services.ProductKernel(a.dtype, width, is_transposed)
+    c.launch(
+        Call(
+            kernel, panels * chunks, integers.product((rows, columns, depth)), (*addresses, *sizes)
+        )
+    )
+
+
+def _as_rows(a: Array) -> tuple[Size, Size] | None:
+    """Return the number of rows in a stack of matrices and their stride, if they have just one."""
+    count: Size = 1
+    step: Size = 0
+    for extent, stride in reversed(list(zip(a.shape[:-1], a.place.strides, strict=False))):
+        if extent != 1:
+            if count != 1 and stride != step * count:
+                return None
+            count, step = integers.product((count, extent)), stride if count == 1 else step
+    return count, step
+
+
+def _is_short(extent: Size) -> bool:
+    return isinstance(extent, int) and extent <= tuning.UNROLLED
+
+
+def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
+    a, b = as_array(c, a), as_array(c, b)
+    dtype = np.result_type(a.dtype, b.dtype)
+    if not (a.ndim and b.ndim) or is_half(dtype):
+        raise Refusal("takes a matrix product of a number, or of float16")
+    c.frame.stack += a, b
+    depth = same_extent(c, a.shape[-1], b.shape[-min(b.ndim, 2)])
+    batch = elementwise.broadcast_shape(c, [a.shape[:-2], b.shape[:-2]])
+    rows = integers.product(a.shape[:-1] if b.ndim == 2 else a.shape[-2:-1])
+    is_vector = min(a.ndim, b.ndim) == 1 or rows == 1 or b.shape[-1] == 1
+    if is_vector or dtype.kind not in "fc" or (_is_short(depth) and _is_short(b.shape[-1])):
+        return _fused(c, a, b, batch, depth)
+    a, b = (stored(c, x if x.dtype == dtype else elementwise.astype(c, x, dtype)) for x in (a, b))
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    work = integers.product((*shape, depth))
+    result = c.allocate(dtype, shape, tuple(range(len(shape))))
+    c.operations += 1
+    stacked = _as_rows(a) if b.ndim == 2 and 1 in b.place.strides else None
+
+    def fused() -> None:
+        height = len(c.frame.stack)
+        c.launch(nests.assignment(result, _fused(c, a, b, batch, depth).operand()))
+        del c.frame.stack[height:]
+
+    def by_numpy() -> None:
+        _by_numpy(c, a, b, result, work)
+
+    if stacked and dtype.kind == "f" and gemm.is_available():
+        is_own = integers.every(
+            integers.less(0, depth), integers.at_most(work, tuning.OWN_PRODUCT_WORK)
+        )
+        c.either(is_own, lambda: _by_own_product(c, a, *stacked, b, result), by_numpy)
+    else:
+        c.either(integers.at_most(work, _FUSED_WORK), fused, by_numpy)
+    return result
+
+
+def dot(c: Emitter, a: Any, b: Any, /) -> Any:
+    a, b = as_data(c, a), as_data(c, b)
+    if is_number(a) or is_number(b) or max(as_array(c, x).ndim for x in (a, b)) > 2:
+        raise Refusal("calls `dot` on a number, or on an array of over two axes")
+    return matmul(c, a, b)
+
+
+def outer(c: Emitter, function: np.ufunc, a: Any, b: Any, /) -> Array:
+    a, b = as_array(c, a), as_array(c, b)
+    if not (a.ndim and b.ndim) or any(list(x.order) != sorted(x.order) for x in (a, b)):
+        raise Refusal("takes an outer product of a number, or of an array that is not in C order")
+    axes = tuple(range(a.ndim + b.ndim))
+    return terms(c, function, a, axes[: a.ndim], b, axes[a.ndim :], a.shape + b.shape, axes)

@@ -1,0 +1,266 @@
+"""A compiled region: checking its guards, running its code, and answering that code's requests."""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import struct
+from collections.abc import Sequence
+from operator import is_
+from types import CellType
+from typing import Any
+
+from ndfuse._backends import cpu
+from ndfuse._backends.cpu import support
+from ndfuse._backends.cpu.support import EXIT, STATUS, Descriptor
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._ir.loops import Function
+from ndfuse._ir.text import text
+from ndfuse._jit.evaluation.outcome import Outcome, Region, Unreturnable, store
+from ndfuse._jit.evaluation.values import UNCHANGED, Place
+from ndfuse._jit.native.compiler import Compiler
+from ndfuse._jit.native.draws import Drawing
+from ndfuse._jit.native.exits import Exit
+from ndfuse._jit.native.results import Results
+from ndfuse._jit.native.services import Workspace
+
+_idle_workspaces: list[Workspace] = []
+_DESCRIPTOR_WORDS = len(Descriptor._fields)
+
+
+def translate(c: Compiler, statements: list[ast.stmt]) -> None:
+    """Write the code for some statements. Raise `Shorter` or `Restart` if that has to be redone."""
+
+    def run() -> None:
+        c.run_region(statements)
+        c.finish()
+
+    try:
+        c.guarded(run)
+    except Unreturnable as refusal:
+        raise c.blamed(refusal) from None
+    c.inputs.finish()
+    c.finish_guards()
+    for memory in c.escaping:
+        for origin in memory.origins():
+            if origin.escapes is not None:
+                origin.escapes.detail = 1
+
+
+def is_worthwhile(c: Compiler) -> bool:
+    """Whether entering the region takes less time than it saves. If sizes decide, guard them."""
+    is_eager = c.lessons.is_strict or settings.mode == "compiled"
+    if c.has_loops or c.operations >= (0 if is_eager else tuning.WORTHWHILE_OPERATIONS):
+        return True
+    if not (c.operations and c.inputs.sizes):
+        return False
+    is_large = max(c.inputs.sizes.values()) >= tuning.WORTHWHILE_SIZE
+    c.guards.require(f"({' | '.join(c.inputs.sizes)} >= {tuning.WORTHWHILE_SIZE}) is {is_large}")
+    return is_large
+
+
+def _is_same_number(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float) and repr(a) == repr(b))
+
+
+class NativeRegion(Region):
+    def __init__(self, c: Compiler) -> None:
+        guards, inputs = c.guards, c.inputs
+        self._guards, self._exits, self._inputs = guards, c.exits, inputs.arrays
+        self._services, self._kernels = c.services, list(c.kernels)
+        self._generators = [x.number for x in c.generators]
+        self._has_loops = c.has_loops
+        self.refusals = list(c.lessons.exits.values())
+        c.builder.block = c.builder.body
+        c.builder.block += c.statements
+        self._function: Function = c.builder.finish()
+        self._code = support.region_code(self._function, c.has_loops)
+        self._address = self._code.addresses["kernel"]
+        self._check = guards.checker()
+        pack = struct.Struct("".join(code for code, _ in inputs.given)).pack_into
+        given = "".join(f", {value}" for _, value in inputs.given)
+        self._pack = guards.over_readings(
+            "pages", f"{guards.constant(pack)}(pages, {8 * support.INPUTS}{given})"
+        )
+        self._watch: Any = None
+        # The place among the watched readings of each variable that the region stores to.
+        watched = {number: n for n, number in enumerate(guards.watched)}
+        self._stored = {
+            (x.holder.reading.number, x.key): watched.get(c.readings[x].number)
+            for x in c.stored
+            if isinstance(x, Place) and x in c.readings
+        }
+        requests = range(len(self._services), len(self._services) + len(self._kernels))
+        words = [
+            x
+            for n, y in zip(requests, self._kernels, strict=True)
+            for x in Descriptor(0, n, y.grain, y.most_tiles)
+        ]
+        self._descriptors = (ctypes.c_int64 * len(words))(*words)
+        self._table = ctypes.addressof(self._descriptors)
+        self._loaded: list[object] = []
+        self._early_exits = self._early_work = 0
+        guards.release()
+
+    def describe(self) -> str:
+        return "loops" if self._has_loops else "kernels"
+
+    def loops(self) -> str:
+        return text(self._function)
+
+    def _call(self, way: Exit, values: Any, results: Results) -> Any:
+        if way.function is None:
+            way.function = self._guards.function("v, r", *way.lines)
+        return way.function(values, results)
+
+    def run(self, cells: Sequence[CellType]) -> Outcome | None:
+        values = self._check(cells)
+        if values is None:
+            return None
+        try:
+            workspace = _idle_workspaces.pop()
+        except IndexError:
+            workspace = Workspace()
+        words, threads = workspace.words, workspace.support.pool
+        if threads.size != settings.threads and self._kernels:
+            threads.resize(settings.threads)
+        self._pack(values, workspace.pages)
+        words[EXIT] = words[STATUS] = 0
+        words[support.DESCRIPTORS] = self._table
+        workspace.answer = run = _Run(self, workspace, cells, values)
+        error = None
+        try:
+            if self._generators:
+                run.draw()
+            else:
+                workspace.support.enter(workspace.address, self._address)
+        except BaseException as caught:
+            error = caught
+        workspace.answer = outcome = None
+        if words[EXIT]:
+            way = self._exits[words[EXIT] - 1]
+            outcome = self._call(way, values, run.results())
+            if way.is_early:
+                self._count_early_exit(way, run, words[support.WORK])
+        if workspace.has_large:
+            workspace.free_large()
+            workspace.has_large = False
+        _idle_workspaces.append(workspace)
+        if error is None:
+            return outcome  # type: ignore[no-any-return]
+        try:
+            if outcome is None:
+                raise error
+            return outcome._replace(error=error)  # type: ignore[no-any-return]
+        finally:
+            del error
+
+    def _count_early_exit(self, way: Exit, run: _Run, budget: int) -> None:
+        self._early_exits += 1
+        self._early_work += (
+            tuning.PAUSE if run.seen else self._has_loops * (tuning.FIRST_PAUSE - budget)
+        )
+        is_idle = self._early_work < self._early_exits * tuning.WORK_PER_EXIT
+        if run.has_failed or (self._early_exits >= tuning.EARLY_EXITS and is_idle):
+            self.gives_up = way.statements
+
+
+class _Run:
+    """One run's answers to native code. `seen` holds the watched readings at the last pause."""
+
+    __slots__ = ("_cells", "_drawings", "_region", "_values", "_workspace", "has_failed", "seen")
+
+    def __init__(self, region: NativeRegion, workspace: Workspace, cells: Any, values: Any) -> None:
+        self._region, self._workspace, self._cells, self._values = region, workspace, cells, values
+        self.seen: list[Any] = []
+        self._drawings: Sequence[Drawing] = ()
+        self.has_failed = False
+
+    def results(self) -> Results:
+        region = self._region
+        results = Results(self._workspace, self._values, region._inputs, region._services)
+        if region._stored:
+            results.store = self._store
+        return results
+
+    def _store(self, holder: Any, key: Any, is_item: bool, value: Any) -> None:
+        """Skip a value that the region has not changed, since another thread may have."""
+        region, values = self._region, self._values
+        place = next(
+            (n for (x, y), n in region._stored.items() if values[x] is holder and y == key), None
+        )
+        if place is not None:
+            last = self.seen[place] if self.seen else values[list(region._guards.watched)[place]]
+            if value is UNCHANGED or _is_same_number(value, last):
+                return
+            if self.seen:
+                self.seen[place] = value
+        store(holder, key, is_item, value)
+
+    def _hold(self) -> None:
+        for drawing in self._drawings:
+            drawing.mark()
+            drawing.lock()
+
+    def _let_go(self) -> None:
+        for drawing in self._drawings:
+            drawing.unlock()
+
+    def draw(self) -> None:
+        """Run a region that draws random numbers."""
+        region, workspace = self._region, self._workspace
+        numbers = enumerate(region._generators)
+        drawings = [Drawing(self._values[x], workspace.words, n) for n, x in numbers]
+        self._drawings = sorted(drawings, key=lambda drawing: id(drawing.bits))
+        try:
+            self._hold()
+            workspace.support.enter(workspace.address, region._address)
+        finally:
+            self._let_go()
+            for drawing in drawings:
+                drawing.rewind()
+
+    def __call__(self, request: int) -> None:
+        region = self._region
+        self._let_go()
+        if request < 0:
+            self._pause(region._exits[-request - 1])
+        elif request < len(region._services):
+            region._services[request](self._workspace)
+        else:
+            self._load(request - len(region._services))
+        self._hold()
+
+    def _load(self, number: int) -> None:
+        region = self._region
+        try:
+            address, owner = region._kernels[number].load()
+        except cpu.CompileError:
+            self._workspace.words[STATUS], self.has_failed = 1, True
+        else:
+            region._loaded.append(owner)
+            region._descriptors[number * _DESCRIPTOR_WORDS] = address
+
+    def _pause(self, way: Exit) -> None:
+        """Signal handlers have run by now. Leave if anything that was read has since changed."""
+        region, guards = self._region, self._region._guards
+        region._watch = region._watch or guards.over_readings(
+            "cells", f"return [{', '.join(guards.watched.values())}]"
+        )
+        self.seen = self.seen or [*(self._values[n] for n in guards.watched), None]
+        try:
+            now = region._watch(self._values, self._cells)
+        except (AttributeError, LookupError, ValueError):
+            now = None
+        if now is not None and (
+            all(map(is_, now, self.seen)) or all(map(_is_unchanged, now, self.seen))
+        ):
+            region._call(way, self._values, self.results())
+        else:
+            self._workspace.words[STATUS] = 1
+
+
+def _is_unchanged(a: Any, b: Any) -> bool:
+    """Reading a bound method, or a long container's length, makes a new object each time."""
+    return _is_same_number(a, b) or (type(a) is type(b) and hasattr(a, "__self__") and a == b)

@@ -1,0 +1,134 @@
+"""How one element of a ufunc's result is computed, taken from the operations' own records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._basics.dtypes import DType, bool_
+from ndfuse._basics.layout import dense
+from ndfuse._graph.operations import REGISTRY, Elementwise
+from ndfuse._ir.casts import cast
+from ndfuse._ir.functions import ScalarFunction, describe, rounded
+from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
+from ndfuse._ir.scalar import Expr, constant, select
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.native.data import parts_of
+from ndfuse._ops.elementwise import powers, rounding
+
+# A dtype, or the type of a Python number, which adapts to the other operands.
+Kind = DType | type
+
+_RENAMED = {np.expm1: "expm1", np.floor_divide: "floor_divide", np.sign: "sign"}
+_RENAMED |= {np.degrees: "degrees", np.rad2deg: "degrees", np.radians: "radians"}
+_RENAMED |= {np.deg2rad: "radians", np.sqrt: "sqrt"}
+
+
+class Rule(NamedTuple):
+    """`function` takes the parts of its operands, once they are cast to `dtypes`."""
+
+    function: ScalarFunction
+    dtypes: tuple[DType, ...]
+    dtype: DType
+
+    @property
+    def cost(self) -> int:
+        return describe(self.function, tuple(x for y in self.dtypes for x in parts_of(y)))[1]
+
+
+def results(found: Expr | Sequence[Expr]) -> tuple[Expr, ...]:
+    return (found,) if isinstance(found, Expr) else tuple(found)
+
+
+def same(*parts: Expr) -> Sequence[Expr]:
+    return parts
+
+
+@cache
+def converter(source: DType, dtype: DType) -> ScalarFunction:
+    if source.kind == "c" and dtype.kind != "c":
+        raise Refusal("casts a complex number to a real one")
+
+    def convert(*parts: Expr) -> Sequence[Expr]:
+        padded = (*parts, constant(0, parts_of(dtype)[0]))
+        return [cast(x, to) for x, to in zip(padded, parts_of(dtype), strict=False)]
+
+    return convert
+
+
+def chosen(condition: Expr, *parts: Expr) -> Sequence[Expr]:
+    half = len(parts) // 2
+    return [select(condition, a, b) for a, b in zip(parts[:half], parts[half:], strict=True)]
+
+
+def _floor_quotient(a: Expr, b: Expr) -> Expr:
+    """NumPy's own, which differs from the Array API's for an infinite operand."""
+    return rounding.quotient_and_remainder(a, b)[0]
+
+
+@cache
+def _on_parts(formula: Callable[..., Sequence[Expr]]) -> ScalarFunction:
+    return lambda *parts: formula(*map(Complex, parts[::2], parts[1::2]))
+
+
+@cache
+def _operation(ufunc: np.ufunc) -> Elementwise | None:
+    import ndfuse._ops.elementwise.miscellaneous  # noqa: F401
+
+    found = REGISTRY.get(_RENAMED.get(ufunc, "")) or next(
+        (x for x in REGISTRY.values() if x.reference is ufunc), None
+    )
+    return found if isinstance(found, Elementwise) else None
+
+
+def is_known(ufunc: np.ufunc) -> bool:
+    return _operation(ufunc) is not None or ufunc is np.fabs
+
+
+def _of_operation(op: Elementwise | None, name: str, kinds: tuple[Kind, ...]) -> Rule:
+    keys: list[Any] = [dense(x, (2,)) if isinstance(x, np.dtype) else x for x in kinds]
+    if not (step := op and op.step(*keys)):
+        shown = ", ".join(getattr(x, "__name__", str(x)) for x in kinds)
+        raise Refusal(f"calls `{name}` on {shown}")
+    return Rule(step.function, step.dtypes, step.layout.dtype)
+
+
+@cache
+def _rule(ufunc: np.ufunc, names: tuple[Any, ...]) -> Rule:
+    kinds: tuple[Any, ...] = tuple(np.dtype(x) if isinstance(x, str) else x for x in names)
+    try:
+        *dtypes, dtype = ufunc.resolve_dtypes((*kinds, None))
+    except TypeError:
+        raise Refusal(f"raises TypeError in `{ufunc.__name__}`") from None
+    if any(x.kind == "c" for x in dtypes) and ufunc in BY_UFUNC:
+        return Rule(_on_parts(BY_UFUNC[ufunc]), tuple(dtypes), dtype)
+    if ufunc is np.floor_divide and dtype.kind == "f":
+        return Rule(rounded(_floor_quotient, dtype), tuple(dtypes), dtype)
+    if ufunc is np.fabs:
+        return _rule(np.absolute, (dtype.char,))
+    return _of_operation(_operation(ufunc), ufunc.__name__, kinds)
+
+
+def rule(ufunc: np.ufunc, *kinds: Kind) -> Rule:
+    """Python numbers with no array or NumPy scalar beside them take NumPy's default dtypes."""
+    is_alone = not any(isinstance(x, np.dtype) for x in kinds)
+    # A dtype compares equal to the Python type that it is the default for, so it cannot be a key.
+    names = (np.dtype(x).char if is_alone or isinstance(x, np.dtype) else x for x in kinds)
+    return _rule(ufunc, tuple(names))
+
+
+def power_rule(dtype: DType, exponent: Any) -> Rule | None:
+    """Return the rule for a constant exponent that multiplication serves, if there is one."""
+    if type(exponent) not in (int, float) or dtype == bool_:
+        return None
+    if dtype.kind == "c":
+        ufunc = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}.get(exponent)
+        return ufunc and rule(ufunc, dtype)
+    if exponent not in powers.COMPILED_IN or (
+        exponent < 0 and type(exponent) is int and dtype.kind != "f"
+    ):
+        return None
+    return _of_operation(powers.power_of(exponent, type(exponent)), "power", (dtype,))

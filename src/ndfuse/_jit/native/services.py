@@ -1,0 +1,170 @@
+"""What a running region asks Python for: memory, a kernel's code, and long matrix products."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ndfuse._backends.cpu import gemm, program, support
+from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED
+from ndfuse._backends.cpu.threads import SCRATCH_BYTES, pages_of
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.layout import address_of, strided
+from ndfuse._basics.quiet import quiet
+from ndfuse._ir import kernel as ir
+from ndfuse._memory import Block, pool
+
+
+class FusedKernel(NamedTuple):
+    kernel: ir.Kernel
+    trips: tuple[int, ...]
+    grain: int
+    most_tiles: int
+
+    def load(self) -> tuple[int, object]:
+        """Return the address of its code, and what keeps that loaded."""
+        launch = program.running(self.kernel, self.trips, 1, ())
+        return launch.address, launch.owner
+
+
+class ProductKernel(NamedTuple):
+    dtype: DType
+    width: int
+    is_transposed: bool
+    grain: int = 0
+    most_tiles: int = 0
+
+    def load(self) -> tuple[int, object]:
+        code = gemm.code_for(self.dtype, self.width, self.is_transposed)
+        return code.addresses["kernel"], code
+
+
+Kernel: TypeAlias = FusedKernel | ProductKernel
+
+
+class Workspace:
+    """The words that one running region shares with Python, and the memory in its slots.
+
+    Small buffers stay for the next region that uses this workspace.
+    """
+
+    def __init__(self) -> None:
+        self.support = support.support()
+        self.pages: mmap.mmap
+        self.pages, self.address = pages_of(8 * support.WORDS)
+        self.words: Any = memoryview(self.pages).cast("q")
+        self.floats: Any = memoryview(self.pages).cast("d")
+        self.buffers: list[Data | Block | None] = [None] * support.SLOTS
+        self.has_large = False
+        self.answer: Callable[[int], None] | None = None
+        self._serve = self.serve
+        self._scratch, scratch = pages_of(SCRATCH_BYTES)
+        own = {support.SERVE: id(self._serve), support.OWN_SCRATCH: scratch}
+        for number, value in (self.support.words | own).items():
+            self.words[number] = value
+
+    def serve(self) -> None:
+        assert self.answer is not None
+        self.answer(self.words[support.REQUEST])
+
+    def fill(self, slot: int, buffer: Data | Block | None, owned: int = -1) -> None:
+        old, self.buffers[slot] = self.buffers[slot], buffer
+        self.words[OWNED + slot] = owned
+        if isinstance(buffer, Block):
+            self.words[ADDRESSES + slot], self.words[CAPACITIES + slot] = (
+                buffer.address,
+                buffer.size,
+            )
+        elif buffer is not None:
+            self.words[ADDRESSES + slot] = address_of(buffer)
+            self.words[CAPACITIES + slot] = buffer.nbytes
+        else:
+            self.words[CAPACITIES + slot] = -1
+        if isinstance(old, Block):
+            pool.give_back(old)
+
+    def free_large(self, in_use: int = 0) -> None:
+        for slot in range(self.words[support.SLOTS_USED]):
+            if (
+                self.words[CAPACITIES + slot] >= tuning.REGION_COPIED_BYTES
+                and not in_use >> slot & 1
+            ):
+                self.fill(slot, None)
+
+    def scalar(self, number: int, dtype: DType) -> Any:
+        return np.frombuffer(self.pages, dtype, 1, 8 * number)[0]
+
+    def run_alone(self, kernel: FusedKernel, words: Sequence[int]) -> None:
+        """Run a kernel as one task, from Python. The first word is its first loop's extent."""
+        address, _owner = kernel.load()
+        given = (ctypes.c_int64 * (len(words) + 2))(words[0], words[0], 1, *words[1:])
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+        signature(address)(given, 0, self.words[support.OWN_SCRATCH])
+
+
+def empty(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> Data:
+    """Return an array that owns its data, with its axes in any order."""
+    if len(order) < 2 or list(order) == sorted(order):
+        return np.empty(shape, dtype)
+    strides, step = [0] * len(shape), dtype.itemsize
+    for axis in reversed(order):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return np.ndarray(shape, dtype, strides=strides) if all(shape) else np.empty(shape, dtype)
+
+
+class Allocation(NamedTuple):
+    """Fills a slot for one array. Large buffers that are not in use are freed first."""
+
+    dtype: DType
+    order: tuple[int, ...]
+
+    def __call__(self, workspace: Workspace) -> None:
+        words, buffers = workspace.words, workspace.buffers
+        in_use, is_kept, nbytes = words[support.CHOSEN], words[GIVEN], words[GIVEN + 1]
+        if workspace.has_large:
+            workspace.free_large(in_use)
+        free = [slot for slot in range(support.SLOTS) if not in_use >> slot & 1]
+        if not free:
+            words[support.STATUS] = 1
+            return
+        slot = next((x for x in free if buffers[x] is None), free[0])
+        try:
+            if nbytes < tuning.REGION_COPIED_BYTES // 2:
+                workspace.fill(slot, np.empty(tuning.REGION_COPIED_BYTES // 2, np.uint8))
+            elif is_kept and nbytes >= tuning.REGION_COPIED_BYTES:
+                shape = words[GIVEN + 3 : GIVEN + 3 + len(self.order)].tolist()
+                workspace.fill(slot, empty(self.dtype, shape, self.order), nbytes)
+            else:
+                workspace.fill(
+                    slot, pool.take(max(nbytes + (nbytes >> 4), tuning.REGION_COPIED_BYTES))
+                )
+        except MemoryError:
+            words[support.STATUS] = 1
+        workspace.has_large |= nbytes >= tuning.REGION_COPIED_BYTES // 2
+        words[support.CHOSEN] = slot
+        words[support.SLOTS_USED] = max(words[support.SLOTS_USED], slot + 1)
+
+
+def array_at(dtype: DType, words: Sequence[int], rank: int) -> Data:
+    """Return the array that has an address, a shape and strides in these words."""
+    layout = strided(dtype, tuple(words[1 : 1 + rank]), tuple(words[1 + rank : 1 + 2 * rank]))
+    return layout.at(words[0]) if layout.size else np.empty(layout.shape, dtype)
+
+
+class LibraryCall(NamedTuple):
+    """Calls a function of NumPy's on arrays of these dtypes and ranks. The last is its `out`."""
+
+    function: Callable[..., Any]
+    arrays: tuple[tuple[DType, int], ...]
+
+    def __call__(self, workspace: Workspace) -> None:
+        given, first = [], GIVEN
+        for dtype, rank in self.arrays:
+            given.append(array_at(dtype, workspace.words[first : first + 1 + 2 * rank], rank))
+            first += 1 + 2 * rank
+        quiet().run(self.function, *given[:-1], out=given[-1])

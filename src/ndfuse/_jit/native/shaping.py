@@ -1,0 +1,241 @@
+"""Functions that rearrange arrays: views, copies and joins."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ndfuse._jit.evaluation.objects import items_of
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.native import elementwise, indexing, integers, nests, storing
+from ndfuse._jit.native.data import Array, Axes, Shape, dense_strides, integer
+from ndfuse._jit.native.elementwise import as_array, same_extent
+from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.integers import Size
+from ndfuse._jit.native.python_numbers import as_size, checked
+from ndfuse._jit.native.reductions import axes_of
+from ndfuse._jit.native.storing import copied, stored, view
+
+
+def c_order(rank: int) -> Axes:
+    return tuple(range(rank))
+
+
+def as_view(c: Emitter, x: Any) -> Array:
+    if type(x) is not Array:
+        raise Refusal("rearranges something other than an array")
+    return stored(c, x)
+
+
+def one_axis(c: Emitter, axis: Any, rank: int) -> int:
+    return axes_of(c, (axis,), rank)[0]
+
+
+def transpose(c: Emitter, x: Any, /, axes: Any = None) -> Array:
+    x = as_view(c, x)
+    picks = c_order(x.ndim)[::-1] if axes is None else axes_of(c, axes, x.ndim)
+    if len(picks) != x.ndim:
+        raise Refusal("transposes by the wrong number of axes")
+    shape, strides = (tuple(sizes[n] for n in picks) for sizes in (x.shape, x.place.strides))
+    return view(x, shape, strides, tuple(map(picks.index, x.order)))
+
+
+def swapaxes(c: Emitter, x: Any, /, axis1: Any, axis2: Any) -> Array:
+    picks = list(c_order(as_view(c, x).ndim))
+    a, b = (one_axis(c, axis, x.ndim) for axis in (axis1, axis2))
+    picks[a], picks[b] = b, a
+    return transpose(c, x, picks)
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, item, ...)
+
+
+def flip(c: Emitter, x: Any, /, axis: Any = None) -> Any:
+    axes = axes_of(c, axis, as_view(c, x).ndim)
+    return indexing.get(
+        c, x, tuple(slice(None, None, -1 if n in axes else 1) for n in range(x.ndim))
+    )
+
+
+def expand_dims(c: Emitter, x: Any, /, axis: Any) -> Any:
+    return indexing.get(c, x, along(one_axis(c, axis, as_view(c, x).ndim + 1), None))
+
+
+def _is_in_c_order(x: Array) -> integers.Condition:
+    wanted = dense_strides(x.shape, c_order(x.ndim))
+    triples = zip(x.shape, x.place.strides, wanted, strict=True)
+    return integers.every(*(integers.equal(a, b) for n, a, b in triples if n != 1))
+
+
+def _surely_needs_copy(x: Array) -> bool:
+    long = [axis for axis in x.order if x.shape[axis] != 1]
+    return long != sorted(long) and all(integers.low(x.shape[axis]) > 1 for axis in long)
+
+
+def _new_shape(c: Emitter, x: Array, shape: Any) -> Shape:
+    sizes = [as_size(c, n) for n in (shape if type(shape) in (tuple, list) else (shape,))]
+    known: Size = 1
+    for size in (n for n in sizes if n != -1):
+        c.check(integers.at_most(0, size))
+        known = checked(c, "mul", known, size)
+    if sizes.count(-1) == 1:
+        left = list(x.shape)
+        if all(n == -1 or n == 1 or (n in left and not left.remove(n)) for n in sizes):  # type: ignore[func-returns-value]
+            missing = integers.product(left)
+            c.check(integers.less(0, known))
+        else:
+            missing = as_size(c, c.operate(operator.floordiv, integer(x.size), integer(known)))
+        sizes[sizes.index(-1)], known = missing, known * missing
+    c.check(sizes.count(-1) == 0 and integers.equal(known, x.size))
+    return tuple(integers.within(n, 0, integers.LONGEST) for n in sizes)
+
+
+def reshape(c: Emitter, x: Any, /, shape: Any) -> Array:
+    x = as_view(c, x)
+    new = _new_shape(c, x, shape)
+    long = [axis for axis, n in enumerate(x.shape) if n != 1]
+    if [x.shape[axis] for axis in long] == [n for n in new if n != 1]:
+        keys = (*(0 if n == 1 else slice(None) for n in x.shape), ...)
+        return indexing.get(
+            c, indexing.get(c, x, keys), (*(None if n == 1 else slice(None) for n in new), ...)
+        )  # type: ignore[no-any-return]
+    strides = dense_strides(new, c_order(len(new)))
+    if len(long) == 1:
+        strides = tuple(step * x.place.strides[long[0]] for step in strides)
+    elif len(new) == 1 and _surely_needs_copy(x):
+        x = stored(c, copied(x, c_order(x.ndim)))
+    else:
+        c.check(_is_in_c_order(x))
+    return view(x, new, strides, c_order(len(new)))
+
+
+def flatten(c: Emitter, x: Any, /) -> Array:
+    x = as_array(c, x)
+    result = c.allocate(x.dtype, (x.size,), (0,), [x])
+    order = c_order(x.ndim)
+    storing.prepare(c, [x.operand()], 0)
+    c.launch(
+        nests.assignment(view(result, x.shape, dense_strides(x.shape, order), order), x.operand())
+    )
+    return result
+
+
+def ravel(c: Emitter, x: Any, /) -> Array:
+    if _surely_needs_copy(x := as_view(c, x)) or (is_flat := _is_in_c_order(x)) is False:
+        return flatten(c, x)
+    c.check(is_flat)
+    return view(x, (x.size,), (1,), (0,))
+
+
+def joined(c: Emitter, arrays: Sequence[Array], axis: int, is_new: bool = False) -> Array:
+    """Put arrays one after another along an axis, which they lack if it `is_new`."""
+    c.frame.stack += arrays
+    if not arrays or len({x.ndim for x in arrays}) > 1:
+        raise Refusal("joins arrays with different numbers of axes")
+    shapes = [(*x.shape[:axis], 1, *x.shape[axis:]) if is_new else x.shape for x in arrays]
+    shape = list(shapes[0])
+    for other in shapes[1:]:
+        shape = [
+            a + b if n == axis else same_extent(c, a, b)
+            for n, (a, b) in enumerate(zip(shape, other, strict=True))
+        ]
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    orders = {tuple(n for n in x.order if x.shape[n] != 1) for x in arrays}
+    if any(list(order) != sorted(order) for order in orders):
+        raise Refusal("joins arrays that are not in C order")
+    storing.prepare(c, [x.operand() for x in arrays], 0)
+    result, start = c.allocate(dtype, tuple(shape), c_order(len(shape))), 0
+    strides = result.place.strides
+    for x, own in zip(arrays, shapes, strict=True):
+        steps = strides[:axis] + strides[axis + is_new :]
+        piece = view(result, x.shape, steps, c_order(x.ndim), start * strides[axis])
+        c.launch(nests.assignment(piece, x.operand(dtype)))
+        start += own[axis]  # type: ignore[assignment]
+    c.operations += len(arrays)
+    return result
+
+
+def _arrays(c: Emitter, arrays: Any) -> list[Array]:
+    c.frame.stack.append(items := items_of(c, arrays))
+    if not items:
+        raise Refusal("joins no arrays")
+    return c.each(lambda x: as_array(c, x), items)
+
+
+def concatenate(c: Emitter, arrays: Any, /, axis: Any = 0) -> Array:
+    return joined(c, found := _arrays(c, arrays), one_axis(c, axis, found[0].ndim))
+
+
+def stack(c: Emitter, arrays: Any, /, axis: Any = 0) -> Array:
+    return joined(c, found := _arrays(c, arrays), one_axis(c, axis, found[0].ndim + 1), True)
+
+
+def hstack(c: Emitter, arrays: Any, /) -> Array:
+    rank = (found := _arrays(c, arrays))[0].ndim
+    return joined(c, found, int(rank > 1), rank == 0)
+
+
+def vstack(c: Emitter, arrays: Any, /) -> Array:
+    found = _arrays(c, arrays)
+    if not all(x.ndim for x in found):
+        raise Refusal("stacks numbers")
+    if all(x.ndim == 1 for x in found):
+        return joined(c, found, 0, True)
+    return joined(c, c.each(lambda x: x if x.ndim > 1 else expand_dims(c, x, 0), found), 0)
+
+
+def column_stack(c: Emitter, arrays: Any, /) -> Array:
+    found = _arrays(c, arrays)
+    if not all(x.ndim for x in found):
+        raise Refusal("stacks numbers")
+    return joined(c, c.each(lambda x: x if x.ndim > 1 else expand_dims(c, x, 1), found), 1)
+
+
+def roll(c: Emitter, x: Any, /, shift: Any, axis: Any = None) -> Array:
+    x = as_view(c, x)
+    if axis is None and x.ndim != 1:
+        raise Refusal("rolls a flattened array")
+    shifts, axes = ([*y] if type(y) in (tuple, list) else [y] for y in (shift, axis or 0))
+    if len(shifts) != len(axes):
+        raise Refusal("rolls by shifts that are broadcast")
+    for amount, number in zip(shifts, axes, strict=True):
+        number = one_axis(c, number, x.ndim)
+        extent = x.shape[number]
+        size = as_size(c, amount)
+        if not (
+            integers.is_never_negative(extent - size) and integers.is_never_negative(extent + size)
+        ):
+            size = as_size(c, c.operate(operator.mod, integer(size), integer(extent)))
+        split = integer(integers.if_negative(size, lambda: size + extent, lambda: size))  # noqa: B023
+        rest = integer(extent - as_size(c, split))
+        result = c.allocate(x.dtype, x.shape, x.order, [x])
+        for to, source in (
+            (slice(None, split), slice(rest, None)),
+            (slice(split, None), slice(None, rest)),
+        ):
+            piece, origin = (
+                indexing.get(c, y, along(number, key)) for y, key in ((result, to), (x, source))
+            )
+            c.launch(nests.assignment(piece, origin.operand()))
+        x = result
+        c.operations += 4
+    return x  # type: ignore[no-any-return]
+
+
+def diff(c: Emitter, x: Any, /, *, axis: Any = -1) -> Any:
+    x = stored(c, as_array(c, x))
+    number = one_axis(c, axis, x.ndim)
+    sides = (indexing.get(c, x, along(number, key)) for key in (slice(1, None), slice(None, -1)))
+    return elementwise.ufunc(c, np.not_equal if x.dtype.kind == "b" else np.subtract, *sides)
+
+
+def diagonal(c: Emitter, x: Any, /) -> Array:
+    if (x := as_view(c, x)).ndim != 2:
+        raise Refusal("takes the diagonal of an array that is not a matrix")
+    found = view(x, (integers.smaller(*x.shape),), (x.place.strides[0] + x.place.strides[1],), (0,))
+    found.is_writable = False
+    return found

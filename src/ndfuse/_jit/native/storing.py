@@ -1,0 +1,176 @@
+"""When pending arrays get memory, and how an assignment keeps clear of what it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ndfuse._basics import tuning
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.native import integers, nests
+from ndfuse._jit.native.data import Array, Axes, Gather, Map, Operand, graph_of, inputs_of, parts_of
+from ndfuse._jit.native.emitter import Emitter, arrays_in
+from ndfuse._jit.native.integers import Condition, Size
+from ndfuse._jit.native.rules import same
+
+_READ_COST = 2
+
+
+def cost_of(array: Array) -> int:
+    """Return the cost of one element. Reading an array that is broadcast is free."""
+    if array.work is None:
+        return 0
+    rank = sum(n != 1 for n in array.shape)
+    return sum(
+        x.work.cost if x.work else _READ_COST * (sum(n != 1 for n in x.shape) >= rank)
+        for x in graph_of([array])
+    )
+
+
+def prepare(c: Emitter, operands: Iterable[Operand], rank: int) -> None:
+    """Store the pending arrays that a kernel with `rank` long axes would compute wastefully.
+
+    Those are the costly ones that are broadcast, or that will be needed again.
+    """
+    stack = [x.value for x in operands if type(x.value) is Array and x.value.work]
+    if not stack:
+        return
+    needed_again, seen = set(c.live_arrays(is_finished=True)), set()
+    while stack:
+        if (array := stack.pop()) in seen or array.work is None:
+            continue
+        seen.add(array)
+        is_broadcast = sum(n != 1 for n in array.shape) < rank
+        limit = tuning.STORED_FROM_COST * (1 if array in needed_again else 2)
+        if (array in needed_again or is_broadcast) and cost_of(array) >= limit:
+            stored(c, array)
+        else:
+            stack += inputs_of(array)
+
+
+def stored(c: Emitter, array: Array) -> Array:
+    """Give an array memory if it is pending, and return it."""
+    if array.work is None:
+        return array
+    c.before_storing(array)
+    c.frame.stack.append(array)
+    prepare(c, array.work.operands, sum(n != 1 for n in array.shape))
+    target = c.allocate(array.dtype, array.shape, array.order)
+    c.launch(nests.assignment(target, array.operand()))
+    array.stored, array.work, c.handler = target.stored, None, None
+    return array
+
+
+def store_all(c: Emitter, values: Iterable[object]) -> None:
+    for array in sorted(arrays_in(values), key=lambda array: array.born):
+        stored(c, array)
+
+
+def copied(array: Array, order: Axes | None = None) -> Array:
+    order = array.order if order is None else order
+    return Array(array.dtype, array.shape, order, None, Map(same, (array.operand(),), 0))
+
+
+def byte_range(array: Array) -> tuple[Size, Size]:
+    place = array.place
+    first = last = place.offset
+    for extent, stride in zip(array.shape, place.strides, strict=True):
+        reach = (extent - 1) * stride
+        first += integers.if_negative(stride, lambda: reach, lambda: 0)  # noqa: B023
+        last += integers.if_negative(stride, lambda: 0, lambda: reach)  # noqa: B023
+    width = array.dtype.itemsize
+    return place.base + first * width, place.base + (last + 1) * width
+
+
+def _is_in_step(target: Array, source: Array, at: nests.At) -> Condition:
+    """Whether each element of the source that is read is the very one that is then written."""
+    mine, theirs = target.place, source.place
+    steps = {
+        axis: stride for axis, stride in zip(at, theirs.strides, strict=True) if axis is not None
+    }
+    if source.dtype.itemsize != target.dtype.itemsize or len(steps) < len(at) - at.count(None):
+        return False
+    long = [axis for axis, extent in enumerate(target.shape) if extent != 1]
+    return integers.every(
+        *(integers.equal(mine.strides[axis], steps.get(axis, 0)) for axis in long),
+        integers.equal(_address(target), _address(source)),
+    )
+
+
+def _address(array: Array) -> Size:
+    return array.place.base + array.place.offset * array.dtype.itemsize
+
+
+def _is_interleaved(target: Array, source: Array) -> bool:
+    """Whether they are surely different columns of one matrix."""
+    mine, theirs = target.place, source.place
+    if not (target.ndim == source.ndim == 1 and mine.base == theirs.base):
+        return False
+    gap, stride = mine.offset - theirs.offset, mine.strides[0]
+    if target.dtype != source.dtype or stride != theirs.strides[0] or not isinstance(gap, int):
+        return False
+    return gap != 0 and integers.is_never_negative(stride - abs(gap) - 1)
+
+
+def _is_apart(target: Array, source: Operand) -> Condition:
+    gathered = {
+        x.work.operands[0].value
+        for x in graph_of(arrays_in([source.value]))
+        if type(x.work) is Gather
+    }
+    conditions = []
+    for array, at in nests.leaves([source]):
+        if not (array.stored and array.stored.memory.may_alias(target.place.memory)):
+            continue
+        if array in gathered:
+            return False
+        if (is_in_step := _is_in_step(target, array, at)) is True or _is_interleaved(target, array):
+            continue
+        (first, end), (other_first, other_end) = byte_range(target), byte_range(array)
+        is_outside = integers.at_most(end, other_first), integers.at_most(other_end, first)
+        conditions.append(integers.some(is_in_step, *is_outside))
+    return integers.every(*conditions)
+
+
+def before_writing(c: Emitter, target: Array) -> None:
+    """Store the pending arrays that read memory which is about to change."""
+    if not target.is_writable:
+        raise Refusal("writes to an array that is read-only")
+    memory = stored(c, target).place.memory
+    held = arrays_in(c.live_values(is_finished=True))
+    for array in sorted((x for x in held if x.work), key=lambda array: array.born):
+        if any(x.stored and x.stored.memory.may_alias(memory) for x in graph_of([array])):
+            stored(c, array)
+
+
+def assign(c: Emitter, target: Array, source: Operand) -> None:
+    """Write an operand, whose shape has been checked, to an array."""
+    c.frame.stack += target, source.value
+    before_writing(c, target)
+    prepare(c, [source], sum(n != 1 for n in target.shape))
+
+    def by_copy() -> None:
+        spare = c.allocate(target.dtype, target.shape, target.order)
+        c.launch(nests.assignment(spare, source))
+        c.launch(nests.assignment(target, spare.operand()))
+        c.frame.stack.pop()
+
+    c.either(_is_apart(target, source), lambda: c.launch(nests.assignment(target, source)), by_copy)
+    c.operations += 1
+    c.note_store(target.place.memory)
+
+
+def view(
+    array: Array, shape: tuple[Size, ...], strides: tuple[Size, ...], order: Axes, shift: Size = 0
+) -> Array:
+    """Return a view of a stored array that starts `shift` elements after it."""
+    place = array.place._replace(offset=array.place.offset + shift, is_whole=0, strides=strides)
+    return Array(array.dtype, shape, order, place, None, array.is_writable)
+
+
+def part_of(c: Emitter, array: Array, number: int) -> Array:
+    """Return the view of a complex array's real or imaginary parts."""
+    place = stored(c, array).place
+    strides = tuple(2 * stride for stride in place.strides)
+    found = view(array, array.shape, strides, array.order, place.offset + number)
+    return replace(found, dtype=parts_of(array.dtype)[0])

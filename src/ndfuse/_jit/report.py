@@ -1,0 +1,97 @@
+"""Which lines of a function are compiled, and why the others are not."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ndfuse._evaluation import KernelPlan
+from ndfuse._jit.compiling import InPython
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.sites import Project
+
+
+class RegionReport(NamedTuple):
+    """A run of lines that is compiled, with all that they call.
+
+    Attributes:
+        kind: "loops" or "kernels" for native code, or "a traced graph".
+        kernels: For a traced graph, its kernels as `nd.explain` gives them.
+        loops: For native code, its loops, written much as Python is.
+    """
+
+    function: str
+    first_line: int
+    last_line: int
+    kind: str
+    kernels: tuple[KernelPlan, ...]
+    loops: str
+
+    def __str__(self) -> str:
+        lines = (
+            f"lines {self.first_line}-{self.last_line}"
+            if self.last_line > self.first_line
+            else f"line {self.first_line}"
+        )
+        kernels = (f"\nkernel {n}: {kernel}" for n, kernel in enumerate(self.kernels, 1))
+        return f"{self.function}, {lines}: compiled to {self.kind}" + "".join(kernels).replace(
+            "\n", "\n  "
+        )
+
+
+class PythonLine(NamedTuple):
+    """A line that Python runs. `reason` completes "because it"."""
+
+    filename: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.filename, self.line).strip()
+        place = f"line {self.line} of {os.path.basename(self.filename)}"
+        return f"{place} runs in Python, because it {self.reason}" + (f"\n  {text}" if text else "")
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    regions: tuple[RegionReport, ...]
+    python_lines: tuple[PythonLine, ...]
+
+    @property
+    def kernels(self) -> tuple[KernelPlan, ...]:
+        return tuple(kernel for region in self.regions for kernel in region.kernels)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, (*self.regions, *self.python_lines)))
+
+
+_TOO_LITTLE = "does too little to repay entering a region"
+
+
+def report(project: Project) -> Report:
+    """Describe the region that each statement has used last."""
+    regions: dict[Any, RegionReport] = {}
+    lines: dict[tuple[str, int], PythonLine] = {}
+
+    def note(refusal: Refusal | None, filename: str, line: int) -> None:
+        place = (refusal and refusal.place) or (filename, line)
+        if place not in lines or (refusal and lines[place].reason == _TOO_LITTLE):
+            lines[place] = PythonLine(*place, str(refusal or _TOO_LITTLE))
+
+    for _, program in list(project.programs.values()):
+        for (_, is_rest), site in sorted(program.sites.items()) if program else ():
+            source, region = site.program.source, next(iter(site.variants), None)
+            if isinstance(region, InPython):
+                for statement in region.statements:
+                    note(region.refusal, source.filename, statement.lineno)
+            elif region and not is_rest:
+                first, last = region.statements[0].lineno, region.statements[-1].end_lineno or 0
+                found = RegionReport(
+                    source.name, first, last, region.describe(), region.kernels(), region.loops()
+                )
+                regions[site] = found
+                for refusal in region.refusals:
+                    note(refusal, source.filename, first)
+    return Report(tuple(regions.values()), tuple(sorted(lines.values())))

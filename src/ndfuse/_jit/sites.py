@@ -1,0 +1,394 @@
+"""The places where regions start, and the running of a function that has some.
+
+A `Program` is one function under `nd.jit`, or one that it calls from Python. Each of its statements
+has a `Site`, which keeps the regions that start there. A `Call` is one run of its shell.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.errors import TracingError
+from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
+from ndfuse._basics.watch import tracing
+from ndfuse._core.tape import collecting
+from ndfuse._jit.compiling import InPython, region_for
+from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region
+from ndfuse._jit.evaluation.state import Job, Lessons, contents
+from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED
+from ndfuse._jit.syntax.finding import is_library
+from ndfuse._jit.syntax.names import Names
+from ndfuse._jit.syntax.shell import binder_of, shell_of
+from ndfuse._jit.syntax.source import AT, POSITIONS, RETURN, Source, source_of
+from ndfuse._jit.traced.inputs import Observed
+
+_TRIVIAL = (ast.Pass, ast.Break, ast.Continue, ast.Raise)
+
+
+def is_observed() -> bool:
+    """Whether something on this thread has to see each operation, so that Python must run it."""
+    if settings.mode == "eager" or (error_state() not in quiet_states and wants_errors()):
+        return True
+    if not settings.is_watched:
+        return False
+    collector = collecting.get()
+    return bool(settings.check_finite or tracing.get() or (collector and collector.is_active))
+
+
+class Project:
+    """One function under `nd.jit`, with the functions that it calls.
+
+    Attributes:
+        regions: How many have been compiled. `runs` counts how often one has been entered.
+    """
+
+    def __init__(self, home: str, is_strict: bool) -> None:
+        self.lessons = Lessons(home, is_strict)
+        self.programs: dict[tuple[int, int], tuple[Any, Program | None]] = {}
+        self.regions = self.runs = 0
+
+    def program(self, function: FunctionType, *, is_root: bool = False) -> Program | None:
+        key = id(function.__code__), id(function.__globals__)
+        if (entry := self.programs.get(key)) is None:
+            is_own = is_root or not is_library(
+                function.__globals__.get("__name__"), self.lessons.home
+            )
+            source = source_of(function) if is_own else None
+            if len(self.programs) >= tuning.SOURCE_CACHE_ENTRIES:
+                self.programs.clear()
+            kept = function.__code__, function.__globals__
+            entry = self.programs[key] = kept, source and Program(self, source, function)
+        return entry[1]
+
+
+class Site:
+    """The regions that start at one statement, the one that was used last first."""
+
+    def __init__(self, program: Program, statement: ast.stmt, is_rest: bool) -> None:
+        self.program, self.statement, self.is_rest = program, statement, is_rest
+        self.variants: list[Region] = []
+        self._project = program.project
+        self._history: dict[str, set[Any]] = {}
+        self._visits = self._compilations = self._refusals = 0
+
+    def compile(self, cells: Sequence[CellType]) -> Region | None:
+        if (
+            self._compilations
+            >= tuning.FREE_COMPILATIONS + self._visits // tuning.RUNS_PER_COMPILATION
+        ):
+            return None
+        program, lessons = self.program, self._project.lessons
+        names = program.names, program.shared
+        job = Job(
+            program.source,
+            program.globals,
+            self.statement,
+            *names,
+            cells,
+            lessons,
+            self.is_rest,
+            self._history,
+        )
+        region = region_for(job)
+        if isinstance(region, InPython) and region.refusal and lessons.is_strict:
+            filename, line = region.refusal.place or (
+                program.source.filename,
+                self.statement.lineno,
+            )
+            raise TracingError(
+                f"nd.jit: line {line} of {filename} cannot be compiled, because it {region.refusal}"
+            )
+        self._compilations += 1
+        self._project.regions += not isinstance(region, InPython)
+        self.variants = [region, *self.variants[: tuning.REGION_VARIANTS - 1]]
+        return region
+
+    def run(self, cells: Sequence[CellType]) -> Outcome:
+        self._visits += 1
+        outcome = None
+        for region in (variants := self.variants):
+            if (outcome := region.run(cells)) is not None:
+                if region is not variants[0]:
+                    self.variants = [region, *(x for x in variants if x is not region)]
+                break
+        else:
+            try:
+                if (found := self.compile(cells)) is None:
+                    return DECLINED
+            except Observed:
+                return _OBSERVED
+            outcome = (region := found).run(cells)
+        if outcome is None or outcome is DECLINED:
+            self._note_refusal(region)
+            return DECLINED
+        self._refusals = 0
+        self._project.runs += 1
+        if region.gives_up:
+            self._give_up(region)
+        return outcome
+
+    def _note_refusal(self, region: Region) -> None:
+        if isinstance(region, InPython) and not self.is_rest:
+            self._refusals += 1
+            has_region = not all(isinstance(x, InPython) for x in self.variants)
+            is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE and not has_region
+            for statement in region.statements[not is_idle :]:
+                self.program.idle[self.program.source.start[statement]] = True
+
+    def _give_up(self, region: Region) -> None:
+        in_python = self._project.lessons.in_python
+        if statement := next((x for x in region.gives_up if x not in in_python), None):
+            in_python[statement] = "kept having to be handed back to Python"
+        self.variants = [x for x in self.variants if x is not region]
+
+
+_OBSERVED = Outcome(0)
+
+
+class Program:
+    """
+    Attributes:
+        names: The variables in the order of their cells: parameters, shared ones, and the rest.
+        idle: By position, whether to stop asking for a region there. One place after a loop's own
+            says that its body has none at all.
+    """
+
+    def __init__(self, project: Project, source: Source, function: FunctionType) -> None:
+        self.project, self.source = project, source
+        self.code, self.globals = function.__code__, function.__globals__
+        free, parameters = self.code.co_freevars, source.parameters
+        captured = sorted(source.captured - {*parameters})
+        self.names = [*parameters, *free, *captured, *sorted(source.own - {*parameters, *captured})]
+        self.numbers = {name: n for n, name in enumerate(self.names)}
+        self.shared = frozenset((*free, *source.captured))
+        self.statements = {position: x for x, position in source.start.items()}
+        self.sites: dict[tuple[int, bool], Site] = {}
+        self.idle = [False] * source.size
+        self.barren: dict[int, tuple[int, int]] = {}
+        self._wake()
+        self._entry = self.site(POSITIONS)
+        self._captured = len(captured)
+        is_simple = len(parameters) == self.code.co_argcount
+        self._count = len(parameters) if is_simple else -1
+        self._shell: CodeType | None = None
+        self._binder: CodeType | None = None
+        self._calls = self._skipped = 0
+        self._kinds: tuple[type, ...] = ()
+        places = {name: n for n, name in enumerate(sorted([*self.names, ".at"]))}
+        self.ordered = itemgetter(*(places[name] for name in (*self.names, ".at", ".at")))
+
+    def _wake(self) -> None:
+        self.idle[:] = [False] * self.source.size
+        self.barren.clear()
+        for position, statement in self.statements.items():
+            self.idle[position] = isinstance(statement, _TRIVIAL)
+
+    def site(self, position: int, is_rest: bool = False) -> Site:
+        if (site := self.sites.get((position, is_rest))) is None:
+            site = self.sites[position, is_rest] = Site(self, self.statements[position], is_rest)
+        return site
+
+    def is_barren(self, position: int) -> bool:
+        """Count one more run of a loop's body or of the function. Has no region run for long?"""
+        runs, count = self.barren.get(position, (-1, 0))
+        count = count + 1 if runs == self.project.runs else 0
+        self.barren[position] = self.project.runs, count
+        self.idle[position] = count >= tuning.BARREN_RUNS
+        return self.idle[position]
+
+    def is_spent(self) -> bool:
+        """Whether to call the function as it is. It is looked at again ever more rarely."""
+        if not self.idle[0]:
+            return False
+        self._skipped += 1
+        return bool(self._skipped & (self._skipped - 1))
+
+    def cells_for(self, function: FunctionType, args: Any, keywords: Any) -> tuple[CellType, ...]:
+        """Return the cells that a call starts with. Variables that are private and empty have none."""
+        if keywords or len(args) != self._count:
+            self._binder = self._binder or binder_of(self.source, self.code)
+            binder = FunctionType(self._binder, self.globals, None, function.__defaults__)
+            binder.__kwdefaults__ = function.__kwdefaults__
+            args = binder(*args, **keywords)
+        if self._captured:
+            return (
+                *map(CellType, args),
+                *(function.__closure__ or ()),
+                *(CellType() for _ in range(self._captured)),
+            )
+        return (*map(CellType, args), *(function.__closure__ or ()))
+
+    def call(
+        self, function: FunctionType, caller: Call | None, /, *args: Any, **keywords: Any
+    ) -> Any:
+        if is_observed():
+            return function(*args, **keywords)
+        cells = self.cells_for(function, args, keywords)
+        outcome = DECLINED if self.idle[POSITIONS] else self._entry.run(cells)
+        if outcome.position == RETURN and outcome.error is None:
+            return outcome.value
+        if outcome is DECLINED:
+            # Other arguments may compile, and so may code that was only rarely reached.
+            self._calls += 1
+            kinds = tuple(map(type, args))
+            if kinds != self._kinds or not self._calls & (self._calls - 1):
+                was_idle, self._kinds = self.idle[POSITIONS], kinds
+                if self._calls > 1:
+                    self._wake()
+                outcome = self._entry.run(cells) if was_idle else outcome
+        if outcome is _OBSERVED or (outcome is DECLINED and self.is_barren(0)):
+            return function(*args, **keywords)
+        return self.resume(
+            function, caller, cells, Outcome(POSITIONS + AT) if outcome is DECLINED else outcome
+        )
+
+    def resume(
+        self,
+        function: FunctionType,
+        caller: Call | None,
+        cells: Sequence[CellType],
+        outcome: Outcome,
+    ) -> Any:
+        if self._shell is None:
+            names = Names(self.source.body).read - {*self.names}
+            found = {x: self.globals.get(x, vars(builtins).get(x)) for x in names}
+            libraries = {x for x, y in found.items() if self._is_library(y)}
+            self._shell = shell_of(self.source, self.code, self.names, libraries)
+        shell = FunctionType(self._shell, self.globals, None, None, function.__closure__)
+        return shell(Call(self, caller, cells, outcome))
+
+    def _is_library(self, value: Any) -> bool:
+        module = value.__name__ if type(value) is ModuleType else getattr(value, "__module__", None)
+        return isinstance(module, str) and is_library(module, self.project.lessons.home)
+
+
+def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
+    """Return the items that a loop has left."""
+    kind, *parts = description
+    if kind == "zip":
+        return zip(*(remaining(x, done) for x in parts), strict=False)
+    if kind == "enumerate":
+        return enumerate(remaining(parts[1], done), parts[0] + done)
+    if kind == "items":
+        (items := iter(parts[0])).__setstate__(done)
+        return items  # type: ignore[no-any-return]
+    return iter((range(*parts) if kind == "range" else parts[0])[done:])
+
+
+class Call:
+    """What one run of a shell calls on. `rests` holds the loops that a region has left under way."""
+
+    __slots__ = ("_at", "_callee", "_caller", "_cells", "_outcome", "_program", "_value", "rests")
+
+    def __init__(
+        self, program: Program, caller: Call | None, cells: Sequence[CellType], outcome: Outcome
+    ) -> None:
+        self._program, self._caller, self._cells = program, caller, cells
+        self._outcome: Outcome | None = outcome
+        self.rests: dict[int, Any] = {}
+
+    def start(self, closure: tuple[CellType, ...]) -> list[bool]:
+        *cells, self._at, _ = self._program.ordered(closure)
+        for cell, given in zip(cells, self._cells, strict=False):
+            if cell is not given and (value := contents(given)) is not UNBOUND:
+                cell.cell_contents = value
+        self._cells, outcome, self._outcome = tuple(cells), self._outcome, None
+        assert outcome is not None
+        self._take_over(outcome)
+        return self._program.idle
+
+    def _take_over(self, outcome: Outcome) -> int:
+        numbers = self._program.numbers
+        for name, value in outcome.variables.items():
+            if value is UNBOUND:
+                del self._cells[numbers[name]].cell_contents
+            elif value is not UNCHANGED:
+                self._cells[numbers[name]].cell_contents = value
+        if outcome.error is not None:
+            self._at.cell_contents = 0
+            raise outcome.error
+        self.rests.update(outcome.rests)
+        self._value, self._callee = outcome.value, outcome.callee
+        self._at.cell_contents = outcome.position
+        return outcome.position
+
+    def _run(self, position: int, cells: Sequence[CellType], is_rest: bool = False) -> int:
+        """Run the region that starts at a statement. Return 0 if Python has to run that itself."""
+        self._at.cell_contents = 0
+        if is_observed():
+            return 0
+        outcome = self._program.site(position, is_rest).run(cells)
+        if not outcome.position:
+            return 0
+        if self._take_over(outcome) == position + AT:
+            self._at.cell_contents = 0
+        return self._at.cell_contents  # type: ignore[no-any-return]
+
+    def enter(self, position: int) -> int:
+        if self._at.cell_contents == position + AT or self._program.idle[position]:
+            self._at.cell_contents = 0
+            return 0
+        return self._run(position, self._cells)
+
+    def again(self, position: int) -> int:
+        """Go back into the region of a `while` loop that was left."""
+        if position not in self.rests:
+            return 0
+        del self.rests[position]
+        return self._run(position, self._cells)
+
+    def rest(self, position: int) -> Iterator[Any]:
+        """Finish the iteration of a `for` loop that a region left, and then go back into one."""
+        source = self._program.source
+        loop: Any = self._program.statements[position]
+        end = source.end[loop.body[0]]
+        while self._at.cell_contents <= end:
+            left = self.rests.pop(position)
+            yield None
+            if next(remaining(*left), UNBOUND) is UNBOUND:
+                return
+            if left[0][0] == "items" or not self._run(
+                position, (*self._cells, CellType(left)), True
+            ):
+                yield from remaining(*left)
+                return
+
+    def is_barren(self, position: int) -> bool:
+        return self._program.is_barren(position)
+
+    def result(self) -> Any:
+        value, self._value, self._at.cell_contents = self._value, None, 0
+        return value
+
+    def finish_call(self) -> Any:
+        """Let Python finish the function that a region was in the middle of."""
+        assert self._callee is not None
+        (function, outcome), self._callee, self._at.cell_contents = self._callee, None, 0
+        program = self._program.project.program(function, is_root=True)
+        assert program is not None
+        return (
+            outcome.value
+            if outcome.position == RETURN
+            else program.resume(function, self, (), outcome)
+        )
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        """Return what to call in place of a function, so that it gets regions of its own."""
+        plain = function.__func__ if type(function) is MethodType else function
+        program = self._program.project.program(plain) if type(plain) is FunctionType else None
+        call: Call | None = self
+        while call and program and call._program is not program:
+            call = call._caller
+        if call or not program or program.is_spent():
+            return function  # type: ignore[no-any-return]
+        return partial(
+            program.call, plain, self, *[function.__self__] if plain is not function else ()
+        )

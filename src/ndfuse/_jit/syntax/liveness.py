@@ -1,0 +1,105 @@
+"""Which variables may still be read at each point of a function.
+
+Only those need values when a region ends, so the others can be fused away.
+"""
+
+import ast
+from typing import Any, NamedTuple, TypeAlias
+
+from ndfuse._jit.syntax.names import Names
+
+Live: TypeAlias = frozenset[str]
+
+
+class _Jumps(NamedTuple):
+    """What is live after a `break`, after a `continue`, and after an exception or a `return`."""
+
+    broken: Live = frozenset()
+    continued: Live = frozenset()
+    unwound: Live = frozenset()
+
+
+def _header(node: Any) -> list[ast.AST]:
+    """Return the parts of a statement that are not in its blocks."""
+    match node:
+        case ast.If(test) | ast.While(test):
+            return [test]
+        case ast.For(target, items):
+            return [target, items]
+        case ast.With(items):
+            return list(items)
+        case ast.Try():
+            return [x.type for x in node.handlers if x.type]
+    return [node]
+
+
+def _surely_bound(node: Any) -> set[str]:
+    match node:
+        case ast.Assign(targets):
+            return set().union(*map(_surely_bound, targets))
+        case ast.Tuple(items) | ast.List(items):
+            return set().union(*map(_surely_bound, items))
+        case ast.For(target):
+            return _surely_bound(target)
+        case ast.Name(name) | ast.FunctionDef(name):
+            return {name}
+    return set()
+
+
+class Liveness:
+    """`head` holds what is live as a loop decides whether to go round again."""
+
+    def __init__(self, body: list[ast.stmt]) -> None:
+        self.before: dict[ast.stmt, Live] = {}
+        self.after: dict[ast.stmt, Live] = {}
+        self.head: dict[ast.stmt, Live] = {}
+        self._reads: dict[ast.stmt, set[str]] = {}
+        self._block(body, frozenset(), _Jumps())
+
+    def _block(self, block: list[ast.stmt], live: Live, jumps: _Jumps) -> Live:
+        for node in reversed(block):
+            if node not in self._reads:
+                self._reads[node] = Names(_header(node)).read
+            self.after[node] = live = live | jumps.unwound
+            live = self._through(node, live, jumps) | self._reads[node] | jumps.unwound
+            self.before[node] = live
+        return live
+
+    def _through(self, node: Any, after: Live, jumps: _Jumps) -> Live:
+        match node:
+            case ast.Break():
+                return jumps.broken
+            case ast.Continue():
+                return jumps.continued
+            case ast.Return() | ast.Raise():
+                self.after[node] = jumps.unwound
+                return jumps.unwound
+            case ast.If():
+                return self._block(node.body, after, jumps) | self._block(node.orelse, after, jumps)
+            case ast.For() | ast.While():
+                return self._loop(node, after, jumps)
+            case ast.With():
+                # A context manager may swallow an exception.
+                return self._block(node.body, after, jumps._replace(unwound=after))
+            case ast.Try():
+                anywhere = after | jumps.broken | jumps.continued | Names([node]).read
+                inside = _Jumps(anywhere, anywhere, anywhere)
+                for block in (node.body, node.orelse, node.finalbody):
+                    self._block(block, anywhere, inside)
+                for handler in node.handlers:
+                    self._block(handler.body, anywhere, inside)
+                return anywhere
+            case ast.Match() | ast.TryStar():
+                return after | jumps.broken | jumps.continued
+        return after - _surely_bound(node)
+
+    def _loop(self, node: ast.For | ast.While, after: Live, jumps: _Jumps) -> Live:
+        head = self._block(node.orelse, after, jumps) | self.head.get(node, frozenset())
+        if isinstance(node, ast.While):
+            head |= self._reads[node]
+        while True:
+            inside = self._block(node.body, head, _Jumps(after, head, jumps.unwound))
+            if (needed := inside - _surely_bound(node)) <= head:
+                self.head[node] = head
+                return head
+            head |= needed

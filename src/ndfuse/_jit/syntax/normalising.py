@@ -1,0 +1,139 @@
+"""Rewriting a function's body so that each statement stores at most once, as its last act.
+
+Then a region can always leave before a statement has had any effect, and Python can run it afresh.
+Temporary variables have names that start with a dot, which no program can write.
+"""
+
+import ast
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, TypeVar
+
+from ndfuse._jit.syntax.finding import Definition
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+
+# A call on one of these is not worth a statement of its own: it is seldom the user's function.
+_USUAL_LIBRARIES = frozenset(("np", "numpy", "nd", "math", "abs", "min", "max", "int", "float"))
+
+
+def like(node: _Node, **changes: Any) -> _Node:
+    """Return a shallow copy of a node. Trees are shared, so none is ever changed."""
+    copy = type(node).__new__(type(node))
+    vars(copy).update(vars(node), **changes)
+    return copy
+
+
+def rewritten(node: Any, rewrite: Callable[[Any], Any]) -> Any:
+    """Return a copy of a node, with `rewrite` applied to each of its children."""
+    changes: dict[str, Any] = {}
+    for field, child in ast.iter_fields(node):
+        if isinstance(child, list):
+            changes[field] = [rewrite(x) if isinstance(x, ast.AST) else x for x in child]
+        elif isinstance(child, ast.AST):
+            changes[field] = rewrite(child)
+    return like(node, **changes)
+
+
+def root_name(node: ast.expr) -> str | None:
+    """Return the `a` of `a.b.c`."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def mangled(node: Any, class_name: str) -> Any:
+    """Give private names, such as `self.__x`, the spelling that they have inside a class."""
+    if isinstance(node, ast.ClassDef):
+        class_name = node.name
+    copy = rewritten(node, lambda child: mangled(child, class_name))
+    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
+    name = getattr(node, field) if field else ""
+    if field and name.startswith("__") and not name.endswith("__") and class_name.strip("_"):
+        setattr(copy, field, f"_{class_name.lstrip('_')}{name}")
+    return copy
+
+
+def _only_names(target: ast.expr) -> bool:
+    if isinstance(target, ast.Tuple | ast.List):
+        return all(
+            isinstance(x.value if type(x) is ast.Starred else x, ast.Name) for x in target.elts
+        )
+    return isinstance(target, ast.Name)
+
+
+class _Normaliser:
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for statement in statements for new in self._statement(statement)]
+
+    def _temporary(self, at: ast.AST) -> ast.Name:
+        return ast.copy_location(ast.Name(f".{next(self._numbers)}", ast.Store()), at)
+
+    def _statement(self, node: Any) -> Iterator[ast.stmt]:
+        match node:
+            case ast.AnnAssign(value=None) | ast.Global() | ast.Nonlocal():
+                yield ast.copy_location(ast.Pass(), node)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                yield from self._assignment([target], value, node)
+            case ast.Assign(targets, value):
+                yield from self._assignment(targets, value, node)
+            case ast.For(target) if not _only_names(target):
+                item = self._temporary(target)
+                first = self._moved(item, [target], node)
+                body, orelse = [*first, *self.block(node.body)], self.block(node.orelse)
+                yield like(node, target=item, body=body, orelse=orelse)
+            case ast.With([first, _, *_]):
+                yield like(node, items=[first], body=self.block([like(node, items=node.items[1:])]))
+            case ast.For() | ast.While() | ast.If() | ast.With() | ast.Try():
+                fields = [x for x in ("body", "orelse", "finalbody") if hasattr(node, x)]
+                changes: dict[str, Any] = {x: self.block(getattr(node, x)) for x in fields}
+                if isinstance(node, ast.Try):
+                    changes["handlers"] = [like(x, body=self.block(x.body)) for x in node.handlers]
+                yield like(node, **changes)
+            case _:
+                yield node
+
+    def _assignment(self, targets: list[Any], value: ast.expr, at: ast.stmt) -> Iterator[ast.stmt]:
+        target = targets[0]
+        may_store = isinstance(value, ast.Call) and root_name(value.func) not in _USUAL_LIBRARIES
+        if all(isinstance(x, ast.Name) for x in targets):
+            yield _assign(targets, value, at)
+        elif len(targets) == 1 and isinstance(target, ast.Tuple | ast.List):
+            parts = [] if _only_names(target) else [self._temporary(x) for x in target.elts]
+            pairs = list(zip(parts, target.elts, strict=False))
+            holders = [like(x, value=y) if type(x) is ast.Starred else y for y, x in pairs]
+            yield _assign([like(target, elts=holders) if parts else target], value, at)
+            for part, item in pairs:
+                yield from self._moved(
+                    part, [item.value if type(item) is ast.Starred else item], at
+                )
+        elif len(targets) == 1 and not may_store:
+            yield _assign(targets, value, at)
+        else:
+            yield _assign([whole := self._temporary(value)], value, at)
+            yield from self._moved(whole, targets, at)
+
+    def _moved(self, source: ast.Name, targets: list[Any], at: ast.stmt) -> Iterator[ast.stmt]:
+        for target in targets:
+            yield from self._assignment([target], like(source, ctx=ast.Load()), at)
+        yield _assign([source], ast.copy_location(ast.Constant(None), source), at)
+
+
+def _assign(targets: list[ast.expr], value: ast.expr, at: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Assign(targets, value), at)
+
+
+def normalised(definition: Definition) -> list[ast.stmt]:
+    """Return the body, which ends with a `return`."""
+    if isinstance(definition, ast.Lambda):
+        return [ast.copy_location(ast.Return(definition.body), definition.body)]
+    body = _Normaliser().block(definition.body)
+    if not isinstance(body[-1], ast.Return):
+        line = definition.body[-1].end_lineno or definition.lineno
+        body.append(ast.Return(None, lineno=line, end_lineno=line, col_offset=0, end_col_offset=0))
+    return body

@@ -1,0 +1,1 @@
+"""Regions on `NDArray`s, which are traced into a graph: gradients, optimisers and GPUs."""
