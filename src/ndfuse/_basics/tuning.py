@@ -248,6 +248,9 @@ REGION_TASKS = 64
 REGION_UNLOCKED_WORK = 2_000_000
 COST_PER_WORK = 32
 
+# A region leaves a matrix product of more multiplications than this to BLAS.
+REGION_PRODUCT_WORK = 1 << 27
+
 # A smaller result is copied out of its buffer, which is kept for the next call.
 REGION_COPIED_BYTES = 32 << 10
 

@@ -15,9 +15,9 @@ from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.statements import Jump
 from ndfuse._jit.evaluation.values import UNCHANGED, Frame, Key, Place, Refusal, Restart
-from ndfuse._jit.native import exits, storing
-from ndfuse._jit.native.data import Array
-from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native import exits, sequential, storing
+from ndfuse._jit.native.data import Array, Selected
+from ndfuse._jit.native.emitter import Emitter, arrays_in, held_in
 from ndfuse._jit.native.integers import Condition, now
 from ndfuse._jit.native.joins import Slot
 from ndfuse._jit.syntax.liveness import Live
@@ -108,10 +108,17 @@ class Branching(Emitter):
                 self.lessons.settled.add(fork.statement)
                 raise Restart
 
+    def store_all(self, values: list[Any]) -> None:
+        """Give memory to all the pending arrays and selections that some values hold."""
+        for selected in held_in(values, Selected):
+            sequential.packed(self, selected)
+        for array in sorted(arrays_in(values), key=lambda array: array.born):
+            storing.stored(self, array)
+
     def mark(self, *, is_statement: bool) -> Mark:
         """Prepare for paths to part. Only the branches of a statement can hold jumps."""
         if is_statement or self.frame.statement in self.lessons.settled:
-            storing.store_all(self, self.live_values())
+            self.store_all(self.live_values())
         found = Mark(now(), self.variables.copy(), set(self.known))
         for target in self.targets if is_statement else ():
             if target.frame is self.frame:
@@ -142,7 +149,7 @@ class Branching(Emitter):
             if x is not mark.variables.get(key) and self.is_live(key, {})
         ]
         self.frame.stack.append(value)
-        storing.store_all(self, [value, *changed])
+        self.store_all([value, *changed])
         self.frame.stack.pop()
         self.builder.add(carried := loops.Scope(loops.Label(), []))
         return Edge(carried.body, self.variables.copy(), value, self.has_effect)
@@ -248,7 +255,7 @@ class Branching(Emitter):
     def finish(self) -> None:
         """End the region here, as planned."""
         values = [x for key, x in self.variables.items() if self.is_needed_after(key)]
-        storing.store_all(self, [self.frame.result, *values])
+        self.store_all([self.frame.result, *values])
         self.builder.add(loops.Handler(label := loops.Label(), self.exit_here(False)))
         self.builder.add(loops.Check(self.builder.number(False, bool_), label))
 

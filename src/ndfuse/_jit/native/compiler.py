@@ -32,7 +32,7 @@ from ndfuse._jit.evaluation.values import (
     Symbolic,
     name_of,
 )
-from ndfuse._jit.native import draws, elementwise, integers, library, scalars
+from ndfuse._jit.native import draws, integers, library, scalars, storing
 from ndfuse._jit.native.branching import Ended
 from ndfuse._jit.native.data import (
     Array,
@@ -43,6 +43,7 @@ from ndfuse._jit.native.data import (
     boolean,
     integer,
     is_number,
+    resolved,
 )
 from ndfuse._jit.native.emitter import TooLate
 from ndfuse._jit.native.inputs import Inputs
@@ -162,7 +163,7 @@ class Compiler(Looping):
         return option(0)
 
     def value_of(self, key: Key) -> Any:
-        value = super().value_of(key)
+        value = resolved(super().value_of(key))
         if type(value) is Mixed and any(x is UNCHANGED or x is UNBOUND for x in value.options):
             first = self.first_value(key) if any(x is UNCHANGED for x in value.options) else UNBOUND
 
@@ -227,7 +228,11 @@ class Compiler(Looping):
             if len(value.value) > tuning.LONGEST_LIST:
                 raise Refusal("computes with a long list")
             value = opened(self, value)
-        return type(value)(map(self._plain, value)) if type(value) in (list, tuple) else value
+        return (
+            type(value)(map(self._plain, value))
+            if type(value) in (list, tuple)
+            else resolved(value)
+        )
 
     def operate_on_data(self, op: Any, *args: Any) -> Any:
         first, args = args[0], tuple(map(self._plain, args))
@@ -248,18 +253,15 @@ class Compiler(Looping):
 
     def update_item(self, op: Any, owner: Any, key: Any, operand: ast.expr) -> None:
         self.frame.stack.append(old := self.get_item(owner, key))
+        is_copy = type(old) is Array and old.work is not None
         value = self.evaluate(operand)
         if type(old) is Array and type(owner) is Array:
-            if old.work:
-                raise Refusal("assigns through an array of indices")
-            self.operate(op, old, value)
+            if is_copy:
+                self.set_item(owner, key, library.updated(self, op, old, value))
+            else:
+                self.operate(op, old, value)
         elif type(old) is Selected:
-            new = self.operate(library.OUT_OF_PLACE[op], old, value)
-            if type(new) is not Selected or not np.can_cast(
-                new.values.dtype, old.values.dtype, "same_kind"
-            ):
-                raise Refusal("stores a result in an array that cannot take it")
-            self.set_item(owner, key, new)
+            self.set_item(owner, key, library.updated(self, op, old, value))
         elif (new := self.operate(op, old, value)) is not old:
             self.set_item(owner, key, new)
 
@@ -323,7 +325,7 @@ class Compiler(Looping):
                 and type(args[0]) is Array
                 and not args[0].ndim
             ):
-                args[0] = elementwise.load(self, args[0])
+                args[0] = storing.load(self, args[0])
             if all(map(is_number, args)) or function in (pow, divmod):
                 return scalars.FUNCTIONS[function], False
         if function is len and type(args[0]) is Range:

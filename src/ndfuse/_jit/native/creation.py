@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics.dtypes import STANDARD, DType, float64, int64
-from ndfuse._ir.vectors import advance
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import elementwise, indexing, integers, scalars, shaping
 from ndfuse._jit.native.data import (
@@ -28,7 +27,7 @@ from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import LONGEST, Size
 from ndfuse._jit.native.python_numbers import as_size, check_range, checked
 from ndfuse._jit.native.shaping import c_order
-from ndfuse._jit.native.storing import copied
+from ndfuse._jit.native.storing import copied, write
 
 _MOST_LISTED = 64
 
@@ -162,9 +161,7 @@ def _listed(c: Emitter, items: Any, dtype: Any) -> Array:
     numbers: list[Scalar] = [scalars.converted(c, x, wanted) for x in leaves]
     result = c.allocate(wanted, shape, c_order(len(shape)))
     for position, number in enumerate(numbers):
-        address = elementwise.element_address(result, position)
-        for n, part in enumerate(number.parts):
-            c.builder.store(advance(address, n, part.dtype), part)
+        write(c, result, position, number)
     c.operations += 1
     return result
 

@@ -128,14 +128,15 @@ class Memory:
 class Stored(NamedTuple):
     """Where an array is. `base` is an address, and `offset` and `strides` count elements.
 
-    `is_whole` is 1 for the very array that its owner stands for, and 0 for a view of that.
+    `identity` is 1 for the very array that its owner stands for. For a view of that, it is another
+    number, which tells apart the views that different expressions make.
     """
 
     memory: Memory
     owner: Size
     base: Size
     offset: Size
-    is_whole: Size
+    identity: Size
     strides: Shape
 
 
@@ -212,12 +213,18 @@ class Array(Symbolic):
 
 @dataclass(eq=False, slots=True)
 class Selected(Symbolic):
-    """`values[mask]`, which is never packed. Masks with the same `key` are equal."""
+    """`values[mask]`, which is `packed` only where it has to be. Masks with one `key` are equal."""
 
     values: Array
     mask: Array
     key: Any
     is_ours: bool = False
+    packed: Array | None = None
+
+
+def resolved(value: Any) -> Any:
+    """Return the array that a selection has become, or else the value itself."""
+    return (value.packed or value) if type(value) is Selected else value
 
 
 @dataclass(eq=False, slots=True)

@@ -17,7 +17,7 @@ from ndfuse._basics.dtypes import float64
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import creation, elementwise, integers
+from ndfuse._jit.native import creation, integers, storing
 from ndfuse._jit.native.data import Scalar, is_number
 from ndfuse._jit.native.python_numbers import as_float, is_finite
 from ndfuse._jit.native.shaping import c_order
@@ -72,7 +72,7 @@ def _draw(c: Compiler, generator: Reading, size: Any) -> Any:
     else:
         result = c.allocate(float64, shape, c_order(len(shape)))
         for position in b.range(0, integers.expr(result.size)):
-            b.store(elementwise.element_address(result, integers.unknown(position)), one())
+            storing.write(c, result, integers.unknown(position), Scalar(float, (one(),)))
         c.spend(result.size * 100)
     count = 1 if shape is None else integers.expr(result.size)
     b.store(support.word(first + DRAWN), support.read(b, first + DRAWN) + count)

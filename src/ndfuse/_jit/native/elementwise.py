@@ -12,9 +12,8 @@ from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, uint8
 from ndfuse._basics.layout import dense
 from ndfuse._ir.scalar import Expr
-from ndfuse._ir.vectors import advance, as_pointer
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import integers, scalars
+from ndfuse._jit.native import integers, scalars, sequential
 from ndfuse._jit.native.data import (
     Array,
     Axes,
@@ -26,31 +25,17 @@ from ndfuse._jit.native.data import (
     Shape,
     graph_of,
     is_number,
-    parts_of,
+    resolved,
 )
 from ndfuse._jit.native.emitter import Emitter
-from ndfuse._jit.native.integers import Size, expr
+from ndfuse._jit.native.integers import Size
 from ndfuse._jit.native.rules import Kind, Rule, chosen, converter, power_rule, results, rule, same
-from ndfuse._jit.native.storing import cost_of, stored
-
-
-def element_address(array: Array, shift: Size = 0) -> Expr:
-    width, place = len(parts_of(array.dtype)), array.place
-    return advance(
-        as_pointer(expr(place.base)), expr((place.offset + shift) * width), parts_of(array.dtype)[0]
-    )
-
-
-def load(c: Emitter, array: Array, shift: Size = 0) -> Scalar:
-    """Read the element that lies `shift` elements after an array's first."""
-    dtypes, address = parts_of(array.dtype), element_address(stored(c, array), shift)
-    found = (c.builder.load(advance(address, n, x), x) for n, x in enumerate(dtypes))
-    return Scalar(array.dtype.type, tuple(found))
+from ndfuse._jit.native.storing import cost_of, load, stored
 
 
 def as_data(c: Emitter, value: Any) -> Any:
     """Return an array, a selection or a number. A short sequence of numbers becomes an array."""
-    if type(value) in (list, tuple):
+    if type(value := resolved(value)) in (list, tuple):
         return c.call(np.array, [value], {})
     if type(value) not in (Array, Selected) and not is_number(value):
         raise Refusal(f"computes with {name_of(value)}")
@@ -60,9 +45,7 @@ def as_data(c: Emitter, value: Any) -> Any:
 def as_array(c: Emitter, value: Any) -> Array:
     if is_number(value := as_data(c, value)):
         return filled(c, (), value, np.dtype(scalars.promotion_kind(value)))
-    if type(value) is not Array:
-        raise Refusal("needs the length of what a mask selects")
-    return value
+    return sequential.packed(c, value) if type(value) is Selected else value  # type: ignore[no-any-return]
 
 
 def filled(c: Emitter, shape: Shape, value: Any, dtype: DType, order: Axes | None = None) -> Array:
@@ -147,13 +130,13 @@ def _expression_key(x: Expr, depth: int = 4) -> Hashable:
     return x
 
 
-def _apply_selected(c: Emitter, found: Rule, args: Sequence[Any]) -> Selected:
+def _apply_selected(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:
     first = next(x for x in args if type(x) is Selected)
     for x in args:
         if type(x) is Array or (
             type(x) is Selected and (x.key != first.key or x.values.ndim != first.values.ndim)
         ):
-            raise Refusal("combines what a mask selects with another array")
+            return apply(c, found, [as_array(c, x) if type(x) is Selected else x for x in args])
     values = apply(c, found, [x.values if type(x) is Selected else x for x in args])
     return Selected(values, first.mask, first.key)
 
@@ -161,7 +144,7 @@ def _apply_selected(c: Emitter, found: Rule, args: Sequence[Any]) -> Selected:
 def apply(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:
     """Return a pending array, or a number if no argument has an axis."""
     c.frame.stack += args
-    args = [load(c, x) if type(x) is Array and not x.ndim else x for x in args]
+    args = [load(c, x) if type(x) is Array and not x.ndim else resolved(x) for x in args]
     if any(type(x) is Selected for x in args):
         return _apply_selected(c, found, args)
     pairs = list(zip(args, found.dtypes, strict=True))

@@ -61,11 +61,15 @@ class Call(NamedTuple):
 
 
 def arrays_in(values: Iterable[Any]) -> list[Array]:
-    """Return the arrays that some values hold, directly or in containers."""
+    return held_in(values, Array)
+
+
+def held_in(values: Iterable[Any], wanted: type) -> list[Any]:
+    """Return the objects of a class that some values hold, directly or in containers."""
     found, stack = [], list(values)
     while stack:
         kind = type(value := stack.pop())
-        if kind is Array:
+        if kind is wanted:
             found.append(value)
         elif isinstance(value, list | tuple):
             stack += value
@@ -74,7 +78,7 @@ def arrays_in(values: Iterable[Any]) -> list[Array]:
         elif kind is Mixed:
             stack += value.options
         elif kind is Selected:
-            stack += value.values, value.mask
+            stack += [value.packed] if value.packed else [value.values, value.mask]
         elif kind in (Partial, Method, Iteration, Closure):
             stack += [x for name, x in vars(value).items() if name != "globals"]
     return found
@@ -104,7 +108,7 @@ class Emitter(Interpreter):
         self.escaping: list[Memory] = []
         self.spent = constant(0, int64)
         self.has_effect = self.has_loops = False
-        self.version = self.operations = self.fixed_work = 0
+        self._views = self.version = self.operations = self.fixed_work = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
 
@@ -115,6 +119,10 @@ class Emitter(Interpreter):
     def before_storing(self, array: Array) -> None:
         """Called before a pending array is given memory."""
         raise NotImplementedError
+
+    def count_view(self) -> int:
+        self._views += 1
+        return self._views
 
     # Frames.
 

@@ -88,7 +88,7 @@ class _Spiller:
         if x.stored:
             self.arrays.append(x)
             strides = self._integers(x.stored.strides)
-            place = self._integers((x.stored.owner, x.stored.offset, x.stored.is_whole))
+            place = self._integers((x.stored.owner, x.stored.offset, x.stored.identity))
             return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
         # It is still pending, so Python runs its kernel. That writes to the address in `here`.
         here = integers.unknown(support.address_of_word(0))
@@ -120,6 +120,8 @@ class _Spiller:
             return self._array(value)
         if type(value) is Range:
             return f"range({self._integers((value.start, value.stop, value.step))})"
+        if type(value) is Selected and value.packed:
+            return self.writer.text(value.packed)
         if type(value) is Selected:
             text = f"r.selected({self.writer.listed((value.values, value.mask))})"
             return f"r.ours({text})" if value.is_ours else text

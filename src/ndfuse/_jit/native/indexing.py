@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._basics.dtypes import bool_, int64
+from ndfuse._basics.dtypes import DType, bool_, int64
 from ndfuse._ir.scalar import Expr, select
-from ndfuse._ir.vectors import advance
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import elementwise, integers, reductions, scalars, storing
+from ndfuse._jit.native import elementwise, integers, reductions, scalars, sequential, storing
 from ndfuse._jit.native.data import (
     Array,
+    Axes,
     Gather,
     Operand,
     Selected,
+    Shape,
     integer,
     is_number,
     kind_of,
     parts_of,
+    resolved,
 )
 from ndfuse._jit.native.elementwise import apply, as_data, same_extent
 from ndfuse._jit.native.emitter import Emitter
@@ -73,7 +75,7 @@ def sliced(c: Emitter, key: slice, extent: Size) -> tuple[Size, Size, Size]:
 def _expanded(c: Emitter, array: Array, key: Any) -> list[Any]:
     """Return one item for each axis, with None for each new one."""
     items = [
-        as_data(c, x) if type(x) in (list, tuple) else x
+        elementwise.as_array(c, x) if type(x) in (list, tuple, Selected) else x
         for x in (key if type(key) is tuple else (key,))
     ]
     used = sum(x is not None and x is not ... for x in items)
@@ -108,7 +110,7 @@ def _basic(c: Emitter, array: Array, items: list[Any]) -> Array:
             start = position(c, item, array.shape[axis])
         shift += start * own[axis]
     order = tuple(sorted(range(len(shape)), key=ranks.__getitem__))
-    return storing.view(array, tuple(shape), tuple(strides), order, shift)
+    return storing.view(c, array, tuple(shape), tuple(strides), order, shift)
 
 
 def _is_outside(index: Expr, extent: Expr) -> Expr:
@@ -121,7 +123,17 @@ def _offset(total: Expr, index: Expr, extent: Expr, stride: Expr) -> Expr:
     return total + select((index < 0) | (index >= extent), 0, index) * stride
 
 
-def _gathered(c: Emitter, array: Array, items: list[Any]) -> Array:
+class _Indexed(NamedTuple):
+    """What arrays of indices pick: elements of `window`, each so many further on as `offsets` says."""
+
+    window: Operand
+    offsets: Operand
+    shape: Shape
+    order: Axes
+
+
+def _indexed(c: Emitter, array: Array, items: list[Any], width: int) -> _Indexed:
+    """Check the indices. Each element counts as `width` in the offsets."""
     places = [n for n, x in enumerate(items) if x is not None and type(x) is not slice]
     fancy = [n for n in places if type(items[n]) is Array]
     if places != list(range(places[0], places[-1] + 1)):
@@ -130,29 +142,49 @@ def _gathered(c: Emitter, array: Array, items: list[Any]) -> Array:
     first, end = places[0], places[0] + len(fancy)
     offsets: Any = 0
     for axis, index in enumerate((items[n] for n in fancy), first):
-        if index.dtype.kind not in "iu" or index.dtype == np.uint64:
-            raise Refusal(f"indexes with an array of {index.dtype} among other indices")
-        extent, stride = integer(source.shape[axis]), source.place.strides[axis]
+        if index.dtype.kind not in "iu" or index.dtype == np.uint64 or not index.ndim:
+            raise Refusal(f"indexes with a {index.ndim}-d array of {index.dtype}")
+        extent, stride = integer(source.shape[axis]), integer(source.place.strides[axis] * width)
         is_outside = apply(c, Rule(_is_outside, (int64,) * 2, bool_), [stored(c, index), extent])
         c.check(integers.negation(c.truth(reductions.reduced(c, "any", is_outside))))
-        step = integer(stride * len(parts_of(array.dtype)))
-        offsets = apply(c, Rule(_offset, (int64,) * 4, int64), [offsets, index, extent, step])
-    if type(offsets) is not Array:
-        raise Refusal("indexes with a 0-d array")
-    shape = (*source.shape[:first], *offsets.shape, *source.shape[end:])
-    rank = len(shape)
-    axes = (*range(first), *[None] * len(fancy), *range(first + offsets.ndim, rank))
-    window = Operand(
-        source,
-        source.dtype,
-        tuple(None if n == 1 else x for n, x in zip(source.shape, axes, strict=True)),
+        offsets = apply(c, Rule(_offset, (int64,) * 4, int64), [offsets, index, extent, stride])
+    shape, after = (
+        (*source.shape[:first], *offsets.shape, *source.shape[end:]),
+        first + offsets.ndim,
     )
-    work = Gather((window, offsets.operand(rank=first + offsets.ndim)))
-    if list(array.order) != sorted(array.order) and rank > 1:
-        raise Refusal("gathers from an array that is not in C order")
+    axes = (*range(first), *[None] * len(fancy), *range(after, len(shape)))
+    moving = tuple(None if n == 1 else x for n, x in zip(source.shape, axes, strict=True))
     # NumPy makes the indexed axes outermost.
-    order = (*range(first, first + offsets.ndim), *range(first), *range(first + offsets.ndim, rank))
-    return Array(array.dtype, shape, order, None, work, weight=offsets.weight)
+    order = (*range(first, after), *range(first), *range(after, len(shape)))
+    return _Indexed(
+        Operand(source, source.dtype, moving), offsets.operand(rank=after), shape, order
+    )
+
+
+def _gathered(c: Emitter, array: Array, items: list[Any]) -> Array:
+    window, offsets, shape, order = _indexed(c, array, items, len(parts_of(array.dtype)))
+    if len(shape) > 1 and any(list(x.order) != sorted(x.order) for x in (array, offsets.value)):
+        raise Refusal("gathers from an array that is not in C order")
+    return Array(
+        array.dtype, shape, order, None, Gather((window, offsets)), weight=offsets.value.weight
+    )
+
+
+def _scatter(c: Emitter, array: Array, items: list[Any], value: Any) -> None:
+    """If an index is repeated, the last value stays, as in NumPy."""
+    window, offsets, shape, _ = _indexed(c, array, items, 1)
+    c.frame.stack += offsets.value, window.value
+    places = stored(c, offsets.value)
+    last = max(n for n, x in enumerate(items) if x is not None and type(x) is not slice)
+    trailing = len(items) - last - 1
+    places = _basic(c, places, [*[slice(None)] * places.ndim, *[None] * trailing])
+    operand = _fitted(c, shape, array.dtype, value)
+    values = elementwise.astype(c, operand.value, array.dtype)
+    values = stored(c, elementwise.as_array(c, values))
+    c.frame.stack += places, values
+    storing.before_writing(c, array)
+    sequential.scatter(c, window.value, places, values, shape, window.axes)
+    c.note_store(array.place.memory)
 
 
 def _as_mask(c: Emitter, array: Array, key: Any) -> Array | None:
@@ -182,7 +214,7 @@ def _element_shift(c: Emitter, array: Array, key: Any) -> Size:
 
 def get(c: Emitter, array: Array, key: Any) -> Any:
     if _is_element(array, key):
-        return elementwise.load(c, array, _element_shift(c, array, key))
+        return storing.load(c, array, _element_shift(c, array, key))
     if mask := _as_mask(c, array, key):
         return Selected(copied(array), copied(mask), elementwise.mask_key(c, mask))
     items = _expanded(c, array, key)
@@ -193,27 +225,29 @@ def get(c: Emitter, array: Array, key: Any) -> Any:
     )
 
 
+def _fitted(c: Emitter, shape: Shape, dtype: DType, value: Any) -> Operand:
+    """Return a number or an array as what is assigned to a target of this shape and dtype."""
+    if is_number(value := as_data(c, value)):
+        return Operand(scalars.converted(c, value, dtype), dtype)
+    array = elementwise.as_array(c, value)
+    converter(array.dtype, dtype)
+    extra = max(array.ndim - len(shape), 0)
+    if any(n != 1 for n in array.shape[:extra]):
+        raise Refusal("assigns an array with more axes than its target")
+    for mine, theirs in zip(shape[::-1], array.shape[::-1], strict=False):
+        if theirs != 1:
+            same_extent(c, mine, theirs)
+    return array.operand(dtype, len(shape))
+
+
 def assign(c: Emitter, target: Array, value: Any) -> None:
     """Write a number or an array to all of the target."""
-    if is_number(value := as_data(c, value)):
-        operand = Operand(scalars.converted(c, value, target.dtype), target.dtype)
-    else:
-        value = elementwise.as_array(c, value)
-        converter(value.dtype, target.dtype)
-        extra = max(value.ndim - target.ndim, 0)
-        for mine, theirs in zip(
-            (*target.shape[::-1], *[1] * extra), value.shape[::-1], strict=False
-        ):
-            if theirs != 1:
-                same_extent(c, mine, theirs)
-        if any(n != 1 for n in value.shape[:extra]):
-            raise Refusal("assigns an array with more axes than its target")
-        operand = value.operand(target.dtype, target.ndim)
-    storing.assign(c, target, operand)
+    c.frame.stack.append(target)
+    storing.assign(c, target, _fitted(c, target.shape, target.dtype, value))
 
 
 def _assign_where(c: Emitter, array: Array, mask: Array, value: Any) -> None:
-    if type(value) is Selected and value.key == elementwise.mask_key(c, mask):
+    if type(value := resolved(value)) is Selected and value.key == elementwise.mask_key(c, mask):
         value = elementwise.astype(c, value.values, array.dtype)
     elif is_number(value):
         value = scalars.converted(c, value, array.dtype)
@@ -227,15 +261,13 @@ def put(c: Emitter, array: Array, key: Any, value: Any) -> None:
     if _is_element(array, key):
         if not is_number(value):
             raise Refusal(f"stores {name_of(value)} as one element")
-        address = elementwise.element_address(array, _element_shift(c, array, key))
-        parts = scalars.converted(c, value, array.dtype).parts
+        shift, number = _element_shift(c, array, key), scalars.converted(c, value, array.dtype)
         storing.before_writing(c, array)
-        for number, part in enumerate(parts):
-            c.builder.store(advance(address, number, part.dtype), part)
+        storing.write(c, array, shift, number)
         c.note_store(array.place.memory)
     elif mask := _as_mask(c, array, key):
         _assign_where(c, array, mask, value)
     elif Array in map(type, items := _expanded(c, array, key)):
-        raise Refusal("assigns through an array of indices")
+        _scatter(c, array, items, value)
     else:
         assign(c, _basic(c, array, items), value)

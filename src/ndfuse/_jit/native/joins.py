@@ -30,10 +30,10 @@ from ndfuse._jit.native.data import (
     Mixed,
     Range,
     Scalar,
-    Selected,
     Stored,
     as_scalar,
     is_number,
+    resolved,
 )
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import HIGHEST, LONGEST, LOWEST, Int
@@ -141,8 +141,8 @@ class _Option:
     def _bounds(self, n: int) -> tuple[int, int]:
         if not self.slot.is_loop:
             return max(self.bounds[n][0], LOWEST), min(self.bounds[n][1], HIGHEST)
-        if self.memory and n in (0, 3):
-            return 0, FIRST_INPUT << 16 if n == 0 else 1
+        if self.memory and n == 0:
+            return 0, FIRST_INPUT << 16
         return (0, LONGEST) if self.memory and 4 <= n < 4 + self.first.ndim else (LOWEST, HIGHEST)
 
     def read(self) -> Any:
@@ -194,8 +194,6 @@ class Slot:
             return "parts", (kind, False)
         if kind is Range or (kind is range and all(map(integers.fits, _parts(value)))):
             return "parts", range
-        if kind is Selected and value.values.born > self.moment:
-            raise Refusal("keeps what a mask has selected past the end of a branch or a loop")
         if (
             isinstance(value, list | tuple | dict)
             and is_container(value)
@@ -210,7 +208,7 @@ class Slot:
         return "fixed", id(value)
 
     def include(self, value: Any) -> bool:
-        if type(value) is Mixed:
+        if type(value := resolved(value)) is Mixed:
             return any([self.include(x) for x in value.options])  # noqa: C419
         form, key = self._kind(value)
         if is_new := key not in self._options:
@@ -230,7 +228,7 @@ class Slot:
 
     def write(self, value: Any) -> None:
         keys = list(self._options)
-        options = value.options if type(value) is Mixed else (value,)
+        options = value.options if type(value) is Mixed else (resolved(value),)
         numbers = [keys.index(self._kind(x)[1]) for x in options]
         if len(set(numbers)) < len(numbers):
             raise Refusal("chooses between containers again and again")

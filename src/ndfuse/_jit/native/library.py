@@ -19,18 +19,21 @@ from ndfuse._jit.native import (
     products,
     reductions,
     scalars,
+    sequential,
     shaping,
     storing,
 )
 from ndfuse._jit.native.creation import as_dtype
 from ndfuse._jit.native.data import (
     Array,
+    Count,
     Scalar,
     Selected,
     integer,
     is_number,
     kind_of,
     parts_of,
+    resolved,
 )
 from ndfuse._jit.native.elementwise import as_array, as_data, promotion_kind, ufunc
 from ndfuse._jit.native.emitter import Emitter
@@ -45,7 +48,8 @@ def _dtype(x: Any) -> Any:
 
 
 def _into(c: Emitter, out: Any, result: Any) -> Any:
-    if type(out) is not Array or type(result) is Selected:
+    out, result = (as_array(c, x) if type(x) is Selected else x for x in (out, result))
+    if type(out) is not Array:
         raise Refusal("stores a result in something other than an array")
     if (
         not np.can_cast(_dtype(result), out.dtype, "same_kind")
@@ -70,9 +74,12 @@ def operate(c: Emitter, op: Any, *args: Any) -> Any:
     """Apply an operator to operands of which at least one is an array."""
     first, plain = args[0], OUT_OF_PLACE.get(op, op)
     if op is operator.getitem or op is operator.setitem:
-        if type(first) is not Array:
-            raise Refusal("indexes a number, or what a mask has selected")
-        return (indexing.get if op is operator.getitem else indexing.put)(c, *args)
+        if is_number(first):
+            raise Refusal("indexes a number")
+        c.frame.stack += args
+        return (indexing.get if op is operator.getitem else indexing.put)(
+            c, as_array(c, first), *args[1:]
+        )
     if (
         any(type(x) in (list, tuple) for x in args)
         and type(first) not in (Array, Selected)
@@ -81,12 +88,52 @@ def operate(c: Emitter, op: Any, *args: Any) -> Any:
         raise Refusal("extends a list")
     if op is operator.matmul:
         return products.matmul(c, *args)
-    if plain not in scalars.UFUNCS or (op is not plain and type(first) is Selected):
+    if plain not in scalars.UFUNCS:
         raise Refusal(f"applies {name_of(op)} to an array")
+    if op is not plain and type(first) is Selected:
+        args = (first := as_array(c, first)), *args[1:]
     if plain is operator.pow and type(first) in (Array, Selected) and _dtype(first).kind == "b":
         raise Refusal("raises booleans to a power")
     result = ufunc(c, scalars.UFUNCS[plain], *args)
     return _into(c, first, result) if op is not plain and type(first) is Array else result
+
+
+def updated(c: Emitter, op: Any, old: Any, value: Any) -> Any:
+    """Return what an in-place operator would make of a copy that is about to be stored back."""
+    new = c.operate(OUT_OF_PLACE[op], old, value)
+    is_larger = type(new) is Array and new.ndim > getattr(old, "ndim", 1)
+    if (
+        is_larger
+        or type(new) not in (Array, Selected)
+        or not np.can_cast(_dtype(new), _dtype(old), "same_kind")
+    ):
+        raise Refusal("stores a result in an array that cannot take it")
+    return new
+
+
+def _cumulative(name: str, combine: Any, c: Emitter, x: Any, /, axis: Any = None) -> Any:
+    x = as_array(c, x)
+    if (dtype := getattr(np, name)(np.ones(1, x.dtype)).dtype).char not in "lLfd" or not x.ndim:
+        raise Refusal(f"calls `{name}` on {x.dtype}")
+    x = x if dtype == x.dtype else elementwise.astype(c, x, dtype)
+    x = shaping.flatten(c, x) if axis is None and x.ndim > 1 else storing.stored(c, x)
+    c.frame.stack.append(x)
+    return sequential.scan(c, combine, x, shaping.one_axis(c, axis or 0, x.ndim))
+
+
+def _nonzero(c: Emitter, x: Any, /) -> tuple[Any, ...]:
+    mask = storing.stored(c, elementwise.astype(c, as_array(c, x), np.dtype(bool)))
+    c.frame.stack.append(mask)
+    if not mask.ndim:
+        raise Refusal("calls `nonzero` on a number")
+    counts = (
+        Array(np.dtype(np.intp), mask.shape, mask.order, None, Count(n)) for n in range(mask.ndim)
+    )
+    return tuple(c.each(lambda x: sequential.packed(c, Selected(x, mask, None)), counts))
+
+
+def _where(c: Emitter, *args: Any) -> Any:
+    return c.handled(_nonzero if len(args) == 1 else elementwise.where, np.where, list(args), {})
 
 
 def _accumulating(
@@ -179,7 +226,7 @@ def _shape(c: Emitter, x: Any, /) -> tuple[Any, ...]:
 
 
 def length(c: Emitter, x: Any, /) -> Any:
-    if type(x) is Selected:
+    if type(x := resolved(x)) is Selected:
         return scalars.to_int(c, reduced(c, "sum", x.mask))
     if type(x) is not Array or not x.ndim:
         raise Refusal(f"takes the length of {name_of(x)}")
@@ -194,7 +241,7 @@ def only_element(c: Emitter, x: Any) -> Any:
     if is_number(x):
         return x
     c.check(integers.equal((x := as_array(c, x)).size, 1))
-    return elementwise.load(c, x)
+    return storing.load(c, x)
 
 
 def _item(c: Emitter, x: Any, /) -> Any:
@@ -224,7 +271,9 @@ def _spread(function: Callable[..., Any], c: Emitter, x: Any, /, *sizes: Any) ->
 _SHARED: dict[str, Callable[..., Any]] = {
     "mean": reductions.mean, "var": reductions.variance, "std": _std, "dot": products.dot,
     "clip": _clip, "round": _round, "ravel": shaping.ravel, "swapaxes": shaping.swapaxes,
-    "diagonal": shaping.diagonal,
+    "diagonal": shaping.diagonal, "nonzero": _nonzero, "repeat": shaping.repeat,
+    "cumsum": partial(_cumulative, "cumsum", operator.add),
+    "cumprod": partial(_cumulative, "cumprod", operator.mul),
     "trace": lambda c, x, /: reduced(c, "sum", shaping.diagonal(c, x)),
     **{name: partial(_accumulating, name) for name in ("sum", "prod")},
     **{x: partial(_selecting, x) for x in ("max", "min", "any", "all", "argmax", "argmin")},
@@ -250,11 +299,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, name): getattr(shaping, name)
         for name in (
-            *("transpose", "reshape", "flip", "expand_dims", "roll", "diff"),
+            *("transpose", "reshape", "flip", "expand_dims", "roll", "diff", "meshgrid"),
             *("concatenate", "stack", "hstack", "vstack", "column_stack"),
         )
     },
-    len: length, np.where: elementwise.where, np.matmul: products.matmul, np.linalg.norm: _norm,
+    len: length, np.where: _where, np.matmul: products.matmul, np.linalg.norm: _norm,
     np.amax: _SHARED["max"], np.amin: _SHARED["min"], np.count_nonzero: _count_nonzero,
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),

@@ -32,6 +32,7 @@ Copy: TypeAlias = tuple[tuple[int, int], ...]
 
 _FIRST_ARGUMENT = 3
 _MOST_COPIES = 16
+_BLOCKED_ACCESSES = 6
 _LONG_TRIP = 256
 
 
@@ -76,7 +77,8 @@ class Nest:
     def __init__(
         self, shape: Shape, order: Axes, operands: Sequence[Operand], reduced: Axes = ()
     ) -> None:
-        accesses = leaves(operands)
+        self._accesses = accesses = leaves(operands)
+        self._parts: dict[int, tuple[Size, int]] = {}
         self._reduced = reduced
         self._extents: dict[int, Size] = {}
         for axis in (x for x in order if shape[x] != 1):
@@ -107,6 +109,22 @@ class Nest:
 
     def extent(self, axis: int) -> Size:
         return self._extents[axis]
+
+    def may_block(self, weight: int) -> bool:
+        """Whether the first loop's length is open, and its body short enough to be repeated."""
+        is_open = isinstance(self._extents[next(iter(self.loops))], Int) and not self._unrolled
+        return (
+            is_open
+            and weight * len(self._accesses) <= _BLOCKED_ACCESSES
+            and all(x.stored for x, _ in self._accesses)
+        )
+
+    def part(self, axis: int, start: Size, count: Size, block: int) -> Nest:
+        """Let an axis's loop take `count` steps from `start`, each over a `block` of positions."""
+        self._extents[axis], self._parts[axis] = count, (start, block)
+        if block > 1:
+            self._unrolled[axis] = block
+        return self
 
     def argument(self, value: Size | Expr) -> ir.Argument:
         return self._arguments.setdefault(
@@ -155,11 +173,13 @@ class Nest:
     ) -> tuple[ir.Argument, ir.Linear, list[Axis]]:
         """Return an element's pointer and position, counted in its real parts, and their loops."""
         stored, width, unrolled = array.place, len(parts_of(array.dtype)), dict(copy)
-        offset, strides = stored.offset, dict.fromkeys(self.loops, 0)
+        offset, strides = stored.offset, dict[Any, Size].fromkeys(self.loops, 0)
         for axis, stride in zip(at, stored.strides, strict=True):
             if axis in self.loops:
-                strides[axis] += stride  # type: ignore[call-overload]
-            elif axis in unrolled:
+                start, block = self._parts.get(axis, (0, 1))
+                strides[axis] += stride * block
+                offset += stride * start
+            if axis in unrolled:
                 offset += stride * unrolled[axis]
         # Neighbours share a pointer, so that a record's fields can be moved together.
         near = offset.constant if isinstance(offset, Int) else offset

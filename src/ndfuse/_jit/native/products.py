@@ -14,7 +14,7 @@ from ndfuse._basics.dtypes import DType, float32, float64, is_half
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, integers, nests, reductions, services
+from ndfuse._jit.native import elementwise, folds, integers, nests, reductions, services, storing
 from ndfuse._jit.native.data import Array, Axes, Map, Operand, Shape, is_number, parts_of
 from ndfuse._jit.native.elementwise import as_array, as_data, same_extent
 from ndfuse._jit.native.emitter import Call, Emitter
@@ -75,7 +75,7 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
         order[-2:] = last, last - 1
     product = terms(c, np.multiply, a, first, b, second, shape, tuple(order))
     carrier, reducer = _summing(product.dtype)
-    return reductions.fold(
+    return folds.fold(
         c, reducer, [product.operand(carrier)], shape, product.order, (last,), product.dtype
     )
 
@@ -153,12 +153,18 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
         del c.frame.stack[height:]
 
     def by_numpy() -> None:
-        _by_numpy(c, a, b, result, work)
+        if not stacked:
+            _by_numpy(c, a, b, result, work)
+            return
+        left = storing.view(c, a, (stacked[0], depth), (stacked[1], a.place.strides[-1]), (0, 1))
+        flat = storing.view(c, result, (stacked[0], shape[-1]), (shape[-1], 1), (0, 1))
+        _by_numpy(c, left, b, flat, work)
 
     if stacked and dtype.kind == "f" and gemm.is_available():
-        is_own = integers.every(
-            integers.less(0, depth), integers.at_most(work, tuning.OWN_PRODUCT_WORK)
-        )
+        # BLAS's threads spin after a call, and would slow the kernels around a short one.
+        is_short = integers.at_most(work, tuning.REGION_PRODUCT_WORK)
+        is_cached = integers.at_most(b.size * dtype.itemsize, tuning.LAST_CACHE_BYTES)
+        is_own = integers.every(integers.less(0, depth), is_short, is_cached)
         c.either(is_own, lambda: _by_own_product(c, a, *stacked, b, result), by_numpy)
     else:
         c.either(integers.at_most(work, _FUSED_WORK), fused, by_numpy)

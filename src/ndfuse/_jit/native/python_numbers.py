@@ -143,7 +143,17 @@ def _integer_power(c: Emitter, a: Size, b: Size) -> Any:
     if a == -1:
         c.check(at_most(0, b))
         return integer(1 - 2 * _bitwise(operator.and_, b, 1))
-    raise Refusal("raises an integer to a power that changes")
+    # A float tells whether the power fits. If it does, the squares that wrap round go unused.
+    b = check_range(c, b, 0, _LONGEST_POWER - 1)
+    estimate = library("pow", *(convert(expr(x), float64) for x in (a, b)))
+    c.check(abs(estimate) < 2.0**62)
+    result, square = constant(1, int64), expr(a)
+    for bit in range(high(b).bit_length()):
+        result, square = (
+            select((expr(b) & 1 << bit).ne(0), result * square, result),
+            square * square,
+        )
+    return integer(integers.unknown(result, 0 if low(a) >= 0 else -(1 << 62), 1 << 62))
 
 
 def _compare_integers(op: Any, a: Size, b: Size) -> Condition:

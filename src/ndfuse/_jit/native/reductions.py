@@ -1,4 +1,4 @@
-"""Reductions. The order of their additions depends on the shape alone."""
+"""NumPy's reductions, with their dtypes and errors."""
 
 from __future__ import annotations
 
@@ -10,35 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.cpu import support
-from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, float64, int64, is_half
 from ndfuse._graph.operations import REGISTRY, Reduction
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr
-from ndfuse._ir.vectors import as_address
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, integers, nests, storing
+from ndfuse._jit.native import elementwise, integers
 from ndfuse._jit.native.data import (
-    Array,
     Axes,
-    Memory,
-    Operand,
     Scalar,
     Selected,
-    Shape,
-    Stored,
     parts_of,
 )
 from ndfuse._jit.native.elementwise import apply, as_array, as_data, ufunc
 from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.folds import fold, fold_all
 from ndfuse._jit.native.integers import Size
 from ndfuse._jit.native.rules import Rule, chosen, results
 
 _MANY = 1 << 40
-_COLUMN_PARTS = 8
-_ROWS_PER_PART = 16
 
 
 @cache
@@ -62,170 +53,6 @@ def together(*each: Reducer) -> Reducer:
 
     dtypes, identity = (tuple(y for x in each for y in x[field]) for field in (0, 1))  # type: ignore[union-attr]
     return Reducer(dtypes, identity, step, merge, finish)
-
-
-@cache
-def _merging(reducer: Reducer) -> Reducer:
-    return reducer._replace(step=reducer.merge, position=None)
-
-
-def fold_all(
-    c: Emitter, reducer: Reducer, operands: list[Operand], shape: Shape, order: Axes
-) -> tuple[Expr, ...]:
-    """Reduce over every axis. Each tile leaves its state in the workspace, to be merged here."""
-    b, width = c.builder, len(reducer.dtypes)
-    storing.prepare(c, operands, sum(n != 1 for n in shape))
-    nest = nests.Nest(shape, order, operands, order)
-    state = nest.reduction(reducer, operands, (), list(nest.loops.values()))
-    for part, dtype in enumerate(reducer.dtypes):
-        base = integers.unknown(as_address(support.word(support.PARTIALS + part)))
-        place = Array(dtype, (), (), Stored(Memory(), 0, base, 0, 0, ()))
-        nest.store(place, (), (), [(state, part)], 8 * width // dtype.itemsize)
-    c.launch(nest.call())
-    totals = [b.variable(x) for x in reducer.start()]
-    for tile in b.range(0, support.read(b, support.GIVEN + 2)):
-        words = (tile * width + (support.PARTIALS + part) for part in range(width))
-        partial = [support.read(b, *pair) for pair in zip(words, reducer.dtypes, strict=True)]
-        merged = results(reducer.merge(*(x.value for x in totals), *partial))
-        for total, value in zip(totals, b.all_now(merged), strict=True):
-            total.value = value
-    return results(reducer.finish(*(x.value for x in totals)))
-
-
-def _at(result: Array, kept: Axes) -> nests.At:
-    """Return the nest's axis for each of a result's, which may have kept the reduced ones."""
-    return tuple(None if n == 1 else axis for n, axis in zip(result.shape, kept, strict=True))
-
-
-def _in_registers(
-    c: Emitter,
-    reducer: Reducer,
-    operands: list[Operand],
-    shape: Shape,
-    order: Axes,
-    axes: Axes,
-    result: Array,
-    at: nests.At,
-) -> None:
-    """Finish one result, or one vector of them, at a time."""
-    order = tuple(sorted(order, key=lambda axis: axis in axes))
-    nest = nests.Nest(shape, order, [*operands, Operand(result, result.dtype, at)], axes)
-    inner = [loop for axis, loop in nest.loops.items() if axis in axes]
-    for copy in nest.copies():
-        total = nest.compute(reducer.finish, nest.reduction(reducer, operands, copy, inner))
-        nest.store(result, at, copy, nests.parts(total))
-    is_tiled = len(inner) < len(nest.loops)
-    c.launch(
-        nest.call(
-            tuning.REGION_TASKS if is_tiled else 1, 8 if len(nest.loops) == len(inner) + 1 else 1
-        )
-    )
-
-
-def _in_memory(
-    c: Emitter,
-    reducer: Reducer,
-    operands: list[Operand],
-    shape: Shape,
-    order: Axes,
-    axes: Axes,
-    result: Array,
-    at: nests.At,
-) -> None:
-    """Walk the operands in their own order, adding each row to a row of totals."""
-    height = len(c.frame.stack)
-    nest = nests.Nest(shape, order, [*operands, Operand(result, result.dtype, at)], axes)
-    first = next(iter(nest.loops))
-    most = (
-        integers.smaller(integers.pieces(nest.extent(first), _ROWS_PER_PART), _COLUMN_PARTS)
-        if first in axes
-        else 1
-    )
-    inner_order = (0, *(axis + 1 for axis in result.order))
-    buffers = [c.allocate(x, (most, *result.shape), inner_order) for x in reducer.dtypes]
-    by_tile = buffers[0].place.strides[0] if first in axes else 0
-    place = (None, *at)
-    around = list(nest.loops)
-    while around[-1] in axes:
-        around.pop()
-    opened = [nest.loops[axis] for axis in around]
-    outer = [nest.loops[axis] for axis in around if axis in axes]
-    inner = [loop for axis, loop in nest.loops.items() if axis not in around]
-    for copy in nest.copies():
-        state = nest.reduction(reducer, operands, copy, inner)
-        if outer:
-            old = [nest.load(x, place, copy, by_tile=by_tile, within=opened)[0] for x in buffers]
-            state = nest.accumulated(reducer, outer, old, state)
-        for part, buffer in enumerate(buffers):
-            nest.store(buffer, place, copy, [(state, part)], by_tile, opened)
-    c.launch(nest.call(_COLUMN_PARTS, _ROWS_PER_PART) if first in axes else nest.call())
-    count: Size = (
-        integers.unknown(support.read(c.builder, support.GIVEN + 2), 0, _COLUMN_PARTS)
-        if first in axes
-        else 1
-    )
-    whole = (count, *result.shape)
-    parts = [storing.view(x, whole, x.place.strides, inner_order).operand() for x in buffers]
-    _in_registers(
-        c,
-        _merging(reducer),
-        parts,
-        whole,
-        inner_order,
-        (0,),
-        result,
-        _at(result, tuple(range(1, len(whole)))),
-    )
-    del c.frame.stack[height:]
-
-
-def fold(
-    c: Emitter,
-    reducer: Reducer,
-    operands: list[Operand],
-    shape: Shape,
-    order: Axes,
-    axes: Axes,
-    dtype: DType,
-    keepdims: bool = False,
-) -> Any:
-    """Reduce operands of one shape over some axes. Return a number if no axis is left."""
-    c.operations += 1
-    c.frame.stack += [x.value for x in operands]
-    kept = tuple(axis for axis in range(len(shape)) if keepdims or axis not in axes)
-    extents = tuple(1 if axis in axes else shape[axis] for axis in kept)
-    if all(n == 1 for n in extents):
-        total = Scalar(dtype.type, fold_all(c, reducer, operands, shape, order))
-        return elementwise.filled(c, extents, total, dtype) if extents else total
-    storing.prepare(c, operands, sum(n != 1 for n in shape))
-    result = c.allocate(dtype, extents, tuple(kept.index(axis) for axis in order if axis in kept))
-    given = c, reducer, operands, shape, order, axes, result, _at(result, kept)
-    long = [
-        x
-        for x in order
-        if not (isinstance(shape[x], int) and integers.high(shape[x]) <= tuning.UNROLLED)
-    ]
-    count = integers.product(shape[axis] for axis in axes)
-
-    def nothing() -> None:
-        identity = Scalar(dtype.type, results(reducer.finish(*reducer.start())))
-        c.launch(nests.assignment(result, Operand(identity, dtype)))
-
-    def something() -> None:
-        is_narrow: Any = not long or long[-1] in axes or not set(long) & set(axes)
-        if not is_narrow:
-            is_cached = integers.at_most(
-                integers.product(shape), tuning.CACHED_BYTES // dtype.itemsize
-            )
-            is_narrow = integers.some(
-                integers.at_most(shape[long[-1]], tuning.REGISTER_COLUMNS // 2), is_cached
-            )
-        c.either(is_narrow, lambda: _in_registers(*given), lambda: _in_memory(*given))
-
-    c.either(
-        integers.some(integers.equal(count, 0), integers.equal(result.size, 0)), nothing, something
-    )
-    return result
 
 
 def axes_of(c: Emitter, axis: Any, rank: int) -> Axes:

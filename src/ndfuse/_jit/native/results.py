@@ -110,7 +110,7 @@ class Results:
         strides: Shape,
         owner: int,
         offset: int,
-        is_whole: int,
+        identity: int,
     ) -> Any:
         if owner >= FIRST_INPUT:
             given, data = map(self._readings.__getitem__, self._inputs[owner - FIRST_INPUT])
@@ -119,9 +119,9 @@ class Results:
                 data = self._whole(owner)
                 self._made[owner] = adopt(data) if is_ours else data, data
             given, data = self._made[owner]
-        if is_whole:
+        if identity == 1:
             return given
-        if (key := (owner, dtype, shape, strides, offset)) not in self._views:
+        if (key := (owner, dtype, shape, strides, offset, identity)) not in self._views:
             view = _view(data, address_of(data) + offset * dtype.itemsize, dtype, shape, strides)
             if not is_writable and view.flags.writeable:
                 view.flags.writeable = False

@@ -11,12 +11,23 @@ import numpy as np
 from ndfuse._jit.evaluation.objects import items_of
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import elementwise, indexing, integers, nests, storing
-from ndfuse._jit.native.data import Array, Axes, Shape, dense_strides, integer
+from ndfuse._jit.native.data import (
+    Array,
+    Axes,
+    Map,
+    Operand,
+    Selected,
+    Shape,
+    dense_strides,
+    integer,
+    is_number,
+)
 from ndfuse._jit.native.elementwise import as_array, same_extent
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import Size
-from ndfuse._jit.native.python_numbers import as_size, checked
+from ndfuse._jit.native.python_numbers import as_size, check_range, checked
 from ndfuse._jit.native.reductions import axes_of
+from ndfuse._jit.native.rules import same
 from ndfuse._jit.native.storing import copied, stored, view
 
 
@@ -25,9 +36,9 @@ def c_order(rank: int) -> Axes:
 
 
 def as_view(c: Emitter, x: Any) -> Array:
-    if type(x) is not Array:
+    if type(x) not in (Array, Selected):
         raise Refusal("rearranges something other than an array")
-    return stored(c, x)
+    return stored(c, as_array(c, x))
 
 
 def one_axis(c: Emitter, axis: Any, rank: int) -> int:
@@ -40,7 +51,7 @@ def transpose(c: Emitter, x: Any, /, axes: Any = None) -> Array:
     if len(picks) != x.ndim:
         raise Refusal("transposes by the wrong number of axes")
     shape, strides = (tuple(sizes[n] for n in picks) for sizes in (x.shape, x.place.strides))
-    return view(x, shape, strides, tuple(map(picks.index, x.order)))
+    return view(c, x, shape, strides, tuple(map(picks.index, x.order)))
 
 
 def swapaxes(c: Emitter, x: Any, /, axis1: Any, axis2: Any) -> Array:
@@ -71,9 +82,24 @@ def _is_in_c_order(x: Array) -> integers.Condition:
     return integers.every(*(integers.equal(a, b) for n, a, b in triples if n != 1))
 
 
-def _surely_needs_copy(x: Array) -> bool:
-    long = [axis for axis in x.order if x.shape[axis] != 1]
-    return long != sorted(long) and all(integers.low(x.shape[axis]) > 1 for axis in long)
+def _even_stride(x: Array) -> tuple[integers.Condition, Size]:
+    """Return whether one stride leads through all the elements in C order, and that stride."""
+    step: Size = 1
+    conditions, inner = [], list[Size]()
+    for extent, stride in zip(x.shape[::-1], x.place.strides[::-1], strict=True):
+        count = integers.product(inner)
+        step = integers.if_negative(count - 2, lambda: stride, lambda: step)  # noqa: B023
+        conditions.append(
+            integers.some(integers.equal(extent, 1), integers.equal(stride, step * count))
+        )
+        inner.append(extent)
+    return integers.some(integers.equal(x.size, 0), integers.every(*conditions)), step
+
+
+def _flat_copy(c: Emitter, x: Array, shape: Shape) -> Array:
+    """Return a view of a copy in C order, as `reshape` gives."""
+    copy = stored(c, copied(x, c_order(x.ndim)))
+    return view(c, copy, shape, dense_strides(shape, c_order(len(shape))), c_order(len(shape)))
 
 
 def _new_shape(c: Emitter, x: Array, shape: Any) -> Shape:
@@ -106,11 +132,14 @@ def reshape(c: Emitter, x: Any, /, shape: Any) -> Array:
     strides = dense_strides(new, c_order(len(new)))
     if len(long) == 1:
         strides = tuple(step * x.place.strides[long[0]] for step in strides)
-    elif len(new) == 1 and _surely_needs_copy(x):
-        x = stored(c, copied(x, c_order(x.ndim)))
+    elif len(new) == 1 and _is_in_c_order(x) is not True:
+        is_even, step = _even_stride(x)
+        return c.choose(
+            is_even, lambda: view(c, x, new, (step,), (0,)), lambda: _flat_copy(c, x, new)
+        )  # type: ignore[no-any-return]
     else:
         c.check(_is_in_c_order(x))
-    return view(x, new, strides, c_order(len(new)))
+    return view(c, x, new, strides, c_order(len(new)))
 
 
 def flatten(c: Emitter, x: Any, /) -> Array:
@@ -119,16 +148,55 @@ def flatten(c: Emitter, x: Any, /) -> Array:
     order = c_order(x.ndim)
     storing.prepare(c, [x.operand()], 0)
     c.launch(
-        nests.assignment(view(result, x.shape, dense_strides(x.shape, order), order), x.operand())
+        nests.assignment(
+            view(c, result, x.shape, dense_strides(x.shape, order), order), x.operand()
+        )
     )
     return result
 
 
-def ravel(c: Emitter, x: Any, /) -> Array:
-    if _surely_needs_copy(x := as_view(c, x)) or (is_flat := _is_in_c_order(x)) is False:
-        return flatten(c, x)
-    c.check(is_flat)
-    return view(x, (x.size,), (1,), (0,))
+def ravel(c: Emitter, x: Any, /) -> Any:
+    x = as_view(c, x)
+    is_flat = integers.some(integers.equal(x.size, 0), _is_in_c_order(x))
+    return c.choose(is_flat, lambda: view(c, x, (x.size,), (1,), (0,)), lambda: flatten(c, x))
+
+
+def repeat(c: Emitter, x: Any, /, repeats: Any, axis: Any = None) -> Array:
+    x = flatten(c, x) if axis is None else as_view(c, x)
+    if not is_number(repeats):
+        raise Refusal("repeats each element its own number of times")
+    axis, times = one_axis(c, axis or 0, x.ndim), check_range(c, as_size(c, repeats), 0, 1 << 20)
+    longer = check_range(c, checked(c, "mul", x.shape[axis], times), 0, integers.LONGEST)
+    result = c.allocate(
+        x.dtype, (*x.shape[:axis], longer, *x.shape[axis + 1 :]), c_order(x.ndim), [x]
+    )
+    shape = (*x.shape[: axis + 1], times, *x.shape[axis + 1 :])
+    order = c_order(len(shape))
+    source = indexing.get(c, x, along(axis + 1, None))
+    c.launch(
+        nests.assignment(
+            view(c, result, shape, dense_strides(shape, order), order), source.operand()
+        )
+    )
+    c.operations += 2
+    return result
+
+
+def meshgrid(c: Emitter, /, *vectors: Any, indexing: Any = "xy") -> tuple[Array, ...]:
+    arrays = _arrays(c, vectors)
+    if any(x.ndim != 1 for x in arrays) or c.constant(indexing) not in ("xy", "ij"):
+        raise Refusal("calls `meshgrid` on something other than vectors")
+    axes = list(range(len(arrays)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    shape = tuple(arrays[axes.index(n)].shape[0] for n in range(len(arrays)))
+    operands = (
+        Operand(x, x.dtype, (None if x.shape == (1,) else n,))
+        for x, n in zip(arrays, axes, strict=True)
+    )
+    c.operations += 4
+    return tuple(
+        Array(x.dtype, shape, c_order(len(shape)), None, Map(same, (x,), 0)) for x in operands
+    )
 
 
 def joined(c: Emitter, arrays: Sequence[Array], axis: int, is_new: bool = False) -> Array:
@@ -152,7 +220,7 @@ def joined(c: Emitter, arrays: Sequence[Array], axis: int, is_new: bool = False)
     strides = result.place.strides
     for x, own in zip(arrays, shapes, strict=True):
         steps = strides[:axis] + strides[axis + is_new :]
-        piece = view(result, x.shape, steps, c_order(x.ndim), start * strides[axis])
+        piece = view(c, result, x.shape, steps, c_order(x.ndim), start * strides[axis])
         c.launch(nests.assignment(piece, x.operand(dtype)))
         start += own[axis]  # type: ignore[assignment]
     c.operations += len(arrays)
@@ -236,6 +304,8 @@ def diff(c: Emitter, x: Any, /, *, axis: Any = -1) -> Any:
 def diagonal(c: Emitter, x: Any, /) -> Array:
     if (x := as_view(c, x)).ndim != 2:
         raise Refusal("takes the diagonal of an array that is not a matrix")
-    found = view(x, (integers.smaller(*x.shape),), (x.place.strides[0] + x.place.strides[1],), (0,))
+    found = view(
+        c, x, (integers.smaller(*x.shape),), (x.place.strides[0] + x.place.strides[1],), (0,)
+    )
     found.is_writable = False
     return found

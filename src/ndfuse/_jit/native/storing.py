@@ -6,11 +6,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ndfuse._basics import tuning
+from ndfuse._ir.scalar import Expr
+from ndfuse._ir.vectors import advance, as_pointer
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import integers, nests
-from ndfuse._jit.native.data import Array, Axes, Gather, Map, Operand, graph_of, inputs_of, parts_of
+from ndfuse._jit.native.data import (
+    Array,
+    Axes,
+    Gather,
+    Map,
+    Operand,
+    Scalar,
+    graph_of,
+    inputs_of,
+    parts_of,
+)
 from ndfuse._jit.native.emitter import Emitter, arrays_in
-from ndfuse._jit.native.integers import Condition, Size
+from ndfuse._jit.native.integers import Condition, Size, expr
 from ndfuse._jit.native.rules import same
 
 _READ_COST = 2
@@ -59,11 +71,6 @@ def stored(c: Emitter, array: Array) -> Array:
     c.launch(nests.assignment(target, array.operand()))
     array.stored, array.work, c.handler = target.stored, None, None
     return array
-
-
-def store_all(c: Emitter, values: Iterable[object]) -> None:
-    for array in sorted(arrays_in(values), key=lambda array: array.born):
-        stored(c, array)
 
 
 def copied(array: Array, order: Axes | None = None) -> Array:
@@ -161,10 +168,17 @@ def assign(c: Emitter, target: Array, source: Operand) -> None:
 
 
 def view(
-    array: Array, shape: tuple[Size, ...], strides: tuple[Size, ...], order: Axes, shift: Size = 0
+    c: Emitter,
+    array: Array,
+    shape: tuple[Size, ...],
+    strides: tuple[Size, ...],
+    order: Axes,
+    shift: Size = 0,
 ) -> Array:
     """Return a view of a stored array that starts `shift` elements after it."""
-    place = array.place._replace(offset=array.place.offset + shift, is_whole=0, strides=strides)
+    place = array.place._replace(
+        offset=array.place.offset + shift, identity=-c.count_view(), strides=strides
+    )
     return Array(array.dtype, shape, order, place, None, array.is_writable)
 
 
@@ -172,5 +186,26 @@ def part_of(c: Emitter, array: Array, number: int) -> Array:
     """Return the view of a complex array's real or imaginary parts."""
     place = stored(c, array).place
     strides = tuple(2 * stride for stride in place.strides)
-    found = view(array, array.shape, strides, array.order, place.offset + number)
+    found = view(c, array, array.shape, strides, array.order, place.offset + number)
     return replace(found, dtype=parts_of(array.dtype)[0])
+
+
+def _element_address(array: Array, shift: Size = 0) -> Expr:
+    width, place = len(parts_of(array.dtype)), array.place
+    return advance(
+        as_pointer(expr(place.base)), expr((place.offset + shift) * width), parts_of(array.dtype)[0]
+    )
+
+
+def load(c: Emitter, array: Array, shift: Size = 0) -> Scalar:
+    """Read the element that lies `shift` elements after an array's first."""
+    dtypes, address = parts_of(array.dtype), _element_address(stored(c, array), shift)
+    found = (c.builder.load(advance(address, n, x), x) for n, x in enumerate(dtypes))
+    return Scalar(array.dtype.type, tuple(found))
+
+
+def write(c: Emitter, array: Array, shift: Size, number: Scalar) -> None:
+    """Store one element, which has the array's dtype."""
+    address = _element_address(array, shift)
+    for place, part in enumerate(number.parts):
+        c.builder.store(advance(address, place, part.dtype), part)

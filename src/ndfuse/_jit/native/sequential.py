@@ -1,0 +1,99 @@
+"""Work whose elements have to be taken in order, as loops of the region itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ndfuse._basics.dtypes import int64
+from ndfuse._ir import reducers
+from ndfuse._ir.scalar import Lowering, convert, select
+from ndfuse._jit.native import folds, integers
+from ndfuse._jit.native.data import Array, Scalar, Selected, Shape
+from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.integers import LONGEST, Size, expr
+from ndfuse._jit.native.rules import same
+from ndfuse._jit.native.storing import load, stored, write
+
+_ELEMENT_COST = 32
+
+
+def _positions(c: Emitter, shape: Shape) -> Iterator[tuple[Size, ...]]:
+    """Write nested loops over a shape, in C order."""
+    if not shape:
+        yield ()
+        return
+    for counter in c.builder.range(0, expr(shape[0])):
+        for inner in _positions(c, shape[1:]):
+            yield integers.unknown(counter, 0, LONGEST), *inner
+
+
+def _shift(array: Array, position: Sequence[Size]) -> Size:
+    """Return an element's distance from the first. Axes are broadcast."""
+    triples = zip(position[::-1], array.shape[::-1], array.place.strides[::-1], strict=False)
+    return sum(n * stride for n, extent, stride in triples if extent != 1)
+
+
+def readable(c: Emitter, array: Array) -> Array:
+    """Return a stored array with the same elements, for use before anything is written."""
+    while array.work and array.work[0] is same and len(array.work.operands) == 1:
+        source = array.work.operands[0].value
+        if type(source) is not Array or (source.dtype, source.shape) != (array.dtype, array.shape):
+            break
+        array = source
+    c.frame.stack.append(array)
+    return stored(c, array)
+
+
+def packed(c: Emitter, selected: Selected) -> Array:
+    """Give a selection memory of its own. Each element is stored, and kept if the mask says so."""
+    if selected.packed:
+        return selected.packed
+    c.before_storing(selected.values)
+    b, mask, values = c.builder, readable(c, selected.mask), readable(c, selected.values)
+    counting = reducers.plain(reducers.add, 0, int64, int64)
+    (total,) = folds.fold_all(c, counting, [mask.operand(int64)], mask.shape, mask.order)
+    count = integers.unknown(total, 0, LONGEST)
+    result, done = c.allocate(values.dtype, (count,), (0,)), b.variable(0)
+    for position in _positions(c, mask.shape):
+        with b.when((place := done.value) < total):
+            write(c, result, integers.unknown(place), load(c, values, _shift(values, position)))
+            done.value = place + convert(load(c, mask, _shift(mask, position)).parts[0], int64)
+    c.spend(mask.size * _ELEMENT_COST)
+    c.operations += 2
+    result.is_ours, selected.packed, c.handler = selected.is_ours, result, None
+    return result
+
+
+def scatter(
+    c: Emitter,
+    target: Array,
+    offsets: Array,
+    values: Array,
+    shape: Shape,
+    axes: Sequence[int | None],
+) -> None:
+    """Store values so many elements into a target. It moves along `axes` of the shape as well."""
+    for position in _positions(c, shape):
+        steps = zip(axes, target.place.strides, strict=True)
+        shift = sum(position[axis] * stride for axis, stride in steps if axis is not None)
+        shift += integers.unknown(load(c, offsets, _shift(offsets, position)).parts[0])
+        write(c, target, shift, load(c, values, _shift(values, position)))
+    c.spend(integers.product(shape) * _ELEMENT_COST)
+    c.operations += 2
+
+
+def scan(c: Emitter, combine: Lowering, x: Array, axis: int) -> Array:
+    """Return the running totals of a stored array along an axis."""
+    b, result = c.builder, c.allocate(x.dtype, x.shape, x.order)
+    others = x.shape[:axis] + x.shape[axis + 1 :]
+    for outer in _positions(c, others):
+        total = b.variable(0, x.dtype)
+        for (n,) in _positions(c, x.shape[axis : axis + 1]):
+            position = (*outer[:axis], n, *outer[axis:])
+            element = load(c, x, _shift(x, position))
+            (part,) = element.parts
+            total.value = select(expr(n).eq(0), part, combine(total.value, part))
+            write(c, result, _shift(result, position), Scalar(element.kind, (total.value,)))
+    c.spend(x.size * _ELEMENT_COST)
+    c.operations += 2
+    return result
