@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ndfuse as nd
+from sources import defined
 
 
 class Case(NamedTuple):
@@ -277,7 +278,7 @@ def leaves(tree):
 
 
 def function_of(text, **names):
-    return eval(f"lambda a, b=None: ({text})", SCOPE | names)
+    return defined(f"def function(a, b=None): return ({text})", SCOPE | names)["function"]
 
 
 def loss_of(text, **names):

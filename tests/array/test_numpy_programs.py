@@ -128,7 +128,7 @@ def test_against_numpy(mode, name, shape):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_replays_follow_their_arguments(name):
-    traced = nd.jit(lambda x: PROGRAMS[name](nd, x))
+    traced = nd.jit(lambda x: PROGRAMS[name](nd, x), strict=True)
     for seed in range(2):
         data = sample((5, 4), seed=seed)
         assert_same(traced(nd.asarray(data)), PROGRAMS[name](np, data), 1e-13)
@@ -343,9 +343,14 @@ def test_a_random_state_gives_numpys_numbers(draw):
 
 
 def test_a_random_state_is_not_replayed():
-    state = nd.random.RandomState(0)
-    with pytest.raises(nd.TracingError):
-        nd.jit(lambda x: x + state.randn(2))(nd.ones(2))
+    state, twin = nd.random.RandomState(0), np.random.RandomState(0)
+    noisy = nd.jit(lambda x: x + state.randn(2))
+    for _ in range(2):
+        assert_same(noisy(nd.ones(2)), 1 + twin.randn(2))
+    with pytest.raises(nd.TracingError, match="RandomState"):
+        nd.jit(noisy.__wrapped__, strict=True)(nd.ones(2))
+    unseeded = nd.jit(lambda x: x + nd.random.RandomState().randn(2))
+    assert unseeded(nd.ones(2)).tolist() != unseeded(nd.ones(2)).tolist()
 
 
 def test_lanes_are_permuted_apart(mode):

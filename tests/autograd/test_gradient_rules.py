@@ -12,6 +12,8 @@ from ndfuse._core import observe, tape
 from ndfuse._graph.operations import CONSTANT, REGISTRY
 
 CASES = ELEMENTWISE + OTHERS
+STRICTLY = nd.jit(strict=True)
+
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.text}{case.shapes}")
 
 
@@ -35,7 +37,7 @@ def test_compiled(case):
 
 @pytest.mark.parametrize("case", [x for x in CASES if x.is_traceable], ids=lambda case: case.text)
 def test_traced(case):
-    check(loss_of(case.text), points(case.shapes, False, 3), order=1, wrap=nd.jit)
+    check(loss_of(case.text), points(case.shapes, False, 3), order=1, wrap=STRICTLY)
 
 
 def test_every_primitive_is_tested_or_has_no_derivative_to_test(monkeypatch):
@@ -105,13 +107,13 @@ LARGE = [
 ]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, nd.jit], ids=["plain", "traced"])
+@pytest.mark.parametrize("wrap", [lambda f: f, STRICTLY], ids=["plain", "traced"])
 @pytest.mark.parametrize("text", LARGE)
 def test_large_strided_arrays(text, wrap):
     places = np.random.default_rng(0).integers(-SIDE, SIDE, SIDE)
     loss = loss_of(text, PLACES=places)
     at = points([(SIDE, 2 * SIDE), (SIDE,)], False, 4)
-    check(lambda a, b: loss(a[::-1, ::2].T, b), at, order=2 - (wrap is nd.jit), wrap=wrap)
+    check(lambda a, b: loss(a[::-1, ::2].T, b), at, order=2 - (wrap is STRICTLY), wrap=wrap)
 
 
 @pytest.mark.parametrize("case", ELEMENTWISE + OTHERS[:60], ids=lambda case: case.text)

@@ -370,7 +370,9 @@ def test_jit_inside_and_outside():
     assert (x.tolist(), x.gradient.tolist(), step.traces) == ([1], [4], 1)
     assert nd.grad(square)(nd.ones(1)).tolist() == [2]
     with pytest.raises(nd.TracingError, match="row-sparse"):
-        nd.jit(lambda: collect(lambda: table[[0]]))()
+        nd.jit(lambda: collect(lambda: table[[0]]), strict=True)()
+    nd.jit(lambda: collect(lambda: table[[0]] * 3))()
+    assert table.gradient.to_dense().tolist() == [3]
 
 
 @pytest.mark.parametrize("format", ["dense", "row_sparse"])
@@ -475,7 +477,7 @@ def _energy(x):
 @pytest.mark.parametrize("coordinates", [3, 16])
 def test_a_pairwise_gradient_takes_linear_memory(front_end, coordinates):
     points = np.random.default_rng(0).normal(size=(3001, coordinates))
-    x, traced = attached(points), nd.jit(nd.grad(_energy))
+    x, traced = attached(points), nd.jit(nd.grad(_energy), strict=True)
 
     def forces():
         if front_end == "collector":

@@ -192,8 +192,8 @@ ONES = np.ones(2)
         (lambda s: s.set_optimizer(nd.optim.SGD(nd.ones(1))), TypeError, "class and its options"),
         (lambda s: s.set_optimizer(nd.optim.SGD, lr=-1), ValueError, "lr"),
         (lambda s: s.lr, AttributeError, "call set_optimizer"),
-        (lambda s: nd.jit(lambda x: s.push("w", x))(nd.ones(2)), nd.TracingError, "push"),
-        (lambda s: nd.jit(lambda x: s.pull("w") + x)(nd.ones(2)), nd.TracingError, "pull"),
+        (lambda s: strictly(lambda x: s.push("w", x)), nd.TracingError, "push"),
+        (lambda s: strictly(lambda x: s.pull("w") + x), nd.TracingError, "pull"),
         (lambda s: nd.grad(lambda x: s.push("w", x))(nd.ones(2)), nd.GradientError, "push"),
     ],
 )
@@ -204,6 +204,22 @@ def test_bad_input_changes_nothing(call, error, message):
         call(store)
     assert [x.tolist() for x in store.pull(["w", "n"])] == [[0, 0], [0, 0]]
     assert "2 keys" in repr(store)
+
+
+def strictly(function):
+    return nd.jit(function, strict=True)(nd.ones(2))
+
+
+def test_a_jitted_function_pushes_and_pulls_in_every_call():
+    store = KVStore()
+    store.init("w", nd.zeros(2))
+
+    @nd.jit
+    def exchange(x):
+        store.push("w", x * 2)
+        return store.pull("w") + 1
+
+    assert [exchange(nd.full(2, x)).tolist() for x in (1.0, 2.0)] == [[3, 3], [5, 5]]
 
 
 def test_small_arrays_of_one_dtype_share_buckets():

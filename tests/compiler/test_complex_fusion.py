@@ -155,7 +155,7 @@ def written(xp, z, index):
 def test_views_and_writes(function, dtype, mode):
     index = sample(190, "int64")
     check(function, whole(SHAPE, dtype), index)
-    traced = nd.jit(lambda *args: function(nd, *args))
+    traced = nd.jit(lambda *args: function(nd, *args), strict=True)
     if function is rearranged:
         z = whole(SHAPE, dtype, 1)
         assert_same(traced(nd.asarray(z), nd.asarray(index)), function(np, z, index))

@@ -134,7 +134,7 @@ def test_real_and_imaginary_parts_are_views(mode, side, dtype):
         z.T.real[2:] = imaginary.T[1:] * 2
         return z, real, imaginary, earlier, real.ravel()[xp.arange(side) * 2], real[:, :1] - real[0]
 
-    for run in (program, lambda xp: nd.jit(lambda: program(xp))()):
+    for run in (program, lambda xp: nd.jit(lambda: program(xp), strict=True)()):
         for found, expected in zip(run(nd), program(np), strict=True):
             assert_array_equal(found, expected, strict=True)
 
@@ -152,7 +152,7 @@ def test_gradients_follow_writes_through_the_parts(mode, side):
     by_w = 2 * z.imag
     by_w[:1] += 3
     gradient = nd.grad(loss, (0, 1))
-    for function in (gradient, nd.jit(gradient)):
+    for function in (gradient, nd.jit(gradient, strict=True)):
         found = function(nd.asarray(z), nd.asarray(w))
         assert_allclose(found[0], 2j * (w + 3))
         assert_allclose(found[1], by_w)
@@ -245,4 +245,5 @@ def test_a_trace_refuses_a_write_that_an_export_would_miss():
         return x + view
 
     with pytest.raises(nd.TracingError, match="would miss the write"):
-        nd.jit(stale)(nd.ones(3))
+        nd.jit(lambda x: stale(x), strict=True)(nd.ones(3))
+    assert nd.jit(stale)(nd.ones(3)).tolist() == [2, 2, 2]

@@ -110,9 +110,9 @@ def test_a_traced_function_may_use_the_flat_state_too():
         state *= 2
         return state.sum()
 
-    captures, takes = nd.jit(lambda: train(flat)), nd.jit(train)
+    captures, takes = nd.jit(lambda: train(flat), strict=True), nd.jit(train, strict=True)
     waiting = nd.broadcast_to(flat, (20_000, 3)) + 1
-    nd.jit(optimizer.step)(gradients)
+    nd.jit(optimizer.step, strict=True)(gradients)
     assert [captures().item(), captures().item(), takes(flat).item()] == [9, 15, 21]
     assert (x.item(), waiting.max().item()) == (-8.5, 1)
 
@@ -123,7 +123,7 @@ def test_state_as_views_of_one_array(order, is_traced, mode):
     starts, gradients = [normal(3, 4), normal(2)], [normal(3, 4, seed=1), normal(2, seed=1)]
     parameters = list(map(nd.asarray, starts))
     optimizer = Adam(parameters, lr=0.1)
-    step = nd.jit(optimizer.step) if is_traced else optimizer.step
+    step = nd.jit(optimizer.step, strict=True) if is_traced else optimizer.step
     step(gradients)
     flat = nd.full((1, 28), np.nan)
     optimizer.set_state_view(flat, order)
@@ -165,7 +165,7 @@ def test_a_copy_goes_its_own_way(clone):
 
 
 @pytest.mark.parametrize("is_inside", [False, True])
-@pytest.mark.parametrize("wrap", [lambda f: f, nd.jit])
+@pytest.mark.parametrize("wrap", [lambda f: f, nd.jit(strict=True)])
 def test_attached_gradients(is_inside, wrap, mode):
     x = nd.asarray([1.0, 2.0])
     x.attach_gradient()
@@ -194,6 +194,15 @@ def test_under_jit_a_new_rate_needs_no_trace(recipe):
         train(gradient), plain.step(gradient)
     close(x, np.asarray(y))
     assert (train.traces, traced.steps.item(), traced.lr) == (1, 5, 1 / 16)
+
+
+def test_each_parameters_update_is_one_region(recipe):
+    kind, options = recipe
+    optimizer = kind([nd.ones(3), nd.ones((2, 2), nd.float32)], **options)
+    with nd.config(mode="auto"):
+        for _ in range(3):
+            optimizer.step([nd.ones(3), nd.ones((2, 2), nd.float32)])
+    assert [update.traces for update in optimizer._updates] == [1, 1]
 
 
 def test_a_schedule_inside_jit():
@@ -238,7 +247,9 @@ def test_an_attached_sparse_gradient():
         optimizer.step()
     assert table[:, 0].tolist() == [1, 1, -0.5, 1]
     with pytest.raises(nd.TracingError, match="row-sparse"):
-        nd.jit(optimizer.step)()
+        nd.jit(optimizer.step, strict=True)()
+    nd.jit(optimizer.step)()
+    assert table[:, 0].tolist() == [1, 1, -1.25, 1]
 
 
 @pytest.mark.parametrize("count", [3, 3000])

@@ -77,7 +77,7 @@ def test_a_seed_repeats_a_run(mode, name):
 def test_replays_continue_the_stream(name, are_arguments):
     rng, twin = nd.random.Generator(3), nd.random.Generator(3)
     given = [nd.asarray(x) for x in LAWS[name][0]] if are_arguments else []
-    traced = nd.jit(lambda *given: [draw(rng, name, 20, given) for _ in range(2)])
+    traced = nd.jit(lambda *given: [draw(rng, name, 20, given) for _ in range(2)], strict=True)
     for _ in range(4):
         assert_same(traced(*given), [draw(twin, name, 20).numpy() for _ in range(2)], 1e-15)
 
@@ -143,5 +143,6 @@ def test_a_replay_checks_its_parameters():
     traced = nd.jit(lambda p: rng.multinomial(3, p))
     for _ in range(2):
         assert traced(nd.asarray([1.0, 0, 0])).tolist() == [3, 0, 0]
+    assert traced.traces == 1
     with pytest.raises(ValueError, match="multinomial: needs"):
         traced(nd.asarray([0.7, 0.7, 0]))

@@ -10,7 +10,8 @@ import numpy as np
 
 import ndfuse as nd
 from fuzzing.surface import SurfaceWriter
-from fuzzing.words import run
+from fuzzing.words import run, words
+from sources import defined
 
 TINY = 1e-100
 
@@ -96,7 +97,23 @@ class GradientWriter(SurfaceWriter):
 def _loss(xp, text, starts, constant):
     shown, starts = [], iter(starts)
     run(text, xp, start=lambda _: next(starts), constant=constant, show=shown.append)
+    return _weighed(shown)
+
+
+def _weighed(shown):
     return sum((x * np.cos(np.arange(x.size)).reshape(x.shape)).sum() for x in shown)
+
+
+def _as_function(text):
+    """Return the loss as a function that has source, so that `nd.jit` can compile it."""
+    lines = [
+        "shown, starts = [], list(given)",
+        "start, show = lambda _: starts.pop(0), lambda x: shown.append(x)",
+        *text.splitlines(),
+        "return weighed(shown)",
+    ]
+    scope = words(nd) | {"constant": np.copy, "weighed": _weighed}
+    return defined("\n    ".join(["def loss(given):", *lines]), scope)["loss"]
 
 
 def _by_collector(loss, arrays):
@@ -110,7 +127,7 @@ def _by_collector(loss, arrays):
 
 
 def _by_replay(loss, arrays):
-    gradient = nd.jit(nd.grad(loss))
+    gradient = nd.jit(nd.grad(loss), strict=True)
     gradient([x * 0.5 for x in arrays])
     return gradient(arrays)
 
@@ -132,6 +149,7 @@ def compare(text, front_end):
     # Constants are made complex too, so that they can be written to.
     expected = np.imag(_loss(np, text, moved, lambda x: x + 0j)) / TINY
     arrays = [nd.asarray(x) for x in starts]
-    found = FRONT_ENDS[front_end](lambda given: _loss(nd, text, given, np.copy), arrays)
+    loss = _as_function(text) if front_end == "jit" else lambda x: _loss(nd, text, x, np.copy)
+    found = FRONT_ENDS[front_end](loss, arrays)
     slope = sum((np.asarray(g) * v).sum() for g, v in zip(found, directions, strict=True))
     assert math.isclose(slope, expected, rel_tol=1e-9, abs_tol=1e-9), (slope, expected)

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import signal
 import sys
 import threading
 import weakref
@@ -14,6 +15,7 @@ import pytest
 
 import ndfuse as nd
 from ndfuse._basics import tuning
+from ndfuse._core.trace import Trace
 from ndfuse._memory import pool
 
 SIZES = pytest.mark.parametrize("n", [6, 191])
@@ -37,6 +39,11 @@ def same(found, expected):
 
 def close(found, expected):
     np.testing.assert_allclose(np.asarray(found), np.asarray(expected), rtol=1e-11, atol=1e-11)
+
+
+def assert_left_to_python(function, *args, because):
+    with pytest.raises(nd.TracingError, match=f"because it .*{because}"):
+        nd.jit(function, strict=True)(*args)
 
 
 def scramble(x):
@@ -130,28 +137,42 @@ def test_a_numpy_argument_that_is_also_captured():
 
 
 @SIZES
-def test_results_are_fresh(n):
-    weights = nd.asarray(square(n))
-
-    @nd.jit
-    def several(x):
+def test_results_share_memory_as_the_functions_do(n):
+    def several(x, weights):
         x[0] = 1
         kept = nd.stop_gradient(x)
         x *= 2
         y = x + 1
-        return y, y, kept, x[1], weights, nd.ones(2), x
+        return y, y, y[::2].T, kept, x[1], weights, weights[1:], nd.ones(2), x
 
-    x = nd.asarray(square(n))
-    first = several(x)
-    expected = [np.array(y) for y in first]
-    assert first[-1] is x
-    same(first[2] * 2, x)
-    for count, y in enumerate(first[:-1]):
-        same(y, expected[count])
-        y[...] = 77
-    same(x, expected[-1])
-    same(weights, square(n))
-    assert several(x)[5].tolist() == [1, 1]
+    captured = nd.asarray(square(n))
+    traced = nd.jit(lambda x: several(x, captured), strict=True)
+    weights = captured.copy()
+    for _ in range(2):
+        x, plain = nd.asarray(square(n))[::-1], nd.asarray(square(n))[::-1]
+        found, expected = traced(x), several(plain, weights)
+        assert found[0] is found[1] and found[5] is captured and found[-1] is x
+        for count in range(len(found)):
+            for one, other in zip(found, expected, strict=True):
+                same(one, other)
+            found[count][...] = expected[count][...] = count
+    assert traced.traces == 1
+
+
+def test_numpys_arrays_stay_numpys_beside_ours():
+    def mixed(data, x):
+        converted = nd.asarray(data)
+        converted += x
+        return data, data * 2, data.sum(), data + x, converted
+
+    traced = nd.jit(mixed, strict=True)
+    for value in (1.0, 2.0):
+        data, x = np.full(2, value), nd.ones(2)
+        found, expected = traced(data, x), mixed(data.copy(), x)
+        assert found[0] is data and list(map(type, found)) == list(map(type, expected))
+        for one, other in zip(found, expected, strict=True):
+            same(one, other)
+    assert traced.traces == 1
 
 
 def test_structures_keywords_and_constants():
@@ -215,19 +236,30 @@ def test_numpy_arguments_are_not_copied(monkeypatch, tmp_path):
     "make",
     [
         lambda: np.broadcast_to(np.ones(2), (2,)),
-        lambda: np.ones(2, ">f8"),
         lambda: nd.broadcast_to(nd.ones(2), (2,)),
         lambda: nd.broadcast_to(nd.ones(1), (2,)),
     ],
 )
 def test_what_cannot_be_written_is_refused(make, mode):
-    x, other = make(), nd.ones(2)
+    @nd.jit
+    def clear(y, zero):
+        y[...] = zero
+
+    x, zero = make(), nd.zeros(2)
     assert doubled(x).tolist() == [2, 2]
-    clear = nd.jit(lambda y: y.__setitem__(..., 0))
-    clear(other)
-    with pytest.raises(ValueError, match="writable"):
-        clear(x)
+    clear(x.copy(), zero)
+    with pytest.raises(ValueError, match=r"writable|read-only"):
+        clear(x, zero)
     assert x.tolist() == [1, 1]
+
+
+def test_an_array_that_kernels_cannot_read_is_left_to_python(mode):
+    @nd.jit
+    def fill(y, value):
+        y[...] = value * 2
+
+    fill(swapped := np.ones(2, ">f8"), nd.ones(2))
+    assert (swapped.tolist(), doubled(swapped).tolist()) == ([2, 2], [4, 4])
 
 
 DRAWS = {
@@ -264,10 +296,36 @@ def test_generators_of_other_kinds():
     assert seeded(None).tolist() != seeded(None).tolist()
 
 
-@pytest.mark.parametrize("misuse", [lambda x: x.seed(1), lambda x: x.spawn(1), copy.deepcopy])
-def test_a_generator_cannot_be_restarted_inside(misuse):
-    with pytest.raises(nd.TracingError, match="outside the function"):
-        nd.jit(lambda rng: misuse(rng) and None)(nd.random.Generator(0))
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [
+        (lambda rng: rng.seed(1) or rng, "seeds a generator"),
+        (lambda rng: rng.spawn(1)[0], "spawns generators"),
+        (copy.deepcopy, "calls `deepcopy`"),
+    ],
+)
+def test_restarting_a_generator_is_left_to_python(use, reason):
+    def draw(rng):
+        return use(rng).random(2) + rng.random(2)
+
+    traced, first, second = nd.jit(draw), nd.random.Generator(0), nd.random.Generator(0)
+    for _ in range(3):
+        same(traced(first), draw(second))
+    assert_left_to_python(draw, first, because=reason)
+
+
+def test_a_replay_that_fails_gives_its_random_numbers_back():
+    def draw(rng, a):
+        before = rng.random(3)
+        return before, nd.linalg.cholesky(a), rng.random(3)
+
+    traced, first, second = nd.jit(draw), nd.random.Generator(0), nd.random.Generator(0)
+    for _ in range(2):
+        same(traced(first, nd.eye(2))[2], draw(second, nd.eye(2))[2])
+        for function, rng in ((traced, first), (draw, second)):
+            with pytest.raises(np.linalg.LinAlgError):
+                function(rng, -nd.eye(2))
+    assert first.random().item() == second.random().item()
 
 
 def loss(w, x):
@@ -343,22 +401,25 @@ def test_attaching_inside():
     local, captured = nd.jit(lambda x: collect(x.copy())), nd.ones(1)
     assert [local(nd.full(1, value)).item() for value in (1.0, 2.0)] == [2, 4]
     assert local.traces == 1
-    for attempt in (lambda: nd.jit(collect)(captured), nd.jit(lambda: collect(captured))):
-        with pytest.raises(nd.TracingError, match="attaches"):
-            attempt()
-    assert collect(captured).item() == 2
+    assert_left_to_python(collect, captured, because="attach_gradient")
+    assert_left_to_python(lambda: collect(captured), because="attach_gradient")
+    assert_left_to_python(lambda: nd.NDArray.attach_gradient(captured), because="attach_gradient")
+    assert not captured.has_gradient
+    traced = nd.jit(collect)
+    for x in (captured, nd.full(1, 2.0)):
+        assert traced(x).item() == x.gradient.item() == 2 * x.item()
 
 
 def test_matrix_products_of_every_layout():
     product = nd.jit(lambda a, b: a @ b)
-    a, b = square(40), square(40, 1)
+    a, b = nd.asarray(square(40)), nd.asarray(square(40, 1))
     for x, y in ((a, b), (a.T, b), (a[::2, :20], b.T[:20, 3:]), (a[::-1], b[:, ::2]), (a, b[0])):
-        same(product(x, y), x @ y)
+        same(product(x, y), np.array(x) @ np.array(y))
     assert [kernel.operations for kernel in product.explain(a, b).kernels] == [("matmul",)]
 
 
 @pytest.mark.parametrize("is_used", [False, True])
-def test_a_replay_that_raises_changes_nothing(is_used):
+def test_a_replay_that_raises_leaves_the_writes_before_that_line(is_used):
     @nd.jit
     def function(a, before, part, after):
         before += 1
@@ -369,12 +430,14 @@ def test_a_replay_that_raises_changes_nothing(is_used):
     arrays = [nd.ones(2) for _ in range(3)]
     function(nd.eye(2), *arrays)
     expected = [x.tolist() for x in arrays]
+    assert function.traces == 1
     assert expected == [[2, 2], [2, 1], [3, 1] if is_used else [3, 3]]
     with pytest.raises(np.linalg.LinAlgError):
         function(-nd.eye(2), *arrays)
-    assert [x.tolist() for x in arrays] == expected
+    assert [x.tolist() for x in arrays] == [[3, 3], [3, 1], expected[2]]
+    traces = function.traces
     function(nd.eye(2), *arrays)
-    assert (arrays[0].tolist(), function.traces) == ([3, 3], 1)
+    assert (arrays[0].tolist(), function.traces) == ([4, 4], traces)
 
 
 def test_indices_are_checked_in_every_replay():
@@ -398,18 +461,26 @@ def test_indices_are_checked_in_every_replay():
         lambda x: nd.nonzero(x),
         lambda x: range(x.astype(int)[0]).stop,
         lambda x: np.from_dlpack(x).sum(),
-        lambda x: pickle.dumps(x),
     ],
 )
 @pytest.mark.parametrize("size", [2, 40_000])
-def test_reading_elements_says_how_to_fix_it(read, size):
-    x = nd.ones(size)
-    for attempt in (lambda: nd.jit(read)(x), nd.jit(lambda: read(x)), nd.jit(lambda: read(x + 1))):
-        with pytest.raises(nd.TracingError, match=r"nd\.where"):
-            attempt()
+def test_reading_elements_is_left_to_python(read, size):
+    x = nd.zeros(size)
+    for function in (read, lambda _: read(x), lambda _: read(x + 1)):
+        traced = nd.jit(function)
+        for x[...] in (1, 0, 2):
+            found, expected = traced(x), function(x)
+            assert type(found) is type(expected)
+            same(found, expected)
+        assert_left_to_python(function, x, because=r"(nd\.where|calls `(range|from_dlpack)`)")
 
 
-def test_a_trace_that_fails_changes_nothing():
+def test_pickling_an_array_is_left_to_python():
+    saved = nd.jit(lambda x: pickle.dumps(x + 1))
+    assert [pickle.loads(saved(nd.full(1, n))).item() for n in range(2)] == [1, 2]
+
+
+def test_a_trace_that_fails_writes_once():
     total = nd.zeros(2)
 
     def function(x):
@@ -419,7 +490,7 @@ def test_a_trace_that_fails_changes_nothing():
 
     with pytest.raises(ValueError, match="add"):
         nd.jit(function)(x := nd.zeros(2))
-    assert (total + x).tolist() == [0, 0]
+    assert (total.tolist(), x.tolist()) == ([1, 1], [1, 1])
 
 
 def test_managers_and_workspaces():
@@ -453,40 +524,72 @@ def test_a_manager_inside():
 
     x = nd.ones(2)
     assert [function(x).tolist() for _ in range(2)] == [[3, 3], [5, 5]]
-    with pytest.raises(nd.TracingError, match="closes"):
-        nd.jit(lambda x: x.close())(x)
+    assert function.traces == 1
+    assert_left_to_python(lambda x: x.close(), x, because="close")
+    assert_left_to_python(lambda: nd.NDArray.close(x), because="close")
+    assert not x.is_closed
+    nd.jit(lambda x: x.close())(x)
+    assert x.is_closed
 
 
-def test_threads_share_one_function():
+@pytest.mark.parametrize("convert", [nd.asarray, np.array])
+def test_threads_share_one_function(convert):
     function = nd.jit(lambda x: nd.sort(x @ x.T, axis=0).sum(1) + x.max())
 
     def work(seed):
         x = square(12 + seed % 2, seed)
         for _ in range(30):
-            same(function(x), np.sort(x @ x.T, 0).sum(1) + x.max())
+            same(function(convert(x)), np.sort(x @ x.T, 0).sum(1) + x.max())
 
     with ThreadPoolExecutor(4) as threads:
         assert len(list(threads.map(work, range(8)))) == 8
 
 
-def test_other_threads_do_not_see_a_trace():
+def after_each_traced_write(monkeypatch, action):
+    write = Trace.write
+    monkeypatch.setattr(Trace, "write", lambda *args: (write(*args), action()))
+
+
+def test_other_threads_do_not_see_a_trace(monkeypatch):
     total, seen = nd.zeros(2), []
-    has_written, has_looked = threading.Event(), threading.Event()
 
     def look():
-        has_written.wait(30)
-        seen.append((total + 5).tolist())
-        has_looked.set()
+        thread = threading.Thread(target=lambda: seen.append((total + 5).tolist()))
+        thread.start()
+        thread.join()
 
     @nd.jit
     def function():
         total[...] += 1
-        has_written.set()
-        assert has_looked.wait(30)
 
-    threading.Thread(target=look).start()
+    after_each_traced_write(monkeypatch, look)
     function()
-    assert (seen, total.tolist(), function.traces) == ([[5, 5]], [1, 1], 1)
+    assert seen and all(x == [5, 5] for x in seen)
+    assert (total.tolist(), function.traces) == ([1, 1], 1)
+
+
+def test_a_signal_handlers_write_is_not_traced(monkeypatch):
+    count, handled = nd.zeros(2), []
+
+    def handler(*_):
+        count[...] += 1
+        handled.append(count[0].item())
+
+    @nd.jit
+    def function(x):
+        x += 1
+        return x + count
+
+    after_each_traced_write(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        function(x := nd.zeros(2))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    times = len(handled)
+    assert times and handled == list(range(1, times + 1))
+    assert [function(x)[0].item() for _ in range(2)] == [2 + times, 3 + times]
+    assert (count.tolist(), function.traces) == ([times] * 2, 1)
 
 
 def test_methods_and_nesting():
@@ -510,7 +613,7 @@ def test_pickling():
 
 
 def test_the_cache_is_bounded_and_keeps_no_argument(monkeypatch):
-    monkeypatch.setattr(tuning, "JIT_CACHE_ENTRIES", 3)
+    monkeypatch.setattr(tuning, "REGION_VARIANTS", 3)
     function, models = nd.jit(lambda model, x: x * model.scale), weakref.WeakSet()
     for scale in range(8):
         models.add(model := Model(scale))
@@ -519,16 +622,19 @@ def test_the_cache_is_bounded_and_keeps_no_argument(monkeypatch):
     argument = weakref.ref(x)
     del model, x
     gc.collect()
-    assert len(models) == 3 and argument() is None
+    assert not models and argument() is None
+    assert function(Model(5), nd.ones(1)).item() == 5 and function.traces == 8
+    assert function(Model(4), nd.ones(1)).item() == 4 and function.traces == 9
 
 
-def test_a_long_trace():
+@pytest.mark.parametrize("xp", [nd, np])
+def test_a_long_loop(xp):
     def iterate(x):
         for step in range(400):
             x = (x * 3 + step) % 101
         return x
 
-    same(nd.jit(iterate)(np.arange(9)), iterate(np.arange(9)))
+    same(nd.jit(iterate, strict=True)(xp.arange(9)), iterate(np.arange(9)))
 
 
 def test_ten_thousand_steps_in_flat_memory():
@@ -548,5 +654,10 @@ def test_ten_thousand_steps_in_flat_memory():
 def test_a_row_sparse_gradient_is_not_read_stale():
     table = nd.ones((5, 2))
     table.attach_gradient("row_sparse")
-    with nd.config(mode="auto"), pytest.raises(nd.TracingError, match="row-sparse"):
-        nd.jit(lambda: table.gradient.data.sum())()
+    total = nd.jit(lambda: table.gradient.data.sum())
+    for rows in ([0], [1, 2]):
+        with nd.GradientCollector() as collector:
+            collector.backward(table[rows].sum())
+        assert total().item() == 2 * len(rows)
+    with nd.config(mode="auto"):
+        assert_left_to_python(total.__wrapped__, because="row-sparse")

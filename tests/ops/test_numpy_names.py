@@ -175,7 +175,7 @@ def test_replays_follow_their_arguments(name):
     def program(xp, x):
         return PROGRAMS[name](xp, x) if name in PROGRAMS else (WRITES[name](xp, x), x)[1]
 
-    traced = nd.jit(lambda x: program(nd, x))
+    traced = nd.jit(lambda x: program(nd, x), strict=True)
     for seed in range(3):
         data = sample((5, 4), seed=seed)
         assert_same(traced(nd.asarray(data)), program(np, data), 1e-14)
@@ -183,8 +183,15 @@ def test_replays_follow_their_arguments(name):
 
 @pytest.mark.parametrize("name", FROM_DATA)
 def test_shapes_that_depend_on_elements_are_not_traced(name):
-    with pytest.raises(nd.TracingError):
-        nd.jit(lambda x: FROM_DATA[name](nd, x))(nd.asarray(sample((5, 4))))
+    def program(x):
+        return FROM_DATA[name](nd, x)
+
+    lenient = nd.jit(program)
+    for seed in range(2):
+        data = sample((5, 4), seed=seed)
+        assert_same(lenient(nd.asarray(data)), FROM_DATA[name](np, data), 1e-14)
+    with pytest.raises(nd.TracingError, match="elements"):
+        nd.jit(program, strict=True)(nd.asarray(data))
 
 
 @pytest.mark.parametrize("name", ["intersect1d", "union1d", "setdiff1d", "polyfit"])

@@ -131,7 +131,7 @@ def test_against_numpy(mode, name, shape):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_numpys_own_agree_on_our_arrays_and_replays_do_too(name):
-    program, traced = PROGRAMS[name], nd.jit(lambda x: PROGRAMS[name](nd, x))
+    program, traced = PROGRAMS[name], nd.jit(lambda x: PROGRAMS[name](nd, x), strict=True)
     for seed in range(2):
         data = sample((5, 4), seed=seed)
         assert_same(traced(nd.asarray(data)), program(np, data), 1e-13)

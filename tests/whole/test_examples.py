@@ -6,11 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ndfuse as nd
+from ndfuse._bench import libraries
+from ndfuse._bench.suites import gradients
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
+def assert_one_region(function, *args):
+    report = function.explain(*args)
+    assert (len(report.regions), report.python_lines) == (1, ()), report
 
 
 def test_digits(tmp_path, monkeypatch):
@@ -20,7 +29,7 @@ def test_digits(tmp_path, monkeypatch):
     pyplot.close("all")
     assert found["accuracy"] >= 0.97
     assert set(found["held_out"].tolist()).isdisjoint(found["training"].tolist())
-    assert found["train"].traces <= 1
+    assert_one_region(found["train"], found["batch"])
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -34,6 +43,7 @@ def test_mixture():
     assert found["log_likelihood"]().item() == pytest.approx(fitted.score(points), abs=1e-6)
     np.testing.assert_allclose(np.asarray(found["means"]), fitted.means_, atol=1e-3)
     np.testing.assert_allclose(np.asarray(found["weights"]), [0.5, 0.3, 0.2], atol=0.01)
+    assert_one_region(found["improve"])
 
 
 def test_minimize():
@@ -46,6 +56,33 @@ def test_minimize():
     x, v = np.random.default_rng(0).normal(size=(2, 100))
     np.testing.assert_allclose(np.asarray(found["value_and_gradient"](x)[1]), rosen_der(x))
     np.testing.assert_allclose(np.asarray(found["hessian_times"](x, v)), rosen_hess_prod(x, v))
+    assert_one_region(found["first_order"], x)
+    assert_one_region(found["second_order"], x, v)
+
+
+def test_each_step_of_a_small_gpt2_is_one_region():
+    kind, rng = runpy.run_path(str(EXAMPLES / "gpt2.py"))["GPT2"], nd.random.Generator(0)
+    shapes = {"wte": (9, 4), "wpe": (8, 4), "ln_f": (4,)}
+    parts = {"ln_1": (4,), "ln_2": (4,), "attn.c_attn": (4, 12), "attn.c_proj": (4, 4)}
+    parts |= {"mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
+    shapes |= {f"h.{n}.{name}": shape for n in range(2) for name, shape in parts.items()}
+    model = object.__new__(kind)
+    model.config = {"n_head": 2, "n_embd": 4, "n_layer": 2, "n_positions": 8}
+    model.config["layer_norm_epsilon"], model.weights = 1e-5, {}
+    for name, shape in shapes.items():
+        model.weights[f"{name}.weight"] = rng.standard_normal(shape, nd.float32)
+        model.weights[f"{name}.bias"] = rng.standard_normal(shape[-1], nd.float32)
+    kind.advance = kind.advance.__wrapped__
+    expected = list(model.generate([1, 2], 5))
+    kind.advance = nd.jit(kind.advance, strict=True)
+    assert list(model.generate([1, 2], 5)) == expected
+    assert kind.advance.traces == 2
+
+
+@pytest.mark.parametrize("case", gradients.traced.cases.values(), ids=lambda case: case.name)
+def test_a_gradient_benchmark_is_one_region(case):
+    step = libraries.ndfuse().prepare(case.program, is_traced=True)
+    assert_one_region(step, *map(nd.asarray, case.inputs(500)))
 
 
 def test_gpt2(capsys):

@@ -166,10 +166,7 @@ def _deliver(parts: dict[Storage, list[Total]], accumulate: bool) -> None:
 
 def _deliver_rows(storage: Storage, totals: list[Total], accumulate: bool) -> None:
     if is_tracing():
-        raise TracingError(
-            "nd.jit: the size of a row-sparse gradient differs from call to call; "
-            "call backward outside the function"
-        )
+        raise TracingError("computes a row-sparse gradient, whose size differs from call to call")
     gradient: RowGradient = storage.gradient
     layout = gradient.layout
     parts = [Rows(gradient.rows, conjugated(gradient.values))] * accumulate

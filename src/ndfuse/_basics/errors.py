@@ -33,18 +33,20 @@ class GradientError(RuntimeError):
 
 
 class TracingError(RuntimeError):
-    """A function under `nd.jit` did something that a replay could not repeat.
+    """A line of a function under `nd.jit(strict=True)` cannot be compiled.
 
-    While it is traced its arrays have shapes and no elements. Use `nd.where` in place of `if`,
-    return what you want to look at, update arrays in place, and draw from `nd.random`.
+    The message names the line and the reason. Without `strict` that line runs in Python, and the
+    function's `explain` lists it. Move it out of the function, or rewrite it: with `nd.where` in
+    place of a test of an array's elements, say, or `nd.random` in place of another generator.
     """
 
 
+# During a trace, a `TracingError` never reaches the user. It leaves the statement to Python, and
+# its message has to complete "this line runs in Python, because it".
 def unreadable() -> TracingError:
     return TracingError(
-        "nd.jit: the function needs an array's elements while it is being traced, but they differ "
-        "from call to call. Use nd.where in place of `if` and of boolean indexing, keep numbers as "
-        "0-d arrays, and return what you want to print or hand to NumPy"
+        "needs an array's elements, which differ from call to call; nd.where can take the place "
+        "of `if` and of boolean indexing"
     )
 
 

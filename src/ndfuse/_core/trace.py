@@ -7,15 +7,15 @@ first time that it is read, and every write goes to an overlay that only this th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._backends import cuda
-from ndfuse._basics.device import CPU, Device
+from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError, unreadable
-from ndfuse._basics.layout import Layout, dense, layout_of
+from ndfuse._basics.layout import Layout, dense, layout_of, strided
 from ndfuse._core import handle
 from ndfuse._core.contents import contents_of, seen_through, value_of
 from ndfuse._core.handle import (
@@ -38,6 +38,23 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+class Feed(NamedTuple):
+    """A source of fresh data for each replay. If the replay fails, `undo` gets the data back."""
+
+    supply: Callable[[], Data]
+    undo: Callable[[Data], None]
+    device: Device
+
+
+def can_replace(x: NDArray, layout: Layout) -> bool:
+    """Whether a replay can be given this array in place of a stand-in with that layout."""
+    if x._storage.gradient is not None:
+        return False
+    if (data := x._data) is None:
+        return layout_of_array(x) is layout
+    return strided(data.dtype, data.shape, data.strides, data.itemsize) is layout
+
+
 class Trace:
     """What one run of a function has read and written.
 
@@ -45,7 +62,6 @@ class Trace:
         inputs: The placeholder of each storage that comes from outside, arguments included.
         overlay: The latest value of those, and of every other storage that was written to.
         feeds: Storages that stand for data which a function gives afresh for each replay.
-        undoings: For each feed, the function that takes back its last supply.
         windows: For each argument with gaps or repeated elements, its window in its storage.
         pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
@@ -58,8 +74,7 @@ class Trace:
         self.pieces: dict[Storage, tuple[Storage, Window]] = {}
         self.inputs: dict[Storage, Value] = {}
         self.overlay: dict[Storage, Value] = {}
-        self.feeds: dict[Storage, Callable[[], Any]] = {}
-        self.undoings: list[Callable[[], None]] = []
+        self.feeds: dict[Storage, Feed] = {}
         self.windows: dict[Storage, Window] = {}
         self.calls: list[Value] = []
         self.exports: list[tuple[Storage, Callable[[], object]]] = []
@@ -118,11 +133,12 @@ class Trace:
             self.windows[storage] = Window(layout, -low, not layout.repeats)
         return viewing(storage, self.windows.get(storage))
 
-    def feed(self, layout: Layout, supply: Callable[[], Data], undo: Callable[[], None]) -> NDArray:
+    def feed(
+        self, layout: Layout, supply: Callable[[], Data], undo: Callable[[Data], None]
+    ) -> NDArray:
         device = placed(None, "nd.jit")
         x = self.stand_in(layout.on(device))
-        self.undoings.append(undo)
-        self.feeds[x._storage] = supply if device is CPU else lambda: cuda.upload(supply(), device)
+        self.feeds[x._storage] = Feed(supply, undo, device)
         return x
 
     def piece(self, x: NDArray) -> NDArray:
@@ -150,13 +166,9 @@ class Trace:
         if not layout.size:
             return
         if any(x is storage and export() is not None for x, export in self.exports):
-            raise TracingError(
-                "nd.jit: a NumPy view of this array would miss the write; take np.array(x) instead"
-            )
+            raise TracingError("writes to an array whose NumPy view would miss the write")
         if not old.layout.is_dense:
-            raise TracingError(
-                "nd.jit: pass shared memory that has gaps as an argument to write to it"
-            )
+            raise TracingError("writes to shared memory that has gaps and is not an argument")
         new = value_of(source)
         if layout.dtype != old.layout.dtype or layout.repeats:
             call = LibraryCall(
@@ -193,9 +205,7 @@ class Trace:
 
     def finish(self) -> None:
         """Close the traced arrays that depend on inputs, in case the function kept any."""
-        reason = (
-            "this array was made while nd.jit traced a function; return it, to have its elements"
-        )
+        reason = "this array was made while nd.jit traced a function, and has no elements"
         variable = set(self.inputs.values())
         values = [storage.value for storage in self.own if storage.value]
         for value in dependency_order(values):

@@ -31,6 +31,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
+_NOT_COMPILED = "explain: the function would just be called here, with no region"
 _NO_SOURCE = "starts a function that has no source, is a generator, or looks at its own variables"
 
 
@@ -74,30 +75,33 @@ class Jitted(Wrapper, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return (
-            name if found is self else (Jitted, (self._function, self._project.lessons.is_strict))
-        )
+        if found is self:
+            return name
+        return Jitted, (self._function, self._project.lessons.is_strict)
 
     def _load(self, function: Any) -> None:
         self._program = self._project.program(function, is_root=True)
         if self._program is None and self._project.lessons.is_strict:
-            raise TracingError(
-                f"nd.jit: `{function.__name__}` cannot be compiled, because it {_NO_SOURCE}"
-            )
+            name = function.__name__
+            raise TracingError(f"nd.jit: `{name}` cannot be compiled, because it {_NO_SOURCE}")
         self._code = function.__code__
 
     def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
         function: Any = self._function
+        result: R
         if settings.is_watched and is_recorded(*args):
-            return function(*args, **keywords)  # type: ignore[no-any-return]
-        given: Any = args
-        if self._is_driven:
-            function, given, keywords = drive, (function, args, keywords), {}  # type: ignore[assignment]
-        if function.__code__ is not self._code:
-            self._load(function)
-        if self._program is None:
-            return function(*given, **keywords)  # type: ignore[no-any-return]
-        return self._program.call(function, None, *given, **keywords)  # type: ignore[no-any-return]
+            result = function(*args, **keywords)
+            return result
+        root = drive if self._is_driven else function
+        if root.__code__ is not self._code:
+            self._load(root)
+        if (program := self._program) is None:
+            result = function(*args, **keywords)
+        elif self._is_driven:
+            result = program.call(drive, None, function, args, keywords)
+        else:
+            result = program.call(function, None, *args, **keywords)
+        return result
 
     def explain(self, /, *args: P.args, **keywords: P.kwargs) -> Report:
         """Return the regions of this call, and each line that Python runs, with the reason.
@@ -110,7 +114,7 @@ class Jitted(Wrapper, Generic[P, R]):
         (1, 1, ())
         """
         if is_observed() or is_recorded(*args):
-            raise TracingError("explain: the function would just be called here, with no region")
+            raise TracingError(_NOT_COMPILED)
         function: Any = drive if self._is_driven else self._function
         self._load(function)
         if (program := self._program) is None:
@@ -120,14 +124,9 @@ class Jitted(Wrapper, Generic[P, R]):
         try:
             region = program.site(POSITIONS).compile(program.cells_for(function, *given))
         except Observed:
-            raise TracingError(
-                "explain: the function would just be called here, with no region"
-            ) from None
-        if (
-            region is None
-            or isinstance(region, InPython)
-            or region.statements != program.source.body
-        ):
+            raise TracingError(_NOT_COMPILED) from None
+        compiled = () if region is None or isinstance(region, InPython) else region.statements
+        if compiled != program.source.body:
             args, keywords = map_leaves(_copied, (args, keywords))
             self(*args, **keywords)
         return report(self._project)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import linecache
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from textwrap import indent
+from typing import NamedTuple
 
 from ndfuse._evaluation import KernelPlan
 from ndfuse._jit.compiling import InPython
@@ -30,15 +31,10 @@ class RegionReport(NamedTuple):
     loops: str
 
     def __str__(self) -> str:
-        lines = (
-            f"lines {self.first_line}-{self.last_line}"
-            if self.last_line > self.first_line
-            else f"line {self.first_line}"
-        )
-        kernels = (f"\nkernel {n}: {kernel}" for n, kernel in enumerate(self.kernels, 1))
-        return f"{self.function}, {lines}: compiled to {self.kind}" + "".join(kernels).replace(
-            "\n", "\n  "
-        )
+        first, last = self.first_line, self.last_line
+        lines = f"lines {first}-{last}" if last > first else f"line {first}"
+        kernels = (indent(f"kernel {n}: {x}", "  ") for n, x in enumerate(self.kernels, 1))
+        return "\n".join((f"{self.function}, {lines}: compiled to {self.kind}", *kernels))
 
 
 class PythonLine(NamedTuple):
@@ -56,6 +52,8 @@ class PythonLine(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What `explain` found. Printing it gives the regions, and then the lines left to Python."""
+
     regions: tuple[RegionReport, ...]
     python_lines: tuple[PythonLine, ...]
 
@@ -72,7 +70,7 @@ _TOO_LITTLE = "does too little to repay entering a region"
 
 def report(project: Project) -> Report:
     """Describe the region that each statement has used last."""
-    regions: dict[Any, RegionReport] = {}
+    regions: list[RegionReport] = []
     lines: dict[tuple[str, int], PythonLine] = {}
 
     def note(refusal: Refusal | None, filename: str, line: int) -> None:
@@ -91,7 +89,7 @@ def report(project: Project) -> Report:
                 found = RegionReport(
                     source.name, first, last, region.describe(), region.kernels(), region.loops()
                 )
-                regions[site] = found
+                regions.append(found)
                 for refusal in region.refusals:
                     note(refusal, source.filename, first)
-    return Report(tuple(regions.values()), tuple(sorted(lines.values())))
+    return Report(tuple(regions), tuple(sorted(lines.values())))

@@ -80,7 +80,7 @@ def gradient(x: NDArray, /) -> NDArray | RowGradient:
         raise GradientError("gradient: none is attached; call x.attach_gradient() before recording")
     if isinstance(whole, RowGradient):
         if is_tracing():
-            raise TracingError("nd.jit: a row-sparse gradient changes shape; use it outside")
+            raise TracingError("uses a row-sparse gradient, whose size differs from call to call")
         if layout_of_array(x) is not whole.layout:
             raise GradientError("gradient: only the array that it was attached to has a sparse one")
         _beside(x, whole.rows)

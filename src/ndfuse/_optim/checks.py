@@ -9,9 +9,7 @@ from typing import Any
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.dtypes import kind_of
-from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten, unflatten
-from ndfuse._basics.watch import is_tracing
 from ndfuse._core.convert import as_array_beside
 from ndfuse._core.handle import storage_of, window_of
 from ndfuse._core.write import check_writable
@@ -77,11 +75,6 @@ def _outline(structure: Any) -> str:
 
 def attached_gradient(parameter: NDArray) -> NDArray | SparseArray:
     gradient: NDArray | SparseArray = parameter.gradient
-    if type(gradient) is SparseArray and is_tracing():
-        raise TracingError(
-            "nd.jit: the size of a row-sparse gradient differs from call to call; "
-            "call step outside the function"
-        )
     return gradient
 
 

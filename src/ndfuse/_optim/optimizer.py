@@ -72,7 +72,7 @@ class Optimizer:
     # With slots, assigning to a setting that cannot change is an error, and is not just ignored.
     __slots__ = ("_parameters", "_rate", "_rule", "_states", "_steps", "_structure", "_updates")
 
-    # What `nd.jit` watches when a function can reach an optimiser.
+    # What `nd.jit` guards when a region uses an optimiser.
     _traced_state = ("_parameters", "_states")
 
     def __init__(self, parameters: Any, lr: float, rule: Rule) -> None:

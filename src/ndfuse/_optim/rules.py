@@ -26,6 +26,9 @@ class Rule(Protocol):
 @pickling.register
 @dataclass(frozen=True)
 class Descent:
+    # It is frozen, so `nd.jit` need only check that it is the same object.
+    _traced_state = ()
+
     momentum: float
     decay: float
     is_nesterov: bool
@@ -51,6 +54,8 @@ class Descent:
 @pickling.register
 @dataclass(frozen=True)
 class Moments:
+    _traced_state = ()
+
     first: float
     second: float
     eps: float

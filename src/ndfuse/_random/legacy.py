@@ -36,8 +36,8 @@ def _drawing(name: str) -> Callable[..., Any]:
 class RandomState:
     """NumPy's `RandomState`, with its very numbers for a seed, as arrays of ours.
 
-    It draws at once and at NumPy's speed. It has no gradients, and `nd.jit` refuses it: a
-    `Generator` has both. As in NumPy, floats are float64, and one number is a Python number.
+    It draws at once and at NumPy's speed. It has no gradients, and `nd.jit` leaves it to Python:
+    a `Generator` has both. As in NumPy, floats are float64, and one number is a Python number.
 
     >>> nd.random.RandomState(42).rand(2).tolist() == np.random.RandomState(42).rand(2).tolist()
     True

@@ -63,14 +63,14 @@ class _Reservation:
         self._state = trace.feed(dense(uint64, (2,)), self._supply, self._undo)
 
     def _supply(self) -> Data:
-        self._taken: tuple[Any, Any] = self._stream._reserve(self._count)
-        return np.array(self._taken, uint64)
+        return np.array(self._stream._reserve(self._count), uint64)
 
-    def _undo(self) -> None:
-        """Give the counters back after a replay that failed, unless others have been taken since."""
+    def _undo(self, supplied: Data) -> None:
+        """Give back a failed replay's counters, unless others have been taken since."""
+        (key, first), stream = supplied.tolist(), self._stream
         with _lock:
-            if self._stream._counter == (self._taken[1] + self._count) & 0xFFFFFFFFFFFFFFFF:
-                self._stream._counter = self._taken[1]
+            if (stream._key, stream._counter) == (key, (first + self._count) & 0xFFFFFFFFFFFFFFFF):
+                stream._counter = first
 
     def take(self, count: int) -> tuple[Word, Word]:
         self._count += count
@@ -79,7 +79,7 @@ class _Reservation:
 
 def _refuse_in_trace(what: str) -> None:
     if is_tracing():
-        raise TracingError(f"nd.jit: a replay would not {what} again; do that outside the function")
+        raise TracingError(f"{what}, which a replay would not do again")
 
 
 class Stream:
@@ -107,7 +107,7 @@ class Stream:
         True
         """
         if hasattr(self, "_key"):
-            _refuse_in_trace("seed a generator")
+            _refuse_in_trace("seeds a generator")
         elif is_tracing() and seed is not None:
             # A generator that the function makes from a seed gives the same draws every time.
             tracing.get().memo[self] = _RESTARTED
@@ -139,7 +139,7 @@ class Stream:
         >>> first.random().item() == second.random().item()
         False
         """
-        _refuse_in_trace("spawn generators")
+        _refuse_in_trace("spawns generators")
         if operator.index(n_children) < 0:
             raise ValueError(f"spawn: needs 0 or more children, got {n_children}")
         with _lock:
@@ -150,7 +150,7 @@ class Stream:
         return children
 
     def __getstate__(self) -> tuple[Any, ...]:
-        _refuse_in_trace("copy or save a generator")
+        _refuse_in_trace("copies or saves a generator")
         with _lock:
             # A copy must count its own children.
             sequence = SeedSequence(**self._sequence.state)

@@ -18,8 +18,6 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics.axes import integers
 from ndfuse._basics.device import cpu
-from ndfuse._basics.errors import TracingError
-from ndfuse._basics.watch import is_tracing
 from ndfuse._core.convert import as_array
 from ndfuse._core.ownership import outside
 from ndfuse._core.write import write
@@ -106,7 +104,6 @@ class KVStore:
 
     @contextmanager
     def _together(self, operation: str) -> Iterator[list[str]]:
-        _refuse_tracing(operation)
         ranks = self._ranks
         agreement: AbstractContextManager[list[str]] = (
             ranks.agreement(operation, self._timeout) if ranks else nullcontext([])
@@ -215,7 +212,6 @@ class KVStore:
         >>> store.pull("w", out=nd.zeros(2)).tolist()
         [1.0, 1.0]
         """
-        _refuse_tracing("pull")
         if out is not None:
             _fill(self._targets(key, out, "pull"), "pull")
             return out
@@ -255,7 +251,6 @@ class KVStore:
         [[1.0, 1.0], [0.0, 0.0], [1.0, 1.0]]
         """
         operation = "row_sparse_pull"
-        _refuse_tracing(operation)
         if is_several(key) and not isinstance(row_ids, list | tuple):
             row_ids = [row_ids] * len(keys_of(key, operation))
         wanted = per_key(key, row_ids, operation, "row_ids")
@@ -368,11 +363,6 @@ class KVStore:
 def _by_key(pair: tuple[Key, Any]) -> str:
     """Return a sort key, since ranks may list their keys in different orders."""
     return repr(pair[0])
-
-
-def _refuse_tracing(operation: str) -> None:
-    if is_tracing():
-        raise TracingError(f"nd.jit: a replay cannot repeat {operation}; call it outside")
 
 
 def _fill(targets: list[tuple[Entry, NDArray]], operation: str) -> None:

@@ -100,7 +100,6 @@ MIXTURES = {
     "index": lambda x, y: x[y.astype(int)[0]],
     "solve": lambda x, y: nd.linalg.solve(x, y),
     "scatter_update": lambda x, y: nd.scatter_update(x, [0], y[0]),
-    "nd.jit": lambda x, y: nd.jit(lambda a, b: (a + 1, b + 1))(x, y),
 }
 
 
@@ -337,7 +336,7 @@ def _step(generator, weights, x):
 
 def test_jit_replays_give_what_calls_do():
     results = []
-    for device, wrap in ((CPU, lambda f: f), (GPU, nd.jit)):
+    for device, wrap in ((CPU, lambda f: f), (GPU, nd.jit(strict=True))):
         with nd.config(default_device=device):
             generator, weights = nd.random.default_rng(0), nd.asarray(sample((12, 9)))
             step = wrap(_step)
@@ -365,9 +364,25 @@ def test_jit_replays_as_a_graph_that_follows_its_inputs(events):
 
 def test_jit_gives_numpy_arguments_to_the_gpu_to_read():
     x = on_gpu([1.0, 2.0])
-    assert nd.jit(lambda a, b: a + b)(np.ones(2), x).tolist() == [2, 3]
-    with pytest.raises(ValueError, match="needs a writable array"):
-        nd.jit(lambda a, b: a.__iadd__(b))(np.ones(2), x)
+    assert nd.jit(lambda a, b: a + b, strict=True)(np.ones(2), x).tolist() == [2, 3]
+
+    def assign(a, b):
+        a[...] = b
+
+    nd.jit(assign)(found := np.ones(2), x)
+    assert found.tolist() == [1, 2]
+    with pytest.raises(nd.TracingError, match="writes to a NumPy array"):
+        nd.jit(assign, strict=True)(found, x)
+
+
+@pytest.mark.parametrize("devices", [(CPU, GPU), (GPU, CPU)], ids=str)
+def test_one_region_has_one_device(devices):
+    x, y = (nd.asarray([1.0], device=device) for device in devices)
+    apart = nd.jit(lambda a, b: (a + 1, b + 2))
+    assert [(z.device, z.item()) for z in apart(x, y)] == [(x.device, 2), (y.device, 3)]
+    with pytest.raises(nd.TracingError, match="needs arrays on one device") as raised:
+        nd.jit(apart.__wrapped__, strict=True)(x, y)
+    assert "cpu()" in str(raised.value) and "gpu(0)" in str(raised.value)
 
 
 def test_a_profile_waits_for_each_kernel(events):

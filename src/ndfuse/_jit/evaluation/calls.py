@@ -1,4 +1,4 @@
-"""Calls: the user's functions are inlined, and a library's are carried out if they are understood."""
+"""Calls: the user's functions are inlined, and a library's are carried out if they are known."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import ast
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ndfuse._basics import tuning
 from ndfuse._jit.evaluation import objects
@@ -57,13 +59,22 @@ def call(
             return objects.call_method(e, function, args, keywords)
     elif callable(function) and function in HANDLERS:
         return e.handled(HANDLERS[function], function, args, keywords)
-    elif callable(function) and is_pure(function):
-        is_table = isinstance(function, type) and function.__module__ == "numpy"
-        given = [*args, *keywords.values()]
-        if all(is_constant(x) or (is_table and isinstance(x, type)) for x in given):
-            if not any(type(x) is tuple for x in given) or function.__module__ == "math":
-                return e.folded(function, *args, **keywords)
+    elif callable(function) and is_pure(function) and _can_fold(function, args, keywords):
+        return e.folded(function, *args, **keywords)
     return e.call_on_data(function, args, keywords)
+
+
+def _can_fold(function: Any, args: list[Any], keywords: dict[str, Any]) -> bool:
+    """Whether a pure function gives a constant for these. NumPy would make an array of a tuple."""
+    module = getattr(function, "__module__", None)
+    takes_classes = module == "numpy" and type(function) is not np.ufunc
+
+    def is_known(x: Any) -> bool:
+        if type(x) is tuple:
+            return module == "math" and is_constant(x)
+        return is_constant(x) or (takes_classes and isinstance(x, type))
+
+    return all(map(is_known, (*args, *keywords.values())))
 
 
 def _call_outside(
@@ -79,14 +90,20 @@ def _call_outside(
     if is_named_tuple(value):
         return e.folded(value, *args, **keywords)
     if type(value) is not FunctionType:
-        method = (
-            UNBOUND if isinstance(value, type) else objects.class_attribute(e, function, "__call__")
-        )
+        is_class = isinstance(value, type)
+        method = UNBOUND if is_class else objects.class_attribute(e, function, "__call__")
         if isinstance(method, Outside):
             return call(e, method, [function, *args], keywords, is_whole)
         return e.call_on_data(function, args, keywords)
     if is_library(value.__globals__.get("__name__"), e.lessons.home):
         return e.call_on_data(function, args, keywords)
+    return _call_users(e, function, args, keywords, is_whole)
+
+
+def _call_users(
+    e: Evaluator, function: Outside, args: list[Any], keywords: dict[str, Any], is_whole: bool
+) -> Any:
+    value, reading = function.value, function.reading
     code = e.guards.read(f"{reading}.__code__", value.__code__)
     e.guards.require_identity(code, value.__code__)
     if (source := source_of(value)) is None:
@@ -102,11 +119,10 @@ def _call_outside(
 
     cells = {name: partial(cell, n) for n, name in enumerate(value.__code__.co_freevars)}
     scope = Scope(source.own, None, cells)
-    is_resumable = (
-        is_whole and not source.captured and e.frame.statement not in e.lessons.whole_calls
-    )
+    must_finish = source.captured or e.frame.statement in e.lessons.whole_calls
+    is_caller_resumable = e.frame is e.root or e.frame.function
     frame = Frame(source, value.__globals__, scope, scope, e.frame)
-    if is_resumable and (e.frame is e.root or e.frame.function):
+    if is_whole and is_caller_resumable and not must_finish:
         frame.function = function
     return _inline(e, frame, _bound(e, source, args, keywords, defaults))
 

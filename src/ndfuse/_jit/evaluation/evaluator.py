@@ -32,6 +32,14 @@ _OUT_OF_PLACE = {IN_PLACE[kind]: OPERATORS[kind] for kind in BINARY}
 _CONVERSIONS: dict[int, Any] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
+def _is_whole(call: ast.Call, statement: ast.stmt) -> bool:
+    """Whether a call is all that its statement computes."""
+    if isinstance(statement, ast.Assign):
+        stores = any(isinstance(x, ast.Subscript | ast.Attribute) for x in statement.targets)
+        return statement.value is call and not stores
+    return isinstance(statement, ast.Expr | ast.Return) and statement.value is call
+
+
 class Evaluator(State):
     """A *condition* is a `bool`, or whatever stands for one that is known only at run time."""
 
@@ -126,9 +134,9 @@ class Evaluator(State):
             return type(value.value)
         if isinstance(value, Closure | Partial | Method | Iteration):
             raise Refusal("asks for the type of a function or an iterator")
-        return (
-            type(value) if is_container(value) or is_constant(value) else self.type_of_data(value)
-        )
+        if is_container(value) or is_constant(value):
+            return type(value)
+        return self.type_of_data(value)
 
     def truth(self, value: Any) -> Any:
         if isinstance(value, Outside) and is_container(value):
@@ -146,9 +154,8 @@ class Evaluator(State):
             return self.folded(op, *args)
         if any(isinstance(x, Outside) and not is_container(x) for x in args):
             return self._by_special_method(op, *args)
-        if is_container(args[0]) or is_container(args[-1]):
-            if all(is_container(x) or type(x) is int for x in args):
-                return self._on_containers(op, *args)
+        if all(is_container(x) or type(x) is int for x in args):
+            return self._on_containers(op, *args)
         return self.operate_on_data(op, *args)
 
     def _on_containers(self, op: Any, *args: Any) -> Any:
@@ -157,7 +164,7 @@ class Evaluator(State):
             pairs = zip(*values, strict=False)
             tests = Iteration("items", tuple(self.operate(operator.eq, *pair) for pair in pairs))
             is_equal = len(values[0]) == len(values[1]) and self.call(all, [tests], {})
-            return is_equal if op is operator.eq else self.operate(operator.xor, is_equal, True)
+            return is_equal if op is operator.eq else self._negated(is_equal)
         if op in (operator.iadd, operator.imul) and type(values[0]) is list:
             if isinstance(args[0], Outside):
                 raise Refusal("extends a list")
@@ -232,19 +239,17 @@ class Evaluator(State):
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if type(op) in OPERATORS:
             return self.operate(OPERATORS[type(op)], left, right)
-        found = (
-            self.is_same(left, right)
-            if type(op) in (ast.Is, ast.IsNot)
-            else self._contains(left, right)
-        )
-        return (
-            self.operate(operator.xor, found, True) if type(op) in (ast.IsNot, ast.NotIn) else found
-        )
+        test = self.is_same if type(op) in (ast.Is, ast.IsNot) else self._contains
+        found = test(left, right)
+        return self._negated(found) if type(op) in (ast.IsNot, ast.NotIn) else found
+
+    def _negated(self, condition: Any) -> Any:
+        return self.operate(operator.xor, condition, True)
 
     # Expressions.
 
     def evaluate(self, node: Any) -> Any:
-        """Return an expression's value. It stays on the stack until its parent has been evaluated."""
+        """Return an expression's value. It stays on the stack until its parent is evaluated."""
         stack = self.frame.stack
         height = len(stack)
         method = getattr(self, f"_on_{type(node).__name__}", None)
@@ -312,15 +317,17 @@ class Evaluator(State):
     def _on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.evaluate(node.operand)
         if isinstance(node.op, ast.Not):
-            return self.operate(operator.xor, self.as_bool(self.truth(value)), True)
+            return self._negated(self.as_bool(self.truth(value)))
         return self.operate(OPERATORS[type(node.op)], value)
 
     def _on_BoolOp(self, node: ast.BoolOp, first: int = 0) -> Any:
         value = self.evaluate(node.values[first])
         if first + 1 == len(node.values):
             return value
-        sides = [partial(self._on_BoolOp, node, first + 1), lambda: value]
-        return self.choose(self.truth(value), *sides[:: 1 if isinstance(node.op, ast.And) else -1])
+        rest = partial(self._on_BoolOp, node, first + 1)
+        if isinstance(node.op, ast.And):
+            return self.choose(self.truth(value), rest, lambda: value)
+        return self.choose(self.truth(value), lambda: value, rest)
 
     def _on_Compare(self, node: ast.Compare, first: int = 0, left: Any = UNBOUND) -> Any:
         left = self.evaluate(node.left) if left is UNBOUND else left
@@ -358,18 +365,15 @@ class Evaluator(State):
         )
 
     def _on_Call(self, node: ast.Call) -> Any:
-        function, args, keywords = self.evaluate(node.func), self._all(node.args), {}
+        function, args = self.evaluate(node.func), self._all(node.args)
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             more = {keyword.arg: value} if keyword.arg else self._as_dict(value)
             if not keywords.keys().isdisjoint(more):
                 raise Refusal("repeats a keyword argument")
             keywords |= more
-        statement = self.frame.statement
-        is_whole = type(statement) in (ast.Expr, ast.Return, ast.Assign) and statement.value is node
-        if is_whole and type(statement) is ast.Assign:
-            is_whole = not any(type(x) in (ast.Subscript, ast.Attribute) for x in statement.targets)
-        return self.call_from(function, args, keywords, is_whole)
+        return self.call_from(function, args, keywords, _is_whole(node, self.frame.statement))
 
     def call_from(
         self, function: Any, args: list[Any], keywords: dict[str, Any], is_whole: bool
@@ -383,14 +387,15 @@ class Evaluator(State):
         frame.scope = Scope(frozenset(x.id for x in targets if type(x) is ast.Name), outer)
         frame.stack += first, (results := list[Any]())
 
+        def holds(test: ast.expr) -> Any:
+            return self.constant(self.as_bool(self.truth(self.evaluate(test))))
+
         def run(depth: int, items: list[Any]) -> None:
             part = node.generators[depth]
             for item in items:
                 self.count_work()
                 self.bind(part.target, item)
-                if not all(
-                    self.constant(self.as_bool(self.truth(self.evaluate(x)))) for x in part.ifs
-                ):
+                if not all(map(holds, part.ifs)):
                     continue
                 if part is node.generators[-1]:
                     results.append(self.kept(compute()))

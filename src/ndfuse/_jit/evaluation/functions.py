@@ -1,4 +1,4 @@
-"""Python's built-in functions, as far as they concern the structure of a program and not its data."""
+"""Python's built-in functions, as far as they concern a program's structure and not its data."""
 
 from __future__ import annotations
 

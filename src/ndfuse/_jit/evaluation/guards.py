@@ -1,4 +1,4 @@
-"""Guards: the reads that a region made of Python's state, written out as a function that repeats them.
+"""Guards: the reads that a region made of Python's state, as a function that repeats them.
 
 Compiled code depends on nothing else, so it is valid whenever that function finds the same things.
 Its text holds only names that we generate and attribute names. All other values are constants.
@@ -93,7 +93,7 @@ class Guards:
         return f"({''.join(f'v{n},' for n in range(len(self.values)))})"
 
     def checker(self, also: str = "") -> Callable[[Any], Any]:
-        """Return `check`. If there is more that it should `also` return, the readings come first."""
+        """Return `check`. If there is more that it should `also` return, the readings are first."""
         last = f"return {self._every_reading()}{also and ', '}{also}"
         lines = [f" {line}" for line in (*self._lines, last)]
         failure = f" {self.constant(reraise_if_users)}()"

@@ -120,13 +120,12 @@ def set_item(e: Evaluator, owner: Any, key: Any, value: Any) -> None:
     if not isinstance(owner, Outside):
         e.change(owner)
         e.folded(operator.setitem, owner, key, opened(e, value) if type(key) is slice else value)
-    elif (
-        type(owner.value) in (list, *DICTS)
-        and e.value_of(_item_place(e, owner, key)) is not UNBOUND
-    ):
-        e.assign(_item_place(e, owner, key), value)
-    else:
+        return
+    if type(owner.value) not in (list, *DICTS):
+        raise Refusal(f"sets an item of {name_of(owner)}")
+    if e.value_of(place := _item_place(e, owner, key)) is UNBOUND:
         raise Refusal(f"adds an item to {name_of(owner)}")
+    e.assign(place, value)
 
 
 def _is_plain(kind: type) -> bool:
@@ -195,7 +194,8 @@ def get_attribute(e: Evaluator, owner: Any, name: str) -> Any:
     if isinstance(owner, Outside):
         return _outside_attribute(e, owner, name)
     if isinstance(owner, Super):
-        guards, found = e.guards, super(owner.after, type(owner.owner.value))
+        guards = e.guards
+        found: Any = super(owner.after, type(owner.owner.value))
         if type(function := getattr(found, name, None)) is not FunctionType:
             raise Refusal(f"reads `{name}` through `super`")
         text = guards.attribute(guards.constant(found), name)

@@ -1,13 +1,14 @@
 """Handing a region's results back to Python, as the text of an expression that builds them.
 
-That expression can use `v`, the readings that the guards made for this run, and `r`, which each kind
-of region fills with its own results.
+That expression can use `v`, the readings that the guards made for this run, and `r`, which each
+kind of region fills with its own results.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from operator import setitem
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -78,7 +79,7 @@ class Region:
 
 def store(holder: Any, key: Any, is_item: bool, value: Any) -> None:
     if value is not UNCHANGED and value is not UNBOUND:
-        holder.__setitem__(key, value) if is_item else setattr(holder, key, value)
+        (setitem if is_item else setattr)(holder, key, value)
 
 
 class Unreturnable(Refusal):

@@ -11,6 +11,8 @@ from functools import partial
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ndfuse._basics import tuning
 from ndfuse._basics.errors import reraise_if_users
 from ndfuse._jit.evaluation.guards import Guards, Reading
@@ -42,6 +44,20 @@ def contents(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return UNBOUND
+
+
+def _is_fixed(value: Any, home: str) -> bool:
+    """Whether it is a library's function or class, which holds nothing of the user's."""
+    if type(value) is BuiltinFunctionType:
+        return isinstance(value.__self__, ModuleType | type | None)
+    if type(value) is FunctionType:
+        module = value.__globals__.get("__name__", "")
+        is_closure = "<locals>" in value.__qualname__ or value.__module__ != module
+        wraps_users = is_closure and module.startswith("ndfuse._autograd")
+        return is_library(module, home) and not wraps_users
+    if isinstance(value, type):
+        return package_of(value.__module__) in _KNOWN_PACKAGES and is_library(value.__module__)
+    return type(value) in (np.ufunc, type(np.sum))
 
 
 @dataclass
@@ -93,7 +109,7 @@ class Job:
 
 
 class State:
-    """`variables` holds what the region has assigned. All else is read on first use, and guarded."""
+    """`variables` holds what the region has assigned. The rest is read, and guarded, on use."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -149,7 +165,7 @@ class State:
             guards.require_type(reading)
             function, owner = (self.part(reading, x) for x in ("__func__", "__self__"))
             return Partial(function, (owner,))
-        elif self._is_fixed(value):
+        elif _is_fixed(value, self.lessons.home):
             guards.require_identity(reading, value)
             return value
         else:
@@ -165,21 +181,6 @@ class State:
         """Return an attribute that never changes."""
         text, value = self.guards.attribute(owner, name), getattr(owner.value, name)
         return self.admit(self.guards.read(text, value, may_change=False), is_argument)
-
-    def _is_fixed(self, value: Any) -> bool:
-        """Whether it is a library's function or class, which holds nothing of the user's."""
-        if type(value) is BuiltinFunctionType:
-            return isinstance(value.__self__, ModuleType | type | None)
-        if type(value) is FunctionType:
-            module = value.__globals__.get("__name__")
-            is_closure = "<locals>" in value.__qualname__ or value.__module__ != module
-            is_made_by_user = is_closure and (module or "").startswith("ndfuse._autograd")
-            return is_library(module, self.lessons.home) and not is_made_by_user
-        kind = value if isinstance(value, type) else type(value)
-        is_known = package_of(kind.__module__) in _KNOWN_PACKAGES and is_library(kind.__module__)
-        return is_known and (
-            kind is value or kind.__name__ in ("ufunc", "_ArrayFunctionDispatcher")
-        )
 
     def compares(self, kind: type) -> None:
         """Note that it matters which outside objects of a class are one and the same."""

@@ -116,7 +116,8 @@ class Interpreter(Evaluator):
             if new is not old or not self.is_data(owner):
                 objects.set_attribute(self, owner, target.attr, new)
         else:
-            self.update_item(op, *self._all((target.value, target.slice)), node.value)
+            owner, key = self._all((target.value, target.slice))
+            self.update_item(op, owner, key, node.value)
 
     def is_data(self, value: Any) -> bool:
         """Whether it is an array."""

@@ -61,7 +61,7 @@ class Outside:
 
 
 class Place(NamedTuple):
-    """An attribute or an item of an outside object. Globals and closure variables are places too."""
+    """An attribute or an item of an outside object. So are globals and closure variables."""
 
     holder: Outside
     key: Any
@@ -170,7 +170,8 @@ def is_named_tuple(kind: Any) -> bool:
 
 
 def rebuilt(kind: type, items: Any) -> Any:
-    return tuple.__new__(kind, items) if issubclass(kind, tuple) else kind(items)
+    make: Any = kind
+    return tuple.__new__(kind, items) if issubclass(kind, tuple) else make(items)
 
 
 def name_of(value: Any) -> str:

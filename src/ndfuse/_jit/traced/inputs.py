@@ -7,7 +7,8 @@ that is replaced gets a stand-in the next time.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ndfuse._backends import cuda
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import STANDARD, Data
-from ndfuse._basics.layout import Layout, layout_of
+from ndfuse._basics.layout import layout_of
 from ndfuse._core.contents import memory_of
 from ndfuse._core.convert import is_shareable
 from ndfuse._core.handle import (
@@ -28,8 +29,8 @@ from ndfuse._core.handle import (
     storage_of,
 )
 from ndfuse._core.storage import Storage
-from ndfuse._core.tape import has_gradient, is_recorded
-from ndfuse._core.trace import Trace
+from ndfuse._core.tape import has_gradient
+from ndfuse._core.trace import Trace, can_replace
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import contents
 from ndfuse._jit.evaluation.values import Refusal
@@ -42,95 +43,121 @@ class Observed(BaseException):
     """A gradient tape has to see each operation on an array, so nothing can be traced now."""
 
 
-class StandIn:
-    """`data` is the text that gives the memory of what a reading holds."""
+class StandIn(NamedTuple):
+    """The traced `array` that stands for whatever a reading holds.
 
-    def __init__(
-        self, reading: Reading, data: str, array: NDArray, real: Storage | None, text: str
-    ) -> None:
-        self.reading, self.data, self.array, self.real, self.text = reading, data, array, real, text
+    Attributes:
+        data: The expression that gives the real array's memory.
+        real: The storage that it stood for during the trace. A NumPy array has none.
+        is_upload: It stands for a copy of a NumPy array, on a GPU.
+    """
+
+    reading: Reading
+    array: NDArray
+    data: str
+    real: Storage | None = None
+    is_upload: bool = False
 
 
 def _is_usable(data: Data) -> bool:
     """Whether kernels can read NumPy's data where it is."""
-    return (
-        data.dtype in STANDARD
-        and data.flags.aligned
-        and (data.dtype.kind != "c" or is_shareable(data))
-    )
+    is_standard = data.dtype in STANDARD and data.flags.aligned
+    return is_standard and (data.dtype.kind != "c" or is_shareable(data))
+
+
+def _is_observed(x: NDArray) -> bool:
+    """Whether an outer tape records it. No region starts inside a collector, which is left out."""
+    return any(tape.is_active for tape in storage_of(x).nodes)
 
 
 class Inputs:
-    """
+    """What a trace has taken from outside.
+
+    Args:
+        by_identity: The expressions of the readings that have to be captured.
+
     Attributes:
-        numpys: The traced arrays that stand for NumPy's, by identity.
         objects: The reading of each array or object that came from outside, by its identity here.
     """
 
     def __init__(self, tracer: Tracer, trace: Trace, by_identity: set[str]) -> None:
-        self._tracer, self.trace, self._by_identity = tracer, trace, by_identity
+        self._job, self._guards, self._by_identity = tracer.job, tracer.guards, by_identity
+        self._numpys: dict[int, NDArray] = {}
+        self.trace = trace
         self.stand_ins: list[StandIn] = []
-        self.numpys: dict[int, Any] = {}
         self.objects: dict[int, Reading] = {}
         self.is_on_gpu = settings.default_device is not CPU
+
+    def is_numpys(self, value: Any) -> bool:
+        """Whether it is a traced array where Python would have one of NumPy's."""
+        return id(value) in self._numpys
+
+    def note_numpys(self, values: Iterable[Any]) -> None:
+        self._numpys |= {id(x): x for x in values if type(x) is NDArray}
+
+    def is_foreign(self, value: Any) -> bool:
+        """Whether it is an array over memory that the region did not make."""
+        if type(value) is not NDArray:
+            return False
+        return self.trace.is_outside(storage := storage_of(value)) or storage in self.trace.inputs
+
+    def admit(self, reading: Reading, is_argument: bool) -> NDArray:
+        self._guards.require_type(reading)
+        x: NDArray = reading.value
+        if type(reading.value) is np.ndarray:
+            return self._added(self._for_numpys(reading))
+        if _is_observed(x):
+            raise Observed
+        if closed_reason(x):
+            raise Refusal("uses an array that is closed")
+        self.is_on_gpu |= is_on_gpu(x)
+        if not self._is_captured(reading, is_argument):
+            return self._added(self._for_ours(reading))
+        self._guards.require_identity(reading, x)
+        self.objects[id(x)] = reading
+        return x
+
+    def _is_captured(self, reading: Reading, is_argument: bool) -> bool:
+        text = self._guards.texts[reading.number]
+        seen = self._job.history.setdefault(text, set())
+        if len(seen) < 2:
+            seen.add(id(reading.value))
+        stays = not is_argument and len(seen) == 1
+        return stays or has_gradient(reading.value) or text in self._by_identity
+
+    def _added(self, stand_in: StandIn) -> NDArray:
+        self.stand_ins.append(stand_in)
+        self.objects[id(stand_in.array)] = stand_in.reading
+        return stand_in.array
+
+    def _for_ours(self, reading: Reading) -> StandIn:
+        guards, x = self._guards, reading.value
+        layout = layout_of_array(x)
+        guards.require(f"{guards.constant(can_replace)}({reading}, {guards.constant(layout)})")
+        if not layout.shape:
+            guards.require(f"{guards.constant(is_number)}({reading}) is {bool(is_number(x))}")
+        array = as_number(self.trace.stand_in(layout), is_number(x))
+        return StandIn(reading, array, f"{guards.constant(memory_of)}({reading})", storage_of(x))
+
+    def _for_numpys(self, reading: Reading) -> StandIn:
+        guards, data = self._guards, reading.value
+        for name in ("dtype", "shape", "strides"):
+            guards.require(f"{reading}.{name} == {guards.constant(getattr(data, name))}")
+        guards.require_identity(f"{reading}.flags.aligned", data.flags.aligned)
+        if not _is_usable(data):
+            raise Refusal("uses an array that kernels cannot read where it is")
+        if (device := self._device()) is CPU:
+            layout, text = layout_of(data), str(reading)
+        else:
+            layout = layout_of(data.copy()).on(device)
+            text = f"{guards.constant(cuda.upload)}({reading}.copy(), {guards.constant(device)})"
+        self.note_numpys([array := self.trace.stand_in(layout)])
+        return StandIn(reading, array, text, is_upload=device is not CPU)
 
     def _device(self) -> Device:
         """Return where NumPy's arrays go: to a GPU, if that is where the other arguments are."""
         if not settings.uses_gpu:
             return CPU
-        values = [*map(contents, self._tracer.job.cells), *self._tracer.guards.values]
+        values = [*map(contents, self._job.cells), *self._guards.values]
         devices = (x.device for x in values if type(x) is NDArray and is_on_gpu(x))
         return next(devices, settings.default_device)
-
-    def _stand_in(
-        self, reading: Reading, data: str, layout: Layout, real: Storage | None
-    ) -> NDArray:
-        array = self.trace.stand_in(layout)
-        self.stand_ins.append(
-            StandIn(reading, data, array, real, self._tracer.guards.texts[reading.number])
-        )
-        self.objects[id(array)] = reading
-        return array
-
-    def _numpys(self, reading: Reading) -> NDArray:
-        guards, data, device = self._tracer.guards, reading.value, self._device()
-        layout = guards.constant((data.dtype, data.shape, data.strides, data.flags.aligned))
-        guards.require(
-            f"({reading}.dtype, {reading}.shape, {reading}.strides, {reading}.flags.aligned) == {layout}"
-        )
-        if not _is_usable(data):
-            raise Refusal("uses an array that kernels cannot read where it is")
-        if device is CPU:
-            array = self._stand_in(reading, str(reading), layout_of(data), None)
-        else:
-            text = f"{guards.constant(cuda.upload)}({reading}.copy(), {guards.constant(device)})"
-            array = self._stand_in(reading, text, layout_of(data.copy()).on(device), None)
-        self.numpys[id(array)] = array
-        return array
-
-    def admit(self, reading: Reading, is_argument: bool) -> NDArray:
-        guards, x = self._tracer.guards, reading.value
-        guards.require_type(reading)
-        if type(x) is np.ndarray:
-            return self._numpys(reading)
-        if is_recorded(x):
-            raise Observed
-        if closed_reason(x):
-            guards.require_identity(reading, x)
-            raise Refusal("uses an array that is closed")
-        self.is_on_gpu |= is_on_gpu(x)
-        text = guards.texts[reading.number]
-        (seen := self._tracer.job.history.setdefault(text, set())).add(
-            id(x) if len(seen) < 2 else 0
-        )
-        if has_gradient(x) or text in self._by_identity or not (is_argument or len(seen) > 1):
-            guards.require_identity(reading, x)
-            self.objects[id(x)] = reading
-            return x  # type: ignore[no-any-return]
-        guards.require(f"not {guards.constant(has_gradient)}({reading})")
-        layout = layout_of_array(x)
-        guards.require_identity(f"{guards.constant(layout_of_array)}({reading})", layout)
-        if not layout.shape:
-            guards.require(f"{guards.constant(is_number)}({reading}) is {bool(is_number(x))}")
-        data = f"{guards.constant(memory_of)}({reading})"
-        return as_number(self._stand_in(reading, data, layout, storage_of(x)), is_number(x))

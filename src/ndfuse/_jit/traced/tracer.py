@@ -1,12 +1,12 @@
-"""The evaluator of traced regions. ndfuse's own functions run for real, on arrays with no elements."""
+"""The evaluator of traced regions. It really calls ndfuse, on arrays that have no elements."""
 
 from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,8 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
-from ndfuse._basics.device import Device
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten
-from ndfuse._core.handle import storage_of
 from ndfuse._core.tape import collecting
 from ndfuse._core.trace import Trace
 from ndfuse._jit.evaluation import objects
@@ -41,20 +39,18 @@ from ndfuse._jit.evaluation.values import (
     rebuilt,
 )
 from ndfuse._jit.syntax.finding import package_of
+from ndfuse._jit.traced import library
 from ndfuse._jit.traced.inputs import Inputs
+from ndfuse._ops.creation.basic import array, asarray
 
-# The parts of ndfuse whose every effect a trace either records or refuses.
-_TRACEABLE = tuple(
-    f"ndfuse.{name}"
-    for name in ("_ops", "_array", "_core", "_autograd", "_optim", "_random", "_managers.manager",
-                 "_managers.making", "_managers.workspace", "_sparse", "_evaluation", "_basics.device")
-)  # fmt: skip
-
-# What a stand-in cannot tell about the array that it stands for, or do to it.
+# What a trace cannot tell about an array from outside, or do to it.
 _LABELS = frozenset((
-    "name", "manager", "uid", "is_view", "is_closed", "flags", "base", "close", "attach", "detach",
+    "name", "is_view", "is_closed", "flags", "base", "close", "attach", "detach",
     "attach_gradient", "temp_attach", "return_resource", "ctypes", "data",
 ))  # fmt: skip
+
+# These differ from replay to replay, even for an array that the region makes.
+_IDENTITIES = frozenset(("uid", "manager"))
 
 # These mean the same for NumPy's arrays and for ours.
 _NUMPYS_TOO = frozenset((
@@ -62,11 +58,14 @@ _NUMPYS_TOO = frozenset((
     "min", "argmax", "argmin", "transpose", "dot", "clip",
 ))  # fmt: skip
 
-_CREATORS = (np.array, np.asarray, np.arange, np.linspace, np.zeros, np.ones, np.full, np.eye)
+
+def _leaves(tree: Any) -> list[Any]:
+    flatten(tree, leaves := list[Any]())
+    return leaves
 
 
 class Callback:
-    """One of the user's functions, as ndfuse is given it. Calling it goes back into the evaluator."""
+    """One of the user's functions, as ndfuse is given it. A call goes back into the evaluator."""
 
     def __init__(self, tracer: Tracer, function: Any) -> None:
         self._tracer, self.function = tracer, function
@@ -88,27 +87,19 @@ class Tracer(Interpreter):
         super().__init__(job)
         self.inputs = Inputs(self, trace, by_identity)
         self.callbacks = 0
-        name, now = (
-            self.guards.constant(settings),
-            (settings.default_float, settings.default_device),
-        )
-        self.guards.require(f"{name}.default_float is {self.guards.constant(now[0])}")
-        self.guards.require(f"{name}.default_device is {self.guards.constant(now[1])}")
+        for name in ("default_float", "default_device"):
+            text = self.guards.attribute(self.guards.constant(settings), name)
+            self.guards.require_identity(text, getattr(settings, name))
+
+    # Values from outside.
 
     def admit_data(self, reading: Reading, is_argument: bool) -> Any:
         value, guards = reading.value, self.guards
         if type(value) in NUMBERS:
-            seen = self.job.history.setdefault(guards.texts[reading.number], set())
-            if len(seen) < tuning.MOST_TRACED_VALUES:
-                seen.add(repr(value))
-            if repr(value) not in seen:
-                raise Refusal("reads a number that keeps changing, which a 0-d array could hold")
-            guards.require_value(reading)
-            return value
-        if type(value) in (NDArray, np.ndarray):
+            return self._admit_number(reading)
+        if self.is_data(value):
             return self.inputs.admit(reading, is_argument)
-        state = getattr(type(value), "_traced_state", () if type(value) is Device else None)
-        if state is None or not type(value).__module__.startswith(_TRACEABLE):
+        if (state := library.traced_state(value)) is None:
             return UNBOUND
         guards.require_identity(reading, value)
         for name in state:
@@ -116,9 +107,20 @@ class Tracer(Interpreter):
         self.inputs.objects[id(value)] = reading
         return value
 
+    def _admit_number(self, reading: Reading) -> Any:
+        """A trace has its numbers compiled in, so each value needs another trace."""
+        seen = self.job.history.setdefault(self.guards.texts[reading.number], set())
+        if len(seen) < tuning.MOST_TRACED_VALUES:
+            seen.add(repr(reading.value))
+        if repr(reading.value) not in seen:
+            raise Refusal("reads a number that keeps changing, which a 0-d array could hold")
+        self.guards.require_value(reading)
+        return reading.value
+
     def assign(self, key: Key, value: Any) -> None:
         if isinstance(key, Place) and type(value) in NUMBERS and key in self.readings:
-            if type(key.holder.value) is not CellType or not key.holder.is_argument:
+            is_local = type(key.holder.value) is CellType and key.holder.is_argument
+            if not is_local:
                 raise Refusal("changes a number that it has read")
         super().assign(key, value)
 
@@ -127,7 +129,7 @@ class Tracer(Interpreter):
         if count > (tuning.LONG_UNROLL if must_unroll else tuning.SHORT_UNROLL):
             raise Refusal("would have to be unrolled, and is too long for that")
 
-    # Calls of ndfuse.
+    # Calls of the libraries.
 
     def for_library(self, value: Any) -> Any:
         """Return a value in the form that code outside the evaluator can use."""
@@ -140,189 +142,164 @@ class Tracer(Interpreter):
             return rebuilt(type(value), map(self.for_library, value))
         if type(value) is slice:
             return slice(*self.for_library((value.start, value.stop, value.step)))
-        if isinstance(value, Outside) and type(value.value) is FunctionType:
-            if value.value.__globals__.get("__name__", "").startswith(_TRACEABLE):
+        if isinstance(value, Outside):
+            if library.is_traceable(value.value):
                 return self._rebound(value)
-        if isinstance(value, Closure | Partial | Method) or (
-            isinstance(value, Outside) and callable(value.value)
-        ):
-            return Callback(self, value)
-        return value
+            return Callback(self, value) if callable(value.value) else value
+        return Callback(self, value) if isinstance(value, Closure | Partial | Method) else value
 
-    def _rebound(self, function: Outside) -> Any:
+    def _rebound(self, function: Outside) -> FunctionType:
         """Copy a closure of ndfuse's, such as `nd.grad(f)`, with the evaluator's view of `f`."""
         reading, original, cells = function.reading, function.value, []
         self.guards.require_identity(f"{reading}.__code__", original.__code__)
         for number, cell in enumerate(original.__closure__ or ()):
             text = f"{reading}.__closure__[{number}].cell_contents"
-            cells.append(
-                CellType(self.for_library(self.admit(self.guards.read(text, cell.cell_contents))))
-            )
-        copy = FunctionType(
-            original.__code__, original.__globals__, None, original.__defaults__, tuple(cells)
-        )
+            found = self.admit(self.guards.read(text, cell.cell_contents))
+            cells.append(CellType(self.for_library(found)))
+        code, namespace = original.__code__, original.__globals__
+        copy = FunctionType(code, namespace, None, original.__defaults__, tuple(cells))
         copy.__kwdefaults__ = original.__kwdefaults__
         return copy
 
-    def _applied(self, function: Any, args: Any, keywords: dict[str, Any], is_numpys: bool) -> Any:
-        """Call for real. If it `is_numpys` and so are all its arrays, then so are its results."""
-        args, keywords = self.for_library((tuple(args), keywords))
-        leaves: list[Any] = []
-        flatten((args, keywords, getattr(function, "__self__", None)), leaves)
-        if is_numpys and any(isinstance(x, Outside | Callback) for x in leaves):
+    def _applied(
+        self,
+        function: Any,
+        args: Sequence[Any],
+        keywords: dict[str, Any] | None = None,
+        *,
+        is_ours: bool = False,
+    ) -> Any:
+        """Call for real. Unless it `is_ours`, it gives NumPy's arrays if it is given only those."""
+        given, options = self.for_library((tuple(args), keywords or {}))
+        leaves = _leaves((given, options, getattr(function, "__self__", None)))
+        if not is_ours and any(isinstance(x, Outside | Callback) for x in leaves):
             raise Refusal(f"gives {name_of(function)} an object that is not an array or a number")
         try:
-            result = function(*args, **keywords)
+            result = function(*given, **options)
         except (Refusal, Restart):
             raise
         except TracingError as error:
-            raise Refusal(str(error).removeprefix("nd.jit: ")) from None
+            raise Refusal(str(error)) from None
         except Exception as error:
             raise Refusal(f"raises {type(error).__name__} in {name_of(function)}") from None
-        arrays, numpys = [x for x in leaves if type(x) is NDArray], self.inputs.numpys
-        if is_numpys and arrays and all(id(x) in numpys for x in arrays):
-            flatten(result, leaves := [])
-            numpys |= {id(x): x for x in leaves if type(x) is NDArray}
+        arrays = [x for x in leaves if type(x) is NDArray]
+        if not is_ours and arrays and all(map(self.inputs.is_numpys, arrays)):
+            self.inputs.note_numpys(_leaves(result))
         return result
-
-    def _may_call(self, function: Any, args: list[Any]) -> bool:
-        if type(function) is MethodType and not isinstance(function.__self__, type):
-            function = function.__func__
-        if type(function) is FunctionType and function.__globals__.get("__name__", "").startswith(
-            _TRACEABLE
-        ):
-            return True
-        if type(function) is np.ufunc or any(function is x for x in (*_CREATORS, np.errstate)):
-            return True
-        if type(function).__name__ == "_ArrayFunctionDispatcher":
-            return not function.__name__.startswith("save")
-        if any(
-            function is x for x in (len, int, float, complex, round, divmod, pow, operator.index)
-        ):
-            return True
-        is_class = isinstance(function, type) and (
-            function in NUMBERS or function.__module__.startswith(_TRACEABLE)
-        )
-        return is_class or type(getattr(function, "__self__", None)) in (
-            np.ndarray,
-            np.ufunc,
-            NDArray,
-        )
 
     def call_on_data(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         function = self.for_library(function) if isinstance(function, Outside) else function
-        if type(function) is Callback and not isinstance(function.function, Outside):
+        if type(function) is Callback:
+            if isinstance(function.function, Outside):
+                raise Refusal(f"calls {name_of(function.function)}")
             return self.call(function.function, args, keywords)
-        if not self._may_call(function, args):
-            raise Refusal(f"calls {name_of(getattr(function, 'function', function))}")
+        is_label = getattr(function, "__name__", None) in _LABELS
+        if not library.may_call(function) or (is_label and any(map(self.inputs.is_foreign, args))):
+            raise Refusal(f"calls {name_of(function)}")
         if function is np.errstate and not set(keywords.values()) <= {"ignore", "warn"}:
             raise Refusal("asks NumPy to act on floating-point errors")
-        module = getattr(function, "__module__", None) or ""
-        is_ours = (
-            package_of(module) == "ndfuse"
-            and id(getattr(function, "__self__", None)) not in self.inputs.numpys
-        )
-        return self._applied(function, args, keywords, not is_ours)
-
-    def operate_on_data(self, op: Any, *args: Any) -> Any:
-        if op in (operator.getitem, operator.setitem) and id(args[0]) in self.inputs.numpys:
-            result = self._applied(op, args, {}, True)
-            self.inputs.numpys[id(result)] = result
+        is_ours = package_of(getattr(function, "__module__", None)) == "ndfuse"
+        stands_for_numpys = self.inputs.is_numpys(getattr(function, "__self__", None))
+        if not is_ours or stands_for_numpys:
+            return self._applied(function, args, keywords)
+        result = self._applied(function, args, keywords, is_ours=True)
+        if not self.inputs.is_numpys(result):
             return result
-        return self._applied(op, args, {}, True)
+        # It took the stand-in for one of ours, which needs no conversion.
+        if function is asarray and keywords.get("copy") is None:
+            return self._applied(array, [result], is_ours=True)
+        raise Refusal(f"gives {name_of(function)} a NumPy array that it may not copy")
+
+    # Arrays.
 
     def is_data(self, value: Any) -> bool:
         return type(value) in (NDArray, np.ndarray)
 
-    def _is_foreign(self, x: Any) -> bool:
-        trace = self.inputs.trace
-        return type(x) is NDArray and (
-            trace.is_outside(storage_of(x)) or storage_of(x) in trace.inputs
-        )
+    def operate_on_data(self, op: Any, *args: Any) -> Any:
+        result = self._applied(op, args)
+        if op is operator.getitem and self.inputs.is_numpys(args[0]):
+            self.inputs.note_numpys([result])
+        return result
+
+    def _may_read(self, owner: Any, name: str) -> bool:
+        if self.inputs.is_numpys(owner):
+            return name in _NUMPYS_TOO
+        if type(owner) is NDArray:
+            is_label = name in _LABELS and self.inputs.is_foreign(owner)
+            return not is_label and name not in _IDENTITIES
+        return not isinstance(owner, Outside) and library.has_plain_attributes(owner)
 
     def attribute_of_data(self, owner: Any, name: str) -> Any:
-        is_numpys = id(owner) in self.inputs.numpys
+        is_numpys = self.inputs.is_numpys(owner)
         if is_numpys and not hasattr(np.ndarray, name):
             return UNBOUND
-        is_known = type(owner) in (np.ndarray, np.ufunc) or (
-            owner if isinstance(owner, type) else type(owner)
-        ).__module__.startswith(("ndfuse", "numpy"))
-        is_label = (
-            name in _LABELS
-            and type(owner) is NDArray
-            and (self._is_foreign(owner) or name in ("uid", "manager"))
-        )
-        is_function = type(owner) is FunctionType and self._may_call(owner, [])
-        if (
-            isinstance(owner, Outside)
-            or is_label
-            or not (is_known or is_function)
-            or (is_numpys and name not in _NUMPYS_TOO)
-        ):
+        if not self._may_read(owner, name):
             raise Refusal(f"uses `{name}` of {name_of(owner)}")
-        if name == "has_gradient" and id(owner) in self.inputs.objects:
-            self.guards.require(
-                f"{self.inputs.objects[id(owner)]}.has_gradient is {owner.has_gradient}"
-            )
-        found = self._applied(getattr, (owner, name, UNBOUND), {}, is_numpys)
-        return found
+        if name == "has_gradient" and (reading := self.inputs.objects.get(id(owner))):
+            self.guards.require_identity(f"{reading}.has_gradient", owner.has_gradient)
+        return self._applied(getattr, (owner, name, UNBOUND), is_ours=not is_numpys)
 
     def set_attribute_of_data(self, owner: Any, name: str, value: Any) -> None:
-        is_own_name = name == "name" and type(owner) is NDArray and not self._is_foreign(owner)
-        if not (is_own_name or (name == "lr" and id(owner) in self.inputs.objects)):
+        is_own_array = type(owner) is NDArray and not self.inputs.is_foreign(owner)
+        is_rate = name == "lr" and id(owner) in self.inputs.objects and hasattr(type(owner), name)
+        if not (is_rate or (name == "name" and is_own_array)):
             super().set_attribute_of_data(owner, name, value)
-        self._applied(setattr, (owner, name, value), {}, False)
+        self._applied(setattr, (owner, name, value), is_ours=True)
 
     def items_of_data(self, value: Any) -> list[Any]:
         if not self.is_data(value):
             raise Refusal(f"goes through {name_of(value)}")
-        self.count_iterations(count := self._applied(len, [value], {}, True))
+        self.count_iterations(count := self._applied(len, [value]))
         return [self.operate(operator.getitem, value, n) for n in range(count)]
 
     def truth_of_data(self, value: Any) -> Any:
-        return self._applied(bool, [value], {}, True)
+        return self._applied(bool, [value])
 
     def type_of_data(self, value: Any) -> type:
-        if id(value) in self.inputs.numpys:
-            return np.ndarray if value.ndim else value.dtype.type  # type: ignore[no-any-return]
-        return type(value)
+        if not self.inputs.is_numpys(value):
+            return type(value)
+        kind: type = np.ndarray if value.ndim else value.dtype.type
+        return kind
 
     def is_same(self, a: Any, b: Any) -> Any:
-        if type(a) is type(b) is NDArray and a is not b:
-            self.compares(NDArray)
-            if (
-                self._is_foreign(a)
-                and self._is_foreign(b)
-                and not {id(a), id(b)} <= self.inputs.objects.keys()
-            ):
-                raise Refusal("compares the identities of arrays")
-            return False
-        return super().is_same(a, b)
+        if type(a) is not NDArray or type(b) is not NDArray or a is b:
+            return super().is_same(a, b)
+        self.compares(NDArray)
+        self.compares(np.ndarray)
+        are_guarded = id(a) in self.inputs.objects and id(b) in self.inputs.objects
+        if self.inputs.is_foreign(a) and self.inputs.is_foreign(b) and not are_guarded:
+            raise Refusal("compares the identities of arrays")
+        return False
+
+    # `with` statements.
 
     @contextmanager
-    def _managed(self, manager: Any) -> Iterator[Any]:
+    def _users_context(self, manager: Outside) -> Iterator[Any]:
         """Enter and leave one of the user's context managers. An exception ends the trace."""
-        enter, leave = (
-            objects.class_attribute(self, manager, x) for x in ("__enter__", "__exit__")
-        )
+        enter = objects.class_attribute(self, manager, "__enter__")
+        leave = objects.class_attribute(self, manager, "__exit__")
         if not (isinstance(enter, Outside) and isinstance(leave, Outside)):
             raise Refusal(f"enters {name_of(manager)}")
         yield self.call(enter, [manager], {})
         self.call(leave, [manager, None, None, None], {})
 
-    def _run_With(self, node: ast.With) -> None:
-        (item,) = node.items
-        manager, jump = self.evaluate(item.context_expr), None
-        if not isinstance(manager, Outside) and (
-            self._is_foreign(manager) or not hasattr(manager, "__enter__")
-        ):
+    def _context(self, manager: Any) -> Any:
+        if isinstance(manager, Outside):
+            return self._users_context(manager)
+        closes_foreign = any(map(self.inputs.is_foreign, _leaves(manager)))
+        if closes_foreign or not hasattr(manager, "__enter__"):
             raise Refusal(f"enters {name_of(manager)}")
-        with self._managed(manager) if isinstance(manager, Outside) else manager as entered:
+        return manager
+
+    def _run_With(self, node: ast.With) -> None:
+        (item,), jump = node.items, None
+        with self._context(self.evaluate(item.context_expr)) as entered:
             if item.optional_vars:
                 self.bind(item.optional_vars, entered)
             try:
                 self.run_block(node.body)
             except Jump as caught:
+                # The context manager must not take this for an exception.
                 jump = caught
         if jump:
             raise jump
