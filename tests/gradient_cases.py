@@ -7,9 +7,9 @@ A case is an expression in `a`, `b` and `c`, and the shapes of those. They are d
 from typing import NamedTuple
 
 import numpy as np
+from sources import defined
 
 import ndfuse as nd
-from sources import defined
 
 
 class Case(NamedTuple):
@@ -261,7 +261,8 @@ OTHERS = [
     case("nd.block([[a], [b]]), nd.choose(MASK, [a, b]), nd.polyder(b)", z=True),
     case("nd.apply_along_axis(nd.cumprod, 0, a), nd.fromfunction(b.pow, (4,))", z=True),
     case("nd.modf(a * 3)[0], nd.frexp(a * 1.1)[0], nd.ldexp(a, ROWS), nd.float_power(a, b)"),
-    case("nd.unwrap(a * 9), [x for _, x in nd.ndenumerate(b)], nd.spacing(a * 1.1) * a"),
+    case("nd.unwrap(a * 9), nd.spacing(a * 1.1) * a"),
+    case("[x for _, x in nd.ndenumerate(b)]")._replace(is_traceable=False),
     case("rng().triangular(-a, b, a + 1)"),
     # Draws move with their parameters.
     case("rng().normal(a, b), rng().uniform(a, b + 1), rng().exponential(a)"),

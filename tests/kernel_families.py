@@ -128,7 +128,7 @@ def _replays(xp, x):
         table[1:] *= 2
         return table.T @ table, table.max(0)
 
-    return (nd.jit(step) if xp is nd else step)(_table(xp, x, 35).astype("float64"))
+    return (nd.jit(step, strict=True) if xp is nd else step)(_table(xp, x, 35).astype("float64"))
 
 
 FAMILIES = {

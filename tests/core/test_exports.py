@@ -123,8 +123,10 @@ def test_a_subclass_changes_nothing():
 @sizes
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_real_and_imaginary_parts_are_views(mode, side, dtype):
+    start = (square(side) + 1j * square(side).T).astype(dtype)
+
     def program(xp):
-        z = xp.array((square(side) + 1j * square(side).T).astype(dtype))
+        z = xp.array(start)
         real, imaginary = xp.real(z), z[::-1, 1:].imag
         earlier = real * 2
         real[0] = 5
@@ -245,5 +247,5 @@ def test_a_trace_refuses_a_write_that_an_export_would_miss():
         return x + view
 
     with pytest.raises(nd.TracingError, match="would miss the write"):
-        nd.jit(lambda x: stale(x), strict=True)(nd.ones(3))
+        nd.jit(nd.grad(lambda x: stale(x).sum()), strict=True)(nd.ones(3))
     assert nd.jit(stale)(nd.ones(3)).tolist() == [2, 2, 2]

@@ -7,11 +7,11 @@ Trapp, 1998).
 import math
 
 import numpy as np
+from sources import defined
 
 import ndfuse as nd
 from fuzzing.surface import SurfaceWriter
 from fuzzing.words import run, words
-from sources import defined
 
 TINY = 1e-100
 

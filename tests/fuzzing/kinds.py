@@ -88,7 +88,8 @@ def _traced(seed, scale, writes=None):
 
     lines = [*writer.lines[:start], f"@jit\ndef stretch({', '.join(names)}):"]
     lines += [f"    {line}" for line in (*writer.lines[start:], f"return [{', '.join(results)}]")]
-    lines += [call(names), call(names), "assert getattr(stretch, 'traces', 1) <= 1"]
+    traces = "getattr(stretch, 'traces', 0)"
+    lines += [call(names), f"traces = {traces}", call(names), f"assert {traces} == traces"]
     return "\n".join([*lines, call(map(another, names))])
 
 

@@ -10,9 +10,9 @@ import types
 
 import ml_dtypes
 import numpy as np
+from sources import defined
 
 import ndfuse as nd
-from sources import defined
 
 
 class InvalidProgram(Exception):

@@ -440,6 +440,31 @@ def test_a_replay_that_raises_leaves_the_writes_before_that_line(is_used):
     assert (arrays[0].tolist(), function.traces) == ([4, 4], traces)
 
 
+def test_a_numpy_mask_from_outside_is_compiled_in():
+    mask = np.array([True, False, True])
+    gradient = nd.jit(nd.grad(lambda x: (x[mask] ** 2).sum()), strict=True)
+    assert [gradient(nd.ones(3)).tolist() for _ in range(2)] == [[2, 0, 2]] * 2
+    mask[:2] = False, True
+    assert (gradient(nd.ones(3)).tolist(), gradient.traces) == ([0, 2, 2], 2)
+
+    @nd.jit
+    def select(x, written):
+        written[0] = x[0] > 0
+        return x[mask]
+
+    assert [select(nd.ones(3), y).size for y in (mask.copy(), mask)] == [2, 3]
+
+
+@pytest.mark.parametrize("xp", [nd, np])
+def test_a_generator_expression_sees_its_loops_writes(xp):
+    def running(x):
+        for n, before in enumerate(x[m] * 2 for m in range(3)):
+            x[n + 1] = before
+        return x
+
+    same(nd.jit(running)(xp.ones(4)), running(np.ones(4)))
+
+
 def test_indices_are_checked_in_every_replay():
     pick = nd.jit(lambda x, at: x[at])
     assert pick(nd.arange(3), nd.asarray([2, -3])).tolist() == [2, 0]
@@ -447,24 +472,28 @@ def test_indices_are_checked_in_every_replay():
         pick(nd.arange(3), nd.asarray([0, 3]))
 
 
+# Native code can read these without Python, where no trace can.
+NUMBER_READS = [
+    lambda x: bool(x[0]),
+    lambda x: float(x.sum()),
+    lambda x: np.asarray(x).sum(),
+    lambda x: x[x > 0].size,
+    lambda x: range(x.astype(int)[0]).stop,
+]
+PYTHON_READS = [
+    lambda x: x.item(0),
+    lambda x: x.tolist(),
+    lambda x: x.numpy().sum(),
+    lambda x: x.tobytes(),
+    lambda x: nd.nonzero(x),
+]
+
+
 @pytest.mark.parametrize(
-    "read",
-    [
-        lambda x: bool(x[0]),
-        lambda x: float(x.sum()),
-        lambda x: x.item(0),
-        lambda x: x.tolist(),
-        lambda x: np.asarray(x).sum(),
-        lambda x: x.numpy().sum(),
-        lambda x: x.tobytes(),
-        lambda x: x[x > 0],
-        lambda x: nd.nonzero(x),
-        lambda x: range(x.astype(int)[0]).stop,
-        lambda x: np.from_dlpack(x).sum(),
-    ],
+    "read", [*NUMBER_READS, *PYTHON_READS, lambda x: x[x > 0], lambda x: np.from_dlpack(x).sum()]
 )
 @pytest.mark.parametrize("size", [2, 40_000])
-def test_reading_elements_is_left_to_python(read, size):
+def test_elements_are_read_in_every_call(read, size):
     x = nd.zeros(size)
     for function in (read, lambda _: read(x), lambda _: read(x + 1)):
         traced = nd.jit(function)
@@ -472,7 +501,8 @@ def test_reading_elements_is_left_to_python(read, size):
             found, expected = traced(x), function(x)
             assert type(found) is type(expected)
             same(found, expected)
-        assert_left_to_python(function, x, because=r"(nd\.where|calls `(range|from_dlpack)`)")
+        if read in PYTHON_READS:
+            assert_left_to_python(function, x, because=r"nd\.where")
 
 
 def test_pickling_an_array_is_left_to_python():
@@ -509,7 +539,7 @@ def test_managers_and_workspaces():
             batch = nd.full(2, float(step))
             total += (y := shifted())
         assert y.is_closed
-    assert (total.tolist(), shifted.traces) == ([3, 6], 1)
+    assert (total.tolist(), shifted.traces) == ([3, 6], 2)
 
 
 def test_a_manager_inside():

@@ -1,12 +1,15 @@
-"""Python state never gives a stale replay: it is guarded, or the function is refused."""
+"""Python state never gives a stale replay: it is guarded, or Python reads it in every call."""
 
 import contextvars
+import random
 import sys
 
 import pytest
+from sources import defined
 
 import ndfuse as nd
-from ndfuse._jit import code
+from ndfuse._basics import tuning
+from ndfuse._jit.syntax import finding
 
 PRELUDE = """
 import configparser, contextvars, dataclasses, datetime, functools, io, itertools, logging, os
@@ -33,108 +36,146 @@ thing = Child(); thing.x = 2; thing.log = []
 """
 
 CATCHING = "def helper(x):\n    try: return x.new\n    except AttributeError: return 2"
+CACHED = "first = 2\n@functools.cache\ndef settings(): return {'lr': first}"
 PARSER = "c = configparser.ConfigParser(); c['a'] = {'k': '2'}"
 FRAME = "import pytest; frame = pytest.importorskip('pandas').DataFrame({'k': [2]})"
 
 
 def scope_with(setup, body):
-    scope = {"__name__": __name__}
-    exec(f"{PRELUDE}\n{setup}\n@nd.jit\ndef f(x):\n    {body}", scope)
-    return scope
+    text = f"{PRELUDE}\n{setup}\n@nd.jit\ndef f(x):\n    {body}"
+    return defined(text, {"__name__": __name__})
 
 
-@pytest.mark.parametrize(
-    ("setup", "value", "change"),
-    [
-        ("k = 2", "k", "k = 3"),
-        ("k = 2", "(lambda: k)()", "k = 3"),
-        ("k = 2", "globals()['k']", "k = 3"),
-        ("k = 2\ndef helper(): return k", "helper()", "k = 3"),
-        ("def helper(): return 2", "helper()", "def helper(): return 3"),
-        ("def helper(): return helper.k\nhelper.k = 2", "helper()", "helper.k = 3"),
-        ("h = (lambda k: lambda: k)(2)", "h()", "h.__closure__[0].cell_contents = 3"),
-        ("d = [2]\ndef helper(d=d): return d[0]", "helper()", "d[0] = 3"),
-        ("h = functools.partial(sum, d := [2])", "h()", "d.append(1)"),
-        ("", "thing.x", "thing.x = 3"),
-        ("", "thing.method()", "thing.x = 3"),
-        ("", "thing.method()", "Thing.method = lambda self: 3"),
-        ("", "thing.method()", "thing.method = lambda: 3"),
-        ("", "thing.derived", "thing.x = 3"),
-        ("", "(1 * thing)", "thing.x = 3"),
-        ("", "thing.shared", "Thing.shared = 3"),
-        ("", "thing.shared", "Child.shared = 3"),
-        ("", "thing.shared", "thing.shared = 3"),
-        ("", "Thing().shared", "Thing.shared = 3"),
-        ("thing.w1 = 2", "getattr(thing, f'w{1}')", "thing.w1 = 3"),
-        ("", "getattr(thing, 'new', 2)", "thing.new = 3"),
-        ("s = Slotted(); s.x = 2", "s.x", "s.x = 3"),
-        ("s = Options()", "dataclasses.astuple(s)[0]", "s.x = 3"),
-        ("s = types.SimpleNamespace(x=2)", "s.x", "s.x = 3"),
-        ("s = threading.local(); s.x = 2", "s.x", "s.x = 3"),
-        ("s = types.ModuleType('mine'); s.x = 2", "s.x", "s.x = 3"),
-        ("v = contextvars.ContextVar('v', default=2)", "v.get()", "v.set(3)"),
-        ("d = {'a': [{'b': 2}]}", "d['a'][0]['b']", "d['a'][0]['b'] = 3"),
-        ("d = {}", "d.get('k', 2)", "d['k'] = 3"),
-        ("d = {'k': 2}; get = d.get", "get('k')", "d['k'] = 3"),
-        ("d = {'a': 2, 'b': 3}", "[*d.values()][0]", "d['a'] = d.pop('a')"),
-        ("d = UserDict(k=2)", "d['k']", "d['k'] = 3"),
-        ("d = ChainMap({'k': 2})", "d['k']", "d['k'] = 3"),
-        ("d = deque([2])", "d[0]", "d[0] = 3"),
-        ("d = [3, 2]", "d[-1]", "d.pop()"),
-        ("d = {2}", "max(d)", "d.clear(); d.add(3)"),
-        ("d = bytearray([2])", "d[0]", "d[0] = 3"),
-        ("a = np.array([2])", "a", "a[0] = 3"),
-        ("a = np.array([2])", "int(a.sum())", "a[0] = 3"),
-        ("a = nd.asarray([2])", "a", "a[0] = 3"),
-        ("a = nd.asarray([2])", "a", "a = a + 1"),
-        ("a = nd.asarray([2, 3]); v = a[:1]", "v", "v = a[1:]"),
-        ("a = b = nd.asarray([1])", "(a + b)", "b = b + 1"),
-        ("a = nd.asarray([1]); t = (a,)", "(a + t[0])", "a = a + 1"),
-        ("a, b = nd.asarray([3]), nd.asarray([2])", "b + 0 * a", "a, b = b, a"),
-        ("a, b = nd.ones(1), nd.ones(1)", "a * (2 + (a is b))", "a = b"),
-        ("def helper(): return 2", "helper()", "helper.__code__ = (lambda: 3).__code__"),
-        ("def helper(k=2): return k", "helper()", "helper.__defaults__ = (3,)"),
-        ("def helper(*, k=2): return k", "helper()", "helper.__kwdefaults__ = {'k': 3}"),
-        ("", "abs(2)", "def abs(_): return 3"),
-        ("k = 2", "eval('k + 0')", "k = 3"),
-        ("k1 = 2", "globals()[f'k{1}']", "k1 = 3"),
-        ("Thing.w1 = 2", "getattr(Thing, f'w{1}')", "Thing.w1 = 3"),
-        ("Thing.w1 = 2", "getattr(thing, 'w' + str(1))", "Thing.w1 = 3"),
-        ("s = types.ModuleType('mine'); s.w1 = 2", "getattr(s, f'w{1}')", "s.w1 = 3"),
-        ("k = 2; Thing.m1 = lambda self: k", "getattr(thing, f'm{1}')()", "k = 3"),
-        (CATCHING, "helper(thing)", "thing.new = 3"),
-        (CATCHING, "helper(thing)", "Thing.new = 3"),
-        (CATCHING, "helper(Child)", "Thing.new = 3"),
-        ("r = weakref.ref(Thing)", "r().shared", "Thing.shared = 3"),
-        ("t = Thing(); t.x = 2; r = weakref.ref(t)", "r().x", "t.x = 3"),
-        ("t = Thing(); t.x = 2; r = weakref.proxy(t)", "r.method()", "t.x = 3"),
-        ("d = weakref.WeakValueDictionary(k=thing)", "d['k'].x", "thing.x = 3"),
-        ("", "int(os.environ['NDFUSE_TEST_K'])", "os.environ['NDFUSE_TEST_K'] = '3'"),
-        ("", "int(os.getenv('NDFUSE_TEST_K'))", "os.environ['NDFUSE_TEST_K'] = '3'"),
-        (
-            "from os import getenv",
-            "int(getenv('NDFUSE_TEST_K'))",
-            "os.environ.update(NDFUSE_TEST_K='3')",
-        ),
-        ("", "logging.test_k", "logging.test_k = 3"),
-        ("", "logging.test_list[0]", "logging.test_list[0] = 3"),
-        (PARSER, "c.getint('a', 'k')", "c['a']['k'] = '3'"),
-        ("p = np.poly1d([2.0])", "p(1)", "p[0] = 3"),
-        (FRAME, "float(frame['k'].sum())", "frame.loc[0, 'k'] = 3"),
-        ("a = nd.ones(1); a.name = 'ab'", "len(a.name)", "a.name = 'abc'"),
-        ("a = nd.ones(1); a.name = 'a'", "(a + (a.name is None) + 1)", "a = nd.ones(1)"),
-        ("a = nd.ones(1)", "(2 + a.has_gradient)", "a.attach_gradient()"),
-    ],
-)
-def test_a_change_is_seen(setup, value, change, monkeypatch):
+def assert_change_is_seen(scope, change, traces):
+    f, x = scope["f"], nd.ones(1)
+    assert (f(x).item(), f(x).item(), f.traces) == (2, 2, traces)
+    contextvars.copy_context().run(lambda: (defined(change, scope), scope.update(y=f(x))))
+    assert scope["y"].item() == 3
+
+
+@pytest.fixture
+def outside_state(monkeypatch):
     monkeypatch.setenv("NDFUSE_TEST_K", "2")
     monkeypatch.setattr("logging.test_k", 2, raising=False)
     monkeypatch.setattr("logging.test_list", [2], raising=False)
-    scope = scope_with(setup, f"return x * {value}")
-    f, x = scope["f"], nd.ones(1)
-    assert (f(x).item(), f(x).item(), f.traces) == (2, 2, 1)
-    contextvars.copy_context().run(lambda: (exec(change, scope), scope.update(y=f(x))))
-    assert scope["y"].item() == 3
+
+
+GUARDED = [
+    ("k = 2", "k", "k = 3"),
+    ("k = 2", "(lambda: k)()", "k = 3"),
+    ("k = 2\ndef helper(): return k", "helper()", "k = 3"),
+    ("def helper(): return 2", "helper()", "def helper(): return 3"),
+    ("def helper(): return helper.k\nhelper.k = 2", "helper()", "helper.k = 3"),
+    ("h = (lambda k: lambda: k)(2)", "h()", "h.__closure__[0].cell_contents = 3"),
+    ("d = [2]\ndef helper(d=d): return d[0]", "helper()", "d[0] = 3"),
+    ("h = functools.partial(sum, d := [2])", "h()", "d.append(1)"),
+    ("", "thing.x", "thing.x = 3"),
+    ("", "thing.method()", "thing.x = 3"),
+    ("", "thing.method()", "Thing.method = lambda self: 3"),
+    ("", "thing.method()", "thing.method = lambda: 3"),
+    ("", "thing.derived", "thing.x = 3"),
+    ("", "(1 * thing)", "thing.x = 3"),
+    ("", "thing.shared", "Thing.shared = 3"),
+    ("", "thing.shared", "Child.shared = 3"),
+    ("", "thing.shared", "thing.shared = 3"),
+    ("thing.w1 = 2", "getattr(thing, f'w{1}')", "thing.w1 = 3"),
+    ("", "getattr(thing, 'new', 2)", "thing.new = 3"),
+    ("s = Slotted(); s.x = 2", "s.x", "s.x = 3"),
+    ("s = types.SimpleNamespace(x=2)", "s.x", "s.x = 3"),
+    ("s = types.ModuleType('mine'); s.x = 2", "s.x", "s.x = 3"),
+    ("d = {'a': [{'b': 2}]}", "d['a'][0]['b']", "d['a'][0]['b'] = 3"),
+    ("d = {}", "d.get('k', 2)", "d['k'] = 3"),
+    ("d = {'a': 2, 'b': 3}", "[*d.values()][0]", "d['a'] = d.pop('a')"),
+    ("d = [3, 2]", "d[-1]", "d.pop()"),
+    ("a = np.array([2])", "a", "a[0] = 3"),
+    ("a = nd.asarray([2])", "a", "a[0] = 3"),
+    ("a = nd.asarray([2])", "a", "a = a + 1"),
+    ("a = nd.asarray([2, 3]); v = a[:1]", "v", "v = a[1:]"),
+    ("a = b = nd.asarray([1])", "(a + b)", "b = b + 1"),
+    ("a = nd.asarray([1]); t = (a,)", "(a + t[0])", "a = a + 1"),
+    ("a, b = nd.asarray([3]), nd.asarray([2])", "b + 0 * a", "a, b = b, a"),
+    ("a, b = nd.ones(1), nd.ones(1)", "a * (2 + (a is b))", "a = b"),
+    ("def helper(): return 2", "helper()", "helper.__code__ = (lambda: 3).__code__"),
+    ("def helper(k=2): return k", "helper()", "helper.__defaults__ = (3,)"),
+    ("def helper(*, k=2): return k", "helper()", "helper.__kwdefaults__ = {'k': 3}"),
+    ("", "abs(2)", "def abs(_): return 3"),
+    ("Thing.w1 = 2", "getattr(Thing, f'w{1}')", "Thing.w1 = 3"),
+    ("Thing.w1 = 2", "getattr(thing, 'w' + str(1))", "Thing.w1 = 3"),
+    ("s = types.ModuleType('mine'); s.w1 = 2", "getattr(s, f'w{1}')", "s.w1 = 3"),
+    ("k = 2; Thing.m1 = lambda self: k", "getattr(thing, f'm{1}')()", "k = 3"),
+    ("", "logging.test_k", "logging.test_k = 3"),
+    ("", "logging.test_list[0]", "logging.test_list[0] = 3"),
+    ("a = nd.ones(1)", "(2 + a.has_gradient)", "a.attach_gradient()"),
+    ("s = types.SimpleNamespace()", "getattr(s, 'lr', 2)", "s.lr = 3"),
+    ("s = types.SimpleNamespace(lr=2)", "getattr(s, 'lr', 5)", "s.lr = 3"),
+    ("s = types.SimpleNamespace(lr=2)", "getattr(s, 'lr', 3)", "del s.lr"),
+]
+READ_BY_PYTHON = [
+    ("k = 2", "globals()['k']", "k = 3"),
+    ("", "Thing().shared", "Thing.shared = 3"),
+    ("s = Options()", "dataclasses.astuple(s)[0]", "s.x = 3"),
+    ("s = threading.local(); s.x = 2", "s.x", "s.x = 3"),
+    ("v = contextvars.ContextVar('v', default=2)", "v.get()", "v.set(3)"),
+    ("d = {'k': 2}; get = d.get", "get('k')", "d['k'] = 3"),
+    ("d = UserDict(k=2)", "d['k']", "d['k'] = 3"),
+    ("d = ChainMap({'k': 2})", "d['k']", "d['k'] = 3"),
+    ("d = deque([2])", "d[0]", "d[0] = 3"),
+    ("d = {2}", "max(d)", "d.clear(); d.add(3)"),
+    ("d = bytearray([2])", "d[0]", "d[0] = 3"),
+    ("a = np.array([2])", "int(a.sum())", "a[0] = 3"),
+    ("k1 = 2", "globals()[f'k{1}']", "k1 = 3"),
+    (CATCHING, "helper(thing)", "thing.new = 3"),
+    (CATCHING, "helper(thing)", "Thing.new = 3"),
+    (CATCHING, "helper(Child)", "Thing.new = 3"),
+    ("r = weakref.ref(Thing)", "r().shared", "Thing.shared = 3"),
+    ("t = Thing(); t.x = 2; r = weakref.ref(t)", "r().x", "t.x = 3"),
+    ("t = Thing(); t.x = 2; r = weakref.proxy(t)", "r.method()", "t.x = 3"),
+    ("d = weakref.WeakValueDictionary(k=thing)", "d['k'].x", "thing.x = 3"),
+    ("", "int(os.environ['NDFUSE_TEST_K'])", "os.environ['NDFUSE_TEST_K'] = '3'"),
+    ("", "int(os.getenv('NDFUSE_TEST_K'))", "os.environ['NDFUSE_TEST_K'] = '3'"),
+    (
+        "from os import getenv",
+        "int(getenv('NDFUSE_TEST_K'))",
+        "os.environ.update(NDFUSE_TEST_K='3')",
+    ),
+    (PARSER, "c.getint('a', 'k')", "c['a']['k'] = '3'"),
+    ("p = np.poly1d([2.0])", "p(1)", "p[0] = 3"),
+    (FRAME, "float(frame['k'].sum())", "frame.loc[0, 'k'] = 3"),
+    ("a = nd.ones(1); a.name = 'ab'", "len(a.name)", "a.name = 'abc'"),
+    ("a = nd.ones(1); a.name = 'a'", "(a + (a.name is None) + 1)", "a = nd.ones(1)"),
+    (CACHED, "settings()['lr']", "settings()['lr'] = 3"),
+    (CACHED, "settings()['lr']", "first = 3; settings.cache_clear()"),
+    ("k = 2; u = np.frompyfunc(lambda x: k, 1, 1)", "u(0)", "k = 3"),
+    ("k = 2; u = nd.vectorize(lambda x: k)", "int(u(0))", "k = 3"),
+    ("k = 2\ndef helper(): return eval('k + 0')", "helper()", "k = 3"),
+]
+
+
+@pytest.mark.parametrize(("setup", "value", "change"), GUARDED)
+def test_a_change_is_seen_by_a_guard(setup, value, change, outside_state):
+    assert_change_is_seen(scope_with(setup, f"return x * {value}"), change, traces=1)
+
+
+@pytest.mark.parametrize(("setup", "value", "change"), READ_BY_PYTHON)
+def test_a_change_is_seen_by_python(setup, value, change, outside_state):
+    assert_change_is_seen(scope_with(setup, f"return x * {value}"), change, traces=0)
+
+
+@pytest.mark.parametrize(("setup", "value", "change"), READ_BY_PYTHON)
+def test_the_line_after_is_still_compiled(setup, value, change, outside_state):
+    scope = scope_with(setup, f"found = {value}; return x * found")
+    assert_change_is_seen(scope, change, traces=1)
+
+
+def test_a_function_that_can_see_its_own_variables_is_just_called():
+    assert_change_is_seen(scope_with("k = 2", "return x * eval('k + 0')"), "k = 3", traces=0)
+
+
+def test_a_function_with_no_source_is_just_called():
+    exec("k = 2\n@nd.jit\ndef f(x): return x * k", scope := {"nd": nd})
+    assert_change_is_seen(scope, "k = 3", traces=0)
+    with pytest.raises(nd.TracingError, match="no source"):
+        nd.jit(scope["f"].__wrapped__, strict=True)(nd.ones(1))
 
 
 @pytest.mark.parametrize(
@@ -143,9 +184,6 @@ def test_a_change_is_seen(setup, value, change, monkeypatch):
         ("k = 2.5", "k", "k = float('2.5')"),
         ("method = 1", "thing.method()", "method = 2"),
         ("", "thing.x", "thing.log.append(1); thing.other = 1"),
-        ("a = nd.ones(1)", "a", "a = nd.zeros(1)"),
-        ("thing.x = nd.ones(1)", "thing.x", "thing.x = thing.x - 1"),
-        ("d = [nd.ones(1)]", "d[0]", "d[0] = nd.zeros(1)"),
         ("", "np.random.default_rng(0).random()", ""),
         ("log = logging.getLogger('jit')", "(log.warning('traced') or 1)", "log.warning('a')"),
         ("", "getattr(thing, 'x', None)", "Thing.count = 1"),
@@ -158,11 +196,20 @@ def test_a_change_is_seen(setup, value, change, monkeypatch):
     ],
 )
 def test_what_needs_no_new_trace(setup, value, change):
-    scope = scope_with(setup, f"return x * {value}")
+    scope = scope_with(setup, f"found = {value}; return x * found")
     f, x = scope["f"], nd.ones(1)
     f(x)
-    exec(change, scope)
+    defined(change, scope)
     assert (f(x).item(), f.traces) == (f.__wrapped__(x).item(), 1)
+
+
+@pytest.mark.parametrize(("setup", "value"), [("", "a"), ("", "thing.x"), ("d = [None]", "d[0]")])
+def test_an_array_that_keeps_being_replaced_needs_one_more_trace(setup, value):
+    scope = scope_with(setup, f"return x * {value}")
+    for number in range(5):
+        defined(f"{value} = nd.full(1, {number})", scope)
+        assert scope["f"](nd.ones(1)).item() == number
+    assert scope["f"].traces == 2
 
 
 def test_a_flag_that_goes_back_and_forth():
@@ -174,36 +221,50 @@ def test_a_flag_that_goes_back_and_forth():
 
 
 @pytest.mark.parametrize(
-    ("setup", "body", "named", "unchanged"),
+    ("setup", "body", "state"),
     [
-        ("k = 0", "global k; k += 1", "k", "k == 0"),
-        ("", "global k; k = 1", "k", "'k' not in globals()"),
-        ("w = v = nd.ones(1)", "global w; w = w - x", "w", "w is v"),
-        ("", "thing.x += 1", "thing.x", "thing.x == 2"),
-        ("", "thing.cache = x * 2", "thing.cache", "not hasattr(thing, 'cache')"),
-        ("", "Thing.count = 1", "Thing.count", "not hasattr(Thing, 'count')"),
-        ("s = Slotted()", "s.y = 1", "s.y", "not hasattr(s, 'y')"),
-        ("s = Lazy()", "return x * s.x", "s.x", "not vars(s)"),
-        ("", "thing.log.append(x + 1)", "thing.log", "thing.log == []"),
-        ("d = [1]", "d[0] += 1", "d", "d == [1]"),
-        ("d = deque([1], 1)", "d.append(2)", "d", "list(d) == [1]"),
-        ("d = {'a': 1}", "d['a'] = 2", r"d\['a'\]", "d == {'a': 1}"),
-        ("d = {'a': 1}", "d['b'] = d.pop('a')", "d", "d == {'a': 1}"),
-        ("d = set()", "d.add(1)", "d", "not d"),
-        ("a = np.zeros(2)", "a[0] += 1", "a", "not a.any()"),
-        ("", "return x + np.random.rand()", "NumPy's global generator", "True"),
-        ("", "np.random.seed(0); return x + np.random.rand()", "NumPy's global", "True"),
-        ("", "return x + random.random()", "the state of the random module", "True"),
-        ("r = np.random.default_rng(0)", "return x + r.random()", "r", "r.random() > 0.63"),
-        ("draw = np.random.default_rng(0).random", "return x + draw()", "", "draw() > 0.63"),
+        ("k = 0", "global k; k += 1", "k"),
+        ("", "global k; k = 1", "k"),
+        ("w = v = nd.ones(1)", "global w; w = w - x", "w, v"),
+        ("", "thing.x += 1", "thing.x"),
+        ("", "thing.cache = x * 2", "thing.cache"),
+        ("", "Thing.count = 1", "Thing.count"),
+        ("s = Slotted()", "s.y = 1", "s.y"),
+        ("s = Lazy()", "return x * s.x", "vars(s)"),
+        ("", "thing.log.append(x + 1)", "thing.log"),
+        ("d = [1]", "d[0] += 1", "d"),
+        ("d = deque([1], 2)", "d.append(2)", "d"),
+        ("d = {'a': 1}", "d['a'] = 2", "d"),
+        ("d = {'a': 1}", "d[len(d)] = d.pop('a', 5)", "d"),
+        ("d = set()", "d.add(len(d))", "d"),
+        ("a = np.zeros(2)", "a[0] += 1", "a"),
+        ("np.random.seed(1)", "return x + np.random.rand()", "np.random.rand()"),
+        ("", "np.random.seed(0); return x + np.random.rand()", "np.random.rand()"),
+        ("random.seed(1)", "return x + random.random()", "random.random()"),
+        ("r = np.random.default_rng(0)", "return x + r.random()", "r.random()"),
+        ("draw = np.random.default_rng(0).random", "return x + draw()", "draw()"),
+        ("items = itertools.count()", "return x * (next(items) // 2)", "next(items)"),
+        ("items = iter(range(9))", "return x * (next(items) // 2)", "next(items)"),
+        ("items = itertools.cycle([1, 1, 9])", "return x * next(items)", "next(items)"),
+        ("items = (n for n in range(9))", "return x * (next(items) // 2)", "next(items)"),
+        ("items = (n for n in range(9))", "return x * len([*items])", "[*items]"),
+        (
+            "items = iter([nd.full(1, n) for n in range(9)])",
+            "return x * next(items)",
+            "next(items)",
+        ),
+        ("d = [nd.ones(1)]", "d[0] = d[0] + x", "d"),
     ],
 )
-def test_changing_python_state_is_refused_and_undone(setup, body, named, unchanged):
-    scope = scope_with(setup, body)
-    for _ in range(2):
-        with pytest.raises(nd.TracingError, match=f"changes {named}"):
-            scope["f"](nd.ones(1))
-    assert eval(unchanged, scope)
+def test_python_state_changes_as_it_does_without(setup, body, state):
+    def history(is_jitted):
+        scope = scope_with(setup, f"x += nd.sort(x); {body}")
+        f, x = scope["f"] if is_jitted else scope["f"].__wrapped__, nd.ones(1)
+        found = [repr((f(x), x, eval(state, scope))) for _ in range(3)]
+        assert bool(scope["f"].traces) == is_jitted
+        return found
+
+    assert history(True) == history(False)
 
 
 @pytest.mark.parametrize(
@@ -213,28 +274,14 @@ def test_changing_python_state_is_refused_and_undone(setup, body, named, unchang
         ("", "random.Random().random()"),
         ("", "time.perf_counter()"),
         ("from time import perf_counter as clock", "clock()"),
-        ("counter = itertools.count()", "next(counter)"),
-        ("batches = iter([nd.ones(1), nd.zeros(1)])", "next(batches)"),
-        ("terms = (n for n in range(3))", "len([*terms])"),
+        ("", "datetime.datetime.now().timestamp()"),
     ],
 )
-def test_what_differs_from_run_to_run_is_refused(setup, value):
-    with pytest.raises(nd.TracingError, match="two different traces"):
-        scope_with(setup, f"return x * {value}")["f"](nd.ones(1))
-
-
-@pytest.mark.parametrize(
-    "setup",
-    [
-        "items = itertools.count()",
-        "items = iter(range(9))",
-        "items = itertools.cycle([1, 1, 9])",
-        "items = (n for n in range(9))",
-    ],
-)
-def test_an_iterator_whose_first_items_are_alike_is_refused(setup):
-    with pytest.raises(nd.TracingError, match="takes items from items"):
-        scope_with(setup, "return x * (next(items) // 5)")["f"](nd.ones(1))
+def test_what_differs_from_run_to_run_still_does(setup, value):
+    f = scope_with(setup, f"return x * {value}")["f"]
+    assert len({f(nd.ones(1)).item() for _ in range(3)}) == 3
+    with pytest.raises(nd.TracingError, match=r"because it (calls|uses)"):
+        nd.jit(f.__wrapped__, strict=True)(nd.ones(1))
 
 
 @pytest.mark.parametrize(
@@ -252,14 +299,34 @@ def test_a_file_is_read_for_each_call(value, tmp_path):
     scope = scope_with(setup, f"return x * {value}")
     f, x = scope["f"], nd.ones(1)
     (path := scope.setdefault("path", tmp_path / "k.csv")).write_text("2")
-    with pytest.warns(RuntimeWarning, match="uses a file") as caught:
-        assert f(x).item() == 2
-    assert caught[0].filename == __file__
+    assert f(x).item() == 2
     path.write_text("3")
     (tmp_path / "k.csv.more").touch()
-    assert (f(x).item(), f.traces, sys.getprofile()) == (3, 0, None)
-    with pytest.raises(nd.TracingError, match="not replayed"):
-        f.explain(x)
+    assert (f(x).item(), f.traces) == (3, 0)
+    assert f.explain(x).python_lines
+
+
+@pytest.mark.parametrize("array", ["nd.arange(2)", "np.arange(2)"])
+def test_a_file_is_written_for_each_call(array, tmp_path):
+    path = tmp_path / "written"
+    f = scope_with("", f"x += 1; {array}.tofile({str(path)!r})")["f"]
+    for _ in range(2):
+        f(nd.ones(1))
+        path.unlink()
+
+
+def test_a_manager_loads_a_file_for_each_call(tmp_path):
+    path = str(tmp_path / "k.npy")
+
+    @nd.jit
+    def f(x):
+        with nd.NDManager() as manager:
+            x += manager.load(path)
+
+    for number in (1, 2):
+        nd.save(path, nd.full(1, number))
+        f(x := nd.zeros(1))
+        assert x.item() == number
 
 
 @pytest.mark.parametrize(
@@ -271,24 +338,22 @@ def test_a_file_is_read_for_each_call(value, tmp_path):
 )
 def test_no_input_is_lost_or_repeated(setup, value):
     f, x = scope_with(setup, f"x += 1; return (x > 0) * {value}")["f"], nd.zeros(1)
-    with pytest.warns(RuntimeWarning, match="not replayed"):
-        assert [f(x).item(), f(x).item(), x.item()] == [2, 3, 2]
+    assert [f(x).item(), f(x).item(), x.item()] == [2, 3, 2]
 
 
 @pytest.mark.parametrize(
-    ("value", "reason"),
+    "value",
     [
-        ("(time.time() > 0)", "clock"),
-        ("(datetime.date.today().year > 0)", "clock"),
-        ("(datetime.datetime.now().year > 0)", "clock"),
-        ("(np.random.default_rng().random() < 1)", "entropy"),
-        ("(random.Random().random() < 1)", "entropy"),
+        "(time.time() > 0)",
+        "(datetime.date.today().year > 0)",
+        "(datetime.datetime.now().year > 0)",
+        "(np.random.default_rng().random() < 1)",
+        "(random.Random().random() < 1)",
     ],
 )
-def test_what_only_happened_to_repeat_is_not_replayed(value, reason):
+def test_what_only_happened_to_repeat_is_not_replayed(value):
     f = scope_with("", f"return x * {value}")["f"]
-    with pytest.warns(RuntimeWarning, match=reason):
-        assert (f(nd.ones(1)).item(), f(nd.ones(1)).item(), f.traces) == (1, 1, 0)
+    assert (f(nd.ones(1)).item(), f(nd.ones(1)).item(), f.traces) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -305,16 +370,15 @@ def test_an_arguments_labels_are_its_own(function):
     with nd.NDManager() as manager:
         x = manager.ones(2)[:1]
         x.name = "a"
-        with pytest.warns(RuntimeWarning, match="an argument's"):
-            assert nd.jit(function)(x).item() == 1
+        f = nd.jit(function)
+        assert (f(x).item(), f.traces) == (1, 0)
 
 
 def test_arguments_are_found_by_name():
     x, y = nd.ones(1), nd.zeros(1)
     x.name, y.name = "x", "y"
     f = nd.jit(lambda arrays: arrays.get("x") + 1)
-    with pytest.warns(RuntimeWarning, match="`name`"):
-        assert [f(nd.NDList(*pair)).item() for pair in ((x, y), (y, x))] == [2, 2]
+    assert [f(nd.NDList(*pair)).item() for pair in ((x, y), (y, x))] == [2, 2]
     by_place = nd.jit(lambda arrays: arrays[0] + 1)
     assert (by_place(nd.NDList(x, y)).item(), by_place.traces) == (2, 1)
 
@@ -357,61 +421,73 @@ def test_work_on_another_thread_is_done_again(body):
         "import concurrent.futures; from threading import Thread; w = nd.ones(1)", body
     )
     with scope["concurrent"].futures.ThreadPoolExecutor(1) as scope["pool"]:
-        with pytest.warns(RuntimeWarning, match="another thread"):
-            assert scope["f"](nd.ones(1)).item() == 2
+        assert scope["f"](nd.ones(1)).item() == 2
         scope["w"] += 1
         assert scope["f"](nd.ones(1)).item() == 3
 
 
-def test_a_generator_that_a_library_keeps_to_itself_is_refused(tmp_path, monkeypatch):
+def test_a_generator_that_a_library_keeps_to_itself_is_drawn_from(tmp_path, monkeypatch):
     text = "import random\n_source = random.Random(0)\ndef noise(): return _source.random()"
     (tmp_path / "installed_noise.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(code, "_INSTALLED", (*code._INSTALLED, str(tmp_path)))
+    monkeypatch.setattr(finding, "_INSTALLED", (*finding._INSTALLED, str(tmp_path)))
     noise = __import__("installed_noise").noise
-    with pytest.raises(nd.TracingError, match="two different traces"):
-        nd.jit(lambda x: x + noise())(nd.ones(1))
+    f, twin = nd.jit(lambda x: x * noise()), random.Random(0)
+    assert [f(nd.ones(1)).item() for _ in range(3)] == [twin.random() for _ in range(3)]
 
 
 def test_an_installed_package_that_is_built_on_ndfuse_is_guarded(tmp_path, monkeypatch):
     text = "import ndfuse as nd\nk = 2\ndef layer(x): return nd.abs(x) * k"
     (tmp_path / "installed_layers.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(code, "_INSTALLED", (*code._INSTALLED, str(tmp_path)))
+    monkeypatch.setattr(finding, "_INSTALLED", (*finding._INSTALLED, str(tmp_path)))
     module = __import__("installed_layers")
     layer = module.layer
     f = nd.jit(lambda x: layer(x))
     f(nd.ones(1))
     module.k = 3
-    assert f(nd.ones(1)).item() == 3
+    assert (f(nd.ones(1)).item(), f.traces) == (3, 2)
 
 
-@pytest.mark.parametrize("body", ["x[0] = x[0] + 1", "x.append(1)", "return object()"])
-def test_what_a_replay_cannot_hand_back_is_refused(body):
-    with pytest.raises(nd.TracingError, match=r"list"):
-        scope_with("", body)["f"]([nd.ones(1)])
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [("x[0] = x[0] + 1", [[3]]), ("x.append(x[-1] + 1)", [[1], [2], [3]])],
+)
+def test_a_list_that_is_an_argument_changes(body, expected):
+    f, arrays = scope_with("", body)["f"], [nd.ones(1)]
+    f(arrays), f(arrays)
+    assert [x.tolist() for x in arrays] == expected
 
 
-def test_an_array_that_escapes_is_closed(monkeypatch):
+def test_a_new_object_is_made_for_each_call():
+    f = scope_with("", "x += 1; return object()")["f"]
+    assert f(nd.ones(1)) is not f(nd.ones(1))
+
+
+@pytest.mark.parametrize("body", ["setattr(sys, 'escaped', x + 1)", "sys.escaped = x + 1"])
+def test_an_array_that_escapes_has_its_elements(body, monkeypatch):
     monkeypatch.setattr(sys, "escaped", None, raising=False)
-    nd.jit(lambda x: setattr(sys, "escaped", x + 1))(nd.ones(1))
-    with pytest.raises(nd.ClosedArrayError, match=r"nd\.jit"):
-        sys.escaped.tolist()
+    f = scope_with("import sys", body)["f"]
+    for number in range(2):
+        f(nd.full(1, number))
+        assert sys.escaped.tolist() == [number + 1]
 
 
 def test_a_program_that_is_installed_is_still_guarded(tmp_path, monkeypatch):
     (tmp_path / "installed_model.py").write_text("k = 2\ndef f(x): return x * k")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(code, "_INSTALLED", (*code._INSTALLED, str(tmp_path)))
+    monkeypatch.setattr(finding, "_INSTALLED", (*finding._INSTALLED, str(tmp_path)))
     module = __import__("installed_model")
     f = nd.jit(nd.grad(module.f))
     f(nd.ones(1))
     module.k = 3
-    assert f(nd.ones(1)).item() == 3
+    assert (f(nd.ones(1)).item(), f.traces) == (3, 2)
 
 
-def test_too_much_to_watch_is_refused(monkeypatch):
-    monkeypatch.setattr("ndfuse._jit.guards.MAX_GUARDS", 50)
+def test_too_much_to_guard_is_left_to_python(monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_READINGS", 50)
     table = list(range(60))
-    with pytest.raises(nd.TracingError, match="table"):
-        nd.jit(lambda x: x * table[1])(nd.ones(1))
+    f = nd.jit(lambda x: x * sum(table))
+    for table[0] in range(2):
+        assert f(nd.ones(1)).item() == sum(table)
+    assert [x.reason for x in f.explain(nd.ones(1)).python_lines] == ["reads over 50 Python values"]

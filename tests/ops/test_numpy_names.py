@@ -13,7 +13,7 @@ def ranked(xp, x, kth, axis):
     """Return what every valid partition has in common."""
     lanes = x.reshape(-1) if axis is None else x
     by_position = xp.take_along_axis(lanes, xp.argpartition(x, kth, axis), axis or 0)
-    both = (xp.moveaxis(y, axis or 0, 0) for y in (xp.partition(x, kth, axis), by_position))
+    both = [xp.moveaxis(y, axis or 0, 0) for y in (xp.partition(x, kth, axis), by_position)]
     return [(xp.sort(y[:kth], axis=0), y[kth], xp.sort(y[kth:], axis=0)) for y in both]
 
 

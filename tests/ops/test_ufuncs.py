@@ -27,7 +27,9 @@ def whole(x):
 def updated(function, x, key, values):
     x = x.copy()
     before = x + 1
-    assert function.at(x[::-1], key, values) is None
+    # pytest rewrites an `assert`, and `nd.jit` then finds that the source does not match.
+    if function.at(x[::-1], key, values) is not None:
+        raise AssertionError
     return x, before
 
 

@@ -20,7 +20,7 @@ def attempts(x):
     yield lambda: nd.evaluate(x[x > -1])
     yield lambda: nd.evaluate(x.reshape(-1, 4) @ nd.ones((4, 16)))
     yield lambda: nd.evaluate(nd.grad(lambda x: (x * x).sum())(x))
-    yield lambda: nd.jit(lambda x: x.__iadd__(1) * 2)(x)
+    yield lambda: nd.jit(lambda x: x.__iadd__(1) * 2, strict=True)(x)
     yield lambda: x.__setitem__(slice(None), x[::-1])
     yield lambda: x.__setitem__(slice(1, None), x[:-1] + 1)
 for attempt in attempts(nd.arange(100_000.0) + 0):

@@ -1,5 +1,6 @@
 """The programs in examples/ run, and find what they should."""
 
+import doctest
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import ndfuse as nd
 from ndfuse._bench import libraries
 from ndfuse._bench.suites import gradients
+from ndfuse._jit.report import report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -18,8 +20,8 @@ def run(name):
 
 
 def assert_one_region(function, *args):
-    report = function.explain(*args)
-    assert (len(report.regions), report.python_lines) == (1, ()), report
+    found = function.explain(*args)
+    assert (len(found.regions), found.python_lines) == (1, ()), found
 
 
 def test_digits(tmp_path, monkeypatch):
@@ -83,6 +85,19 @@ def test_each_step_of_a_small_gpt2_is_one_region():
 def test_a_gradient_benchmark_is_one_region(case):
     step = libraries.ndfuse().prepare(case.program, is_traced=True)
     assert_one_region(step, *map(nd.asarray, case.inputs(500)))
+
+
+@pytest.mark.parametrize("page", ["docs/optimisers.md", "docs/tour.md", "nd.jit"])
+def test_a_documented_example_is_one_region(page, monkeypatch, tmp_path):
+    text = nd.jit.__doc__ if page == "nd.jit" else (EXAMPLES.parent / page).read_text()
+    functions, jit = [], nd.jit
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nd, "jit", lambda f: functions.append(jit(f)) or functions[-1])
+    examples = doctest.DocTestParser().get_doctest(text, {"nd": nd, "np": np}, page, None, 0)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    assert not runner.run(examples).failed and functions
+    for found in (report(function._project) for function in functions):
+        assert (len(found.regions), found.python_lines) == (1, ()), found
 
 
 def test_gpt2(capsys):

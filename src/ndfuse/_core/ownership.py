@@ -226,9 +226,15 @@ def detach(x: NDArray, /) -> None:
     """
     with lock:
         check_open(x)
-        if (claim := claim_of(x)) is not None:
+        disown(x._storage)
+
+
+def disown(storage: Storage) -> None:
+    """Take a storage out of its manager's account, if it is in one."""
+    with lock:
+        if (claim := cast("Claim | None", storage.manager)) is not None:
             claim.strike()
-            x._storage.set_manager(None)
+            storage.set_manager(None)
 
 
 def close(x: NDArray, /) -> None:

@@ -28,6 +28,7 @@ from ndfuse._core.handle import (
     viewing,
     window_of,
 )
+from ndfuse._core.ownership import disown
 from ndfuse._core.scope import placed
 from ndfuse._core.storage import Storage, holding_value, layout_of_storage
 from ndfuse._graph.operations import copy_step
@@ -215,6 +216,7 @@ class Trace:
             if not self.is_outside(storage) and (
                 storage in self.overlay or storage.value in variable
             ):
+                disown(storage)
                 storage.close(reason)
 
 

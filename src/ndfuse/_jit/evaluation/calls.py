@@ -23,11 +23,12 @@ from ndfuse._jit.evaluation.values import (
     Partial,
     Refusal,
     Scope,
+    is_class,
     is_constant,
     is_named_tuple,
     name_of,
 )
-from ndfuse._jit.syntax.finding import is_library
+from ndfuse._jit.syntax.finding import is_library, package_of
 from ndfuse._jit.syntax.source import Source, source_of
 
 if TYPE_CHECKING:
@@ -90,12 +91,12 @@ def _call_outside(
     if is_named_tuple(value):
         return e.folded(value, *args, **keywords)
     if type(value) is not FunctionType:
-        is_class = isinstance(value, type)
-        method = UNBOUND if is_class else objects.class_attribute(e, function, "__call__")
+        method = UNBOUND if is_class(function) else objects.class_attribute(e, function, "__call__")
         if isinstance(method, Outside):
             return call(e, method, [function, *args], keywords, is_whole)
         return e.call_on_data(function, args, keywords)
-    if is_library(value.__globals__.get("__name__"), e.lessons.home):
+    if is_library(module := value.__globals__.get("__name__"), e.lessons.home):
+        e.has_met_ours |= package_of(module) == "ndfuse"
         return e.call_on_data(function, args, keywords)
     return _call_users(e, function, args, keywords, is_whole)
 

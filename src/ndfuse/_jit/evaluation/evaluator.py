@@ -23,6 +23,7 @@ from ndfuse._jit.evaluation.values import (
     Partial,
     Refusal,
     Scope,
+    is_class,
     is_constant,
     name_of,
 )
@@ -152,6 +153,8 @@ class Evaluator(State):
     def operate(self, op: Any, *args: Any) -> Any:
         if all(map(is_constant, args)):
             return self.folded(op, *args)
+        if op is operator.or_ and all(x is None or is_class(x) for x in args):
+            return self.folded(op, *(x.value if isinstance(x, Outside) else x for x in args))
         if any(isinstance(x, Outside) and not is_container(x) for x in args):
             return self._by_special_method(op, *args)
         if all(is_container(x) or type(x) is int for x in args):

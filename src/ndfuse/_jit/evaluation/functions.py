@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import pairwise
+from types import UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -169,7 +170,7 @@ def _slice(e: Evaluator, *args: Any) -> Any:
 
 
 def _class(e: Evaluator, value: Any) -> Any:
-    value = opened(e, value)
+    value = value.__args__ if isinstance(value, UnionType) else opened(e, value)
     if type(value) is tuple:
         return tuple(_class(e, x) for x in value)
     value = value.value if isinstance(value, Outside) else value

@@ -109,12 +109,18 @@ class Job:
 
 
 class State:
-    """`variables` holds what the region has assigned. The rest is read, and guarded, on use."""
+    """What the region has not assigned is read on first use, and guarded.
+
+    Attributes:
+        variables: What it has assigned.
+        has_met_ours: It has come across something of ndfuse's, so a trace may get further.
+    """
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.lessons = job.lessons
         self.guards = Guards()
+        self.has_met_ours = False
         self.variables: dict[Key, Any] = {}
         self.readings: dict[Key, Reading] = {}
         self.stored: set[Place] = set()

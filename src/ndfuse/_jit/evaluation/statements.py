@@ -34,6 +34,16 @@ class Shorter(Exception):
         self.refusal = refusal
 
 
+def _is_lazy(items: ast.expr) -> bool:
+    """Whether Python computes a loop's items between iterations. The evaluator does so before."""
+    match items:
+        case ast.GeneratorExp() | ast.Call(ast.Name("map")):
+            return True
+        case ast.Call(ast.Name("zip" | "enumerate" | "pairwise"), args):
+            return any(map(_is_lazy, args))
+    return False
+
+
 class Interpreter(Evaluator):
     """`origins` holds the number of the top-level statement that last assigned each variable."""
 
@@ -82,6 +92,8 @@ class Interpreter(Evaluator):
     def run_statement(self, node: ast.stmt) -> None:
         if node in self.lessons.in_python:
             raise Refusal(self.lessons.in_python[node])
+        if isinstance(node, ast.For) and _is_lazy(node.iter):
+            raise Refusal("goes through a generator, whose items depend on when they are taken")
         method = getattr(self, f"_run_{type(node).__name__}", None)
         if method is None:
             raise Refusal(f"is a `{type(node).__name__.lower().removesuffix('def')}` statement")

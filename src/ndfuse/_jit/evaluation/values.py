@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
-from types import EllipsisType, NoneType
+from types import EllipsisType, NoneType, UnionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -164,6 +164,13 @@ def is_constant(value: Any) -> bool:
     return type(value) in _CONSTANTS or isinstance(value, np.dtype)
 
 
+def is_class(value: Any) -> bool:
+    """Whether it is a class, or a union of classes that the region has made."""
+    if isinstance(value, Outside):
+        return isinstance(value.value, type)
+    return isinstance(value, type | UnionType)
+
+
 def is_named_tuple(kind: Any) -> bool:
     """Whether a class is one that `namedtuple` made, with no behaviour of its own added."""
     return isinstance(kind, type) and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
@@ -178,4 +185,7 @@ def name_of(value: Any) -> str:
     """Return what to call a function, or the type of any other value, in a report."""
     value = value.value if isinstance(value, Outside) else value
     name = getattr(value, "__name__", None) if callable(value) else None
-    return f"`{name}`" if isinstance(name, str) else f"a `{type(value).__name__}`"
+    if isinstance(name, str):
+        return f"`{name}`"
+    kind = type(value).__name__
+    return f"an `{kind}`" if kind.lower().startswith(("nd", *"aeio")) else f"a `{kind}`"

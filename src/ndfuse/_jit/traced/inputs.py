@@ -2,7 +2,8 @@
 
 An argument gets a *stand-in*, so that any array of its layout can take its place. Other arrays are
 *captured*: the trace reads the array itself, and a guard requires the same one. A captured array
-that is replaced gets a stand-in the next time.
+that is replaced gets a stand-in the next time. NumPy's arrays always get one, except that a mask
+whose elements decide a shape is compiled in, and guarded by its contents.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from ndfuse._core.tape import has_gradient
 from ndfuse._core.trace import Trace, can_replace
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import contents
-from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.evaluation.values import Refusal, Restart
 
 if TYPE_CHECKING:
     from ndfuse._jit.traced.tracer import Tracer
@@ -83,6 +84,8 @@ class Inputs:
     def __init__(self, tracer: Tracer, trace: Trace, by_identity: set[str]) -> None:
         self._job, self._guards, self._by_identity = tracer.job, tracer.guards, by_identity
         self._numpys: dict[int, NDArray] = {}
+        self._masks: dict[Storage, str] = {}
+        self._copies: list[Data] = []
         self.trace = trace
         self.stand_ins: list[StandIn] = []
         self.objects: dict[int, Reading] = {}
@@ -101,11 +104,11 @@ class Inputs:
             return False
         return self.trace.is_outside(storage := storage_of(value)) or storage in self.trace.inputs
 
-    def admit(self, reading: Reading, is_argument: bool) -> NDArray:
+    def admit(self, reading: Reading, is_argument: bool) -> NDArray | Data:
         self._guards.require_type(reading)
         x: NDArray = reading.value
         if type(reading.value) is np.ndarray:
-            return self._added(self._for_numpys(reading))
+            return self._admit_numpys(reading, is_argument)
         if _is_observed(x):
             raise Observed
         if closed_reason(x):
@@ -116,6 +119,28 @@ class Inputs:
         self._guards.require_identity(reading, x)
         self.objects[id(x)] = reading
         return x
+
+    def _admit_numpys(self, reading: Reading, is_argument: bool) -> NDArray | Data:
+        guards, data = self._guards, reading.value
+        # A mask that is compiled in needs a stand-in too, for the check of overlap with writes.
+        array = self._added(self._for_numpys(reading))
+        if data.dtype != bool or is_argument:
+            return array
+        if (text := guards.texts[reading.number]) not in self._by_identity:
+            self._masks[storage_of(array)] = text
+            return array
+        guards.require(f"{reading}.tobytes() == {guards.constant(data.tobytes())}")
+        self._copies.append(copy := data.copy("K"))
+        copy.flags.writeable = False
+        self.objects[id(copy)] = reading
+        return self._copies[-1]
+
+    def compile_in_masks(self, values: Iterable[Any]) -> None:
+        """Start again if any of these, whose elements are needed, can be made a constant."""
+        storages = {storage_of(x) for x in values if type(x) is NDArray}
+        if texts := {text for storage, text in self._masks.items() if storage in storages}:
+            self._by_identity |= texts
+            raise Restart
 
     def _is_captured(self, reading: Reading, is_argument: bool) -> bool:
         text = self._guards.texts[reading.number]

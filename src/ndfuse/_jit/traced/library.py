@@ -84,6 +84,6 @@ def traced_state(value: Any) -> tuple[str, ...] | None:
     Its class lists them as `_traced_state`. A user's subclass could have more, so it is left out.
     """
     kind = type(value)
-    if kind is Device:
+    if kind in (Device, type(np.s_)):
         return ()
     return getattr(kind, "_traced_state", None) if kind.__module__.startswith(_TRACEABLE) else None

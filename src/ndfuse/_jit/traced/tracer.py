@@ -42,6 +42,7 @@ from ndfuse._jit.syntax.finding import package_of
 from ndfuse._jit.traced import library
 from ndfuse._jit.traced.inputs import Inputs
 from ndfuse._ops.creation.basic import array, asarray
+from ndfuse._ops.manipulation.strides import Tensors
 
 # What a trace cannot tell about an array from outside, or do to it.
 _LABELS = frozenset((
@@ -145,6 +146,8 @@ class Tracer(Interpreter):
         if isinstance(value, Outside):
             if library.is_traceable(value.value):
                 return self._rebound(value)
+            if isinstance(value.value, type) and issubclass(value.value, np.generic):
+                return value.value
             return Callback(self, value) if callable(value.value) else value
         return Callback(self, value) if isinstance(value, Closure | Partial | Method) else value
 
@@ -179,6 +182,7 @@ class Tracer(Interpreter):
         except (Refusal, Restart):
             raise
         except TracingError as error:
+            self.inputs.compile_in_masks(leaves)
             raise Refusal(str(error)) from None
         except Exception as error:
             raise Refusal(f"raises {type(error).__name__} in {name_of(function)}") from None
@@ -216,13 +220,15 @@ class Tracer(Interpreter):
         return type(value) in (NDArray, np.ndarray)
 
     def operate_on_data(self, op: Any, *args: Any) -> Any:
-        result = self._applied(op, args)
+        is_ours = not self.is_data(args[0]) and package_of(type(args[0]).__module__) == "ndfuse"
+        result = self._applied(op, args, is_ours=is_ours)
         if op is operator.getitem and self.inputs.is_numpys(args[0]):
             self.inputs.note_numpys([result])
         return result
 
     def _may_read(self, owner: Any, name: str) -> bool:
-        if self.inputs.is_numpys(owner):
+        is_mask = type(owner) is np.ndarray and id(owner) in self.inputs.objects
+        if is_mask or self.inputs.is_numpys(owner):
             return name in _NUMPYS_TOO
         if type(owner) is NDArray:
             is_label = name in _LABELS and self.inputs.is_foreign(owner)
@@ -247,7 +253,7 @@ class Tracer(Interpreter):
         self._applied(setattr, (owner, name, value), is_ours=True)
 
     def items_of_data(self, value: Any) -> list[Any]:
-        if not self.is_data(value):
+        if not (self.is_data(value) or type(value) is Tensors):
             raise Refusal(f"goes through {name_of(value)}")
         self.count_iterations(count := self._applied(len, [value]))
         return [self.operate(operator.getitem, value, n) for n in range(count)]

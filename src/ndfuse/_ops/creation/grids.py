@@ -90,6 +90,9 @@ class _Grid(Generic[Coordinates]):
     [(2, 1), (1, 3)]
     """
 
+    # It never changes, so `nd.jit` has nothing to guard.
+    _traced_state = ()
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -119,6 +122,9 @@ class _Joiner:
     >>> nd.c_[[1, 2], [3, 4]].tolist()
     [[1, 3], [2, 4]]
     """
+
+    # It never changes, so `nd.jit` has nothing to guard.
+    _traced_state = ()
 
     def __init__(self, name: str) -> None:
         self._name = name
