@@ -44,6 +44,12 @@ class _Attempt(NamedTuple):
     refusal: Refusal | None = None
 
 
+def _detach(refusal: Refusal) -> Refusal:
+    refusal.__traceback__ = refusal.__context__ = refusal.__cause__ = None
+    vars(refusal).pop("key", None)
+    return refusal
+
+
 def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attempt:
     shared = job.lessons
     job = replace(job, lessons=Lessons(shared.home, shared.is_strict, shared.in_python))
@@ -54,9 +60,9 @@ def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attemp
         except Restart:
             continue
         except Shorter as shorter:
-            statements, refusal = statements[: shorter.count], shorter.refusal
+            statements, refusal = statements[: shorter.count], _detach(shorter.refusal)
         except Refusal as late:
-            statements, refusal = statements[:-1], late
+            statements, refusal = statements[:-1], _detach(late)
         except RecursionError:
             break
         if not statements:
@@ -80,7 +86,11 @@ def _traced(job: Job) -> _Attempt:
     def attempt(job: Job, statements: list[ast.stmt]) -> TracedRegion:
         nonlocal may_split
         with recording(may_split) as trace:
-            region = TracedRegion(Tracer(job, trace, by_identity), statements, by_identity)
+            tracer = Tracer(job, trace, by_identity)
+            try:
+                region = TracedRegion(tracer, statements, by_identity)
+            finally:
+                vars(tracer).clear()
         if region.is_split_wrongly:
             may_split = False
             raise Restart
@@ -92,30 +102,41 @@ def _traced(job: Job) -> _Attempt:
     return (_longest if is_locked else uninterrupted(_longest))(job, attempt)
 
 
-def _region(job: Job) -> Region:
-    compilers: list[Compiler] = []
-    best = _native(job, False, compilers)
-    if any(x.has_met_ours for x in compilers):
-        traced = _traced(job)
-        if len(traced.statements) < len(job.source.rest[job.statement]):
-            best = _native(job, True, compilers)
-        if len(traced.statements) >= max(len(best.statements), 1) and traced.result.has_work:
-            traced.result.statements = traced.statements
-            return traced.result  # type: ignore[no-any-return]
-        if not best.statements:
-            best = best._replace(refusal=traced.refusal)
-    if not best.statements:
-        return InPython(compilers[-1].guards, [job.statement], best.refusal)
-    if not native.is_worthwhile(best.result):
-        return InPython(best.result.guards, best.statements, None)
-    region = native.NativeRegion(best.result)
-    region.statements = best.statements
+def _best(job: Job, evaluators: list[Any]) -> _Attempt:
+    """Real loops come first, then a traced graph, whose kernels the whole scheduler plans."""
+    best, statements = _native(job, False, evaluators), job.source.rest[job.statement]
+    if not any(x.has_met_ours for x in evaluators):
+        return best
+    best = _native(job, True, evaluators)
+    if best.statements == statements and best.result.has_loops:
+        return best
+    traced = _traced(job)
+    if len(traced.statements) >= max(len(best.statements), 1) and traced.result.has_work:
+        return traced
+    return best if best.statements else best._replace(refusal=traced.refusal or best.refusal)
+
+
+def _region(job: Job, compilers: list[Compiler]) -> Region:
+    statements, result, refusal = _best(job, compilers)
+    if not statements:
+        return InPython(compilers[-1].guards, [job.statement], refusal)
+    if isinstance(result, Compiler) and not native.is_worthwhile(result):
+        return InPython(result.guards, statements, None)
+    region: Region = native.NativeRegion(result) if isinstance(result, Compiler) else result
+    region.statements = statements
     return region
 
 
 def region_for(job: Job) -> Region:
+    compilers: list[Compiler] = []
     try:
-        return quiet().run(lambda: _region(job))
+        region = quiet().run(_region, job, compilers)
     except cpu.CompileError as error:
         refusal = Refusal(f"needs machine code, which cannot be loaded here: {error}")
-        return InPython(Guards(), job.source.rest[job.statement], refusal)
+        region = InPython(Guards(), job.source.rest[job.statement], refusal)
+    # Cycles and tracebacks would keep this call's arguments alive.
+    for compiler in compilers:
+        for refusal in compiler.lessons.exits.values():
+            _detach(refusal)
+        vars(compiler).clear()
+    return region

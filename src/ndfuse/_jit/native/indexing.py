@@ -78,13 +78,25 @@ def _expanded(c: Emitter, array: Array, key: Any) -> list[Any]:
         elementwise.as_array(c, x) if type(x) in (list, tuple, Selected) else x
         for x in (key if type(key) is tuple else (key,))
     ]
-    used = sum(x is not None and x is not ... for x in items)
+    c.frame.stack.append(items)
+    used = sum(x.ndim if _is_mask(x) else x is not None and x is not ... for x in items)
     dots = [n for n, x in enumerate(items) if x is ...]
     if used > array.ndim or len(dots) > 1:
         raise Refusal("has too many indices")
     place = dots[0] if dots else len(items)
     items[place : place + len(dots)] = [slice(None)] * (array.ndim - used)
-    return items
+    c.frame.stack.append(found := list[Any]())
+    for item in items:
+        if _is_mask(item):
+            first = sum(x is not None for x in found)
+            for mine, theirs in zip(array.shape[first:], item.shape, strict=False):
+                same_extent(c, mine, theirs)
+        found += sequential.nonzero(c, item) if _is_mask(item) else [item]
+    return found
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is Array and item.dtype == bool_ and item.ndim > 0
 
 
 def _basic(c: Emitter, array: Array, items: list[Any]) -> Array:
@@ -190,7 +202,7 @@ def _scatter(c: Emitter, array: Array, items: list[Any], value: Any) -> None:
 def _as_mask(c: Emitter, array: Array, key: Any) -> Array | None:
     """Return the mask if that is the whole subscript, and it has an axis for each of the array's."""
     key = key[0] if type(key) is tuple and len(key) == 1 else key
-    if not (type(key) is Array and key.dtype == bool_ and key.ndim == array.ndim > 0):
+    if not (_is_mask(key) and key.ndim == array.ndim):
         return None
     for a, b in zip(array.shape, key.shape, strict=True):
         same_extent(c, a, b)
@@ -252,7 +264,8 @@ def _assign_where(c: Emitter, array: Array, mask: Array, value: Any) -> None:
     elif is_number(value):
         value = scalars.converted(c, value, array.dtype)
     else:
-        raise Refusal("assigns through a mask an array that another mask selected")
+        _scatter(c, array, _expanded(c, array, mask), value)
+        return
     rule = Rule(chosen, (bool_, array.dtype, array.dtype), array.dtype)
     storing.assign(c, array, apply(c, rule, [mask, value, array]).operand())
 

@@ -26,7 +26,6 @@ from ndfuse._jit.native import (
 from ndfuse._jit.native.creation import as_dtype
 from ndfuse._jit.native.data import (
     Array,
-    Count,
     Scalar,
     Selected,
     integer,
@@ -126,10 +125,7 @@ def _nonzero(c: Emitter, x: Any, /) -> tuple[Any, ...]:
     c.frame.stack.append(mask)
     if not mask.ndim:
         raise Refusal("calls `nonzero` on a number")
-    counts = (
-        Array(np.dtype(np.intp), mask.shape, mask.order, None, Count(n)) for n in range(mask.ndim)
-    )
-    return tuple(c.each(lambda x: sequential.packed(c, Selected(x, mask, None)), counts))
+    return sequential.nonzero(c, mask)
 
 
 def _where(c: Emitter, *args: Any) -> Any:

@@ -8,7 +8,7 @@ from ndfuse._basics.dtypes import int64
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Lowering, convert, select
 from ndfuse._jit.native import folds, integers
-from ndfuse._jit.native.data import Array, Scalar, Selected, Shape
+from ndfuse._jit.native.data import Array, Count, Scalar, Selected, Shape
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import LONGEST, Size, expr
 from ndfuse._jit.native.rules import same
@@ -62,6 +62,13 @@ def packed(c: Emitter, selected: Selected) -> Array:
     c.operations += 2
     result.is_ours, selected.packed, c.handler = selected.is_ours, result, None
     return result
+
+
+def nonzero(c: Emitter, mask: Array) -> tuple[Array, ...]:
+    """Return the positions at which a mask is true, as one array for each axis."""
+    c.frame.stack.append(stored(c, mask))
+    counts = (Array(int64, mask.shape, mask.order, None, Count(n)) for n in range(mask.ndim))
+    return tuple(c.each(lambda x: packed(c, Selected(x, mask, None)), counts))
 
 
 def scatter(

@@ -1,0 +1,122 @@
+"""Every NumPy function that regions compile, against NumPy, on short and long axes of any layout."""
+
+import linecache
+import math
+from itertools import count
+
+import numpy as np
+import pytest
+
+import ndfuse as nd
+
+_numbers = count()
+
+# `A` and `B` are n x m, `S` is m x m, `x` and `y` have m elements, `k` holds indices below m, and
+# `Z` is complex. All hold small whole numbers, so that sums are exact in any order.
+EXACT = """
+A + x; A * 2 - B / 4; -abs(A) // 2; A % 3; A ** 2; (A > B) | (A == 0); k << 1; ~k; k ** 2
+np.where(A > 0, A, 0); np.clip(A, -2, x); A.clip(None, 1); np.maximum(A, B); np.round(A / 3)
+np.add(A, B, out=A); np.multiply(x, 2, x); np.floor_divide(x, np.inf); np.sign(x); np.fabs(k)
+A.sum(); A.sum(0); A.sum(-1, keepdims=True); np.sum(A[None] * A[:2, None], (1, 2)); k.sum()
+A.max(); A.min(0); np.amax(A, axis=1); (A > 8).any(0); (A > -9).all(); np.count_nonzero(A)
+A.mean(); A.mean(0); k.mean(); x.argmax(); A.argmin(0); A.argmax(1); np.sign(A).prod(0)
+np.add.reduce(A); np.trace(S); Z.sum(); Z.sum(0); A[:0].sum(0); A.sum(dtype=np.float32)
+x @ y; A @ x; x @ A.T; A[:, 0] @ B; A @ S; A.T @ B; S @ A.T; np.dot(k, k); Z @ S; Z @ x
+A[None] @ S; S[None] @ S[None]; np.vdot(Z[0], Z[1]); np.outer(x, k); np.add.outer(x, y)
+np.cross(A[:3, 0], B[:3, 1]); A[:3, :3] @ S[:3, :3]; A[:, :0] @ S[:0]; A.astype(int) @ k
+A[k[0] % n]; A[::-1, 1::2]; A[..., None]; A[-2:, :-1]; A[n // 2 :: n]; x[k]; A[:, k]; S[k, k]
+A[B[:, 0] > 0]; A[1:, x > 0]; S[k]; x[-k]; x[[0, -1]]; Z[:, k]; A[A > 0]; A[A > 0].sum(); A[A < 9].max(); len(x[x > 0])
+A[A > B] * B[A > B]; x[x > 0] + x[x > 0][::-1]; np.nonzero(A); np.where(x > 0); Z[A > 0].sum()
+A.T; A.transpose(1, 0); np.swapaxes(A, 0, 1); np.flip(A, 1); np.flipud(A); np.expand_dims(x, 0)
+A.reshape(-1); A.copy().reshape(m, n); x.reshape(-1, 1); A.T.reshape(n * m); A.ravel(); A.flatten()
+np.concatenate([A, B * 2], 1); np.stack((x, k), -1); np.hstack([x, y]); np.vstack([A, x])
+np.column_stack([x, y]); np.roll(A, 1, 0); np.roll(x, -3 * m - 1); np.roll(A, (2, -1), (0, 1))
+np.diff(A, axis=0); np.repeat(A, 3, 1); np.repeat(x, 2); np.meshgrid(x, A[:, 0]); S.diagonal()
+np.cumsum(x); A.cumsum(0); np.cumsum(A > 0); np.cumprod(np.sign(A), 1)
+np.zeros((n, 3), np.int32); np.ones_like(A); np.full(m, 2.5); np.full_like(k, 7); np.eye(n, m, 1)
+np.triu(A, 1); np.tril(A); np.arange(m); np.arange(n, -1, -2); np.linspace(0, x[0] + 20, m)
+np.array([x[0], 1, n]); np.array([[1, 2], [n, m]]); np.array([x, y]); np.copy(A); A.copy()
+A.astype(np.int8); np.asarray(A); Z.real; Z.imag * 2; Z.conj(); Z * Z + A; Z == 0; Z ** 2
+A.shape; A.size; A.ndim; len(A); A[:1, :1].item(); A.dtype; np.float32(x[0]); int(x[0]); 3 ** (n % 7)
+A.fill(3); divmod(n, -3); round(x[0] / 2); min(n, m, 7); (n, m) == A.shape
+"""
+
+UPDATES = """
+A[1:] = A[:-1]; A[::-1] += A; A[:, 0] -= A[:, 1]; S[...] = S.T; x[:] = x[k]; A[A > 0] = 7
+A[A > B] += B[A > B]; A[A > 0] = np.arange(len(A[A > 0])); x[k] = y; x[k] += 1; A[:, k] = B
+A[:, x > 0] = 1; A[B[:, 0] > 0] += x; A[B[:, 0] > 0, 1] *= -1
+S[k, k] = 0; S[k] = x; Z.real[...] = A; Z[A > 0] *= 2j; A -= A.mean(0) // 1; k[:] = x
+"""
+
+ROUNDED = """
+np.exp(A / 9) * np.sin(B); np.log1p(abs(A)); abs(A) ** 0.3; np.arctan2(A, B); np.hypot(x, y)
+A.std(); A.var(0, ddof=1); np.linalg.norm(A); np.linalg.norm(A, axis=1); np.linalg.norm(x, 1)
+abs(Z); np.exp(Z / 9); Z / (Z + 0.5); np.tanh(x[0]); math.hypot(x[0], n); complex(x[0], 2) / 3j
+"""
+
+
+def cases(text):
+    return [case.strip() for line in text.strip().splitlines() for case in line.split(";")]
+
+
+def defined(body):
+    text = f"def f(A, B, S, Z, x, y, k, n, m):\n    for _ in range(1):\n        {body}\n"
+    name = f"<case {next(_numbers)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(True), name
+    scope = {"np": np, "math": math}
+    exec(compile(text, name, "exec"), scope)
+    return scope["f"]
+
+
+def arguments(n, m, layout):
+    rng = np.random.default_rng(n)
+
+    def made(*shape):
+        data = rng.integers(-8, 9, [2 * size for size in shape]).astype(float)
+        part = data[tuple(slice(None, None, -2) for _ in shape)]
+        return part if layout == "strided" else part.copy(layout)
+
+    z = made(n, m) + 1j * made(n, m)
+    return made(n, m), made(n, m), made(m, m), z, made(m), made(m), rng.integers(0, m, m), n, m
+
+
+def check(found, expected, compare):
+    assert type(found) is type(expected)
+    if isinstance(expected, tuple):
+        for pair in zip(found, expected, strict=True):
+            check(*pair, compare)
+    elif isinstance(expected, np.ndarray | np.generic | float | complex):
+        compare(found, expected, strict=True)
+    else:
+        assert found == expected
+
+
+def close(found, expected, strict):
+    np.testing.assert_allclose(found, expected, rtol=1e-13, strict=strict)
+
+
+def run(body, compare):
+    plain = defined(body)
+    jitted = nd.jit(plain, strict=True)
+    for size in ((4, 3, "C"), (37, 9, "C"), (403, 331, "C")):
+        check(*((f(*(given := arguments(*size))), *given) for f in (jitted, plain)), compare)
+    assert jitted.traces >= 1
+    # Some other layouts are left to Python.
+    jitted = nd.jit(plain)
+    for size in ((37, 9, "F"), (403, 331, "strided")):
+        check(*((f(*(given := arguments(*size))), *given) for f in (jitted, plain)), compare)
+
+
+@pytest.mark.parametrize("expression", cases(EXACT))
+def test_exact_functions(expression):
+    run(f"return {expression}", np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize("statement", cases(UPDATES))
+def test_updates(statement):
+    run(statement, np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize("expression", cases(ROUNDED))
+def test_rounded_functions(expression):
+    run(f"return {expression}", close)
