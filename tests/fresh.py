@@ -15,6 +15,9 @@ def run(code, timeout=120, **environment):
     """Return what a program prints, with an empty kernel cache. It must succeed with no message."""
     paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"NDFUSE_MODE": "auto", "PYTHONPATH": os.pathsep.join(paths)}
+    if "nd.jit" in code:
+        # What `python -c` runs has no source, so it would not be compiled.
+        code = f"import sources; sources.defined({code!r}, globals())"
     with tempfile.TemporaryDirectory() as empty:
         done = subprocess.run(
             [sys.executable, "-c", code],

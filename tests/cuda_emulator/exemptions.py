@@ -27,6 +27,7 @@ _PATTERNS = {
         test_jit.py::test_a_numpy_argument_that_is_also_captured
         test_jit.py::test_an_argument_that_is_also_captured?asarray?
         test_jit.py::test_arguments_that_share_memory*-array-*
+        test_jit.py::test_elements_are_read_in_every_call*by_dlpack*
         test_jit.py::test_updates_in_place*-numpy-*
         test_numpy_programs.py::test_a_view_*
         test_numpy_programs.py::test_numpys_own_tools_take_our_arrays

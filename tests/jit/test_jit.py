@@ -489,9 +489,11 @@ PYTHON_READS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "read", [*NUMBER_READS, *PYTHON_READS, lambda x: x[x > 0], lambda x: np.from_dlpack(x).sum()]
-)
+def by_dlpack(x):
+    return np.from_dlpack(x).sum()
+
+
+@pytest.mark.parametrize("read", [*NUMBER_READS, *PYTHON_READS, lambda x: x[x > 0], by_dlpack])
 @pytest.mark.parametrize("size", [2, 40_000])
 def test_elements_are_read_in_every_call(read, size):
     x = nd.zeros(size)

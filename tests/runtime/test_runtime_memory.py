@@ -13,6 +13,11 @@ import resource, numpy as np, ndfuse as nd
 def address_space():
     with open("/proc/self/statm") as file:
         return int(file.read().split()[0]) * resource.getpagesize()
+@nd.jit
+def doubled_before_a_write(x):
+    nd.evaluate(y := x * 2)
+    x += 1
+    return y
 def attempts(x):
     yield lambda: nd.evaluate(x * 2)
     yield lambda: nd.evaluate(nd.concat([x, x]))
@@ -20,11 +25,12 @@ def attempts(x):
     yield lambda: nd.evaluate(x[x > -1])
     yield lambda: nd.evaluate(x.reshape(-1, 4) @ nd.ones((4, 16)))
     yield lambda: nd.evaluate(nd.grad(lambda x: (x * x).sum())(x))
-    yield lambda: nd.jit(lambda x: x.__iadd__(1) * 2, strict=True)(x)
+    yield lambda: doubled_before_a_write(x)
     yield lambda: x.__setitem__(slice(None), x[::-1])
     yield lambda: x.__setitem__(slice(1, None), x[:-1] + 1)
 for attempt in attempts(nd.arange(100_000.0) + 0):
     attempt()
+assert doubled_before_a_write.traces == 1
 data = np.arange(16_000_000.0)
 x = nd.asarray(data)
 export, pending = np.asarray(x), x[::4] + 1

@@ -84,9 +84,9 @@ for _ in range(10):
     doubled(x)
     with multiprocessing.get_context("fork").Pool(1) as workers:
         totals.add(workers.apply_async(doubled, (x,)).get(30).sum().item())
-print(totals)
+print(totals, doubled.traces)
 """
-    assert run(code) == "{600000.0}"
+    assert run(code) == "{600000.0} 1"
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])

@@ -15,7 +15,7 @@ from ndfuse._backends import cuda
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.errors import TracingError, unreadable
-from ndfuse._basics.layout import Layout, dense, layout_of, strided
+from ndfuse._basics.layout import Layout, dense, layout_of
 from ndfuse._core import handle
 from ndfuse._core.contents import contents_of, seen_through, value_of
 from ndfuse._core.handle import (
@@ -47,13 +47,21 @@ class Feed(NamedTuple):
     device: Device
 
 
-def can_replace(x: NDArray, layout: Layout) -> bool:
-    """Whether a replay can be given this array in place of a stand-in with that layout."""
-    if x._storage.gradient is not None:
-        return False
-    if (data := x._data) is None:
+def replacement_test(layout: Layout) -> Callable[[NDArray], bool]:
+    """Return a test of whether a replay can take an array in place of a stand-in of this layout."""
+    dtype, shape, is_on_cpu = layout.dtype, layout.shape, not layout.is_on_gpu
+    strides = tuple(stride * dtype.itemsize for stride in layout.strides)
+
+    def can_replace(x: NDArray) -> bool:
+        if x._storage.gradient is not None:
+            return False
+        # Comparing these takes half the time of looking up a layout.
+        data = x._data
+        if data is not None and data.strides == strides and is_on_cpu:
+            return data.shape == shape and data.dtype == dtype
         return layout_of_array(x) is layout
-    return strided(data.dtype, data.shape, data.strides, data.itemsize) is layout
+
+    return can_replace
 
 
 class Trace:

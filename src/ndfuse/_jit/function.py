@@ -41,6 +41,15 @@ def _home(function: Any) -> str:
     return package_of(getattr(function, "__module__", None))
 
 
+def _is_users(function: Any, home: str) -> bool:
+    """Whether it is a function whose own lines are compiled. A library's doctests count as such."""
+    if type(function) is not FunctionType:
+        return False
+    name = function.__globals__.get("__name__", "")
+    is_in_module = function.__globals__ is getattr(sys.modules.get(name), "__dict__", None)
+    return not (is_in_module and is_library(name, home))
+
+
 @pickling.register
 class Jitted(Wrapper, Generic[P, R]):
     """A function under `nd.jit`."""
@@ -51,8 +60,7 @@ class Jitted(Wrapper, Generic[P, R]):
         update_wrapper(self, function, updated=())
         self._function = function
         self._project = Project(home := _home(function), bool(strict))
-        is_function = type(function) is FunctionType
-        self._is_driven = not is_function or is_library(function.__globals__.get("__name__"), home)
+        self._is_driven = not _is_users(function, home)
         self._code: Any = None
         self._program: Program | None = None
 
@@ -92,13 +100,13 @@ class Jitted(Wrapper, Generic[P, R]):
         if settings.is_watched and is_recorded(*args):
             result = function(*args, **keywords)
             return result
-        root = drive if self._is_driven else function
+        root: Any = drive if self._is_driven else function
         if root.__code__ is not self._code:
             self._load(root)
         if (program := self._program) is None:
             result = function(*args, **keywords)
         elif self._is_driven:
-            result = program.call(drive, None, function, args, keywords)
+            result = program.call(root, None, function, args, keywords)
         else:
             result = program.call(function, None, *args, **keywords)
         return result

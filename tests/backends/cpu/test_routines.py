@@ -337,11 +337,11 @@ def test_without_a_compiler_numpy_does_the_work(monkeypatch):
 
 
 def test_routines_run_inside_a_replay():
-    @nd.jit
+    @nd.jit(strict=True)
     def function(x):
         return nd.searchsorted(nd.sort(x * 2), x) + 1, nd.topk(x + 1, 3).indices, nd.median(x)
 
-    turn = nd.jit(lambda x: (x * 1j + 1) * 2)
+    turn = nd.jit(lambda x: (x * 1j + 1) * 2, strict=True)
 
     for seed in range(3):
         x = np.random.default_rng(seed).normal(size=5001)

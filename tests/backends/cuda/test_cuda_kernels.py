@@ -130,7 +130,7 @@ def test_a_sum_has_the_same_bits_wherever_its_data_starts():
 
 
 def test_a_row_update_in_place_waits_for_all_its_readers():
-    @nd.jit
+    @nd.jit(strict=True)
     def step(scale, x):
         y = x * scale[:, None]
         scale += 1

@@ -31,7 +31,7 @@ from ndfuse._core.handle import (
 )
 from ndfuse._core.storage import Storage
 from ndfuse._core.tape import has_gradient
-from ndfuse._core.trace import Trace, can_replace
+from ndfuse._core.trace import Trace, replacement_test
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import contents
 from ndfuse._jit.evaluation.values import Refusal, Restart
@@ -158,7 +158,7 @@ class Inputs:
     def _for_ours(self, reading: Reading) -> StandIn:
         guards, x = self._guards, reading.value
         layout = layout_of_array(x)
-        guards.require(f"{guards.constant(can_replace)}({reading}, {guards.constant(layout)})")
+        guards.require(f"{guards.constant(replacement_test(layout))}({reading})")
         if not layout.shape:
             guards.require(f"{guards.constant(is_number)}({reading}) is {bool(is_number(x))}")
         array = as_number(self.trace.stand_in(layout), is_number(x))

@@ -27,7 +27,7 @@ from ndfuse._core.trace import Trace
 from ndfuse._core.write import borrowed
 from ndfuse._evaluation import KernelPlan, described
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region, Unreturnable, Writer, store
-from ndfuse._jit.evaluation.statements import Jump, Shorter
+from ndfuse._jit.evaluation.statements import Jump
 from ndfuse._jit.evaluation.values import Key, Place, Refusal, Restart
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import RETURN
@@ -86,7 +86,7 @@ def _ending(tracer: Tracer, writer: Writer, position: int, result: Any, live: Li
 
 
 class TracedRegion(Region):
-    """Raises `Shorter` or `Restart` if the statements have to be traced again.
+    """Raises `Shorter`, `Refusal` or `Restart` if the statements have to be traced again.
 
     Args:
         by_identity: The readings that may not have stand-ins. Before a `Restart` it gains more.
@@ -105,7 +105,7 @@ class TracedRegion(Region):
         except cpu.CompileError:
             raise
         except (ValueError, RuntimeError) as error:
-            raise Shorter(0, Refusal(f"cannot be replayed: {error}")) from None
+            raise Refusal(f"cannot be replayed: {error}") from None
         self._places = [trace.pieces.get(x, (x, None)) for x in replay.captured]
 
         # An array that is captured too, as an optimiser's parameters are, cannot be replaced.
@@ -115,7 +115,7 @@ class TracedRegion(Region):
             by_identity |= doubled
             raise Restart
         if any(x.is_upload and n in replay.written for n, x in enumerate(stand_ins)):
-            raise Shorter(0, Refusal("writes to a NumPy array beside arrays that are on a GPU"))
+            raise Refusal("writes to a NumPy array beside arrays that are on a GPU")
 
         self.has_work = replay.plan is not None
         self.is_split_wrongly = trace.is_split_wrongly
