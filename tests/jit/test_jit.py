@@ -473,11 +473,12 @@ def test_indices_are_checked_in_every_replay():
 
 
 # Native code can read these without Python, where no trace can.
-NUMBER_READS = [
+NATIVE_READS = [
     lambda x: bool(x[0]),
     lambda x: float(x.sum()),
     lambda x: np.asarray(x).sum(),
-    lambda x: x[x > 0].size,
+    lambda x: x[x > 0],
+    lambda x: nd.nonzero(x),
     lambda x: range(x.astype(int)[0]).stop,
 ]
 PYTHON_READS = [
@@ -485,7 +486,6 @@ PYTHON_READS = [
     lambda x: x.tolist(),
     lambda x: x.numpy().sum(),
     lambda x: x.tobytes(),
-    lambda x: nd.nonzero(x),
 ]
 
 
@@ -493,7 +493,7 @@ def by_dlpack(x):
     return np.from_dlpack(x).sum()
 
 
-@pytest.mark.parametrize("read", [*NUMBER_READS, *PYTHON_READS, lambda x: x[x > 0], by_dlpack])
+@pytest.mark.parametrize("read", [*NATIVE_READS, *PYTHON_READS, by_dlpack])
 @pytest.mark.parametrize("size", [2, 40_000])
 def test_elements_are_read_in_every_call(read, size):
     x = nd.zeros(size)
