@@ -58,7 +58,8 @@ def replacement_test(layout: Layout) -> Callable[[NDArray], bool]:
         # Comparing these takes half the time of looking up a layout.
         data = x._data
         if data is not None and data.strides == strides and is_on_cpu:
-            return data.shape == shape and data.dtype == dtype
+            is_alike: bool = data.shape == shape and data.dtype == dtype
+            return is_alike
         return layout_of_array(x) is layout
 
     return can_replace
