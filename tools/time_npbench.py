@@ -166,12 +166,26 @@ def differences(program, label, expected, actual):
         yield f"{label} has other values"
 
 
+def is_chaotic(program, name, expected):
+    """Whether NumPy itself gives an argument other values once its input moves by one last bit.
+
+    That excuses only an argument which the suite does not count as an output.
+    """
+    inputs = program.inputs()
+    if name in program.info["output_args"] or inputs[name].dtype.kind != "f":
+        return False
+    nudged = inputs | {name: np.nextafter(inputs[name], np.inf)}
+    _, _, arguments = timed_call(program.entry_point("numpy"), nudged)
+    return not program.is_close(expected, arguments[name])
+
+
 def validate(program, expected, actual):
     (_, expected_result, expected_arguments), (_, result, arguments) = expected, actual
     found = list(differences(program, "the result", expected_result, result))
     for name, value in expected_arguments.items():
         if isinstance(value, np.ndarray):
-            found += differences(program, f"argument {name}", value, arguments[name])
+            wrong = list(differences(program, f"argument {name}", value, arguments[name]))
+            found += [] if wrong and is_chaotic(program, name, value) else wrong
     if found:
         raise AssertionError("; ".join(found))
 

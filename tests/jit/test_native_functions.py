@@ -1,4 +1,4 @@
-"""Every NumPy function that regions compile, against NumPy, on short and long axes of any layout."""
+"""Every NumPy function that regions compile, against NumPy, at several sizes and layouts."""
 
 import linecache
 import math
@@ -25,7 +25,8 @@ x @ y; A @ x; x @ A.T; A[:, 0] @ B; A @ S; A.T @ B; S @ A.T; np.dot(k, k); Z @ S
 A[None] @ S; S[None] @ S[None]; np.vdot(Z[0], Z[1]); np.outer(x, k); np.add.outer(x, y)
 np.cross(A[:3, 0], B[:3, 1]); A[:3, :3] @ S[:3, :3]; A[:, :0] @ S[:0]; A.astype(int) @ k
 A[k[0] % n]; A[::-1, 1::2]; A[..., None]; A[-2:, :-1]; A[n // 2 :: n]; x[k]; A[:, k]; S[k, k]
-A[B[:, 0] > 0]; A[1:, x > 0]; S[k]; x[-k]; x[[0, -1]]; Z[:, k]; A[A > 0]; A[A > 0].sum(); A[A < 9].max(); len(x[x > 0])
+A[B[:, 0] > 0]; A[1:, x > 0]; S[k]; x[-k]; x[[0, -1]]; Z[:, k]
+A[A > 0]; A[A > 0].sum(); A[A < 9].max(); len(x[x > 0])
 A[A > B] * B[A > B]; x[x > 0] + x[x > 0][::-1]; np.nonzero(A); np.where(x > 0); Z[A > 0].sum()
 A.T; A.transpose(1, 0); np.swapaxes(A, 0, 1); np.flip(A, 1); np.flipud(A); np.expand_dims(x, 0)
 A.reshape(-1); A.copy().reshape(m, n); x.reshape(-1, 1); A.T.reshape(n * m); A.ravel(); A.flatten()
@@ -37,8 +38,8 @@ np.zeros((n, 3), np.int32); np.ones_like(A); np.full(m, 2.5); np.full_like(k, 7)
 np.triu(A, 1); np.tril(A); np.arange(m); np.arange(n, -1, -2); np.linspace(0, x[0] + 20, m)
 np.array([x[0], 1, n]); np.array([[1, 2], [n, m]]); np.array([x, y]); np.copy(A); A.copy()
 A.astype(np.int8); np.asarray(A); Z.real; Z.imag * 2; Z.conj(); Z * Z + A; Z == 0; Z ** 2
-A.shape; A.size; A.ndim; len(A); A[:1, :1].item(); A.dtype; np.float32(x[0]); int(x[0]); 3 ** (n % 7)
-A.fill(3); divmod(n, -3); round(x[0] / 2); min(n, m, 7); (n, m) == A.shape
+A.shape; A.size; A.ndim; len(A); A[:1, :1].item(); A.dtype; np.float32(x[0]); int(x[0])
+3 ** (n % 7); A.fill(3); divmod(n, -3); round(x[0] / 2); min(n, m, 7); (n, m) == A.shape
 """
 
 UPDATES = """

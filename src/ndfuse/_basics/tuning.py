@@ -232,8 +232,8 @@ BARREN_RUNS = 16
 EARLY_EXITS = 16
 WORK_PER_EXIT = 200
 
-# A region with no loop is worth entering from WORTHWHILE_OPERATIONS operations on arrays, or for one
-# operation on an array of WORTHWHILE_SIZE elements.
+# A region with no loop is worth entering from WORTHWHILE_OPERATIONS operations on arrays, or for
+# one operation on an array of WORTHWHILE_SIZE elements.
 WORTHWHILE_OPERATIONS = 6
 WORTHWHILE_SIZE = 1 << 16
 
@@ -241,8 +241,8 @@ WORTHWHILE_SIZE = 1 << 16
 FIRST_PAUSE = 50_000
 PAUSE = 5_000_000
 
-# A kernel's task does at least REGION_TASK_COST. One that does REGION_UNLOCKED_WORK releases the GIL.
-# COST_PER_WORK of those units take about a nanosecond.
+# A kernel's task does at least REGION_TASK_COST. A launch of REGION_UNLOCKED_WORK releases the
+# GIL. COST_PER_WORK of those units take about a nanosecond.
 REGION_TASK_COST = 60_000
 REGION_TASKS = 64
 REGION_UNLOCKED_WORK = 2_000_000

@@ -1,8 +1,9 @@
-"""Choosing a region's extent and its kind: the most statements that one of the two kinds can take."""
+"""Choosing a region's kind and extent: the most statements that either kind can take."""
 
 from __future__ import annotations
 
 import ast
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import CellType
@@ -103,15 +104,16 @@ def _traced(job: Job) -> _Attempt:
 
 
 def _best(job: Job, evaluators: list[Any]) -> _Attempt:
-    """Real loops come first, then a traced graph, whose kernels the whole scheduler plans."""
+    """Long loops come first, then a traced graph, whose kernels the whole scheduler plans."""
     best, statements = _native(job, False, evaluators), job.source.rest[job.statement]
     if not any(x.has_met_ours for x in evaluators):
         return best
     best = _native(job, True, evaluators)
-    if best.statements == statements and best.result.has_loops:
+    if best.statements == statements and best.result.has_long_loops:
         return best
     traced = _traced(job)
-    if len(traced.statements) >= max(len(best.statements), 1) and traced.result.has_work:
+    is_longer = len(traced.statements) > len(best.statements)
+    if is_longer or (traced.statements == best.statements != [] and traced.result.has_work):
         return traced
     return best if best.statements else best._replace(refusal=traced.refusal or best.refusal)
 
@@ -122,6 +124,8 @@ def _region(job: Job, compilers: list[Compiler]) -> Region:
         return InPython(compilers[-1].guards, [job.statement], refusal)
     if isinstance(result, Compiler) and not native.is_worthwhile(result):
         return InPython(result.guards, statements, None)
+    if isinstance(result, TracedRegion) and not result.has_work:
+        return InPython(Guards(), statements, None)
     region: Region = native.NativeRegion(result) if isinstance(result, Compiler) else result
     region.statements = statements
     return region
@@ -129,11 +133,17 @@ def _region(job: Job, compilers: list[Compiler]) -> Region:
 
 def region_for(job: Job) -> Region:
     compilers: list[Compiler] = []
+    # Compiling makes many objects that all stay in use, so collecting meanwhile only costs time.
+    is_collecting = gc.isenabled()
     try:
+        gc.disable()
         region = quiet().run(_region, job, compilers)
     except cpu.CompileError as error:
         refusal = Refusal(f"needs machine code, which cannot be loaded here: {error}")
         region = InPython(Guards(), job.source.rest[job.statement], refusal)
+    finally:
+        if is_collecting:
+            gc.enable()
     # Cycles and tracebacks would keep this call's arguments alive.
     for compiler in compilers:
         for refusal in compiler.lessons.exits.values():

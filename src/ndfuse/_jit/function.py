@@ -108,7 +108,7 @@ class Jitted(Wrapper, Generic[P, R]):
         elif self._is_driven:
             result = program.call(root, None, function, args, keywords)
         else:
-            result = program.call(function, None, *args, **keywords)
+            result = program.call(function, None, args, keywords)
         return result
 
     def explain(self, /, *args: P.args, **keywords: P.kwargs) -> Report:

@@ -65,7 +65,7 @@ class Project:
             if len(self.programs) >= tuning.SOURCE_CACHE_ENTRIES:
                 self.programs.clear()
             kept = function.__code__, function.__globals__
-            entry = self.programs[key] = kept, source and Program(self, source, function)
+            entry = self.programs[key] = kept, Program(self, source, function) if source else None
         return entry[1]
 
 
@@ -151,6 +151,7 @@ class Site:
 
 
 _OBSERVED = Outcome(0)
+_FROM_THE_START = Outcome(POSITIONS + AT)
 
 
 class Program:
@@ -212,7 +213,7 @@ class Program:
         return bool(self._skipped & (self._skipped - 1))
 
     def cells_for(self, function: FunctionType, args: Any, keywords: Any) -> tuple[CellType, ...]:
-        """Return the cells that a call starts with. Variables that are private and empty have none."""
+        """Return the cells that a call starts with. Empty private variables have none."""
         if keywords or len(args) != self._count:
             self._binder = self._binder or binder_of(self.source, self.code)
             binder = FunctionType(self._binder, self.globals, None, function.__defaults__)
@@ -226,29 +227,40 @@ class Program:
             )
         return (*map(CellType, args), *(function.__closure__ or ()))
 
-    def call(
-        self, function: FunctionType, caller: Call | None, /, *args: Any, **keywords: Any
-    ) -> Any:
-        if is_observed():
+    def call(self, function: FunctionType, caller: Call | None, args: Any, keywords: Any) -> Any:
+        is_usual = settings.mode != "eager" and not settings.is_watched
+        if not (is_usual and error_state() in quiet_states) and is_observed():
             return function(*args, **keywords)
-        cells = self.cells_for(function, args, keywords)
+        if keywords or len(args) != self._count or self._captured or function.__closure__:
+            cells = self.cells_for(function, args, keywords)
+        else:
+            cells = tuple(map(CellType, args))
         outcome = DECLINED if self.idle[POSITIONS] else self._entry.run(cells)
         if outcome.position == RETURN and outcome.error is None:
             return outcome.value
-        if outcome is DECLINED:
-            # Other arguments may compile, and so may code that was only rarely reached.
-            self._calls += 1
-            kinds = tuple(map(type, args))
-            if kinds != self._kinds or not self._calls & (self._calls - 1):
-                was_idle, self._kinds = self.idle[POSITIONS], kinds
-                if self._calls > 1:
-                    self._wake()
-                outcome = self._entry.run(cells) if was_idle else outcome
+        if outcome is DECLINED and self._wakes_for(args):
+            outcome = self._entry.run(cells)
         if outcome is _OBSERVED or (outcome is DECLINED and self.is_barren(0)):
             return function(*args, **keywords)
         return self.resume(
-            function, caller, cells, Outcome(POSITIONS + AT) if outcome is DECLINED else outcome
+            function, caller, cells, _FROM_THE_START if outcome is DECLINED else outcome
         )
+
+    def called(self, function: FunctionType, caller: Call, /, *args: Any, **keywords: Any) -> Any:
+        return self.call(function, caller, args, keywords)
+
+    def _wakes_for(self, args: Any) -> bool:
+        """Look for regions again if the arguments are new, and otherwise ever more rarely.
+
+        Return whether the first statement has not been asked for one in this call.
+        """
+        self._calls += 1
+        kinds, was_idle = tuple(map(type, args)), self.idle[POSITIONS]
+        is_due = self._calls > 1 and (kinds != self._kinds or self._calls.bit_count() == 1)
+        self._kinds = kinds
+        if is_due:
+            self._wake()
+        return is_due and was_idle
 
     def resume(
         self,
@@ -284,7 +296,7 @@ def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
 
 
 class Call:
-    """What one run of a shell calls on. `rests` holds the loops that a region has left under way."""
+    """What one run of a shell calls on. `rests` holds the loops that a region left under way."""
 
     __slots__ = ("_at", "_callee", "_caller", "_cells", "_outcome", "_program", "_value", "rests")
 
@@ -382,7 +394,7 @@ class Call:
 
     def callee(self, function: Any) -> Callable[..., Any]:
         """Return what to call in place of a function, so that it gets regions of its own."""
-        plain = function.__func__ if type(function) is MethodType else function
+        plain: Any = function.__func__ if type(function) is MethodType else function
         program = self._program.project.program(plain) if type(plain) is FunctionType else None
         call: Call | None = self
         while call and program and call._program is not program:
@@ -390,5 +402,5 @@ class Call:
         if call or not program or program.is_spent():
             return function  # type: ignore[no-any-return]
         return partial(
-            program.call, plain, self, *[function.__self__] if plain is not function else ()
+            program.called, plain, self, *[function.__self__] if plain is not function else ()
         )

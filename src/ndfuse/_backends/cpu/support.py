@@ -4,7 +4,7 @@ A region is a function of the loop IR whose `arguments` point at a *workspace*, 
 words. It starts out holding the GIL, and gives that up once it has run for long enough.
 
 - `enter(workspace, region)` runs a region, and returns holding the GIL.
-- `attend(workspace, request)` calls Python. An exception is left set, for `enter`'s caller to raise.
+- `attend(workspace, request)` calls Python. An exception stays set, for `enter`'s caller.
   A negative request is a pause in a long loop, after which the region runs without the GIL.
 - `launch(workspace, work, descriptor)` cuts a kernel's first loop into tiles, and runs them.
 - `take(workspace, slots in use, words of layout)` finds memory for an array.
@@ -210,7 +210,3 @@ def region_code(function: Function, has_loops: bool) -> Code:
 def descriptor_at(b: Builder, number: int) -> Expr:
     """Return the address of one of the running region's descriptors."""
     return read(b, DESCRIPTORS) + number * len(Descriptor._fields) * _WORD_BYTES
-
-
-def address_of_word(number: int) -> Expr:
-    return as_address(word(number))

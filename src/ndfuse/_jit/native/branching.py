@@ -46,7 +46,7 @@ class Edge(NamedTuple):
 
 
 class Fork(NamedTuple):
-    """An open branch or loop. Unless it `is_settled`, arrays from before it may still be pending."""
+    """An open branch or loop. Unless it `is_settled`, older arrays may still be pending."""
 
     moment: int
     statement: ast.stmt
@@ -200,7 +200,8 @@ class Branching(Emitter):
             return sides[not condition]()
         is_statement = live is not None
         mark, statement = self.mark(is_statement=is_statement), loops.If(condition, [], [])
-        edges, refusals, drawn, all_drawn = [], [], set(self.has_drawn), set[int]()
+        edges, refusals = list[Edge](), list[Refusal]()
+        drawn, all_drawn = set(self.has_drawn), set[int]()
         for block, side in zip((statement.body, statement.otherwise), sides, strict=True):
             self.has_drawn = set(drawn)
             try:
@@ -265,7 +266,7 @@ class Branching(Emitter):
         return key[0] is self.root.own and key[1] in self.root.live
 
     def reach(self, target: Target, run: Callable[[], Any], live: Live) -> Any:
-        """Run code that jumps to a target, or falls through to it. Return the value that it brings."""
+        """Run code that jumps to a target, or falls through to it. Return the value there."""
         block, start = self.builder.block, len(self.builder.block)
         self.targets.append(target)
         try:

@@ -1,4 +1,4 @@
-"""The evaluator of native regions: it sends each operation on data to the module that compiles it."""
+"""The evaluator of native regions: it sends each operation to the module that compiles it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable
 from functools import partial
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.values import (
     NUMBERS,
     UNBOUND,
-    UNCHANGED,
     Key,
     Method,
     Outside,
@@ -45,15 +45,18 @@ from ndfuse._jit.native.data import (
     is_number,
     resolved,
 )
-from ndfuse._jit.native.emitter import TooLate
+from ndfuse._jit.native.emitter import TooLate, arrays_in
 from ndfuse._jit.native.inputs import Inputs
-from ndfuse._jit.native.looping import Looping, NotConstant, span_of
+from ndfuse._jit.native.looping import NotConstant, span_of
 from ndfuse._jit.native.python_numbers import as_size
+from ndfuse._jit.native.splitting import Splitting, first_mixed
 from ndfuse._jit.syntax.finding import package_of
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import AT
 
 _DATA = (Array, Scalar, Selected)
+
+_CONVERSIONS = (int, float, complex, operator.index)
 
 # The value of `np.errstate(...)` where it asks for no errors, as compiled code raises none.
 _QUIET = object()
@@ -68,22 +71,7 @@ def _is_ours(values: Any) -> bool:
     )
 
 
-def _first_mixed(value: Any) -> Mixed | None:
-    parts = (value.start, value.stop, value.step) if type(value) is slice else value
-    if type(parts) in (tuple, list):
-        return next(filter(None, map(_first_mixed, parts)), None)
-    return value if type(value) is Mixed else None
-
-
-def _replaced(value: Any, old: Mixed, new: Any) -> Any:
-    if type(value) is slice:
-        return slice(*_replaced((value.start, value.stop, value.step), old, new))
-    if type(value) in (tuple, list) and _first_mixed(value):
-        return type(value)(_replaced(x, old, new) for x in value)
-    return new if value is old else value
-
-
-class Compiler(Looping):
+class Compiler(Splitting):
     """Unless it `takes_ours`, it refuses ndfuse's own arrays and functions, which are then traced.
 
     Attributes:
@@ -105,10 +93,9 @@ class Compiler(Looping):
         self.has_met_ours = True
         if not self.takes_ours:
             raise Refusal("uses ndfuse's own arrays or functions")
-        name = self.guards.constant(settings)
-        self.guards.require(
-            f"({name}.default_float, {name}.default_device) == {self.guards.constant((settings.default_float, settings.default_device))}"
-        )
+        for name in ("default_float", "default_device"):
+            text = self.guards.attribute(self.guards.constant(settings), name)
+            self.guards.require_identity(text, getattr(settings, name))
 
     def admit_data(self, reading: Reading, is_argument: bool) -> Any:
         value = reading.value
@@ -123,10 +110,14 @@ class Compiler(Looping):
         if type(value) is range:
             self.guards.require_type(reading)
             return self.call(range, [self.part(reading, x) for x in ("start", "stop", "step")], {})
-        if type(value).__name__ in ("method", "builtin_function_or_method"):
-            if type(value.__self__) in draws.GENERATORS and value.__name__ in draws.METHODS:
-                self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
-                return Method(self.part(reading, "__self__"), value.__name__)
+        is_method = isinstance(value, MethodType | BuiltinMethodType)
+        if (
+            is_method
+            and type(value.__self__) in draws.GENERATORS
+            and value.__name__ in draws.METHODS
+        ):
+            self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
+            return Method(self.part(reading, "__self__"), value.__name__)
         return UNBOUND
 
     def is_first_value_data(self, key: Key) -> bool:
@@ -144,80 +135,12 @@ class Compiler(Looping):
             raise NotConstant("needs a number that changes to be a constant, as a list's index is")
         return super().constant(value)
 
-    # Values whose type is known only at run time.
-
-    def split(self, compute: Callable[..., Any], *args: Any) -> Any:
-        """Compute something for each type that the arguments may have."""
-        if (mixed := _first_mixed(args)) is None:
-            return compute(*args)
-        self.frame.stack += args
-
-        def option(number: int) -> Any:
-            chosen = lambda: self.split(compute, *_replaced(args, mixed, mixed.options[number]))  # noqa: E731
-            if number + 1 == len(mixed.options):
-                return chosen()
-            return self.fork(
-                integers.equal(mixed.tag, number), (chosen, partial(option, number + 1))
-            )
-
-        return option(0)
-
-    def value_of(self, key: Key) -> Any:
-        value = resolved(super().value_of(key))
-        if type(value) is Mixed and any(x is UNCHANGED or x is UNBOUND for x in value.options):
-            first = self.first_value(key) if any(x is UNCHANGED for x in value.options) else UNBOUND
-
-            def bound(x: Any) -> Any:
-                if (x := first if x is UNCHANGED else x) is UNBOUND:
-                    raise Refusal("reads a variable that has no value")
-                return x
-
-            return self.split(bound, value)
-        return value
-
-    def operate(self, op: Any, *args: Any) -> Any:
-        return self.split(partial(super().operate, op), *args)
-
-    def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
-        if type(owner) is Mixed and name in library.METHODS:
-            return Method(owner, name)
-        return self.split(partial(super().get_attribute, name=name, default=default), owner)
-
-    def get_item(self, owner: Any, key: Any) -> Any:
-        get = super().get_item
-        return self.split(lambda x: get(x, key), owner) if type(owner) is Mixed else get(owner, key)
-
-    def is_same(self, a: Any, b: Any) -> Any:
-        return self.split(super().is_same, a, b)
-
-    def truth(self, value: Any) -> Any:
-        if type(value) is not Mixed:
-            return super().truth(value)
-        return self.truth(self.split(lambda x: boolean(self.truth(x)), value))
-
-    def unpacked(self, value: Any, count: int) -> list[Any]:
-        if type(value) is Mixed:
-            return list(self.split(lambda x: self._exactly(x, count), value))
-        if type(value) is Array and value.ndim and count >= 0:
-            self.check(integers.equal(value.shape[0], count))
-            return self.each(partial(self.get_item, value), range(count))
-        return super().unpacked(value, count)
-
-    def _exactly(self, value: Any, count: int) -> tuple[Any, ...]:
-        if len(items := self.unpacked(value, count)) != count:
-            raise Refusal("unpacks the wrong number of values")
-        return tuple(items)
-
     # Data.
 
     def _flagged(self, result: Any, is_ours: bool, args: Any) -> Any:
-        if (
-            is_ours
-            and is_number(result)
-            and type(result) is not Scalar
-            and isinstance(result, np.generic)
-        ):
-            result = scalars.cast(self, result, result.dtype)
+        """Mark a new result as an `NDArray` if it `is_ours`."""
+        if is_ours and type(result) is tuple:
+            return tuple(self._flagged(x, is_ours, args) for x in result)
         if is_ours and type(result) in _DATA and not any(result is x for x in args):
             result.is_ours = type(result) is not Scalar or issubclass(result.kind, np.generic)
         return result
@@ -236,7 +159,7 @@ class Compiler(Looping):
 
     def operate_on_data(self, op: Any, *args: Any) -> Any:
         first, args = args[0], tuple(map(self._plain, args))
-        if _first_mixed(args):
+        if first_mixed(args):
             return self.operate(op, *args)
         if type(first) is Range and op is operator.getitem and args[1] == slice(None, None, -1):
             last = first.start + (integers.larger(span_of(self, first), 0) - 1) * first.step
@@ -301,69 +224,64 @@ class Compiler(Looping):
             raise Refusal("asks NumPy to act on floating-point errors")
         return _QUIET
 
-    def _handler(self, function: Any, args: list[Any]) -> tuple[Callable[..., Any] | None, bool]:
-        """Return what carries out a function, and whether that is ndfuse's."""
-        value = function.value if isinstance(function, Outside) else function
-        module = getattr(value, "__module__", None) if callable(value) else None
-        is_ours = package_of(module if isinstance(module, str) else "") == "ndfuse"
-        if is_ours:
-            self._meet_ours()
-            name, are_ours = (
-                value.__name__ if hasattr(value, "__name__") else "",
-                all(x.is_ours for x in args if type(x) is Array),
+    def _numpys_twin(self, function: Any, args: list[Any]) -> Any:
+        """Return NumPy's function that does what one of ndfuse's does here, if there is one."""
+        self._meet_ours()
+        name = getattr(function, "__name__", "")
+        is_plain = settings.default_float == float64 and settings.default_device is CPU
+        is_shared = name not in _NOT_NUMPYS and function.__module__.startswith("ndfuse._ops")
+        are_ours = all(x.is_ours for x in arrays_in(args))
+        return getattr(np, name, None) if is_shared and is_plain and are_ours else None
+
+    def _handler(self, function: Any, args: list[Any]) -> Callable[..., Any] | None:
+        """Return what carries out a function or a method."""
+        if isinstance(function, Method):
+            owner, name = function.owner, function.name
+            if isinstance(owner, Outside):
+                return lambda c, /, *given, **options: draws.call(
+                    c, owner.reading, name, given, options
+                )
+            return (
+                library.METHODS[name] if type(owner) in _DATA else library.ufunc_method(owner, name)
             )
-            is_plain = settings.default_float == float64 and settings.default_device is CPU
-            is_shared = name not in _NOT_NUMPYS and module.startswith("ndfuse._ops")  # type: ignore[union-attr]
-            function = getattr(np, name, None) if is_shared and is_plain and are_ours else None
         if not callable(function):
-            return None, is_ours
+            return None
         if type(function) is np.ufunc:
-            return partial(library.call_ufunc, function), is_ours
-        if function in scalars.FUNCTIONS and args and not is_ours:
-            if (
-                function in (int, float, complex, operator.index)
-                and type(args[0]) is Array
-                and not args[0].ndim
-            ):
-                args[0] = storing.load(self, args[0])
+            return partial(library.call_ufunc, function)
+        if function in scalars.FUNCTIONS and args:
+            if type(args[0]) is Array and not args[0].ndim and function in _CONVERSIONS:
+                return lambda c, x, /: c.call(function, [storing.load(c, x)], {})
             if all(map(is_number, args)) or function in (pow, divmod):
-                return scalars.FUNCTIONS[function], False
+                return scalars.FUNCTIONS[function]
         if function is len and type(args[0]) is Range:
-            return lambda c, x: integer(integers.larger(span_of(self, x), 0)), False
+            return lambda c, x, /: integer(integers.larger(span_of(c, x), 0))
         own: dict[Any, Any] = {range: Compiler._range, np.errstate: Compiler._errstate}
-        return own.get(function) or library.FUNCTIONS.get(function), is_ours
+        return own.get(function) or library.FUNCTIONS.get(function)
 
     def call_on_data(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         owner = function.owner if isinstance(function, Method) else None
-        if type(function) is Mixed or type(owner) is Mixed:
-            find = (
-                (lambda x: x) if owner is None else lambda x: self.get_attribute(x, function.name)
+        if type(function) is Mixed:
+            return self.split(lambda x: self.call(x, args, keywords), function)
+        if type(owner) is Mixed:
+            return self.split(
+                lambda x: self.call(self.get_attribute(x, function.name), args, keywords), owner
             )
-            return self.split(lambda x: self.call(find(x), args, keywords), owner or function)
-        if isinstance(function, Method) and type(owner) in _DATA:
-            handler, is_ours, args = library.METHODS[function.name], False, [owner, *args]
-        elif isinstance(function, Method) and isinstance(owner, Outside):
-            handler, is_ours = (
-                lambda c, *a, **k: draws.call(c, owner.reading, function.name, list(a), k),
-                False,
-            )
-        elif isinstance(function, Method):
-            handler, is_ours = library.ufunc_method(owner, function.name), False  # type: ignore[arg-type,assignment]
-        elif _first_mixed(args):
+        if first_mixed(args):
             return self.split(lambda *given: self.call(function, list(given), keywords), *args)
-        else:
-            handler, is_ours = self._handler(function, args := list(args))  # type: ignore[assignment]
+        value = function.value if isinstance(function, Outside) else function
+        is_ours = callable(value) and package_of(str(getattr(value, "__module__", ""))) == "ndfuse"
+        handler = self._handler(self._numpys_twin(value, args) if is_ours else function, args)
         if handler is None:
             raise Refusal(f"calls {name_of(function)}")
-        given, names = list(map(self._plain, args)), tuple(keywords)
-        given += map(self._plain, keywords.values())
+        args = [owner, *args] if type(owner) in _DATA else args
+        given = [*map(self._plain, (*args, *keywords.values()))]
         self.frame.stack += given
 
         def compute(*values: Any) -> Any:
-            options = dict(zip(names, values[len(args) :], strict=True))
+            options = dict(zip(keywords, values[len(args) :], strict=True))
             result = self.handled(handler, function, list(values[: len(args)]), options)
-            is_array = is_ours or (_is_ours(values) and function not in scalars.FUNCTIONS)
-            return self._flagged(result, is_array, values)
+            takes_after = _is_ours(values) and function not in scalars.FUNCTIONS
+            return self._flagged(result, is_ours or takes_after, values)
 
         return self.split(compute, *given)
 

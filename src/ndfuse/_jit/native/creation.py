@@ -154,7 +154,7 @@ def _listed(c: Emitter, items: Any, dtype: Any) -> Array:
     shape, leaves = _nested(items)
     if len(shape) == 1 and all(type(x) is Array for x in leaves):
         result = shaping.stack(c, leaves)
-        return result if dtype is None else astype(c, result, as_dtype(c, dtype))  # type: ignore[no-any-return]
+        return result if dtype is None else astype(c, result, as_dtype(c, dtype))
     if len(leaves) > _MOST_LISTED or not all(map(is_number, leaves)):
         raise Refusal("makes an array of a list that is long, or holds more than numbers")
     wanted = as_dtype(c, dtype, np.result_type(*(np.dtype(kind_of(x)) for x in leaves)))

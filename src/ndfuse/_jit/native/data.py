@@ -168,7 +168,7 @@ class Count(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """The first operand, which is stored, is read so many elements further on as the second says."""
+    """The first operand is stored, and is read as many elements further on as the second says."""
 
     operands: tuple[Operand, ...]
     cost: int = 6

@@ -1,7 +1,7 @@
 """Uniform draws from NumPy's generators, by calling the bit generator's own native function.
 
 A region holds the generator's lock, except while it pauses. If it has to leave in the middle of a
-statement that has drawn, the generator is put back, so that Python's run of it gets the same numbers.
+statement that has drawn, the generator is put back, so that Python draws the same numbers.
 """
 
 from __future__ import annotations
@@ -99,14 +99,14 @@ def _uniform(
 
 
 def call(
-    c: Compiler, generator: Reading, name: str, args: list[Any], keywords: dict[str, Any]
+    c: Compiler, generator: Reading, name: str, args: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
     handlers = {
         "uniform": lambda c, low=0.0, high=1.0, size=None: _uniform(c, generator, low, high, size),
         "rand": lambda c, *shape: _draw(c, generator, shape or None),
     }
     handler = handlers.get(name, lambda c, size=None: _draw(c, generator, size))
-    return c.handled(handler, getattr(generator.value, name), args, keywords)
+    return c.handled(handler, getattr(generator.value, name), list(args), keywords)
 
 
 class Drawing:

@@ -45,7 +45,7 @@ def as_data(c: Emitter, value: Any) -> Any:
 def as_array(c: Emitter, value: Any) -> Array:
     if is_number(value := as_data(c, value)):
         return filled(c, (), value, np.dtype(scalars.promotion_kind(value)))
-    return sequential.packed(c, value) if type(value) is Selected else value  # type: ignore[no-any-return]
+    return sequential.packed(c, value) if type(value) is Selected else value
 
 
 def filled(c: Emitter, shape: Shape, value: Any, dtype: DType, order: Axes | None = None) -> Array:
@@ -105,7 +105,7 @@ def mask_key(c: Emitter, mask: Array) -> Hashable:
     entries: list[Hashable] = []
     for x in graph_of([mask]):
         if x.work is None:
-            entry: Hashable = x.shape, x.dtype, *x.place[2:4], x.place.strides
+            entry: Any = x.shape, x.dtype, *x.place[2:4], x.place.strides
         else:
             operands = (
                 (keys[y.value] if type(y.value) is Array else _number_key(y.value), *y[1:])

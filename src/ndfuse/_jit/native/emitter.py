@@ -90,6 +90,7 @@ class Emitter(Interpreter):
         prologue: The code that reads the inputs, whose values are visible everywhere.
         services: What native code can ask Python to do, by number.
         has_effect: The current statement has changed something that Python can see.
+        has_long_loops: Some loop is not known to be short enough to unroll.
         version: Counts the changes to arrays' elements.
         operations: How many operations on arrays the region saves Python.
         budget: The work that is left until the next pause.
@@ -102,12 +103,12 @@ class Emitter(Interpreter):
         self.budget = self.builder.variable(tuning.FIRST_PAUSE)
         self.builder.block = self.statements = loops.Block()
         self.homes: dict[Any, int] = {}
-        self.services: list[Callable[..., None]] = []
+        self.services: list[services.Service] = []
         self.kernels: dict[services.Kernel, int] = {}
         self.memories: list[Memory] = []
         self.escaping: list[Memory] = []
         self.spent = constant(0, int64)
-        self.has_effect = self.has_loops = False
+        self.has_effect = self.has_loops = self.has_long_loops = False
         self._views = self.version = self.operations = self.fixed_work = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
@@ -243,7 +244,7 @@ class Emitter(Interpreter):
 
     # Asking for things.
 
-    def service(self, function: Callable[..., None]) -> int:
+    def service(self, function: services.Service) -> int:
         self.services.append(function)
         return len(self.services) - 1
 
@@ -253,7 +254,7 @@ class Emitter(Interpreter):
                 raise Refusal("has too many operands")
             self.builder.store(word(number), value if isinstance(value, Expr) else expr(value))
 
-    def ask(self, function: Callable[..., None], values: Iterable[Size | Expr], work: Size) -> None:
+    def ask(self, function: services.Service, values: Iterable[Size | Expr], work: Size) -> None:
         """Have Python call a function with the workspace."""
         self.give(values)
         support.call(self.builder, support.ATTEND, self.service(function))

@@ -8,7 +8,7 @@ from typing import Any
 from ndfuse._backends.cpu import support
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.outcome import Outcome, Unreturnable, Writer
-from ndfuse._jit.evaluation.values import Frame, Key, Place
+from ndfuse._jit.evaluation.values import Frame, Key, Marker, Outside, Place, is_constant
 from ndfuse._jit.native import integers, nests
 from ndfuse._jit.native.data import (
     Array,
@@ -19,10 +19,9 @@ from ndfuse._jit.native.data import (
     Selected,
     Stored,
     dense_strides,
-    is_number,
 )
 from ndfuse._jit.native.emitter import Emitter
-from ndfuse._jit.native.integers import Size
+from ndfuse._jit.native.integers import Int, Size
 from ndfuse._jit.native.results import Results
 from ndfuse._jit.syntax.source import IN_CALL, RETURN
 
@@ -79,7 +78,8 @@ class _Spiller:
             else f"r.scalar({self._word(part)}, {constant(part.dtype)})"
             for part in x.parts
         ]
-        text = f"{constant(x.kind)}({parts[0] if len(parts) == 1 else f'complex({parts[0]}, {parts[1]})'})"
+        number = parts[0] if len(parts) == 1 else f"complex({', '.join(parts)})"
+        text = f"{constant(x.kind)}({number})"
         return f"r.ours({text})" if x.is_ours else text
 
     def _array(self, x: Array) -> str:
@@ -90,28 +90,22 @@ class _Spiller:
             strides = self._integers(x.stored.strides)
             place = self._integers((x.stored.owner, x.stored.offset, x.stored.identity))
             return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
-        # It is still pending, so Python runs its kernel. That writes to the address in `here`.
-        here = integers.unknown(support.address_of_word(0))
-        target = Array(
-            x.dtype,
-            x.shape,
-            x.order,
-            Stored(Memory(), 0, here, 0, 1, dense_strides(x.shape, x.order)),
-        )
-        call = nests.assignment(target, x.operand())
-        pointers = (
-            y - here
-            if isinstance(y, integers.Int) and here.newest in {z for t in y.terms for z in t}
-            else None
-            for y in call.arguments
-        )
-        moved = dict(enumerate(pointers, 1))
-        words = [
-            call.extent,
-            *(y if moved[n] is None else moved[n] for n, y in enumerate(call.arguments, 1)),
+        return f"r.computed({layout}, {x.order}, {self._kernel(x)})"
+
+    def _kernel(self, pending: Array) -> str:
+        """Return what Python needs to compute an array: a kernel, its words, and which are relative.
+
+        Those count from the result's address, which is not known until Python has allocated it.
+        """
+        shape, order = pending.shape, pending.order
+        start = integers.unknown(integers.expr(0))
+        place = Stored(Memory(), 0, start, 0, 1, dense_strides(shape, order))
+        call = nests.assignment(Array(pending.dtype, shape, order, place), pending.operand())
+        words = [call.extent, *call.arguments]
+        relative = [
+            n for n, x in enumerate(words) if isinstance(x, Int) and (start.newest,) in x.terms
         ]
-        places = tuple(n for n, y in moved.items() if y is not None)
-        return f"r.computed({layout}, {x.order}, {constant(call.kernel)}, [{self._integers(words)}], {places})"  # type: ignore[arg-type]
+        return f"{self._c.guards.constant(call.kernel)}, [{self._integers(words)}], {relative}"
 
     def _leaf(self, value: Any) -> str | None:
         if type(value) is Scalar:
@@ -182,18 +176,19 @@ def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
         c.escaping.append(array.place.memory)
 
 
+def _is_plain(value: Any) -> bool:
+    if type(value) is Mixed:
+        return all(map(_is_plain, value.options))
+    return type(value) is Scalar or is_constant(value) or isinstance(value, Marker | Outside)
+
+
 def publish(c: Emitter, exits: list[Exit]) -> int:
     """Write the code that saves the numbers which other threads can see. Return the request."""
     writer = _Spiller(c).writer
     stores = [
         f"r.store({writer.store_arguments(key, value)})"
         for key, value in c.variables.items()
-        if isinstance(key, Place)
-        and not any(
-            type(x) is not Scalar and hasattr(x, "is_ours")
-            for x in getattr(value, "options", (value,))
-        )
-        and (is_number(value) or type(value) is Mixed)
+        if isinstance(key, Place) and _is_plain(value)
     ]
     exits.append(Exit([*writer.lines, *stores, "pass"]))
     return -len(exits)

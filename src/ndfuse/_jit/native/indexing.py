@@ -47,6 +47,8 @@ def position(c: Emitter, index: Any, extent: Size) -> Size:
 
 def sliced(c: Emitter, key: slice, extent: Size) -> tuple[Size, Size, Size]:
     """Return the start, the step and the length of a slice of an axis."""
+    if key.start is key.stop is key.step is None:
+        return 0, 1, extent
     step = 1 if key.step is None else as_size(c, key.step)
     is_backward = integers.high(step) < 0
     if not is_backward:
@@ -136,7 +138,7 @@ def _offset(total: Expr, index: Expr, extent: Expr, stride: Expr) -> Expr:
 
 
 class _Indexed(NamedTuple):
-    """What arrays of indices pick: elements of `window`, each so many further on as `offsets` says."""
+    """What arrays of indices pick: elements of `window`, each `offsets` further on."""
 
     window: Operand
     offsets: Operand
@@ -200,13 +202,13 @@ def _scatter(c: Emitter, array: Array, items: list[Any], value: Any) -> None:
 
 
 def _as_mask(c: Emitter, array: Array, key: Any) -> Array | None:
-    """Return the mask if that is the whole subscript, and it has an axis for each of the array's."""
+    """Return the mask if it is the whole subscript, with as many axes as the array."""
     key = key[0] if type(key) is tuple and len(key) == 1 else key
     if not (_is_mask(key) and key.ndim == array.ndim):
         return None
     for a, b in zip(array.shape, key.shape, strict=True):
         same_extent(c, a, b)
-    return key
+    return key  # type: ignore[no-any-return]
 
 
 def _is_element(array: Array, key: Any) -> bool:

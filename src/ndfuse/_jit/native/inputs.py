@@ -158,9 +158,8 @@ class Inputs:
         if data.dtype not in STANDARD or data.dtype.char in "qQ":
             raise Refusal(f"uses an array of {data.dtype}")
         if not data.flags.aligned or any(x % data.itemsize for x in data.strides):
-            guards.require(
-                f"{reading}.strides == {data.strides} and {reading}.flags.aligned is {data.flags.aligned}"
-            )
+            guards.require(f"{reading}.strides == {data.strides}")
+            guards.require(f"{reading}.flags.aligned is {data.flags.aligned}")
             raise Refusal("uses an array that is not aligned")
         order = tuple(range(data.ndim))
         if not data.flags.c_contiguous:
@@ -227,8 +226,10 @@ class Inputs:
                 return None
             guards.require_value(reading)
             return reading.value
+        if number.kind is not int:
+            return None
         size = number.parts[0]
-        atoms = {x for term in size.terms for x in term} if number.kind is int else {None}
+        atoms = {x for term in size.terms for x in term}
         if not (
             atoms <= self._examples.keys() and all(self._note(*self._examples[x]) for x in atoms)
         ):

@@ -68,6 +68,8 @@ class Int:
 
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int):
+            if not other:
+                return self
             return Int(self.terms, self.constant + other, self.low + other, self.high + other)
         terms = self.terms.copy()
         for monomial, factor in other.terms.items():
@@ -76,10 +78,13 @@ class Int:
         return _made(terms, self.constant + other.constant, *bounds)
 
     def __mul__(self, other: Size) -> Size:
-        ends = [a * b for a in (self.low, self.high) for b in (low(other), high(other))]
         if isinstance(other, int):
+            if other in (0, 1):
+                return other and self
             terms = {monomial: factor * other for monomial, factor in self.terms.items()}
-            return Int(terms, self.constant * other, min(ends), max(ends)) if other else 0
+            least, most = (self.low, self.high)[:: 1 if other > 0 else -1]
+            return Int(terms, self.constant * other, least * other, most * other)
+        ends = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         if len(self.terms) * len(other.terms) > _MOST_TERMS:
             return derived("mul", mul, min(ends), max(ends), self, other)
         terms = {}
@@ -198,7 +203,7 @@ def derived(key: Hashable, compute: Callable[..., Expr], least: int, most: int, 
 
 def is_never_negative(x: Size, steps: int = _PROOF_STEPS) -> bool:
     """Try to prove it, by replacing each counter with the end of its range that is worse."""
-    if low(x) >= 0 or high(x) < 0 or isinstance(x, int) or not steps:
+    if isinstance(x, int) or x.low >= 0 or x.high < 0 or not steps:
         return low(x) >= 0
     atom = x.newest
     factor = x.terms.get((atom,), 0)
@@ -253,8 +258,8 @@ def as_expr(condition: Condition) -> Expr:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    if is_never_negative(b - a) or is_never_negative(a - b):
-        return a if is_never_negative(b - a) else b
+    if (is_first := is_never_negative(b - a)) or is_never_negative(a - b):
+        return a if is_first else b
     bounds = min(low(a), low(b)), min(high(a), high(b))
     found = derived("min", lambda x, y: select(x < y, x, y), *bounds, a, b)
     found.newest.ceiling = a if isinstance(a, Int) else b
@@ -262,8 +267,8 @@ def smaller(a: Size, b: Size) -> Size:
 
 
 def larger(a: Size, b: Size) -> Size:
-    if is_never_negative(b - a) or is_never_negative(a - b):
-        return b if is_never_negative(b - a) else a
+    if (is_first := is_never_negative(a - b)) or is_never_negative(b - a):
+        return a if is_first else b
     bounds = max(low(a), low(b)), max(high(a), high(b))
     found = derived("max", lambda x, y: select(x < y, y, x), *bounds, a, b)
     found.newest.floor = a if isinstance(a, Int) else b

@@ -1,7 +1,7 @@
 """Where paths of control meet: one value out of those that a variable has on each path.
 
-Whatever is the same on every path, and was made before they parted, stays known. The rest is carried
-in variables of the loop IR. Values of different types make a `Mixed`.
+Whatever is the same on every path, and was made before they parted, stays known. The rest is
+carried in variables of the loop IR. Values of different types make a `Mixed`.
 """
 
 from __future__ import annotations
@@ -107,9 +107,9 @@ class _Option:
             if not isinstance(part, Expr):
                 least, most = self.bounds[n]
                 self.bounds[n] = min(least, integers.low(part)), max(most, integers.high(part))
-            if self.pattern[n] is not _VARIES:
-                if not (_is_same(self.pattern[n], part) and self._is_visible(part, value)):
-                    self.pattern[n], has_grown = _VARIES, True
+            is_known = _is_same(self.pattern[n], part) and self._is_visible(part, value)
+            if not is_known and self.pattern[n] is not _VARIES:
+                self.pattern[n], has_grown = _VARIES, True
         if self.memory is not None:
             has_grown |= self.is_writable and not value.is_writable
             self.is_writable &= value.is_writable
@@ -185,7 +185,7 @@ class Slot:
         return id(value) in self._births and self._births[id(value)].born <= self.moment
 
     def _kind(self, value: Any) -> tuple[str, Hashable]:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is Array:
             return "parts", (value.dtype, value.order, value.is_ours)
         if kind is Scalar:

@@ -144,7 +144,7 @@ def _selecting(name: str, c: Emitter, x: Any, /, axis: Any = None, *, keepdims: 
 
 def _count_nonzero(c: Emitter, x: Any, /, axis: Any = None) -> Any:
     total = reduced(c, "sum", elementwise.astype(c, as_data(c, x), np.dtype(bool)), axis)
-    is_python = axis is None and type(np.count_nonzero([1])) is int
+    is_python = axis is None and not isinstance(np.count_nonzero([1]), np.generic)
     return scalars.to_int(c, total) if is_python else total
 
 
@@ -304,7 +304,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),
     np.cross: partial(_vectors, _cross),
-    np.flipud: lambda c, x, /: shaping.flip(c, x, 0), np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),
+    np.flipud: lambda c, x, /: shaping.flip(c, x, 0),
+    np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),
 }  # fmt: skip
 
 _REDUCING = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}

@@ -1,4 +1,4 @@
-"""`for` and `while` as real loops. A body is compiled again until its variables' types are stable."""
+"""`for` and `while` as real loops. A body is compiled again until its types are stable."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ndfuse._jit.evaluation.values import UNCHANGED, Iteration, Key, Refusal, Re
 from ndfuse._jit.native import exits, integers, storing
 from ndfuse._jit.native.branching import Branching, Edge, Ended, Mark, Target
 from ndfuse._jit.native.data import Array, Mixed, Range, integer
+from ndfuse._jit.native.emitter import arrays_in
 from ndfuse._jit.native.integers import HIGHEST, LONGEST, Size, expr
 from ndfuse._jit.native.joins import Slot
 from ndfuse._jit.native.python_numbers import as_size, checked
@@ -76,7 +77,7 @@ def _of_range(c: Branching, x: Range) -> Items:
 
 class Looping(Branching):
     def items(self, value: Any) -> Items | None:
-        """Return None if the items are objects of their own, so that the loop has to be unrolled."""
+        """Return None if the items are objects of their own, so the loop has to be unrolled."""
         if type(value) in (range, Range):
             return _of_range(self, as_range(self, value))
         if type(value) is Array and value.ndim:
@@ -158,8 +159,16 @@ class Looping(Branching):
         if self.call(len, [whole], {}) > tuning.LONGEST_LIST:
             raise Refusal("goes through a long list")
 
+        version, is_read_early = self.version, whole is not value and bool(arrays_in([value]))
+
         def run() -> None:
             for count, item in enumerate(self.iterated(whole)):
+                if (
+                    is_read_early
+                    and isinstance(value, Array | Iteration)
+                    and version != self.version
+                ):
+                    raise Refusal("changes arrays while it goes through one beside a list")
                 frame.loops.append((node, (("items", whole), count)))
                 try:
                     self.move_to(source.end[node.body[0]], head)
@@ -181,10 +190,11 @@ class Looping(Branching):
             )
 
         self.has_loops = True
+        self.has_long_loops |= not items or integers.high(items.span) > tuning.SHORT_UNROLL
         self._with_else(node, run)
 
     def _starting_value(self, key: Key, mark: Mark) -> Any:
-        """Return a variable's value. What the loop could not use is not read, and so not guarded."""
+        """Return a variable's value. One that the loop could not use is not guarded."""
         value = mark.variables.get(key, UNCHANGED)
         return (
             self.first_value(key) if value is UNCHANGED and self.is_first_value_data(key) else value
@@ -234,10 +244,11 @@ class Looping(Branching):
             for key, value in back[0].variables.items() if back else ():
                 if key in slots:
                     has_grown |= value is not start[key] and slots[key][0].include(value)
-                elif self.is_carried(key, mark, head) and value is not mark.variables.get(key):
-                    if value is not self._starting_value(key, mark):
+                elif value is not mark.variables.get(key) and self.is_carried(key, mark, head):
+                    is_changed = value is not self._starting_value(key, mark)
+                    if is_changed:
                         carry(key).include(value)
-                        has_grown = True
+                    has_grown |= is_changed
             if not has_grown:
                 break
         else:

@@ -83,15 +83,19 @@ class Nest:
         self._extents: dict[int, Size] = {}
         for axis in (x for x in order if shape[x] != 1):
             extent, outer = shape[axis], next(reversed(self._extents), None)
-            if outer is not None and (outer in reduced) == (axis in reduced):
-                if all(_are_joined(*access, outer, axis) for access in accesses):
-                    extent = integers.product((self._extents.pop(outer), extent))
+            is_alike = (outer in reduced) == (axis in reduced)
+            if (
+                outer is not None
+                and is_alike
+                and all(_are_joined(*x, outer, axis) for x in accesses)
+            ):
+                extent = integers.product((self._extents.pop(outer), extent))
             self._extents[axis] = extent
         self._unrolled: dict[int, int] = {}
         for axis, extent in reversed(self._extents.items()):
-            if isinstance(extent, int) and 0 < extent <= tuning.UNROLLED:
-                if extent * math.prod(self._unrolled.values()) <= _MOST_COPIES:
-                    self._unrolled = {axis: extent, **self._unrolled}
+            longest = min(tuning.UNROLLED, _MOST_COPIES // math.prod(self._unrolled.values()))
+            if isinstance(extent, int) and 0 < extent <= longest:
+                self._unrolled = {axis: extent, **self._unrolled}
         rolled = [axis for axis in self._extents if axis not in self._unrolled]
         self.loops = dict(zip(rolled, Axis().nest([_LONG_TRIP] * len(rolled)), strict=True))
         self._numbers = {loop: number for number, loop in enumerate(self.loops.values())}
@@ -173,7 +177,8 @@ class Nest:
     ) -> tuple[ir.Argument, ir.Linear, list[Axis]]:
         """Return an element's pointer and position, counted in its real parts, and their loops."""
         stored, width, unrolled = array.place, len(parts_of(array.dtype)), dict(copy)
-        offset, strides = stored.offset, dict[Any, Size].fromkeys(self.loops, 0)
+        offset = stored.offset
+        strides: dict[Any, Size] = dict.fromkeys(self.loops, 0)
         for axis, stride in zip(at, stored.strides, strict=True):
             if axis in self.loops:
                 start, block = self._parts.get(axis, (0, 1))
@@ -291,13 +296,15 @@ class Nest:
             reducer.restarted, self._make(ir.IsFirst, fields, (bool_,), (), loops), *old
         )
         is_step = getattr(state.statement, "function", None) == reducer.step
-        if is_step and isinstance(state.statement, ir.Compute) and not state.args[0].args:
-            if reducer.position is None:
-                return self.compute(reducer.step, before, *state.args[1:])
+        is_first_step = (
+            is_step and isinstance(state.statement, ir.Compute) and not state.args[0].args
+        )
+        if is_first_step and reducer.position is None:
+            return self.compute(reducer.step, before, *state.args[1:])
         return self.compute(reducer.merge, before, state)
 
     def call(self, most_tiles: int = tuning.REGION_TASKS, grain: int = 0) -> Call:
-        """Finish the kernel. By default, a tile of a loop that may be vectorised is whole vectors."""
+        """Finish the kernel. By default, the tiles of a lone loop are whole vectors."""
         extents = [self._extents[axis] for axis in self.loops]
         sizes: list[Any] = [self._size(x) if x != 0 else self.argument(0) for x in extents[1:]]
         first = [ir.Loop(*map(ir.Argument, range(_FIRST_ARGUMENT)))] if extents else []

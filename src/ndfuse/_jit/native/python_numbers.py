@@ -1,4 +1,4 @@
-"""Arithmetic on Python's own numbers. Where Python would raise, or outgrow 64 bits, the region ends."""
+"""Arithmetic on Python's numbers. Where Python would raise or outgrow 64 bits, the region ends."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LONGEST_POWER = 64
 
 
 def compared(op: Any, a: Expr, b: Expr) -> Expr:
-    return a.eq(b) if op is operator.eq else a.ne(b) if op is operator.ne else op(a, b)  # type: ignore[no-any-return]
+    return a.eq(b) if op is operator.eq else a.ne(b) if op is operator.ne else op(a, b)
 
 
 def is_finite(*parts: Expr) -> Condition:

@@ -51,7 +51,8 @@ def together(*each: Reducer) -> Reducer:
     def finish(*values: Expr) -> Any:
         return [x.finish(*state) for x, state in zip(each, by_reducer(values), strict=True)]
 
-    dtypes, identity = (tuple(y for x in each for y in x[field]) for field in (0, 1))  # type: ignore[union-attr]
+    dtypes = tuple(dtype for x in each for dtype in x.dtypes)
+    identity = tuple(value for x in each for value in x.identity)
     return Reducer(dtypes, identity, step, merge, finish)
 
 

@@ -148,7 +148,7 @@ class NativeRegion(Region):
             workspace.has_large = False
         _idle_workspaces.append(workspace)
         if error is None:
-            return outcome  # type: ignore[no-any-return]
+            return outcome
         try:
             if outcome is None:
                 raise error

@@ -78,7 +78,7 @@ class Results:
         order: Shape,
         kernel: FusedKernel,
         words: list[int],
-        pointers: Shape,
+        pointers: list[int],
     ) -> Any:
         result = empty(dtype, shape, order)
         for place in pointers:
@@ -122,7 +122,9 @@ class Results:
         if identity == 1:
             return given
         if (key := (owner, dtype, shape, strides, offset, identity)) not in self._views:
-            view = _view(data, address_of(data) + offset * dtype.itemsize, dtype, shape, strides)
+            view: Any = _view(
+                data, address_of(data) + offset * dtype.itemsize, dtype, shape, strides
+            )
             if not is_writable and view.flags.writeable:
                 view.flags.writeable = False
             if is_ours:

@@ -126,9 +126,10 @@ def power_rule(dtype: DType, exponent: Any) -> Rule | None:
         return None
     if dtype.kind == "c":
         ufunc = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}.get(exponent)
-        return ufunc and rule(ufunc, dtype)
+        return rule(ufunc, dtype) if ufunc else None
     if exponent not in powers.COMPILED_IN or (
         exponent < 0 and type(exponent) is int and dtype.kind != "f"
     ):
         return None
-    return _of_operation(powers.power_of(exponent, type(exponent)), "power", (dtype,))
+    kind: Any = type(exponent)
+    return _of_operation(powers.power_of(exponent, kind), "power", (dtype,))

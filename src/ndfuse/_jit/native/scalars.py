@@ -200,7 +200,7 @@ def _math(function: Callable[..., Expr], count: int, c: Emitter, /, *args: Any) 
     return Scalar(float, (result,))
 
 
-def _to_numpy(kind: type, c: Emitter, x: Any, /) -> Scalar:
+def _to_numpy(kind: Any, c: Emitter, x: Any, /) -> Scalar:
     return Scalar(kind, converted(c, x, np.dtype(kind)).parts)
 
 

@@ -107,6 +107,10 @@ class Workspace:
         signature(address)(given, 0, self.words[support.OWN_SCRATCH])
 
 
+# A function that is given the workspace.
+Service: TypeAlias = Any
+
+
 def empty(dtype: DType, shape: Sequence[int], order: Sequence[int]) -> Data:
     """Return an array that owns its data, with its axes in any order."""
     if len(order) < 2 or list(order) == sorted(order):

@@ -120,7 +120,7 @@ def _new_shape(c: Emitter, x: Array, shape: Any) -> Shape:
     return tuple(integers.within(n, 0, integers.LONGEST) for n in sizes)
 
 
-def reshape(c: Emitter, x: Any, /, shape: Any) -> Array:
+def reshape(c: Emitter, x: Any, /, shape: Any) -> Any:
     x = as_view(c, x)
     new = _new_shape(c, x, shape)
     long = [axis for axis, n in enumerate(x.shape) if n != 1]
@@ -128,7 +128,7 @@ def reshape(c: Emitter, x: Any, /, shape: Any) -> Array:
         keys = (*(0 if n == 1 else slice(None) for n in x.shape), ...)
         return indexing.get(
             c, indexing.get(c, x, keys), (*(None if n == 1 else slice(None) for n in new), ...)
-        )  # type: ignore[no-any-return]
+        )
     strides = dense_strides(new, c_order(len(new)))
     if len(long) == 1:
         strides = tuple(step * x.place.strides[long[0]] for step in strides)
@@ -136,7 +136,7 @@ def reshape(c: Emitter, x: Any, /, shape: Any) -> Array:
         is_even, step = _even_stride(x)
         return c.choose(
             is_even, lambda: view(c, x, new, (step,), (0,)), lambda: _flat_copy(c, x, new)
-        )  # type: ignore[no-any-return]
+        )
     else:
         c.check(_is_in_c_order(x))
     return view(c, x, new, strides, c_order(len(new)))
@@ -267,7 +267,7 @@ def roll(c: Emitter, x: Any, /, shift: Any, axis: Any = None) -> Array:
     x = as_view(c, x)
     if axis is None and x.ndim != 1:
         raise Refusal("rolls a flattened array")
-    shifts, axes = ([*y] if type(y) in (tuple, list) else [y] for y in (shift, axis or 0))
+    shifts, axes = (y if isinstance(y, tuple | list) else [y] for y in (shift, axis or 0))
     if len(shifts) != len(axes):
         raise Refusal("rolls by shifts that are broadcast")
     for amount, number in zip(shifts, axes, strict=True):

@@ -1,4 +1,4 @@
-"""Finding a function's syntax tree. Source counts only if it compiles to the code that is loaded."""
+"""Finding a function's syntax tree. Source counts only if it compiles to the loaded code."""
 
 import __future__
 
@@ -32,7 +32,8 @@ def compiled(statements: list[ast.stmt], like: CodeType) -> CodeType:
     """Compile statements as if they stood in the file that some code comes from."""
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
-        return compile(ast.Module(statements, []), like.co_filename, "exec", flags, True)
+        code: CodeType = compile(ast.Module(statements, []), like.co_filename, "exec", flags, True)
+    return code
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:

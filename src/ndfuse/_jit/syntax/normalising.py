@@ -6,7 +6,6 @@ Temporary variables have names that start with a dot, which no program can write
 
 import ast
 from collections.abc import Callable, Iterator
-from itertools import count
 from typing import Any, TypeVar
 
 from ndfuse._jit.syntax.finding import Definition
@@ -66,13 +65,14 @@ def _only_names(target: ast.expr) -> bool:
 
 class _Normaliser:
     def __init__(self) -> None:
-        self._numbers = count()
+        self.temporaries: list[str] = []
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         return [new for statement in statements for new in self._statement(statement)]
 
     def _temporary(self, at: ast.AST) -> ast.Name:
-        return ast.copy_location(ast.Name(f".{next(self._numbers)}", ast.Store()), at)
+        self.temporaries.append(name := f".{len(self.temporaries)}")
+        return ast.copy_location(ast.Name(name, ast.Store()), at)
 
     def _statement(self, node: Any) -> Iterator[ast.stmt]:
         match node:
@@ -128,12 +128,12 @@ def _assign(targets: list[ast.expr], value: ast.expr, at: ast.stmt) -> ast.stmt:
     return ast.copy_location(ast.Assign(targets, value), at)
 
 
-def normalised(definition: Definition) -> list[ast.stmt]:
-    """Return the body, which ends with a `return`."""
+def normalised(definition: Definition) -> tuple[list[ast.stmt], list[str]]:
+    """Return the body, which ends with a `return`, and its temporary variables."""
     if isinstance(definition, ast.Lambda):
-        return [ast.copy_location(ast.Return(definition.body), definition.body)]
-    body = _Normaliser().block(definition.body)
+        return [ast.copy_location(ast.Return(definition.body), definition.body)], []
+    body = (normaliser := _Normaliser()).block(definition.body)
     if not isinstance(body[-1], ast.Return):
         line = definition.body[-1].end_lineno or definition.lineno
         body.append(ast.Return(None, lineno=line, end_lineno=line, col_offset=0, end_col_offset=0))
-    return body
+    return body, normaliser.temporaries

@@ -8,8 +8,8 @@ need be. A statement `s` becomes
     if .at <= LAST and (.at > LAST_OF_HEADER or (.idle[n] and not .at) or .enter(n) <= LAST):
         s
 
-so a place where no region starts costs about 15 ns. An innermost loop in which nothing compiles goes
-back to a plain copy of its body.
+so a place where no region starts costs about 15 ns. An innermost loop in which nothing compiles
+goes back to a plain copy of its body.
 """
 
 import ast

@@ -1,14 +1,14 @@
 """A function's statements, numbered, with what is known of its variables.
 
-A *position* says where Python takes over from a region. Each statement has three: `BEFORE` it, where
-another region may start; `AT` it, where Python has to run it; and `IN_CALL`, where the function that
-it calls has been started. The end of each block has a position too. Positions rise through the text.
+A *position* says where Python takes over from a region. Each statement has three: `BEFORE` it,
+where another region may start; `AT` it, where Python has to run it; and `IN_CALL`, where the
+function that it calls has been started. The end of each block has a position too. Positions rise
+through the text.
 """
 
 from __future__ import annotations
 
 import ast
-from functools import lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType, FunctionType
 from typing import Any
@@ -58,10 +58,9 @@ class Source:
         self.filename = filename
         self.name: str = getattr(definition, "name", "<lambda>")
         self.parameters = parameters(definition.args)
-        self.body = normalised(definition)
+        self.body, temporaries = normalised(definition)
         names = Names([definition.body] if type(definition) is ast.Lambda else definition.body)  # type: ignore[arg-type]
-        bound = names.bound | Names(self.body).bound
-        self.own = frozenset({*self.parameters, *bound} - {*names.declared})
+        self.own = frozenset({*self.parameters, *names.bound, *temporaries} - {*names.declared})
         self.globals = frozenset(x for x, kind in names.declared.items() if kind is ast.Global)
         self.captured = self.own & names.captured
         self.is_plain = not names.yields and _INTROSPECTIVE.isdisjoint(names.read - self.own)
@@ -126,10 +125,14 @@ def source_of(function: FunctionType) -> Source | None:
     return entry[1]
 
 
-@lru_cache(tuning.SOURCE_CACHE_ENTRIES)
 def bound_in(node: ast.stmt) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the names that a statement binds, and those that it binds only as `x += y` does."""
-    updated = {x.target for x in ast.walk(node) if type(x) is ast.AugAssign}
-    names = [x for x in ast.walk(node) if type(x) is ast.Name and type(x.ctx) is not ast.Load]
-    bound = frozenset(Names([node]).bound)
-    return bound, bound - {x.id for x in names if x not in updated}
+    """Return the names that a statement assigns, and those that it only updates, as by `+=`."""
+    assigned: set[str] = set()
+    updated: set[str] = set()
+    stack: list[Any] = [node]
+    while stack:
+        statement = stack.pop()
+        stack += (x for block in blocks_of(statement) for x in block)
+        targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+        (updated if type(statement) is ast.AugAssign else assigned).update(Names(targets).bound)
+    return frozenset(assigned | updated), frozenset(updated - assigned)
