@@ -106,7 +106,7 @@ class Jitted(Wrapper, Generic[P, R]):
         if (program := self._program) is None:
             result = function(*args, **keywords)
         elif self._is_driven:
-            result = program.call(root, None, function, args, keywords)
+            result = program.call(root, None, (function, args, keywords), {})
         else:
             result = program.call(function, None, args, keywords)
         return result

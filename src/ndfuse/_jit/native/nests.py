@@ -32,6 +32,7 @@ Copy: TypeAlias = tuple[tuple[int, int], ...]
 
 _FIRST_ARGUMENT = 3
 _MOST_COPIES = 16
+_STRIDED = 6
 _BLOCKED_ACCESSES = 6
 _LONG_TRIP = 256
 
@@ -197,7 +198,8 @@ class Nest:
             if x in used
         ]
         tile = [(~0, self._size(by_tile * width))] if by_tile != 0 and self.loops else []
-        self._cost += tuning.MEMORY_COST * bool(used)
+        is_strided = bool(used) and all(isinstance(strides[axis], Int) for axis in used)
+        self._cost += tuning.MEMORY_COST * (_STRIDED if is_strided else bool(used))
         return pointer, ir.Linear((*tile, *terms), near * width), [self.loops[x] for x in used]
 
     def load(

@@ -164,7 +164,10 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
         # BLAS's threads spin after a call, and would slow the kernels around a short one.
         is_short = integers.at_most(work, tuning.REGION_PRODUCT_WORK)
         is_cached = integers.at_most(b.size * dtype.itemsize, tuning.LAST_CACHE_BYTES)
-        is_own = integers.every(integers.less(0, depth), is_short, is_cached)
+        is_narrow = integers.at_most(b.size * dtype.itemsize, 2 * tuning.CACHED_BYTES)
+        is_own = integers.every(
+            integers.less(0, depth), integers.some(is_short, is_narrow), is_cached
+        )
         c.either(is_own, lambda: _by_own_product(c, a, *stacked, b, result), by_numpy)
     else:
         c.either(integers.at_most(work, _FUSED_WORK), fused, by_numpy)

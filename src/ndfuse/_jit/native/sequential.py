@@ -10,11 +10,13 @@ from ndfuse._ir.scalar import Lowering, convert, select
 from ndfuse._jit.native import folds, integers
 from ndfuse._jit.native.data import Array, Count, Scalar, Selected, Shape
 from ndfuse._jit.native.emitter import Emitter
-from ndfuse._jit.native.integers import LONGEST, Size, expr
+from ndfuse._jit.native.integers import LONGEST, Int, Size, expr
 from ndfuse._jit.native.rules import same
 from ndfuse._jit.native.storing import load, stored, write
 
 _ELEMENT_COST = 32
+_RUN = 8
+_ALL_TRUE = 0x0101010101010101
 
 
 def _positions(c: Emitter, shape: Shape) -> Iterator[tuple[Size, ...]]:
@@ -54,10 +56,41 @@ def packed(c: Emitter, selected: Selected) -> Array:
     (total,) = folds.fold_all(c, counting, [mask.operand(int64)], mask.shape, mask.order)
     count = integers.unknown(total, 0, LONGEST)
     result, done = c.allocate(values.dtype, (count,), (0,)), b.variable(0)
-    for position in _positions(c, mask.shape):
+
+    def take(position: tuple[Size, ...]) -> None:
         with b.when((place := done.value) < total):
             write(c, result, integers.unknown(place), load(c, values, _shift(values, position)))
             done.value = place + convert(load(c, mask, _shift(mask, position)).parts[0], int64)
+
+    # Masks tend to have long runs, so one word tells about several elements.
+    length = mask.shape[-1]
+    runs = (
+        integers.derived("runs", lambda n: n / _RUN, 0, LONGEST, length)
+        if mask.place.strides[-1] == 1 and isinstance(length, Int)
+        else 0
+    )
+    for row in _positions(c, mask.shape[:-1]):
+        for (run,) in _positions(c, (runs,)) if runs else ():
+            flags = b.load(
+                expr(mask.place.base + mask.place.offset + _shift(mask, (*row, run * _RUN)))
+            )
+            with b.when(flags.ne(0)):
+                for is_full in b.either(flags.eq(_ALL_TRUE) & (done.value + _RUN <= total)):
+                    if not is_full:
+                        for (n,) in _positions(c, (_RUN,)):
+                            take((*row, run * _RUN + n))
+                        continue
+                    first = integers.unknown(done.value)
+                    for n in range(_RUN):
+                        write(
+                            c,
+                            result,
+                            first + n,
+                            load(c, values, _shift(values, (*row, run * _RUN + n))),
+                        )
+                    done.value += _RUN
+        for (n,) in _positions(c, (length - runs * _RUN,)):
+            take((*row, runs * _RUN + n))
     c.spend(mask.size * _ELEMENT_COST)
     c.operations += 2
     result.is_ours, selected.packed, c.handler = selected.is_ours, result, None

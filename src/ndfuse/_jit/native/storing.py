@@ -150,11 +150,30 @@ def before_writing(c: Emitter, target: Array) -> None:
             stored(c, array)
 
 
+def _with_snapshots(c: Emitter, target: Array, source: Operand) -> Operand:
+    """Copy the operands that are broadcast and may overlap, since they are the smaller side."""
+    rank, twins = sum(n != 1 for n in target.shape), dict[Array, Array]()
+    for array in graph_of(arrays_in([source.value])):
+        if array.stored:
+            is_small = sum(n != 1 for n in array.shape) < rank
+            if is_small and array.stored.memory.may_alias(target.place.memory):
+                twins[array] = stored(c, copied(array))
+        elif type(array.work) is Map and any(x in twins for x in inputs_of(array)):
+            operands = tuple(
+                x._replace(value=twins.get(x.value, x.value)) for x in array.work.operands
+            )
+            twins[array] = replace(
+                array, work=array.work._replace(operands=operands), born=integers.now()
+            )
+    return source._replace(value=twins.get(source.value, source.value))
+
+
 def assign(c: Emitter, target: Array, source: Operand) -> None:
     """Write an operand, whose shape has been checked, to an array."""
     c.frame.stack += target, source.value
     before_writing(c, target)
     prepare(c, [source], sum(n != 1 for n in target.shape))
+    source = _with_snapshots(c, target, source)
 
     def by_copy() -> None:
         spare = c.allocate(target.dtype, target.shape, target.order)
