@@ -93,7 +93,7 @@ class _Spiller:
         return f"r.computed({layout}, {x.order}, {self._kernel(x)})"
 
     def _kernel(self, pending: Array) -> str:
-        """Return what Python needs to compute an array: a kernel, its words, and which are relative.
+        """Return what Python needs to compute an array: a kernel, its words, and which to move.
 
         Those count from the result's address, which is not known until Python has allocated it.
         """
