@@ -33,6 +33,7 @@ A.reshape(-1); A.copy().reshape(m, n); x.reshape(-1, 1); A.T.reshape(n * m); A.r
 np.concatenate([A, B * 2], 1); np.stack((x, k), -1); np.hstack([x, y]); np.vstack([A, x])
 np.column_stack([x, y]); np.roll(A, 1, 0); np.roll(x, -3 * m - 1); np.roll(A, (2, -1), (0, 1))
 np.diff(A, axis=0); np.repeat(A, 3, 1); np.repeat(x, 2); np.meshgrid(x, A[:, 0]); S.diagonal()
+np.histogram(A, m); np.histogram(x / 3, 7, (-1, 2), weights=y); np.bincount(k, x, 5); np.bincount(k)
 np.cumsum(x); A.cumsum(0); np.cumsum(A > 0); np.cumprod(np.sign(A), 1)
 np.zeros((n, 3), np.int32); np.ones_like(A); np.full(m, 2.5); np.full_like(k, 7); np.eye(n, m, 1)
 np.triu(A, 1); np.tril(A); np.arange(m); np.arange(n, -1, -2); np.linspace(0, x[0] + 20, m)

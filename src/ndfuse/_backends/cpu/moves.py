@@ -6,13 +6,13 @@ from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.cursor import Cursor, Lanes, size
 from ndfuse._backends.cpu.vectorise import is_dense_enough, is_short_row
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import uint8
+from ndfuse._basics.dtypes import DType, int64, uint8
 from ndfuse._ir import kernel as ir
 from ndfuse._ir import loops
-from ndfuse._ir.scalar import Expr, least
-from ndfuse._ir.vectors import advance, as_address, shuffle, widen
+from ndfuse._ir.scalar import Expr, convert, least
+from ndfuse._ir.vectors import advance, as_address, insert, shuffle, widen
 
-_WIDEST_TRANSPOSE = 16
+_WIDEST_TRANSPOSE = _MOST_SEPARATE_LANES = 16
 
 
 class Mover:
@@ -57,9 +57,12 @@ class Mover:
                 pointer = advance(pointer, offset, dtype)
             else:
                 spread = offset + cursor.lane_steps(stride)
+        if is_spread and first.indirect is None and self._goes_by_lanes(cursor.lanes):
+            places = self._lane_pointers(pointer, stride, dtype, cursor.lanes)
+            return [self._loaded_by_lanes(places, field, dtype) for field in fields]
         if spread is not None:
-            places = (advance(advance(pointer, field, dtype), spread, dtype) for field in fields)
-            return [b.load(place, dtype, width, active) for place in places]
+            vectors = (advance(advance(pointer, field, dtype), spread, dtype) for field in fields)
+            return [b.load(vector, dtype, width, active) for vector in vectors]
         if not stride:
             return [b.load(pointer, dtype)]
         assert isinstance(stride, int)
@@ -71,6 +74,27 @@ class Mover:
             ahead = tuning.PREFETCH_BYTES if stride > 0 else -tuning.PREFETCH_BYTES
             b.prefetch(pointer, ahead, abs(stride) * width * dtype.itemsize)
         return b.load_fields(pointer, dtype, stride, width, active, fields)
+
+    def _goes_by_lanes(self, lanes: Lanes) -> bool:
+        """Without AVX-512, moving elements one at a time beats a gather or a scatter."""
+        return not self._cursor.target.has_masks and 1 < lanes.width <= _MOST_SEPARATE_LANES
+
+    def _lane_pointers(
+        self, first: Expr, stride: ir.Size, dtype: DType, lanes: Lanes
+    ) -> list[Expr]:
+        if isinstance(lanes.active, Expr):
+            last = convert(lanes.active, int64) - 1
+            return [
+                advance(first, least(last, n) * size(stride), dtype) for n in range(lanes.width)
+            ]
+        return [advance(first, size(stride) * n, dtype) for n in range(lanes.active or lanes.width)]
+
+    def _loaded_by_lanes(self, places: list[Expr], field: int, dtype: DType) -> Expr:
+        items = [self._builder.load(advance(place, field, dtype), dtype) for place in places]
+        value = widen(items[0], self._cursor.lanes.width)
+        for lane, item in enumerate(items[1:], 1):
+            value = insert(value, lane, item)
+        return value
 
     def store(self, clusters: Sequence[Sequence[ir.Store]], *, is_tail: bool) -> None:
         """Lower a block's stores.
@@ -107,6 +131,13 @@ class Mover:
             b.store(self._in_short_row(first), fields[0], lanes.width)
         elif not stride:
             b.store(pointer, fields[0], lanes.width)
+        elif not is_dense_enough(cluster, stride) and self._goes_by_lanes(lanes):
+            # A lane that is not in use points at the last that is, so it has to be stored first.
+            for lane, place in [*enumerate(self._lane_pointers(pointer, stride, dtype, lanes))][
+                ::-1
+            ]:
+                for field, value in fields.items():
+                    b.store(advance(place, field, dtype), shuffle(value, [lane]))
         elif not is_dense_enough(cluster, stride):
             for field, value in fields.items():
                 places = advance(advance(pointer, field, dtype), cursor.lane_steps(stride), dtype)

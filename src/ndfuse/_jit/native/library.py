@@ -12,6 +12,7 @@ import numpy as np
 from ndfuse._jit.evaluation.functions import IN_PLACE, OPERATORS
 from ndfuse._jit.evaluation.values import UNBOUND, Method, Refusal, name_of
 from ndfuse._jit.native import (
+    counting,
     creation,
     elementwise,
     indexing,
@@ -303,6 +304,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.amax: _SHARED["max"], np.amin: _SHARED["min"], np.count_nonzero: _count_nonzero,
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),
+    np.histogram: counting.histogram, np.bincount: counting.bincount,
     np.cross: partial(_vectors, _cross),
     np.flipud: lambda c, x, /: shaping.flip(c, x, 0),
     np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),

@@ -14,18 +14,18 @@ from ndfuse._jit.native.integers import LONGEST, Int, Size, expr
 from ndfuse._jit.native.rules import same
 from ndfuse._jit.native.storing import load, stored, write
 
-_ELEMENT_COST = 32
+ELEMENT_COST = 32
 _RUN = 8
 _ALL_TRUE = 0x0101010101010101
 
 
-def _positions(c: Emitter, shape: Shape) -> Iterator[tuple[Size, ...]]:
+def positions(c: Emitter, shape: Shape) -> Iterator[tuple[Size, ...]]:
     """Write nested loops over a shape, in C order."""
     if not shape:
         yield ()
         return
     for counter in c.builder.range(0, expr(shape[0])):
-        for inner in _positions(c, shape[1:]):
+        for inner in positions(c, shape[1:]):
             yield integers.unknown(counter, 0, LONGEST), *inner
 
 
@@ -69,15 +69,15 @@ def packed(c: Emitter, selected: Selected) -> Array:
         if mask.place.strides[-1] == 1 and isinstance(length, Int)
         else 0
     )
-    for row in _positions(c, mask.shape[:-1]):
-        for (run,) in _positions(c, (runs,)) if runs else ():
+    for row in positions(c, mask.shape[:-1]):
+        for (run,) in positions(c, (runs,)) if runs else ():
             flags = b.load(
                 expr(mask.place.base + mask.place.offset + _shift(mask, (*row, run * _RUN)))
             )
             with b.when(flags.ne(0)):
                 for is_full in b.either(flags.eq(_ALL_TRUE) & (done.value + _RUN <= total)):
                     if not is_full:
-                        for (n,) in _positions(c, (_RUN,)):
+                        for (n,) in positions(c, (_RUN,)):
                             take((*row, run * _RUN + n))
                         continue
                     first = integers.unknown(done.value)
@@ -89,9 +89,9 @@ def packed(c: Emitter, selected: Selected) -> Array:
                             load(c, values, _shift(values, (*row, run * _RUN + n))),
                         )
                     done.value += _RUN
-        for (n,) in _positions(c, (length - runs * _RUN,)):
+        for (n,) in positions(c, (length - runs * _RUN,)):
             take((*row, runs * _RUN + n))
-    c.spend(mask.size * _ELEMENT_COST)
+    c.spend(mask.size * ELEMENT_COST)
     c.operations += 2
     result.is_ours, selected.packed, c.handler = selected.is_ours, result, None
     return result
@@ -113,12 +113,12 @@ def scatter(
     axes: Sequence[int | None],
 ) -> None:
     """Store values so many elements into a target. It moves along `axes` of the shape as well."""
-    for position in _positions(c, shape):
+    for position in positions(c, shape):
         steps = zip(axes, target.place.strides, strict=True)
         shift = sum(position[axis] * stride for axis, stride in steps if axis is not None)
         shift += integers.unknown(load(c, offsets, _shift(offsets, position)).parts[0])
         write(c, target, shift, load(c, values, _shift(values, position)))
-    c.spend(integers.product(shape) * _ELEMENT_COST)
+    c.spend(integers.product(shape) * ELEMENT_COST)
     c.operations += 2
 
 
@@ -126,14 +126,14 @@ def scan(c: Emitter, combine: Lowering, x: Array, axis: int) -> Array:
     """Return the running totals of a stored array along an axis."""
     b, result = c.builder, c.allocate(x.dtype, x.shape, x.order)
     others = x.shape[:axis] + x.shape[axis + 1 :]
-    for outer in _positions(c, others):
+    for outer in positions(c, others):
         total = b.variable(0, x.dtype)
-        for (n,) in _positions(c, x.shape[axis : axis + 1]):
+        for (n,) in positions(c, x.shape[axis : axis + 1]):
             position = (*outer[:axis], n, *outer[axis:])
             element = load(c, x, _shift(x, position))
             (part,) = element.parts
             total.value = select(expr(n).eq(0), part, combine(total.value, part))
             write(c, result, _shift(result, position), Scalar(element.kind, (total.value,)))
-    c.spend(x.size * _ELEMENT_COST)
+    c.spend(x.size * ELEMENT_COST)
     c.operations += 2
     return result
