@@ -74,7 +74,8 @@ def object_code(text: str, target: Target, optimisation: int = 2, passes: int = 
         if passes:
             module.data_layout = str(machine.target_data)
             options = llvm.create_pipeline_tuning_options(passes)
-            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+            options.loop_unrolling = options.loop_vectorization = passes > 1
+            options.loop_interleaving, options.slp_vectorization = passes > 1, False
             builder = llvm.create_pass_builder(machine, options)
             builder.getModulePassManager().run(module, builder)
         code: bytes = machine.emit_object(module)

@@ -202,9 +202,9 @@ class Support:
 support = cache(Support)
 
 
-def region_code(function: Function, has_loops: bool) -> Code:
+def region_code(function: Function, passes: int) -> Code:
     with compiling():
-        return Code(assembly(function, target()), target(), "kernel", passes=int(has_loops))
+        return Code(assembly(function, target()), target(), "kernel", passes=passes)
 
 
 def descriptor_at(b: Builder, number: int) -> Expr:

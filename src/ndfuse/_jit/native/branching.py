@@ -15,10 +15,11 @@ from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.statements import Jump
 from ndfuse._jit.evaluation.values import UNCHANGED, Frame, Key, Place, Refusal, Restart
-from ndfuse._jit.native import exits, sequential, storing
+from ndfuse._jit.native import exits, integers, sequential, storing
 from ndfuse._jit.native.data import Array, Selected
 from ndfuse._jit.native.emitter import Emitter, arrays_in, held_in
-from ndfuse._jit.native.integers import Condition, now
+from ndfuse._jit.native.flattening import hoisted_checks
+from ndfuse._jit.native.integers import Condition, Size, now
 from ndfuse._jit.native.joins import Slot
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import RETURN
@@ -45,6 +46,14 @@ class Edge(NamedTuple):
     has_effect: bool
 
 
+class Counted(NamedTuple):
+    """A `for` loop that takes all its items. It checks its `needs` once, before it starts."""
+
+    moment: int
+    targets: int
+    needs: dict[Any, None]
+
+
 class Fork(NamedTuple):
     """An open branch or loop. Unless it `is_settled`, older arrays may still be pending."""
 
@@ -52,6 +61,7 @@ class Fork(NamedTuple):
     statement: ast.stmt
     is_loop: bool
     is_settled: bool
+    counted: Counted | None = None
 
 
 class Birth(NamedTuple):
@@ -85,6 +95,19 @@ class Branching(Emitter):
         with self.builder.inside(block := loops.Block()):
             exits.spill(self, self.exits, is_early=is_early)
         return block
+
+    def is_first_value_data(self, key: Key) -> bool:
+        """Whether a variable held an array or a number when the region started."""
+        raise NotImplementedError
+
+    def is_checked_early(self, slack: Size) -> bool:
+        loop = self.forks[-1].counted if self.forks else None
+        if not loop or any(target.edges for target in self.targets[loop.targets :]):
+            return False
+        if (worst := integers.least_since(slack, loop.moment)) is None or not integers.fits(worst):
+            return False
+        loop.needs[integers.at_most(0, worst)] = None
+        return True
 
     def made(self, container: Any) -> Any:
         self.births.setdefault(id(container), Birth(now(), container))
@@ -216,6 +239,10 @@ class Branching(Emitter):
                     self.leave_unless(False)
             all_drawn |= self.has_drawn
         self.has_drawn = all_drawn
+        if len(edges) == 2 and not self.has_effect:
+            self.variables = mark.variables.copy()
+            for needed in hoisted_checks(statement):
+                self.leave_unless(needed)
         self.builder.add(statement)
         if not edges:
             raise refusals[0] if refusals else Ended

@@ -91,6 +91,8 @@ class Emitter(Interpreter):
         services: What native code can ask Python to do, by number.
         has_effect: The current statement has changed something that Python can see.
         has_long_loops: Some loop is not known to be short enough to unroll.
+        has_scalar_loops: Some loop works on single numbers alone.
+        spendings: Counts the places that take time which depends on sizes: kernels and loops.
         version: Counts the changes to arrays' elements.
         operations: How many operations on arrays the region saves Python.
         budget: The work that is left until the next pause.
@@ -109,7 +111,8 @@ class Emitter(Interpreter):
         self.escaping: list[Memory] = []
         self.spent = constant(0, int64)
         self.has_effect = self.has_loops = self.has_long_loops = False
-        self._views = self.version = self.operations = self.fixed_work = 0
+        self.has_scalar_loops = False
+        self.spendings = self._views = self.version = self.operations = self.fixed_work = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
 
@@ -176,6 +179,10 @@ class Emitter(Interpreter):
             raise Refusal("raises an error, or makes a number that does not fit")
         self.leave_unless(condition)
         self.known.add(condition)
+
+    def is_checked_early(self, slack: Size) -> bool:
+        """Have the open loop check beforehand that an integer is never negative, if it can."""
+        raise NotImplementedError
 
     def leave_unless(self, condition: Condition) -> None:
         if self.has_effect:
@@ -262,6 +269,7 @@ class Emitter(Interpreter):
         self.spend(work)
 
     def spend(self, work: Size) -> None:
+        self.spendings += 1
         if isinstance(work, int):
             self.fixed_work += work // tuning.COST_PER_WORK
         elif self.has_loops:

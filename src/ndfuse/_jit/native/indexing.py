@@ -39,7 +39,9 @@ def position(c: Emitter, index: Any, extent: Size) -> Size:
     size = as_size(c, index)
     found = if_negative(size, lambda: size + extent, lambda: size)
     if integers.is_never_negative(found):
-        c.check(integers.less(found, extent))
+        is_inside = integers.less(found, extent)
+        if isinstance(is_inside, bool) or not c.is_checked_early(extent - found - 1):
+            c.check(is_inside)
     else:
         c.check(integers.is_below(found, extent))
     return integers.within(found, 0, integers.LONGEST)

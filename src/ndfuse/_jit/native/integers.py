@@ -30,15 +30,16 @@ now = count(1).__next__
 class Atom:
     """One unknown. It can be used in any code that is generated after the moment `born`.
 
-    A loop counter also has a `floor` and a `ceiling`, in terms of older unknowns.
+    Some have a `floor` and a `ceiling` in terms of older unknowns. A loop's counter takes both.
     """
 
-    __slots__ = ("born", "ceiling", "expr", "floor", "high", "low", "memo", "number")
+    __slots__ = ("born", "ceiling", "expr", "floor", "high", "is_counter", "low", "memo", "number")
 
     def __init__(self, expr: Expr, low: int, high: int, born: int | None = None) -> None:
         self.number = now()
         self.born = self.number if born is None else born
         self.expr, self.low, self.high = expr, low, high
+        self.is_counter = False
         self.floor: Size = low
         self.ceiling: Size = high
         self.memo: dict[Hashable, Any] = {}
@@ -53,7 +54,7 @@ _Monomial: TypeAlias = tuple[Atom, ...]
 class Int:
     """A polynomial that is not constant. `==` tells whether two are the same polynomial."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    __slots__ = ("_hash", "constant", "high", "is_counter", "low", "terms")
 
     def __init__(self, terms: dict[_Monomial, int], constant: int, low: int, high: int) -> None:
         self.terms, self.constant, self.low, self.high = terms, constant, low, high
@@ -211,6 +212,18 @@ def is_never_negative(x: Size, steps: int = _PROOF_STEPS) -> bool:
         return False
     worst = atom.floor if factor > 0 else atom.ceiling
     return is_never_negative(x - of_atom(atom) * factor + worst * factor, steps - 1)
+
+
+def least_since(x: Size, moment: int) -> Size | None:
+    """Return the least value that it takes as a loop's counter runs, in terms of older unknowns."""
+    if isinstance(x, int) or born(x) <= moment:
+        return x
+    atom = x.newest
+    if not atom.is_counter or any(atom in term and len(term) > 1 for term in x.terms):
+        return None
+    factor = x.terms[atom,]
+    worst = atom.floor if factor > 0 else atom.ceiling
+    return least_since(x - of_atom(atom) * factor + worst * factor, moment)
 
 
 def less(a: Size, b: Size) -> Condition:

@@ -1,4 +1,4 @@
-"""`for` and `while` as real loops. A body is compiled again until its types are stable."""
+"""`for` and `while` statements: what they go through, and whether they are unrolled."""
 
 from __future__ import annotations
 
@@ -6,41 +6,23 @@ import ast
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
-from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import bool_
-from ndfuse._ir import loops
-from ndfuse._ir.builder import Variable
 from ndfuse._jit.evaluation.objects import is_container, opened
-from ndfuse._jit.evaluation.values import UNCHANGED, Iteration, Key, Refusal, Restart
-from ndfuse._jit.native import exits, integers, storing
-from ndfuse._jit.native.branching import Branching, Edge, Ended, Mark, Target
+from ndfuse._jit.evaluation.values import Iteration, Refusal, Restart
+from ndfuse._jit.native import integers, storing
+from ndfuse._jit.native.branching import Branching, Target
 from ndfuse._jit.native.data import Array, Mixed, Range, integer
 from ndfuse._jit.native.emitter import arrays_in
-from ndfuse._jit.native.integers import HIGHEST, LONGEST, Size, expr
-from ndfuse._jit.native.joins import Slot
+from ndfuse._jit.native.integers import HIGHEST, Size, expr
 from ndfuse._jit.native.python_numbers import as_size, checked
-from ndfuse._jit.syntax.source import AT, BREAK, CONTINUE, bound_in
-
-_MOST_ATTEMPTS = 12
-_STATEMENTS_PER_WORK = 8
+from ndfuse._jit.native.repeating import Items, Repetition
+from ndfuse._jit.syntax.source import BREAK, CONTINUE
 
 
 class NotConstant(Refusal):
     """A number that changes is needed while compiling, such as the index of a list."""
-
-
-class Items(NamedTuple):
-    """What a `for` loop goes through. `description` is the form that `sites.remaining` reads.
-
-    `span` is their number, but may be negative if there are none.
-    """
-
-    description: tuple[Any, ...]
-    span: Size
-    at: Callable[[Size], Any]
 
 
 def span_of(c: Branching, x: Range) -> Size:
@@ -69,7 +51,8 @@ def _of_range(c: Branching, x: Range) -> Items:
         found = integers.within(x.start + count * x.step, *bounds)
         if x.step not in (1, -1) and not isinstance(found, int):
             found = integers.unknown(expr(found), *bounds)
-            found.newest.floor, found.newest.ceiling = first, last
+            atom = found.newest
+            atom.floor, atom.ceiling = first, last
         return integer(found)
 
     return Items(("range", *map(integer, (x.start, x.stop, x.step))), span_of(c, x), at)
@@ -181,138 +164,7 @@ class Looping(Branching):
         self._with_else(node, run)
 
     def _loop(self, node: ast.For | ast.While, items: Items | None, first: Size) -> None:
-        def run() -> None:
-            done = Target(None, self.frame)
-            self.reach(
-                done,
-                partial(self._repeat, node, items, first, done),
-                self.frame.source.live.head[node],
-            )
-
         self.has_loops = True
         self.has_long_loops |= not items or integers.high(items.span) > tuning.SHORT_UNROLL
-        self._with_else(node, run)
-
-    def _starting_value(self, key: Key, mark: Mark) -> Any:
-        """Return a variable's value. One that the loop could not use is not guarded."""
-        value = mark.variables.get(key, UNCHANGED)
-        return (
-            self.first_value(key) if value is UNCHANGED and self.is_first_value_data(key) else value
-        )
-
-    def is_first_value_data(self, key: Key) -> bool:
-        raise NotImplementedError
-
-    def _repeat(
-        self, node: ast.For | ast.While, items: Items | None, first: Size, done: Target
-    ) -> None:
-        frame, b = self.frame, self.builder
-        mark, head = self.mark(is_statement=True), frame.source.live.head[node]
-        slots: dict[Key, tuple[Slot, Any]] = {}
-
-        def carry(key: Key) -> Slot:
-            slot, value = (
-                Slot(self, mark.moment, self.births, True),
-                self._starting_value(key, mark),
-            )
-            slots[key] = slot, value
-            slot.include(value)
-            return slot
-
-        bound, updated = bound_in(node)
-        for name in sorted(bound & head & frame.own.names):
-            if (
-                name not in updated
-                or type(self._starting_value((frame.own, name), mark)) is not Array
-            ):
-                carry((frame.own, name)).loosen()
-        counts = [len(target.edges) for target in self.targets]
-        for _ in range(_MOST_ATTEMPTS):
-            for target, count in zip(self.targets, counts, strict=True):
-                del target.edges[count:]
-            with b.inside(attempt := loops.Block()):
-                for slot, value in slots.values():
-                    slot.declare()
-                    slot.write(value)
-                counter = b.variable(expr(first))
-            back: list[Edge] = []
-            with self.forked(body := loops.Block(), mark, True, True):
-                start = {key: slot.read() for key, (slot, _) in slots.items()}
-                self.variables |= start
-                self._iteration(node, items, counter, done, back.append, mark)
-            has_grown = False
-            for key, value in back[0].variables.items() if back else ():
-                if key in slots:
-                    has_grown |= value is not start[key] and slots[key][0].include(value)
-                elif value is not mark.variables.get(key) and self.is_carried(key, mark, head):
-                    is_changed = value is not self._starting_value(key, mark)
-                    if is_changed:
-                        carry(key).include(value)
-                    has_grown |= is_changed
-            if not has_grown:
-                break
-        else:
-            raise Refusal("has variables whose types do not settle")
-        for edge in back:
-            with b.inside(edge.block):
-                for key, (slot, _) in slots.items():
-                    slot.write(edge.variables[key])
-        b.block += attempt
-        b.add(loops.While([], b.number(True, bool_), body, may_be_empty=False))
-        raise Ended
-
-    def _pause(self) -> None:
-        b = self.builder
-        b.add(pause := loops.If(self.budget.value < 0, [], [], True))
-        with self.inside(pause.body):
-            support.call(b, support.ATTEND, exits.publish(self, self.exits))
-            self.budget.value = tuning.PAUSE
-            self.check_status()
-
-    def _leave_unless(self, condition: Any, done: Target) -> None:
-        if condition is not True:
-            self.builder.add(
-                test := loops.If(integers.as_expr(integers.negation(condition)), [], [])
-            )
-            with self.inside(test.body):
-                self.go_to(done)
-        if condition is False:
-            raise Ended
-
-    def _iteration(
-        self,
-        node: ast.For | ast.While,
-        items: Items | None,
-        counter: Variable,
-        done: Target,
-        go_back: Callable[[Edge], None],
-        mark: Mark,
-    ) -> None:
-        frame, source = self.frame, self.frame.source
-        head, work = source.live.head[node], self.fixed_work
-        count = integers.unknown(counter.value, 0, HIGHEST - 1)
-        frame.loops.append((node, items and (items.description, integer(count))))
-
-        def run() -> None:
-            self.move_to(source.end[node.body[0]], head)
-            self._pause()
-            if items:
-                self._leave_unless(integers.less(count, items.span), done)
-                inside = integers.unknown(expr(count), 0, max(integers.high(items.span) - 1, 0))
-                inside.newest.ceiling = items.span - 1
-                self.bind(node.target, items.at(inside))  # type: ignore[union-attr]
-                frame.loops[-1] = node, (items.description, integer(count + 1))
-                counter.value = expr(count + 1)
-            else:
-                self.move_to(source.start[node] + AT, head)
-                self._leave_unless(self.truth(self.evaluate(node.test)), done)  # type: ignore[union-attr]
-            self.reach(Target(CONTINUE, frame), partial(self.run_block, node.body), head)
-            self.move_to(source.end[node.body[0]], head)
-            go_back(self.edge(mark))
-            cost = len(self.builder.block) // _STATEMENTS_PER_WORK + self.fixed_work - work
-            self.budget.value -= min(cost + 1, LONGEST)
-
-        try:
-            self.guarded(run)
-        finally:
-            frame.loops.pop()
+        loop, head = Repetition(self, node, items, first), self.frame.source.live.head[node]
+        self._with_else(node, lambda: self.reach(loop.done, loop.write, head))
