@@ -53,7 +53,8 @@ def _detach(refusal: Refusal) -> Refusal:
 
 def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attempt:
     shared = job.lessons
-    job = replace(job, lessons=Lessons(shared.home, shared.is_strict, shared.in_python))
+    own = Lessons(shared.home, shared.is_strict, shared.in_python, is_exact=shared.is_exact)
+    job = replace(job, lessons=own)
     statements, refusal = job.source.rest[job.statement], Refusal("is too intricate")
     for _ in range(_MOST_ATTEMPTS):
         try:

@@ -66,6 +66,7 @@ class Lessons:
 
     Attributes:
         home: The package that the function belongs to.
+        is_exact: Results need NumPy's very bits, so what would round differently is left to it.
         in_python: The statements that regions kept having to leave, and why.
         exits: The statements in branches that cannot be compiled, and so end their region.
         unrolled: The loops whose counters have to be constants.
@@ -80,6 +81,7 @@ class Lessons:
     unrolled: set[ast.stmt] = field(default_factory=set)
     whole_calls: set[ast.stmt] = field(default_factory=set)
     settled: set[ast.stmt] = field(default_factory=set)
+    is_exact: bool = False
 
 
 @dataclass
