@@ -73,9 +73,8 @@ def histogram(
         raise Refusal("takes a histogram over a range that is not two numbers")
     low, high = map(as_float, ends)
     c.check(integers.every(is_finite(high - low), low < high, integers.less(0, count)))
-    edges = stored(
-        c, creation.linspace(c, *(Scalar(float, (y,)) for y in (low, high)), integer(count + 1))
-    )
+    first, last = (Scalar(float, (y,)) for y in (low, high))
+    edges = stored(c, creation.linspace(c, first, last, integer(count + 1)))
     c.check(c.truth(reduced(c, "all", ufunc(c, np.greater, shaping.diff(c, edges), 0))))
     scale = convert(expr(count), float64) / (high - low)
     c.check(is_finite(scale))

@@ -8,7 +8,7 @@ _MOST_CHECKS = 4
 
 
 def _is_safe_anywhere(condition: Expr, defined: set[Expr]) -> bool:
-    stack, seen = [condition], set()
+    stack, seen = [condition], set[Expr]()
     while stack:
         if (value := stack.pop()) in defined or value.op in ("div", "library"):
             return False
