@@ -29,7 +29,8 @@ class BoundNames(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         # Griffe would take `bool` in every annotation for the dtype, and show it as `bool_`.
         pkg.del_member("bool")
-        pkg.exports = [name for name in pkg.exports or () if name != "bool"]
+        pkg.exports = [name for name in pkg["_exports"].exports if name != "bool"]
+        self._bind(pkg["_exports"])
         owners = [pkg, *(x for x in pkg.members.values() if not x.is_alias and x.is_module)]
         for module in [x for x in owners if _is_public(x.path)]:
             self._bind(module)

@@ -9,14 +9,14 @@ module that a release had is moved, make sure that it is listed here.
 """
 
 import sys
-from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
-from ndfuse import pickling
+# `import ndfuse` loads this module, so it does without `typing` and `collections`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from types import ModuleType
 
 # Each public module, and the private modules that have defined its contents in a release.
 _RELEASED = {
@@ -53,15 +53,10 @@ _RELEASED = {
 _EXPORTERS = {f"ndfuse.{old}": public for public, text in _RELEASED.items() for old in text.split()}
 _PACKAGES = {old.rpartition(".")[0] for old in _EXPORTERS}
 
-# Names that have left a module which still exists, and so gets no stand-in.
-_MOVED_OUT = {
-    "ndfuse._ops.searching": ("count_nonzero", "nonzero", "searchsorted"),
-    "ndfuse._ops.sorting": ("argsort", "sort"),
-    "ndfuse._ops.statistics": ("log_softmax", "mean", "softmax", "std", "var"),
-}
 
+def _resolve(old_module: str, name: str) -> object:
+    from ndfuse import pickling
 
-def _resolve(old_module: str, name: str) -> Any:
     if name in pickling._LOCATIONS:
         return pickling.find(name)
     public = import_module(_EXPORTERS[old_module])
@@ -70,11 +65,22 @@ def _resolve(old_module: str, name: str) -> Any:
     raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
 
 
+def moved_out(module: str, *names: str) -> "Callable[[str], object]":
+    """Return a `__getattr__` for names that have left a module which still exists."""
+
+    def find(name: str) -> object:
+        if name not in names:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return _resolve(module, name)
+
+    return find
+
+
 class _StandIns:
     """An import finder and loader. It is consulted last, so it never hides a real module."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> ModuleSpec | None:
         if name not in _EXPORTERS and name not in _PACKAGES:
             return None
@@ -83,13 +89,11 @@ class _StandIns:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         if module.__name__ in _EXPORTERS:
-            vars(module)["__getattr__"] = partial(_resolve, module.__name__)
+            vars(module)["__getattr__"] = lambda name: _resolve(module.__name__, name)
 
 
 def install() -> None:
-    """Make the old names resolve. This must run after the eager imports of `ndfuse`."""
+    """Make the modules that are gone importable."""
     sys.meta_path.append(_StandIns())
-    for module, names in _MOVED_OUT.items():
-        vars(import_module(module)).update({name: _resolve(module, name) for name in names})

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._compiler.groups import Group
@@ -30,6 +31,7 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 _NAME_WIDTH = 60
 
 
+@pickling.register
 class Line(NamedTuple):
     """A place in the user's program."""
 
@@ -41,6 +43,7 @@ class Line(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.number}  {text}".strip()
 
 
+@pickling.register
 class Event(NamedTuple):
     """One kernel or library call. `nbytes` counts each array that it reads or writes once."""
 

@@ -2,7 +2,6 @@
 
 from numpy.linalg import LinAlgError
 
-from ndfuse import pickling as _pickling
 from ndfuse._ops.linalg.compositions import diagonal, matrix_power, multi_dot, outer, trace
 from ndfuse._ops.linalg.contractions import tensordot, vecdot
 from ndfuse._ops.linalg.dots import cross
@@ -48,5 +47,3 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
-
-_pickling.register_imported()

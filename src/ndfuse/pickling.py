@@ -6,7 +6,6 @@ or remove one. Modules are imported only when a pickle needs them.
 """
 
 import copyreg
-import sys
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
@@ -110,12 +109,3 @@ def register(cls: _Class) -> _Class:
 
     copyreg.pickle(cls, reduce)
     return cls
-
-
-def register_imported() -> None:
-    """Register each listed class that has been defined so far, without importing any module."""
-    for location in _NAMES:
-        module, _, attribute = location.partition(":")
-        found = getattr(sys.modules.get(module), attribute, None)
-        if isinstance(found, type):
-            register(found)

@@ -27,7 +27,7 @@ def test_runs_as_a_module():
 
 
 def test_importing_the_library_loads_no_command():
-    loaded = set(python("-c", "import ndfuse, sys; print(*sys.modules)").split())
+    loaded = set(python("-c", "import ndfuse, sys; ndfuse.add; print(*sys.modules)").split())
     assert not loaded & {"ndfuse.cli", "ndfuse._bench", "ndfuse._demo", "rich", "PIL"}
 
 

@@ -11,7 +11,7 @@ from ndfuse._basics import config
 
 
 def test_import_is_light():
-    loaded = set(run("import sys, ndfuse; print(*sys.modules)").split())
+    loaded = set(run("import sys, ndfuse; ndfuse.add; print(*sys.modules)").split())
     assert loaded.isdisjoint({"scipy", "ml_dtypes", "rich", "fsspec"})
     assert loaded.isdisjoint({"concurrent.futures", "ndfuse._backends.cuda.emit"})
     assert loaded.isdisjoint({"ndfuse._ops.linalg.systems", "ndfuse._features"})

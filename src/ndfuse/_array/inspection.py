@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ndfuse import pickling
 from ndfuse._basics import dtypes
 from ndfuse._basics.axes import MAX_RANK
 from ndfuse._basics.config import settings
@@ -21,6 +22,7 @@ _LISTED = (
 )
 
 
+@pickling.register
 class Info:
     """The library's capabilities, devices and dtypes."""
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, SupportsIndex
 
+from ndfuse import pickling
 from ndfuse._basics.device import Device
 from ndfuse._basics.layout import Shape
 
 
+@pickling.register
 class NDList(list[Any]):
     """A list of dense or sparse arrays. Names are optional and may repeat; the first match wins.
 

@@ -1,4 +1,4 @@
-"""Process-wide settings, read from the environment at import and changed by `config`."""
+"""Process-wide settings, read from the environment at first use and changed by `config`."""
 
 import math
 import os

@@ -5,7 +5,10 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from ndfuse import pickling
 
+
+@pickling.register
 class Device(NamedTuple):
     """A place that holds arrays. Get one from `nd.cpu()` or `nd.gpu(number)`."""
 

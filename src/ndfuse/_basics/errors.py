@@ -3,9 +3,12 @@
 import sys
 from traceback import walk_tb
 
+from ndfuse import pickling
+
 _LIBRARIES = frozenset(("ndfuse", "numpy", "scipy", *sys.stdlib_module_names))
 
 
+@pickling.register
 class ClosedArrayError(RuntimeError):
     """An array was used after it, or its manager, was closed.
 
@@ -13,10 +16,12 @@ class ClosedArrayError(RuntimeError):
     """
 
 
+@pickling.register
 class NonFiniteError(FloatingPointError):
     """Under `nd.config(check_finite=True)`, an operation made a NaN or an infinity."""
 
 
+@pickling.register
 class DeviceError(RuntimeError):
     """A GPU was asked for that cannot be used. The message says what is missing.
 
@@ -24,6 +29,7 @@ class DeviceError(RuntimeError):
     """
 
 
+@pickling.register
 class GradientError(RuntimeError):
     """A gradient was asked for that cannot be given, or would have been wrong.
 
@@ -32,6 +38,7 @@ class GradientError(RuntimeError):
     """
 
 
+@pickling.register
 class TracingError(RuntimeError):
     """A line of a function under `nd.jit(strict=True)` cannot be compiled.
 

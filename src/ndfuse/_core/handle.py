@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
@@ -124,8 +125,21 @@ class Handle:
         return shape[0]
 
 
-Array: type[NDArray]
+class _Undefined(Handle):
+    """Stands in for the array class until that is defined. It has no instances."""
+
+
+def _load_and_make(_: type[NDArray]) -> NDArray:
+    """An operation that was unpickled on its own may be called before the library is loaded."""
+    import_module("ndfuse._exports")
+    return new(Array)
+
+
+Array: type[NDArray] = _Undefined  # type: ignore[assignment]
 new = object.__new__
+
+# This is `new`, once the array class is defined. It serves where there may be no array yet.
+_make: Callable[[type[NDArray]], NDArray] = _load_and_make
 
 # A named tuple's own constructor takes three times as long.
 new_tuple = tuple.__new__
@@ -136,8 +150,8 @@ births: list[Callable[[NDArray], None]] = []
 
 def set_array_class(kind: type[NDArray]) -> None:
     """The array class binds the operations as methods, so they cannot import it."""
-    global Array
-    Array = kind
+    global Array, _make
+    Array, _make = kind, new
 
 
 def announce(array: NDArray) -> None:
@@ -147,7 +161,7 @@ def announce(array: NDArray) -> None:
 
 def direct(result: Any) -> NDArray:
     """Return an array for a small, fresh result of NumPy: an array, or a scalar."""
-    array = new(Array)
+    array = _make(Array)
     array._chain = 0
     array._data = result
     array._storage = LOOSE
@@ -158,7 +172,7 @@ def direct(result: Any) -> NDArray:
 
 
 def _owning(storage: Storage) -> NDArray:
-    array = new(Array)
+    array = _make(Array)
     array._chain = 0
     array._data = array._window = None
     array._storage = storage
@@ -174,7 +188,7 @@ def holding(value: Value) -> NDArray:
     if graph.new_bytes > tuning.REVIEW_BYTES:
         limit_pinned_memory()
     # This is `_owning(holding_value(value))`, in half the time.
-    array = new(Array)
+    array = _make(Array)
     array._chain = 0
     array._data = array._window = None
     array._storage = storage = Storage()
@@ -225,7 +239,7 @@ def sharing(data: Any) -> NDArray:
 
 
 def viewing(storage: Storage, window: Window | None, data: Data | None = None) -> NDArray:
-    array = new(Array)
+    array = _make(Array)
     array._chain = 0
     array._data = data
     array._storage = storage

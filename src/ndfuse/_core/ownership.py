@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, cast
 from weakref import ref
 
+from ndfuse import pickling
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.layout import Layout
@@ -35,6 +36,7 @@ _expired: deque[Claim] = deque()
 is_outside = ContextVar("ndfuse.is_outside", default=False)
 
 
+@pickling.register
 class ByteCapError(MemoryError):
     """A new array would take a manager past its `max_bytes`. No existing array has changed.
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse import pickling
 from ndfuse._basics.axes import one_axis
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import STANDARD, bool_
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class vectorize:
     """Wraps a function of Python numbers so that it takes and returns arrays. Also a decorator.
 

@@ -26,6 +26,8 @@ def _parser() -> argparse.ArgumentParser:
     version = f"ndfuse {nd.__version__}"
     parser.add_argument("--version", action="version", version=version)
     subparsers = parser.add_subparsers(dest="command", required=True)
+    # This only lists it. `ndfuse.cli.main` hands it its arguments unparsed.
+    subparsers.add_parser("run", help="run a NumPy program, compiling its hot parts")
     for name, command in COMMANDS.items():
         command.configure(
             subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
@@ -33,9 +35,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str]) -> int:
     """Run the command line. The status is 0, 1 for a failure, 2 for misuse or 130 for Ctrl-C."""
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command not in COMMANDS:
+        parser.error(f"{arguments.command} has to be the first argument")
     try:
         COMMANDS[arguments.command].run(arguments)
     except (CommandError, OSError) as error:

@@ -3,7 +3,6 @@
 Each engine is imported when it is first used.
 """
 
-from ndfuse import pickling as _pickling
 from ndfuse.distributed._dask import from_dask, read_npy, read_zarr, setup_dask, to_dask
 from ndfuse.distributed._kvstore import KVStore
 from ndfuse.distributed._ranks import RankError
@@ -23,5 +22,3 @@ __all__ = [
     "setup_dask",
     "to_dask",
 ]
-
-_pickling.register_imported()

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._basics.dtypes import Data, int64, uint8
 from ndfuse.distributed._engines import at_most_threads, require
 
@@ -34,6 +35,7 @@ _SLEEP_SECONDS = 1e-4
 _LEAVING = "has exited"
 
 
+@pickling.register
 class RankError(RuntimeError):
     """The ranks of an MPI job disagree, or another one has failed, exited or stopped answering.
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
+from ndfuse import pickling
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import integers, one_axis
 from ndfuse._core.convert import Operand, as_array
@@ -19,6 +20,7 @@ from ndfuse.distributed._engines import at_most_threads, leaving, pieces, requir
 _BLOCK_BYTES = 64 << 20
 
 
+@pickling.register
 class Span(NamedTuple):
     """The indices, along the axis, that a block was cut from."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ndfuse import pickling
 from ndfuse._core.handle import is_writable
 from ndfuse._ops.data_types.casting import is_contiguous
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 _LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata"}
 
 
+@pickling.register
 class Flags:
     """What `x.flags` gives. Read them as attributes, or as `flags["C_CONTIGUOUS"]`.
 

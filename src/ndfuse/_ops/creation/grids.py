@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse import pickling
 from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, int64
@@ -77,6 +78,7 @@ def _range(key: Any, name: str) -> NDArray:
 Coordinates = TypeVar("Coordinates")
 
 
+@pickling.register
 class _Grid(Generic[Coordinates]):
     """A grid of points defined by slices.
 
@@ -114,6 +116,7 @@ ogrid: _Grid[tuple[NDArray, ...]] = _Grid("ogrid")
 """The coordinates of `mgrid`, as arrays that broadcast together."""
 
 
+@pickling.register
 class _Joiner:
     """Joins arrays, numbers and ranges: `r_` along the first axis, and `c_` as columns.
 

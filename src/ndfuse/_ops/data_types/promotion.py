@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._basics.dtypes import Data, DType, as_dtype, is_bfloat16, kind_of
 
 _KINDS = {
@@ -74,6 +75,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     return kind_of(np.dtype(dtype)) in _KINDS[kind]
 
 
+@pickling.register
 class FloatInfo(NamedTuple):
     """The limits of a floating-point dtype. `tiny` is NumPy's name for `smallest_normal`."""
 
@@ -88,6 +90,7 @@ class FloatInfo(NamedTuple):
     dtype: DType
 
 
+@pickling.register
 class IntegerInfo(NamedTuple):
     """The limits of an integer dtype."""
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse import pickling
 from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data
 from ndfuse._core import handle
@@ -37,6 +38,7 @@ def cycled(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     return reshape(ravel(values)[:count], shape)
 
 
+@pickling.register
 class Flat:
     """What `x.flat` gives: an iterator over the elements in C order, that can also be indexed.
 

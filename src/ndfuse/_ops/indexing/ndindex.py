@@ -12,6 +12,7 @@ from functools import lru_cache
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex
 
+from ndfuse import pickling
 from ndfuse._basics.axes import MAX_RANK
 from ndfuse._basics.dtypes import bool_, int64, kind_of
 from ndfuse._core.convert import Operand, as_array
@@ -110,6 +111,7 @@ def _shown(element: Any) -> str:
     return str(element) if isinstance(element, int) else "{}"
 
 
+@pickling.register
 class NDIndex:
     """An index for `x.get` and `x.set`: a string and its arguments, or one item for each axis.
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._basics.dtypes import Data, complex64
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class EigResult(NamedTuple):
     eigenvalues: NDArray
     eigenvectors: NDArray

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._backends.cpu.native.elimination import factors
 from ndfuse._core.convert import Operand
 from ndfuse._core.library import twin_of
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class QRResult(NamedTuple):
     Q: NDArray
     R: NDArray

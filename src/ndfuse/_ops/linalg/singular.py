@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ndfuse import pickling
 from ndfuse._basics.dtypes import Data, float64, is_half, kind_of
 from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class SVDResult(NamedTuple):
     U: NDArray
     S: NDArray

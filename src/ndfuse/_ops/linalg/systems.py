@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ndfuse import pickling
 from ndfuse._backends.cpu.native.elimination import determinants, inverses, logarithms, solutions
 from ndfuse._basics.axes import listed_axes
 from ndfuse._basics.dtypes import Data
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class SlogdetResult(NamedTuple):
     sign: NDArray
     logabsdet: NDArray

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ndfuse import pickling
 from ndfuse._basics.axes import Axes, ShapeLike, as_order, as_shape, integers, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype
@@ -161,6 +162,7 @@ def as_strided(
     return view("as_strided", x, _restrided, (extents, steps, offset // width, writeable))
 
 
+@pickling.register
 class Tensors(Sequence["NDArray"]):
     """The views that `tensors_along` gives. Each is made when it is asked for."""
 

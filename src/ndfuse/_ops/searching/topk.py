@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._backends.cpu.native.ranking import best_positions
 from ndfuse._basics import tuning
 from ndfuse._basics.axes import one_axis
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
+@pickling.register
 class TopK(NamedTuple):
     values: NDArray
     indices: NDArray

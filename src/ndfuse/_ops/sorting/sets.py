@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
+from ndfuse import pickling
 from ndfuse._backends.cpu.native import counting, indexed, searches
 from ndfuse._backends.cpu.native.launch import declining, is_real
 from ndfuse._backends.cpu.native.masked import selected, true_places
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 COMPARED_MEMBERS = 32
 
 
+@pickling.register
 class UniqueAllResult(NamedTuple):
     values: NDArray
     indices: NDArray
@@ -46,11 +48,13 @@ class UniqueAllResult(NamedTuple):
     counts: NDArray
 
 
+@pickling.register
 class UniqueCountsResult(NamedTuple):
     values: NDArray
     counts: NDArray
 
 
+@pickling.register
 class UniqueInverseResult(NamedTuple):
     values: NDArray
     inverse_indices: NDArray
