@@ -18,7 +18,8 @@ Programs run under this interpreter, with no input and with Matplotlib's Agg bac
 runs plain Python, ndfuse with an empty kernel cache, and ndfuse with a filled one; the best time of
 each counts. Standard output is "identical", "close" if it differs only in spacing and in numbers
 within a relative 1e-6, or "different". A program fails, and is left out of the means, if any run
-has different output or another exit status.
+has different output or another exit status. Python may cache bytecode, so after a module has
+changed, one round is too few.
 """
 
 import argparse
@@ -41,6 +42,8 @@ Table = dict[str, Any]
 CACHES = ("empty", "filled")
 VERDICTS = ("identical", "close", "different")
 TOLERANCE = 1e-6
+# Without cached bytecode, importing Matplotlib alone adds about a second to every run.
+SETTINGS = {"MPLBACKEND": "Agg", "PYTHONDONTWRITEBYTECODE": ""}
 NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
@@ -56,7 +59,7 @@ def run(folder: Path, program: Table, launcher: list[str], cache: Path, timeout:
     with subprocess.Popen(
         [sys.executable, *launcher, program["script"], *program.get("args", ())],
         cwd=folder / program["name"],
-        env=os.environ | {"MPLBACKEND": "Agg", "NDFUSE_CACHE_DIR": str(cache)},
+        env=os.environ | SETTINGS | {"NDFUSE_CACHE_DIR": str(cache)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
