@@ -232,6 +232,17 @@ BARREN_RUNS = 16
 EARLY_EXITS = 16
 WORK_PER_EXIT = 200
 
+# A run that does less than SLIGHT_WORK takes longer to enter than Python would take. An operation
+# on arrays counts as OPERATION_WORK. After SLIGHT_RUNS in a row a statement tries its region ever
+# more rarely, and after SLIGHT_VISITS no longer.
+SLIGHT_WORK = 60
+OPERATION_WORK = 15
+SLIGHT_RUNS = 32
+SLIGHT_VISITS = 4096
+
+# A function that recurses through its own decorator is just called from this depth on.
+DEEPEST_RECURSION = 16
+
 # A region with no loop is worth entering from WORTHWHILE_OPERATIONS operations on arrays, or for
 # one operation on an array of WORTHWHILE_SIZE elements.
 WORTHWHILE_OPERATIONS = 6
@@ -272,8 +283,10 @@ LARGEST_FOLDED_EXPONENT = 4096
 SHORT_UNROLL = 16
 LONG_UNROLL = 2_000
 
-# Native code unrolls a loop over a list, or takes a list as an operand, up to this length.
+# Native code unrolls a loop over a list, or takes a list as an operand, up to this length. One
+# region unrolls MOST_UNROLLED iterations in all.
 LONGEST_LIST = 64
+MOST_UNROLLED = 256
 
 # Accuracy ---------------------------------------------------------------------------------------
 

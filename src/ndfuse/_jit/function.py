@@ -103,7 +103,7 @@ class Jitted(Wrapper, Generic[P, R]):
         root: Any = drive if self._is_driven else function
         if root.__code__ is not self._code:
             self._load(root)
-        if (program := self._program) is None:
+        if (program := self._program) is None or (program.depths and program.is_deep()):
             result = function(*args, **keywords)
         elif self._is_driven:
             result = program.call(root, None, (function, args, keywords), {})

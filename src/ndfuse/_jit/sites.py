@@ -11,6 +11,7 @@ import builtins
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
+from threading import get_ident
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -65,7 +66,10 @@ class Project:
             if len(self.programs) >= tuning.SOURCE_CACHE_ENTRIES:
                 self.programs.clear()
             kept = function.__code__, function.__globals__
-            entry = self.programs[key] = kept, Program(self, source, function) if source else None
+            entry = self.programs[key] = (
+                kept,
+                Program(self, source, function, is_root) if source else None,
+            )
         return entry[1]
 
 
@@ -77,7 +81,8 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self._visits = self._compilations = self._refusals = 0
+        self._visits = self._compilations = self._refusals = self._slight = 0
+        self.is_optional = not is_rest
 
     def compile(self, cells: Sequence[CellType]) -> Region | None:
         if (
@@ -113,6 +118,8 @@ class Site:
 
     def run(self, cells: Sequence[CellType]) -> Outcome:
         self._visits += 1
+        if self._slight >= tuning.SLIGHT_RUNS and self._is_skipped():
+            return DECLINED
         outcome = None
         for region in (variants := self.variants):
             if (outcome := region.run(cells)) is not None:
@@ -130,10 +137,21 @@ class Site:
             self._note_refusal(region)
             return DECLINED
         self._refusals = 0
-        self._project.runs += 1
+        self._slight = self._slight + 1 if region.was_slight and self.is_optional else 0
+        self._project.runs += not self._slight
         if region.gives_up:
             self._give_up(region)
         return outcome
+
+    def _is_skipped(self) -> bool:
+        """Try a region that has done too little ever more rarely, in case its loops grow."""
+        if self._slight.bit_count() == 1:
+            is_idle = self._slight >= tuning.SLIGHT_VISITS
+            self.program.idle[self.program.source.start[self.statement]] |= is_idle
+            self._slight = tuning.SLIGHT_RUNS if is_idle else self._slight
+            return False
+        self._slight += 1
+        return True
 
     def _note_refusal(self, region: Region) -> None:
         if isinstance(region, InPython) and not self.is_rest:
@@ -159,10 +177,13 @@ class Program:
     Attributes:
         names: The variables in the order of their cells: parameters, shared ones, and the rest.
         idle: By position, whether to stop asking for a region there. One place after a loop's own
-            says that its body has none at all.
+            says that its body has none at all. Places past the last position stand for calls.
+        depths: For each thread, how many runs of the shell are under way.
     """
 
-    def __init__(self, project: Project, source: Source, function: FunctionType) -> None:
+    def __init__(
+        self, project: Project, source: Source, function: FunctionType, is_root: bool
+    ) -> None:
         self.project, self.source = project, source
         self.code, self.globals = function.__code__, function.__globals__
         free, parameters = self.code.co_freevars, source.parameters
@@ -174,8 +195,10 @@ class Program:
         self.sites: dict[tuple[int, bool], Site] = {}
         self.idle = [False] * source.size
         self.barren: dict[int, tuple[int, int]] = {}
+        self.depths: dict[int, int] = {}
         self._wake()
         self._entry = self.site(POSITIONS)
+        self._entry.is_optional = not is_root
         self._captured = len(captured)
         is_simple = len(parameters) == self.code.co_argcount
         self._count = len(parameters) if is_simple else -1
@@ -187,7 +210,7 @@ class Program:
         self.ordered = itemgetter(*(places[name] for name in (*self.names, ".at", ".at")))
 
     def _wake(self) -> None:
-        self.idle[:] = [False] * self.source.size
+        self.idle[:] = [False] * len(self.idle)
         self.barren.clear()
         for position, statement in self.statements.items():
             self.idle[position] = isinstance(statement, _TRIVIAL)
@@ -273,9 +296,21 @@ class Program:
             names = Names(self.source.body).read - {*self.names}
             found = {x: self.globals.get(x, vars(builtins).get(x)) for x in names}
             libraries = {x for x, y in found.items() if self._is_library(y)}
-            self._shell = shell_of(self.source, self.code, self.names, libraries)
+            code, size = shell_of(self.source, self.code, self.names, libraries)
+            self.idle += [False] * (size - len(self.idle))
+            self._shell = code
         shell = FunctionType(self._shell, self.globals, None, None, function.__closure__)
-        return shell(Call(self, caller, cells, outcome))
+        depth = self.depths.get(thread := get_ident(), 0)
+        try:
+            self.depths[thread] = depth + 1
+            return shell(Call(self, caller, cells, outcome))
+        finally:
+            self.depths[thread] = depth
+            if not depth:
+                del self.depths[thread]
+
+    def is_deep(self) -> bool:
+        return self.depths.get(get_ident(), 0) >= tuning.DEEPEST_RECURSION
 
     def _is_library(self, value: Any) -> bool:
         module = value.__name__ if type(value) is ModuleType else getattr(value, "__module__", None)
@@ -392,7 +427,7 @@ class Call:
             else program.resume(function, self, (), outcome)
         )
 
-    def callee(self, function: Any) -> Callable[..., Any]:
+    def callee(self, function: Any, place: int) -> Callable[..., Any]:
         """Return what to call in place of a function, so that it gets regions of its own."""
         plain: Any = function.__func__ if type(function) is MethodType else function
         program = self._program.project.program(plain) if type(plain) is FunctionType else None
@@ -400,7 +435,9 @@ class Call:
         while call and program and call._program is not program:
             call = call._caller
         if call or not program or program.is_spent():
+            self._program.is_barren(place)
             return function  # type: ignore[no-any-return]
+        self._program.barren.pop(place, None)
         return partial(
             program.called, plain, self, *[function.__self__] if plain is not function else ()
         )

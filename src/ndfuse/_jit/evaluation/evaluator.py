@@ -41,6 +41,10 @@ def _is_whole(call: ast.Call, statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr | ast.Return) and statement.value is call
 
 
+def _has_truth_test(kind: type) -> bool:
+    return hasattr(kind, "__bool__") or hasattr(kind, "__len__")
+
+
 class Evaluator(State):
     """A *condition* is a `bool`, or whatever stands for one that is known only at run time."""
 
@@ -96,6 +100,11 @@ class Evaluator(State):
 
     def change(self, container: Any) -> None:
         """Called when a list or dict that the region made is about to change."""
+        self.changes += 1
+
+    def require(self, condition: Any, otherwise: str) -> None:
+        if not condition:
+            raise Refusal(otherwise)
 
     def accumulate(self, combine: Callable[[Any, Any], Any], start: Any, items: Any) -> Any:
         return reduce(combine, items_of(self, items), start)
@@ -143,7 +152,10 @@ class Evaluator(State):
         if isinstance(value, Outside) and is_container(value):
             return objects.length(self, value) > 0
         if isinstance(value, Outside):
-            if hasattr(type(value.value), "__bool__") or hasattr(type(value.value), "__len__"):
+            has_test = _has_truth_test(kind := type(value.value))
+            test = self.guards.constant(partial(_has_truth_test, kind))
+            self.guards.require(f"{test}() is {has_test}")
+            if has_test:
                 raise Refusal(f"tests the truth of {name_of(value)}")
             return True
         if is_constant(value) or is_container(value) or isinstance(value, Closure | Partial):
@@ -236,6 +248,8 @@ class Evaluator(State):
             return objects.get_item(self, container, item, missing) is not missing
         if type(container) in (*DICTS, str, range, frozenset):
             return self.folded(operator.contains, container, self.constant(item))
+        # Python compares identities first, which matters only for NaN.
+        self.require(self.truth(self.operate(operator.eq, item, item)), "looks for NaN")
         tests = (self.operate(operator.eq, x, item) for x in items_of(self, container))
         return self.call(any, [Iteration("items", tuple(tests))], {})
 

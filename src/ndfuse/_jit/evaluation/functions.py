@@ -75,11 +75,17 @@ def _len(e: Evaluator, x: Any, /) -> Any:
     return e.folded(len, x) if is_container(x) or is_constant(x) else e.call_on_data(len, [x], {})
 
 
+def _may_stop_early(e: Evaluator, *parts: Any) -> None:
+    """The evaluator takes all of a generator's items, so it may have drawn too many numbers."""
+    if e.has_drawn and any(isinstance(x, Iteration) for x in parts):
+        raise Refusal("draws random numbers in a generator that may not be used up")
+
+
 @_handles(zip)
 def _zip(e: Evaluator, *parts: Any, strict: bool = False) -> Any:
+    _may_stop_early(e, *parts)
     if e.constant(strict):
-        lists = [items_of(e, x) for x in parts]
-        return Iteration("items", tuple(e.folded(list, zip(*lists, strict=True))))
+        e.folded(list, zip(*(items_of(e, x) for x in parts), strict=True))
     return Iteration("zip", parts)
 
 
@@ -92,12 +98,12 @@ def _enumerate(e: Evaluator, items: Any, start: Any = 0) -> Any:
 def _reversed(e: Evaluator, items: Any, /) -> Any:
     if isinstance(items, Iteration) or type(opened(e, items)) in DICTS:
         raise Refusal("reverses an iterator")
-    return Iteration("zip", (e.get_item(items, slice(None, None, -1)),), is_bare=True)
+    return Iteration("zip", (e.get_item(items, slice(None, None, -1)),), True, items)
 
 
 @_handles(pairwise)
 def _pairwise(e: Evaluator, items: Any, /) -> Any:
-    return Iteration("items", tuple(pairwise(items_of(e, items))))
+    return Iteration("items", tuple(pairwise(items_of(e, items))), origin=items)
 
 
 @_handles(map)
@@ -153,6 +159,7 @@ def _quantifier(stops_at: bool, e: Evaluator, items: Any, /) -> Any:
     def combine(found: Any, x: Any) -> Any:
         return e.operate(operator.or_ if stops_at else operator.and_, found, e.as_bool(e.truth(x)))
 
+    _may_stop_early(e, items)
     return reduce(combine, items_of(e, items), not stops_at)
 
 

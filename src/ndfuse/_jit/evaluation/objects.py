@@ -66,7 +66,10 @@ def opened(e: Evaluator, value: Any) -> Any:
     if not is_constant(keys := tuple(value.value)):
         raise Refusal("uses a dict whose keys are not numbers or strings")
     if length(e, value):
-        guards.require(f"tuple({value.reading}) == {guards.constant(keys)}")
+        # 1, 1.0 and True are equal keys.
+        shown = tuple if all(type(key) is str for key in keys) else repr
+        found = f"{guards.constant(shown)}(tuple({value.reading}))"
+        guards.require(f"{found} == {guards.constant(shown(keys))}")
     return kind((key, e.value_of(Place(value, key, True))) for key in keys)
 
 
@@ -87,6 +90,38 @@ def items_of(e: Evaluator, value: Any) -> list[Any]:
     if is_container(value) or type(value) in (range, str, bytes):
         return list(value)
     return e.items_of_data(value)
+
+
+def _origins(value: Any, step: int = 1) -> list[tuple[Any, int]]:
+    """Return the lists and dicts that an iterator goes through, each with its direction."""
+    if isinstance(value, Iteration):
+        if value.origin is not None:
+            return _origins(value.origin, -1 if value.is_bare else 1)
+        return [] if value.kind == "items" else [x for part in value.parts for x in _origins(part)]
+    is_changeable = is_container(value) and not isinstance(getattr(value, "value", value), tuple)
+    return [(value, step)] if is_changeable else []
+
+
+class Snapshot:
+    """The lists and dicts behind a loop whose items were all taken before it started."""
+
+    def __init__(self, e: Evaluator, value: Any) -> None:
+        self._e, self._changes = e, e.changes
+        self.origins = _origins(value)
+        self._taken = self._contents()
+
+    def _contents(self) -> list[list[tuple[Any, ...]]]:
+        found = [(opened(self._e, x), step) for x, step in self.origins]
+        return [[*(x.items() if type(x) in DICTS else zip(x))][::step] for x, step in found]
+
+    def check(self, done: int) -> None:
+        """Refuse unless Python would go on with the same item, or end too."""
+        if self._e.changes == self._changes:
+            return
+        for then, now in zip(self._taken, self._contents(), strict=True):
+            pairs = zip(then[done : done + 1], now[done : done + 1], strict=False)
+            if len(then) != len(now) or not all(all(map(operator.is_, *x)) for x in pairs):
+                raise Refusal("changes a list or a dict while it goes through it")
 
 
 def _constant_key(e: Evaluator, key: Any) -> Any:
@@ -238,7 +273,7 @@ def call_method(e: Evaluator, method: Method, args: list[Any], keywords: dict[st
     owner, name = method.owner, method.name
     kind = type(owner.value if isinstance(owner, Outside) else owner)
     if kind in DICTS and name in ("items", "keys", "values") and not args:
-        return Iteration("items", tuple(getattr(opened(e, owner), name)()))
+        return Iteration("items", tuple(getattr(opened(e, owner), name)()), origin=owner)
     if kind in DICTS and name == "get" and len(args) in (1, 2):
         default = args[1] if len(args) == 2 else None
         if isinstance(owner, Outside):

@@ -57,11 +57,13 @@ class Region:
     Attributes:
         refusals: Why it hands some of the statements in its branches to Python.
         gives_up: It leaves too often to be of use. One of these statements should stay in Python.
+        was_slight: Its last run did less than entering it costs.
     """
 
     statements: Sequence[Any] = ()
     refusals: Sequence[Refusal] = ()
     gives_up: Sequence[Any] = ()
+    was_slight = False
 
     def run(self, cells: Sequence[CellType]) -> Outcome | None:
         """Return None if a guard fails."""

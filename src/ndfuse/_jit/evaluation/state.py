@@ -116,6 +116,8 @@ class State:
     Attributes:
         variables: What it has assigned.
         has_met_ours: It has come across something of ndfuse's, so a trace may get further.
+        has_drawn: The generators that the present statement may have drawn from.
+        changes: Counts the changes to lists and dicts.
     """
 
     def __init__(self, job: Job) -> None:
@@ -123,6 +125,8 @@ class State:
         self.lessons = job.lessons
         self.guards = Guards()
         self.has_met_ours = False
+        self.has_drawn: set[int] = set()
+        self.changes = 0
         self.variables: dict[Key, Any] = {}
         self.readings: dict[Key, Reading] = {}
         self.stored: set[Place] = set()
@@ -200,6 +204,26 @@ class State:
             if len(alike) > 1:
                 identities = ", ".join(f"id({x})" for x in alike)
                 self.guards.require(f"len({{{identities}}}) == {len(alike)}")
+        holders: dict[Any, dict[Outside, bool]] = {}
+        for place in (x for x in (*self._first_values, *self.stored) if isinstance(x, Place)):
+            holders.setdefault(place.key, {})[place.holder] = place.is_item
+        for name in {place.key for place in self.stored}:
+            self._require_own_dicts(holders[name])
+
+    def _require_own_dicts(self, holders: dict[Outside, bool]) -> None:
+        """Objects can share their attributes with each other, and with a dict."""
+        found = {
+            f"id({x.reading}{'' if is_item else '.__dict__'})": x.value
+            if is_item
+            else vars(x.value)
+            for x, is_item in holders.items()
+            if type(x.value if is_item else getattr(x.value, "__dict__", None)) is dict
+        }
+        if len(found) > 1 and not all(holders.values()):
+            distinct = len({*map(id, found.values())})
+            self.guards.require(f"len({{{', '.join(found)}}}) == {distinct}")
+            if distinct < len(found):
+                raise Refusal("changes an attribute that objects share")
 
     def holder(self, namespace: dict[str, Any]) -> Outside:
         """Return a module's globals."""
@@ -289,6 +313,7 @@ class State:
         if isinstance(key, Place):
             self.compares(type(key.holder.value))
             self.stored.add(key)
+            self.changes += key.is_item
         self.note_effect(key)
         self.variables[key] = value
 

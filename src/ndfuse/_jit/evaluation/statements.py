@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
@@ -13,7 +14,7 @@ from ndfuse._jit.evaluation.functions import IN_PLACE
 from ndfuse._jit.evaluation.objects import items_of
 from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
-from ndfuse._jit.evaluation.values import UNBOUND, Frame, Key, Place, Refusal
+from ndfuse._jit.evaluation.values import UNBOUND, Frame, Iteration, Key, Place, Refusal
 from ndfuse._jit.syntax.source import BREAK, CONTINUE, RETURN
 
 
@@ -144,6 +145,8 @@ class Interpreter(Evaluator):
             if not isinstance(target, ast.Name) or isinstance(self.key_of(target.id), Place):
                 raise Refusal("deletes something other than a local variable")
             self.lookup(target.id)
+            if self.key_of(target.id) not in self.variables:
+                raise Refusal("frees an object that Python made")
         for target in node.targets:
             self.bind(target, UNBOUND)
 
@@ -157,10 +160,6 @@ class Interpreter(Evaluator):
     def _run_Assert(self, node: ast.Assert) -> None:
         if __debug__:
             self.require(self.truth(self.evaluate(node.test)), "fails an assertion")
-
-    def require(self, condition: Any, otherwise: str) -> None:
-        if not condition:
-            raise Refusal(otherwise)
 
     def _run_Return(self, node: ast.Return) -> None:
         raise Jump(RETURN, node.value and self.kept(self.evaluate(node.value)))
@@ -185,15 +184,24 @@ class Interpreter(Evaluator):
         return False
 
     def iterated(self, value: Any) -> Iterator[Any]:
-        """Yield a loop's items. Its body may change a list that they come from."""
+        """Yield a loop's items, each when it is due: its body may change what they come from."""
         items = items_of(self, value)
-        if not (objects.is_container(value) and self.type_of(value) is list):
-            yield from items
-            return
-        for number in count():
-            if number >= self.call(len, [value], {}):
-                return
-            yield self.get_item(value, number)
+        if self.is_data(value) or (objects.is_container(value) and self.type_of(value) is list):
+            for number in count():
+                if number >= self.call(len, [value], {}):
+                    return
+                yield self.get_item(value, number)
+        elif isinstance(value, Iteration) and value.kind == "enumerate":
+            for number, item in enumerate(self.iterated(value.parts[1])):
+                yield self.operate(operator.add, value.parts[0], number), item
+        elif isinstance(value, Iteration) and value.kind == "zip" and not value.is_bare:
+            yield from zip(*map(self.iterated, value.parts), strict=False)
+        else:
+            snapshot = objects.Snapshot(self, value)
+            is_array = isinstance(value, Iteration) and self.is_data(value.origin) and value.is_bare
+            for done, item in enumerate(self.iterated(value.parts[0]) if is_array else items, 1):
+                yield item
+                snapshot.check(done)
 
     def _run_For(self, node: ast.For) -> None:
         if self.job.rest and node is self.job.statement:

@@ -149,11 +149,13 @@ class Iteration:
 
     `kind` is "zip", "enumerate" or "items". `parts` holds what is zipped, the first count and what
     is counted, or the items. A zip of one part that `is_bare` gives items, and not tuples.
+    The items of `reversed` and of a dict's views have been taken from their `origin` already.
     """
 
     kind: str
     parts: tuple[Any, ...]
     is_bare: bool = False
+    origin: Any = None
 
 
 def is_constant(value: Any) -> bool:

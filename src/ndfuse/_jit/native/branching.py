@@ -9,18 +9,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import bool_
 from ndfuse._ir import loops
 from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.statements import Jump
-from ndfuse._jit.evaluation.values import UNCHANGED, Frame, Key, Place, Refusal, Restart
+from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED, Frame, Key, Place, Refusal, Restart
 from ndfuse._jit.native import exits, integers, sequential, storing
 from ndfuse._jit.native.data import Array, Selected
 from ndfuse._jit.native.emitter import Emitter, arrays_in, held_in
 from ndfuse._jit.native.flattening import hoisted_checks
 from ndfuse._jit.native.integers import Condition, Size, now
-from ndfuse._jit.native.joins import Slot
+from ndfuse._jit.native.joins import Slot, shares_containers
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import RETURN
 
@@ -81,7 +82,7 @@ class Target:
 
 
 class Branching(Emitter):
-    """`has_drawn` holds the generators that the present statement may have drawn from."""
+    """`handovers` counts the branches that end the region, for Python to run them."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -89,7 +90,7 @@ class Branching(Emitter):
         self.forks: list[Fork] = []
         self.targets: list[Target] = []
         self.births: dict[int, Birth] = {}
-        self.has_drawn: set[int] = set()
+        self.handovers = 0
 
     def exit_here(self, is_early: bool = True) -> loops.Block:
         with self.builder.inside(block := loops.Block()):
@@ -114,6 +115,7 @@ class Branching(Emitter):
         return container
 
     def change(self, container: Any) -> None:
+        super().change(container)
         birth = self.births.get(id(container))
         marks = [x.mark.moment for x in self.targets if x.mark and x.edges]
         if birth is None or any(birth.born < x for x in (*marks, *(x.moment for x in self.forks))):
@@ -174,6 +176,8 @@ class Branching(Emitter):
         self.frame.stack.append(value)
         self.store_all([value, *changed])
         self.frame.stack.pop()
+        if shares_containers([value, *changed], mark.moment, self.births):
+            raise Refusal("keeps one new list or dict in two places past a branch or a loop")
         self.builder.add(carried := loops.Scope(loops.Label(), []))
         return Edge(carried.body, self.variables.copy(), value, self.has_effect)
 
@@ -211,6 +215,8 @@ class Branching(Emitter):
             if any(x is not mark.variables.get(key, UNCHANGED) for x in values):
                 if self.is_carried(key, mark, live):
                     self.variables[key] = merged(values)
+                elif not any(x is UNCHANGED for x in values):
+                    self.variables[key] = UNBOUND
                 else:
                     self.variables.pop(key, None)
         return merged([edge.value for edge in edges])
@@ -234,6 +240,7 @@ class Branching(Emitter):
                 if is_statement or isinstance(refusal, Unreturnable) or refusals:
                     raise
                 refusals.append(refusal)
+                self.handovers += 1
                 block.clear()
                 with self.forked(block, mark, False, False):
                     self.leave_unless(False)
@@ -284,6 +291,7 @@ class Branching(Emitter):
         """End the region here, as planned."""
         values = [x for key, x in self.variables.items() if self.is_needed_after(key)]
         self.store_all([self.frame.result, *values])
+        self.spent = self.budget.value - self.operations * tuning.OPERATION_WORK
         self.builder.add(loops.Handler(label := loops.Label(), self.exit_here(False)))
         self.builder.add(loops.Check(self.builder.number(False, bool_), label))
 

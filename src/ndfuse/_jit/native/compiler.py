@@ -332,6 +332,7 @@ class Compiler(Splitting):
         self.move_to(source.start[node] + AT, source.live.before[node])
         is_in_branch = bool(self.forks) and not self.forks[-1].is_loop
         if is_in_branch and node in lessons.exits:
+            self.handovers += 1
             self.leave_unless(False)
             raise Ended
         try:
@@ -358,4 +359,8 @@ class Compiler(Splitting):
         (item,) = node.items
         if self.evaluate(item.context_expr) is not _QUIET or item.optional_vars:
             raise Refusal("enters a context manager")
+        # If the region is left inside, Python evaluates the header again.
+        options = getattr(item.context_expr, "keywords", [None])
+        if not all(x and type(x.value) is ast.Constant for x in options):
+            raise Refusal("takes the options of `errstate` from variables")
         self.run_block(node.body)

@@ -272,7 +272,7 @@ class Emitter(Interpreter):
         self.spendings += 1
         if isinstance(work, int):
             self.fixed_work += work // tuning.COST_PER_WORK
-        elif self.has_loops:
+        else:
             self.budget.value -= expr(work) >> tuning.COST_PER_WORK.bit_length() - 1
 
     def launch(self, call: Call) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from ndfuse._backends.cpu import support
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.outcome import Outcome, Unreturnable, Writer
-from ndfuse._jit.evaluation.values import Frame, Key, Marker, Outside, Place, is_constant
+from ndfuse._jit.evaluation.values import UNBOUND, Frame, Key, Marker, Outside, Place, is_constant
 from ndfuse._jit.native import integers, nests
 from ndfuse._jit.native.data import (
     Array,
@@ -127,10 +127,12 @@ class _Spiller:
 
 
 def _variables(c: Emitter, frame: Frame) -> dict[Key, Any]:
+    """One that will not be read again is emptied, so that it lets go of what it held before."""
     return {
-        key: value
+        key: value if key[1] in frame.live else UNBOUND
         for key, value in c.variables.items()
-        if not isinstance(key, Place) and key[0] is frame.own and key[1] in frame.live
+        if not isinstance(key, Place) and key[0] is frame.own
+        if key[1] in frame.live or frame.position != RETURN
     }
 
 
@@ -170,7 +172,7 @@ def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
         )
     )
     c.builder.store(support.word(support.EXIT), len(exits))
-    if is_early and c.has_loops:
+    if c.has_loops:
         c.builder.store(support.word(support.WORK), c.spent)
     for array in () if is_early else spiller.arrays:
         c.escaping.append(array.place.memory)

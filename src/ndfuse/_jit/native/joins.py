@@ -60,6 +60,24 @@ def _items(value: Any) -> list[Any]:
     return list(value.values()) if type(value) in DICTS else list(value)
 
 
+def _is_old(value: Any, moment: int, births: dict[int, Any]) -> bool:
+    return id(value) in births and births[id(value)].born <= moment
+
+
+def shares_containers(values: list[Any], moment: int, births: dict[int, Any]) -> bool:
+    """Whether a new list or dict can be reached twice. A join would make two of it."""
+    stack, seen = list(values), set[int]()
+    while stack:
+        if type(value := stack.pop()) is Mixed:
+            stack += value.options
+        elif isinstance(value, list | tuple | dict) and not _is_old(value, moment, births):
+            if id(value) in seen and not isinstance(value, tuple):
+                return True
+            seen.add(id(value))
+            stack += _items(value)
+    return False
+
+
 class _Option:
     """The values of one type that have reached a join."""
 
@@ -150,8 +168,9 @@ class _Option:
         if self.form == "items":
             items = [slot.read() for slot in self.inner]
             if type(first) in DICTS:
-                return type(first)(zip(first, items, strict=True))
-            return rebuilt(type(first), items)
+                return self.slot.c.made(type(first)(zip(first, items, strict=True)))
+            found = rebuilt(type(first), items)
+            return found if isinstance(found, tuple) else self.slot.c.made(found)
         if not self.variables and (self.is_first_only or not self.memory):
             return first
         parts = list(self.pattern)
@@ -182,7 +201,7 @@ class Slot:
         return Slot(self.c, self.moment, self._births, self.is_loop)
 
     def _is_old(self, value: Any) -> bool:
-        return id(value) in self._births and self._births[id(value)].born <= self.moment
+        return _is_old(value, self.moment, self._births)
 
     def _kind(self, value: Any) -> tuple[str, Hashable]:
         kind: Any = type(value)

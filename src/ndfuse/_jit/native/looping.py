@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from ndfuse._basics import tuning
-from ndfuse._jit.evaluation.objects import is_container, opened
+from ndfuse._jit.evaluation.objects import Snapshot, is_container, opened
 from ndfuse._jit.evaluation.values import Iteration, Refusal, Restart
 from ndfuse._jit.native import integers, storing
 from ndfuse._jit.native.branching import Branching, Target
@@ -59,6 +59,8 @@ def _of_range(c: Branching, x: Range) -> Items:
 
 
 class Looping(Branching):
+    unrolled = 0
+
     def items(self, value: Any) -> Items | None:
         """Return None if the items are objects of their own, so the loop has to be unrolled."""
         if type(value) in (range, Range):
@@ -143,6 +145,7 @@ class Looping(Branching):
             raise Refusal("goes through a long list")
 
         version, is_read_early = self.version, whole is not value and bool(arrays_in([value]))
+        snapshot, handovers = Snapshot(self, () if whole is value else value), self.handovers
 
         def run() -> None:
             for count, item in enumerate(self.iterated(whole)):
@@ -152,6 +155,9 @@ class Looping(Branching):
                     and version != self.version
                 ):
                     raise Refusal("changes arrays while it goes through one beside a list")
+                self.unrolled += 1
+                if self.unrolled > tuning.MOST_UNROLLED:
+                    raise Refusal("goes through too many items of lists")
                 frame.loops.append((node, (("items", whole), count)))
                 try:
                     self.move_to(source.end[node.body[0]], head)
@@ -160,6 +166,9 @@ class Looping(Branching):
                     self.reach(Target(CONTINUE, frame), partial(self.run_block, node.body), head)
                 finally:
                     frame.loops.pop()
+                snapshot.check(count + 1)
+                if snapshot.origins and handovers != self.handovers:
+                    raise Refusal("goes through a list or a dict that Python may change meanwhile")
 
         self._with_else(node, run)
 

@@ -26,6 +26,7 @@ from ndfuse._jit.native.results import Results
 from ndfuse._jit.native.services import Workspace
 
 _idle_workspaces: list[Workspace] = []
+_SLIGHT_BUDGET = tuning.FIRST_PAUSE - tuning.SLIGHT_WORK
 _DESCRIPTOR_WORDS = len(Descriptor._fields)
 
 
@@ -48,10 +49,13 @@ def translate(c: Compiler, statements: list[ast.stmt]) -> None:
                 origin.escapes.detail = 1
 
 
+def _is_eager(c: Compiler) -> bool:
+    return c.lessons.is_strict or settings.mode == "compiled"
+
+
 def is_worthwhile(c: Compiler) -> bool:
     """Whether entering the region takes less time than it saves. If sizes decide, guard them."""
-    is_eager = c.lessons.is_strict or settings.mode == "compiled"
-    if c.has_loops or c.operations >= (0 if is_eager else tuning.WORTHWHILE_OPERATIONS):
+    if c.has_loops or c.operations >= (0 if _is_eager(c) else tuning.WORTHWHILE_OPERATIONS):
         return True
     if not (c.operations and c.inputs.sizes):
         return False
@@ -71,6 +75,7 @@ class NativeRegion(Region):
         self._services, self._kernels = c.services, list(c.kernels)
         self._generators = [x.number for x in c.generators]
         self._has_loops = c.has_loops
+        self._may_be_slight = c.has_loops and not _is_eager(c)
         self.refusals = list(c.lessons.exits.values())
         c.builder.block = c.builder.body
         c.builder.block += c.statements
@@ -143,6 +148,8 @@ class NativeRegion(Region):
             outcome = self._call(way, values, run.results())
             if way.is_early:
                 self._count_early_exit(way, run, words[support.WORK])
+            if self._may_be_slight:
+                self.was_slight = words[support.WORK] > _SLIGHT_BUDGET and not run.seen
         if workspace.has_large:
             workspace.free_large()
             workspace.has_large = False

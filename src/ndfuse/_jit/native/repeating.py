@@ -163,11 +163,12 @@ class Repetition:
 
     def _body(self) -> int:
         """Write the rest of an iteration. Return about how much work that is."""
-        c, work = self._c, self._c.fixed_work
+        c, work, operations = self._c, self._c.fixed_work, self._c.operations
         c.reach(Target(CONTINUE, self._frame), partial(c.run_block, self._node.body), self._head)
         self._move_to_end()
         self._back = c.edge(self._mark)
-        return min(len(c.builder.block) // _STATEMENTS_PER_WORK + c.fixed_work - work + 1, LONGEST)
+        work = c.fixed_work - work + (c.operations - operations) * tuning.OPERATION_WORK
+        return min(len(c.builder.block) // _STATEMENTS_PER_WORK + work + 1, LONGEST)
 
     def _conditional(self) -> None:
         c = self._c

@@ -59,7 +59,9 @@ class Liveness:
     def _block(self, block: list[ast.stmt], live: Live, jumps: _Jumps) -> Live:
         for node in reversed(block):
             if node not in self._reads:
-                self._reads[node] = Names(_header(node)).read
+                names = Names(_header(node))
+                is_docstring = type(node) is ast.Expr and type(node.value) is ast.Constant
+                self._reads[node] = names.read if is_docstring else names.read | names.quoted
             self.after[node] = live = live | jumps.unwound
             live = self._through(node, live, jumps) | self._reads[node] | jumps.unwound
             self.before[node] = live

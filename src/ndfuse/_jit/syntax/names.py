@@ -1,9 +1,11 @@
 """Which variables a piece of syntax reads, binds, and shares with the functions that it defines."""
 
 import ast
+import re
 from collections.abc import Iterable
 from typing import Any
 
+_WORD = re.compile(r"\w+")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -23,6 +25,8 @@ class Names:
     Attributes:
         captured: Those that a nested function, class or generator may use later.
         declared: Those declared `global` or `nonlocal`, with the statement's class.
+        quoted: The words in strings. A library may look them up, as pandas' `query` does.
+        consumers: The built-in functions that were taken to use up a generator expression.
     """
 
     def __init__(self, nodes: Iterable[ast.AST | None]) -> None:
@@ -30,6 +34,8 @@ class Names:
         self.bound: set[str] = set()
         self.captured: set[str] = set()
         self.declared: dict[str, type] = {}
+        self.quoted: set[str] = set()
+        self.consumers: set[str] = set()
         self.yields = False
         self._walrus: set[str] = set()
         self._visit(nodes)
@@ -47,13 +53,16 @@ class Names:
                 stack += node.left, node.right
             elif kind is ast.Subscript:
                 stack += node.value, node.slice
-            elif kind is not ast.Constant and self._enters(node):
+            elif kind is ast.Constant:
+                self.quoted.update(_WORD.findall(node.value) if type(node.value) is str else ())
+            elif self._enters(node):
                 stack += ast.iter_child_nodes(node)
 
     def _enters(self, node: Any) -> bool:
         """Note what a node itself does. Return whether its children are in this scope."""
         match node:
             case ast.Call(ast.Name(name), [ast.GeneratorExp() as items]) if name in _CONSUMERS:
+                self.consumers.add(name)
                 self._comprehension(items, is_lazy=False)
                 self._visit([node.func, *node.keywords])
                 return False

@@ -13,6 +13,7 @@ goes back to a plain copy of its body.
 """
 
 import ast
+from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any
 
@@ -98,6 +99,7 @@ class _Shell:
     def __init__(self, source: Source, libraries: set[str]) -> None:
         self._source = source
         self._libraries = libraries
+        self.size = source.size
 
     def _with_super(self, node: Any) -> Any:
         """Spell out the arguments of `super()`, since the shell has another first parameter."""
@@ -116,7 +118,12 @@ class _Shell:
             return self._with_super(node)
         node = rewritten(node, self._code)
         if isinstance(node, ast.Call) and root_name(node.func) not in self._libraries:
-            return _replace(node, func=_call("callee", node.func))
+            place, self.size = self.size, self.size + 1
+            callee = _call("callee", node.func, place)
+            is_plain = root_name(node.func) is not None
+            return _replace(
+                node, func=ast.IfExp(_idle(place), node.func, callee) if is_plain else callee
+            )
         return node
 
     def block(self, block: list[ast.stmt], is_in_loop: bool) -> list[ast.stmt]:
@@ -191,13 +198,21 @@ class _Shell:
 def _with_originals(code: CodeType, original: CodeType) -> CodeType:
     """Put back the code of the functions that are defined inside, so they keep their identity."""
     known = {x: x for x in codes_in(original)}
-    constants = (known.get(x, x) if isinstance(x, CodeType) else x for x in code.co_consts)
+    # A class's code holds its qualified name, and so differs.
+    classes = {(x.co_name, x.co_firstlineno): x for x in known if not x.co_flags & CO_OPTIMIZED}
+    constants = (
+        known.get(x) or classes.get((x.co_name, x.co_firstlineno), x) if type(x) is CodeType else x
+        for x in code.co_consts
+    )
     return code.replace(co_consts=tuple(constants), co_qualname=original.co_qualname)
 
 
-def shell_of(source: Source, original: CodeType, names: list[str], libraries: set[str]) -> CodeType:
-    """Return the code of `shell(run)`, which takes over the original's closure.
+def shell_of(
+    source: Source, original: CodeType, names: list[str], libraries: set[str]
+) -> tuple[CodeType, int]:
+    """Return the code of `shell(run)`, and how many places of `.idle` it reads.
 
+    It takes over the original's closure.
     It calls `run.start` with the cells of `names` and of `.at`, in the order of their names.
     Calls on the global `libraries` are left as they are.
     """
@@ -207,7 +222,7 @@ def shell_of(source: Source, original: CodeType, names: list[str], libraries: se
     body: list[ast.stmt] = [ast.Nonlocal(free)] if free else []
     body += [ast.Global(sorted(source.globals))] if source.globals else []
     body.append(_set(_IDLE, _call("start", ast.Attribute(holder, "__closure__", ast.Load()))))
-    statements = _Shell(source, libraries).block(source.body, False)
+    statements = (writer := _Shell(source, libraries)).block(source.body, False)
     # Every variable has to be bound somewhere, or it would count as a global.
     unreached = [_set(x, ast.Constant(0)) for x in (*sorted(source.own), _AT)]
     prologue, epilogue = (
@@ -220,7 +235,7 @@ def shell_of(source: Source, original: CodeType, names: list[str], libraries: se
     code = next(
         x for x in codes_in(compiled([*source.imports, outer], original)) if x.co_name == ".shell"
     )
-    return _with_originals(code, original).replace(co_name=original.co_name)
+    return _with_originals(code, original).replace(co_name=original.co_name), writer.size
 
 
 def binder_of(source: Source, original: CodeType) -> CodeType:

@@ -63,7 +63,8 @@ class Source:
         self.own = frozenset({*self.parameters, *names.bound, *temporaries} - {*names.declared})
         self.globals = frozenset(x for x, kind in names.declared.items() if kind is ast.Global)
         self.captured = self.own & names.captured
-        self.is_plain = not names.yields and _INTROSPECTIVE.isdisjoint(names.read - self.own)
+        is_introspective = not _INTROSPECTIVE.isdisjoint(names.read - self.own)
+        self.is_plain = not (names.yields or is_introspective or names.consumers & self.own)
         self.live = Liveness(self.body)
         self.start: dict[ast.stmt, int] = {}
         self.last: dict[ast.stmt, int] = {}

@@ -28,7 +28,7 @@ from ndfuse._core.write import borrowed
 from ndfuse._evaluation import KernelPlan, described
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region, Unreturnable, Writer, store
 from ndfuse._jit.evaluation.statements import Jump
-from ndfuse._jit.evaluation.values import Key, Place, Refusal, Restart
+from ndfuse._jit.evaluation.values import UNBOUND, Key, Place, Refusal, Restart
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import RETURN
 from ndfuse._jit.traced.outputs import Outputs
@@ -77,8 +77,8 @@ def _ending(tracer: Tracer, writer: Writer, position: int, result: Any, live: Li
             is_dead = position == RETURN and tracer.ends_with_call(key)
             if not (is_unchanged or is_dead):
                 stores.append(f"{constant(store)}({writer.store_arguments(key, value)})")
-        elif key[0] is tracer.root.own and key[1] in live:
-            own[key] = value
+        elif key[0] is tracer.root.own and (key[1] in live or position != RETURN):
+            own[key] = value if key[1] in live else UNBOUND
     fields = f"{position}, {writer.text(result)}, {writer.variables(own)}, {{}}, None, None"
     # This takes a third of the time of calling the class.
     outcome = f"{constant(tuple.__new__)}({constant(Outcome)}, ({fields}))"
