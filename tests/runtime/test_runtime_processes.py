@@ -145,7 +145,8 @@ def test_only_the_compiler_unloads_code():
     """A finaliser that Ctrl-C stopped would keep llvmlite's lock for ever."""
     code = """
 import threading, llvmlite.binding as llvm
-from ndfuse._backends.cpu import jit, target
+from ndfuse._backends.cpu import jit, loader, target
+loader.IS_SUPPORTED = False
 unload = llvm.ResourceTracker._dispose
 llvm.ResourceTracker._dispose = lambda self: (print(threading.current_thread().name), unload(self))
 for _ in range(3):

@@ -7,7 +7,6 @@ signal handler or a finaliser has changed the graph meanwhile.
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Hashable, Sequence
 from itertools import compress
@@ -22,35 +21,12 @@ from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing
 from ndfuse._graph.step import View
 from ndfuse._graph.value import Value, descendants, graph, publish, references, replicas
-from ndfuse._memory import pool
 from ndfuse._runtime.cold import cold_runs, forget_sizes
 from ndfuse._runtime.commit import Store, commit
 from ndfuse._runtime.families import ALONE, family_of
 from ndfuse._runtime.interpret import interpret, without_kernel
 from ndfuse._runtime.plan import Plan
 from ndfuse._runtime.structure import Structure, forget_structures, make_room, structure_of
-
-
-def _before_fork() -> None:
-    # Python warns if a thread runs just after a fork, so only the pool's next use restarts it.
-    pool.trim()
-    pool.stop_sweeping()
-    lock.acquire()
-    cpu.stop_workers()
-
-
-def _after_fork_in_child() -> None:
-    lock._at_fork_reinit()  # type: ignore[attr-defined]
-    pool.forget_sweeper()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lock.release,
-        after_in_child=_after_fork_in_child,
-    )
-
 
 _PLANS_PER_STRUCTURE = 16
 

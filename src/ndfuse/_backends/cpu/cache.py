@@ -4,21 +4,30 @@ The files hold machine code, so only a directory that belongs to this user and t
 can write to is used. Each file starts with a checksum of its name and contents.
 """
 
-import hashlib
 import os
 import stat
-import tempfile
+
+# This is `hashlib.blake2b`. Importing that would load OpenSSL, which takes 3 ms.
+from _blake2 import blake2b
 from contextlib import suppress
+
+import llvmlite
 
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 16
+_KEY_BYTES = 20
+
+
+def key_for(text: str) -> str:
+    """Return the key of what this version of LLVM makes of something that `text` identifies."""
+    return blake2b(f"{llvmlite.__version__} {text}".encode(), digest_size=_KEY_BYTES).hexdigest()
 
 
 def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.blake2b(key.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
+    return blake2b(key.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -27,28 +36,30 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _directory() -> str:
-    """Return the directory of kernels, or raise OSError if there is none that can be trusted."""
+def _directory(folder: str = "kernels") -> str:
+    """Return a directory of the cache, or raise OSError if there is none that can be trusted."""
     if not settings.cache_dir:
         raise FileNotFoundError("the kernel cache is switched off")
-    path = os.path.join(settings.cache_dir, "kernels")
+    path = os.path.join(settings.cache_dir, folder)
     os.makedirs(path, mode=0o700, exist_ok=True)
     if not _is_private(os.stat(path)):
         raise PermissionError(f"others can write to {path}")
     return path
 
 
-def read(key: str) -> bytes | None:
-    with suppress(OSError), open(os.path.join(_directory(), key + _SUFFIX), "rb") as file:
+def read(key: str, folder: str = "kernels") -> bytes | None:
+    with suppress(OSError), open(os.path.join(_directory(folder), key + _SUFFIX), "rb") as file:
         checksum, code = file.read(_CHECKSUM_BYTES), file.read()
         if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, code):
             return code
     return None
 
 
-def write(key: str, code: bytes) -> None:
+def write(key: str, code: bytes, folder: str = "kernels") -> None:
+    import tempfile  # A process that only reads the cache is spared its 4 ms.
+
     with suppress(OSError):
-        directory = _directory()
+        directory = _directory(folder)
         descriptor, partial = tempfile.mkstemp(_SUFFIX, dir=directory)
         with open(descriptor, "wb") as file:
             file.write(_checksum(key, code) + code)

@@ -1,11 +1,18 @@
 """What the code generator may assume of a processor."""
 
+import os
+import sys
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from ndfuse._backends.cpu import cache as disk
 from ndfuse._backends.cpu.signals import uninterrupted
+
+# The lines of Linux's description of an x86 processor that say what it can do.
+_IDENTIFYING = ("vendor_id", "cpu family", "model", "stepping", "flags")
 
 
 class Target(NamedTuple):
@@ -33,12 +40,40 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
 
-@cache
+def _identity() -> str | None:
+    """Return text that differs whenever LLVM's view of the processor could, if there is any."""
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        return None
+    try:
+        with open("/proc/cpuinfo", "rb") as file:
+            first = [line.decode(errors="replace") for line in takewhile(bytes.strip, file)]
+    except OSError:
+        return None
+    lines = [line for line in first if line.startswith(_IDENTIFYING)]
+    # NumPy asks the processor itself, so under an emulator it is right where Linux is wrong.
+    features = getattr(_multiarray_umath, "__cpu_features__", None)
+    return f"{lines}{features}" if features and len(lines) >= len(_IDENTIFYING) else None
+
+
 @uninterrupted
+def _detected() -> Target:
+    from ndfuse._backends.cpu import toolchain
+
+    return toolchain.detected()
+
+
+@cache
 def host() -> Target:
-    """Return the processor that this process runs on."""
-    features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    """Return the processor that this process runs on. The cache remembers what LLVM found."""
+    if (identity := _identity()) is None:
+        return _detected()
+    key = disk.key_for(identity)
+    if remembered := disk.read(key, "processors"):
+        triple, cpu, *features = remembered.decode().split()
+        return Target(triple, cpu, frozenset(features))
+    found = _detected()
+    disk.write(key, " ".join([found.triple, found.cpu, *found.features]).encode(), "processors")
+    return found
 
 
 def describe() -> str:

@@ -16,6 +16,8 @@ from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import host
 from ndfuse._basics import tuning
 from ndfuse._basics.config import MAX_THREADS
+from ndfuse._basics.threads import lock
+from ndfuse._memory import pool
 
 _POINTER = ctypes.c_void_p
 # Half is for rows that are kept between passes, and half for transposed blocks.
@@ -120,3 +122,24 @@ thread_pool = cache(ThreadPool)
 def stop_workers() -> None:
     if thread_pool.cache_info().currsize:
         thread_pool().stop()
+
+
+def _before_fork() -> None:
+    # Python warns if a thread runs just after a fork, so only the pool's next use restarts it.
+    pool.trim()
+    pool.stop_sweeping()
+    lock.acquire()
+    stop_workers()
+
+
+def _after_fork_in_child() -> None:
+    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    pool.forget_sweeper()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lock.release,
+        after_in_child=_after_fork_in_child,
+    )
