@@ -2,6 +2,7 @@
 
 import linecache
 import math
+import sys
 from itertools import count
 
 import numpy as np
@@ -54,6 +55,30 @@ ROUNDED = """
 np.exp(A / 9) * np.sin(B); np.log1p(abs(A)); abs(A) ** 0.3; np.arctan2(A, B); np.hypot(x, y)
 A.std(); A.var(0, ddof=1); np.linalg.norm(A); np.linalg.norm(A, axis=1); np.linalg.norm(x, 1)
 abs(Z); np.exp(Z / 9); Z / (Z + 0.5); np.tanh(x[0]); math.hypot(x[0], n); complex(x[0], 2) / 3j
+np.exp(A[A > 7]); np.log(abs(A[A > 0]) + B[A > 0] ** 2).sum(); np.exp(Z[A > 7] / 9)
+"""
+
+REJECTED = """
+np.eye(3, k=0.5); np.eye(True); A.sum(True); A.max([0]); A.sum(0, keepdims=None); A.argmin(False)
+A.transpose(True, 0); x.reshape(-1, True); np.roll(A, 1, 0.0); np.repeat(A, 3, ()); A.cumsum(0.0)
+np.bincount(k, x, (0,)); np.round(x, 0.0); A.swapaxes(axis1=0, axis2=1); np.concatenate([A], False)
+"""
+
+VIEWS = """
+A[:j, j : j + j].ravel(); A[1 : 1 + j, 1:].ravel(); A[:j, ::2][:, :j].ravel(); x[::2][:j].ravel()
+A[1 : 1 + j, 1:].reshape(1, -1); A[:j, 1:].reshape(m - 1, j); A[:, :j].reshape(-1)
+"""
+
+WRITTEN_MIDWAY = """
+return (x + 1) + np.add(x, 1, out=x); return np.add(x, 1, out=x) + t; return x * 2, x.fill(3)
+y[:] = t + np.negative(x, x); return x[x > 0], np.abs(x, out=x); return [t, x.fill(0)]
+"""
+
+OF_OURS = """
+np.array(x); np.asarray(x); np.array([x[0], 1]); np.array([x, x]); np.full(3, x[0]); np.copy(x)
+np.zeros(x.argmax() + 1); np.full_like(y, x[0]); np.where(y > 0, x, 0); y.dot(x); np.dot(y, x)
+np.roll(y, x.argmax()); np.add(y, x); np.concatenate([y, x]); y.clip(x, 9); np.outer(y, x)
+np.linspace(0, x[0] + 20, 9); np.clip(y, x, 9); np.meshgrid(y, x)[0]; np.bincount(k, x)
 """
 
 
@@ -84,7 +109,7 @@ def arguments(n, m, layout):
 
 def check(found, expected, compare):
     assert type(found) is type(expected)
-    if isinstance(expected, tuple):
+    if isinstance(expected, tuple | list):
         for pair in zip(found, expected, strict=True):
             check(*pair, compare)
     elif isinstance(expected, np.ndarray | np.generic | float | complex):
@@ -107,6 +132,54 @@ def run(body, compare):
     jitted = nd.jit(plain)
     for size in ((37, 9, "F"), (403, 331, "strided")):
         check(*((f(*(given := arguments(*size))), *given) for f in (jitted, plain)), compare)
+
+
+@pytest.mark.parametrize("expression", cases(REJECTED))
+def test_arguments_that_numpy_rejects(expression):
+    plain = defined(f"return {expression}")
+    with pytest.raises((TypeError, ValueError)) as expected:
+        plain(*arguments(37, 9, "C"))
+    with pytest.raises(expected.type):
+        nd.jit(plain)(*arguments(37, 9, "C"))
+
+
+@pytest.mark.parametrize("view", cases(VIEWS))
+def test_an_axis_of_one_element_does_not_prevent_a_view(view):
+    run(f"j = n // n\n        {view}[...] = 5", np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize("statement", cases(WRITTEN_MIDWAY))
+def test_operands_are_read_before_a_later_write(statement):
+    plain = defined(f"t = x + 1\n        {statement}")
+    found, expected = ((f(*(y := arguments(37, 9, "C"))), *y) for f in (nd.jit(plain), plain))
+    check(found, expected, np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize("expression", cases(OF_OURS))
+def test_only_some_functions_of_an_ndarray_give_one(expression):
+    plain = defined(f"for _ in range(n):\n            z = {expression}\n        return z")
+    given = list(arguments(37, 9, "C"))
+    given[4] = nd.asarray(given[4])
+    found, expected = nd.jit(plain)(*given), plain(*given)
+    assert type(found) is type(expected) and np.array_equal(found, expected)
+
+
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="counts page faults")
+def test_huge_zeros_are_not_written():
+    import resource
+
+    def sparse(n):
+        for _ in range(2):
+            x = np.zeros(n)
+            x[0] += 1
+        return x
+
+    jitted = nd.jit(sparse, strict=True)
+    assert jitted(9).tolist() == sparse(9).tolist()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    x = jitted(1 << 27)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 400
+    assert x.flags.owndata and x[:2].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("expression", cases(EXACT))

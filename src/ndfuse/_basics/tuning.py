@@ -270,6 +270,16 @@ REGION_COPIED_BYTES = 32 << 10
 STORED_FROM_COST = 8
 LONGEST_FUSED = 600
 
+# From this cost, an operation on what a mask selects tests each vector for a selected element.
+SKIPPED_FROM_COST = 20
+
+# From this size, the C library maps fresh pages for zeros, which cost nothing until they are used.
+UNTOUCHED_ZEROS_BYTES = 32 << 20
+
+# The work of one call of the C maths library. Its `fmod` takes a step for each bit of a quotient.
+LIBRARY_WORK = 20
+REMAINDER_WORK = 1_000
+
 # Limits on one region: the values that it guards, the items of a container that it goes through,
 # the statements that it evaluates, and its depth of calls.
 MOST_READINGS = 20_000

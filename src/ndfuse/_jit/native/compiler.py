@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -64,11 +64,27 @@ _QUIET = object()
 # These names mean something else in ndfuse, or differ in whether they copy.
 _NOT_NUMPYS = frozenset(("asarray", "array", "floor_divide", "real", "imag", "diagonal", "ndarray"))
 
+_ASKS_EVERY_ARGUMENT = (
+    *(np.where, np.clip, np.dot, np.vdot, np.inner, np.outer, np.cross),
+    *(np.linspace, np.meshgrid, np.histogram, np.bincount),
+)
+
 
 def _is_ours(values: Any) -> bool:
     return any(
         _is_ours(x) if type(x) in (list, tuple) else getattr(x, "is_ours", False) for x in values
     )
+
+
+def _takes_after(function: Any, values: Sequence[Any]) -> bool:
+    """Whether a call gives an `NDArray`, because NumPy hands it over to one of its arguments."""
+    owner = function.owner if isinstance(function, Method) else function
+    is_shared = type(owner) in (np.ufunc, type(np.sum), *_DATA)
+    if not (is_shared and _is_ours(values)):
+        return False
+    if type(owner) in _DATA:
+        return owner.is_ours or function.name == "clip"
+    return type(owner) is np.ufunc or owner in _ASKS_EVERY_ARGUMENT or _is_ours(values[:1])
 
 
 class Compiler(Splitting):
@@ -86,6 +102,7 @@ class Compiler(Splitting):
         self.homes = self.inputs.homes
         self.generators: list[Reading] = []
         self._inlined: set[ast.stmt] = set()
+        self._whole_call: Any = None
 
     # Inputs.
 
@@ -279,11 +296,22 @@ class Compiler(Splitting):
 
         def compute(*values: Any) -> Any:
             options = dict(zip(keywords, values[len(args) :], strict=True))
+            gives_ours = is_ours or _takes_after(function, values)
             result = self.handled(handler, function, list(values[: len(args)]), options)
-            takes_after = _is_ours(values) and function not in scalars.FUNCTIONS
-            return self._flagged(result, is_ours or takes_after, values)
+            return self._flagged(result, gives_ours, values)
 
-        return self.split(compute, *given)
+        was_midway, self.is_midway = self.is_midway, function is not self._whole_call
+        self._whole_call = None
+        try:
+            return self.split(compute, *given)
+        finally:
+            self.is_midway = was_midway
+
+    def call_from(
+        self, function: Any, args: list[Any], keywords: dict[str, Any], is_whole: bool
+    ) -> Any:
+        self._whole_call = function if is_whole else None
+        return super().call_from(function, args, keywords, is_whole)
 
     def count_iterations(self, count: int) -> None:
         if count > tuning.SHORT_UNROLL:

@@ -48,7 +48,7 @@ def bincount(c: Emitter, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
         raise Refusal("calls `bincount` on something other than a vector of integers")
     least, most = (as_size(c, reduced(c, name, _vector(c, x))) for name in ("min", "max"))
     c.check(integers.every(integers.at_most(0, least), integers.less(most, integers.LONGEST)))
-    (shortest,) = creation.as_shape(c, minlength)
+    (shortest,) = creation.as_shape(c, [minlength])
     length = integers.larger(integers.within(most + 1, 0, integers.LONGEST), shortest)
     return _tally(c, x, weights, length, lambda value: convert(value, int64))
 
@@ -58,7 +58,7 @@ def histogram(
 ) -> tuple[Array, Array]:
     """An element's bin is estimated by scaling, and then corrected by the edges themselves."""
     if (
-        as_array(c, x).dtype != float64
+        (x := as_array(c, x)).dtype != float64
         or not is_number(bins)
         or (weights is not None and x.ndim != 1)
     ):

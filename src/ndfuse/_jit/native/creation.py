@@ -10,11 +10,12 @@ import numpy as np
 
 from ndfuse._basics.dtypes import STANDARD, DType, float64, int64
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, indexing, integers, scalars, shaping
+from ndfuse._jit.native import elementwise, indexing, integers, rules, scalars, shaping
 from ndfuse._jit.native.data import (
     Array,
     Axes,
     Count,
+    Map,
     Scalar,
     Selected,
     Shape,
@@ -25,7 +26,7 @@ from ndfuse._jit.native.data import (
 from ndfuse._jit.native.elementwise import as_array, astype, filled, ufunc, where
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import LONGEST, Size
-from ndfuse._jit.native.python_numbers import as_size, check_range, checked
+from ndfuse._jit.native.python_numbers import as_count, check_range, checked
 from ndfuse._jit.native.shaping import c_order
 from ndfuse._jit.native.storing import copied, write
 
@@ -44,9 +45,7 @@ def as_dtype(c: Emitter, dtype: Any, default: DType = float64) -> DType:
 def as_shape(c: Emitter, shape: Any) -> Shape:
     """An array that could never be allocated is left to NumPy."""
     sizes = shape if type(shape) in (tuple, list) else (shape,)
-    if not all(is_number(n) and kind_of(n) not in (bool, np.bool_) for n in sizes):
-        raise Refusal("takes a shape from something other than integers")
-    found = tuple(check_range(c, as_size(c, n), 0, LONGEST) for n in sizes)
+    found = tuple(check_range(c, as_count(c, n), 0, LONGEST) for n in sizes)
     total: Size = 1
     for extent in found:
         total = checked(c, "mul", total, extent)
@@ -68,6 +67,13 @@ def constant(value: Any, c: Emitter, /, shape: Any, dtype: Any = None) -> Array:
     return _made(c, value, extents, as_dtype(c, dtype), c_order(len(extents)))
 
 
+def zeros(c: Emitter, /, shape: Any, dtype: Any = None) -> Array:
+    result = constant(0, c, shape, dtype)
+    assert result.work is not None
+    result.work = Map(rules.zeros, result.work.operands, 0)
+    return result
+
+
 def full(c: Emitter, /, shape: Any, fill_value: Any, dtype: Any = None) -> Array:
     default = np.dtype(kind_of(fill_value)) if is_number(fill_value) else float64
     return constant(() if fill_value is None else fill_value, c, shape, as_dtype(c, dtype, default))
@@ -86,20 +92,25 @@ def counting(extent: Size) -> Array:
     return Array(int64, (extent,), (0,), None, Count(0))
 
 
-def _grid(rows: Size, columns: Size) -> tuple[Array, Array]:
-    return Array(int64, (rows, 1), (0, 1), None, Count(0)), counting(columns)
+def _grid(c: Emitter, rows: Size, columns: Size, k: Any) -> tuple[Array, Array]:
+    """Return the column in which each row meets diagonal `k`, and the number of each column."""
+    shift = integer(check_range(c, as_count(c, k), -LONGEST, LONGEST))
+    return ufunc(c, np.add, Array(int64, (rows, 1), (0, 1), None, Count(0)), shift), counting(
+        columns
+    )
 
 
 def eye(c: Emitter, n: Any, m: Any = None, /, k: Any = 0, dtype: Any = None) -> Any:
-    row, column = _grid(*as_shape(c, (n, n if m is None else m)))
-    return astype(c, ufunc(c, np.equal, ufunc(c, np.add, row, k), column), as_dtype(c, dtype))
+    rows, columns = as_shape(c, (n, n if m is None else m))
+    row, column = _grid(c, rows, columns, k)
+    return astype(c, ufunc(c, np.equal, row, column), as_dtype(c, dtype))
 
 
 def triangle(keeps: np.ufunc, c: Emitter, x: Any, /, k: Any = 0) -> Any:
     if (x := as_array(c, x)).ndim < 2:
         raise Refusal("takes a triangle of a vector")
-    row, column = _grid(*x.shape[-2:])
-    return where(c, ufunc(c, keeps, ufunc(c, np.add, row, k), column), x, x.dtype.type(0))
+    row, column = _grid(c, x.shape[-2], x.shape[-1], k)
+    return where(c, ufunc(c, keeps, row, column), x, x.dtype.type(0))
 
 
 def arange(c: Emitter, /, *args: Any, dtype: Any = None) -> Any:
@@ -171,6 +182,8 @@ def array(is_copy: bool, c: Emitter, x: Any, /, dtype: Any = None) -> Any:
         return _listed(c, x, dtype)
     own: Any = elementwise.promotion_kind(x)
     wanted = as_dtype(c, dtype, own)
+    if x.is_ours and not is_copy:
+        raise Refusal("makes a NumPy array that shares an `NDArray`'s memory")
     return astype(c, x, wanted) if is_copy or wanted != own else x
 
 
@@ -188,7 +201,7 @@ def fill(c: Emitter, x: Any, value: Any, /) -> None:
 
 FUNCTIONS: dict[Any, Any] = {
     np.empty: partial(constant, None), np.ndarray: partial(constant, None),
-    np.zeros: partial(constant, 0), np.ones: partial(constant, 1), np.full: full,
+    np.zeros: zeros, np.ones: partial(constant, 1), np.full: full,
     np.empty_like: partial(like, None), np.zeros_like: partial(like, 0),
     np.ones_like: partial(like, 1), np.full_like: full_like, np.eye: eye,
     np.identity: lambda c, n, /, dtype=None: eye(c, n, dtype=dtype),

@@ -29,7 +29,17 @@ from ndfuse._jit.native.data import (
 )
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import Size
-from ndfuse._jit.native.rules import Kind, Rule, chosen, converter, power_rule, results, rule, same
+from ndfuse._jit.native.rules import (
+    Kind,
+    Rule,
+    WhereNeeded,
+    chosen,
+    converter,
+    power_rule,
+    results,
+    rule,
+    same,
+)
 from ndfuse._jit.native.storing import cost_of, load, stored
 
 
@@ -137,8 +147,11 @@ def _apply_selected(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:
             type(x) is Selected and (x.key != first.key or x.values.ndim != first.values.ndim)
         ):
             return apply(c, found, [as_array(c, x) if type(x) is Selected else x for x in args])
-    values = apply(c, found, [x.values if type(x) is Selected else x for x in args])
-    return Selected(values, first.mask, first.key)
+    operands = [x.values if type(x) is Selected else x for x in args]
+    if found.cost >= tuning.SKIPPED_FROM_COST:
+        found = Rule(WhereNeeded(found.function), (bool_, *found.dtypes), found.dtype)
+        operands.insert(0, first.mask)
+    return Selected(apply(c, found, operands), first.mask, first.key)
 
 
 def apply(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:

@@ -90,6 +90,7 @@ class Emitter(Interpreter):
         prologue: The code that reads the inputs, whose values are visible everywhere.
         services: What native code can ask Python to do, by number.
         has_effect: The current statement has changed something that Python can see.
+        is_midway: A write that is made now is not the last step of its statement.
         has_long_loops: Some loop is not known to be short enough to unroll.
         has_scalar_loops: Some loop works on single numbers alone.
         spendings: Counts the places that take time which depends on sizes: kernels and loops.
@@ -111,7 +112,7 @@ class Emitter(Interpreter):
         self.escaping: list[Memory] = []
         self.spent = constant(0, int64)
         self.has_effect = self.has_loops = self.has_long_loops = False
-        self.has_scalar_loops = False
+        self.has_scalar_loops = self.is_midway = False
         self.spendings = self._views = self.version = self.operations = self.fixed_work = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
@@ -285,7 +286,7 @@ class Emitter(Interpreter):
         self.check_status()
         self.spend(call.work)
 
-    def _slots_in_use(self, also: Iterable[Any]) -> Expr:
+    def slots_in_use(self, also: Iterable[Any] = ()) -> Expr:
         arrays = graph_of(arrays_in([*self.live_values(), *also]))
         mask = constant(0, int64)
         for owner in dict.fromkeys(x.stored.owner for x in arrays if x.stored):
@@ -303,7 +304,7 @@ class Emitter(Interpreter):
         if len(shape) >= support.LAYOUT_WORDS:
             raise Refusal("makes an array with too many axes")
         self.give([memory.escapes, integers.product(shape) * dtype.itemsize, request, *shape])
-        support.call(b, support.TAKE, self._slots_in_use(also), b.number(1 + len(shape)))
+        support.call(b, support.TAKE, self.slots_in_use(also), b.number(1 + len(shape)))
         self.check_status()
         slot = support.read(b, support.CHOSEN)
         owner = integers.unknown(slot, 0, support.SLOTS - 1)

@@ -118,7 +118,7 @@ def _cumulative(name: str, combine: Any, c: Emitter, x: Any, /, axis: Any = None
     x = x if dtype == x.dtype else elementwise.astype(c, x, dtype)
     x = shaping.flatten(c, x) if axis is None and x.ndim > 1 else storing.stored(c, x)
     c.frame.stack.append(x)
-    return sequential.scan(c, combine, x, shaping.one_axis(c, axis or 0, x.ndim))
+    return sequential.scan(c, combine, x, shaping.axis_or_first(c, axis, x.ndim))
 
 
 def _nonzero(c: Emitter, x: Any, /) -> tuple[Any, ...]:
@@ -253,7 +253,7 @@ def _astype(c: Emitter, x: Any, /, dtype: Any, *, copy: Any = True) -> Any:
 
 
 def _round(c: Emitter, x: Any, /, decimals: Any = 0) -> Any:
-    if c.constant(decimals) != 0 or _dtype(x := as_data(c, x)).kind != "f":
+    if repr(c.constant(decimals)) != "0" or _dtype(x := as_data(c, x)).kind != "f":
         raise Refusal("rounds to a number of decimals")
     return ufunc(c, np.rint, x)
 

@@ -22,7 +22,7 @@ from ndfuse._jit.native import integers
 from ndfuse._jit.native.data import Array, Axes, Count, Gather, Operand, Shape, parts_of
 from ndfuse._jit.native.emitter import Call
 from ndfuse._jit.native.integers import Int, Size
-from ndfuse._jit.native.rules import converter
+from ndfuse._jit.native.rules import converter, described
 from ndfuse._jit.native.services import FusedKernel
 
 # For each axis of an array, the axis of the nest that runs along it, or None if it stays at 0.
@@ -157,7 +157,7 @@ class Nest:
         return self._items[key]
 
     def compute(self, function: ScalarFunction, *args: Item) -> Item:
-        dtypes, cost = describe(function, tuple(dtype for arg in args for dtype in arg.dtypes))
+        dtypes, cost = described(function, tuple(dtype for arg in args for dtype in arg.dtypes))
         item = self._make(
             ir.Compute, (function, tuple(x.number for x in args), cost, dtypes), dtypes, args
         )

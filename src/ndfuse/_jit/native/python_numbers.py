@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import float64, int64
 from ndfuse._ir import scalar
 from ndfuse._ir.scalar import Expr, constant, convert, library, overflows, select
@@ -60,6 +61,19 @@ def as_size(c: Emitter, value: Any) -> Size:
         bounds = limits[0], min(limits[1], HIGHEST)
         value.index = integers.unknown(convert(part, int64), *bounds, value.born)
     return value.index
+
+
+def as_count(c: Emitter, value: Any) -> Size:
+    """Return a length or a shift. For those, NumPy often takes no boolean, and never a float."""
+    if kind_of(value) in (bool, np.bool_):
+        raise Refusal("needs an integer, and has a `bool`")
+    return as_size(c, value)
+
+
+def from_library(c: Emitter, name: str, *args: Expr) -> Expr:
+    """Call the C maths library, and count that as work."""
+    c.fixed_work += tuning.REMAINDER_WORK if name == "fmod" else tuning.LIBRARY_WORK
+    return library(name, *args)
 
 
 def checked(c: Emitter, name: str, a: Size, b: Size) -> Size:
@@ -145,7 +159,7 @@ def _integer_power(c: Emitter, a: Size, b: Size) -> Any:
         return integer(1 - 2 * _bitwise(operator.and_, b, 1))
     # A float tells whether the power fits. If it does, the squares that wrap round go unused.
     b = check_range(c, b, 0, _LONGEST_POWER - 1)
-    estimate = library("pow", *(convert(expr(x), float64) for x in (a, b)))
+    estimate = from_library(c, "pow", *(convert(expr(x), float64) for x in (a, b)))
     c.check(abs(estimate) < 2.0**62)
     result, square = constant(1, int64), expr(a)
     for bit in range(high(b).bit_length()):
@@ -209,9 +223,10 @@ def _on_floats(c: Emitter, op: Any, *args: Any) -> Any:
     if op in (operator.truediv, operator.floordiv, operator.mod):
         c.check(b.ne(0) if type(args[1]) is Scalar else bool(args[1]))
     if op in (operator.floordiv, operator.mod):
+        c.fixed_work += tuning.REMAINDER_WORK
         return Scalar(float, (quotient_and_remainder(a, b)[op is operator.mod],))
     if op is operator.pow:
-        result = a * a if args[1] == 2 else library("pow", a, b)
+        result = a * a if args[1] == 2 else from_library(c, "pow", a, b)
         c.check(is_finite(result))
         return Scalar(float, (result,))
     return Scalar(float, (op(a, b),))
@@ -249,7 +264,7 @@ def _on_complex(c: Emitter, op: Any, *args: Any) -> Any:
         return Scalar(complex, tuple(map(op, *(z, w)[: len(args)])))
     parts: tuple[Expr, ...] = z
     if op is abs:
-        parts = (library("hypot", *z),)
+        parts = (from_library(c, "hypot", *z),)
     elif op in (operator.mul, operator.truediv):
         parts = (plain_product if op is operator.mul else _complex_quotient)(*z, *w)
     elif op is operator.pow and type(args[1]) is int and 0 <= args[1] <= _LONGEST_POWER:

@@ -60,6 +60,8 @@ def axes_of(c: Emitter, axis: Any, rank: int) -> Axes:
     if axis is None:
         return tuple(range(rank))
     given = tuple(map(c.constant, axis)) if type(axis) in (tuple, list) else c.constant(axis)
+    if bool in map(type, given if type(given) is tuple else (given,)):
+        raise Refusal("uses a `bool` as an axis")
     return c.folded(np.lib.array_utils.normalize_axis_tuple, given, rank)  # type: ignore[no-any-return]
 
 
@@ -111,6 +113,8 @@ def counted(
     keepdims: bool = False,
 ) -> tuple[Any, Size]:
     """Return a reduction, and how many elements each of its results combines."""
+    if type(axis) is list or type(keepdims := c.constant(keepdims)) not in (bool, int):
+        raise Refusal("reduces with arguments that are not compiled")
     if type(x := as_data(c, x)) is Selected and axis is None and not keepdims:
         result, count = _of_selection(c, name, x, dtype or _result_dtype(name, x.values.dtype))
         if name in ("max", "min"):
@@ -129,9 +133,7 @@ def counted(
     if name in ("sum", "prod") and not np.can_cast(x.dtype, dtype):
         x = elementwise.astype(c, x, dtype)
     carrier, reducer = _reducer(name, x.dtype, dtype, count)
-    return fold(
-        c, reducer, [x.operand(carrier)], x.shape, order, axes, dtype, c.constant(keepdims)
-    ), count
+    return fold(c, reducer, [x.operand(carrier)], x.shape, order, axes, dtype, keepdims), count
 
 
 def reduced(

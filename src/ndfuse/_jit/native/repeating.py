@@ -209,6 +209,7 @@ class Repetition:
             c.guarded(lambda: costs.append(self._item(self._start_iteration(), items)))
         if c.spendings == spendings:
             c.has_scalar_loops = True
+            chunk.detail = min(_CHUNK, tuning.PAUSE // costs[-1] + 1)
         else:
             chunk.detail = 1
         c.budget.value -= (end - expr(count)) * costs[-1]

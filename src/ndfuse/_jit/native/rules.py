@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from ndfuse._graph.operations import REGISTRY, Elementwise
 from ndfuse._ir.casts import cast
 from ndfuse._ir.functions import ScalarFunction, describe, rounded
 from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
-from ndfuse._ir.scalar import Expr, constant, select
+from ndfuse._ir.scalar import Expr, constant, rarely, select
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native.data import parts_of
 from ndfuse._ops.elementwise import powers, rounding
@@ -36,7 +37,33 @@ class Rule(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return describe(self.function, tuple(x for y in self.dtypes for x in parts_of(y)))[1]
+        return described(self.function, tuple(x for y in self.dtypes for x in parts_of(y)))[1]
+
+
+@dataclass(frozen=True)
+class WhereNeeded:
+    """Takes a mask and then a function's own arguments. It skips vectors that select nothing."""
+
+    function: ScalarFunction
+
+    def __call__(self, mask: Expr, *parts: Expr) -> Sequence[Expr]:
+        dtypes = describe(self.function, tuple(x.dtype for x in parts))[0]
+        return [
+            rarely(mask, _one_result(self.function, n), parts, constant(0, dtype))
+            for n, dtype in enumerate(dtypes)
+        ]
+
+
+@cache
+def _one_result(function: ScalarFunction, number: int) -> Callable[..., Expr]:
+    return lambda *parts: results(function(*parts))[number]
+
+
+def described(function: ScalarFunction, dtypes: tuple[DType, ...]) -> tuple[tuple[DType, ...], int]:
+    """Return the dtypes of a function's results, and its cost if no work is skipped."""
+    if type(function) is WhereNeeded:
+        return describe(function.function, dtypes[1:])
+    return describe(function, dtypes)
 
 
 def results(found: Expr | Sequence[Expr]) -> tuple[Expr, ...]:
@@ -44,6 +71,11 @@ def results(found: Expr | Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def same(*parts: Expr) -> Sequence[Expr]:
+    return parts
+
+
+def zeros(*parts: Expr) -> Sequence[Expr]:
+    """Does as `same` does, and marks the array that `np.zeros` makes."""
     return parts
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, float32, float64
 from ndfuse._ir import scalar
-from ndfuse._ir.scalar import Expr, library
+from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import NUMBERS, Refusal, name_of
 from ndfuse._jit.native import integers, python_numbers
 from ndfuse._jit.native.data import (
@@ -30,6 +31,7 @@ from ndfuse._jit.native.python_numbers import (
     as_float,
     as_size,
     check_range,
+    from_library,
     is_finite,
     plain_product,
     whole_number,
@@ -80,6 +82,7 @@ _C_NAMES = [
     "erfc",
 ]
 _C_UFUNCS = {getattr(np, name): name for name in _C_NAMES if hasattr(np, name)}
+_INSTRUCTIONS_PER_WORK = 4
 
 
 def promotion_kind(value: Any) -> Kind:
@@ -128,11 +131,15 @@ def apply(c: Emitter, ufunc: np.ufunc, *args: Any, is_operator: bool = False) ->
     parts = [x for arg, to in zip(args, found.dtypes, strict=True) for x in cast(c, arg, to).parts]
     function = found.function
     if ufunc in _C_UFUNCS and found.dtype in (float32, float64) and len(args) == ufunc.nin:
-        function = partial(library, _C_UFUNCS[ufunc])
+        function = partial(from_library, c, _C_UFUNCS[ufunc])
     elif is_operator and found.dtype.kind == "c" and ufunc is np.multiply:
         function = plain_product
     elif is_operator and ufunc is np.absolute and len(parts) == 2:
-        function = partial(library, "hypot")
+        function = partial(from_library, c, "hypot")
+    elif ufunc in (np.remainder, np.floor_divide, np.fmod) and found.dtype.kind == "f":
+        c.fixed_work += tuning.REMAINDER_WORK
+    else:
+        c.fixed_work += found.cost // _INSTRUCTIONS_PER_WORK
     return Scalar(found.dtype.type, results(function(*parts)))
 
 
@@ -200,6 +207,11 @@ def _math(function: Callable[..., Expr], count: int, c: Emitter, /, *args: Any) 
     return Scalar(float, (result,))
 
 
+def _math_in_c(name: str, c: Emitter, /, *args: Any) -> Scalar:
+    count = 2 if name in ("atan2", "pow", "hypot", "fmod") else 1
+    return _math(partial(from_library, c, name), count, c, *args)
+
+
 def _to_numpy(kind: Any, c: Emitter, x: Any, /) -> Scalar:
     return Scalar(kind, converted(c, x, np.dtype(kind)).parts)
 
@@ -227,7 +239,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.radians: partial(_math, lambda x: x * (math.pi / 180), 1),
     math.degrees: partial(_math, lambda x: x * (180 / math.pi), 1),
 }
-for _name in _C_NAMES:
-    _count = 2 if _name in ("atan2", "pow", "hypot", "fmod") else 1
-    FUNCTIONS[getattr(math, _name)] = partial(_math, partial(library, _name), _count)
+FUNCTIONS |= {getattr(math, name): partial(_math_in_c, name) for name in _C_NAMES}
 FUNCTIONS |= {kind: partial(_to_numpy, kind) for kind in NUMBERS if kind not in PYTHON_NUMBERS}

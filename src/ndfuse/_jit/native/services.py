@@ -96,6 +96,21 @@ class Workspace:
             ):
                 self.fill(slot, None)
 
+    def free_slot(self, in_use: int) -> int | None:
+        """Return a slot that is not in use, and if possible one that holds nothing."""
+        free = [slot for slot in range(support.SLOTS) if not in_use >> slot & 1]
+        slot = next((x for x in free if self.buffers[x] is None), free[0] if free else None)
+        if slot is not None:
+            self.words[support.SLOTS_USED] = max(self.words[support.SLOTS_USED], slot + 1)
+        return slot
+
+    def adopt(self, array: Data, in_use: int) -> None:
+        """Keep a large, new array, so that the next allocation of its size is given its memory."""
+        self.free_large(in_use)
+        if (slot := self.free_slot(in_use)) is not None:
+            self.fill(slot, array, array.nbytes if array.flags.owndata else -1)
+            self.has_large = True
+
     def scalar(self, number: int, dtype: DType) -> Any:
         return np.frombuffer(self.pages, dtype, 1, 8 * number)[0]
 
@@ -128,15 +143,13 @@ class Allocation(NamedTuple):
     order: tuple[int, ...]
 
     def __call__(self, workspace: Workspace) -> None:
-        words, buffers = workspace.words, workspace.buffers
+        words = workspace.words
         in_use, is_kept, nbytes = words[support.CHOSEN], words[GIVEN], words[GIVEN + 1]
         if workspace.has_large:
             workspace.free_large(in_use)
-        free = [slot for slot in range(support.SLOTS) if not in_use >> slot & 1]
-        if not free:
+        if (slot := workspace.free_slot(in_use)) is None:
             words[support.STATUS] = 1
             return
-        slot = next((x for x in free if buffers[x] is None), free[0])
         try:
             if nbytes < tuning.REGION_COPIED_BYTES // 2:
                 workspace.fill(slot, np.empty(tuning.REGION_COPIED_BYTES // 2, np.uint8))
@@ -151,7 +164,23 @@ class Allocation(NamedTuple):
             words[support.STATUS] = 1
         workspace.has_large |= nbytes >= tuning.REGION_COPIED_BYTES // 2
         words[support.CHOSEN] = slot
-        words[support.SLOTS_USED] = max(words[support.SLOTS_USED], slot + 1)
+
+
+class Zeros(NamedTuple):
+    """Has NumPy make zeros for the next allocation. It is given the slots in use and the shape."""
+
+    dtype: DType
+    rank: int
+
+    def __call__(self, workspace: Workspace) -> None:
+        in_use, *shape = workspace.words[GIVEN : GIVEN + 1 + self.rank].tolist()
+        try:
+            zeros = np.zeros(shape, self.dtype)
+        except MemoryError:
+            workspace.words[support.STATUS] = 1
+        else:
+            workspace.adopt(zeros, in_use)
+            workspace.words[GIVEN] = address_of(zeros)
 
 
 def array_at(dtype: DType, words: Sequence[int], rank: int) -> Data:

@@ -25,7 +25,7 @@ from ndfuse._jit.native.data import (
 from ndfuse._jit.native.elementwise import as_array, same_extent
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import Size
-from ndfuse._jit.native.python_numbers import as_size, check_range, checked
+from ndfuse._jit.native.python_numbers import as_count, as_size, check_range, checked
 from ndfuse._jit.native.reductions import axes_of
 from ndfuse._jit.native.rules import same
 from ndfuse._jit.native.storing import copied, stored, view
@@ -45,6 +45,10 @@ def one_axis(c: Emitter, axis: Any, rank: int) -> int:
     return axes_of(c, (axis,), rank)[0]
 
 
+def axis_or_first(c: Emitter, axis: Any, rank: int) -> int:
+    return 0 if axis is None else one_axis(c, axis, rank)
+
+
 def transpose(c: Emitter, x: Any, /, axes: Any = None) -> Array:
     x = as_view(c, x)
     picks = c_order(x.ndim)[::-1] if axes is None else axes_of(c, axes, x.ndim)
@@ -54,7 +58,7 @@ def transpose(c: Emitter, x: Any, /, axes: Any = None) -> Array:
     return view(c, x, shape, strides, tuple(map(picks.index, x.order)))
 
 
-def swapaxes(c: Emitter, x: Any, /, axis1: Any, axis2: Any) -> Array:
+def swapaxes(c: Emitter, x: Any, axis1: Any, axis2: Any, /) -> Array:
     picks = list(c_order(as_view(c, x).ndim))
     a, b = (one_axis(c, axis, x.ndim) for axis in (axis1, axis2))
     picks[a], picks[b] = b, a
@@ -79,7 +83,9 @@ def expand_dims(c: Emitter, x: Any, /, axis: Any) -> Any:
 def _is_in_c_order(x: Array) -> integers.Condition:
     wanted = dense_strides(x.shape, c_order(x.ndim))
     triples = zip(x.shape, x.place.strides, wanted, strict=True)
-    return integers.every(*(integers.equal(a, b) for n, a, b in triples if n != 1))
+    return integers.every(
+        *(integers.some(integers.equal(n, 1), integers.equal(a, b)) for n, a, b in triples)
+    )
 
 
 def _even_stride(x: Array) -> tuple[integers.Condition, Size]:
@@ -103,7 +109,7 @@ def _flat_copy(c: Emitter, x: Array, shape: Shape) -> Array:
 
 
 def _new_shape(c: Emitter, x: Array, shape: Any) -> Shape:
-    sizes = [as_size(c, n) for n in (shape if type(shape) in (tuple, list) else (shape,))]
+    sizes = [as_count(c, n) for n in (shape if type(shape) in (tuple, list) else (shape,))]
     known: Size = 1
     for size in (n for n in sizes if n != -1):
         c.check(integers.at_most(0, size))
@@ -165,7 +171,7 @@ def repeat(c: Emitter, x: Any, /, repeats: Any, axis: Any = None) -> Array:
     x = flatten(c, x) if axis is None else as_view(c, x)
     if not is_number(repeats):
         raise Refusal("repeats each element its own number of times")
-    axis, times = one_axis(c, axis or 0, x.ndim), check_range(c, as_size(c, repeats), 0, 1 << 20)
+    axis, times = axis_or_first(c, axis, x.ndim), check_range(c, as_size(c, repeats), 0, 1 << 20)
     longer = check_range(c, checked(c, "mul", x.shape[axis], times), 0, integers.LONGEST)
     result = c.allocate(
         x.dtype, (*x.shape[:axis], longer, *x.shape[axis + 1 :]), c_order(x.ndim), [x]
@@ -265,9 +271,10 @@ def column_stack(c: Emitter, arrays: Any, /) -> Array:
 
 def roll(c: Emitter, x: Any, /, shift: Any, axis: Any = None) -> Array:
     x = as_view(c, x)
-    if axis is None and x.ndim != 1:
+    if (axis is None and x.ndim != 1) or shift in ((), []):
         raise Refusal("rolls a flattened array")
-    shifts, axes = (y if isinstance(y, tuple | list) else [y] for y in (shift, axis or 0))
+    axis = 0 if axis is None else axis
+    shifts, axes = (y if isinstance(y, tuple | list) else [y] for y in (shift, axis))
     if len(shifts) != len(axes):
         raise Refusal("rolls by shifts that are broadcast")
     for amount, number in zip(shifts, axes, strict=True):

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
 from ndfuse._ir.scalar import Expr
 from ndfuse._ir.vectors import advance, as_pointer
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import integers, nests
+from ndfuse._jit.native import integers, nests, services
 from ndfuse._jit.native.data import (
     Array,
     Axes,
@@ -23,7 +24,7 @@ from ndfuse._jit.native.data import (
 )
 from ndfuse._jit.native.emitter import Emitter, arrays_in
 from ndfuse._jit.native.integers import Condition, Size, expr
-from ndfuse._jit.native.rules import same
+from ndfuse._jit.native.rules import same, zeros
 
 _READ_COST = 2
 
@@ -67,10 +68,30 @@ def stored(c: Emitter, array: Array) -> Array:
     c.before_storing(array)
     c.frame.stack.append(array)
     prepare(c, array.work.operands, sum(n != 1 for n in array.shape))
+    ready = _untouched_zeros(c, array) if array.work[0] is zeros else None
     target = c.allocate(array.dtype, array.shape, array.order)
-    c.launch(nests.assignment(target, array.operand()))
+    c.either(
+        ready is not None and integers.equal(target.place.base, ready),
+        lambda: None,
+        lambda: c.launch(nests.assignment(target, array.operand())),
+    )
     array.stored, array.work, c.handler = target.stored, None, None
     return array
+
+
+def _untouched_zeros(c: Emitter, array: Array) -> Size | None:
+    """Get ready memory that holds zeros, if an array is huge. Return its address, or else 0."""
+    is_huge = integers.at_most(tuning.UNTOUCHED_ZEROS_BYTES // array.dtype.itemsize, array.size)
+    if is_huge is False:
+        return None
+    address = c.builder.variable(0)
+
+    def ask() -> None:
+        c.ask(services.Zeros(array.dtype, array.ndim), [c.slots_in_use(), *array.shape], 0)
+        address.value = support.read(c.builder, support.GIVEN)
+
+    c.either(is_huge, ask, lambda: None)
+    return integers.unknown(address.value)
 
 
 def copied(array: Array, order: Axes | None = None) -> Array:
@@ -144,7 +165,7 @@ def before_writing(c: Emitter, target: Array) -> None:
     if not target.is_writable:
         raise Refusal("writes to an array that is read-only")
     memory = stored(c, target).place.memory
-    held = arrays_in(c.live_values(is_finished=True))
+    held = arrays_in(c.live_values(is_finished=not c.is_midway))
     for array in sorted((x for x in held if x.work), key=lambda array: array.born):
         if any(x.stored and x.stored.memory.may_alias(memory) for x in graph_of([array])):
             stored(c, array)
