@@ -58,6 +58,9 @@ else:
             raise AttributeError(f"module 'ndfuse' has no attribute {name!r}")
         if name == "pickling":
             return _import_module("ndfuse.pickling")
+        if name == "jit":
+            # On NumPy's arrays it needs few of the operations, and none of the features.
+            return globals().setdefault(name, _import_module("ndfuse._jit.function").jit)
         names = _load()
         if name in globals():
             return globals()[name]

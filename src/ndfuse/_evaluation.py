@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._backends import cpu, cuda
+from ndfuse._backends.cuda.thread_mapping import ThreadMapping
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.threads import lock
@@ -70,7 +71,7 @@ class KernelPlan(NamedTuple):
     reads: tuple[str, ...]
     stores: tuple[tuple[str, str], ...]
     launch: BoundKernel | None
-    mapping: cuda.ThreadMapping | None = None
+    mapping: ThreadMapping | None = None
 
     @property
     def passes(self) -> int:

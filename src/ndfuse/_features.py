@@ -31,7 +31,7 @@ from ndfuse._io.numpy_names import (
     savez,
     savez_compressed,
 )
-from ndfuse._jit import jit
+from ndfuse._jit.function import jit
 from ndfuse._managers.manager import NDManager
 from ndfuse._managers.pool import pool_bytes, trim_pool
 from ndfuse._managers.workspace import Workspace

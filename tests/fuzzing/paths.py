@@ -10,6 +10,7 @@ import ndfuse as nd
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
 from ndfuse._runtime import force
+from ndfuse._runtime.plan import Plan
 
 # With these limits, small arrays take every path that large ones do.
 SHRUNK = {
@@ -66,7 +67,7 @@ def interpreted():
 
     with (
         shrunk("auto"),
-        mock.patch.object(force.Plan, "__init__", refuse),
+        mock.patch.object(Plan, "__init__", refuse),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "ndfuse is running on NumPy alone")

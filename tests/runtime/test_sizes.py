@@ -6,12 +6,13 @@ import pytest
 import ndfuse as nd
 from ndfuse._basics import tuning
 from ndfuse._runtime import force
+from ndfuse._runtime.plan import Plan
 
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, plan = [], force.Plan
-    monkeypatch.setattr(force, "Plan", lambda *args: made.append(1) or plan(*args))
+    made, make = [], Plan.__init__
+    monkeypatch.setattr(Plan, "__init__", lambda *args: made.append(1) or make(*args))
     force.clear_plans()
     with nd.config(mode="auto"):
         yield made

@@ -4,7 +4,6 @@ import math
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from numpy.typing import DTypeLike
@@ -18,11 +17,16 @@ Mode = Literal["auto", "eager", "compiled"]
 MAX_THREADS = 256
 
 
-def _cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> float:
+def _text_of(path: str) -> str:
+    with open(path) as file:
+        return file.read()
+
+
+def _cpu_quota(cgroups: str | os.PathLike[str] = "/sys/fs/cgroup") -> float:
     """Return how many cores' worth of time the cgroup (version 2, else 1) allows."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
-            quota, period = " ".join((cgroups / name).read_text() for name in names).split()
+            quota, period = " ".join(_text_of(os.path.join(cgroups, x)) for x in names).split()
             if int(quota) > 0:
                 return int(quota) / int(period)
     return math.inf

@@ -1,7 +1,6 @@
 """Mistakes that are hard to understand from a built-in error alone."""
 
 import sys
-from traceback import walk_tb
 
 from ndfuse import pickling
 
@@ -65,6 +64,8 @@ def reraise_if_users() -> None:
     """
     error = sys.exception()
     assert error is not None
-    for frame, _ in walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+    entry = error.__traceback__
+    while entry:
+        if entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
             raise error
+        entry = entry.tb_next

@@ -1,7 +1,7 @@
 """Lowering groups for a GPU: the same kernels as the CPU's, tiled for thread blocks."""
 
-from ndfuse._backends import cuda
 from ndfuse._backends.cuda import tuning
+from ndfuse._backends.cuda.thread_mapping import ThreadMapping, deal
 from ndfuse._basics.tuning import SHORT
 from ndfuse._compiler.groups import Group
 from ndfuse._compiler.loops import Loops
@@ -31,10 +31,10 @@ def _reduce_in_registers(group: Group) -> None:
         ]
 
 
-def _finishing(parts: list[Partials]) -> tuple[BoundKernel, cuda.ThreadMapping]:
+def _finishing(parts: list[Partials]) -> tuple[BoundKernel, ThreadMapping]:
     launch = finishing(parts)
     bindings, (results, _) = launch.bindings, launch.kernel.loops
-    mapping, tiles, _ = cuda.deal(launch.kernel, [binding.fixed for binding in bindings])
+    mapping, tiles, _ = deal(launch.kernel, [binding.fixed for binding in bindings])
     tasks = -(-parts[0].node.layout.size // tiles[0])
     assert results.tile and results.tiles
     bindings[results.tile.number], bindings[results.tiles.number] = (
@@ -46,14 +46,12 @@ def _finishing(parts: list[Partials]) -> tuple[BoundKernel, cuda.ThreadMapping]:
 
 def lowered(
     group: Group, loops: Loops, specialise: bool
-) -> list[tuple[BoundKernel, cuda.ThreadMapping]]:
+) -> list[tuple[BoundKernel, ThreadMapping]]:
     """Lower a group twice: once to find its access pattern, then with tiles chosen to suit it."""
     _reduce_in_registers(group)
     loops.keepable &= {(loop,) for loop in loops.all if loop not in loops.static}
     draft = Lowered(group, loops, specialise).launch
-    mapping, tiles, keepable = cuda.deal(
-        draft.kernel, [binding.fixed for binding in draft.bindings]
-    )
+    mapping, tiles, keepable = deal(draft.kernel, [binding.fixed for binding in draft.bindings])
     loops.tiles = {loops.all[number]: tile for number, tile in tiles.items()}
     loops.keepable = {(loops.all[number],) for number in keepable}
     final = Lowered(group, loops, specialise)

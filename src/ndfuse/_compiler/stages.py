@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ndfuse._backends import cpu, cuda
+from ndfuse._backends import cpu
+from ndfuse._backends.cuda.thread_mapping import ThreadMapping
 from ndfuse._basics import tuning
 from ndfuse._compiler import gpu_stages
 from ndfuse._compiler.groups import Group
@@ -24,7 +25,7 @@ class Stage(NamedTuple):
     group: Group
     launches: list[BoundKernel]
     bindings: list[Binding]
-    mappings: tuple[cuda.ThreadMapping, ...] = ()
+    mappings: tuple[ThreadMapping, ...] = ()
 
 
 def _kernel_stage(group: Group, for_gpu: bool, stretched: range) -> Stage:

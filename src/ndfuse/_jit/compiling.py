@@ -20,8 +20,6 @@ from ndfuse._jit.evaluation.statements import Shorter
 from ndfuse._jit.evaluation.values import Refusal, Restart
 from ndfuse._jit.native import region as native
 from ndfuse._jit.native.compiler import Compiler
-from ndfuse._jit.traced.region import TracedRegion, recording
-from ndfuse._jit.traced.tracer import Tracer
 
 _MOST_ATTEMPTS = 200
 
@@ -82,6 +80,10 @@ def _native(job: Job, takes_ours: bool, compilers: list[Compiler]) -> _Attempt:
 
 
 def _traced(job: Job) -> _Attempt:
+    # Only a program with `NDArray`s gets here, and the tracer needs most of the library.
+    from ndfuse._jit.traced.region import TracedRegion, recording
+    from ndfuse._jit.traced.tracer import Tracer
+
     by_identity: set[str] = set()
     may_split = True
 
@@ -125,7 +127,7 @@ def _region(job: Job, compilers: list[Compiler]) -> Region:
         return InPython(compilers[-1].guards, [job.statement], refusal)
     if isinstance(result, Compiler) and not native.is_worthwhile(result):
         return InPython(result.guards, statements, None)
-    if isinstance(result, TracedRegion) and not result.has_work:
+    if not isinstance(result, Compiler) and not result.has_work:
         return InPython(Guards(), statements, None)
     region: Region = native.NativeRegion(result) if isinstance(result, Compiler) else result
     region.statements = statements

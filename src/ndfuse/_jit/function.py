@@ -13,19 +13,19 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 import numpy as np
 
 from ndfuse import pickling
-from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import map_leaves
+from ndfuse._core import handle
 from ndfuse._core.tape import is_recorded
 from ndfuse._jit.compiling import InPython
 from ndfuse._jit.driver import drive
 from ndfuse._jit.evaluation.calls import Wrapper
+from ndfuse._jit.evaluation.values import Observed
 from ndfuse._jit.report import PythonLine, Report, report
 from ndfuse._jit.sites import Program, Project, is_observed
 from ndfuse._jit.syntax.finding import is_library, package_of
 from ndfuse._jit.syntax.source import POSITIONS
-from ndfuse._jit.traced.inputs import Observed
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -141,7 +141,7 @@ class Jitted(Wrapper, Generic[P, R]):
 
 
 def _copied(value: Any) -> Any:
-    return copy(value) if type(value) in (np.ndarray, NDArray) else value
+    return copy(value) if type(value) in (np.ndarray, handle.Array) else value
 
 
 @overload

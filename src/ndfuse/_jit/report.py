@@ -6,12 +6,14 @@ import linecache
 import os
 from dataclasses import dataclass
 from textwrap import indent
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ndfuse._evaluation import KernelPlan
 from ndfuse._jit.compiling import InPython
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.sites import Project
+
+if TYPE_CHECKING:
+    from ndfuse._evaluation import KernelPlan
 
 
 class RegionReport(NamedTuple):

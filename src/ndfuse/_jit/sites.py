@@ -24,12 +24,11 @@ from ndfuse._core.tape import collecting
 from ndfuse._jit.compiling import InPython, region_for
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region
 from ndfuse._jit.evaluation.state import Job, Lessons, contents
-from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED
+from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED, Observed
 from ndfuse._jit.syntax.finding import is_library
 from ndfuse._jit.syntax.names import Names
 from ndfuse._jit.syntax.shell import binder_of, shell_of
 from ndfuse._jit.syntax.source import AT, POSITIONS, RETURN, Source, source_of
-from ndfuse._jit.traced.inputs import Observed
 
 _TRIVIAL = (ast.Pass, ast.Break, ast.Continue, ast.Raise)
 

@@ -23,7 +23,7 @@ from ndfuse._core.ownership import outside
 from ndfuse._core.scope import composite
 from ndfuse._core.write import check_writable
 from ndfuse._evaluation import evaluate
-from ndfuse._jit import jit
+from ndfuse._jit.function import jit
 from ndfuse._ops.creation.basic import zeros
 from ndfuse._ops.creation.like_functions import zeros_like
 from ndfuse._ops.data_types.casting import astype

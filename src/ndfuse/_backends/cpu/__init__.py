@@ -15,7 +15,6 @@ from ndfuse._backends.cpu.program import (
     vector_bytes,
 )
 from ndfuse._backends.cpu.target import describe as describe_processor
-from ndfuse._backends.cpu.threads import stop_workers
 
 __all__ = [
     "CompileError",
@@ -31,6 +30,5 @@ __all__ = [
     "loop_text",
     "running",
     "source",
-    "stop_workers",
     "vector_bytes",
 ]

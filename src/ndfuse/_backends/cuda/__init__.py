@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from ndfuse._backends.cuda.driver import count, cupy, cupyx, require, synchronize, using
 from ndfuse._backends.cuda.memory import Buffer, Pool, allocate, check_room, from_cupy, upload
-from ndfuse._backends.cuda.thread_mapping import ThreadMapping, deal
 
 # The code generator loads with the first kernel for a GPU.
 if TYPE_CHECKING:
@@ -25,14 +24,12 @@ __all__ = [
     "Launch",
     "Pool",
     "Program",
-    "ThreadMapping",
     "allocate",
     "calling",
     "check_room",
     "count",
     "cupy",
     "cupyx",
-    "deal",
     "from_cupy",
     "require",
     "running",

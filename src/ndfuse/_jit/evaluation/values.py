@@ -35,6 +35,10 @@ class Refusal(Exception):
     place: tuple[str, int] | None = None
 
 
+class Observed(BaseException):
+    """A gradient tape has to see each operation on an array, so nothing can be traced now."""
+
+
 class Restart(Exception):
     """Something has been learnt about a statement, and the region has to be compiled afresh."""
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.ndarray import NDArray
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import float64
+from ndfuse._core import handle
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.objects import is_container, opened
 from ndfuse._jit.evaluation.outcome import Unreturnable
@@ -83,7 +83,7 @@ def _takes_after(function: Any, values: Sequence[Any]) -> bool:
     if not (is_shared and _is_ours(values)):
         return False
     if type(owner) in _DATA:
-        return owner.is_ours or function.name == "clip"
+        return bool(owner.is_ours or function.name == "clip")
     return type(owner) is np.ufunc or owner in _ASKS_EVERY_ARGUMENT or _is_ours(values[:1])
 
 
@@ -120,7 +120,7 @@ class Compiler(Splitting):
             return self.inputs.number(reading)
         if type(value) is np.ndarray:
             return self.inputs.array(reading, reading)
-        if type(value) is NDArray:
+        if type(value) is handle.Array:
             self.guards.require_type(reading)
             self._meet_ours()
             return self.inputs.ours(reading)
@@ -128,18 +128,14 @@ class Compiler(Splitting):
             self.guards.require_type(reading)
             return self.call(range, [self.part(reading, x) for x in ("start", "stop", "step")], {})
         is_method = isinstance(value, MethodType | BuiltinMethodType)
-        if (
-            is_method
-            and type(value.__self__) in draws.GENERATORS
-            and value.__name__ in draws.METHODS
-        ):
+        if is_method and draws.is_generator(value.__self__) and value.__name__ in draws.METHODS:
             self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
             return Method(self.part(reading, "__self__"), value.__name__)
         return UNBOUND
 
     def is_first_value_data(self, key: Key) -> bool:
         reading = self.reading_of(key)
-        return reading is not None and type(reading.value) in (*NUMBERS, np.ndarray, NDArray)
+        return reading is not None and type(reading.value) in (*NUMBERS, np.ndarray, handle.Array)
 
     def constant(self, value: Any) -> Any:
         if type(value) is Scalar and (pinned := self.inputs.pinned(value)) is not None:
@@ -217,11 +213,7 @@ class Compiler(Splitting):
             return integer(getattr(owner, name))
         if type(owner) is np.ufunc and library.ufunc_method(owner, name):
             return Method(owner, name)
-        if (
-            isinstance(owner, Outside)
-            and type(owner.value) in draws.GENERATORS
-            and name in draws.METHODS
-        ):
+        if isinstance(owner, Outside) and draws.is_generator(owner.value) and name in draws.METHODS:
             return Method(owner, name) if hasattr(owner.value, name) else UNBOUND
         if package_of(type(getattr(owner, "value", owner)).__module__) == "ndfuse":
             self.has_met_ours |= isinstance(owner, Outside)
@@ -338,7 +330,8 @@ class Compiler(Splitting):
 
     def type_of_data(self, value: Any) -> type:
         if type(value) in _DATA:
-            return NDArray if value.is_ours else value.kind if type(value) is Scalar else np.ndarray
+            plain = value.kind if type(value) is Scalar else np.ndarray
+            return handle.Array if value.is_ours else plain
         if isinstance(value, Symbolic) and type(value) is not Range:
             raise Refusal("asks for a type that changes")
         return range if type(value) is Range else type(value)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,15 +26,8 @@ from ndfuse._jit.native.shaping import c_order
 if TYPE_CHECKING:
     from ndfuse._jit.native.compiler import Compiler
 
-GENERATORS = (np.random.Generator, np.random.RandomState)
 METHODS = frozenset(("random", "random_sample", "rand", "uniform"))
-_BIT_GENERATORS = (
-    np.random.PCG64,
-    np.random.PCG64DXSM,
-    np.random.MT19937,
-    np.random.Philox,
-    np.random.SFC64,
-)
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 # Each generator's words: its function, its state, how many numbers have been drawn, and how many of
 # those were drawn by statements that are complete.
@@ -42,11 +36,21 @@ _MOST = (support.INPUTS - support.DRAWS) // WIDTH
 _REDRAWN_AT_ONCE = 1 << 16
 
 
+def _is_one_of(value: Any, names: tuple[str, ...]) -> bool:
+    """`np.random` takes 7 ms to import, and has no instances until the program has done so."""
+    module = sys.modules.get("numpy.random")
+    return any(type(value) is getattr(module, name, None) for name in names)
+
+
+def is_generator(value: Any) -> bool:
+    return _is_one_of(value, ("Generator", "RandomState"))
+
+
 def _words(c: Compiler, generator: Reading) -> int:
     guards = c.guards
     bits = guards.read(f"{generator}._bit_generator", generator.value._bit_generator)
     guards.require_type(bits)
-    if type(bits.value) not in _BIT_GENERATORS:
+    if not _is_one_of(bits.value, _BIT_GENERATORS):
         raise Refusal("draws from a bit generator that is not NumPy's own")
     for number, other in enumerate(c.generators):
         guards.require(f"{bits} is {'' if other.value is bits.value else 'not '}{other}")

@@ -7,11 +7,10 @@ order of the axes in memory, which strides are those of a dense array, and which
 from __future__ import annotations
 
 from itertools import combinations, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse._array.ndarray import NDArray
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import STANDARD, Data, float64, int32
@@ -37,6 +36,9 @@ from ndfuse._jit.native.data import (
 )
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import HIGHEST, LONGEST, LOWEST, Atom, Condition, Size
+
+if TYPE_CHECKING:
+    from ndfuse._array.ndarray import NDArray
 
 # Where NumPy's ABI puts the fields of an array, and the value of a scalar.
 _HEADER = object.__basicsize__

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_, float64, int64, is_half
-from ndfuse._graph.operations import REGISTRY, Reduction
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr
@@ -28,6 +27,7 @@ from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.folds import fold, fold_all
 from ndfuse._jit.native.integers import Size
 from ndfuse._jit.native.rules import Rule, chosen, results
+from ndfuse._ops.primitives import reduction_named
 
 _MANY = 1 << 40
 
@@ -71,8 +71,7 @@ def _result_dtype(name: str, dtype: DType) -> DType:
 
 
 def _reducer(name: str, source: DType, dtype: DType, count: Size) -> tuple[DType, Reducer]:
-    op = REGISTRY[name]
-    assert isinstance(op, Reduction)
+    op = reduction_named(name)
     if "c" in (source.kind, dtype.kind):
         if name != "sum" or dtype.kind != "c":
             raise Refusal(f"takes the `{name}` of complex numbers")

@@ -11,14 +11,15 @@ import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._basics.layout import dense
-from ndfuse._graph.operations import REGISTRY, Elementwise
+from ndfuse._graph.operations import Elementwise
 from ndfuse._ir.casts import cast
 from ndfuse._ir.functions import ScalarFunction, describe, rounded
 from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
 from ndfuse._ir.scalar import Expr, constant, rarely, select
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native.data import parts_of
-from ndfuse._ops.elementwise import powers, rounding
+from ndfuse._ops.elementwise import rounding
+from ndfuse._ops.primitives import elementwise_for
 
 # A dtype, or the type of a Python number, which adapts to the other operands.
 Kind = DType | type
@@ -108,12 +109,7 @@ def _on_parts(formula: Callable[..., Sequence[Expr]]) -> ScalarFunction:
 
 @cache
 def _operation(ufunc: np.ufunc) -> Elementwise | None:
-    import ndfuse._ops.elementwise.miscellaneous  # noqa: F401
-
-    found = REGISTRY.get(_RENAMED.get(ufunc, "")) or next(
-        (x for x in REGISTRY.values() if x.reference is ufunc), None
-    )
-    return found if isinstance(found, Elementwise) else None
+    return elementwise_for(ufunc, _RENAMED.get(ufunc))
 
 
 def is_known(ufunc: np.ufunc) -> bool:
@@ -159,6 +155,8 @@ def power_rule(dtype: DType, exponent: Any) -> Rule | None:
     if dtype.kind == "c":
         ufunc = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}.get(exponent)
         return rule(ufunc, dtype) if ufunc else None
+    from ndfuse._ops.elementwise import powers
+
     if exponent not in powers.COMPILED_IN or (
         exponent < 0 and type(exponent) is int and dtype.kind != "f"
     ):

@@ -34,14 +34,10 @@ from ndfuse._core.tape import has_gradient
 from ndfuse._core.trace import Trace, replacement_test
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import contents
-from ndfuse._jit.evaluation.values import Refusal, Restart
+from ndfuse._jit.evaluation.values import Observed, Refusal, Restart
 
 if TYPE_CHECKING:
     from ndfuse._jit.traced.tracer import Tracer
-
-
-class Observed(BaseException):
-    """A gradient tape has to see each operation on an array, so nothing can be traced now."""
 
 
 class StandIn(NamedTuple):
