@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from ndfuse._basics.layout import Layout
+from ndfuse._basics.records import NamedTuple
 
 
 class Axis:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType
+from ndfuse._basics.records import NamedTuple
 from ndfuse._compiler.indexing import Axis, depth
 from ndfuse._ir.kernel import (
     Compute,

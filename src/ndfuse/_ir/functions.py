@@ -6,9 +6,10 @@ A complex number is two consecutive arguments or results: its real and its imagi
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ndfuse._basics.dtypes import DType, bool_, float32, is_half, parts_of
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.casts import cast
 from ndfuse._ir.maths.complexes import Complex, Formula
 from ndfuse._ir.scalar import Expr, Lowering, constant, select

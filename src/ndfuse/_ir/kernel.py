@@ -11,9 +11,10 @@ other loops. No loop is ever empty.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ndfuse._basics.dtypes import DType
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.functions import Reducer, ScalarFunction
 
 

@@ -14,9 +14,10 @@ An expression is computed where a statement first uses it, and is reused for the
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ndfuse._basics.dtypes import DType, int64
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.scalar import Expr
 from ndfuse._ir.vectors import POINTER
 

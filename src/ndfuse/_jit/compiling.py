@@ -7,11 +7,12 @@ import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import CellType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._basics.quiet import quiet
+from ndfuse._basics.records import NamedTuple
 from ndfuse._basics.threads import lock
 from ndfuse._jit.evaluation.guards import Guards
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region

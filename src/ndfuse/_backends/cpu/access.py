@@ -1,11 +1,11 @@
 """Moving vectors to and from memory. No instruction touches a byte outside its array."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ndfuse._backends.cpu.assembly import Assembler, Register, splat, suffix_of, type_of, vector
 from ndfuse._backends.cpu.instructions import apply, as_bits, gather
 from ndfuse._basics.dtypes import DType, bool_, int32, int64, uint8
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.reducers import maximum, minimum
 from ndfuse._ir.scalar import Expr
 

@@ -7,12 +7,12 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics.dtypes import DType, bool_, float32, float64, int64
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.vectors import POINTER
 
 _FLOATS = {float32: "float", float64: "double"}

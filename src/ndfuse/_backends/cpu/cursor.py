@@ -1,10 +1,10 @@
 """The state of a kernel while it is lowered: which loops are open, and what has been computed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics.dtypes import DType, int32, int64, uint8
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import SCRATCH, Active

@@ -7,7 +7,7 @@ the result in registers while it runs down the slab. Each element is summed in o
 """
 
 from functools import cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.jit import Code
@@ -18,6 +18,7 @@ from ndfuse._backends.frame import Bindings, fixed
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32
 from ndfuse._basics.layout import Layout
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import SCRATCH, Active, Function
 from ndfuse._ir.scalar import Expr, convert, fma, least

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.lower import lowered
@@ -16,6 +16,7 @@ from ndfuse._backends.cpu.vectorise import Loops, Vectoriser, code_size
 from ndfuse._backends.frame import Binding, Bindings, fixed
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.kernel import Kernel
 from ndfuse._ir.text import text as ir_text
 

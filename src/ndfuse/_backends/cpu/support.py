@@ -15,7 +15,6 @@ After any of these, a region has to leave unless the word `STATUS` is zero.
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.printer import assembly
@@ -24,6 +23,7 @@ from ndfuse._backends.cpu.target import host
 from ndfuse._backends.cpu.threads import address_of_function, thread_pool
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int64
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH, Function
 from ndfuse._ir.scalar import Expr, least, select

@@ -4,12 +4,12 @@ import os
 import sys
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from ndfuse._backends.cpu import cache as disk
 from ndfuse._backends.cpu.signals import uninterrupted
+from ndfuse._basics.records import NamedTuple
 
 # The lines of Linux's description of an x86 processor that say what it can do.
 _IDENTIFYING = ("vendor_id", "cpu family", "model", "stepping", "flags")

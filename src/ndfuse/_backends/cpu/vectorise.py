@@ -6,10 +6,11 @@ loop puts a different row in each lane, which suits short rows and needs no sums
 
 from collections import Counter
 from collections.abc import Sequence, Sized
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics import tuning
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
 
 Access = TypeVar("Access", ir.Load, ir.Store)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ndfuse._basics.dtypes import float32
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import maths, scalar
 from ndfuse._ir.maths.exponential import times_exp
 from ndfuse._ir.maths.floats import at_least, bias, odd_series, power_of_two

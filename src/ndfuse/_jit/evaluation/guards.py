@@ -6,9 +6,10 @@ Its text holds only names that we generate and attribute names. All other values
 
 from collections.abc import Callable
 from keyword import iskeyword
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._basics.errors import reraise_if_users
+from ndfuse._basics.records import NamedTuple
 
 
 class Reading(NamedTuple):

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from operator import setitem
 from types import CellType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ndfuse._basics.records import NamedTuple
 from ndfuse._jit.evaluation.guards import Guards
 from ndfuse._jit.evaluation.objects import DICTS, is_container
 from ndfuse._jit.evaluation.values import (

@@ -60,7 +60,7 @@ def _is_fixed(value: Any, home: str) -> bool:
     return type(value) in (np.ufunc, type(np.sum))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Lessons:
     """What compiling and running have taught about one function under `nd.jit`, and its callees.
 
@@ -84,7 +84,7 @@ class Lessons:
     is_exact: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Job:
     """A request to compile from one statement on, for the values that its variables have now.
 

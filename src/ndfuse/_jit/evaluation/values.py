@@ -9,10 +9,11 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 from types import EllipsisType, NoneType, UnionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from ndfuse._basics.records import NamedTuple
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.syntax.liveness import Live
 from ndfuse._jit.syntax.source import Source
@@ -49,7 +50,7 @@ class Symbolic:
     __slots__ = ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Outside:
     """An object that the region did not make. There is one of these for each.
 
@@ -72,7 +73,7 @@ class Place(NamedTuple):
     is_item: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Scope:
     """The variables of one call or comprehension. `cells` holds those that are outside objects."""
 
@@ -84,7 +85,7 @@ class Scope:
 Key: TypeAlias = tuple[Scope, str] | Place
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Frame:
     """One call that is being evaluated.
 
@@ -113,7 +114,7 @@ class Frame:
     loops: list[tuple[ast.stmt, Any]] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Closure:
     """A function that the region has defined."""
 
@@ -124,7 +125,7 @@ class Closure:
     keyword_defaults: dict[str, Any]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Partial:
     """A bound method, or a `functools.partial`."""
 
@@ -133,7 +134,7 @@ class Partial:
     keywords: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Method:
     """A method that the evaluator carries out itself."""
 
@@ -141,13 +142,13 @@ class Method:
     name: str
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Super:
     after: type
     owner: Outside
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Iteration:
     """The result of `zip`, `enumerate` or the like, which has to be used where it is made.
 

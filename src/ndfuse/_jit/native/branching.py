@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import bool_
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import loops
 from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
@@ -70,7 +71,7 @@ class Birth(NamedTuple):
     value: Any
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Target:
     """Where one kind of jump leads. It has a `mark` once some path may part from the others."""
 

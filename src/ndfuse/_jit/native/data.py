@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.functions import ScalarFunction
 from ndfuse._ir.scalar import Expr, constant
 from ndfuse._jit.evaluation.values import NUMBERS, Refusal, Symbolic
@@ -31,7 +32,7 @@ def parts_of(dtype: DType) -> tuple[DType, ...]:
     return (np.empty(0, dtype).real.dtype,) * (2 if dtype.kind == "c" else 1)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Scalar(Symbolic):
     """A number of Python's or NumPy's type `kind`, or if it `is_ours`, a 0-d `NDArray`.
 
@@ -88,7 +89,7 @@ def expressions(value: Any) -> tuple[Expr, ...]:
     return (integers.expr(scalar.parts[0]),) if scalar.kind is int else scalar.parts
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Memory:
     """Where an array's elements may be, as far as is known when compiling.
 
@@ -174,7 +175,7 @@ class Gather(NamedTuple):
     cost: int = 6
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Array(Symbolic):
     """An array that is `stored`, or else pending `work`. `order` lists its axes, outermost first.
 
@@ -211,7 +212,7 @@ class Array(Symbolic):
         return Operand(self, dtype or self.dtype, axes)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Selected(Symbolic):
     """`values[mask]`, which is `packed` only where it has to be. Masks with one `key` are equal."""
 
@@ -227,7 +228,7 @@ def resolved(value: Any) -> Any:
     return (value.packed or value) if type(value) is Selected else value
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Mixed(Symbolic):
     """A value whose type is known only at run time. `tag` is its place among the options."""
 
@@ -235,7 +236,7 @@ class Mixed(Symbolic):
     options: tuple[Any, ...]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Range(Symbolic):
     start: Size
     stop: Size

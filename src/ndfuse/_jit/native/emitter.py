@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu import support
 from ndfuse._backends.cpu.support import GIVEN, word
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int64
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import loops
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, constant, least

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.scalar import Expr
 from ndfuse._ir.vectors import as_address

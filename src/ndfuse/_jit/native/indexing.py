@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_, int64
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._jit.evaluation.values import Refusal, name_of
 from ndfuse._jit.native import elementwise, integers, reductions, scalars, sequential, storing

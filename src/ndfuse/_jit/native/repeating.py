@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import bool_
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import least
 from ndfuse._jit.evaluation.values import UNCHANGED, Key, Refusal

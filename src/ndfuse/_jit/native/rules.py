@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._basics.layout import dense
+from ndfuse._basics.records import NamedTuple
 from ndfuse._graph.operations import Elementwise
 from ndfuse._ir.casts import cast
 from ndfuse._ir.functions import ScalarFunction, describe, rounded

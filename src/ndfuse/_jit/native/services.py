@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import address_of, strided
 from ndfuse._basics.quiet import quiet
+from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
 from ndfuse._memory import Block, pool
 

@@ -10,7 +10,9 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+from ndfuse._basics.records import NamedTuple
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 

@@ -4,8 +4,9 @@ Only those need values when a region ends, so the others can be fused away.
 """
 
 import ast
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
+from ndfuse._basics.records import NamedTuple
 from ndfuse._jit.syntax.names import Names
 
 Live: TypeAlias = frozenset[str]
