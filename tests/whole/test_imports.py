@@ -115,8 +115,8 @@ REGION = """
 def smooth(a, b):
     for _ in range(10):
         b[1:-1] = (a[2:] + a[:-2]) / 2
-        a[:] = b
-    return a
+        a[:] = np.exp(-b**2) % 3
+    return a.sum()
 smooth = nd.jit(smooth, strict=True)
 smooth(np.ones(1000), np.ones(1000))
 """
@@ -128,10 +128,9 @@ def test_a_region_on_numpys_arrays_loads_little(tmp_path):
     code = f"exec(compile(open(name := {str(script)!r}).read(), name, 'exec'))"
     for _ in range(2):
         loaded = set(run(code, NDFUSE_CACHE_DIR=str(tmp_path)).split())
-    ours = "_exports _features _array.ndarray _jit.traced _runtime.plan _compiler.schedule"
+    ours = "_exports _features _ops _runtime.plan _array.ndarray _jit.traced _compiler.schedule"
     assert loaded.isdisjoint(f"ndfuse.{x}" for x in ours.split())
     assert loaded.isdisjoint({"llvmlite.binding", "numpy.random", "hashlib", "tempfile"})
-    assert sum(x.startswith("ndfuse._ops.") for x in loaded) < 12
 
 
 def test_jit_may_come_before_the_other_names():
@@ -145,16 +144,3 @@ def f(x):
 print(f(np.ones(100_000)).item(), f(nd.ones(100_000)).item())
 """
     assert run(code) == "100000.0 100000.0"
-
-
-def test_each_ufunc_finds_its_operation_before_the_library_is_loaded():
-    code = """
-import numpy as np, ndfuse as nd
-from ndfuse._graph.operations import REGISTRY, Elementwise
-from ndfuse._ops.primitives import elementwise_for
-found = {x for x in vars(np).values() if type(x) is np.ufunc and elementwise_for(x)}
-from ndfuse import *
-known = {x.reference for x in REGISTRY.values() if type(x) is Elementwise}
-print(found == {x for x in known if type(x) is np.ufunc}, len(found) > 50)
-"""
-    assert run(code) == "True True"

@@ -16,7 +16,7 @@ from ndfuse._autograd.totals import Total, laid_out
 from ndfuse._basics.dtypes import int64
 from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.sizes import is_large
-from ndfuse._basics.watch import is_tracing, set_watching
+from ndfuse._basics.watch import collecting, is_tracing, set_watching
 from ndfuse._core.calls import from_data
 from ndfuse._core.contents import pending_value
 from ndfuse._core.convert import Operand, as_array, as_array_beside, small_on
@@ -27,7 +27,6 @@ from ndfuse._core.tape import (
     Rows,
     TapeNode,
     VariableTape,
-    collecting,
     forget,
     has_gradient,
     nodes_of,

@@ -1,16 +1,24 @@
 """Blocks of code whose every operation is seen: by a gradient tape, or by `nd.jit` as it traces."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ndfuse._basics.config import settings
 
+if TYPE_CHECKING:
+    from ndfuse._core.tape import VariableTape
+
 # The trace that this thread is making, if any. Look only while `settings.is_watched`.
 tracing: ContextVar[Any] = ContextVar("ndfuse.tracing", default=None)
+
+# The tape of the `GradientCollector` that this thread is inside, if any.
+collecting: ContextVar[VariableTape | None] = ContextVar("ndfuse.collecting", default=None)
 
 _watchers: set[object] = set()
 _lock = threading.RLock()

@@ -20,7 +20,6 @@ A rule is called as `rule(g, result, *args)`, and gives that argument's gradient
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 from weakref import ref
@@ -29,7 +28,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
 from ndfuse._basics.layout import Layout
-from ndfuse._basics.watch import tracing
+from ndfuse._basics.watch import collecting, tracing
 from ndfuse._core import handle
 from ndfuse._core.aliases import check_unaliased
 from ndfuse._core.contents import buffer_of, data_of, seen_through
@@ -138,8 +137,6 @@ class VariableTape(Tape):
         self.used[storage] = None
         return self.latest[storage]
 
-
-collecting: ContextVar[VariableTape | None] = ContextVar("ndfuse.collecting", default=None)
 
 Nodes: TypeAlias = dict[Tape, TapeNode]
 

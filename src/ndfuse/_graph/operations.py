@@ -34,11 +34,10 @@ from ndfuse._ir.functions import Reducer, converter, on_parts, rounded
 from ndfuse._ir.maths.complexes import BY_UFUNC, Formula
 from ndfuse._ir.reducers import for_each_part
 from ndfuse._ir.scalar import Lowering
+from ndfuse._ir.ufuncs import LOWERINGS, Kind, Signature, signature_of
 
 # What is known of an argument: an array's layout, or a scalar's type.
 Key: TypeAlias = Layout | type
-Kind: TypeAlias = DType | type
-Signature: TypeAlias = Callable[[tuple[Kind, ...], DType], tuple[DType, ...] | None]
 
 # One derivative rule per argument: `_core/tape.py` says how they are written. An empty tuple means
 # that the derivative is zero. An operation whose derivative is None raises an error if
@@ -124,17 +123,13 @@ def _kinds(keys: tuple[Key, ...]) -> tuple[Any, ...]:
     )
 
 
-def as_result(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...]:
-    """The signature of an operation that casts every argument to the dtype of its result."""
-    return (result,) * len(kinds)
-
-
 class Elementwise:
     """An operation on each element of its broadcast arguments.
 
     Args:
         reference: Computes it with NumPy.
         lowering: Computes one element in the kernel language, or is None if it always runs at once.
+            The default is the entry of the reference, a ufunc, in `LOWERINGS`.
         signature: Gives the dtypes to cast the arguments to, or None where it must run at once.
             The default is the loop that the reference, a ufunc, would choose.
         like: A cheaper function whose results have the reference's dtype and layout.
@@ -150,33 +145,28 @@ class Elementwise:
         self,
         name: str,
         reference: Callable[..., Any],
-        lowering: Lowering | None,
+        lowering: Lowering | EllipsisType | None = ...,
         signature: Signature | None = None,
         *,
         like: Callable[..., Any] | None = None,
         formula: Formula | None = None,
         derivative: Derivative | None = None,
     ) -> None:
+        ufunc = cast(np.ufunc, reference)
         self.name = name
         self.reference = reference
         self.like = like or reference
-        self.formula = formula or BY_UFUNC.get(cast(np.ufunc, reference))
+        self.formula = formula or BY_UFUNC.get(ufunc)
         self.is_light = reference in _LIGHT
         self.operator: Callable[..., Any] = _OPERATORS.get(reference, reference)
         self.derivative = derivative
-        self.lowering = lowering
-        self.signature = signature or self._ufunc_signature
+        assert signature or isinstance(reference, np.ufunc), "only a ufunc has a default signature"
+        self.lowering = LOWERINGS[ufunc] if isinstance(lowering, EllipsisType) else lowering
+        self.signature = signature or signature_of(ufunc)
         self.step: Callable[..., Map | None] = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
         self._sample = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._shrunk_result)
         self._shrunk_step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._any_size_step)
         REGISTRY.setdefault(name, self)
-
-    def _ufunc_signature(self, kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-        assert isinstance(self.reference, np.ufunc), (
-            "a reference that is no ufunc needs a signature"
-        )
-        dtypes = self.reference.resolve_dtypes((*kinds, None))[:-1]
-        return dtypes if len(set(dtypes)) == 1 else None
 
     def _shrunk_result(self, *keys: Key) -> Layout:
         samples = [key.miniature if isinstance(key, Layout) else key(1) for key in keys]

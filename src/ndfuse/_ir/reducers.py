@@ -1,11 +1,13 @@
 """Reducers. Each gives nearly the same answer in any order, as vectorising requires."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import chain, islice
 
 import numpy as np
 
-from ndfuse._basics.dtypes import DType, bool_, float64, int64, kind_of
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import DType, bool_, float32, float64, int32, int64, is_half, kind_of
 from ndfuse._ir.functions import Reducer, ScalarFunction, caster
 from ndfuse._ir.scalar import Expr, Lowering, bits, convert, isnan, reinterpret, select
 
@@ -153,3 +155,45 @@ def first_best(dtype: DType, position: DType, *, highest: bool) -> Reducer:
     return Reducer(
         (dtype, position), identity, step, merge, lambda _, at: convert(at, int64), position
     )
+
+
+def widened(dtype: DType) -> DType:
+    return float32 if is_half(dtype) else dtype
+
+
+def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    if kind_of(result) != "f" or (count <= tuning.PLAIN_SUM and not is_half(result)):
+        return result, plain(add, 0, result, result)
+    if result == float64 and dtype.itemsize == 8 and count > tuning.PLAIN_FLOAT64_SUM:
+        return float64, compensated_sum(result)
+    return float64, plain(add, 0, float64, result)
+
+
+def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    if kind_of(result) == "f" and count > tuning.UNROLLED:
+        return float64, scaled_product(result)
+    return widened(result), plain(multiply, 1, widened(result), result)
+
+
+def _best(highest: bool, dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    combine, identity = maximum if highest else minimum, extreme(dtype, highest=not highest)
+    return widened(dtype), plain(combine, identity, widened(dtype), result)
+
+
+def _locating(highest: bool, dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
+    position = int32 if count < 2**31 - 2**8 else int64
+    return widened(dtype), first_best(widened(dtype), position, highest=highest)
+
+
+# NumPy's reductions. From the dtypes of the operand and the result, and the number of elements that
+# each result combines, each gives the dtype to cast the elements to, and the reducer.
+BY_NAME: dict[str, Callable[[DType, DType, int], tuple[DType, Reducer]]] = {
+    "sum": _summing,
+    "prod": _multiplying,
+    "max": partial(_best, True),
+    "min": partial(_best, False),
+    "argmax": partial(_locating, True),
+    "argmin": partial(_locating, False),
+    "all": lambda *_: (bool_, plain(multiply, 1, bool_, bool_)),
+    "any": lambda *_: (bool_, plain(add, 0, bool_, bool_)),
+}

@@ -16,8 +16,7 @@ from ndfuse import pickling
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import map_leaves
-from ndfuse._core import handle
-from ndfuse._core.tape import is_recorded
+from ndfuse._jit import ours
 from ndfuse._jit.compiling import InPython
 from ndfuse._jit.driver import drive
 from ndfuse._jit.evaluation.calls import Wrapper
@@ -97,7 +96,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
         function: Any = self._function
         result: R
-        if settings.is_watched and is_recorded(*args):
+        if settings.is_watched and ours.is_recorded(*args):
             result = function(*args, **keywords)
             return result
         root: Any = drive if self._is_driven else function
@@ -121,7 +120,7 @@ class Jitted(Wrapper, Generic[P, R]):
         >>> len(found.regions), len(found.kernels), found.python_lines
         (1, 1, ())
         """
-        if is_observed() or is_recorded(*args):
+        if is_observed() or ours.is_recorded(*args):
             raise TracingError(_NOT_COMPILED)
         function: Any = drive if self._is_driven else self._function
         self._load(function)
@@ -141,7 +140,7 @@ class Jitted(Wrapper, Generic[P, R]):
 
 
 def _copied(value: Any) -> Any:
-    return copy(value) if type(value) in (np.ndarray, handle.Array) else value
+    return copy(value) if type(value) in (np.ndarray, ours.array_class()) else value
 
 
 @overload

@@ -26,7 +26,6 @@ from ndfuse._graph.operations import (
     copy_step,
     keeps,
 )
-from ndfuse._ir import scalar
 from ndfuse._ops.elementwise.logic import where
 
 if TYPE_CHECKING:
@@ -62,10 +61,7 @@ def per_length(x: NDArray | float, length: NDArray) -> NDArray:
 
 
 ROOT = Elementwise(
-    "root",
-    np.sqrt,
-    scalar.sqrt,
-    derivative=(keeps(RESULT)(lambda g, y, _x: per_length(g * 0.5, y)),),
+    "root", np.sqrt, derivative=(keeps(RESULT)(lambda g, y, _x: per_length(g * 0.5, y)),)
 )
 
 

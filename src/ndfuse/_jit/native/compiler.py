@@ -15,7 +15,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import float64
-from ndfuse._core import handle
+from ndfuse._jit import ours
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.objects import is_container, opened
 from ndfuse._jit.evaluation.outcome import Unreturnable
@@ -120,7 +120,7 @@ class Compiler(Splitting):
             return self.inputs.number(reading)
         if type(value) is np.ndarray:
             return self.inputs.array(reading, reading)
-        if type(value) is handle.Array:
+        if type(value) is ours.array_class():
             self.guards.require_type(reading)
             self._meet_ours()
             return self.inputs.ours(reading)
@@ -135,7 +135,8 @@ class Compiler(Splitting):
 
     def is_first_value_data(self, key: Key) -> bool:
         reading = self.reading_of(key)
-        return reading is not None and type(reading.value) in (*NUMBERS, np.ndarray, handle.Array)
+        kinds = (*NUMBERS, np.ndarray, ours.array_class())
+        return reading is not None and type(reading.value) in kinds
 
     def constant(self, value: Any) -> Any:
         if type(value) is Scalar and (pinned := self.inputs.pinned(value)) is not None:
@@ -331,7 +332,7 @@ class Compiler(Splitting):
     def type_of_data(self, value: Any) -> type:
         if type(value) in _DATA:
             plain = value.kind if type(value) is Scalar else np.ndarray
-            return handle.Array if value.is_ours else plain
+            return ours.array_class() if value.is_ours else plain
         if isinstance(value, Symbolic) and type(value) is not Range:
             raise Refusal("asks for a type that changes")
         return range if type(value) is Range else type(value)

@@ -7,7 +7,7 @@ order of the axes in memory, which strides are those of a dense array, and which
 from __future__ import annotations
 
 from itertools import combinations, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,9 @@ from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import STANDARD, Data, float64, int32
 from ndfuse._basics.layout import layout_of
-from ndfuse._core.contents import memory_of
-from ndfuse._core.handle import is_number, is_on_gpu, is_plain, is_writable
-from ndfuse._core.tape import has_gradient, is_recorded
-from ndfuse._core.write import borrowed
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import Expr
+from ndfuse._jit import ours
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import integers, storing
@@ -37,24 +34,12 @@ from ndfuse._jit.native.data import (
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import HIGHEST, LONGEST, LOWEST, Atom, Condition, Size
 
-if TYPE_CHECKING:
-    from ndfuse._array.ndarray import NDArray
-
 # Where NumPy's ABI puts the fields of an array, and the value of a scalar.
 _HEADER = object.__basicsize__
 _DATA, _SHAPE, _STRIDES, _FLAGS = (_HEADER + 8 * n for n in (0, 2, 3, 6))
 _ALIGNED, _WRITEABLE = 0x100, 0x400
 
 _INTEGER_RANGES = ((0, LONGEST), (-LONGEST, LONGEST), (LOWEST, HIGHEST))
-
-
-def lent(x: NDArray) -> tuple[Any, Any] | None:
-    """Return the data of an ordinary `NDArray`, and the loan that lets a region write to it."""
-    if not is_plain(x) or has_gradient(x) or is_on_gpu(x) or is_recorded(x):
-        return None
-    if is_number(x):
-        return memory_of(x)[()], None
-    return borrowed(x, "jit") if is_writable(x) else (memory_of(x), None)
 
 
 class Inputs:
@@ -201,7 +186,7 @@ class Inputs:
         guards = self._c.guards
         guards.require_type(reading)
         pair = guards.read(
-            f"{guards.constant(lent)}({reading})", lent(reading.value), may_change=False
+            f"{guards.constant(ours.lent)}({reading})", ours.lent(reading.value), may_change=False
         )
         if pair.value is None:
             guards.require(f"{pair} is None")

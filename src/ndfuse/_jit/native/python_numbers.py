@@ -12,13 +12,13 @@ import numpy as np
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import float64, int64
 from ndfuse._ir import scalar
+from ndfuse._ir.maths.division import quotient_and_remainder
 from ndfuse._ir.scalar import Expr, constant, convert, library, overflows, select
 from ndfuse._jit.evaluation.values import Refusal, name_of
 from ndfuse._jit.native import integers
 from ndfuse._jit.native.data import Scalar, as_scalar, boolean, expressions, integer, kind_of
 from ndfuse._jit.native.integers import HIGHEST, LOWEST, Condition, Size, at_most, expr, high, low
 from ndfuse._jit.native.rules import converter, results
-from ndfuse._ops.elementwise.rounding import quotient_and_remainder
 
 if TYPE_CHECKING:
     from ndfuse._jit.native.emitter import Emitter

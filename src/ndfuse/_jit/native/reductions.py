@@ -13,6 +13,7 @@ import numpy as np
 from ndfuse._basics.dtypes import DType, bool_, float64, int64, is_half
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
+from ndfuse._ir.reducers import BY_NAME
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import elementwise, integers
@@ -27,7 +28,6 @@ from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.folds import fold, fold_all
 from ndfuse._jit.native.integers import Size
 from ndfuse._jit.native.rules import Rule, chosen, results
-from ndfuse._ops.primitives import reduction_named
 
 _MANY = 1 << 40
 
@@ -71,7 +71,6 @@ def _result_dtype(name: str, dtype: DType) -> DType:
 
 
 def _reducer(name: str, source: DType, dtype: DType, count: Size) -> tuple[DType, Reducer]:
-    op = reduction_named(name)
     if "c" in (source.kind, dtype.kind):
         if name != "sum" or dtype.kind != "c":
             raise Refusal(f"takes the `{name}` of complex numbers")
@@ -79,7 +78,7 @@ def _reducer(name: str, source: DType, dtype: DType, count: Size) -> tuple[DType
         return np.result_type(carrier, dtype), together(reducer, reducer)
     if is_half(source):
         raise Refusal("reduces an array of float16")
-    return op.reducer(source, dtype, count if isinstance(count, int) else _MANY)
+    return BY_NAME[name](source, dtype, count if isinstance(count, int) else _MANY)
 
 
 def _of_selection(c: Emitter, name: str, selected: Selected, dtype: DType) -> tuple[Scalar, Size]:

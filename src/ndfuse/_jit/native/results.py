@@ -11,8 +11,7 @@ import numpy as np
 from ndfuse._backends.cpu.support import ADDRESSES, LAYOUT_WORDS, LAYOUTS, OWNED
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import Shape, address_of, dense, layout_of, strided
-from ndfuse._core.handle import adopt, as_number, measured, storage_of, viewing
-from ndfuse._core.storage import memory
+from ndfuse._jit import ours
 from ndfuse._jit.evaluation.outcome import store
 from ndfuse._jit.native.data import FIRST_INPUT
 from ndfuse._jit.native.services import FusedKernel, Workspace, empty
@@ -65,7 +64,7 @@ class Results:
         return self._workspace.scalar(number, dtype)
 
     def ours(self, data: Any) -> Any:
-        return as_number(adopt(data), isinstance(data, np.generic))
+        return ours.as_number(ours.adopt(data), isinstance(data, np.generic))
 
     def selected(self, values: Any, mask: Any) -> Any:
         return np.asarray(values)[np.asarray(mask)]
@@ -85,7 +84,7 @@ class Results:
             words[place] += address_of(result)
         if result.size:
             self._workspace.run_alone(kernel, words)
-        return adopt(result) if is_ours else result
+        return ours.adopt(result) if is_ours else result
 
     def _whole(self, slot: int) -> Data:
         """Return the array that a slot was last taken for, as one that owns its data."""
@@ -117,7 +116,7 @@ class Results:
         else:
             if owner not in self._made:
                 data = self._whole(owner)
-                self._made[owner] = adopt(data) if is_ours else data, data
+                self._made[owner] = ours.adopt(data) if is_ours else data, data
             given, data = self._made[owner]
         if identity == 1:
             return given
@@ -128,7 +127,6 @@ class Results:
             if not is_writable and view.flags.writeable:
                 view.flags.writeable = False
             if is_ours:
-                storage = storage_of(given)
-                view = viewing(storage, measured(view, memory(storage)))
+                view = ours.view_of(given, view)
             self._views[key] = view
         return self._views[key]

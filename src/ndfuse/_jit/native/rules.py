@@ -1,4 +1,4 @@
-"""How one element of a ufunc's result is computed, taken from the operations' own records."""
+"""How one element of a ufunc's result is computed, as the operations compute it too."""
 
 from __future__ import annotations
 
@@ -10,24 +10,16 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
-from ndfuse._basics.layout import dense
 from ndfuse._basics.records import NamedTuple
-from ndfuse._graph.operations import Elementwise
 from ndfuse._ir.casts import cast
 from ndfuse._ir.functions import ScalarFunction, describe, rounded
 from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
+from ndfuse._ir.maths.fixed_powers import COMPILED_IN, power_by
 from ndfuse._ir.scalar import Expr, constant, rarely, select
+from ndfuse._ir.ufuncs import LOWERINGS, signature_of
+from ndfuse._ir.ufuncs import Kind as Kind
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native.data import parts_of
-from ndfuse._ops.elementwise import rounding
-from ndfuse._ops.primitives import elementwise_for
-
-# A dtype, or the type of a Python number, which adapts to the other operands.
-Kind = DType | type
-
-_RENAMED = {np.expm1: "expm1", np.floor_divide: "floor_divide", np.sign: "sign"}
-_RENAMED |= {np.degrees: "degrees", np.rad2deg: "degrees", np.radians: "radians"}
-_RENAMED |= {np.deg2rad: "radians", np.sqrt: "sqrt"}
 
 
 class Rule(NamedTuple):
@@ -98,31 +90,13 @@ def chosen(condition: Expr, *parts: Expr) -> Sequence[Expr]:
     return [select(condition, a, b) for a, b in zip(parts[:half], parts[half:], strict=True)]
 
 
-def _floor_quotient(a: Expr, b: Expr) -> Expr:
-    """NumPy's own, which differs from the Array API's for an infinite operand."""
-    return rounding.quotient_and_remainder(a, b)[0]
-
-
 @cache
 def _on_parts(formula: Callable[..., Sequence[Expr]]) -> ScalarFunction:
     return lambda *parts: formula(*map(Complex, parts[::2], parts[1::2]))
 
 
-@cache
-def _operation(ufunc: np.ufunc) -> Elementwise | None:
-    return elementwise_for(ufunc, _RENAMED.get(ufunc))
-
-
 def is_known(ufunc: np.ufunc) -> bool:
-    return _operation(ufunc) is not None or ufunc is np.fabs
-
-
-def _of_operation(op: Elementwise | None, name: str, kinds: tuple[Kind, ...]) -> Rule:
-    keys: list[Any] = [dense(x, (2,)) if isinstance(x, np.dtype) else x for x in kinds]
-    if not (step := op and op.step(*keys)):
-        shown = ", ".join(getattr(x, "__name__", str(x)) for x in kinds)
-        raise Refusal(f"calls `{name}` on {shown}")
-    return Rule(step.function, step.dtypes, step.layout.dtype)
+    return ufunc in LOWERINGS
 
 
 @cache
@@ -134,11 +108,11 @@ def _rule(ufunc: np.ufunc, names: tuple[Any, ...]) -> Rule:
         raise Refusal(f"raises TypeError in `{ufunc.__name__}`") from None
     if any(x.kind == "c" for x in dtypes) and ufunc in BY_UFUNC:
         return Rule(_on_parts(BY_UFUNC[ufunc]), tuple(dtypes), dtype)
-    if ufunc is np.floor_divide and dtype.kind == "f":
-        return Rule(rounded(_floor_quotient, dtype), tuple(dtypes), dtype)
-    if ufunc is np.fabs:
-        return _rule(np.absolute, (dtype.char,))
-    return _of_operation(_operation(ufunc), ufunc.__name__, kinds)
+    is_real = all(np.dtype(x).kind != "c" for x in (*kinds, dtype))
+    if not (is_real and is_known(ufunc) and (cast_to := signature_of(ufunc)(kinds, dtype))):
+        shown = ", ".join(getattr(x, "__name__", str(x)) for x in kinds)
+        raise Refusal(f"calls `{ufunc.__name__}` on {shown}")
+    return Rule(rounded(LOWERINGS[ufunc], dtype), cast_to, dtype)
 
 
 def rule(ufunc: np.ufunc, *kinds: Kind) -> Rule:
@@ -156,11 +130,7 @@ def power_rule(dtype: DType, exponent: Any) -> Rule | None:
     if dtype.kind == "c":
         ufunc = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}.get(exponent)
         return rule(ufunc, dtype) if ufunc else None
-    from ndfuse._ops.elementwise import powers
-
-    if exponent not in powers.COMPILED_IN or (
-        exponent < 0 and type(exponent) is int and dtype.kind != "f"
-    ):
+    result = np.result_type(dtype, exponent)
+    if exponent not in COMPILED_IN or (exponent < 0 and result.kind != "f"):
         return None
-    kind: Any = type(exponent)
-    return _of_operation(powers.power_of(exponent, kind), "power", (dtype,))
+    return Rule(rounded(power_by(exponent), result), (result,), result)

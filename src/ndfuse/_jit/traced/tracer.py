@@ -16,7 +16,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.trees import flatten
-from ndfuse._core.tape import collecting
+from ndfuse._basics.watch import collecting
 from ndfuse._core.trace import Trace
 from ndfuse._jit.evaluation import objects
 from ndfuse._jit.evaluation.guards import Reading

@@ -13,8 +13,9 @@ from ndfuse._core.dispatch import apply
 from ndfuse._core.scope import composite
 from ndfuse._core.tape import constant
 from ndfuse._core.write import into
-from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
-from ndfuse._ir import maths, reducers, scalar
+from ndfuse._graph.operations import RESULT, Elementwise, keeps
+from ndfuse._ir import reducers, scalar
+from ndfuse._ir.ufuncs import as_result
 from ndfuse._ops.composites import as_one, per_length
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise.arithmetic import clip, maximum
@@ -126,7 +127,7 @@ def gelu(x: Operand, /, *, approximate: bool = False, out: NDArray | None = None
 
 # A `log` whose gradient at 0 is 0, not NaN. The weights of a row that is all -inf add up to 0.
 _LOG_OF_WEIGHTS = Elementwise(
-    "log", np.log, maths.log, derivative=(keeps(0)(lambda g, _y, total: per_length(g, total)),)
+    "log", np.log, derivative=(keeps(0)(lambda g, _y, total: per_length(g, total)),)
 )
 
 

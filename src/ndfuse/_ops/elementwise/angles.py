@@ -11,7 +11,8 @@ import numpy as np
 from ndfuse._basics.dtypes import Data, float32, float_for, is_half
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
-from ndfuse._graph.operations import Elementwise, as_result
+from ndfuse._graph.operations import Elementwise
+from ndfuse._ir.ufuncs import LOWERINGS, as_result
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def _scaling(factor: float) -> Callable[[Data], Any]:
 DEGREES = Elementwise(
     "degrees",
     _scaling(180 / math.pi),
-    lambda x: x * (180 / math.pi),
+    LOWERINGS[np.degrees],
     as_result,
     derivative=(lambda g, *_: degrees(g),),
 )
@@ -55,7 +56,7 @@ def degrees(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
 RADIANS = Elementwise(
     "radians",
     _scaling(math.pi / 180),
-    lambda x: x * (math.pi / 180),
+    LOWERINGS[np.radians],
     as_result,
     derivative=(lambda g, *_: radians(g),),
 )

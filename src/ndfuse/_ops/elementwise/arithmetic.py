@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._basics.dtypes import DType
 from ndfuse._core.convert import Operand, as_array, as_viewable, small_on
 from ndfuse._core.dispatch import apply
 from ndfuse._core.handle import as_number, is_number
@@ -16,9 +14,7 @@ from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
 from ndfuse._core.views import part_of, view
 from ndfuse._core.write import into
-from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
-from ndfuse._ir import maths, reducers, scalar
-from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, keeps, unchanged
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.logic import where
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
@@ -27,7 +23,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-ADD = Elementwise("add", np.add, reducers.add, derivative=(unchanged, unchanged))
+ADD = Elementwise("add", np.add, derivative=(unchanged, unchanged))
 
 
 @ufunc
@@ -46,12 +42,7 @@ def _negated(g: NDArray, *_: Any) -> NDArray:
     return apply(NEGATIVE, g)
 
 
-SUBTRACT = Elementwise(
-    "subtract",
-    np.subtract,
-    operator.sub,
-    derivative=(unchanged, _negated),
-)
+SUBTRACT = Elementwise("subtract", np.subtract, derivative=(unchanged, _negated))
 
 
 @ufunc
@@ -69,7 +60,6 @@ def subtract(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
 MULTIPLY = Elementwise(
     "multiply",
     np.multiply,
-    reducers.multiply,
     derivative=(keeps(1)(lambda g, _y, _a, b: g * b), keeps(0)(lambda g, _y, a, _b: g * a)),
 )
 
@@ -89,7 +79,6 @@ def multiply(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
 DIVIDE = Elementwise(
     "divide",
     np.divide,
-    operator.truediv,
     derivative=(
         keeps(1)(lambda g, _y, _a, b: g / b),
         keeps(RESULT, 1)(lambda g, y, _a, b: -(g / b) * y),
@@ -109,12 +98,7 @@ def divide(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Optio
     return apply(DIVIDE, x1, x2, out=out)
 
 
-NEGATIVE = Elementwise(
-    "negative",
-    np.negative,
-    operator.neg,
-    derivative=(_negated,),
-)
+NEGATIVE = Elementwise("negative", np.negative, derivative=(_negated,))
 
 
 def negative(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -128,7 +112,7 @@ def negative(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDAr
     return apply(NEGATIVE, x, out=out)
 
 
-POSITIVE = Elementwise("positive", np.positive, lambda x: x, derivative=(unchanged,))
+POSITIVE = Elementwise("positive", np.positive, derivative=(unchanged,))
 
 
 def positive(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -147,12 +131,7 @@ def _by_magnitude(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g * (conj(sign(x)) if x.dtype.kind == "c" else sign(x))
 
 
-ABS = Elementwise(
-    "abs",
-    np.absolute,
-    operator.abs,
-    derivative=(_by_magnitude,),
-)
+ABS = Elementwise("abs", np.absolute, derivative=(_by_magnitude,))
 
 
 def abs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -166,12 +145,7 @@ def abs(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(ABS, x, out=out)
 
 
-def _sign(x: Expr) -> Expr:
-    sign = convert(x > 0, x.dtype) - convert(x < 0, x.dtype)
-    return select(scalar.isnan(x), x, sign) if x.kind == "f" else sign
-
-
-SIGN = Elementwise("sign", np.sign, _sign, derivative=CONSTANT)
+SIGN = Elementwise("sign", np.sign, derivative=CONSTANT)
 
 
 @keeps(RESULT, 0)
@@ -195,12 +169,7 @@ def sign(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(DIRECTION if is_turning else SIGN, x, out=out)
 
 
-SQUARE = Elementwise(
-    "square",
-    np.square,
-    lambda x: reducers.multiply(x, x),
-    derivative=(keeps(0)(lambda g, _y, x: g * 2 * x),),
-)
+SQUARE = Elementwise("square", np.square, derivative=(keeps(0)(lambda g, _y, x: g * 2 * x),))
 
 
 def square(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -214,12 +183,7 @@ def square(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArra
     return apply(SQUARE, x, out=out)
 
 
-SQRT = Elementwise(
-    "sqrt",
-    np.sqrt,
-    scalar.sqrt,
-    derivative=(keeps(RESULT)(lambda g, y, _x: g * 0.5 / y),),
-)
+SQRT = Elementwise("sqrt", np.sqrt, derivative=(keeps(RESULT)(lambda g, y, _x: g * 0.5 / y),))
 
 
 def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -233,16 +197,8 @@ def sqrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(SQRT, x, out=out)
 
 
-def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-    return None if result.kind in "iu" else (result,)
-
-
 RECIPROCAL = Elementwise(
-    "reciprocal",
-    np.reciprocal,
-    lambda x: 1 / x,
-    _floats_only,
-    derivative=(keeps(RESULT)(lambda g, y, _x: -g * y * y),),
+    "reciprocal", np.reciprocal, derivative=(keeps(RESULT)(lambda g, y, _x: -g * y * y),)
 )
 
 
@@ -267,7 +223,7 @@ _LARGER = (
     keeps(0, 1)(lambda g, _y, a, b: _unless_below(g, b, a)),
 )
 
-MAXIMUM = Elementwise("maximum", np.maximum, reducers.maximum, derivative=_LARGER)
+MAXIMUM = Elementwise("maximum", np.maximum, derivative=_LARGER)
 
 
 @ufunc
@@ -282,7 +238,7 @@ def maximum(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opti
     return apply(MAXIMUM, x1, x2, out=out)
 
 
-MINIMUM = Elementwise("minimum", np.minimum, reducers.minimum, derivative=_LARGER[::-1])
+MINIMUM = Elementwise("minimum", np.minimum, derivative=_LARGER[::-1])
 
 
 @ufunc
@@ -332,7 +288,6 @@ def clip(
 COPYSIGN = Elementwise(
     "copysign",
     np.copysign,
-    scalar.copysign,
     derivative=(keeps(RESULT, 0)(lambda g, y, x, _sign: g * sign(x) * sign(y)), None),
 )
 
@@ -349,13 +304,7 @@ def copysign(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opt
     return apply(COPYSIGN, x1, x2, out=out)
 
 
-def _unless_half(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-    return None if result.itemsize == 2 else (result, result)
-
-
-NEXTAFTER = Elementwise(
-    "nextafter", np.nextafter, maths.nextafter, _unless_half, derivative=(unchanged, None)
-)
+NEXTAFTER = Elementwise("nextafter", np.nextafter, derivative=(unchanged, None))
 
 
 @ufunc
@@ -370,12 +319,7 @@ def nextafter(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     return apply(NEXTAFTER, x1, x2, out=out)
 
 
-CONJ = Elementwise(
-    "conj",
-    np.conjugate,
-    lambda x: x,
-    derivative=(lambda g, *_: conj(g),),
-)
+CONJ = Elementwise("conj", np.conjugate, derivative=(lambda g, *_: conj(g),))
 
 
 def conj(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -10,14 +9,13 @@ import numpy as np
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import Elementwise
-from ndfuse._ir.scalar import Expr, select
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-BITWISE_AND = Elementwise("bitwise_and", np.bitwise_and, operator.and_)
+BITWISE_AND = Elementwise("bitwise_and", np.bitwise_and)
 
 
 @ufunc
@@ -34,7 +32,7 @@ def bitwise_and(
     return apply(BITWISE_AND, x1, x2, out=out)
 
 
-BITWISE_OR = Elementwise("bitwise_or", np.bitwise_or, operator.or_)
+BITWISE_OR = Elementwise("bitwise_or", np.bitwise_or)
 
 
 @ufunc
@@ -49,7 +47,7 @@ def bitwise_or(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     return apply(BITWISE_OR, x1, x2, out=out)
 
 
-BITWISE_XOR = Elementwise("bitwise_xor", np.bitwise_xor, operator.xor)
+BITWISE_XOR = Elementwise("bitwise_xor", np.bitwise_xor)
 
 
 @ufunc
@@ -66,7 +64,7 @@ def bitwise_xor(
     return apply(BITWISE_XOR, x1, x2, out=out)
 
 
-BITWISE_INVERT = Elementwise("bitwise_invert", np.invert, operator.invert)
+BITWISE_INVERT = Elementwise("bitwise_invert", np.invert)
 
 
 def bitwise_invert(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -80,24 +78,7 @@ def bitwise_invert(x: Operand, /, out: Out = None, **options: Unpack[Options]) -
     return apply(BITWISE_INVERT, x, out=out)
 
 
-def _last_bit(x: Expr) -> int:
-    return 8 * x.dtype.itemsize - 1
-
-
-def _fits(count: Expr) -> Expr:
-    return (count & ~_last_bit(count)).eq(0)
-
-
-def _left(x: Expr, count: Expr) -> Expr:
-    return select(_fits(count), x << (count & _last_bit(x)), 0)
-
-
-def _right(x: Expr, count: Expr) -> Expr:
-    emptied = x >> _last_bit(x) if x.kind == "i" else 0
-    return select(_fits(count), x >> (count & _last_bit(x)), emptied)
-
-
-BITWISE_LEFT_SHIFT = Elementwise("bitwise_left_shift", np.left_shift, _left)
+BITWISE_LEFT_SHIFT = Elementwise("bitwise_left_shift", np.left_shift)
 
 
 @ufunc
@@ -114,7 +95,7 @@ def bitwise_left_shift(
     return apply(BITWISE_LEFT_SHIFT, x1, x2, out=out)
 
 
-BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", np.right_shift, _right)
+BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", np.right_shift)
 
 
 @ufunc

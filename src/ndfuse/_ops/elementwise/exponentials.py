@@ -10,8 +10,9 @@ import numpy as np
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
-from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
+from ndfuse._graph.operations import RESULT, Elementwise, keeps
 from ndfuse._ir import maths
+from ndfuse._ir.ufuncs import as_result
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.logic import isinf, where
 from ndfuse._ops.elementwise.special import sigmoid
@@ -21,12 +22,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-EXP = Elementwise(
-    "exp",
-    np.exp,
-    maths.exp,
-    derivative=(keeps(RESULT)(lambda g, y, _x: g * y),),
-)
+EXP = Elementwise("exp", np.exp, derivative=(keeps(RESULT)(lambda g, y, _x: g * y),))
 
 
 def exp(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -41,7 +37,7 @@ def exp(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 EXP2 = Elementwise(
-    "exp2", np.exp2, maths.exp2, derivative=(keeps(RESULT)(lambda g, y, _x: g * math.log(2) * y),)
+    "exp2", np.exp2, derivative=(keeps(RESULT)(lambda g, y, _x: g * math.log(2) * y),)
 )
 
 
@@ -84,7 +80,7 @@ def expm1(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(EXPM1, x, out=out)
 
 
-LOG = Elementwise("log", np.log, maths.log, derivative=(keeps(0)(lambda g, _y, x: g / x),))
+LOG = Elementwise("log", np.log, derivative=(keeps(0)(lambda g, _y, x: g / x),))
 
 
 def log(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -99,7 +95,7 @@ def log(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 LOG2 = Elementwise(
-    "log2", np.log2, maths.log2, derivative=(keeps(0)(lambda g, _y, x: g * math.log2(math.e) / x),)
+    "log2", np.log2, derivative=(keeps(0)(lambda g, _y, x: g * math.log2(math.e) / x),)
 )
 
 
@@ -115,10 +111,7 @@ def log2(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 LOG10 = Elementwise(
-    "log10",
-    np.log10,
-    maths.log10,
-    derivative=(keeps(0)(lambda g, _y, x: g * math.log10(math.e) / x),),
+    "log10", np.log10, derivative=(keeps(0)(lambda g, _y, x: g * math.log10(math.e) / x),)
 )
 
 
@@ -133,9 +126,7 @@ def log10(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(LOG10, x, out=out)
 
 
-LOG1P = Elementwise(
-    "log1p", np.log1p, maths.log1p, derivative=(keeps(0)(lambda g, _y, x: g / (x + 1)),)
-)
+LOG1P = Elementwise("log1p", np.log1p, derivative=(keeps(0)(lambda g, _y, x: g / (x + 1)),))
 
 
 def log1p(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -159,7 +150,6 @@ def _share(g: NDArray, a: Any, b: Any) -> NDArray:
 LOGADDEXP = Elementwise(
     "logaddexp",
     np.logaddexp,
-    maths.logaddexp,
     derivative=(
         keeps(0, 1)(lambda g, _y, a, b: _share(g, a, b)),
         keeps(0, 1)(lambda g, _y, a, b: _share(g, b, a)),
@@ -179,9 +169,7 @@ def logaddexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     return apply(LOGADDEXP, x1, x2, out=out)
 
 
-CBRT = Elementwise(
-    "cbrt", np.cbrt, maths.cbrt, derivative=(keeps(RESULT)(lambda g, y, _x: g / (y * y * 3)),)
-)
+CBRT = Elementwise("cbrt", np.cbrt, derivative=(keeps(RESULT)(lambda g, y, _x: g / (y * y * 3)),))
 
 
 def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -198,7 +186,6 @@ def cbrt(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 HYPOT = Elementwise(
     "hypot",
     np.hypot,
-    maths.hypot,
     derivative=(
         keeps(RESULT, 0)(lambda g, y, a, _b: g * per_length(a, y)),
         keeps(RESULT, 1)(lambda g, y, _a, b: g * per_length(b, y)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
@@ -10,17 +9,17 @@ import numpy as np
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
-from ndfuse._graph.operations import Elementwise, Kind, as_result, keeps
+from ndfuse._graph.operations import Elementwise, keeps
 from ndfuse._ir import scalar
 from ndfuse._ir.maths import complexes
-from ndfuse._ir.scalar import Expr, bits, constant
+from ndfuse._ir.ufuncs import Kind
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-EQUAL = Elementwise("equal", np.equal, Expr.eq)
+EQUAL = Elementwise("equal", np.equal)
 
 
 @ufunc
@@ -35,7 +34,7 @@ def equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     return apply(EQUAL, x1, x2, out=out)
 
 
-NOT_EQUAL = Elementwise("not_equal", np.not_equal, Expr.ne)
+NOT_EQUAL = Elementwise("not_equal", np.not_equal)
 
 
 @ufunc
@@ -50,7 +49,7 @@ def not_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Op
     return apply(NOT_EQUAL, x1, x2, out=out)
 
 
-LESS = Elementwise("less", np.less, operator.lt)
+LESS = Elementwise("less", np.less)
 
 
 @ufunc
@@ -65,7 +64,7 @@ def less(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     return apply(LESS, x1, x2, out=out)
 
 
-LESS_EQUAL = Elementwise("less_equal", np.less_equal, operator.le)
+LESS_EQUAL = Elementwise("less_equal", np.less_equal)
 
 
 @ufunc
@@ -80,7 +79,7 @@ def less_equal(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     return apply(LESS_EQUAL, x1, x2, out=out)
 
 
-GREATER = Elementwise("greater", np.greater, operator.gt)
+GREATER = Elementwise("greater", np.greater)
 
 
 @ufunc
@@ -95,7 +94,7 @@ def greater(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Opti
     return apply(GREATER, x1, x2, out=out)
 
 
-GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, operator.ge)
+GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal)
 
 
 @ufunc
@@ -112,7 +111,7 @@ def greater_equal(
     return apply(GREATER_EQUAL, x1, x2, out=out)
 
 
-LOGICAL_AND = Elementwise("logical_and", np.logical_and, operator.and_, as_result)
+LOGICAL_AND = Elementwise("logical_and", np.logical_and)
 
 
 @ufunc
@@ -129,7 +128,7 @@ def logical_and(
     return apply(LOGICAL_AND, x1, x2, out=out)
 
 
-LOGICAL_OR = Elementwise("logical_or", np.logical_or, operator.or_, as_result)
+LOGICAL_OR = Elementwise("logical_or", np.logical_or)
 
 
 @ufunc
@@ -144,7 +143,7 @@ def logical_or(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[O
     return apply(LOGICAL_OR, x1, x2, out=out)
 
 
-LOGICAL_XOR = Elementwise("logical_xor", np.logical_xor, operator.xor, as_result)
+LOGICAL_XOR = Elementwise("logical_xor", np.logical_xor)
 
 
 @ufunc
@@ -161,7 +160,7 @@ def logical_xor(
     return apply(LOGICAL_XOR, x1, x2, out=out)
 
 
-LOGICAL_NOT = Elementwise("logical_not", np.logical_not, operator.invert, as_result)
+LOGICAL_NOT = Elementwise("logical_not", np.logical_not)
 
 
 def logical_not(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -175,7 +174,7 @@ def logical_not(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> N
     return apply(LOGICAL_NOT, x, out=out)
 
 
-ISNAN = Elementwise("isnan", np.isnan, scalar.isnan)
+ISNAN = Elementwise("isnan", np.isnan)
 
 
 def isnan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -189,11 +188,7 @@ def isnan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(ISNAN, x, out=out)
 
 
-def _isinf(x: Expr) -> Expr:
-    return abs(x).eq(np.inf) if x.kind == "f" else constant(False, bool_)
-
-
-ISINF = Elementwise("isinf", np.isinf, _isinf)
+ISINF = Elementwise("isinf", np.isinf)
 
 
 def isinf(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -207,11 +202,7 @@ def isinf(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(ISINF, x, out=out)
 
 
-def _isfinite(x: Expr) -> Expr:
-    return abs(x) < np.inf if x.kind == "f" else constant(True, bool_)
-
-
-ISFINITE = Elementwise("isfinite", np.isfinite, _isfinite)
+ISFINITE = Elementwise("isfinite", np.isfinite)
 
 
 def isfinite(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -225,7 +216,7 @@ def isfinite(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDAr
     return apply(ISFINITE, x, out=out)
 
 
-SIGNBIT = Elementwise("signbit", np.signbit, lambda x: bits(x) < 0)
+SIGNBIT = Elementwise("signbit", np.signbit)
 
 
 def signbit(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:

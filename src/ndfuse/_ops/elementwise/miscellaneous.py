@@ -14,8 +14,6 @@ from ndfuse._core.handle import as_number
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
 from ndfuse._graph.operations import RESULT, Elementwise, keeps, unchanged
-from ndfuse._ir import maths
-from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise import arithmetic, rounding
@@ -28,18 +26,9 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def _fmod(a: Expr, b: Expr) -> Expr:
-    if a.kind == "f":
-        return maths.fmod(a, b)
-    assert rounding.REMAINDER.lowering is not None
-    left = rounding.REMAINDER.lowering(a, b)
-    return left if a.kind == "u" else select(left.ne(0) & ((a ^ b) < 0), left - b, left)
-
-
 FMOD = Elementwise(
     "fmod",
     np.fmod,
-    _fmod,
     derivative=(unchanged, keeps(RESULT, 0, 1)(lambda g, y, a, b: g * rounding.rint((y - a) / b))),
 )
 
@@ -56,14 +45,9 @@ def fmod(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Options
     return apply(FMOD, x1, x2, out=out)
 
 
-def _step(x: Expr, at_zero: Expr) -> Expr:
-    return select(x.eq(0), at_zero, select(x.eq(x), convert(x > 0, x.dtype), x))
-
-
 HEAVISIDE = Elementwise(
     "heaviside",
     np.heaviside,
-    _step,
     derivative=(None, keeps(0)(lambda g, _y, x, _at_zero: where(x == 0, g, 0))),
 )
 

@@ -1,20 +1,20 @@
-"""Powers. A few small exponents are compiled in, because multiplying is far quicker than `pow`."""
+"""Powers. Each of the few small exponents that are compiled in has an operation of its own."""
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._basics.dtypes import Data, DType, float32, float64, kind_of
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import apply
-from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Kind, keeps, unchanged
-from ndfuse._ir import maths
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, keeps, unchanged
 from ndfuse._ir.maths import complexes
-from ndfuse._ir.scalar import Expr, constant, convert, fma, select, sqrt
+from ndfuse._ir.maths.fixed_powers import COMPILED_IN, power_by
+from ndfuse._ir.ufuncs import Kind, floats_only
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise.arithmetic import multiply
 from ndfuse._ops.elementwise.exponentials import log
@@ -23,16 +23,6 @@ from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
-
-COMPILED_IN = frozenset((*range(-16, 17), -1.5, -0.5, 0.5, 1.5, 2.5))
-
-
-def _floats_only(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-    """Compile float powers only.
-
-    An integer power runs at once, because it must raise an error if any exponent is negative.
-    """
-    return (result,) * len(kinds) if kind_of(result) == "f" else None
 
 
 @keeps(0, 1)
@@ -52,54 +42,7 @@ def _by_exponent(g: NDArray, y: NDArray, x: Any, _exponent: Any) -> NDArray:
     return g * y * log(where(x == 0, 1, x))
 
 
-POW = Elementwise("pow", np.power, maths.pow, _floats_only, derivative=(_by_base, _by_exponent))
-
-
-def _by_squaring(x: Expr, count: int) -> Expr:
-    if count <= 1:
-        return x if count else constant(1, x.dtype)
-    half = _by_squaring(x, count // 2)
-    return half * half * x if count % 2 else half * half
-
-
-def _with_error(x: Expr, low: Expr, count: int) -> tuple[Expr, Expr]:
-    """Return `(x + low) ** count` as a rounded value and its rounding error."""
-    if count == 1:
-        return x, low
-    high, error = _with_error(x, low, count // 2)
-    for factor, tail in ((high, error), (x, low))[: 1 + count % 2]:
-        product = high * factor
-        high, error = product, fma(high, tail, fma(error, factor, fma(high, factor, -product)))
-    return high, error
-
-
-def _whole_power(x: Expr, count: int) -> Expr:
-    if x.kind != "f" or 0 <= count <= 4:
-        return _by_squaring(x, count)
-    if count in (-1, -2):
-        return _by_squaring(1 / x, -count)
-    if x.dtype == float32:
-        wide = convert(x, float64)
-        return convert(_by_squaring(wide if count > 0 else 1 / wide, abs(count)), float32)
-    base = x if count > 0 else 1 / x
-    low = constant(0, float64) if count > 0 else fma(-base, x, 1) * base
-    high, error = _with_error(base, low, abs(count))
-    return select((abs(error) < np.inf) & error.ne(0), high + error, high)
-
-
-def _power(exponent: float, x: Expr) -> Expr:
-    if exponent == int(exponent):
-        return _whole_power(x, int(exponent))
-    if exponent == 0.5:
-        return sqrt(x)
-    x = select(x.eq(-np.inf), np.inf, x + 0.0)
-    if exponent == -0.5:
-        return 1 / sqrt(x)
-    if exponent > 0:
-        return _by_squaring(x, int(exponent)) * sqrt(x)
-    # The result can be subnormal, so the product is scaled to keep it from overflowing first.
-    scale = select(x > 1, constant(2.0**-60, x.dtype), 1)
-    return scale / (x * scale * sqrt(x))
+POW = Elementwise("pow", np.power, derivative=(_by_base, _by_exponent))
 
 
 @cache
@@ -110,7 +53,7 @@ def power_of(exponent: float, kind: type) -> Elementwise:
     """
 
     def signature(kinds: tuple[Kind, ...], result: DType) -> tuple[DType, ...] | None:
-        return (result,) if exponent >= 0 else _floats_only(kinds, result)
+        return (result,) if exponent >= 0 else floats_only(kinds, result)
 
     @keeps(0)
     def by_base(g: NDArray, _y: Any, x: NDArray) -> NDArray:
@@ -129,7 +72,7 @@ def power_of(exponent: float, kind: type) -> Elementwise:
     op = Elementwise(
         "pow",
         reference,
-        partial(_power, exponent),
+        power_by(exponent),
         signature,
         like=lambda x: np.power(x, abs(exponent)),
         formula=complexes.square if exponent == 2 else None,

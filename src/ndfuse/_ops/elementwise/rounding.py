@@ -6,26 +6,23 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ndfuse._basics.dtypes import float32, float64, int32, int64
+from ndfuse._basics.dtypes import float32, float64
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.dispatch import apply
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
-from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, as_result, keeps, unchanged
-from ndfuse._ir import maths, scalar
-from ndfuse._ir.scalar import Expr, Lowering, convert, copysign, select
+from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, keeps, unchanged
+from ndfuse._ir.maths.division import quotient_and_remainder
+from ndfuse._ir.scalar import Expr, select
+from ndfuse._ir.ufuncs import as_result
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-def _on_floats(rounding: Lowering) -> Lowering:
-    return lambda x: rounding(x) if x.kind == "f" else x
-
-
-FLOOR = Elementwise("floor", np.floor, _on_floats(scalar.floor), derivative=CONSTANT)
+FLOOR = Elementwise("floor", np.floor, derivative=CONSTANT)
 
 
 def floor(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -39,7 +36,7 @@ def floor(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(FLOOR, x, out=out)
 
 
-CEIL = Elementwise("ceil", np.ceil, _on_floats(scalar.ceil), derivative=CONSTANT)
+CEIL = Elementwise("ceil", np.ceil, derivative=CONSTANT)
 
 
 def ceil(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -53,7 +50,7 @@ def ceil(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(CEIL, x, out=out)
 
 
-TRUNC = Elementwise("trunc", np.trunc, _on_floats(scalar.trunc), derivative=CONSTANT)
+TRUNC = Elementwise("trunc", np.trunc, derivative=CONSTANT)
 
 
 def trunc(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -67,7 +64,7 @@ def trunc(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
     return apply(TRUNC, x, out=out)
 
 
-RINT = Elementwise("rint", np.rint, scalar.rint, derivative=CONSTANT)
+RINT = Elementwise("rint", np.rint, derivative=CONSTANT)
 
 
 def rint(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -96,41 +93,6 @@ def round(x: Operand, /, decimals: int = 0, *, out: NDArray | None = None) -> ND
     if x.dtype in (float32, float64) and 0 < decimals < 16:
         return into(out, rint(x * 10.0**decimals) / 10.0**decimals, "round")
     return into(out, at_once("round", np.round, x, decimals, derivative=CONSTANT), "round")
-
-
-def _long_quotient(a: Expr, b: Expr) -> Expr:
-    if a.kind == "u":
-        return a / select(b.eq(0), 1, b)
-    quotient = select(b.eq(-1), -a, a / select(b.eq(0) | b.eq(-1), 1, b))
-    return quotient - convert((quotient * b).ne(a) & ((a ^ b) < 0), a.dtype)
-
-
-def _integer_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Return the floored quotient and the remainder. Both are 0 if `b` is 0."""
-    # CPUs have no SIMD integer division, so divide as floats. The floor is exact as long as the
-    # operands fit in the significand with one bit to spare.
-    real, whole = (float64, int64) if a.dtype.itemsize >= 4 else (float32, int32)
-    top, bottom = convert(a, real), convert(b, real)
-    quotient = convert(convert(scalar.floor(top / bottom), whole), a.dtype)
-    if a.dtype.itemsize == 8:
-        is_long = (abs(top) >= 2.0**52) | (abs(bottom) >= 2.0**52)
-        quotient = scalar.rarely(is_long, _long_quotient, [a, b], quotient)
-    return select(b.eq(0), 0, quotient), select(b.eq(0), 0, a - quotient * b)
-
-
-def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """Return Python's `divmod`: an exact remainder with the divisor's sign, and its quotient."""
-    left = maths.fmod(a, b)
-    overshot = left.ne(0) & ((b < 0) ^ (left < 0))
-    ratio = (a - left) / b - convert(overshot, a.dtype)
-    whole = scalar.floor(ratio)
-    whole = select(ratio - whole > 0.5, whole + 1, whole)
-    quotient = select(b.eq(0), a / b, select(ratio.eq(0), copysign(0, a / b), whole))
-    return quotient, select(left.eq(0), copysign(0, b), select(overshot, left + b, left))
-
-
-def quotient_and_remainder(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    return _float_divmod(a, b) if a.kind == "f" else _integer_divmod(a, b)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
@@ -171,7 +133,6 @@ def floor_divide(
 REMAINDER = Elementwise(
     "remainder",
     np.remainder,
-    lambda a, b: quotient_and_remainder(a, b)[1],
     derivative=(unchanged, keeps(RESULT, 0, 1)(lambda g, y, a, b: g * rint((y - a) / b))),
 )
 

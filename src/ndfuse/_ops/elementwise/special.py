@@ -12,8 +12,9 @@ import numpy as np
 from ndfuse._basics.dtypes import Data, float64, float_for
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
-from ndfuse._graph.operations import RESULT, Elementwise, as_result, keeps
+from ndfuse._graph.operations import RESULT, Elementwise, keeps
 from ndfuse._ir import maths
+from ndfuse._ir.ufuncs import as_result
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray

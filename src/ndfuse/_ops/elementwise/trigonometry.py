@@ -9,7 +9,6 @@ import numpy as np
 from ndfuse._core.convert import Operand
 from ndfuse._core.dispatch import apply
 from ndfuse._graph.operations import RESULT, Elementwise, keeps
-from ndfuse._ir import maths
 from ndfuse._ops.composites import per_length
 from ndfuse._ops.elementwise.arithmetic import sqrt
 from ndfuse._ops.elementwise.exponentials import hypot
@@ -19,12 +18,7 @@ if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
 
 
-SIN = Elementwise(
-    "sin",
-    np.sin,
-    maths.sin,
-    derivative=(keeps(0)(lambda g, _y, x: g * cos(x)),),
-)
+SIN = Elementwise("sin", np.sin, derivative=(keeps(0)(lambda g, _y, x: g * cos(x)),))
 
 
 def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -38,12 +32,7 @@ def sin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(SIN, x, out=out)
 
 
-COS = Elementwise(
-    "cos",
-    np.cos,
-    maths.cos,
-    derivative=(keeps(0)(lambda g, _y, x: -g * sin(x)),),
-)
+COS = Elementwise("cos", np.cos, derivative=(keeps(0)(lambda g, _y, x: -g * sin(x)),))
 
 
 def cos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -57,9 +46,7 @@ def cos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(COS, x, out=out)
 
 
-TAN = Elementwise(
-    "tan", np.tan, maths.tan, derivative=(keeps(RESULT)(lambda g, y, _x: g * (y * y + 1)),)
-)
+TAN = Elementwise("tan", np.tan, derivative=(keeps(RESULT)(lambda g, y, _x: g * (y * y + 1)),))
 
 
 def tan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -74,10 +61,7 @@ def tan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 ASIN = Elementwise(
-    "asin",
-    np.asin,
-    maths.asin,
-    derivative=(keeps(0)(lambda g, _y, x: g / sqrt((1 - x) * (1 + x))),),
+    "asin", np.asin, derivative=(keeps(0)(lambda g, _y, x: g / sqrt((1 - x) * (1 + x))),)
 )
 
 
@@ -93,10 +77,7 @@ def asin(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
 
 
 ACOS = Elementwise(
-    "acos",
-    np.acos,
-    maths.acos,
-    derivative=(keeps(0)(lambda g, _y, x: -g / sqrt((1 - x) * (1 + x))),),
+    "acos", np.acos, derivative=(keeps(0)(lambda g, _y, x: -g / sqrt((1 - x) * (1 + x))),)
 )
 
 
@@ -111,9 +92,7 @@ def acos(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(ACOS, x, out=out)
 
 
-ATAN = Elementwise(
-    "atan", np.atan, maths.atan, derivative=(keeps(0)(lambda g, _y, x: g / (x * x + 1)),)
-)
+ATAN = Elementwise("atan", np.atan, derivative=(keeps(0)(lambda g, _y, x: g / (x * x + 1)),))
 
 
 def atan(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -136,7 +115,6 @@ def _per_square(x: Any, a: Any, b: Any) -> NDArray:
 ATAN2 = Elementwise(
     "atan2",
     np.atan2,
-    maths.atan2,
     derivative=(
         keeps(0, 1)(lambda g, _y, a, b: g * _per_square(b, a, b)),
         keeps(0, 1)(lambda g, _y, a, b: -g * _per_square(a, a, b)),
@@ -156,9 +134,7 @@ def atan2(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     return apply(ATAN2, x1, x2, out=out)
 
 
-SINH = Elementwise(
-    "sinh", np.sinh, maths.sinh, derivative=(keeps(0)(lambda g, _y, x: g * cosh(x)),)
-)
+SINH = Elementwise("sinh", np.sinh, derivative=(keeps(0)(lambda g, _y, x: g * cosh(x)),))
 
 
 def sinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -172,9 +148,7 @@ def sinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(SINH, x, out=out)
 
 
-COSH = Elementwise(
-    "cosh", np.cosh, maths.cosh, derivative=(keeps(0)(lambda g, _y, x: g * sinh(x)),)
-)
+COSH = Elementwise("cosh", np.cosh, derivative=(keeps(0)(lambda g, _y, x: g * sinh(x)),))
 
 
 def cosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -188,9 +162,7 @@ def cosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
     return apply(COSH, x, out=out)
 
 
-TANH = Elementwise(
-    "tanh", np.tanh, maths.tanh, derivative=(keeps(RESULT)(lambda g, y, _x: g * (1 - y * y)),)
-)
+TANH = Elementwise("tanh", np.tanh, derivative=(keeps(RESULT)(lambda g, y, _x: g * (1 - y * y)),))
 
 
 def tanh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -209,12 +181,7 @@ def _by_asinh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g / (sqrt(x * x + 1) if x.dtype.kind == "c" else hypot(x, 1))
 
 
-ASINH = Elementwise(
-    "asinh",
-    np.asinh,
-    maths.asinh,
-    derivative=(_by_asinh,),
-)
+ASINH = Elementwise("asinh", np.asinh, derivative=(_by_asinh,))
 
 
 def asinh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -233,7 +200,7 @@ def _by_acosh(g: NDArray, _y: Any, x: NDArray) -> NDArray:
     return g / (sqrt(x - 1) * sqrt(x + 1))
 
 
-ACOSH = Elementwise("acosh", np.acosh, maths.acosh, derivative=(_by_acosh,))
+ACOSH = Elementwise("acosh", np.acosh, derivative=(_by_acosh,))
 
 
 def acosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray:
@@ -248,7 +215,7 @@ def acosh(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArray
 
 
 ATANH = Elementwise(
-    "atanh", np.atanh, maths.atanh, derivative=(keeps(0)(lambda g, _y, x: g / ((1 - x) * (1 + x))),)
+    "atanh", np.atanh, derivative=(keeps(0)(lambda g, _y, x: g / ((1 - x) * (1 + x))),)
 )
 
 

@@ -31,8 +31,9 @@ from ndfuse._core.library import twin_of
 from ndfuse._core.policy import defers
 from ndfuse._core.record import converted
 from ndfuse._core.views import view
-from ndfuse._graph.operations import CONSTANT, Elementwise, as_result, keeps
+from ndfuse._graph.operations import CONSTANT, Elementwise, keeps
 from ndfuse._ir import scalar
+from ndfuse._ir.ufuncs import as_result
 from ndfuse._memory import pool
 from ndfuse._ops.composites import as_one
 from ndfuse._ops.data_types.casting import layout_like

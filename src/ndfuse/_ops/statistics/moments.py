@@ -23,8 +23,9 @@ from ndfuse._core.scope import composite
 from ndfuse._core.tape import is_recorded
 from ndfuse._core.views import view
 from ndfuse._core.write import into
-from ndfuse._graph.operations import RESULT, Elementwise, Kind, keeps
+from ndfuse._graph.operations import RESULT, Elementwise, keeps
 from ndfuse._ir.maths import complexes
+from ndfuse._ir.ufuncs import Kind
 from ndfuse._ops.composites import as_one, root
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise import arithmetic, logic

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -28,9 +27,9 @@ from ndfuse._core.record import reduce
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
 from ndfuse._graph.operations import CONSTANT, RESULT, Elementwise, Reduction, keeps
-from ndfuse._ir import reducers, scalar
+from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
-from ndfuse._ir.scalar import Expr, select
+from ndfuse._ir.ufuncs import LOWERINGS
 from ndfuse._ops.composites import root
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.data_types.promotion import finfo
@@ -97,22 +96,14 @@ def nan_to_num(
     return as_number(_replaced(result, isnan(x), nan))
 
 
-def _larger(a: Expr, b: Expr) -> Expr:
-    return select((a > b) | scalar.isnan(b) if a.kind == "f" else a > b, a, b)
-
-
-def _smaller(a: Expr, b: Expr) -> Expr:
-    return select((a < b) | scalar.isnan(b) if a.kind == "f" else a < b, a, b)
-
-
 @keeps(RESULT, 0, 1)
 def _by_chosen(g: NDArray, y: NDArray, a: Any, b: Any) -> tuple[NDArray, NDArray]:
     share = where((y == a) & (y == b), g * 0.5, g)
     return where(y == a, share, 0), where(y == b, share, 0)
 
 
-FMAX = Elementwise("fmax", np.fmax, _larger, derivative=(_by_chosen, _by_chosen))
-FMIN = Elementwise("fmin", np.fmin, _smaller, derivative=(_by_chosen, _by_chosen))
+FMAX = Elementwise("fmax", np.fmax, derivative=(_by_chosen, _by_chosen))
+FMIN = Elementwise("fmin", np.fmin, derivative=(_by_chosen, _by_chosen))
 
 
 @ufunc
@@ -254,7 +245,7 @@ def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: 
     return reductions.shared_among(x == reductions.with_axes(y, axes, keepdims), g, axes, keepdims)
 
 
-def _skipping(name: str, ufunc: Any, combine: Callable[[Expr, Expr], Expr]) -> Reduction:
+def _skipping(name: str, ufunc: Any) -> Reduction:
     """Return a reduction of floats, whose identity is NaN."""
 
     def reference(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
@@ -262,13 +253,13 @@ def _skipping(name: str, ufunc: Any, combine: Callable[[Expr, Expr], Expr]) -> R
 
     def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
         working = float32 if is_half(dtype) else dtype
-        return working, reducers.plain(combine, math.nan, working, result)
+        return working, reducers.plain(LOWERINGS[ufunc], math.nan, working, result)
 
     return Reduction(name, reference, reducer, has_identity=False, derivative=(_by_best,))
 
 
-NANMAX = _skipping("nanmax", np.fmax, _larger)
-NANMIN = _skipping("nanmin", np.fmin, _smaller)
+NANMAX = _skipping("nanmax", np.fmax)
+NANMIN = _skipping("nanmin", np.fmin)
 
 
 @composite

@@ -22,13 +22,9 @@ from ndfuse._basics.dtypes import (
     Data,
     DType,
     as_dtype,
-    bool_,
     complex128,
     float32,
     float64,
-    int32,
-    int64,
-    is_half,
     kind_of,
 )
 from ndfuse._basics.layout import Layout, Shape
@@ -41,7 +37,7 @@ from ndfuse._core.views import view
 from ndfuse._core.write import into
 from ndfuse._graph.operations import RESULT, Reduction, keeps
 from ndfuse._ir import reducers
-from ndfuse._ir.functions import Reducer
+from ndfuse._ir.reducers import BY_NAME
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.elementwise import arithmetic, logic
 from ndfuse._ops.elementwise.keywords import as_mask
@@ -57,10 +53,6 @@ _COMBINING = {
     "min": arithmetic.minimum,
 }
 _PAIRWISE = (float32, float64)
-
-
-def _widened(dtype: DType) -> DType:
-    return float32 if is_half(dtype) else dtype
 
 
 @lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
@@ -97,14 +89,6 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
     return total.astype(result, copy=False)
 
 
-def _summing(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
-    if kind_of(result) != "f" or (count <= tuning.PLAIN_SUM and not is_half(result)):
-        return result, reducers.plain(reducers.add, 0, result, result)
-    if result == float64 and dtype.itemsize == 8 and count > tuning.PLAIN_FLOAT64_SUM:
-        return float64, reducers.compensated_sum(result)
-    return float64, reducers.plain(reducers.add, 0, float64, result)
-
-
 @lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
 def _restoring(rank: int, axes: Shape) -> tuple[Any, ...]:
     return tuple(None if axis in axes else slice(None) for axis in range(rank))
@@ -123,7 +107,7 @@ def _by_term(
     return with_axes(g, axes, keepdims)
 
 
-SUM = Reduction("sum", _accurate_sum, _summing, is_by_parts=True, derivative=(_by_term,))
+SUM = Reduction("sum", _accurate_sum, BY_NAME["sum"], is_by_parts=True, derivative=(_by_term,))
 
 
 def _as_initial(initial: Operand, dtype: DType, name: str) -> NDArray:
@@ -200,12 +184,6 @@ ROUGH_SUM = Reduction(
 )
 
 
-def _multiplying(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
-    if kind_of(result) == "f" and count > tuning.UNROLLED:
-        return float64, reducers.scaled_product(result)
-    return _widened(result), reducers.plain(reducers.multiply, 1, _widened(result), result)
-
-
 @keeps(0)
 def _by_factor(g: NDArray, _y: Layout, x: NDArray, axes: Shape, _: Any, keepdims: bool) -> NDArray:
     """Return the gradient of `prod` from prefix and suffix products. Dividing would fail at 0."""
@@ -221,7 +199,7 @@ def _by_factor(g: NDArray, _y: Layout, x: NDArray, axes: Shape, _: Any, keepdims
     return with_axes(g, axes, keepdims) * others
 
 
-PROD = Reduction("prod", _with(np.multiply), _multiplying, derivative=(_by_factor,))
+PROD = Reduction("prod", _with(np.multiply), BY_NAME["prod"], derivative=(_by_factor,))
 
 
 def prod(
@@ -247,7 +225,7 @@ def prod(
 
 def shared_among(is_best: NDArray, g: NDArray, axes: Shape, keepdims: bool) -> NDArray:
     """Give the elements that tie for an extreme equal shares of its gradient."""
-    count = sum(is_best, axes, keepdims=True).astype(_widened(g.dtype))
+    count = sum(is_best, axes, keepdims=True).astype(reducers.widened(g.dtype))
     return logic.where(is_best, with_axes(g, axes, keepdims) / count, 0)
 
 
@@ -256,17 +234,12 @@ def _by_best(g: NDArray, y: NDArray, x: NDArray, axes: Shape, _: Any, keepdims: 
     return shared_among((x == with_axes(y, axes, keepdims)) | (x != x), g, axes, keepdims)
 
 
-def _extreme(name: str, ufunc: np.ufunc, *, highest: bool) -> Reduction:
-    def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
-        combine = reducers.maximum if highest else reducers.minimum
-        identity = reducers.extreme(dtype, highest=not highest)
-        return _widened(dtype), reducers.plain(combine, identity, _widened(dtype), result)
-
-    return Reduction(name, _with(ufunc), reducer, has_identity=False, derivative=(_by_best,))
+def _extreme(name: str, ufunc: np.ufunc) -> Reduction:
+    return Reduction(name, _with(ufunc), BY_NAME[name], has_identity=False, derivative=(_by_best,))
 
 
-MAX = _extreme("max", np.maximum, highest=True)
-MIN = _extreme("min", np.minimum, highest=False)
+MAX = _extreme("max", np.maximum)
+MIN = _extreme("min", np.minimum)
 
 
 def max(
@@ -310,7 +283,7 @@ def min(
     return _qualified(MIN, x, axis, keepdims, out, where, initial)
 
 
-def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduction:
+def _locating(name: str, locate: Callable[..., Any]) -> Reduction:
     def reference(data: Data, axes: Any, dtype: DType | None, keepdims: bool) -> Any:
         if not keepdims and (axes is None or (type(axes) is tuple and len(axes) == data.ndim)):
             return locate(data)
@@ -322,15 +295,11 @@ def _locating(name: str, locate: Callable[..., Any], *, highest: bool) -> Reduct
         found = locate(rows.reshape(*rows.shape[: len(kept)], count), -1)
         return np.expand_dims(found, axes) if keepdims else found
 
-    def reducer(dtype: DType, result: DType, count: int) -> tuple[DType, Reducer]:
-        position = int32 if count < 2**31 - 2**8 else int64
-        return _widened(dtype), reducers.first_best(_widened(dtype), position, highest=highest)
-
-    return Reduction(name, reference, reducer, has_identity=False)
+    return Reduction(name, reference, BY_NAME[name], has_identity=False)
 
 
-ARGMAX = _locating("argmax", np.ndarray.argmax, highest=True)
-ARGMIN = _locating("argmin", np.ndarray.argmin, highest=False)
+ARGMAX = _locating("argmax", np.ndarray.argmax)
+ARGMIN = _locating("argmin", np.ndarray.argmin)
 
 
 def _locate(op: Reduction, x: Operand, axis: Axes, keepdims: bool, out: NDArray | None) -> NDArray:
@@ -366,14 +335,8 @@ def argmin(
     return _locate(ARGMIN, x, axis, keepdims, out)
 
 
-ALL = Reduction(
-    "all",
-    _with(np.logical_and),
-    lambda *_: (bool_, reducers.plain(reducers.multiply, 1, bool_, bool_)),
-)
-ANY = Reduction(
-    "any", _with(np.logical_or), lambda *_: (bool_, reducers.plain(reducers.add, 0, bool_, bool_))
-)
+ALL = Reduction("all", _with(np.logical_and), BY_NAME["all"])
+ANY = Reduction("any", _with(np.logical_or), BY_NAME["any"])
 
 
 def all(
