@@ -298,6 +298,30 @@ LONG_UNROLL = 2_000
 LONGEST_LIST = 64
 MOST_UNROLLED = 256
 
+# Whole programs ---------------------------------------------------------------------------------
+
+# In nanoseconds: loading the compiler, and compiling a region and each operation in it.
+LOADING_COST = 40e6
+REGION_COST = 20e6
+OPERATION_COST = 0.5e6
+
+# A piece waits for a loop around it to be compiled, until it has cost this many compilations.
+OUTER_LOOP_PREFERENCE = 3
+
+# A piece is looked at each time that it would have saved SAMPLE_WORK more, and estimated afresh for
+# each ESTIMATE_EVERY. If it saves little, the gaps grow SAMPLE_GROWTH times.
+SAMPLE_WORK = 2e6
+ESTIMATE_EVERY = 16e6
+SAMPLE_GROWTH = 8
+
+# Counting stops in a function or a loop that has run this many times with nothing to gain.
+IDLE_FROM = 4000
+
+# An estimate takes a loop to run UNKNOWN_TRIPS times if it cannot tell, and a callee to have at
+# most MOST_ESTIMATED_OPERATIONS.
+UNKNOWN_TRIPS = 100
+MOST_ESTIMATED_OPERATIONS = 500
+
 # Accuracy ---------------------------------------------------------------------------------------
 
 # This many elements are added in their own dtype, as each lane of NumPy's pairwise sum adds them.

@@ -81,12 +81,15 @@ def report(project: Project) -> Report:
             lines[place] = PythonLine(*place, str(refusal or _TOO_LITTLE))
 
     for _, program in list(project.programs.values()):
-        for (_, is_rest), site in sorted(program.sites.items()) if program else ():
+        for (position, is_rest), site in sorted(program.sites.items()) if program else ():
+            # What is left of a loop is worth a mention only if the whole has no region.
+            whole = site.program.sites.get((position, False))
+            is_repeat = is_rest and bool(whole and whole.variants)
             source, region = site.program.source, next(iter(site.variants), None)
             if isinstance(region, InPython):
                 for statement in region.statements:
                     note(region.refusal, source.filename, statement.lineno)
-            elif region and not is_rest:
+            elif region and not is_repeat:
                 first, last = region.statements[0].lineno, region.statements[-1].end_lineno or 0
                 found = RegionReport(
                     source.name, first, last, region.describe(), region.kernels(), region.loops()

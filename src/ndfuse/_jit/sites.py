@@ -50,10 +50,21 @@ class Project:
         regions: How many have been compiled. `runs` counts how often one has been entered.
     """
 
+    # Whether the functions that Python calls from a shell get regions in the same way.
+    follows_calls = True
+    is_observed = staticmethod(is_observed)
+
     def __init__(self, home: str, is_strict: bool) -> None:
         self.lessons = Lessons(home, is_strict)
         self.programs: dict[tuple[int, int], tuple[Any, Program | None]] = {}
         self.regions = self.runs = 0
+
+    def patience(self, site: Site, cells: Sequence[CellType]) -> int | None:
+        """Return how many more visits a site should wait before it compiles, or None for ever."""
+        return 0
+
+    def region_for(self, job: Job) -> Region:
+        return region_for(job)
 
     def program(self, function: FunctionType, *, is_root: bool = False) -> Program | None:
         key = id(function.__code__), id(function.__globals__)
@@ -65,10 +76,8 @@ class Project:
             if len(self.programs) >= tuning.SOURCE_CACHE_ENTRIES:
                 self.programs.clear()
             kept = function.__code__, function.__globals__
-            entry = self.programs[key] = (
-                kept,
-                Program(self, source, function, is_root) if source else None,
-            )
+            program = Program(self, source, *kept, kept[0].co_freevars, is_root) if source else None
+            entry = self.programs[key] = kept, program
         return entry[1]
 
 
@@ -80,13 +89,13 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self._visits = self._compilations = self._refusals = self._slight = 0
+        self.visits = self._compilations = self._refusals = self._slight = self._wait = 0
         self.is_optional = not is_rest
 
     def compile(self, cells: Sequence[CellType]) -> Region | None:
         if (
             self._compilations
-            >= tuning.FREE_COMPILATIONS + self._visits // tuning.RUNS_PER_COMPILATION
+            >= tuning.FREE_COMPILATIONS + self.visits // tuning.RUNS_PER_COMPILATION
         ):
             return None
         program, lessons = self.program, self._project.lessons
@@ -101,7 +110,7 @@ class Site:
             self.is_rest,
             self._history,
         )
-        region = region_for(job)
+        region = self._project.region_for(job)
         if isinstance(region, InPython) and region.refusal and lessons.is_strict:
             filename, line = region.refusal.place or (
                 program.source.filename,
@@ -116,7 +125,9 @@ class Site:
         return region
 
     def run(self, cells: Sequence[CellType]) -> Outcome:
-        self._visits += 1
+        self.visits += 1
+        if not self.variants and self._waits(cells):
+            return DECLINED
         if self._slight >= tuning.SLIGHT_RUNS and self._is_skipped():
             return DECLINED
         outcome = None
@@ -141,6 +152,19 @@ class Site:
         if region.gives_up:
             self._give_up(region)
         return outcome
+
+    def _waits(self, cells: Sequence[CellType]) -> bool:
+        if not self._wait:
+            if (patience := self._project.patience(self, cells)) is None:
+                self._refusals += 1
+                is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
+                self.program.idle[self.program.source.start[self.statement]] = is_idle
+            if not patience:
+                return patience is None
+            self._wait = patience
+        self._wait -= 1
+        self._project.runs += 1
+        return True
 
     def _is_skipped(self) -> bool:
         """Try a region that has done too little ever more rarely, in case its loops grow."""
@@ -168,7 +192,7 @@ class Site:
 
 
 _OBSERVED = Outcome(0)
-_FROM_THE_START = Outcome(POSITIONS + AT)
+FROM_THE_START = Outcome(POSITIONS + AT)
 
 
 class Program:
@@ -181,11 +205,17 @@ class Program:
     """
 
     def __init__(
-        self, project: Project, source: Source, function: FunctionType, is_root: bool
+        self,
+        project: Project,
+        source: Source,
+        code: CodeType,
+        namespace: dict[str, Any],
+        free: Sequence[str],
+        is_root: bool,
     ) -> None:
         self.project, self.source = project, source
-        self.code, self.globals = function.__code__, function.__globals__
-        free, parameters = self.code.co_freevars, source.parameters
+        self.code, self.globals = code, namespace
+        self._free, parameters = list(free), source.parameters
         captured = sorted(source.captured - {*parameters})
         self.names = [*parameters, *free, *captured, *sorted(source.own - {*parameters, *captured})]
         self.numbers = {name: n for n, name in enumerate(self.names)}
@@ -264,9 +294,8 @@ class Program:
             outcome = self._entry.run(cells)
         if outcome is _OBSERVED or (outcome is DECLINED and self.is_barren(0)):
             return function(*args, **keywords)
-        return self.resume(
-            function, caller, cells, _FROM_THE_START if outcome is DECLINED else outcome
-        )
+        outcome = FROM_THE_START if outcome is DECLINED else outcome
+        return self.resume(function.__closure__, Call(self, caller, cells, outcome))
 
     def called(self, function: FunctionType, caller: Call, /, *args: Any, **keywords: Any) -> Any:
         return self.call(function, caller, args, keywords)
@@ -284,25 +313,24 @@ class Program:
             self._wake()
         return is_due and was_idle
 
-    def resume(
-        self,
-        function: FunctionType,
-        caller: Call | None,
-        cells: Sequence[CellType],
-        outcome: Outcome,
-    ) -> Any:
+    def shell(self) -> CodeType:
         if self._shell is None:
-            names = Names(self.source.body).read - {*self.names}
-            found = {x: self.globals.get(x, vars(builtins).get(x)) for x in names}
-            libraries = {x for x, y in found.items() if self._is_library(y)}
-            code, size = shell_of(self.source, self.code, self.names, libraries)
+            libraries = None
+            if self.project.follows_calls:
+                names = Names(self.source.body).read - {*self.names}
+                found = {x: self.globals.get(x, vars(builtins).get(x)) for x in names}
+                libraries = {x for x, y in found.items() if self._is_library(y)}
+            code, size = shell_of(self.source, self.code, self.names, self._free, libraries)
             self.idle += [False] * (size - len(self.idle))
             self._shell = code
-        shell = FunctionType(self._shell, self.globals, None, None, function.__closure__)
+        return self._shell
+
+    def resume(self, closure: tuple[CellType, ...] | None, call: Call) -> Any:
+        shell = FunctionType(self.shell(), self.globals, None, None, closure)
         depth = self.depths.get(thread := get_ident(), 0)
         try:
             self.depths[thread] = depth + 1
-            return shell(Call(self, caller, cells, outcome))
+            return shell(call)
         finally:
             self.depths[thread] = depth
             if not depth:
@@ -332,21 +360,22 @@ def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
 class Call:
     """What one run of a shell calls on. `rests` holds the loops that a region left under way."""
 
-    __slots__ = ("_at", "_callee", "_caller", "_cells", "_outcome", "_program", "_value", "rests")
+    __slots__ = ("_at", "_callee", "_caller", "_outcome", "_program", "_value", "cells", "rests")
 
     def __init__(
         self, program: Program, caller: Call | None, cells: Sequence[CellType], outcome: Outcome
     ) -> None:
-        self._program, self._caller, self._cells = program, caller, cells
+        self._program, self._caller, self.cells = program, caller, cells
         self._outcome: Outcome | None = outcome
         self.rests: dict[int, Any] = {}
 
     def start(self, closure: tuple[CellType, ...]) -> list[bool]:
         *cells, self._at, _ = self._program.ordered(closure)
-        for cell, given in zip(cells, self._cells, strict=False):
+        for cell, given in zip(cells, self.cells, strict=False):
             if cell is not given and (value := contents(given)) is not UNBOUND:
                 cell.cell_contents = value
-        self._cells, outcome, self._outcome = tuple(cells), self._outcome, None
+                del given.cell_contents
+        self.cells, outcome, self._outcome = tuple(cells), self._outcome, None
         assert outcome is not None
         self._take_over(outcome)
         return self._program.idle
@@ -355,9 +384,9 @@ class Call:
         numbers = self._program.numbers
         for name, value in outcome.variables.items():
             if value is UNBOUND:
-                del self._cells[numbers[name]].cell_contents
+                del self.cells[numbers[name]].cell_contents
             elif value is not UNCHANGED:
-                self._cells[numbers[name]].cell_contents = value
+                self.cells[numbers[name]].cell_contents = value
         if outcome.error is not None:
             self._at.cell_contents = 0
             raise outcome.error
@@ -369,7 +398,7 @@ class Call:
     def _run(self, position: int, cells: Sequence[CellType], is_rest: bool = False) -> int:
         """Run the region that starts at a statement. Return 0 if Python has to run that itself."""
         self._at.cell_contents = 0
-        if is_observed():
+        if self._program.project.is_observed():
             return 0
         outcome = self._program.site(position, is_rest).run(cells)
         if not outcome.position:
@@ -382,14 +411,14 @@ class Call:
         if self._at.cell_contents == position + AT or self._program.idle[position]:
             self._at.cell_contents = 0
             return 0
-        return self._run(position, self._cells)
+        return self._run(position, self.cells)
 
     def again(self, position: int) -> int:
         """Go back into the region of a `while` loop that was left."""
         if position not in self.rests:
             return 0
         del self.rests[position]
-        return self._run(position, self._cells)
+        return self._run(position, self.cells)
 
     def rest(self, position: int) -> Iterator[Any]:
         """Finish the iteration of a `for` loop that a region left, and then go back into one."""
@@ -399,10 +428,13 @@ class Call:
         while self._at.cell_contents <= end:
             left = self.rests.pop(position)
             yield None
+            if left[0][0] == "iterator":
+                yield from left[0][1]
+                return
             if next(remaining(*left), UNBOUND) is UNBOUND:
                 return
             if left[0][0] == "items" or not self._run(
-                position, (*self._cells, CellType(left)), True
+                position, (*self.cells, CellType(left)), True
             ):
                 yield from remaining(*left)
                 return
@@ -423,7 +455,7 @@ class Call:
         return (
             outcome.value
             if outcome.position == RETURN
-            else program.resume(function, self, (), outcome)
+            else program.resume(function.__closure__, Call(program, self, (), outcome))
         )
 
     def callee(self, function: Any, place: int) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -90,6 +91,8 @@ class Looping(Branching):
         """Undo `Items.description`."""
         kind, *parts = opened(self, description)
         if kind == "range":
+            with suppress(NotConstant):
+                parts[2] = self.constant(parts[2])
             return self.call(range, parts, {})
         if kind == "enumerate":
             return Iteration(kind, (parts[0], self._described(parts[1])))

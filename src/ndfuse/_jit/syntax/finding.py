@@ -22,6 +22,10 @@ _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 _PROGRAMS = ("ndfuse._bench", "ndfuse._demo", "ndfuse._jit.driver")
 
 
+# Installed packages that the user has asked to have compiled.
+_included: set[str] = set()
+
+
 class Found(NamedTuple):
     """A definition, the class that it is written in, and its file's import statements."""
 
@@ -45,7 +49,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def _imports(statements: list[Any]) -> Iterator[ast.stmt]:
+def imports_in(statements: list[Any]) -> Iterator[ast.stmt]:
     """Yield a module's imports. Python compiles a call differently if its owner was imported."""
     for statement in statements:
         if isinstance(statement, ast.Import | ast.ImportFrom):
@@ -53,14 +57,14 @@ def _imports(statements: list[Any]) -> Iterator[ast.stmt]:
                 yield statement
         elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             for field in ("body", "orelse", "handlers", "finalbody"):
-                yield from _imports(getattr(statement, field, []))
+                yield from imports_in(getattr(statement, field, []))
 
 
 @lru_cache(32)
 def _parsed(text: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
     with warnings.catch_warnings(action="ignore"):
         body = ast.parse(text).body
-    return body, list(_imports(body))
+    return body, list(imports_in(body))
 
 
 def _first_line(node: Any) -> int:
@@ -127,4 +131,12 @@ def is_library(module: str | None, home: str = "") -> bool:
     is_installed = name in sys.builtin_module_names or bool(path and path.startswith(_INSTALLED))
     if not is_installed or package in sys.stdlib_module_names:
         return is_installed
-    return package != home and not any(map(_is_ours, [*vars(sys.modules[name]).values()]))
+    is_named = package == home or any(f"{name}.".startswith(f"{x}.") for x in _included)
+    return not is_named and not any(map(_is_ours, [*vars(sys.modules[name]).values()]))
+
+
+def include(packages: set[str]) -> None:
+    """Count installed packages as part of the program."""
+    if not packages <= _included:
+        _included.update(packages)
+        is_library.cache_clear()

@@ -48,14 +48,21 @@ def _surely_bound(node: Any) -> set[str]:
 
 
 class Liveness:
-    """`head` holds what is live as a loop decides whether to go round again."""
+    """`head` holds what is live as a loop decides whether to go round again.
 
-    def __init__(self, body: list[ast.stmt]) -> None:
+    If the body is part of a function, `final` is live after its last statement, which is a
+    `return`, and `unwound` after an exception or any other `return`.
+    """
+
+    def __init__(
+        self, body: list[ast.stmt], final: Live = frozenset(), unwound: Live = frozenset()
+    ) -> None:
         self.before: dict[ast.stmt, Live] = {}
         self.after: dict[ast.stmt, Live] = {}
         self.head: dict[ast.stmt, Live] = {}
         self._reads: dict[ast.stmt, set[str]] = {}
-        self._block(body, frozenset(), _Jumps())
+        self._last, self._final = body[-1], final
+        self._block(body, frozenset(), _Jumps(unwound=unwound))
 
     def _block(self, block: list[ast.stmt], live: Live, jumps: _Jumps) -> Live:
         for node in reversed(block):
@@ -75,8 +82,10 @@ class Liveness:
             case ast.Continue():
                 return jumps.continued
             case ast.Return() | ast.Raise():
-                self.after[node] = jumps.unwound
-                return jumps.unwound
+                self.after[node] = (
+                    jumps.unwound | self._final if node is self._last else jumps.unwound
+                )
+                return self.after[node]
             case ast.If():
                 return self._block(node.body, after, jumps) | self._block(node.orelse, after, jumps)
             case ast.For() | ast.While():

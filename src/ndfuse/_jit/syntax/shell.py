@@ -13,7 +13,7 @@ goes back to a plain copy of its body.
 """
 
 import ast
-from inspect import CO_OPTIMIZED
+from inspect import CO_NESTED
 from types import CodeType
 from typing import Any
 
@@ -96,7 +96,7 @@ def _has_loop(block: list[ast.stmt]) -> bool:
 
 
 class _Shell:
-    def __init__(self, source: Source, libraries: set[str]) -> None:
+    def __init__(self, source: Source, libraries: set[str] | None) -> None:
         self._source = source
         self._libraries = libraries
         self.size = source.size
@@ -117,6 +117,8 @@ class _Shell:
         if isinstance(node, ast.Call) and root_name(node.func) == "super":
             return self._with_super(node)
         node = rewritten(node, self._code)
+        if self._libraries is None:
+            return node
         if isinstance(node, ast.Call) and root_name(node.func) not in self._libraries:
             place, self.size = self.size, self.size + 1
             callee = _call("callee", node.func, place)
@@ -195,30 +197,35 @@ class _Shell:
         return _replace(node, **parts)
 
 
+def _identity(code: CodeType) -> Any:
+    """A class's code holds its qualified name, and a function's says whether it is nested."""
+    if code.co_name.isidentifier():
+        return code.co_name, code.co_firstlineno, code.co_freevars
+    return code.replace(co_flags=code.co_flags & ~CO_NESTED)
+
+
 def _with_originals(code: CodeType, original: CodeType) -> CodeType:
     """Put back the code of the functions that are defined inside, so they keep their identity."""
-    known = {x: x for x in codes_in(original)}
-    # A class's code holds its qualified name, and so differs.
-    classes = {(x.co_name, x.co_firstlineno): x for x in known if not x.co_flags & CO_OPTIMIZED}
-    constants = (
-        known.get(x) or classes.get((x.co_name, x.co_firstlineno), x) if type(x) is CodeType else x
-        for x in code.co_consts
-    )
+    known = {_identity(x): x for x in codes_in(original)}
+    constants = (known.get(_identity(x), x) if type(x) is CodeType else x for x in code.co_consts)
     return code.replace(co_consts=tuple(constants), co_qualname=original.co_qualname)
 
 
 def shell_of(
-    source: Source, original: CodeType, names: list[str], libraries: set[str]
+    source: Source,
+    original: CodeType,
+    names: list[str],
+    free: list[str],
+    libraries: set[str] | None,
 ) -> tuple[CodeType, int]:
     """Return the code of `shell(run)`, and how many places of `.idle` it reads.
 
-    It takes over the original's closure.
+    Its closure holds the `free` variables.
     It calls `run.start` with the cells of `names` and of `.at`, in the order of their names.
-    Calls on the global `libraries` are left as they are.
+    Calls on the global `libraries` are left as they are, and if that is None, all calls.
     """
     everything = ast.Tuple([_load(x) for x in (*names, _AT)], ast.Load())
     holder = ast.Lambda(_function("", [], []).args, everything)
-    free = list(original.co_freevars)
     body: list[ast.stmt] = [ast.Nonlocal(free)] if free else []
     body += [ast.Global(sorted(source.globals))] if source.globals else []
     body.append(_set(_IDLE, _call("start", ast.Attribute(holder, "__closure__", ast.Load()))))

@@ -1,0 +1,179 @@
+"""What NumPy's functions cost beyond what a region would, and the shapes of their results.
+
+These are rough, in nanoseconds, and only decide when to compile. A function that is not named here
+is taken not to compile. A test holds the names to those that regions know.
+"""
+
+# One operation on numbers, reading or writing one element, and making a view.
+NUMBER, ELEMENT, VIEW, CALL = 50, 110, 220, 100
+
+# One operation on arrays, a reduction, and one draw.
+OPERATION, REDUCTION, DRAW = 700, 3000, 400
+
+# For each element: of arithmetic, of that beyond the cache, and of `exp` or the like.
+ARITHMETIC, UNCACHED, FUNCTION = 0.5, 1.0, 4.0
+CACHED_ELEMENTS = 50_000
+
+# Entering a region from Python.
+ENTRY = 6000
+
+ARITHMETIC_UFUNCS = frozenset(
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "negative",
+        "positive",
+        "absolute",
+        "fabs",
+        "square",
+        "sqrt",
+        "maximum",
+        "minimum",
+        "logical_and",
+        "logical_or",
+        "logical_not",
+        "less",
+        "greater",
+        "equal",
+        "not_equal",
+        "isnan",
+        "sign",
+        "floor",
+        "ceil",
+    ]
+)
+
+# The result has the broadcast shape of the arguments.
+ELEMENTWISE = frozenset(
+    [
+        "where",
+        "clip",
+        "round",
+        "astype",
+        "copy",
+        "array",
+        "asarray",
+        "real",
+        "imag",
+        "conj",
+        "conjugate",
+        "roll",
+        "flip",
+        "flipud",
+        "fliplr",
+        "cumsum",
+        "cumprod",
+        "diff",
+        "triu",
+        "tril",
+        "cross",
+        "fill",
+        "zeros_like",
+        "ones_like",
+        "full_like",
+        "empty_like",
+    ]
+)
+
+# The result lacks the axis `axis`, or all of them.
+REDUCTIONS = frozenset(
+    [
+        "sum",
+        "prod",
+        "max",
+        "min",
+        "amax",
+        "amin",
+        "any",
+        "all",
+        "argmax",
+        "argmin",
+        "mean",
+        "var",
+        "std",
+        "count_nonzero",
+        "norm",
+        "trace",
+        "item",
+        "reduce",
+    ]
+)
+
+PRODUCTS = frozenset(["dot", "matmul", "vdot", "inner"])
+
+# The first argument is the result's shape.
+CREATION = frozenset(["zeros", "ones", "empty", "full", "ndarray"])
+
+# The result is about as large as the arguments together.
+OTHERS = frozenset(
+    [
+        "transpose",
+        "swapaxes",
+        "reshape",
+        "ravel",
+        "flatten",
+        "expand_dims",
+        "diagonal",
+        "nonzero",
+        "repeat",
+        "meshgrid",
+        "outer",
+        "concatenate",
+        "stack",
+        "hstack",
+        "vstack",
+        "column_stack",
+        "arange",
+        "linspace",
+        "eye",
+        "identity",
+        "histogram",
+        "bincount",
+        "shape",
+        "size",
+        "ndim",
+        "errstate",
+        "finfo",
+        "iinfo",
+        "dtype",
+        "result_type",
+        "promote_types",
+    ]
+)
+
+# Methods of generators, each with the place of its argument `size`.
+DRAWS = {"random": 0, "random_sample": 0, "rand": 0, "uniform": 2}
+
+BUILT_INS = frozenset(
+    [
+        "abs",
+        "min",
+        "max",
+        "int",
+        "float",
+        "complex",
+        "bool",
+        "round",
+        "pow",
+        "divmod",
+        "len",
+        "range",
+        "enumerate",
+        "zip",
+        "reversed",
+        "sum",
+        "any",
+        "all",
+        "tuple",
+        "list",
+        "isinstance",
+        "type",
+        "slice",
+        "getattr",
+        "hasattr",
+        "super",
+        "ord",
+    ]
+)

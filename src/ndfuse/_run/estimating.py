@@ -1,0 +1,533 @@
+"""Estimating what compiling some statements would save, from the values that their variables have.
+
+Nothing is run, and no code of the program's is called. The result depends on types and shapes
+alone, so a program's pieces are taken over at the same points in every run.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+from ndfuse._basics import tuning
+from ndfuse._run import costs, shapes
+from ndfuse._run.originals import running_code
+from ndfuse._run.shapes import NUMBERS, UNKNOWN, Blocked, Shaped, as_operand, broadcast, seen
+from ndfuse._run.units import FILES, UNITS
+
+_FOLDED: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}  # fmt: skip
+_HIGHEST_POWER = 64
+_GENERATOR = 0x20
+_MISSING = object()
+
+
+class _Method:
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+
+
+class _Items:
+    """What a loop goes through: how many items, if that is known, and one of them."""
+
+    def __init__(self, count: int | None, item: Any, is_unrolled: bool = False) -> None:
+        self.count, self.item, self.is_unrolled = count, item, is_unrolled
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """Read an attribute as Python would, unless that runs code."""
+    kind = type(owner)
+    if kind is ModuleType:
+        return vars(owner).get(name, UNKNOWN)
+    bases = (owner if issubclass(kind, type) else kind).__mro__
+    found: Any = next((vars(x)[name] for x in bases if name in vars(x)), _MISSING)
+    try:
+        if type(found) is MemberDescriptorType or type(found).__name__ == "_tuplegetter":
+            return found.__get__(owner)
+        own = object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        own = {}
+    if type(own) is dict and name in own:
+        return own[name]
+    if type(found) in (staticmethod, classmethod):
+        return found.__func__
+    if type(found) is FunctionType or not hasattr(type(found), "__get__"):
+        return UNKNOWN if found is _MISSING else found
+    return UNKNOWN if type(found) is property else _Method(owner, name)
+
+
+def _name(function: Any) -> tuple[str, str]:
+    """Return the package that a library's function belongs to, and its name."""
+    kind = type(function)
+    if kind is _Method:
+        is_array = type(function.owner) in (Shaped, *NUMBERS)
+        module = "numpy" if is_array else type(function.owner).__module__
+        return module.replace("builtins", "method"), function.name
+    owner = function.__self__ if kind in (MethodType, BuiltinFunctionType) else None
+    if owner is not None and type(owner) is not ModuleType:
+        return _name(_Method(owner, getattr(function, "__name__", "")))
+    if kind in (FunctionType, BuiltinFunctionType) or issubclass(kind, type):
+        return str(function.__module__), function.__name__
+    return kind.__module__, getattr(function, "__name__", "") if kind.__module__.startswith(
+        "numpy"
+    ) else kind.__name__
+
+
+class Estimate:
+    """What one execution of some statements would save, in nanoseconds.
+
+    Attributes:
+        whole: If they are all in one region. It leaves out the loops and calls inside.
+        nested: What those would save besides. It is less sure, since their own pieces count it.
+        apart: If only the statements between the blocked ones are compiled.
+        first_run: The part of that, with `nested`, from before the first blocked statement.
+        obstacle: The line and the reason, if a statement that always runs would not compile.
+        operations: About how much there is to compile.
+    """
+
+    def __init__(self, variables: Mapping[str, Any], namespace: dict[str, Any]) -> None:
+        self._scopes = {}, variables, namespace, vars(builtins)  # type: ignore[var-annotated]
+        self.whole = self.nested = self.apart = 0.0
+        self.first_run: float | None = None
+        self.obstacle: tuple[int, str] | None = None
+        self.operations = self._array_work = 0
+
+    def of(
+        self,
+        statements: list[ast.stmt],
+        loop: Any = None,
+        item: Any = UNKNOWN,
+        *,
+        is_one_run: bool = False,
+    ) -> Estimate:
+        """Estimate some statements, which may be the body of a `loop` that is at an `item`.
+
+        If it `is_one_run`, stop at the first that is blocked.
+        """
+        if type(loop) is ast.For:
+            self._bind_all(loop.target, item)
+        start = 0.0
+        for statement in [*([loop.test] if type(loop) is ast.While else ()), *statements, None]:
+            before = self.whole, self.nested, self._array_work
+            if statement is None or (obstacle := self._obstacle(statement)):
+                # As in the compiler, a run with no loop needs several operations, or a large one.
+                is_worthwhile = before[2] >= tuning.WORTHWHILE_OPERATIONS
+                self.apart += max(before[0] - start - costs.ENTRY, 0) * is_worthwhile
+                if self.first_run is None:
+                    self.first_run = before[0] * is_worthwhile + before[1] - costs.ENTRY
+                self.whole, self.nested, self._array_work, start = *before[:2], 0, before[0]
+                self.obstacle = self.obstacle or (obstacle if statement else None)
+                if is_one_run:
+                    break
+        del self._scopes
+        return self
+
+    # Statements.
+
+    def _obstacle(self, node: Any) -> tuple[int, str] | None:
+        try:
+            if isinstance(node, ast.expr):
+                self._value(node)
+                return None
+            if (method := getattr(self, f"_run_{type(node).__name__}", None)) is None:
+                raise Blocked(f"is a `{type(node).__name__.lower().removesuffix('def')}` statement")
+            return method(node)  # type: ignore[no-any-return]
+        except Blocked as blocked:
+            return node.lineno, str(blocked)
+
+    def _block(self, block: list[Any]) -> tuple[int, str] | None:
+        return next(filter(None, map(self._obstacle, block)), None)
+
+    def _run_Pass(self, node: ast.stmt) -> None:
+        pass
+
+    _run_Break = _run_Continue = _run_Global = _run_Nonlocal = _run_Delete = _run_Pass
+
+    def _run_FunctionDef(self, node: ast.FunctionDef) -> None:
+        self._scopes[0][node.name] = UNKNOWN
+
+    def _run_Expr(self, node: Any) -> None:
+        if value := getattr(node, "test", None) or node.value:
+            self._value(value)
+
+    _run_Return = _run_Assert = _run_Expr
+
+    def _run_Assign(self, node: Any) -> None:
+        value = self._value(node.value) if node.value else UNKNOWN
+        for target in getattr(node, "targets", None) or [node.target]:
+            self._bind(target, value)
+
+    _run_AnnAssign = _run_Assign
+
+    def _run_AugAssign(self, node: ast.AugAssign) -> None:
+        self._bind(
+            node.target, self._operated(node.op, *map(self._value, (node.target, node.value)))
+        )
+
+    def _run_If(self, node: ast.If) -> tuple[int, str] | None:
+        """Each side is taken to run half of the time. One that is blocked is left to Python."""
+        self._value(node.test)
+        obstacles = []
+        for side in (node.body, node.orelse):
+            whole, nested, work = self.whole, self.nested, self._array_work
+            obstacles.append(self._block(side))
+            share = 0 if obstacles[-1] else 0.5
+            self.whole = whole + (self.whole - whole) * share
+            self.nested = nested + (self.nested - nested) * share
+            self._array_work = self._array_work if share else work
+        return obstacles[0] if all(obstacles) else None
+
+    def _run_With(self, node: ast.With) -> tuple[int, str] | None:
+        if "errstate" not in ast.dump(node.items[0].context_expr):
+            raise Blocked("enters a context manager")
+        return self._block(node.body)
+
+    def _run_For(self, node: Any) -> tuple[int, str] | None:
+        whole, nested, count = self.whole, self.nested, None
+        if type(node) is ast.For:
+            items = self._items(self._value(node.iter))
+            self._bind_all(node.target, items.item)
+            count = items.count
+        obstacle = self._block([node.test] if type(node) is ast.While else []) or self._block(
+            node.body
+        )
+        each = self.whole - whole + self.nested - nested + costs.NUMBER
+        self.whole, self.nested = (
+            whole,
+            nested + each * (tuning.UNKNOWN_TRIPS if count is None else count),
+        )
+        return obstacle
+
+    _run_While = _run_For
+
+    def _items(self, value: Any) -> _Items:
+        kind = type(value)
+        if kind is _Items:
+            return value  # type: ignore[no-any-return]
+        if kind is range:
+            return _Items(count := len(value[: 1 << 62]), value[count // 2] if count else UNKNOWN)
+        if kind is Shaped and value.shape:
+            return _Items(value.shape[0], shapes.indexed(value, 0)[0])
+        if kind in (list, tuple, dict) and len(value) <= tuning.LONGEST_LIST:
+            return _Items(len(value), seen(next(iter(value), UNKNOWN)), True)
+        if value is UNKNOWN:
+            return _Items(None, UNKNOWN)
+        raise Blocked(f"goes through a {'long ' * (kind in (list, tuple, dict))}`{kind.__name__}`")
+
+    def _bind_all(self, target: Any, value: Any) -> None:
+        with suppress(Blocked):
+            self._bind(target, value)
+
+    def _bind(self, target: Any, value: Any) -> None:
+        kind = type(target)
+        if kind is ast.Name:
+            # What the variable held in the last iteration is a better guess than none.
+            if value is not UNKNOWN:
+                self._scopes[0][target.id] = value
+        elif kind is ast.Tuple or kind is ast.List:
+            is_matched = type(value) in (tuple, list) and len(value) == len(target.elts)
+            row = shapes.indexed(value, 0)[0] if type(value) is Shaped else UNKNOWN
+            for number, part in enumerate(target.elts):
+                self._bind(part, seen(value[number]) if is_matched else row)
+        elif kind is ast.Attribute:
+            self._value(target.value)
+            self._spend(costs.NUMBER)
+        elif kind is ast.Subscript and type(place := self._value(target)) is Shaped:
+            self._pass_over(place.size)
+
+    # Expressions.
+
+    def _spend(self, cost: float) -> None:
+        self.whole += cost
+        self.operations += 1
+
+    def _pass_over(self, size: int, each: float = 0, fixed: int = costs.OPERATION) -> None:
+        least = costs.ARITHMETIC if size < costs.CACHED_ELEMENTS else costs.UNCACHED
+        self._spend(fixed + size * max(each, least))
+        self._array_work += (
+            1 if size < tuning.WORTHWHILE_SIZE else tuning.WORTHWHILE_OPERATIONS // 2
+        )
+
+    def _value(self, node: Any) -> Any:
+        if (method := getattr(self, f"_on_{type(node).__name__}", None)) is None:
+            raise Blocked(f"uses `{type(node).__name__}` syntax")
+        return method(node)
+
+    def _on_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _on_Name(self, node: ast.Name) -> Any:
+        for scope in self._scopes:
+            if node.id in scope:
+                return seen(scope[node.id])
+        return UNKNOWN
+
+    def _on_Lambda(self, node: ast.expr) -> Any:
+        return UNKNOWN
+
+    def _on_Starred(self, node: Any) -> Any:
+        self._value(node.value)
+        return UNKNOWN
+
+    _on_NamedExpr = _on_Starred
+
+    def _on_Tuple(self, node: Any) -> Any:
+        return (tuple if type(node) is ast.Tuple else list)(map(self._value, node.elts))
+
+    _on_List = _on_Tuple
+
+    def _on_Dict(self, node: ast.Dict) -> Any:
+        for value in node.values:
+            self._value(value)
+        return UNKNOWN
+
+    def _on_Slice(self, node: ast.Slice) -> Any:
+        return slice(*(x and self._value(x) for x in (node.lower, node.upper, node.step)))
+
+    def _on_BoolOp(self, node: ast.BoolOp) -> Any:
+        return [*map(self._value, node.values)][-1]
+
+    def _on_IfExp(self, node: ast.IfExp) -> Any:
+        return [*map(self._value, (node.test, node.orelse, node.body))][-1]
+
+    def _on_ListComp(self, node: Any) -> Any:
+        count = 1
+        for part in node.generators:
+            items = self._items(self._value(part.iter))
+            count *= 1 if items.count is None else items.count
+            if count > (tuning.LONGEST_LIST if items.is_unrolled else tuning.SHORT_UNROLL):
+                raise Blocked("makes a long list")
+            self._bind(part.target, items.item)
+        whole, item = self.whole, self._value(node.elt)
+        self.whole += (self.whole - whole) * (count - 1)
+        return [item] * count
+
+    _on_GeneratorExp = _on_ListComp
+
+    def _on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        value = self._value(node.operand)
+        if type(node.op) is ast.USub and type(value) in (int, float):
+            return -value
+        if type(value) is Shaped:
+            self._pass_over(value.size)
+        return value if type(value) is Shaped else UNKNOWN
+
+    def _on_BinOp(self, node: ast.BinOp) -> Any:
+        return self._operated(node.op, self._value(node.left), self._value(node.right))
+
+    def _on_Compare(self, node: ast.Compare) -> Any:
+        values = [*map(self._value, (node.left, *node.comparators))]
+        if type(node.ops[0]) in (ast.In, ast.NotIn):
+            self._items(values[1])
+        if type(result := broadcast(values)) is not Shaped or type(node.ops[0]) in (
+            ast.Is,
+            ast.IsNot,
+        ):
+            self._spend(costs.NUMBER)
+            return UNKNOWN
+        self._pass_over(result.size)
+        return Shaped(result.shape, True)
+
+    def _operated(self, op: ast.operator, a: Any, b: Any) -> Any:
+        kind = type(op)
+        if type(a) in NUMBERS and type(b) in NUMBERS:
+            self._spend(costs.NUMBER)
+            if any(type(x) is int and x.bit_length() > 63 for x in (a, b)):
+                raise Blocked("uses an integer of over 64 bits")
+            try:
+                is_known = kind in _FOLDED and (kind is not ast.Pow or abs(b) <= _HIGHEST_POWER)
+                return _FOLDED[kind](a, b) if is_known else UNKNOWN
+            except (ArithmeticError, TypeError):
+                return UNKNOWN
+        if type(a) is tuple and type(b) is tuple:
+            return a + b
+        if Shaped not in (type(a), type(b)) and list in (type(a), type(b)):
+            raise Blocked("computes with a `list`")
+        a, b = as_operand(a), as_operand(b)
+        if kind is ast.MatMult:
+            return self._product(a, b)
+        result = broadcast((a, b))
+        is_costly = kind in (ast.Mod, ast.FloorDiv) or (kind is ast.Pow and b != 2)
+        self._pass_over(result.size, costs.FUNCTION * is_costly)
+        result.is_mask = kind in (ast.BitAnd, ast.BitOr) and getattr(a, "is_mask", False)
+        return result
+
+    def _product(self, a: Any, b: Any) -> Any:
+        """BLAS is as quick as a region, so only the call is saved."""
+        self._pass_over(0)
+        return shapes.product(a, b)
+
+    def _on_Attribute(self, node: ast.Attribute) -> Any:
+        owner, name = self._value(node.value), node.attr
+        if type(owner) is Shaped:
+            known = {"shape": owner.shape, "size": owner.size, "ndim": len(owner.shape)}
+            views = {"T": Shaped(owner.shape[::-1]), "real": owner, "imag": owner, "dtype": UNKNOWN}
+            return (known | views).get(name, _Method(owner, name))
+        return UNKNOWN if type(owner) in NUMBERS else seen(_attribute(owner, name))
+
+    def _on_Subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self._value(node.value), self._value(node.slice)
+        kind: Any = type(owner)
+        if kind is Shaped:
+            result, is_copy = shapes.indexed(owner, key)
+            if is_copy:
+                self._pass_over(result.size, costs.FUNCTION, 2 * costs.OPERATION)
+            else:
+                self._spend(costs.ELEMENT if result is UNKNOWN else costs.VIEW)
+            return result
+        if owner is UNKNOWN:
+            return UNKNOWN
+        is_constant = not any(type(x) is ast.Name for x in ast.walk(node.slice))
+        if kind not in (list, dict) and not issubclass(kind, tuple):
+            raise Blocked(f"indexes a `{kind.__name__}`")
+        if not is_constant and len(owner) > tuning.SHORT_UNROLL:
+            raise Blocked(f"indexes a `{kind.__name__}` with a value that changes")
+        self._spend(costs.NUMBER)
+        if kind is dict:
+            is_plain = type(key) in (int, str) and key in owner
+            return seen(owner[key] if is_plain else next(iter(owner.values()), UNKNOWN))
+        items = (
+            list.copy(owner[:64] + owner[-64:])
+            if kind is list and len(owner) > 128
+            else [*tuple.__iter__(owner)]
+            if kind is not list
+            else owner
+        )
+        if type(key) is slice:
+            return UNKNOWN
+        return seen(items[key % len(items) if type(key) is int else 0]) if items else UNKNOWN
+
+    def _on_Call(self, node: ast.Call) -> Any:
+        function, args = self._value(node.func), [*map(self._value, node.args)]
+        keywords = {x.arg: self._value(x.value) for x in node.keywords}
+        plain: Any = function.__func__ if type(function) is MethodType else function
+        if function is UNKNOWN or (
+            type(plain) is FunctionType and running_code(plain).co_filename in FILES
+        ):
+            if function is not UNKNOWN:
+                self._call_users(plain)
+            return (
+                max(args, key=lambda x: x.size if type(x) is Shaped else -1)
+                if Shaped in map(type, args)
+                else UNKNOWN
+            )
+        module, name = _name(function)
+        if type(function) is _Method and type(function.owner) is Shaped:
+            args.insert(0, function.owner)
+        if module in ("math", "cmath"):
+            self._spend(2 * costs.NUMBER)
+            return UNKNOWN
+        if module == "builtins" and name in costs.BUILT_INS:
+            return self._built_in(name, args)
+        if module == "method" and name in ("items", "keys", "values", "get", "copy"):
+            return (
+                _Items(self._items(function.owner).count, UNKNOWN, True)
+                if name != "get" and name != "copy"
+                else UNKNOWN
+            )
+        if module.startswith("numpy.random") and name in costs.DRAWS:
+            self._pass_over(0, 0, costs.DRAW)
+            size = keywords.get("size", args[costs.DRAWS[name] :] or None)
+            return (
+                UNKNOWN
+                if size is None
+                else shapes.of_shape(size[0] if type(size) is list and len(size) == 1 else size)
+            )
+        if module.startswith("numpy") and not module.startswith("numpy.random"):
+            return self._numpys(function, name, args, keywords)
+        raise Blocked(f"calls `{name}`")
+
+    def _call_users(self, function: FunctionType) -> None:
+        code = running_code(function)
+        if code.co_flags & _GENERATOR:
+            raise Blocked(f"calls `{code.co_name}`, which is a generator")
+        self._spend(costs.CALL)
+        if (unit := UNITS.get(id(code))) and (entry := unit.entry):
+            if entry.obstacle:
+                raise Blocked(f"calls `{code.co_name}`, which does not compile as a whole")
+            if entry.is_on:
+                self.nested += entry.rate
+            else:
+                self.whole += entry.rate
+            self.operations += min(entry.operations, tuning.MOST_ESTIMATED_OPERATIONS)
+
+    def _built_in(self, name: str, args: list[Any]) -> Any:
+        first = args[0] if args else UNKNOWN
+        self._spend(2 * costs.NUMBER)
+        if name == "range":
+            is_known = 0 < len(args) <= 3 and all(type(x) is int for x in args) and args[2:] != [0]
+            return range(*args) if is_known else _Items(None, UNKNOWN)
+        if name in ("enumerate", "zip", "reversed"):
+            parts = [*map(self._items, args if name == "zip" else [first])] or [_Items(0, UNKNOWN)]
+            items = (UNKNOWN,) * (name == "enumerate") + tuple(x.item for x in parts)
+            return _Items(
+                parts[0].count, items[0] if name == "reversed" else items, parts[0].is_unrolled
+            )
+        if name == "len":
+            sized = type(first) in (list, tuple, dict, range)
+            return (
+                len(first)
+                if sized
+                else (*getattr(first, "shape", ()), UNKNOWN)[0]
+                if type(first) is Shaped
+                else UNKNOWN
+            )
+        if name in ("int", "round") and type(first) in (int, float) and abs(first) < 1 << 62:
+            return int(first)
+        if name == "abs" and type(first) is Shaped:
+            self._pass_over(first.size)
+            return first
+        if name in ("min", "max", "sum", "any", "all", "tuple", "list") and len(args) == 1:
+            count = self._items(first).count or 0
+            self.whole += count * costs.ELEMENT
+        return UNKNOWN
+
+    def _numpys(self, function: Any, name: str, args: list[Any], keywords: dict[Any, Any]) -> Any:
+        first, is_ufunc = args[0] if args else UNKNOWN, type(function).__name__ == "ufunc"
+        if issubclass(type(function), type) and name != "ndarray":
+            if name in ("matrix", "vectorize", "poly1d", "nditer"):
+                raise Blocked(f"calls `{name}`")
+            return UNKNOWN
+        if name in costs.PRODUCTS and len(args) == 2:
+            return self._product(*map(as_operand, args))
+        if is_ufunc or name in costs.ELEMENTWISE:
+            operands = args if is_ufunc or name in ("where", "clip") else [first]
+            if type(first) is list and len(first) > tuning.LONGEST_LIST:
+                raise Blocked("computes with a long list")
+            result = broadcast([as_operand(x) for x in operands if x is not None])
+            if result is UNKNOWN:
+                self._spend(costs.OPERATION // 2)
+            else:
+                is_costly = is_ufunc and name not in costs.ARITHMETIC_UFUNCS
+                self._pass_over(0 if name == "asarray" else result.size, costs.FUNCTION * is_costly)
+                result.is_mask = name.startswith(("logical", "is"))
+            return result
+        if name in costs.REDUCTIONS:
+            self._pass_over(getattr(first := as_operand(first), "size", 0), 0, costs.REDUCTION)
+            axis = keywords.get("axis", args[1] if len(args) > 1 and name != "norm" else None)
+            return (
+                shapes.reduced(first, axis, keywords.get("keepdims"))
+                if type(first) is Shaped
+                else UNKNOWN
+            )
+        if name in costs.CREATION:
+            self._pass_over(0)
+            return shapes.of_shape(keywords.get("shape", first))
+        if name not in costs.OTHERS:
+            raise Blocked(f"calls `{name}`")
+        self._pass_over(0)
+        return shapes.rearranged(name, args)
