@@ -200,13 +200,16 @@ class Function(NamedTuple):
     avoids_branches: bool = False
 
 
+_WITH_BLOCKS = (If, While, For, Scope, Handler)
+
+
 def blocks(statement: Statement) -> tuple[Block, ...]:
     """Return the blocks that are directly inside a statement."""
     if isinstance(statement, If):
         return statement.body, statement.otherwise
     if isinstance(statement, While):
         return statement.test, statement.body
-    return (statement.body,) if isinstance(statement, For | Scope | Handler) else ()
+    return (statement.body,) if isinstance(statement, _WITH_BLOCKS) else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
@@ -214,8 +217,9 @@ def walk(block: Block) -> Iterator[Statement]:
     stack = block[::-1]
     while stack:
         yield (statement := stack.pop())
-        for inner in reversed(blocks(statement)):
-            stack += inner[::-1]
+        if isinstance(statement, _WITH_BLOCKS):
+            for inner in reversed(blocks(statement)):
+                stack += inner[::-1]
 
 
 def definitions(statement: Statement) -> Sequence[Expr]:

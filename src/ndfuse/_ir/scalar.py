@@ -128,10 +128,13 @@ def constant(value: bool | int | float, dtype: DType) -> Expr:
 
 
 def _alike(*operands: Operand) -> tuple[Expr, ...]:
-    dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
-    assert len(dtypes) == 1, f"operands need exactly one dtype, got {dtypes}"
-    (dtype,) = dtypes
-    return tuple(x if isinstance(x, Expr) else constant(x, dtype) for x in operands)
+    dtype = None
+    for x in operands:
+        if isinstance(x, Expr):
+            assert dtype is None or dtype == x.dtype, f"operands mix {dtype} and {x.dtype}"
+            dtype = x.dtype
+    assert dtype is not None, "some operand has to be an expression"
+    return tuple([x if isinstance(x, Expr) else constant(x, dtype) for x in operands])
 
 
 def _uniform(op: str, *operands: Operand) -> Expr:

@@ -6,6 +6,7 @@ The text holds only names and numbers that we generate. Nothing that a user type
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -19,12 +20,14 @@ _FLOATS = {float32: "float", float64: "double"}
 _NAMES = {**_FLOATS, bool_: "i1", POINTER: "ptr"}
 
 
+@cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     """Return LLVM's name for a dtype. Half-precision values travel as their 16 bits."""
     element = _NAMES.get(dtype) or f"i{8 * dtype.itemsize}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
 def suffix_of(dtype: DType, lanes: int = 1) -> str:
     """Return the part of an intrinsic's name that says which type it works on."""
     element = f"f{8 * dtype.itemsize}" if dtype in _FLOATS else type_of(dtype)
@@ -33,8 +36,10 @@ def suffix_of(dtype: DType, lanes: int = 1) -> str:
 
 def literal(value: float, dtype: DType) -> str:
     if dtype in _FLOATS:
-        with np.errstate(over="ignore"):
-            return f"0x{struct.pack('>d', dtype.type(value)).hex()}"
+        if dtype != float64:
+            with np.errstate(over="ignore"):
+                value = dtype.type(value)
+        return f"0x{struct.pack('>d', value).hex()}"
     if dtype == bool_:
         return "true" if value else "false"
     half = 1 << (8 * dtype.itemsize - 1)
@@ -53,7 +58,7 @@ class Register(NamedTuple):
         return type_of(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{type_of(self.dtype, self.lanes)} {self.name}"
 
 
 def splat(value: float, dtype: DType, lanes: int = 1) -> Register:
@@ -93,7 +98,7 @@ class Assembler:
         self._lines.append(text)
 
     def named(self, text: str) -> str:
-        name = self.fresh()
+        name = f"%r{next(self._numbers)}"
         self._lines.append(f"{name} = {text}")
         return name
 

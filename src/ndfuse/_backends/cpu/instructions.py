@@ -11,6 +11,7 @@ from ndfuse._basics.dtypes import bool_, float32, int64
 from ndfuse._ir.scalar import Expr
 
 # By kind: float, signed, and unsigned or boolean.
+_KINDS = {"f": 0, "i": 1}
 _INSTRUCTIONS = {
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
@@ -44,19 +45,30 @@ def apply(
 
 def evaluate(out: Assembler, outputs: Sequence[Expr], done: dict[Expr, Register]) -> list[Register]:
     """Emit the parts of some expressions that are not `done` yet, and add them to that."""
+    # A first call spends more time in this loop than in any other, so it makes few calls.
     stack = list(outputs[::-1])
     while stack:
-        expr = stack[-1]
-        missing = [arg for arg in expr.args if arg not in done]
-        if missing:
-            stack += missing[::-1]
-        elif stack.pop() not in done:
-            operands = [done[arg] for arg in expr.args]
-            if expr.op in _NOT_LANEWISE:
-                done[expr] = _emit_whole(out, expr, operands)
+        expr, waiting = stack[-1], len(stack)
+        for arg in expr.args[::-1]:
+            if arg in done:
+                continue
+            if arg.op == "constant":
+                done[arg] = splat(arg.detail, arg.dtype)
             else:
-                lanes = max((operand.lanes for operand in operands), default=1)
-                done[expr] = _emit(out, expr, [out.widen(x, lanes) for x in operands])
+                stack.append(arg)
+        if len(stack) > waiting or stack.pop() in done:
+            continue
+        operands, lanes = [], 1
+        for arg in expr.args:
+            operands.append(operand := done[arg])
+            if operand.lanes > lanes:
+                lanes = operand.lanes
+        if expr.op in _NOT_LANEWISE:
+            done[expr] = _emit_whole(out, expr, operands)
+        elif lanes == 1:
+            done[expr] = _emit(out, expr, operands)
+        else:
+            done[expr] = _emit(out, expr, [out.widen(x, lanes) for x in operands])
     return [done[output] for output in outputs]
 
 
@@ -98,10 +110,10 @@ def _emit(out: Assembler, expr: Expr, args: list[Register]) -> Register:
     if op == "constant":
         return splat(expr.detail, dtype)
     x = args[0]
-    suffix = suffix_of(dtype, x.lanes)
     if op in _INSTRUCTIONS:
-        instruction = _INSTRUCTIONS[op][{"f": 0, "i": 1}.get(x.dtype.kind, 2)]
+        instruction = _INSTRUCTIONS[op][_KINDS.get(x.dtype.kind, 2)]
         return out.emit(f"{instruction} {x}, {args[1].name}", dtype, x.lanes)
+    suffix = suffix_of(dtype, x.lanes)
     if op in _INTRINSICS:
         return out.call(f"llvm.{op}.{suffix}", x, *args)
     match op:
