@@ -202,9 +202,15 @@ class Support:
 support = cache(Support)
 
 
-def region_code(function: Function, passes: int) -> Code:
+def region_code(function: Function, has_scalar_loops: bool, has_loops: bool = True) -> Code:
+    """Compile a region with as much effort as its own instructions can repay.
+
+    On NPBench, LLVM's passes doubled the time to compile loops that launch kernels, and gained them
+    nothing. With no loop each instruction runs once, and level 0 compiles 15 times as quickly.
+    """
+    text, passes = assembly(function, target()), 2 if has_scalar_loops else 0
     with compiling():
-        return Code(assembly(function, target()), target(), "kernel", passes=passes)
+        return Code(text, target(), "kernel", optimisation=2 if has_loops else 0, passes=passes)
 
 
 def descriptor_at(b: Builder, number: int) -> Expr:

@@ -72,8 +72,8 @@ def compiled(text: str, target: Target, optimisation: int, passes: int) -> bytes
         if passes:
             module.data_layout = str(machine.target_data)
             options = llvm.create_pipeline_tuning_options(passes)
-            options.loop_unrolling = options.loop_vectorization = passes > 1
-            options.loop_interleaving, options.slp_vectorization = passes > 1, False
+            options.loop_unrolling = options.loop_vectorization = True
+            options.loop_interleaving, options.slp_vectorization = True, False
             builder = llvm.create_pass_builder(machine, options)
             builder.getModulePassManager().run(module, builder)
         code: bytes = machine.emit_object(module)

@@ -80,7 +80,7 @@ class NativeRegion(Region):
         c.builder.block = c.builder.body
         c.builder.block += c.statements
         self._function: Function = c.builder.finish()
-        self._code = support.region_code(self._function, c.has_loops + c.has_scalar_loops)
+        self._code = support.region_code(self._function, c.has_scalar_loops, c.has_loops)
         self._address = self._code.addresses["kernel"]
         self._check = guards.checker()
         pack = struct.Struct("".join(code for code, _ in inputs.given)).pack_into
