@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ndfuse._jit.compiling import InPython
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.sites import Project
+from ndfuse._jit.syntax.source import POSITIONS
 
 if TYPE_CHECKING:
     from ndfuse._evaluation import KernelPlan
@@ -84,7 +85,7 @@ def report(project: Project) -> Report:
         for (position, is_rest), site in sorted(program.sites.items()) if program else ():
             # What is left of a loop is worth a mention only if the whole has no region.
             whole = site.program.sites.get((position, False))
-            is_repeat = is_rest and bool(whole and whole.variants)
+            is_repeat = is_rest and (position != POSITIONS or bool(whole and whole.variants))
             source, region = site.program.source, next(iter(site.variants), None)
             if isinstance(region, InPython):
                 for statement in region.statements:
