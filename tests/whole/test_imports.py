@@ -128,7 +128,7 @@ def test_a_region_on_numpys_arrays_loads_little(tmp_path):
     code = f"exec(compile(open(name := {str(script)!r}).read(), name, 'exec'))"
     for _ in range(2):
         loaded = set(run(code, NDFUSE_CACHE_DIR=str(tmp_path)).split())
-    ours = "_exports _features _ops _runtime.plan _array.ndarray _jit.traced _compiler.schedule"
+    ours = "_exports _features _ops _core _runtime _array.ndarray _jit.traced _compiler.schedule"
     assert loaded.isdisjoint(f"ndfuse.{x}" for x in ours.split())
     assert loaded.isdisjoint({"llvmlite.binding", "numpy.random", "hashlib", "tempfile"})
 

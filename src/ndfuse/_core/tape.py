@@ -28,8 +28,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import GradientError
 from ndfuse._basics.layout import Layout
-from ndfuse._basics.watch import collecting as collecting
-from ndfuse._basics.watch import tracing
+from ndfuse._basics.watch import collecting, tracing
 from ndfuse._core import handle
 from ndfuse._core.aliases import check_unaliased
 from ndfuse._core.contents import buffer_of, data_of, seen_through

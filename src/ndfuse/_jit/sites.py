@@ -19,8 +19,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.errors import TracingError
 from ndfuse._basics.quiet import error_state, quiet_states, wants_errors
-from ndfuse._basics.watch import tracing
-from ndfuse._core.tape import collecting
+from ndfuse._basics.watch import collecting, tracing
 from ndfuse._jit.compiling import InPython, region_for
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region
 from ndfuse._jit.evaluation.state import Job, Lessons, contents
