@@ -298,6 +298,10 @@ LONG_UNROLL = 2_000
 LONGEST_LIST = 64
 MOST_UNROLLED = 256
 
+# Native code reads lists and dicts that are nested this deep, and repeats a list this many times.
+DEEPEST_CONTAINER = 4
+LONGEST_REPEAT = 1 << 26
+
 # Whole programs ---------------------------------------------------------------------------------
 
 # In nanoseconds: loading the compiler, and compiling a region and each operation in it.

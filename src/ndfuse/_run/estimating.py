@@ -31,6 +31,7 @@ _FOLDED: dict[type, Any] = {
     ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }  # fmt: skip
+_SPECIAL_NAMES: dict[type, str] = {ast.Mult: "mul", ast.Div: "truediv", ast.MatMult: "matmul"}
 _HIGHEST_POWER = 64
 _GENERATOR = 0x20
 _MISSING = object()
@@ -85,6 +86,10 @@ def _name(function: Any) -> tuple[str, str]:
     return kind.__module__, getattr(function, "__name__", "") if kind.__module__.startswith(
         "numpy"
     ) else kind.__name__
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and running_code(function).co_filename in FILES
 
 
 class Estimate:
@@ -224,6 +229,8 @@ class Estimate:
             return _Items(value.shape[0], shapes.indexed(value, 0)[0])
         if kind in (list, tuple, dict) and len(value) <= tuning.LONGEST_LIST:
             return _Items(len(value), seen(next(iter(value), UNKNOWN)), True)
+        if kind in (list, tuple, str) and shapes.is_plain(value):
+            return _Items(len(value), seen(value[0]) if value else UNKNOWN)
         if value is UNKNOWN:
             return _Items(None, UNKNOWN)
         raise Blocked(f"goes through a {'long ' * (kind in (list, tuple, dict))}`{kind.__name__}`")
@@ -305,16 +312,19 @@ class Estimate:
         return [*map(self._value, (node.test, node.orelse, node.body))][-1]
 
     def _on_ListComp(self, node: Any) -> Any:
-        count = 1
+        count, is_unrolled = 1, True
         for part in node.generators:
             items = self._items(self._value(part.iter))
-            count *= 1 if items.count is None else items.count
-            if count > (tuning.LONGEST_LIST if items.is_unrolled else tuning.SHORT_UNROLL):
-                raise Blocked("makes a long list")
+            count *= tuning.SHORT_UNROLL if items.count is None else items.count
+            is_unrolled &= items.is_unrolled or count <= tuning.SHORT_UNROLL
             self._bind(part.target, items.item)
-        whole, item = self.whole, self._value(node.elt)
+        whole = self.whole
+        for test in (x for part in node.generators for x in part.ifs):
+            self._value(test)
+        if not (shapes.is_plain(item := self._value(node.elt)) or is_unrolled):
+            raise Blocked("makes a long list of arrays or objects")
         self.whole += (self.whole - whole) * (count - 1)
-        return [item] * count
+        return [item] * min(count, tuning.MOST_ITEMS)
 
     _on_GeneratorExp = _on_ListComp
 
@@ -331,7 +341,7 @@ class Estimate:
 
     def _on_Compare(self, node: ast.Compare) -> Any:
         values = [*map(self._value, (node.left, *node.comparators))]
-        if type(node.ops[0]) in (ast.In, ast.NotIn):
+        if type(node.ops[0]) in (ast.In, ast.NotIn) and type(values[1]) is not dict:
             self._items(values[1])
         if type(result := broadcast(values)) is not Shaped or type(node.ops[0]) in (
             ast.Is,
@@ -355,8 +365,14 @@ class Estimate:
                 return UNKNOWN
         if type(a) is tuple and type(b) is tuple:
             return a + b
+        if kind is ast.Mult and type(a) is list and type(b) in NUMBERS:
+            return a
         if Shaped not in (type(a), type(b)) and list in (type(a), type(b)):
             raise Blocked("computes with a `list`")
+        if objects := [x for x in (a, b) if type(x) not in (Shaped, list, tuple, *NUMBERS)]:
+            name = _SPECIAL_NAMES.get(kind, kind.__name__.lower())
+            reason = f"computes with a `{type(objects[0]).__name__}`"
+            return self._special(objects[0], name if objects[0] is a else f"r{name}", reason)
         a, b = as_operand(a), as_operand(b)
         if kind is ast.MatMult:
             return self._product(a, b)
@@ -391,32 +407,43 @@ class Estimate:
             return result
         if owner is UNKNOWN:
             return UNKNOWN
-        is_constant = not any(type(x) is ast.Name for x in ast.walk(node.slice))
-        if kind not in (list, dict) and not issubclass(kind, tuple):
-            raise Blocked(f"indexes a `{kind.__name__}`")
-        if not is_constant and len(owner) > tuning.SHORT_UNROLL:
-            raise Blocked(f"indexes a `{kind.__name__}` with a value that changes")
-        self._spend(costs.NUMBER)
+        if kind not in (list, dict, str) and not issubclass(kind, tuple):
+            return self._special(owner, "getitem", f"indexes a `{kind.__name__}`")
+        self._spend(costs.NUMBER * (kind is not dict))
+        if kind is str or type(key) is slice:
+            return owner if kind is not str or type(key) is slice else "a"
         if kind is dict:
-            is_plain = type(key) in (int, str) and key in owner
-            return seen(owner[key] if is_plain else next(iter(owner.values()), UNKNOWN))
-        items = (
-            list.copy(owner[:64] + owner[-64:])
-            if kind is list and len(owner) > 128
-            else [*tuple.__iter__(owner)]
-            if kind is not list
-            else owner
-        )
-        if type(key) is slice:
-            return UNKNOWN
-        return seen(items[key % len(items) if type(key) is int else 0]) if items else UNKNOWN
+            is_known = type(key) in (int, str) and key in owner
+            item = owner[key] if is_known else next(iter(owner.values()), UNKNOWN)
+        else:
+            base: Any = list if kind is list else tuple
+            count = base.__len__(owner)
+            item = (
+                base.__getitem__(owner, key % count if type(key) is int else 0)
+                if count
+                else UNKNOWN
+            )
+        is_constant = not any(type(x) is ast.Name for x in ast.walk(node.slice))
+        if not (is_constant or shapes.is_plain(item) or len(owner) <= tuning.SHORT_UNROLL):
+            raise Blocked(f"picks from a `{kind.__name__}` of objects, by a value that changes")
+        return seen(item)
+
+    def _special(self, owner: Any, name: str, otherwise: str) -> Any:
+        """Apply an operator to an object of the user's class."""
+        method = _attribute(type(owner), f"__{name}__")
+        if not _is_users(method):
+            raise Blocked(otherwise)
+        self._call_users(method)
+        return owner if name != "getitem" else UNKNOWN
 
     def _on_Call(self, node: ast.Call) -> Any:
         function, args = self._value(node.func), [*map(self._value, node.args)]
         keywords = {x.arg: self._value(x.value) for x in node.keywords}
-        plain: Any = function.__func__ if type(function) is MethodType else function
-        if function is UNKNOWN or (
-            type(plain) is FunctionType and running_code(plain).co_filename in FILES
+        if type(function) is type and _is_users(plain := _attribute(function, "__init__")):
+            self._call_users(plain)
+            return UNKNOWN
+        if function is UNKNOWN or _is_users(
+            plain := function.__func__ if type(function) is MethodType else function
         ):
             if function is not UNKNOWN:
                 self._call_users(plain)
@@ -433,11 +460,9 @@ class Estimate:
             return UNKNOWN
         if module == "builtins" and name in costs.BUILT_INS:
             return self._built_in(name, args)
-        if module == "method" and name in ("items", "keys", "values", "get", "copy"):
-            return (
-                _Items(self._items(function.owner).count, UNKNOWN, True)
-                if name != "get" and name != "copy"
-                else UNKNOWN
+        if module == "method":
+            return self._containers(
+                function.owner if type(function) is _Method else UNKNOWN, name, args
             )
         if module.startswith("numpy.random") and name in costs.DRAWS:
             self._pass_over(0, 0, costs.DRAW)
@@ -450,6 +475,16 @@ class Estimate:
         if module.startswith("numpy") and not module.startswith("numpy.random"):
             return self._numpys(function, name, args, keywords)
         raise Blocked(f"calls `{name}`")
+
+    def _containers(self, owner: Any, name: str, args: list[Any]) -> Any:
+        if type(owner) is dict and name in ("items", "keys", "values"):
+            return _Items(None if name == "keys" else self._items(owner).count, UNKNOWN, True)
+        if type(owner) not in (list, dict) or name not in ("append", "pop", "get", "copy"):
+            raise Blocked(f"calls `{name}`")
+        if name == "append" and not all(map(shapes.is_plain, args)):
+            raise Blocked("puts an array or an object in a list that changes")
+        self._spend(costs.NUMBER / 2)
+        return owner if name == "copy" else UNKNOWN
 
     def _call_users(self, function: FunctionType) -> None:
         code = running_code(function)
@@ -488,9 +523,8 @@ class Estimate:
             )
         if name in ("int", "round") and type(first) in (int, float) and abs(first) < 1 << 62:
             return int(first)
-        if name == "abs" and type(first) is Shaped:
-            self._pass_over(first.size)
-            return first
+        if name == "abs" and type(first) not in NUMBERS:
+            return self._operated(ast.Mult(), first, 1)
         if name in ("min", "max", "sum", "any", "all", "tuple", "list") and len(args) == 1:
             count = self._items(first).count or 0
             self.whole += count * costs.ELEMENT
@@ -506,8 +540,12 @@ class Estimate:
             return self._product(*map(as_operand, args))
         if is_ufunc or name in costs.ELEMENTWISE:
             operands = args if is_ufunc or name in ("where", "clip") else [first]
-            if type(first) is list and len(first) > tuning.LONGEST_LIST:
-                raise Blocked("computes with a long list")
+            if (
+                type(first) is list
+                and len(first) > tuning.LONGEST_LIST
+                and type(seen(first[0])) not in NUMBERS
+            ):
+                raise Blocked("makes an array of a long list that holds more than numbers")
             result = broadcast([as_operand(x) for x in operands if x is not None])
             if result is UNKNOWN:
                 self._spend(costs.OPERATION // 2)

@@ -44,6 +44,14 @@ def seen(value: Any) -> Any:
     return value
 
 
+def is_plain(value: Any, depth: int = 4) -> bool:
+    """Whether it is a number, text, or a container that starts with such a thing."""
+    if type(value) in (list, tuple, dict):
+        items = value.values() if type(value) is dict else value
+        return depth > 0 and is_plain(next(iter(items), None), depth - 1)
+    return value is None or type(seen(value)) in (str, *NUMBERS)
+
+
 def extent(value: Any) -> int:
     return max(value, 0) if type(value) is int else _SOME
 

@@ -78,7 +78,7 @@ def _release_gil(b: Builder) -> None:
         b.store(word(THREAD), b.result_of(int64, read(b, SAVE_THREAD)))
 
 
-def _take_gil(b: Builder) -> Expr:
+def take_gil(b: Builder) -> Expr:
     thread = read(b, THREAD)
     with b.when(thread.ne(0)):
         b.call(read(b, RESTORE_THREAD), thread)
@@ -88,11 +88,11 @@ def _take_gil(b: Builder) -> Expr:
 
 def _enter(b: Builder) -> None:
     b.call(b.task, ARGUMENTS, b.task, SCRATCH)
-    _take_gil(b)
+    take_gil(b)
 
 
 def _attend(b: Builder) -> None:
-    thread = _take_gil(b)
+    thread = take_gil(b)
     b.store(word(REQUEST), b.task)
     answer = b.result_of(int64, read(b, CALL), read(b, SERVE))
     for has_raised in b.either(answer.eq(0)):

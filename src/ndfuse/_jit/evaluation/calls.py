@@ -17,6 +17,7 @@ from ndfuse._jit.evaluation.values import (
     UNBOUND,
     Closure,
     Frame,
+    Instance,
     Iteration,
     Method,
     Outside,
@@ -55,6 +56,8 @@ def call(
         return _inline(e, frame, _bound(e, function.source, args, keywords, lambda n: defaults[n]))
     if isinstance(function, Outside):
         return _call_outside(e, function, args, keywords, is_whole)
+    if type(function) is Instance:
+        return call(e, e.get_attribute(function, "__call__"), args, keywords, is_whole)
     if isinstance(function, Method):
         if objects.is_container(function.owner) or is_constant(function.owner):
             return objects.call_method(e, function, args, keywords)
@@ -90,6 +93,8 @@ def _call_outside(
         return call(e, Partial(e.part(reading, "func"), first, options), args, keywords, is_whole)
     if is_named_tuple(value):
         return e.folded(value, *args, **keywords)
+    if isinstance(value, type) and not is_library(value.__module__, e.lessons.home):
+        return _constructed(e, function, args, keywords)
     if type(value) is not FunctionType:
         method = UNBOUND if is_class(function) else objects.class_attribute(e, function, "__call__")
         if isinstance(method, Outside):
@@ -99,6 +104,16 @@ def _call_outside(
         e.has_met_ours |= package_of(module) == "ndfuse"
         return e.call_on_data(function, args, keywords)
     return _call_users(e, function, args, keywords, is_whole)
+
+
+def _constructed(e: Evaluator, kind: Outside, args: list[Any], keywords: dict[str, Any]) -> Any:
+    e.frame.stack.append(made := objects.instance(e, kind))
+    initialise = objects.class_attribute(e, made, "__init__")
+    if initialise is UNBOUND and (args or keywords or made.kind.__init__ is not object.__init__):  # type: ignore[misc]
+        raise Refusal(f"calls {name_of(kind)}")
+    if initialise is not UNBOUND and e.call(initialise, [made, *args], keywords) is not None:
+        raise Refusal("returns a value from `__init__`")
+    return made
 
 
 def _call_users(

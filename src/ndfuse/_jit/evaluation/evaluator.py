@@ -17,12 +17,14 @@ from ndfuse._jit.evaluation.values import (
     UNBOUND,
     Closure,
     Frame,
+    Instance,
     Iteration,
     Method,
     Outside,
     Partial,
     Refusal,
     Scope,
+    class_of,
     is_class,
     is_constant,
     name_of,
@@ -43,6 +45,10 @@ def _is_whole(call: ast.Call, statement: ast.stmt) -> bool:
 
 def _has_truth_test(kind: type) -> bool:
     return hasattr(kind, "__bool__") or hasattr(kind, "__len__")
+
+
+def _lacks_equality(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__
 
 
 class Evaluator(State):
@@ -140,8 +146,8 @@ class Evaluator(State):
         return calls.call(self, function, args, keywords, False)
 
     def type_of(self, value: Any) -> type:
-        if isinstance(value, Outside):
-            return type(value.value)
+        if kind := class_of(value):
+            return kind
         if isinstance(value, Closure | Partial | Method | Iteration):
             raise Refusal("asks for the type of a function or an iterator")
         if is_container(value) or is_constant(value):
@@ -151,8 +157,8 @@ class Evaluator(State):
     def truth(self, value: Any) -> Any:
         if isinstance(value, Outside) and is_container(value):
             return objects.length(self, value) > 0
-        if isinstance(value, Outside):
-            has_test = _has_truth_test(kind := type(value.value))
+        if kind := class_of(value):
+            has_test = _has_truth_test(kind)
             test = self.guards.constant(partial(_has_truth_test, kind))
             self.guards.require(f"{test}() is {has_test}")
             if has_test:
@@ -167,7 +173,7 @@ class Evaluator(State):
             return self.folded(op, *args)
         if op is operator.or_ and all(x is None or is_class(x) for x in args):
             return self.folded(op, *(x.value if isinstance(x, Outside) else x for x in args))
-        if any(isinstance(x, Outside) and not is_container(x) for x in args):
+        if any(class_of(x) and not is_container(x) for x in args):
             return self._by_special_method(op, *args)
         if all(is_container(x) or type(x) is int for x in args):
             return self._on_containers(op, *args)
@@ -192,18 +198,38 @@ class Evaluator(State):
         return result if result is args[0] else self.made(result)
 
     def _by_special_method(self, op: Any, *args: Any) -> Any:
-        first, name = args[0], _SPECIAL_NAMES.get(op, op.__name__)
-        method, is_reflected = UNBOUND, not isinstance(first, Outside)
-        if not is_reflected and not any(isinstance(x, Outside) for x in args[1:]):
+        first, kinds = args[0], [*map(class_of, args)]
+        if op in (operator.eq, operator.ne) and all(self._is_equal_by_identity(x) for x in args):
+            return (all(kinds) and self.is_same(*args)) is (op is operator.eq)
+        if op in _OUT_OF_PLACE and not hasattr(kinds[0], f"__{op.__name__}__"):
+            if kinds[0]:
+                lacks = self.guards.constant(partial(hasattr, kinds[0], f"__{op.__name__}__"))
+                self.guards.require(f"not {lacks}()")
+            op = _OUT_OF_PLACE[op]
+        name, method = _SPECIAL_NAMES.get(op, op.__name__), UNBOUND
+        # An operand of a subclass is asked first.
+        if kinds[0] and not any(x and x is not kinds[0] and issubclass(x, kinds[0]) for x in kinds):
             method = objects.class_attribute(self, first, f"__{name}__")
-        elif is_reflected and type(first) in (int, float) and op in _SPECIAL_NAMES:
+        elif not kinds[0] and self.type_of_any(first) in (int, float) and op in _SPECIAL_NAMES:
             method = objects.class_attribute(self, args[1], f"__r{name}__")
         if isinstance(method, Outside):
-            result = self.call(method, list(args[::-1] if is_reflected else args), {})
-            if not (isinstance(result, Outside) and result.value is NotImplemented):
+            result = self.call(method, list(args if kinds[0] else args[::-1]), {})
+            if not self.may_be_unimplemented(result):
                 return result
-        shown = next(x for x in args if isinstance(x, Outside))
+        shown = next(x for x in args if class_of(x))
         raise Refusal(f"applies {name_of(_OUT_OF_PLACE.get(op, op))} to {name_of(shown)}")
+
+    def may_be_unimplemented(self, result: Any) -> bool:
+        options = getattr(result, "options", [result])
+        return any(type(x) is Outside and x.value is NotImplemented for x in options)
+
+    def _is_equal_by_identity(self, value: Any) -> bool:
+        """Whether it is equal to itself alone, as a member of an `Enum` is."""
+        if (kind := class_of(value)) is None:
+            return value is None or type(value) is str
+        test = self.guards.constant(partial(_lacks_equality, kind))
+        self.guards.require(f"{test}() is {_lacks_equality(kind)}")
+        return _lacks_equality(kind)
 
     def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
         value = objects.get_attribute(self, owner, name)
@@ -231,6 +257,8 @@ class Evaluator(State):
             if type(a) is not type(b) and self.type_of_any(a) is self.type_of_any(b):
                 return self.operate(operator.eq, a, b)
             return a is b
+        if Instance in (type(a), type(b)):
+            return False
         if isinstance(a, Outside) and isinstance(b, Outside) and not isinstance(a.value, tuple):
             self.compares(type(a.value))
             return False
@@ -397,15 +425,22 @@ class Evaluator(State):
     ) -> Any:
         return calls.call(self, function, args, keywords, is_whole)
 
+    def while_unrolling(self, node: Any, compute: Callable[[], Any]) -> Any:
+        """Work out something that a comprehension needs to know now."""
+        return compute()
+
     def _comprehended(self, node: Any, compute: Callable[[], Any]) -> list[Any]:
-        frame, outer = self.frame, self.frame.scope
-        first = items_of(self, self.evaluate(node.generators[0].iter))
+        def items_in(part: ast.comprehension) -> Any:
+            return self.while_unrolling(node, partial(items_of, self, self.evaluate(part.iter)))
+
+        frame, outer, first = self.frame, self.frame.scope, items_in(node.generators[0])
         targets = (x for part in node.generators for x in ast.walk(part.target))
         frame.scope = Scope(frozenset(x.id for x in targets if type(x) is ast.Name), outer)
         frame.stack += first, (results := list[Any]())
 
         def holds(test: ast.expr) -> Any:
-            return self.constant(self.as_bool(self.truth(self.evaluate(test))))
+            found = self.as_bool(self.truth(self.evaluate(test)))
+            return self.while_unrolling(node, partial(self.constant, found))
 
         def run(depth: int, items: list[Any]) -> None:
             part = node.generators[depth]
@@ -417,7 +452,7 @@ class Evaluator(State):
                 if part is node.generators[-1]:
                     results.append(self.kept(compute()))
                 else:
-                    run(depth + 1, items_of(self, self.evaluate(node.generators[depth + 1].iter)))
+                    run(depth + 1, items_in(node.generators[depth + 1]))
 
         try:
             run(0, first)

@@ -24,6 +24,7 @@ from ndfuse._jit.evaluation.values import (
     Partial,
     Refusal,
     Super,
+    class_of,
     is_constant,
 )
 
@@ -204,7 +205,7 @@ def _getattr(e: Evaluator, owner: Any, name: Any, default: Any = UNBOUND, /) -> 
 
 @_handles(hasattr)
 def _hasattr(e: Evaluator, owner: Any, name: Any, /) -> Any:
-    if not isinstance(owner, Outside) or is_container(owner):
+    if not class_of(owner) or is_container(owner):
         return hasattr(e.type_of(owner), e.constant(name))
     missing = object()
     return e.get_attribute(owner, e.constant(name), missing) is not missing
@@ -218,6 +219,6 @@ def _partial(e: Evaluator, function: Any, /, *args: Any, **keywords: Any) -> Any
 @_handles(super)
 def _super(e: Evaluator, *args: Any) -> Any:
     after, owner = args or map(e.lookup, ("__class__", *e.frame.source.parameters[:1]))
-    if not isinstance(owner, Outside) or isinstance(owner.value, type):
+    if issubclass(class_of(owner) or type, type):
         raise Refusal("calls `super` on a class")
     return Super(_class(e, after), owner)

@@ -15,6 +15,7 @@ from ndfuse._array.ndlist import NDList
 from ndfuse._basics import tuning
 from ndfuse._jit.evaluation.values import (
     UNBOUND,
+    Instance,
     Iteration,
     Method,
     Outside,
@@ -22,6 +23,7 @@ from ndfuse._jit.evaluation.values import (
     Place,
     Refusal,
     Super,
+    class_of,
     is_constant,
     is_named_tuple,
     name_of,
@@ -170,16 +172,16 @@ def _is_plain(kind: type) -> bool:
     return (lookup in _PLAIN_LOOKUPS and is_record) or is_named_tuple(kind) or kind is FunctionType
 
 
-def class_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
+def class_attribute(e: Evaluator, owner: Outside | Instance, name: str) -> Any:
     """Return a special method, or another attribute that is looked up on the object's class."""
-    kind = type(owner.value)
+    kind = class_of(owner)
     if not isinstance(getattr_static(kind, name, None), FunctionType | property):
         return UNBOUND
     text = e.guards.attribute(e.guards.constant(kind), name)
     return e.admit(e.guards.read(text, getattr(kind, name)))
 
 
-def _property(e: Evaluator, owner: Outside, name: str, role: str) -> Any:
+def _property(e: Evaluator, owner: Outside | Instance, name: str, role: str) -> Any:
     found = class_attribute(e, owner, name)
     return e.part(found.reading, role)
 
@@ -224,13 +226,54 @@ def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
     return e.value_of(Place(owner, name, False))
 
 
+def instance(e: Evaluator, kind: Outside) -> Instance:
+    """Return an object whose `__init__` has yet to run."""
+    cls: Any = kind.value
+    is_plain = type(cls) is type and cls.__new__ is object.__new__ and _is_plain(cls)
+    specials = ("__del__", "__getattr__", "__setattr__")
+    is_plain = is_plain and not any(x in vars(base) for base in cls.__mro__[:-1] for x in specials)
+    if not is_plain or is_library(cls.__module__, e.lessons.home):
+        raise Refusal(f"calls {name_of(kind)}")
+    sizes = (f"len({e.guards.constant(vars(x))}) == {len(vars(x))}" for x in cls.__mro__[:-1])
+    e.guards.require(" and ".join(sizes))
+    return e.made(Instance(cls))  # type: ignore[no-any-return]
+
+
+def _instance_attribute(e: Evaluator, owner: Instance, name: str) -> Any:
+    found = getattr_static(owner.kind, name, UNBOUND)
+    if type(found) is property:
+        return e.call(_property(e, owner, name, "fget"), [owner], {})
+    if name in owner or found is UNBOUND or type(found) is MemberDescriptorType:
+        return owner.get(name, UNBOUND)
+    if type(found) is FunctionType:
+        return Partial(class_attribute(e, owner, name), (owner,))
+    if not _is_data(found):
+        raise Refusal(f"reads `{name}`, which {name_of(found)} computes")
+    return get_attribute(e, e.call(type, [owner], {}), name)
+
+
+def _set_in_instance(e: Evaluator, owner: Instance, name: str, value: Any) -> None:
+    found = getattr_static(owner.kind, name, UNBOUND)
+    if type(found) is property:
+        e.call(_property(e, owner, name, "fset"), [owner, value], {})
+    elif type(found) is MemberDescriptorType or (
+        owner.kind.__dictoffset__ and not hasattr(type(found), "__set__")
+    ):
+        e.change(owner)
+        owner[name] = value
+    else:
+        raise Refusal(f"sets `{name}` on {name_of(owner)}")
+
+
 def get_attribute(e: Evaluator, owner: Any, name: str) -> Any:
     """Return an attribute, or `UNBOUND` if the object lacks it."""
     if isinstance(owner, Outside):
         return _outside_attribute(e, owner, name)
+    if type(owner) is Instance:
+        return _instance_attribute(e, owner, name)
     if isinstance(owner, Super):
         guards = e.guards
-        found: Any = super(owner.after, type(owner.owner.value))
+        found: Any = super(owner.after, class_of(owner.owner))
         if type(function := getattr(found, name, None)) is not FunctionType:
             raise Refusal(f"reads `{name}` through `super`")
         text = guards.attribute(guards.constant(found), name)
@@ -246,7 +289,9 @@ def get_attribute(e: Evaluator, owner: Any, name: str) -> Any:
 def set_attribute(e: Evaluator, owner: Any, name: str, value: Any) -> None:
     kind = type(owner.value) if isinstance(owner, Outside) else object
     store: Any = kind.__setattr__
-    if kind is ModuleType:
+    if type(owner) is Instance:
+        _set_in_instance(e, owner, name, value)
+    elif kind is ModuleType:
         _module_attribute(e, owner, name)
         e.assign(Place(e.holder(vars(owner.value)), name, True), value)
     elif kind is object or not _is_plain(kind) or store not in _PLAIN_STORES:

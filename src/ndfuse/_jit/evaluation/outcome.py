@@ -20,6 +20,7 @@ from ndfuse._jit.evaluation.objects import DICTS, is_container
 from ndfuse._jit.evaluation.values import (
     UNBOUND,
     UNCHANGED,
+    Instance,
     Key,
     Marker,
     Outside,
@@ -139,6 +140,8 @@ class Writer:
             return f"({self.listed(value)})"
         if kind is slice:
             return f"slice({self.listed((value.start, value.stop, value.step))})"
+        if kind is Instance:
+            return f"{constant(Instance.built)}({constant(value.kind)}, {self.mapping(value)})"
         if kind in DICTS:
             return f"{constant(kind)}({self.mapping(value)})"
         if is_container(value):

@@ -72,6 +72,8 @@ class Lessons:
         unrolled: The loops whose counters have to be constants.
         whole_calls: The calls that Python could not resume part of the way through.
         settled: The statements that have to store pending arrays before they choose a value.
+        boxed: The containers that have no fixed structure, and what they hold.
+        looped: The comprehensions that cannot be unrolled.
     """
 
     home: str
@@ -81,6 +83,8 @@ class Lessons:
     unrolled: set[ast.stmt] = field(default_factory=set)
     whole_calls: set[ast.stmt] = field(default_factory=set)
     settled: set[ast.stmt] = field(default_factory=set)
+    boxed: dict[Any, Any] = field(default_factory=dict)
+    looped: set[ast.expr] = field(default_factory=set)
     is_exact: bool = False
 
 
@@ -193,6 +197,9 @@ class State:
         """Return an attribute that never changes."""
         text, value = self.guards.attribute(owner, name), getattr(owner.value, name)
         return self.admit(self.guards.read(text, value, may_change=False), is_argument)
+
+    def outside(self) -> list[Outside]:
+        return [x for _, x in self._admitted.values() if type(x) is Outside]
 
     def compares(self, kind: type) -> None:
         """Note that it matters which outside objects of a class are one and the same."""

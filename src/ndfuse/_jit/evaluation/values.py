@@ -145,7 +145,7 @@ class Method:
 @dataclass(eq=False, repr=False)
 class Super:
     after: type
-    owner: Outside
+    owner: Outside | Instance
 
 
 @dataclass(eq=False, repr=False)
@@ -161,6 +161,32 @@ class Iteration:
     parts: tuple[Any, ...]
     is_bare: bool = False
     origin: Any = None
+
+
+class Instance(dict[str, Any]):
+    """The attributes of an object of the user's class `kind`, which the region has made."""
+
+    def __init__(self, kind: type, attributes: Any = ()) -> None:
+        super().__init__(attributes)
+        self.kind = kind
+
+    @staticmethod
+    def built(kind: type, attributes: dict[str, Any]) -> Any:
+        made: Any = object.__new__(kind)
+        for name, value in attributes.items():
+            object.__setattr__(made, name, value)
+        return made
+
+
+def class_of(value: Any) -> type | None:
+    """Return the class of one of Python's objects, from outside or made by the region."""
+    return (
+        type(value.value)
+        if type(value) is Outside
+        else value.kind
+        if type(value) is Instance
+        else None
+    )
 
 
 def is_constant(value: Any) -> bool:
@@ -194,5 +220,5 @@ def name_of(value: Any) -> str:
     name = getattr(value, "__name__", None) if callable(value) else None
     if isinstance(name, str):
         return f"`{name}`"
-    kind = type(value).__name__
+    kind = (class_of(value) or type(value)).__name__
     return f"an `{kind}`" if kind.lower().startswith(("nd", *"aeio")) else f"a `{kind}`"

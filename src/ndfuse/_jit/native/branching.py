@@ -121,8 +121,7 @@ class Branching(Emitter):
         marks = [x.mark.moment for x in self.targets if x.mark and x.edges]
         if birth is None or any(birth.born < x for x in (*marks, *(x.moment for x in self.forks))):
             raise Refusal("changes a list or a dict in a loop or a branch")
-        callee = next((x for x in self.frames() if x.caller is self.resumable), None)
-        if callee is None or birth.born < callee.started:
+        if birth.born < self.statement_started:
             self.note_effect(None)
 
     def before_storing(self, array: Array) -> None:

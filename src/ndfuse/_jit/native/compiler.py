@@ -131,7 +131,7 @@ class Compiler(Splitting):
         if is_method and draws.is_generator(value.__self__) and value.__name__ in draws.METHODS:
             self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
             return Method(self.part(reading, "__self__"), value.__name__)
-        return UNBOUND
+        return self.admit_boxed(reading)
 
     def is_first_value_data(self, key: Key) -> bool:
         reading = self.reading_of(key)
@@ -278,13 +278,15 @@ class Compiler(Splitting):
             )
         if first_mixed(args):
             return self.split(lambda *given: self.call(function, list(given), keywords), *args)
+        if (found := self.call_on_boxed(function, args, keywords)) is not UNBOUND:
+            return found
         value = function.value if isinstance(function, Outside) else function
         is_ours = callable(value) and package_of(str(getattr(value, "__module__", ""))) == "ndfuse"
         handler = self._handler(self._numpys_twin(value, args) if is_ours else function, args)
         if handler is None:
             raise Refusal(f"calls {name_of(function)}")
         args = [owner, *args] if type(owner) in _DATA else args
-        given = [*map(self._plain, (*args, *keywords.values()))]
+        given = [*map(self._plain, self.each(self.as_array, (*args, *keywords.values())))]
         self.frame.stack += given
 
         def compute(*values: Any) -> Any:

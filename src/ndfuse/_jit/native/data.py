@@ -237,6 +237,23 @@ class Mixed(Symbolic):
 
 
 @dataclass(eq=False, repr=False, slots=True)
+class Boxed(Symbolic):
+    """A list, tuple, dict or string that is left as Python's object. An old one is `born` at 0."""
+
+    kind: type
+    address: Size
+    contents: Any
+    born: int = field(default_factory=now)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Letter(Symbolic):
+    """A string of one character."""
+
+    code: Size
+
+
+@dataclass(eq=False, repr=False, slots=True)
 class Range(Symbolic):
     start: Size
     stop: Size

@@ -19,6 +19,7 @@ from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import loops
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.scalar import Expr, constant, least
+from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.statements import Interpreter
 from ndfuse._jit.evaluation.values import (
@@ -98,6 +99,8 @@ class Emitter(Interpreter):
         version: Counts the changes to arrays' elements.
         operations: How many operations on arrays the region saves Python.
         budget: The work that is left until the next pause.
+        statement_started: When the statement began that Python would run again after an exit.
+        keeper: What keeps Python's objects alive, if the region uses any.
     """
 
     def __init__(self, job: Job) -> None:
@@ -117,6 +120,8 @@ class Emitter(Interpreter):
         self.spendings = self._views = self.version = self.operations = self.fixed_work = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
+        self.statement_started = 0
+        self.keeper: Reading | None = None
 
     def exit_here(self) -> loops.Block:
         """Return the code that hands the present state to Python."""
@@ -171,6 +176,7 @@ class Emitter(Interpreter):
         frame.position, frame.live, frame.result = position, live, result
         if frame is self.resumable:
             self.has_effect, self.handler = False, None
+            self.statement_started = integers.now()
 
     # Checks.
 

@@ -12,6 +12,8 @@ from ndfuse._jit.evaluation.values import UNBOUND, Frame, Key, Marker, Outside, 
 from ndfuse._jit.native import integers, nests
 from ndfuse._jit.native.data import (
     Array,
+    Boxed,
+    Letter,
     Memory,
     Mixed,
     Range,
@@ -20,7 +22,7 @@ from ndfuse._jit.native.data import (
     Stored,
     dense_strides,
 )
-from ndfuse._jit.native.emitter import Emitter
+from ndfuse._jit.native.emitter import Emitter, held_in
 from ndfuse._jit.native.integers import Int, Size
 from ndfuse._jit.native.results import Results
 from ndfuse._jit.syntax.source import IN_CALL, RETURN
@@ -112,6 +114,10 @@ class _Spiller:
             return self._scalar(value)
         if type(value) is Array:
             return self._array(value)
+        if type(value) is Boxed:
+            return f"r.object({self._integers([value.address])})"
+        if type(value) is Letter:
+            return f"chr({self._integers([value.code])})"
         if type(value) is Range:
             return f"range({self._integers((value.start, value.stop, value.step))})"
         if type(value) is Selected and value.packed:
@@ -181,16 +187,24 @@ def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
 def _is_plain(value: Any) -> bool:
     if type(value) is Mixed:
         return all(map(_is_plain, value.options))
-    return type(value) is Scalar or is_constant(value) or isinstance(value, Marker | Outside)
+    return (
+        type(value) in (Scalar, Boxed, Letter)
+        or is_constant(value)
+        or isinstance(value, Marker | Outside)
+    )
 
 
 def publish(c: Emitter, exits: list[Exit]) -> int:
-    """Write the code that saves the numbers which other threads can see. Return the request."""
+    """Write the code that saves the numbers which other threads can see. Return the request.
+
+    Its function returns the objects whose addresses are still in use.
+    """
     writer = _Spiller(c).writer
     stores = [
         f"r.store({writer.store_arguments(key, value)})"
         for key, value in c.variables.items()
         if isinstance(key, Place) and _is_plain(value)
     ]
-    exits.append(Exit([*writer.lines, *stores, "pass"]))
+    alive = writer.listed(held_in(c.live_values(), Boxed))
+    exits.append(Exit([*writer.lines, *stores, f"return ({alive})"]))
     return -len(exits)

@@ -60,6 +60,7 @@ class Inputs:
         self._admitted: list[tuple[Array, Data]] = []
         self._examples: dict[Atom, tuple[str, int]] = {}
         self._numbers: dict[Scalar, Reading] = {}
+        self._addresses: dict[str, Expr] = {}
         self._declined = loops.Label()
         with c.builder.inside(handler := list[Any]()):
             c.builder.store(support.word(support.EXIT), 0)
@@ -76,6 +77,13 @@ class Inputs:
         value = support.read(self._c.builder, number, *[float64] * (code == "d"))
         self.homes[value] = number
         return value
+
+    def address(self, text: str) -> Expr:
+        """Return an input that is an address, given the expression that computes it."""
+        if text not in self._addresses:
+            with self._c.builder.inside(self._c.prologue):
+                self._addresses[text] = self._word("Q", text)
+        return self._addresses[text]
 
     def _unknown(self, value: Expr, bounds: tuple[int, int], name: str, example: int) -> Size:
         found = integers.unknown(value, *bounds, 0)

@@ -15,6 +15,7 @@ from ndfuse._ir.scalar import Expr, constant, select
 from ndfuse._jit.evaluation.objects import DICTS, is_container
 from ndfuse._jit.evaluation.values import (
     Closure,
+    Instance,
     Iteration,
     Method,
     Partial,
@@ -26,6 +27,8 @@ from ndfuse._jit.native import integers
 from ndfuse._jit.native.data import (
     FIRST_INPUT,
     Array,
+    Boxed,
+    Letter,
     Memory,
     Mixed,
     Range,
@@ -51,13 +54,15 @@ def _is_same(a: Any, b: Any) -> bool:
 def _parts(value: Any) -> tuple[Any, ...]:
     if type(value) is Array:
         return *value.place[1:5], *value.shape, *value.place.strides
+    if type(value) in (Boxed, Letter):
+        return (value.address if type(value) is Boxed else value.code,)
     if type(value) in (Range, range):
         return value.start, value.stop, value.step
     return as_scalar(value).parts
 
 
 def _items(value: Any) -> list[Any]:
-    return list(value.values()) if type(value) in DICTS else list(value)
+    return list(value.values()) if isinstance(value, dict) else list(value)
 
 
 def _is_old(value: Any, moment: int, births: dict[int, Any]) -> bool:
@@ -167,6 +172,8 @@ class _Option:
         first = self.first
         if self.form == "items":
             items = [slot.read() for slot in self.inner]
+            if type(first) is Instance:
+                return self.slot.c.made(Instance(first.kind, zip(first, items, strict=True)))
             if type(first) in DICTS:
                 return self.slot.c.made(type(first)(zip(first, items, strict=True)))
             found = rebuilt(type(first), items)
@@ -178,6 +185,12 @@ class _Option:
             is_integer = not isinstance(_parts(first)[n], Expr)
             parts[n] = (
                 integers.unknown(variable.value, *self._bounds(n)) if is_integer else variable.value
+            )
+        if type(first) in (Boxed, Letter):
+            return (
+                Boxed(first.kind, parts[0], first.contents, 0)
+                if type(first) is Boxed
+                else Letter(*parts)
             )
         if type(first) in (Range, range):
             return Range(*parts)
@@ -207,6 +220,8 @@ class Slot:
         kind: Any = type(value)
         if kind is Array:
             return "parts", (value.dtype, value.order, value.is_ours)
+        if kind in (Boxed, Letter):
+            return "parts", (value.kind, value.contents) if kind is Boxed else kind
         if kind is Scalar:
             return "parts", (value.kind, value.is_ours)
         if is_number(value) and (kind is not int or integers.fits(value)):
@@ -219,6 +234,8 @@ class Slot:
             and not self._is_old(value)
         ):
             return "items", (kind, tuple(value) if kind in DICTS else len(value))
+        if kind is Instance and not self._is_old(value):
+            return "items", (value.kind, tuple(value))
         if is_constant(value):
             return "fixed", (kind, repr(value))
         is_local = kind in (Closure, Partial, Method, Iteration, slice)

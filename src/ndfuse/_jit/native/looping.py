@@ -79,13 +79,16 @@ class Looping(Branching):
                 ("enumerate", first, inner.description),
                 inner.span,
                 lambda n: (self.operate(operator.add, first, integer(n)), inner.at(n)),
+                inner.check,
             )
         parts: list[Any] = [self.items(x) for x in value.parts]
         if None in parts or value.is_bare:
             return None if None in parts else parts[0]
         span = reduce(integers.smaller, (x.span for x in parts))
         description = "zip", *(x.description for x in parts)
-        return Items(description, span, lambda n: tuple(x.at(n) for x in parts))
+        checks = [x.check for x in parts if x.check]
+        check = (lambda: [each() for each in checks]) if checks else None
+        return Items(description, span, lambda n: tuple(x.at(n) for x in parts), check)
 
     def _described(self, description: Any) -> Any:
         """Undo `Items.description`."""

@@ -75,6 +75,7 @@ class NativeRegion(Region):
         self._services, self._kernels = c.services, list(c.kernels)
         self._generators = [x.number for x in c.generators]
         self._has_loops = c.has_loops
+        self._keeper = c.keeper and c.keeper._replace(value=None)
         self._may_be_slight = c.has_loops and not _is_eager(c)
         self.refusals = list(c.lessons.exits.values())
         c.builder.block = c.builder.body
@@ -263,7 +264,9 @@ class _Run:
         if now is not None and (
             all(map(is_, now, self.seen)) or all(map(_is_unchanged, now, self.seen))
         ):
-            region._call(way, self._values, self.results())
+            alive = region._call(way, self._values, self.results())
+            if region._keeper is not None:
+                self._values[region._keeper.number].keep_only(*alive)
         else:
             self._workspace.words[STATUS] = 1
 

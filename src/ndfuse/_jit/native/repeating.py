@@ -31,12 +31,14 @@ _CHUNK = 1 << 14
 class Items(NamedTuple):
     """What a `for` loop goes through. `description` is the form that `sites.remaining` reads.
 
-    `span` is their number, but may be negative if there are none.
+    `span` is their number, but may be negative if there are none. `check` leaves the region if that
+    has changed.
     """
 
     description: tuple[Any, ...]
     span: Size
     at: Callable[[Size], Any]
+    check: Callable[[], object] | None = None
 
 
 def _holds(node: ast.stmt, *kinds: type) -> bool:
@@ -185,7 +187,7 @@ class Repetition:
         c = self._c
         inside = integers.unknown(expr(count), 0, max(integers.high(items.span) - 1, 0))
         inside.newest.ceiling, inside.newest.is_counter = items.span - 1, True
-        if not _holds(self._node, ast.Break, ast.Return, ast.Raise):
+        if not (items.check or _holds(self._node, ast.Break, ast.Return, ast.Raise)):
             counted = Counted(self._mark.moment, len(c.targets), self._needs)
             c.forks[-1] = c.forks[-1]._replace(counted=counted)
         c.bind(self._node.target, items.at(inside))
@@ -198,6 +200,8 @@ class Repetition:
         assert items is not None
         count = self._start_iteration()
         self._pause()
+        if items.check:
+            items.check()
         self._end_unless(integers.less(count, items.span))
         if _holds(self._node, ast.For, ast.While):
             cost = self._item(count, items)

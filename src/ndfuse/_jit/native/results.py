@@ -63,6 +63,9 @@ class Results:
     def scalar(self, number: int, dtype: DType) -> Any:
         return self._workspace.scalar(number, dtype)
 
+    def object(self, address: int) -> Any:
+        return ctypes.cast(address, ctypes.py_object).value
+
     def ours(self, data: Any) -> Any:
         return ours.as_number(ours.adopt(data), isinstance(data, np.generic))
 

@@ -14,13 +14,13 @@ from ndfuse._jit.evaluation.values import (
     Refusal,
 )
 from ndfuse._jit.native import integers, library
+from ndfuse._jit.native.containers import METHODS, Containers
 from ndfuse._jit.native.data import (
     Array,
     Mixed,
     boolean,
     resolved,
 )
-from ndfuse._jit.native.looping import Looping
 
 
 def first_mixed(value: Any) -> Mixed | None:
@@ -38,7 +38,7 @@ def _replaced(value: Any, old: Mixed, new: Any) -> Any:
     return new if value is old else value
 
 
-class Splitting(Looping):
+class Splitting(Containers):
     def split(self, compute: Callable[..., Any], *args: Any) -> Any:
         """Compute something for each type that the arguments may have."""
         if (mixed := first_mixed(args)) is None:
@@ -73,7 +73,7 @@ class Splitting(Looping):
         return self.split(partial(super().operate, op), *args)
 
     def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
-        if type(owner) is Mixed and name in library.METHODS:
+        if type(owner) is Mixed and (name in library.METHODS or name in METHODS):
             return Method(owner, name)
         return self.split(partial(super().get_attribute, name=name, default=default), owner)
 

@@ -1,0 +1,465 @@
+"""Lists, dicts and strings whose lengths, indices or keys are known only when native code runs.
+
+A container is at first taken to have a fixed structure, which costs nothing. When an operation
+shows that it has not, the region is compiled again with it *boxed*: left as Python's object.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ndfuse._basics import tuning
+from ndfuse._basics.dtypes import int32, int64
+from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._jit.evaluation.guards import Reading
+from ndfuse._jit.evaluation.state import Job
+from ndfuse._jit.evaluation.values import (
+    NUMBERS,
+    UNBOUND,
+    Closure,
+    Method,
+    Outside,
+    Place,
+    Refusal,
+    Restart,
+    is_constant,
+    name_of,
+)
+from ndfuse._jit.native import indexing, integers, storing
+from ndfuse._jit.native.boxes import CONTAINERS, HAS_GIL, Api, Contents, values_of
+from ndfuse._jit.native.data import (
+    Array,
+    Boxed,
+    Letter,
+    Mixed,
+    Scalar,
+    boolean,
+    expressions,
+    integer,
+    is_number,
+)
+from ndfuse._jit.native.inputs import Inputs
+from ndfuse._jit.native.integers import Size, expr
+from ndfuse._jit.native.looping import Looping, NotConstant
+from ndfuse._jit.native.python_numbers import as_size, compared
+from ndfuse._jit.native.repeating import Items
+from ndfuse._jit.syntax.comprehensions import CONSUMERS, as_function, consuming
+
+METHODS = frozenset(("append", "pop", "get", "keys", "copy"))
+
+_ORDERINGS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_MAKERS = (ast.List, ast.ListComp, ast.Dict, ast.BinOp, ast.Call)
+_FLOATS = {float, np.float64}
+
+
+def _first_type(container: Any) -> Any:
+    return next(map(type, values_of(container)), None)
+
+
+def _is_text(value: Any) -> bool:
+    return type(value) in (str, Letter) or (type(value) is Boxed and value.kind is str)
+
+
+class Containers(Looping):
+    """`lessons.boxed` holds outside containers by identity, and made ones by their syntax."""
+
+    inputs: Inputs
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._makers: dict[int, tuple[Any, ast.expr]] = {}
+        self._readings: dict[Contents, Reading] = {}
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(self, self.inputs)
+
+    # Boxing.
+
+    def _learn(self, *containers: Any) -> None:
+        """Start afresh with a container boxed, if it can be and is not."""
+        for container in containers if HAS_GIL else ():
+            contents, value = Contents(), getattr(container, "value", container)
+            if type(container) is Outside and type(value) in CONTAINERS:
+                key: Any = id(value)
+                contents.sample(values_of(value))
+            elif type(container) is str:
+                key = id(container)
+            elif id(container) in self._makers and all(map(self._can_box, values_of(container))):
+                key = self._makers[id(container)][1]
+            else:
+                continue
+            if contents.is_plain() and key not in self.lessons.boxed:
+                self.lessons.boxed[key] = contents
+                raise Restart
+
+    def _can_box(self, value: Any) -> bool:
+        if type(value) is tuple or id(value) in self._makers:
+            return all(map(self._can_box, values_of(value)))
+        return value is None or is_number(value) or type(value) in (str, Boxed, Letter, Mixed)
+
+    def admit_boxed(self, reading: Reading) -> Any:
+        contents = self.lessons.boxed.get(id(reading.value))
+        if contents is None or type(reading.value) not in CONTAINERS:
+            return UNBOUND
+        self.guards.require_type(reading)
+        self.compares(type(reading.value))
+        self._readings[contents] = reading
+        address = integers.unknown(self.inputs.address(f"id({reading})"), born=0)
+        return Boxed(type(reading.value), address, contents, 0)
+
+    def _object_for(self, value: Any, contents: Contents | None = None) -> Expr:
+        """Return a new reference. A container has to be boxed before it goes into another."""
+        try:
+            return self.api.boxed(value, contents or Contents())
+        except Refusal:
+            self._learn(*value if type(value) is tuple else [value])
+            raise
+
+    def _read(self, address: Expr, contents: Contents) -> Any:
+        if reading := self._readings.get(contents):
+            # A container of other things needs other code.
+            kinds, first = {None, *contents.kinds}, self.guards.constant(_first_type)
+            self.guards.require(f"{first}({reading}) in {self.guards.constant(kinds)}")
+        return self.api.unboxed(address, contents)
+
+    def evaluate(self, node: Any) -> Any:
+        started, value = integers.now(), super().evaluate(node)
+        birth = self.births.get(id(value)) if type(value) in (list, dict) else None
+        if birth is None or birth.born < started or not isinstance(node, _MAKERS):
+            return value
+        _, maker = self._makers.setdefault(id(value), (value, node))
+        if maker is node and node in self.lessons.boxed:
+            value = self.frame.stack[-1] = self._made_box(value, self.lessons.boxed[node])
+        return value
+
+    def _made_box(self, value: Any, contents: Contents) -> Boxed:
+        api = self.api
+        api.hold()
+        new = api.new("PyDict_New") if type(value) is dict else api.new("PyList_New", 0)
+        box = api.adopt(type(value), new, contents)
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            if type(value) is dict:
+                self.set_item(box, key, item)
+            else:
+                self.call(Method(box, "append"), [item], {})
+        return box
+
+    def finish_guards(self) -> None:
+        """A container that is met while running must not be one that was taken to be fixed."""
+        super().finish_guards()
+        if self.keeper is not None:
+            holders = {x.holder for x in (*self.readings, *self.stored) if isinstance(x, Place)}
+            found = (
+                x
+                for x in self.outside()
+                if type(x.value) is list or (x in holders and type(x.value) is dict)
+            )
+            if len(fixed := [str(x.reading) for x in found]) > tuning.LONGEST_LIST:
+                raise Refusal("uses too many lists and dicts")
+            self.guards.require(f"{self.keeper}.forbid({', '.join(fixed)})")
+
+    # Items.
+
+    def _position(self, owner: Boxed, key: Any) -> Size:
+        if not is_number(key):
+            raise Refusal(f"indexes a `{owner.kind.__name__}` with {name_of(key)}")
+        size = as_size(self, self.call(operator.index, [key], {}))
+        length = self.api.length(owner)
+        found = integers.if_negative(size, lambda: size + length, lambda: size)
+        self.check(integers.is_below(found, length))
+        return found
+
+    def _found(self, owner: Boxed, key: Any) -> Expr:
+        """Return the address of a dict's value, or 0."""
+        self.api.hold()
+        found = self.api.call("PyDict_GetItem", expr(owner.address), made := self._object_for(key))
+        self.api.release(made)
+        return found
+
+    def _get(self, owner: Boxed, key: Any) -> Any:
+        api, address = self.api, expr(owner.address)
+        if owner.kind is dict:
+            self.check((found := self._found(owner, key)).ne(0))
+            return self._read(found, owner.contents)
+        if type(key) is slice and key.step is None and owner.kind is not tuple:
+            start, _, count = indexing.sliced(self, key, api.length(owner))
+            self.spend(count * tuning.COST_PER_WORK)
+            part = api.new("PySequence_GetSlice", address, expr(start), expr(start + count))
+            return api.adopt(owner.kind, part, owner.contents)
+        index = self._position(owner, key)
+        if owner.kind is str:
+            code = api.call("PyUnicode_ReadChar", address, expr(index), result=int32)
+            return Letter(integers.unknown(convert(code, int64), 0, 0x10FFFF))
+        return self._read(api.item(owner, index), owner.contents)
+
+    def _changed(self, owner: Boxed) -> None:
+        if owner.born < self.statement_started:
+            self.note_effect(None)
+
+    def _set(self, owner: Boxed, key: Any, value: Any) -> None:
+        api, address = self.api, expr(owner.address)
+        api.hold()
+        if owner.kind is list:
+            index = expr(self._position(owner, key))
+            api.call("PyList_SetItem", address, index, self._object_for(value, owner.contents))
+        elif owner.kind is dict:
+            pair = self._object_for(key), self._object_for(value, owner.contents)
+            api.succeed("PyDict_SetItem", address, *pair)
+            api.release(*pair)
+        else:
+            raise Refusal(f"sets an item of a `{owner.kind.__name__}`")
+        self._changed(owner)
+
+    def _or_boxed(self, compute: Callable[[], Any], *containers: Any, error: Any = Refusal) -> Any:
+        try:
+            return compute()
+        except error:
+            self._learn(*containers)
+            raise
+
+    def _as_box(self, value: Any) -> Any:
+        """A string that the source spells out has no reading to be boxed at."""
+        if type(value) is not str:
+            return value
+        return Boxed(str, integers.unknown(self.api.constant(value), born=0), Contents(), 0)
+
+    def get_item(self, owner: Any, key: Any) -> Any:
+        if type(owner) is str and id(owner) in self.lessons.boxed and not is_constant(key):
+            owner = self._as_box(owner)
+        return self._or_boxed(partial(super().get_item, owner, key), owner, error=NotConstant)
+
+    def set_item(self, owner: Any, key: Any, value: Any) -> None:
+        self._or_boxed(partial(super().set_item, owner, key, value), owner)
+
+    def _contains(self, item: Any, container: Any) -> Any:
+        if type(container) is Method and container.name == "keys":
+            container = container.owner
+        if type(container) is Boxed and container.kind is dict:
+            return boolean(self._found(container, item).ne(0))
+        if _is_text(container) and _is_text(item) and not is_constant((item, container)):
+            return boolean(self._with_objects("PyUnicode_Contains", container, item).eq(1))
+        if type(container) is Boxed:
+            return self._consumed("in", container, item)
+        return self._or_boxed(partial(super()._contains, item, container), container)
+
+    def _with_objects(self, function: str, *values: Any) -> Expr:
+        self.api.hold()
+        result = self.api.call(function, *(made := [*map(self._object_for, values)]), result=int32)
+        self.api.release(*made)
+        return result
+
+    def _compared_text(self, op: Any, *texts: Any) -> Any:
+        if not all(map(_is_text, texts)):
+            if op in (operator.eq, operator.ne) and any(x is None or is_number(x) for x in texts):
+                return op is operator.ne
+            raise Refusal("compares a string with something else")
+        codes = [
+            x.code if type(x) is Letter else ord(x) if type(x) is str and len(x) == 1 else None
+            for x in texts
+        ]
+        if any(code is None for code in codes):
+            order = self._with_objects("PyUnicode_Compare", *texts)
+            return boolean(compared(op, order, self.builder.number(0, int32)))
+        return self.operate(op, *map(integer, codes))
+
+    def _repeated(self, items: Any, count: Any) -> Boxed:
+        if type(items) is not Boxed:
+            self._learn(items)
+            raise Refusal("repeats a list that holds more than numbers and text")
+        times = as_size(self, count)
+        self.check(integers.at_most(times, tuning.LONGEST_REPEAT))
+        self.spend(integers.larger(times, 0) * tuning.COST_PER_WORK)
+        self.api.hold()
+        new = self.api.new("PySequence_Repeat", expr(items.address), expr(times))
+        return self.api.adopt(list, new, items.contents)
+
+    def operate(self, op: Any, *args: Any) -> Any:
+        kinds = [*map(type, args)]
+        is_list = list in (kinds[0], getattr(args[0], "kind", None))
+        is_repeat = op is operator.mul and is_list and is_number(args[1])
+        if is_repeat and (kinds != [list, int] or args[1] > tuning.LONGEST_LIST):
+            return self._repeated(*args)
+        if Boxed not in kinds and Letter not in kinds:
+            return super().operate(op, *args)
+        if kinds[0] is Boxed and op in (operator.getitem, operator.setitem):
+            return self._get(*args) if op is operator.getitem else self._set(*args)
+        if op in _ORDERINGS and any(map(_is_text, args)):
+            return self._compared_text(op, *args)
+        if Array in kinds and not (kinds[0] is Boxed and op.__name__.startswith("i")):
+            return super().operate(op, *self.each(self.as_array, args))
+        raise Refusal(f"applies {name_of(op)} to a list, a dict or a string that changes")
+
+    def as_array(self, value: Any) -> Any:
+        """Return the array that NumPy would make of a boxed list of numbers, or else the value."""
+        if (
+            type(value) is Outside
+            and type(value.value) is list
+            and len(value.value) > tuning.LONGEST_LIST
+        ):
+            self._learn(value)
+        if type(value) is not Boxed or value.kind is not list:
+            return value
+        kinds = {*value.contents.kinds}
+        if not (kinds <= NUMBERS and (len(kinds) == 1 or kinds == _FLOATS)):
+            raise Refusal("makes an array of a list that holds several types, or more than numbers")
+        dtype, count = np.dtype(kinds.pop()), self.api.length(value)
+        # An empty list gives float64.
+        self.check(dtype == np.float64 or integers.less(0, count))
+        result = self.allocate(dtype, (count,), (0,))
+        self.check(integers.equal(self.api.length(value), count))
+        for n in self.builder.range(0, expr(count)):
+            with self.inside(self.builder.block):
+                index = integers.unknown(n, 0, integers.LONGEST)
+                item = self._read(self.api.item(value, index), value.contents)
+                storing.write(self, result, index, self._as_element(item, dtype))
+        self.spend(count * tuning.COST_PER_WORK)
+        return result
+
+    def _as_element(self, item: Any, dtype: Any) -> Scalar:
+        if type(item) is Mixed:
+            first, second = (x.parts[0] for x in item.options)
+            return Scalar(dtype.type, (select(expr(item.tag).eq(0), first, second),))
+        return Scalar(dtype.type, expressions(item))
+
+    # Whole containers.
+
+    def truth(self, value: Any) -> Any:
+        if type(value) is Boxed:
+            return integers.less(0, self.api.length(value))
+        return type(value) is Letter or super().truth(value)
+
+    def type_of(self, value: Any) -> type:
+        if type(value) in (Boxed, Letter):
+            return value.kind if type(value) is Boxed else str
+        return super().type_of(value)
+
+    def is_same(self, a: Any, b: Any) -> Any:
+        if type(a) is Boxed and type(b) is Boxed:
+            return boolean(integers.equal(a.address, b.address))
+        return super().is_same(a, b)
+
+    def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
+        if type(owner) in (Boxed, Letter):
+            if name not in METHODS or not hasattr(self.type_of(owner), name):
+                raise Refusal(f"uses `{name}` of a `{self.type_of(owner).__name__}` that changes")
+            return Method(owner, name)
+        return super().get_attribute(owner, name, default)
+
+    def unpacked(self, value: Any, count: int) -> list[Any]:
+        if type(value) is not Boxed or value.kind is dict or count < 0:
+            return super().unpacked(value, count)
+        self.check(integers.equal(self.api.length(value), count))
+        return self.each(partial(self._get, value), range(count))
+
+    def items(self, value: Any) -> Items | None:
+        """Python goes on with the loop if the list's length changes."""
+        plain = getattr(value, "value", value)
+        if type(plain) in (list, tuple, str) and len(plain) > tuning.LONGEST_LIST:
+            self._learn(value)
+            value = self._as_box(value)
+        if type(value) is not Boxed or value.kind is dict:
+            return super().items(value)
+        span = self.api.length(value)
+
+        def check() -> None:
+            self.check(integers.equal(self.api.length(value), span))
+
+        return Items(("items", value), span, lambda n: self._get(value, integer(n)), check)
+
+    def _popped(self, owner: Boxed, index: Any = -1) -> Any:
+        place = self._position(owner, index)
+        value = self._read(self.api.item(owner, place), owner.contents)
+        self.spend((self.api.length(owner) - place) * (tuning.COST_PER_WORK // 8))
+        self.api.succeed("PySequence_DelItem", expr(owner.address), expr(place))
+        self._changed(owner)
+        return value
+
+    def _appended(self, owner: Boxed, value: Any, /) -> None:
+        self.api.hold()
+        self.api.succeed(
+            "PyList_Append", expr(owner.address), made := self._object_for(value, owner.contents)
+        )
+        self.api.release(made)
+        self._changed(owner)
+
+    def _got(self, owner: Boxed, key: Any, default: Any = None, /) -> Any:
+        is_there = self._found(owner, key).ne(0)
+        return self.choose(is_there, partial(self._get, owner, key), lambda: default)
+
+    def call_on_boxed(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Return `UNBOUND` unless it is a call that concerns a boxed container or a letter."""
+        if type(function) is Method and type(owner := function.owner) is Boxed:
+            handlers: dict[tuple[type, str], Any] = {
+                (list, "append"): Containers._appended,
+                (list, "pop"): Containers._popped,
+                (list, "copy"): lambda c, x, /: c._get(x, slice(None)),
+                (dict, "get"): Containers._got,
+                (dict, "keys"): lambda c, x, /: function,
+            }
+            if (handler := handlers.get((owner.kind, function.name))) is None:
+                raise Refusal(f"calls `{function.name}` on a `{owner.kind.__name__}` that changes")
+            return self.handled(handler, function, [owner, *args], keywords)
+        match function, args:
+            case _, [Boxed() as x] if function is len:
+                return integer(self.api.length(x))
+            case _, [Letter(code)] if function is ord:
+                return integer(code)
+        return UNBOUND
+
+    def _consumed(self, name: str, *args: Any) -> Any:
+        self.frame.stack += args
+        source = consuming(name)
+        return self.call(Closure(source, {}, self.frame.scope, (), {}), list(args), {})
+
+    def call_from(
+        self, function: Any, args: list[Any], keywords: dict[str, Any], is_whole: bool
+    ) -> Any:
+        name = getattr(function, "__name__", "") if type(function) is type(len) else ""
+        if name in CONSUMERS and len(args) == 1 and not keywords:
+            if type(args[0]) is Boxed:
+                return self._consumed(name, *args)
+            containers = args
+        else:
+            containers = (
+                [function.owner] if type(function) is Method and function.name in METHODS else []
+            )
+        return self._or_boxed(
+            partial(super().call_from, function, args, keywords, is_whole), *containers
+        )
+
+    # Comprehensions.
+
+    def _as_loops(self, node: Any, consumer: str) -> Any:
+        """Run a comprehension as a function with real loops."""
+        frame = self.frame
+        source = as_function(node, consumer, frame.source.filename)
+        first = self.evaluate(node.generators[0].iter)
+        return self.call(Closure(source, frame.globals, frame.scope, (), {}), [first], {})
+
+    def while_unrolling(self, node: Any, compute: Callable[[], Any]) -> Any:
+        try:
+            return compute()
+        except Refusal:
+            if node in self.lessons.looped or type(node) is ast.DictComp:
+                raise
+            self.lessons.looped.add(node)
+            raise Restart from None
+
+    def _on_ListComp(self, node: ast.ListComp) -> Any:
+        is_looped = node in self.lessons.looped
+        return self._as_loops(node, "list") if is_looped else super()._on_ListComp(node)
+
+    def _on_Call(self, node: ast.Call) -> Any:
+        match node:
+            case ast.Call(ast.Name(name), [items], []) if items in self.lessons.looped:
+                is_consumer = name in CONSUMERS and self.lookup(name) is CONSUMERS[name]
+                if is_consumer and type(items) is ast.GeneratorExp:
+                    return self._as_loops(items, name)
+        return super()._on_Call(node)

@@ -1,0 +1,61 @@
+"""Comprehensions, and the built-in functions that use up an iterable, written out as loops."""
+
+import ast
+from functools import lru_cache
+from typing import Any
+
+from ndfuse._basics import tuning
+from ndfuse._jit.syntax.normalising import like, rewritten
+from ndfuse._jit.syntax.source import Source
+
+CONSUMERS: dict[str, Any] = {x.__name__: x for x in (sum, min, max, any, all, list)}
+
+_EXTREME = "if _is_empty or _item {} _result: _result, _is_empty = _item, False"
+_NO_EXTREME = "_result, _is_empty = None, True"
+_SOME_EXTREME = "return 1 // 0 if _is_empty else _result"
+
+# What each does first, with each item, and last. An extreme of nothing is left to Python.
+_STEPS = {
+    "sum": ("_result = 0", "_result = _result + _item", "return _result"),
+    "list": ("_result = []", "_result.append(_item)", "return _result"),
+    "any": ("pass", "if _item: return True", "return False"),
+    "all": ("pass", "if not _item: return False", "return True"),
+    "in": ("_wanted == _wanted or 1 // 0", "if _item == _wanted: return True", "return False"),
+    "min": (_NO_EXTREME, _EXTREME.format("<"), _SOME_EXTREME),
+    "max": (_NO_EXTREME, _EXTREME.format(">"), _SOME_EXTREME),
+}
+
+
+def _hidden(node: Any, at: Any) -> Any:
+    """Give a template's variables names that no program can write, and all its nodes one line."""
+    node = ast.copy_location(rewritten(node, lambda x: _hidden(x, at)), at)
+    field = {ast.Name: "id", ast.arg: "arg"}.get(type(node))
+    return like(node, **{field: f".{getattr(node, field)}"}) if field else node
+
+
+@lru_cache(tuning.SOURCE_CACHE_ENTRIES)
+def as_function(node: Any, consumer: str, filename: str) -> Source:
+    """Return a function of a comprehension's first iterable, that gives what its consumer would."""
+    first, each, last = _STEPS[consumer]
+    more = ", _wanted" * (consumer == "in")
+    text = f"def {consumer}_(_items{more}):\n {first}\n _item = 0\n {each}\n {last}"
+    function = _hidden(ast.parse(text).body[0], node)
+    start, item, step, ending = function.body
+    block: list[Any] = [like(item, value=node.elt), step]
+    for part in reversed(node.generators):
+        for test in reversed(part.ifs):
+            block = [ast.copy_location(ast.If(test, block, []), node)]
+        items = like(item.targets[0], id="._items", ctx=ast.Load())
+        items = items if part is node.generators[0] else part.iter
+        block = [ast.copy_location(ast.For(part.target, items, block, []), node)]
+    if any(type(x) is ast.NamedExpr for x in ast.walk(node)):
+        block.insert(0, ast.copy_location(ast.Raise(), node))
+    return Source(like(function, body=[start, *block, ending]), filename)
+
+
+_EVERY_ITEM: Any = ast.parse("(x for x in items)", mode="eval").body
+
+
+def consuming(consumer: str) -> Source:
+    """Return a function that does what a consumer does with an iterable."""
+    return as_function(_EVERY_ITEM, consumer, "")
