@@ -3,6 +3,7 @@
 import contextvars
 import random
 import sys
+from types import SimpleNamespace
 
 import pytest
 from sources import defined
@@ -61,6 +62,7 @@ def outside_state(monkeypatch):
 
 
 GUARDED = [
+    ("", "Thing().shared", "Thing.shared = 3"),
     ("k = 2", "k", "k = 3"),
     ("k = 2", "(lambda: k)()", "k = 3"),
     ("k = 2\ndef helper(): return k", "helper()", "k = 3"),
@@ -112,7 +114,6 @@ GUARDED = [
 ]
 READ_BY_PYTHON = [
     ("k = 2", "globals()['k']", "k = 3"),
-    ("", "Thing().shared", "Thing.shared = 3"),
     ("s = Options()", "dataclasses.astuple(s)[0]", "s.x = 3"),
     ("s = threading.local(); s.x = 2", "s.x", "s.x = 3"),
     ("v = contextvars.ContextVar('v', default=2)", "v.get()", "v.set(3)"),
@@ -486,8 +487,8 @@ def test_a_program_that_is_installed_is_still_guarded(tmp_path, monkeypatch):
 
 def test_too_much_to_guard_is_left_to_python(monkeypatch):
     monkeypatch.setattr(tuning, "MOST_READINGS", 50)
-    table = list(range(60))
-    f = nd.jit(lambda x: x * sum(table))
-    for table[0] in range(2):
-        assert f(nd.ones(1)).item() == sum(table)
+    table = [SimpleNamespace(k=k) for k in range(60)]
+    f = nd.jit(lambda x: x * sum([row.k for row in table]))
+    for table[0].k in range(2):
+        assert f(nd.ones(1)).item() == sum(row.k for row in table)
     assert [x.reason for x in f.explain(nd.ones(1)).python_lines] == ["reads over 50 Python values"]

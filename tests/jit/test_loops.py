@@ -206,12 +206,12 @@ def test_a_region_that_keeps_leaving_is_given_back():
     def run(n, log):
         for i in range(n):
             if i % 2:
-                log.append(i)
+                log.add(i)
 
-    jitted, log = nd.jit(run), []
+    jitted, log = nd.jit(run), set()
     jitted(1000, log)
-    assert log == list(range(1, 1000, 2)) and jitted.traces <= 3
-    assert "handed back" in str(jitted.explain(9, []))
+    assert log == set(range(1, 1000, 2)) and jitted.traces <= 3
+    assert "handed back" in str(jitted.explain(9, set()))
 
 
 def test_the_callees_of_a_python_line_get_regions():

@@ -229,8 +229,9 @@ def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
 def instance(e: Evaluator, kind: Outside) -> Instance:
     """Return an object whose `__init__` has yet to run."""
     cls: Any = kind.value
-    is_plain = type(cls) is type and cls.__new__ is object.__new__ and _is_plain(cls)
-    specials = ("__del__", "__getattr__", "__setattr__")
+    is_plain = type(cls) is type and _is_plain(cls)
+    specials = ("__new__", "__del__", "__getattr__", "__setattr__")
+    is_plain = is_plain and all(x.__module__ != "builtins" for x in cls.__mro__[:-1])
     is_plain = is_plain and not any(x in vars(base) for base in cls.__mro__[:-1] for x in specials)
     if not is_plain or is_library(cls.__module__, e.lessons.home):
         raise Refusal(f"calls {name_of(kind)}")

@@ -122,7 +122,10 @@ class Keeper:
         self.table = (ctypes.c_int64 * (_CACHED + 1 + tuning.LONGEST_LIST))()
 
     def forbid(self, *containers: Any) -> bool:
-        self.table[_CACHED : _CACHED + 1 + len(containers)] = len(containers), *map(id, containers)
+        self.table[_CACHED : _CACHED + 1 + len(containers)] = [
+            len(containers),
+            *map(id, containers),
+        ]
         return True
 
     def keep_only(self, *objects: Any) -> None:

@@ -260,7 +260,7 @@ class Containers(Looping):
             if op in (operator.eq, operator.ne) and any(x is None or is_number(x) for x in texts):
                 return op is operator.ne
             raise Refusal("compares a string with something else")
-        codes = [
+        codes: list[Any] = [
             x.code if type(x) is Letter else ord(x) if type(x) is str and len(x) == 1 else None
             for x in texts
         ]
