@@ -22,6 +22,7 @@ from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._run import costs, shapes
+from ndfuse._run.options import options
 from ndfuse._run.originals import running_code
 from ndfuse._run.shapes import NUMBERS, UNKNOWN, Blocked, Shaped, as_operand, broadcast, seen
 from ndfuse._run.units import FILES, UNITS
@@ -152,6 +153,8 @@ class Estimate:
                 raise Blocked(f"is a `{type(node).__name__.lower().removesuffix('def')}` statement")
             return method(node)  # type: ignore[no-any-return]
         except Blocked as blocked:
+            if options.obstacles is not None:
+                options.obstacles[self._scopes[2].get("__file__", ""), node.lineno] = str(blocked)
             return node.lineno, str(blocked)
 
     def _block(self, block: list[Any]) -> tuple[int, str] | None:

@@ -66,11 +66,15 @@ class WholeProgram(sites.Project):
     def region_for(self, job: Job) -> Region:
         include(options.included)
         try:
-            return super().region_for(job)
+            region = super().region_for(job)
         except Exception as error:
             if frames.is_programs(error):
                 raise
-            return InPython(Guards(), [job.statement], Refusal(f"met a fault in ndfuse: {error!r}"))
+            refusal = Refusal(f"met a fault in ndfuse: {error!r}")
+            region = InPython(Guards(), [job.statement], refusal)
+        for observe in options.observers:
+            observe(job, region)
+        return region
 
 
 project = WholeProgram()

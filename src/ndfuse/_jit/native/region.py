@@ -78,6 +78,7 @@ class NativeRegion(Region):
         self._keeper = c.keeper and c.keeper._replace(value=None)
         self._may_be_slight = c.has_loops and not _is_eager(c)
         self.refusals = list(c.lessons.exits.values())
+        self.left_to_python = list(c.lessons.exits)
         c.builder.block = c.builder.body
         c.builder.block += c.statements
         self._function: Function = c.builder.finish()
@@ -108,6 +109,9 @@ class NativeRegion(Region):
         self._loaded: list[object] = []
         self._early_exits = self._early_work = 0
         guards.release()
+
+    def readings(self, cells: Sequence[CellType]) -> Sequence[Any] | None:
+        return self._check(cells)  # type: ignore[no-any-return]
 
     def describe(self) -> str:
         return "loops" if self._has_loops else "kernels"
