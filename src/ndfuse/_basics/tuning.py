@@ -243,9 +243,11 @@ SLIGHT_VISITS = 4096
 # A function that recurses through its own decorator is just called from this depth on.
 DEEPEST_RECURSION = 16
 
-# A region with no loop is worth entering from WORTHWHILE_OPERATIONS operations on arrays, or for
-# one operation on an array of WORTHWHILE_SIZE elements.
-WORTHWHILE_OPERATIONS = 6
+# Entering a region takes as long as WORTHWHILE_OPERATIONS operations on small arrays, and more for
+# each input and result. Fusing an operation on ELEMENTS_PER_OPERATION elements saves as much as one
+# more. A lone operation is worth it from WORTHWHILE_SIZE elements.
+WORTHWHILE_OPERATIONS = 8
+ELEMENTS_PER_OPERATION = 2000
 WORTHWHILE_SIZE = 1 << 16
 
 # A loop first pauses, to run signal handlers and release the GIL, after FIRST_PAUSE units of work.
@@ -308,6 +310,9 @@ LONGEST_REPEAT = 1 << 26
 LOADING_COST = 40e6
 REGION_COST = 20e6
 OPERATION_COST = 0.5e6
+
+# Each worker of a pool of processes compiles for itself, and may not live long.
+WORKER_COST_FACTOR = 3
 
 # A piece waits for a loop around it to be compiled, until it has cost this many compilations.
 OUTER_LOOP_PREFERENCE = 3

@@ -241,7 +241,7 @@ class Program:
         self.idle[:] = [False] * len(self.idle)
         self.barren.clear()
         for position, statement in self.statements.items():
-            self.idle[position] = isinstance(statement, _TRIVIAL)
+            self.idle[position] = isinstance(statement, _TRIVIAL) and position > POSITIONS
 
     def site(self, position: int, is_rest: bool = False) -> Site:
         if (site := self.sites.get((position, is_rest))) is None:

@@ -14,8 +14,8 @@ OPERATION, REDUCTION, DRAW = 700, 3000, 400
 ARITHMETIC, UNCACHED, FUNCTION = 0.5, 1.0, 4.0
 CACHED_ELEMENTS = 50_000
 
-# Entering a region from Python.
-ENTRY = 6000
+# Entering a region from Python, reading one more variable there, and handing back an array.
+ENTRY, INPUT, RESULT = 5000, 300, 1200
 
 ARITHMETIC_UFUNCS = frozenset(
     [

@@ -16,6 +16,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ndfuse._basics import tuning
+from ndfuse._basics.processes import is_worker
 from ndfuse._run import costs, frames, iterators, originals
 from ndfuse._run.estimating import Estimate
 from ndfuse._run.options import options
@@ -66,7 +67,7 @@ class Piece:
         self.progress: tuple[object, Any] | None = None
         self.rate = self.saving = self.each = 0.0
         self.operations = self.executions = self.steps = self._estimated_at = self._looks = 0
-        self.period = 1
+        self.period, self._entry = 1, costs.ENTRY
         self._prepared: Takeover | None = None
         self._learnt: Obstacle | None = None
         self._results: dict[int, Any] = {}
@@ -92,6 +93,7 @@ class Piece:
         if is_stale or self._looks <= 2 or self.steps >= tuning.SAMPLE_GROWTH * last:
             found = self.estimate(Estimate(frames.variables_of(frame), frame.f_globals), item)
             self._estimated_at, self.operations = self.steps, found.operations
+            self._entry = found.entry
             self.obstacle = self._learnt or found.obstacle
             self.each = found.apart if self.obstacle else found.whole
 
@@ -99,7 +101,7 @@ class Piece:
         """Add a saving to this piece and those around it. Return whether it has become hot."""
         self.saving += saving
         self.rate = self.saving / max(self.executions, 1)
-        net = self.saving - costs.ENTRY * self.executions
+        net = self.saving - (0 if self.obstacle else self._entry) * self.executions
         self.is_promising = net > 0
         if self.saving <= 0:
             return False
@@ -127,7 +129,8 @@ class Piece:
 
     def cost(self) -> float:
         loading = tuning.LOADING_COST * (1 if "numpy" in sys.modules else 3)
-        return compiling_cost(self.operations) + (0 if Piece.has_loaded_compiler else loading)
+        cost = compiling_cost(self.operations) + (0 if Piece.has_loaded_compiler else loading)
+        return cost * (tuning.WORKER_COST_FACTOR if is_worker() else 1)
 
     def _future(self, loop: Piece, net: float) -> float | None:
         """Return what this piece would save in the iterations that a loop has left."""
@@ -147,7 +150,7 @@ class Piece:
 
     def rearm(self) -> None:
         # A long time with nothing to gain must not count against large arrays that come later.
-        if self.executions > tuning.IDLE_FROM and self.saving < costs.ENTRY * self.executions:
+        if self.executions > tuning.IDLE_FROM and self.saving < self._entry * self.executions:
             self.saving, self.executions = 0, 0
         self.period = self.next_period(self.period, self.rate)
         self.ticks = repeat(self.tick, self.period - 1)

@@ -103,14 +103,18 @@ class Estimate:
         first_run: The part of that, with `nested`, from before the first blocked statement.
         obstacle: The line and the reason, if a statement that always runs would not compile.
         operations: About how much there is to compile.
+        entry: What entering their region would cost.
     """
 
     def __init__(self, variables: Mapping[str, Any], namespace: dict[str, Any]) -> None:
         self._scopes = {}, variables, namespace, vars(builtins)  # type: ignore[var-annotated]
+        self._is_function = False
         self.whole = self.nested = self.apart = 0.0
         self.first_run: float | None = None
         self.obstacle: tuple[int, str] | None = None
-        self.operations = self._array_work = 0
+        self.operations = 0
+        self.entry = costs.ENTRY
+        self._names: set[str] = set()
 
     def of(
         self,
@@ -126,16 +130,15 @@ class Estimate:
         """
         if type(loop) is ast.For:
             self._bind_all(loop.target, item)
-        start = 0.0
+        self._is_function = type(statements[-1]) is ast.Return
+        start, entered = 0.0, 0
         for statement in [*([loop.test] if type(loop) is ast.While else ()), *statements, None]:
-            before = self.whole, self.nested, self._array_work
+            whole, nested, entry = self.whole, self.nested, self.entry
             if statement is None or (obstacle := self._obstacle(statement)):
-                # As in the compiler, a run with no loop needs several operations, or a large one.
-                is_worthwhile = before[2] >= tuning.WORTHWHILE_OPERATIONS
-                self.apart += max(before[0] - start - costs.ENTRY, 0) * is_worthwhile
-                if self.first_run is None:
-                    self.first_run = before[0] * is_worthwhile + before[1] - costs.ENTRY
-                self.whole, self.nested, self._array_work, start = *before[:2], 0, before[0]
+                self.apart += max(saving := whole - start - (entry - entered), 0)
+                self.first_run = saving + nested if self.first_run is None else self.first_run
+                self.whole, self.nested, start = whole, nested, whole
+                entered = self.entry - costs.ENTRY
                 self.obstacle = self.obstacle or (obstacle if statement else None)
                 if is_one_run:
                     break
@@ -191,12 +194,11 @@ class Estimate:
         self._value(node.test)
         obstacles = []
         for side in (node.body, node.orelse):
-            whole, nested, work = self.whole, self.nested, self._array_work
+            whole, nested = self.whole, self.nested
             obstacles.append(self._block(side))
             share = 0 if obstacles[-1] else 0.5
             self.whole = whole + (self.whole - whole) * share
             self.nested = nested + (self.nested - nested) * share
-            self._array_work = self._array_work if share else work
         return obstacles[0] if all(obstacles) else None
 
     def _run_With(self, node: ast.With) -> tuple[int, str] | None:
@@ -246,6 +248,7 @@ class Estimate:
         kind = type(target)
         if kind is ast.Name:
             # What the variable held in the last iteration is a better guess than none.
+            self.entry += costs.RESULT * (type(value) is Shaped and not self._is_function)
             if value is not UNKNOWN:
                 self._scopes[0][target.id] = value
         elif kind is ast.Tuple or kind is ast.List:
@@ -268,9 +271,6 @@ class Estimate:
     def _pass_over(self, size: int, each: float = 0, fixed: int = costs.OPERATION) -> None:
         least = costs.ARITHMETIC if size < costs.CACHED_ELEMENTS else costs.UNCACHED
         self._spend(fixed + size * max(each, least))
-        self._array_work += (
-            1 if size < tuning.WORTHWHILE_SIZE else tuning.WORTHWHILE_OPERATIONS // 2
-        )
 
     def _value(self, node: Any) -> Any:
         if (method := getattr(self, f"_on_{type(node).__name__}", None)) is None:
@@ -281,6 +281,8 @@ class Estimate:
         return node.value
 
     def _on_Name(self, node: ast.Name) -> Any:
+        self.entry += costs.INPUT * (node.id not in self._names)
+        self._names.add(node.id)
         for scope in self._scopes:
             if node.id in scope:
                 return seen(scope[node.id])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Sequence
 from math import ceil
 from types import CellType, FrameType
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics import tuning
+from ndfuse._basics.config import settings
+from ndfuse._basics.processes import is_worker
 from ndfuse._jit import sites
 from ndfuse._jit.compiling import InPython
 from ndfuse._jit.evaluation.guards import Guards
@@ -78,6 +81,18 @@ class WholeProgram(sites.Project):
 
 
 project = WholeProgram()
+
+
+def _share_the_cores() -> None:
+    """The other processes of a pool keep the other cores busy."""
+    if not os.environ.get("NDFUSE_THREADS"):
+        settings.update({"threads": 1})
+
+
+if is_worker():
+    _share_the_cores()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_share_the_cores)
 
 
 def _source(piece: Piece) -> tuple[Source, list[str]]:

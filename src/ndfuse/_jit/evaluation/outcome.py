@@ -167,6 +167,16 @@ class Writer:
         pairs = [f"{self._guards.constant(x[1])}: {self.of_key(x, y)}" for x, y in values.items()]
         return f"{{{', '.join(pairs)}}}"
 
+    def outcome(
+        self, position: int, value: str, variables: str, rests: str = "{}", callee: str = "None"
+    ) -> str:
+        """This takes a third of the time of calling the class."""
+        constant, fields = (
+            self._guards.constant,
+            f"{position}, {value}, {variables}, {rests}, {callee}",
+        )
+        return f"{constant(tuple.__new__)}({constant(Outcome)}, ({fields}, None))"
+
     def store_arguments(self, place: Place, value: Any) -> str:
         """Return the arguments of `store` for one place."""
         key = self._guards.constant(place.key)

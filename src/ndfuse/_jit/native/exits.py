@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ndfuse._backends.cpu import support
+from ndfuse._basics.dtypes import int64
 from ndfuse._ir.scalar import Expr
-from ndfuse._jit.evaluation.outcome import Outcome, Unreturnable, Writer
+from ndfuse._jit.evaluation.outcome import Unreturnable, Writer
 from ndfuse._jit.evaluation.values import UNBOUND, Frame, Key, Marker, Outside, Place, is_constant
 from ndfuse._jit.native import integers, nests
 from ndfuse._jit.native.data import (
+    FIRST_INPUT,
     Array,
     Boxed,
     Letter,
@@ -77,6 +79,8 @@ class _Spiller:
         parts = [
             f"r.floats[{self._word(part)}]"
             if part.dtype.char == "d"
+            else f"r.words[{self._word(part)}]"
+            if part.dtype == int64
             else f"r.scalar({self._word(part)}, {constant(part.dtype)})"
             for part in x.parts
         ]
@@ -89,6 +93,10 @@ class _Spiller:
         layout = f"{constant(x.dtype)}, ({self._integers(x.shape)}), {x.is_ours}"
         if x.stored:
             self.arrays.append(x)
+            is_whole = x.stored.identity == 1 and integers.high(x.stored.owner) < FIRST_INPUT
+            if is_whole and not x.is_ours and list(x.order) == sorted(x.order):
+                shape, slot = self._integers(x.shape), self._integers([x.stored.owner])
+                return f"r.fresh({constant(x.dtype)}, ({shape}), {slot})"
             strides = self._integers(x.stored.strides)
             place = self._integers((x.stored.owner, x.stored.offset, x.stored.identity))
             return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
@@ -142,13 +150,21 @@ def _variables(c: Emitter, frame: Frame) -> dict[Key, Any]:
     }
 
 
+def _store(c: Emitter, writer: Writer, place: Place, value: Any) -> str:
+    """Any value but an array may be what was read, which `store` then leaves alone."""
+    if type(value) is Array and place.is_item:
+        key = c.guards.constant(place.key)
+        return f"{writer.text(place.holder)}[{key}] = {writer.of_key(place, value)}"
+    return f"r.store({writer.store_arguments(place, value)}, {place.holder.reading.number})"
+
+
 def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
     """Write the code that saves the state for Python, at the present position."""
     spiller, innermost = _Spiller(c), c.resumable
-    writer, constant = spiller.writer, c.guards.constant
+    writer = spiller.writer
     is_leaving = innermost is c.root and innermost.position == RETURN
     stores = [
-        f"r.store({writer.store_arguments(key, value)})"
+        _store(c, writer, key, value)
         for key, value in c.variables.items()
         if isinstance(key, Place) and not (is_leaving and c.ends_with_call(key))
     ]
@@ -164,7 +180,7 @@ def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
             writer.variables(_variables(c, frame)),
             writer.mapping(rests),
         )
-        outcome = f"{constant(Outcome)}({position}, {', '.join(fields)}, {callee})"
+        outcome = writer.outcome(position, *fields, callee)
         callee = f"({writer.text(frame.function)}, {outcome})"
         frame = frame.caller
     statements = [
@@ -201,7 +217,7 @@ def publish(c: Emitter, exits: list[Exit]) -> int:
     """
     writer = _Spiller(c).writer
     stores = [
-        f"r.store({writer.store_arguments(key, value)})"
+        _store(c, writer, key, value)
         for key, value in c.variables.items()
         if isinstance(key, Place) and _is_plain(value)
     ]

@@ -55,17 +55,29 @@ def _is_eager(c: Compiler) -> bool:
 
 def is_worthwhile(c: Compiler) -> bool:
     """Whether entering the region takes less time than it saves. If sizes decide, guard them."""
-    if c.has_loops or c.operations >= (0 if _is_eager(c) else tuning.WORTHWHILE_OPERATIONS):
+    entering = tuning.WORTHWHILE_OPERATIONS + len(c.inputs.given) // 2 + 2 * len({*c.escaping})
+    if c.has_loops or _is_eager(c) or c.operations >= entering:
         return True
     if not (c.operations and c.inputs.sizes):
         return False
-    is_large = max(c.inputs.sizes.values()) >= tuning.WORTHWHILE_SIZE
-    c.guards.require(f"({' | '.join(c.inputs.sizes)} >= {tuning.WORTHWHILE_SIZE}) is {is_large}")
+    lacking = (entering - c.operations) * tuning.ELEMENTS_PER_OPERATION // max(c.operations - 1, 1)
+    size = (
+        min(1 << lacking.bit_length(), tuning.WORTHWHILE_SIZE)
+        if c.operations > 1
+        else tuning.WORTHWHILE_SIZE
+    )
+    is_large = max(c.inputs.sizes.values()) >= size
+    c.guards.require(f"({' | '.join(c.inputs.sizes)} >= {size}) is {is_large}")
     return is_large
 
 
 def _is_same_number(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float) and repr(a) == repr(b))
+    return a is b or (
+        type(a) is type(b)
+        and isinstance(a, int | float)
+        and (a == b or a != a)
+        and repr(a) == repr(b)
+    )
 
 
 class NativeRegion(Region):
@@ -91,12 +103,12 @@ class NativeRegion(Region):
             "pages", f"{guards.constant(pack)}(pages, {8 * support.INPUTS}{given})"
         )
         self._watch: Any = None
-        # The place among the watched readings of each variable that the region stores to.
+        # For each variable that it stores to: its place among the watched readings, and among all.
         watched = {number: n for n, number in enumerate(guards.watched)}
         self._stored = {
-            (x.holder.reading.number, x.key): watched.get(c.readings[x].number)
+            (x.holder.reading.number, x.key): (watched[c.readings[x].number], c.readings[x].number)
             for x in c.stored
-            if isinstance(x, Place) and x in c.readings
+            if isinstance(x, Place) and x in c.readings and c.readings[x].number in watched
         }
         requests = range(len(self._services), len(self._services) + len(self._kernels))
         words = [
@@ -192,22 +204,17 @@ class _Run:
     def results(self) -> Results:
         region = self._region
         results = Results(self._workspace, self._values, region._inputs, region._services)
-        if region._stored:
-            results.store = self._store
+        results.store = self._store
         return results
 
-    def _store(self, holder: Any, key: Any, is_item: bool, value: Any) -> None:
+    def _store(self, holder: Any, key: Any, is_item: bool, value: Any, reading: int) -> None:
         """Skip a value that the region has not changed, since another thread may have."""
-        region, values = self._region, self._values
-        place = next(
-            (n for (x, y), n in region._stored.items() if values[x] is holder and y == key), None
-        )
-        if place is not None:
-            last = self.seen[place] if self.seen else values[list(region._guards.watched)[place]]
+        if places := self._region._stored.get((reading, key)):
+            last = self.seen[places[0]] if self.seen else self._values[places[1]]
             if value is UNCHANGED or _is_same_number(value, last):
                 return
             if self.seen:
-                self.seen[place] = value
+                self.seen[places[0]] = value
         store(holder, key, is_item, value)
 
     def _hold(self) -> None:

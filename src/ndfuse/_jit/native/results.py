@@ -12,7 +12,6 @@ from ndfuse._backends.cpu.support import ADDRESSES, LAYOUT_WORDS, LAYOUTS, OWNED
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import Shape, address_of, dense, layout_of, strided
 from ndfuse._jit import ours
-from ndfuse._jit.evaluation.outcome import store
 from ndfuse._jit.native.data import FIRST_INPUT
 from ndfuse._jit.native.services import FusedKernel, Workspace, empty
 
@@ -54,7 +53,7 @@ class Results:
     ) -> None:
         self._workspace, self._readings, self._inputs = workspace, readings, inputs
         self.words, self.floats = workspace.words, workspace.floats
-        self.store: Any = store
+        self.store: Any = None
         self._services = services
         # For each slot: the array that stands for it, and its data.
         self._made: dict[int, tuple[Any, Data]] = {}
@@ -102,6 +101,15 @@ class Results:
         result = empty(dtype, shape, order)
         ctypes.memmove(address_of(result), self.words[ADDRESSES + slot], result.nbytes)
         return result
+
+    def fresh(self, dtype: DType, shape: Shape, slot: int) -> Data:
+        """Do as `array` does, for a whole NumPy array in C order that the region has made."""
+        buffer = self._workspace.buffers[slot]
+        if slot in self._made or type(buffer) is not np.ndarray or self.words[OWNED + slot] >= 0:
+            return self.array(dtype, shape, False, True, (), slot, 0, 1)  # type: ignore[no-any-return]
+        data = np.ndarray(shape, dtype, buffer).copy()
+        self._made[slot] = data, data
+        return data
 
     def array(
         self,

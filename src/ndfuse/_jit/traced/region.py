@@ -79,9 +79,7 @@ def _ending(tracer: Tracer, writer: Writer, position: int, result: Any, live: Li
                 stores.append(f"{constant(store)}({writer.store_arguments(key, value)})")
         elif key[0] is tracer.root.own and (key[1] in live or position != RETURN):
             own[key] = value if key[1] in live else UNBOUND
-    fields = f"{position}, {writer.text(result)}, {writer.variables(own)}, {{}}, None, None"
-    # This takes a third of the time of calling the class.
-    outcome = f"{constant(tuple.__new__)}({constant(Outcome)}, ({fields}))"
+    outcome = writer.outcome(position, writer.text(result), writer.variables(own))
     return [*writer.lines, *stores, f"return {outcome}"]
 
 
