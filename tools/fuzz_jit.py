@@ -3,6 +3,7 @@
     python tools/fuzz_jit.py --start 0 --count 1000    check these seeds, shrinking any that fails
     python tools/fuzz_jit.py --show SEED               print a function, its calls and its verdict
     python tools/fuzz_jit.py --shrink SEED             the same, after deleting all that it can
+    python tools/fuzz_jit.py --exact ...               add rounded operations, and compare all bits
 
 Functions run in a worker process, so a crash or a hang is reported with its seed.
 """
@@ -35,7 +36,7 @@ def search(worker, options):
     totals, failures = collections.Counter(), collections.defaultdict(list)
     start = time.monotonic()
     for done, seed in enumerate(range(options.start, options.start + options.count), 1):
-        program = generate(seed)
+        program = generate(seed, options.exact)
         verdict = worker.check(program)
         totals.update(calls=verdict.calls, raised=verdict.raised, compiled=int(verdict.compiled))
         if verdict.kind:
@@ -71,13 +72,15 @@ def main():
     parser.add_argument("--max-failures", type=int, default=-1, metavar="N", help="stop after N")
     parser.add_argument("--shrink-seconds", type=float, default=30, help="0 turns shrinking off")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for each function")
-    parser.add_argument("--decorator", default="ndfuse:jit", metavar="MODULE:NAME")
+    parser.add_argument("--exact", action="store_true", help="compile as `--exact` does")
+    parser.add_argument("--decorator", metavar="MODULE:NAME")
     options = parser.parse_args()
 
-    with Worker(options.decorator, options.timeout) as worker:
+    usual = "fuzzing_functions.comparing:exact_jit" if options.exact else "ndfuse:jit"
+    with Worker(options.decorator or usual, options.timeout) as worker:
         if options.show is None and options.shrink is None:
             return search(worker, options)
-        program = generate(options.shrink if options.show is None else options.show)
+        program = generate(options.shrink if options.show is None else options.show, options.exact)
         verdict = worker.check(program)
         report(worker, program, verdict, options.shrink_seconds if options.show is None else 0)
         return verdict.kind is not None

@@ -42,6 +42,16 @@ np.array([x[0], 1, n]); np.array([[1, 2], [n, m]]); np.array([x, y]); np.copy(A)
 A.astype(np.int8); np.asarray(A); Z.real; Z.imag * 2; Z.conj(); Z * Z + A; Z == 0; Z ** 2
 A.shape; A.size; A.ndim; len(A); A[:1, :1].item(); A.dtype; np.float32(x[0]); int(x[0])
 3 ** (n % 7); A.fill(3); divmod(n, -3); round(x[0] / 2); min(n, m, 7); (n, m) == A.shape
+np.isclose(A, B + 1e-9); np.isclose(x[0], 1.0, atol=y[0]); np.allclose(A, A); np.array_equal(A, B)
+np.array_equal(x, x[1:]); A[:, None].squeeze(); np.squeeze(A[:1], 0); np.atleast_2d(x); np.ptp(A, 0)
+np.atleast_1d(x[0]); np.moveaxis(A[None], 0, -1); np.take(A, k); S.take(k, 0); np.take(A, 1, 0)
+np.append(x, 1); np.append(A, k); np.append(A, B, axis=0); np.diag(x); np.diag(S); np.isscalar(n)
+np.flatnonzero(A); np.round(A / 7, 2); round(x[0] / 7, 3); x[0].copy(); (x[0] > 0).any()
+np.arange(0.1, n, 0.3); np.arange(x[0] / 3); np.arange(m, -2.5, -1); k[0] ** (n % 5); x + range(m)
+np.searchsorted(np.sort(x), y[0]); np.arange(m).searchsorted(1, side="right"); np.dot(A[None], S)
+sum(x / 7); sum(k); sum(A); sum(x > 0); sum(x[x > 8]); sum(Z[0]); max(x); min(k); any(x)
+np.clip(a=A, a_min=0, a_max=2); np.roll(a=x, shift=2); math.factorial(n % 21); math.gcd(n, -6)
+math.log(n, 3); k ** (n % 5); all(x[x > 0]); np.isclose(x, 0)
 """
 
 UPDATES = """
@@ -49,6 +59,8 @@ A[1:] = A[:-1]; A[::-1] += A; A[:, 0] -= A[:, 1]; S[...] = S.T; x[:] = x[k]; A[A
 A[A > B] += B[A > B]; A[A > 0] = np.arange(len(A[A > 0])); x[k] = y; x[k] += 1; A[:, k] = B
 A[:, x > 0] = 1; A[B[:, 0] > 0] += x; A[B[:, 0] > 0, 1] *= -1
 S[k, k] = 0; S[k] = x; Z.real[...] = A; Z[A > 0] *= 2j; A -= A.mean(0) // 1; k[:] = x
+x.sort(); A[::2].sort(0); np.add.at(x, k, y); np.subtract.at(S, (k, k), 1); np.maximum.at(S, k, x)
+np.fill_diagonal(A, 3); np.gcd(k, 4, out=k); Z **= 1.5
 """
 
 ROUNDED = """
@@ -56,6 +68,31 @@ np.exp(A / 9) * np.sin(B); np.log1p(abs(A)); abs(A) ** 0.3; np.arctan2(A, B); np
 A.std(); A.var(0, ddof=1); np.linalg.norm(A); np.linalg.norm(A, axis=1); np.linalg.norm(x, 1)
 abs(Z); np.exp(Z / 9); Z / (Z + 0.5); np.tanh(x[0]); math.hypot(x[0], n); complex(x[0], 2) / 3j
 np.exp(A[A > 7]); np.log(abs(A[A > 0]) + B[A > 0] ** 2).sum(); np.exp(Z[A > 7] / 9)
+"""
+
+# Python calls these for the region, so they have NumPy's bits.
+DELEGATED = """
+np.sort(x); np.sort(A, axis=0); A.argsort(kind="stable"); np.median(A, 1); np.median(x)
+np.linalg.solve(S + 99 * m * np.eye(m), x); np.linalg.inv(S + 99 * m * np.eye(m)); np.unique(A)
+np.linalg.eigh(S + S.T); np.linalg.qr(A); np.linalg.svd(A, full_matrices=False); np.kron(x, k)
+np.fft.fft(x); np.fft.rfft2(A); np.fft.ifft(Z, 16, axis=0).real; np.fft.irfft(Z); np.fft.fftfreq(n)
+np.interp(x, np.sort(y), y); np.interp(x[0], [0, 1], [2, 3]); np.convolve(x, y, "same")
+np.einsum("ij,kj->ik", A, B); np.einsum("i,i", x, y); np.tensordot(A, B, 2); np.gradient(A)
+np.pad(A, 1, mode="wrap"); np.pad(x, (n, 2)); np.tile(x, 3); np.tile(A, (2, 1)); np.cov(A.T)
+np.dot(A[:5], S[None]); np.dot(A, 2); np.lexsort((x, y)); np.argwhere(A > 0); np.delete(x, [0, 2])
+np.unique(k, return_counts=True); np.unravel_index(A.argmax(), A.shape); np.repeat(x, k)
+np.gcd(k, 6); 2**k; Z ** 1.5; np.modf(x / 3); np.add.reduceat(x, [0, 2]); np.maximum.accumulate(A)
+np.linalg.norm(A, "fro"); np.linalg.norm(Z); Z.max(); Z.var(); np.sum(A, where=A > 0); np.diff(x, 2)
+np.add(k, k, dtype=np.int16); np.nan_to_num(A); np.array([x, range(m)]); np.sort(A[A > 0]) * 2
+np.logaddexp(x[0], 1); np.sort(np.sort(A, 0), 1) + A; np.sort(A)[::-1].cumsum(); np.angle(Z)
+np.linalg.det(S / m); np.linalg.slogdet(S); np.percentile(A, 95); np.zeros((n, m), order="F")
+np.polyval(x[:3], A); np.roll(A, 3)
+"""
+
+NOT_PURE = """
+np.einsum("ii->i", S)[...] = 1; np.diag(S, 1); np.diff(x, 0)[...] = 2; np.cumsum(x, 0, None, y)
+np.median(x, overwrite_input=True); np.take(x, k, out=y); np.add.accumulate(x, 0, float, y)
+np.array(x, copy=None)[...] = 3; np.divmod(x, 2, x, y); np.resize(x, m)[0] = 9
 """
 
 REJECTED = """
@@ -134,6 +171,11 @@ def run(body, compare):
         check(*((f(*(given := arguments(*size))), *given) for f in (jitted, plain)), compare)
 
 
+@pytest.mark.parametrize("expression", cases(DELEGATED))
+def test_functions_that_python_calls_for_a_region(expression):
+    run(f"return {expression}", np.testing.assert_array_equal)
+
+
 @pytest.mark.parametrize("expression", cases(REJECTED))
 def test_arguments_that_numpy_rejects(expression):
     plain = defined(f"return {expression}")
@@ -195,3 +237,45 @@ def test_updates(statement):
 @pytest.mark.parametrize("expression", cases(ROUNDED))
 def test_rounded_functions(expression):
     run(f"return {expression}", close)
+
+
+def test_a_call_that_raises_does_so_at_its_own_iteration():
+    def run(x, log):
+        for i in range(len(x)):
+            log[i] = np.linalg.inv(x[i]).sum()
+
+    x, log = np.stack([np.eye(5) * n for n in (1, 2, 4, 0, 8)]), np.zeros(5)
+    with pytest.raises(np.linalg.LinAlgError):
+        nd.jit(run, strict=True)(x, log)
+    assert log.tolist() == [5, 2.5, 1.25, 0, 0]
+
+
+def test_a_result_of_another_kind_than_predicted_is_left_to_python():
+    def eigenvalues(x):
+        for _ in range(2):
+            found, _ = np.linalg.eig(x)
+        return found
+
+    jitted = nd.jit(eigenvalues)
+    for x in (np.diag([1.0, 2]), np.array([[0.0, 1], [-1, 0]])):
+        np.testing.assert_array_equal(jitted(x), eigenvalues(x), strict=True)
+
+
+@pytest.mark.parametrize("statement", cases(NOT_PURE))
+def test_a_call_that_writes_or_gives_a_view_is_not_taken_for_pure(statement):
+    plain = defined(statement)
+    found, expected = ((f(*(y := arguments(37, 9, "C"))), *y) for f in (nd.jit(plain), plain))
+    check(found, expected, np.testing.assert_array_equal)
+
+
+def test_large_results_of_calls_stay_apart():
+    def run(x):
+        for _ in range(3):
+            a, b = np.sort(x), np.tile(x, 2)
+            x = a[::-1] + b[len(x) :] + np.fft.fft(x).real * 0
+        return a, b, x
+
+    x = np.random.default_rng(0).random(100_000)
+    found = nd.jit(run, strict=True)(x)
+    check(found, run(x), np.testing.assert_array_equal)
+    assert all(y.flags.owndata for y in found)

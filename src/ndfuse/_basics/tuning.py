@@ -282,6 +282,15 @@ UNTOUCHED_ZEROS_BYTES = 32 << 20
 LIBRARY_WORK = 20
 REMAINDER_WORK = 1_000
 
+# The work of drawing one random number.
+DRAW_WORK = 5
+
+# A region's call into Python takes about DELEGATED_WORK. Python itself runs a loop of fewer than
+# DELEGATING_LOOP_NODES of syntax in less time. A result is copied unless it has ADOPTED_BYTES.
+DELEGATED_WORK = 1_500
+DELEGATING_LOOP_NODES = 150
+ADOPTED_BYTES = 512 << 10
+
 # Limits on one region: the values that it guards, the items of a container that it goes through,
 # the statements that it evaluates, and its depth of calls.
 MOST_READINGS = 20_000

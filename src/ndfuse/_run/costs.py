@@ -14,6 +14,12 @@ OPERATION, REDUCTION, DRAW = 700, 3000, 400
 ARITHMETIC, UNCACHED, FUNCTION = 0.5, 1.0, 4.0
 CACHED_ELEMENTS = 50_000
 
+# For each number in an array that is drawn.
+DRAWN = 3.0
+
+# What a region adds to a call that Python makes for it.
+DELEGATION = 2000
+
 # Entering a region from Python, reading one more variable there, and handing back an array.
 ENTRY, INPUT, RESULT = 5000, 300, 1200
 
@@ -59,6 +65,8 @@ ELEMENTWISE = frozenset(
         "imag",
         "conj",
         "conjugate",
+        "around",
+        "isclose",
         "roll",
         "flip",
         "flipud",
@@ -98,6 +106,10 @@ REDUCTIONS = frozenset(
         "trace",
         "item",
         "reduce",
+        "allclose",
+        "array_equal",
+        "ptp",
+        "searchsorted",
     ]
 )
 
@@ -140,11 +152,34 @@ OTHERS = frozenset(
         "dtype",
         "result_type",
         "promote_types",
+        "append",
+        "asanyarray",
+        "at",
+        "atleast_1d",
+        "atleast_2d",
+        "diag",
+        "fill_diagonal",
+        "flatnonzero",
+        "isscalar",
+        "moveaxis",
+        "squeeze",
+        "take",
     ]
 )
 
-# Methods of generators, each with the place of its argument `size`.
-DRAWS = {"random": 0, "random_sample": 0, "rand": 0, "uniform": 2}
+# Methods of NumPy's generators, each with the place of its argument `size`, and its cost.
+DRAWS = {
+    "random": (0, DRAW), "random_sample": (0, DRAW), "rand": (0, DRAW), "randn": (0, DRAW),
+    "standard_normal": (0, DRAW), "standard_exponential": (0, DRAW), "exponential": (1, DRAW),
+    "poisson": (1, DRAW), "uniform": (2, 2 * DRAW), "normal": (2, DRAW), "gamma": (2, DRAW),
+    "beta": (2, DRAW), "randint": (2, 5 * DRAW), "random_integers": (2, 5 * DRAW),
+    "integers": (2, 4 * DRAW), "choice": (1, 15 * DRAW), "permutation": (0, 8 * DRAW),
+    "shuffle": (1, 4 * DRAW),
+}  # fmt: skip
+
+PYTHON_DRAWS = frozenset(
+    ("random", "uniform", "randrange", "randint", "choice", "gauss", "normalvariate", "expovariate")
+)
 
 BUILT_INS = frozenset(
     [

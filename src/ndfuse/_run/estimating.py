@@ -20,7 +20,7 @@ from types import (
 )
 from typing import Any
 
-from ndfuse._basics import tuning
+from ndfuse._basics import pure_names, tuning
 from ndfuse._run import costs, shapes
 from ndfuse._run.options import options
 from ndfuse._run.originals import running_code
@@ -470,13 +470,13 @@ class Estimate:
                 function.owner if type(function) is _Method else UNKNOWN, name, args
             )
         if module.startswith("numpy.random") and name in costs.DRAWS:
-            self._pass_over(0, 0, costs.DRAW)
-            size = keywords.get("size", args[costs.DRAWS[name] :] or None)
-            return (
-                UNKNOWN
-                if size is None
-                else shapes.of_shape(size[0] if type(size) is list and len(size) == 1 else size)
-            )
+            return self._draw(name, args, keywords)
+        if module == "random" and name in costs.PYTHON_DRAWS:
+            self._spend(costs.NUMBER if name == "random" else costs.DRAW // 2)
+            return UNKNOWN
+        if module.startswith("numpy.random") and name in pure_names.DRAWS:
+            self.whole -= costs.DELEGATION
+            return UNKNOWN
         if module.startswith("numpy") and not module.startswith("numpy.random"):
             return self._numpys(function, name, args, keywords)
         raise Blocked(f"calls `{name}`")
@@ -490,6 +490,16 @@ class Estimate:
             raise Blocked("puts an array or an object in a list that changes")
         self._spend(costs.NUMBER / 2)
         return owner if name == "copy" else UNKNOWN
+
+    def _draw(self, name: str, args: list[Any], keywords: dict[Any, Any]) -> Any:
+        place, cost = costs.DRAWS[name]
+        rest = args[place:] if name in ("rand", "randn") else args[place : place + 1]
+        size = keywords.get("size", rest[0] if len(rest) == 1 else rest or None)
+        result = (
+            UNKNOWN if size is None else size if type(size) is Shaped else shapes.of_shape(size)
+        )
+        self._pass_over(getattr(result, "size", 0), costs.DRAWN, cost)
+        return result
 
     def _call_users(self, function: FunctionType) -> None:
         code = running_code(function)
@@ -571,6 +581,9 @@ class Estimate:
             self._pass_over(0)
             return shapes.of_shape(keywords.get("shape", first))
         if name not in costs.OTHERS:
-            raise Blocked(f"calls `{name}`")
+            if name not in pure_names.ALL:
+                raise Blocked(f"calls `{name}`")
+            self.whole -= costs.DELEGATION
+            return next((x for x in args if type(x) is Shaped), UNKNOWN)
         self._pass_over(0)
         return shapes.rearranged(name, args)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import ndfuse as nd
+
 from .arguments import plan_calls
 from .observing import observe
 
@@ -26,6 +28,13 @@ def identity(function):
     return function
 
 
+def exact_jit(function, strict=False):
+    """Do as `nd.jit` does, with the bits that `ndfuse run --exact` asks for."""
+    jitted = nd.jit(function, strict=strict)
+    jitted._project.lessons.is_exact = True
+    return jitted
+
+
 def unequal(expected, actual, ulps, signed_zeros):
     """Return which elements differ. All NaNs are equal."""
     if expected.dtype.kind == "c":
@@ -42,7 +51,7 @@ def unequal(expected, actual, ulps, signed_zeros):
     return ~(equal | (np.isnan(expected) & np.isnan(actual)))
 
 
-def describe(label, expected, actual, signed_zeros):
+def describe(label, expected, actual, signed_zeros, rough_ulps):
     """Say how two facts differ, if they do."""
     if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
         if type(expected) is type(actual) and expected == actual:
@@ -51,7 +60,7 @@ def describe(label, expected, actual, signed_zeros):
     if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
         layouts = [f"{each.dtype}{list(each.shape)}" for each in (expected, actual)]
         return f"{label}: expected {layouts[0]}, got {layouts[1]}"
-    ulps = ROUGH_ULPS if label.endswith(" of rough") else 0
+    ulps = rough_ulps if label.endswith(" of rough") else 0
     wrong = unequal(expected, actual, ulps, signed_zeros)
     if not wrong.any():
         return None
@@ -60,11 +69,12 @@ def describe(label, expected, actual, signed_zeros):
     return f"{label}{where}: expected {expected[first]!r}, got {actual[first]!r}"
 
 
-def differences(expected, actual, signed_zeros):
+def differences(expected, actual, program):
     """Return the facts that differ, by label. An exception comes first, as it explains the rest."""
     labels = sorted(expected | actual, key=lambda label: "exception" not in label)
+    strictness = program.fixes_signs_of_zeros, 0 if program.is_exact else ROUGH_ULPS
     found = {
-        label: describe(label, expected.get(label), actual.get(label), signed_zeros)
+        label: describe(label, expected.get(label), actual.get(label), *strictness)
         for label in labels
     }
     return {label: text for label, text in found.items() if text}
@@ -74,7 +84,7 @@ def first_failure(program, reference, decorated):
     """Return the kind and the description of the first disagreement, if there is one."""
     pairs = zip(reference.facts, decorated.facts, strict=True)
     for position, (expected, actual) in enumerate(pairs):
-        if found := differences(expected, actual, program.fixes_signs_of_zeros):
+        if found := differences(expected, actual, program):
             kind = next(iter(found)).split()[0]
             is_call = position < len(reference.facts) - 1
             lines = [f"In call {position}:" if is_call else "After all the calls:"]

@@ -247,3 +247,63 @@ BRANCHES = {
     """),
     "test@n": evenly("flags; ($ints > $small); (p $compare q)"),
 }
+
+# These have one right answer only where NumPy's own bits are asked for.
+ROUNDED = {
+    "real": rules("""
+        4 np.$inexact($real)
+        2 math.$inexact(float($real) % 9)
+        3 ($element ** $small)
+        2 (abs($real) ** $float)
+        1 (float($element) ** 2)
+        1 np.power(abs($element), $float)
+        1 math.hypot($element, $real)
+        1 np.arctan2($real, $element)
+        1 np.maximum($real, $float)
+        2 abs($complex)
+        2 np.abs($complex)
+        4 ($array@cut).sum()
+        2 np.sum($array@nm)
+        2 ($array@n).mean()
+        1 np.std($array@n)
+        1 np.prod($array@cut)
+        1 sum($array@cut)
+        3 ($array@n @ $array@n)
+        2 np.dot($array@cut, $array@cut)
+        2 np.linalg.norm($array@n)
+        2 $vector[$test@n].sum()
+        1 np.median($array@n)
+    """),
+    "complex": rules("""
+        6 ($complex * $complex)
+        3 ($complex / $complex)
+        2 ($complex * $real)
+        1 ($complex ** 2)
+        1 np.exp($complex)
+        1 (z * z[::-1]).sum()
+    """),
+    "array": rules("""
+        5 np.$inexact($array)
+        2 ($array ** $small)
+        2 (abs($array) ** $float)
+        1 np.log1p(abs($array))
+        1 np.hypot($array, $real)
+    """),
+    "array@n": rules("""
+        3 ($array@nm).sum(axis=1)
+        3 ($array@nm @ $array@m)
+        2 abs(z * $complex)
+        1 (z / (z[::-1] + 1)).imag
+        1 np.sort($array)
+        1 np.cumsum($array)
+    """),
+    "array@m": rules("""
+        3 ($array@nm).mean(axis=0)
+        3 ($array@n @ $array@nm)
+        1 np.var($array@nm, 0)
+    """),
+    "array@nm": rules("""
+        3 ($array @ (A.T @ A))
+        2 ($array @ (B.T @ $array))
+    """),
+}

@@ -32,12 +32,13 @@ class Program:
     is_long: bool
     takes_ndarrays: bool
     deepest_loop: int
+    is_exact: bool = False
 
     @property
     def fixes_signs_of_zeros(self):
         """Whether no operation is free to choose between 0.0 and -0.0."""
         free = r"\.(sum|cumsum|mean|dot|max|min|maximum|clip)\(| @ |1j\b"
-        return not re.search(free, self.source)
+        return self.is_exact or not re.search(free, self.source)
 
 
 def with_locals(writer, body):
@@ -57,11 +58,12 @@ def with_locals(writer, body):
     return body
 
 
-def generate(seed):
+def generate(seed, is_exact=False):
+    """A program that `is_exact` also uses operations that could be rounded in several ways."""
     random = Random(seed)
     is_long = random.random() < LONG_SHARE
-    takes_ndarrays = random.random() < NDARRAY_SHARE
-    writer = Writer(random, is_long)
+    takes_ndarrays = random.random() < NDARRAY_SHARE and not is_exact
+    writer = Writer(random, is_long, is_exact)
     body = with_locals(writer, writer.function_body(whole_axis=is_long and not takes_ndarrays))
     used = words(body)
     parameters = tuple(name for name in PARAMETERS if name in used)
@@ -80,5 +82,5 @@ def generate(seed):
     parts.append(indented(run) if is_method else run)
     source = ast.unparse(ast.parse("\n".join(parts))) + "\n"
     return Program(
-        seed, source, parameters, is_method, is_long, takes_ndarrays, writer.deepest_loop
+        seed, source, parameters, is_method, is_long, takes_ndarrays, writer.deepest_loop, is_exact
     )

@@ -103,6 +103,17 @@ SIMPLE = rules("""
     |     raise ValueError(t)
 """)
 
+ROUNDED_STATEMENTS = rules("""
+    4 z *= $complex
+    3 z[$cut] *= z[$cut]
+    2 z[:] = z * (z + $complex)
+    2 z[idx] *= $complex
+    2 $vector[$cut] **= $small
+    3 np.$inexact($array@cut, out=$vector[$cut])
+    2 mask = $test@n
+    | z[mask] = z[mask] ** 2 + $complex
+""")
+
 # A line of `$body` holds statements, and one of `$loop` a loop.
 COMPOUND = rules("""
     6 if $condition:

@@ -4,8 +4,8 @@ import functools
 import re
 import textwrap
 
-from .expressions import BRANCHES, LEAVES
-from .statements import BLOCKS, COMPOUND, CUTS, JUMPS, LOOPS, SIMPLE, WORDS
+from .expressions import BRANCHES, LEAVES, ROUNDED
+from .statements import BLOCKS, COMPOUND, CUTS, JUMPS, LOOPS, ROUNDED_STATEMENTS, SIMPLE, WORDS
 
 # A function uses a few of these subjects, so that the same variables meet again and again, and so
 # that one construct which cannot be compiled does not spoil most functions. Each has its share of
@@ -48,8 +48,12 @@ def indented(text, margin="    "):
 class Writer:
     """The state of one function while it is written."""
 
-    def __init__(self, random, is_long):
+    def __init__(self, random, is_long, is_exact):
         self.random, self.is_long = random, is_long
+        self.branches, self.simple = BRANCHES, SIMPLE
+        if is_exact:
+            self.branches = {kind: x + ROUNDED.get(kind, []) for kind, x in BRANCHES.items()}
+            self.simple = SIMPLE + ROUNDED_STATEMENTS
         self.unused = set()
         for share, subject in SUBJECTS:
             if random.random() > share:
@@ -74,7 +78,7 @@ class Writer:
         if (text := self.from_scope(kind)) is not None:
             return text
         shaped = f"{kind}@{shape}"
-        branches = BRANCHES.get(kind, []) + BRANCHES.get(shaped, [])
+        branches = self.branches.get(kind, []) + self.branches.get(shaped, [])
         if depth > 0 and self.random.random() < 0.6 and (rule := self.pick(branches)):
             return f"({self.expand(rule[1], depth - 1, shape)})"
         leaves = LEAVES.get(shaped) or LEAVES.get(kind) or WORDS[kind]
@@ -148,7 +152,7 @@ class Writer:
             return "\n".join(map(self.compound_line, self.pick(COMPOUND)[1].splitlines()))
         if self.remaining > 0 and self.loop_depth and draw < 0.46:
             return self.expand(f"if $condition:\n    {self.pick(JUMPS)[1]}", 1)
-        return self.expand(self.pick(SIMPLE)[1])
+        return self.expand(self.pick(self.simple)[1])
 
     def compound_line(self, line):
         if not (nested := NESTED.fullmatch(line)):

@@ -34,12 +34,19 @@ from ndfuse._ir.vectors import POINTER, advance, as_address, as_expression, as_p
 EXIT, STATUS, THREAD, REQUEST, CHOSEN, SLOTS_USED, WORK, DESCRIPTORS, SERVE, OWN_SCRATCH = range(10)
 POOL, SHARE, ATTEND, LAUNCH, TAKE, SAVE_THREAD, RESTORE_THREAD, CALL, DECREF = range(10, 19)
 
+# While this word is not zero, the region gives up the GIL only inside its calls of Python.
+KEEPS_GIL = 19
+
 # For each slot: its address, the bytes that it holds, and that again if it is an ndarray's own.
 SLOTS = 63
 ADDRESSES, CAPACITIES, OWNED = 32, 96, 160
 
 # The starts of areas that belong to the region, and the end of the last.
-DRAWS, INPUTS, GIVEN, PARTIALS, SPILLED, LAYOUTS, WORDS = 224, 256, 1024, 1536, 2048, 4096, 5120
+DRAWS, INPUTS, GIVEN, PARTIALS, SPILLED, LAYOUTS = 224, 256, 1024, 1536, 2048, 4096
+STATES, WORDS = 5120, 6400
+
+# So many random generators each have their share of `DRAWS`, and of `STATES` for a saved state.
+MOST_GENERATORS = 4
 
 # For each slot: the request that it was last taken for, and the shape of that array.
 LAYOUT_WORDS = 16
@@ -73,8 +80,8 @@ def call(b: Builder, routine: int, number: Expr | int, pointer: Expr = ARGUMENTS
     b.call(read(b, routine), ARGUMENTS, as_expression(number), as_pointer(pointer))
 
 
-def _release_gil(b: Builder) -> None:
-    with b.when(read(b, THREAD).eq(0)):
+def release_gil(b: Builder) -> None:
+    with b.when((read(b, THREAD) | read(b, KEEPS_GIL)).eq(0)):
         b.store(word(THREAD), b.result_of(int64, read(b, SAVE_THREAD)))
 
 
@@ -101,7 +108,7 @@ def _attend(b: Builder) -> None:
         else:
             b.call(read(b, DECREF), answer)
     with b.when(read(b, STATUS).eq(0) & (thread.ne(0) | (b.task < 0))):
-        _release_gil(b)
+        release_gil(b)
 
 
 def _launch(b: Builder) -> None:
@@ -130,7 +137,7 @@ def _launch(b: Builder) -> None:
                 b.store(word(GIVEN + 1), tile)
                 b.store(word(GIVEN + 2), tasks.value)
             with b.when(work >= tuning.REGION_UNLOCKED_WORK):
-                _release_gil(b)
+                release_gil(b)
             given = word(select(grain.eq(0), b.number(GIVEN + 3), GIVEN))
             b.call(read(b, SHARE), read(b, POOL), kernel, given, tasks.value, scratch)
 

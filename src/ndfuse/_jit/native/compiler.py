@@ -6,15 +6,15 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import numpy as np
 
-from ndfuse._basics import tuning
+from ndfuse._basics import pure_names, tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import float64
+from ndfuse._ir.scalar import Expr
 from ndfuse._jit import ours
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.objects import is_container, opened
@@ -32,8 +32,17 @@ from ndfuse._jit.evaluation.values import (
     Symbolic,
     name_of,
 )
-from ndfuse._jit.native import draws, integers, library, scalars, storing
-from ndfuse._jit.native.branching import Ended
+from ndfuse._jit.native import (
+    builtins_on_arrays,
+    draws,
+    generators,
+    integers,
+    library,
+    pure,
+    scalars,
+    storing,
+)
+from ndfuse._jit.native.branching import Ended, Target
 from ndfuse._jit.native.data import (
     Array,
     Mixed,
@@ -87,12 +96,20 @@ def _takes_after(function: Any, values: Sequence[Any]) -> bool:
     return type(owner) is np.ufunc or owner in _ASKS_EVERY_ARGUMENT or _is_ours(values[:1])
 
 
+def _takes_lists_as_arrays(function: Any) -> bool:
+    """Python's own functions do not, nor do those that change their argument."""
+    if isinstance(function, Method):
+        family = generators.family_of(getattr(function.owner, "value", None))
+        return family != generators.PYTHON and function.name not in ("shuffle", "at")
+    return function is not np.fill_diagonal and not pure.is_pythons(function)
+
+
 class Compiler(Splitting):
     """Unless it `takes_ours`, it refuses ndfuse's own arrays and functions, which are then traced.
 
     Attributes:
         has_met_ours: It has come across one of those.
-        generators: The bit generators that it draws from.
+        generators: The random generators that it draws from.
     """
 
     def __init__(self, job: Job, takes_ours: bool) -> None:
@@ -100,7 +117,7 @@ class Compiler(Splitting):
         self.takes_ours, self.has_met_ours = takes_ours, False
         self.inputs = Inputs(self)
         self.homes = self.inputs.homes
-        self.generators: list[Reading] = []
+        self.generators: list[generators.Stream] = []
         self._inlined: set[ast.stmt] = set()
         self._whole_call: Any = None
 
@@ -108,7 +125,7 @@ class Compiler(Splitting):
 
     def _meet_ours(self) -> None:
         self.has_met_ours = True
-        if not self.takes_ours:
+        if not self.takes_ours or self.lessons.is_exact:
             raise Refusal("uses ndfuse's own arrays or functions")
         for name in ("default_float", "default_device"):
             text = self.guards.attribute(self.guards.constant(settings), name)
@@ -127,11 +144,10 @@ class Compiler(Splitting):
         if type(value) is range:
             self.guards.require_type(reading)
             return self.call(range, [self.part(reading, x) for x in ("start", "stop", "step")], {})
-        is_method = isinstance(value, MethodType | BuiltinMethodType)
-        if is_method and draws.is_generator(value.__self__) and value.__name__ in draws.METHODS:
-            self.guards.require(f"{reading}.__name__ == {self.guards.constant(value.__name__)}")
-            return Method(self.part(reading, "__self__"), value.__name__)
-        return self.admit_boxed(reading)
+        return draws.bound_method(self, reading) or self.admit_boxed(reading)
+
+    def given_word(self, text: str) -> Expr:
+        return self.inputs.address(text)
 
     def is_first_value_data(self, key: Key) -> bool:
         reading = self.reading_of(key)
@@ -179,7 +195,7 @@ class Compiler(Splitting):
             last = first.start + (integers.larger(span_of(self, first), 0) - 1) * first.step
             return Range(last, first.start - first.step, -first.step)
         if all(map(is_number, args)):
-            result = scalars.operate(self, library.OUT_OF_PLACE.get(op, op), *args)
+            result = library.operate_on_numbers(self, op, *args)
         elif any(type(x) in (Array, Selected) for x in args):
             result = library.operate(self, op, *args)
         else:
@@ -205,6 +221,11 @@ class Compiler(Splitting):
     def is_data(self, value: Any) -> bool:
         return type(value) is Array
 
+    def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
+        if isinstance(owner, Outside) and draws.is_method(owner.value, name):
+            return draws.attribute(self, owner, name)
+        return super().get_attribute(owner, name, default)
+
     def attribute_of_data(self, owner: Any, name: str) -> Any:
         if type(owner) in _DATA:
             return self._flagged(
@@ -212,10 +233,10 @@ class Compiler(Splitting):
             )
         if type(owner) is Range and name in ("start", "stop", "step"):
             return integer(getattr(owner, name))
-        if type(owner) is np.ufunc and library.ufunc_method(owner, name):
+        if pure.is_ufunc(owner) and (
+            name in pure_names.UFUNC_METHODS or library.ufunc_method(owner, name)
+        ):
             return Method(owner, name)
-        if isinstance(owner, Outside) and draws.is_generator(owner.value) and name in draws.METHODS:
-            return Method(owner, name) if hasattr(owner.value, name) else UNBOUND
         if package_of(type(getattr(owner, "value", owner)).__module__) == "ndfuse":
             self.has_met_ours |= isinstance(owner, Outside)
         raise Refusal(f"uses `{name}` of {name_of(owner)}")
@@ -248,15 +269,15 @@ class Compiler(Splitting):
         if isinstance(function, Method):
             owner, name = function.owner, function.name
             if isinstance(owner, Outside):
-                return lambda c, /, *given, **options: draws.call(
-                    c, owner.reading, name, given, options
-                )
+                return partial(draws.call, owner, name)
             return (
-                library.METHODS[name] if type(owner) in _DATA else library.ufunc_method(owner, name)
+                library.METHODS.get(name)
+                if type(owner) in _DATA
+                else library.ufunc_method(owner, name)
             )
         if not callable(function):
             return None
-        if type(function) is np.ufunc:
+        if pure.is_ufunc(function):
             return partial(library.call_ufunc, function)
         if function in scalars.FUNCTIONS and args:
             if type(args[0]) is Array and not args[0].ndim and function in _CONVERSIONS:
@@ -267,6 +288,16 @@ class Compiler(Splitting):
             return lambda c, x, /: integer(integers.larger(span_of(c, x), 0))
         own: dict[Any, Any] = {range: Compiler._range, np.errstate: Compiler._errstate}
         return own.get(function) or library.FUNCTIONS.get(function)
+
+    def _argument(self, function: Any, value: Any) -> Any:
+        if _takes_lists_as_arrays(function):
+            return self._plain(self.as_array(value))
+        is_long = (
+            type(value) is Outside
+            and is_container(value)
+            and len(value.value) > tuning.LONGEST_LIST
+        )
+        return value if is_long else self._plain(value)
 
     def call_on_data(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         owner = function.owner if isinstance(function, Method) else None
@@ -283,16 +314,16 @@ class Compiler(Splitting):
         value = function.value if isinstance(function, Outside) else function
         is_ours = callable(value) and package_of(str(getattr(value, "__module__", ""))) == "ndfuse"
         handler = self._handler(self._numpys_twin(value, args) if is_ours else function, args)
-        if handler is None:
+        if handler is None and (is_ours or pure.behind(function) is None):
             raise Refusal(f"calls {name_of(function)}")
         args = [owner, *args] if type(owner) in _DATA else args
-        given = [*map(self._plain, self.each(self.as_array, (*args, *keywords.values())))]
+        given = self.each(partial(self._argument, function), (*args, *keywords.values()))
         self.frame.stack += given
 
         def compute(*values: Any) -> Any:
             options = dict(zip(keywords, values[len(args) :], strict=True))
             gives_ours = is_ours or _takes_after(function, values)
-            result = self.handled(handler, function, list(values[: len(args)]), options)
+            result = library.call(self, function, handler, list(values[: len(args)]), options)
             return self._flagged(result, gives_ours, values)
 
         was_midway, self.is_midway = self.is_midway, function is not self._whole_call
@@ -305,6 +336,8 @@ class Compiler(Splitting):
     def call_from(
         self, function: Any, args: list[Any], keywords: dict[str, Any], is_whole: bool
     ) -> Any:
+        if not keywords and builtins_on_arrays.takes(function, args):
+            return builtins_on_arrays.FUNCTIONS[function](self, args[0])
         self._whole_call = function if is_whole else None
         return super().call_from(function, args, keywords, is_whole)
 
@@ -344,7 +377,15 @@ class Compiler(Splitting):
     def move_to(self, position: int, live: Live, result: Any = None) -> None:
         super().move_to(position, live, result)
         if self.frame is self.resumable:
-            draws.keep(self)
+            generators.keep(self)
+
+    def reach(self, target: Target, run: Callable[[], Any], live: Live) -> Any:
+        """A jump may come straight after a draw, as when the test of a `while` loop fails."""
+        before = self.draws
+        value = super().reach(target, run, live)
+        if self.draws != before:
+            generators.may_have_drawn(self)
+        return value
 
     def run_call(self, frame: Any) -> Any:
         if frame.function:

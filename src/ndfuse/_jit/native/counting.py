@@ -9,7 +9,7 @@ import numpy as np
 from ndfuse._basics.dtypes import float64, int64
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import creation, integers, sequential, shaping
+from ndfuse._jit.native import creation, exactness, integers, sequential, shaping
 from ndfuse._jit.native.data import Array, Scalar, integer, is_number, kind_of
 from ndfuse._jit.native.elementwise import as_array, filled, same_extent, ufunc
 from ndfuse._jit.native.emitter import Emitter
@@ -63,6 +63,7 @@ def histogram(
         or (weights is not None and x.ndim != 1)
     ):
         raise Refusal("takes a histogram of something other than float64, or with uneven bins")
+    exactness.refuse_if(c, weights is not None)
     x, (count,) = _vector(c, x), creation.as_shape(c, bins)
     ends = [reduced(c, name, x) for name in ("min", "max")] if range is None else range
     if (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from ndfuse._jit.native.data import (
 from ndfuse._jit.native.elementwise import as_array, astype, filled, ufunc, where
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import LONGEST, Size
-from ndfuse._jit.native.python_numbers import as_count, check_range, checked
+from ndfuse._jit.native.python_numbers import as_count, as_size, check_range, checked
 from ndfuse._jit.native.shaping import c_order
 from ndfuse._jit.native.storing import copied, write
 
@@ -113,7 +114,30 @@ def triangle(keeps: np.ufunc, c: Emitter, x: Any, /, k: Any = 0) -> Any:
     return where(c, ufunc(c, keeps, row, column), x, x.dtype.type(0))
 
 
+def _float_range(c: Emitter, start: Any, stop: Any, step: Any = 1) -> Any:
+    """NumPy takes the first two elements as they are given, and goes on by their difference."""
+    steps = c.operate(operator.truediv, span := c.operate(operator.sub, stop, start), step)
+    # For a quotient that underflows, NumPy has a rule of its own.
+    c.check(integers.some(c.truth(steps), integers.negation(c.truth(span))))
+    count = c.call(math.ceil, [steps], {})
+    (extent,) = as_shape(c, integer(integers.larger(as_size(c, count), 0)))
+    first, second = (
+        scalars.cast(c, x, float64) for x in (start, c.operate(operator.add, start, step))
+    )
+    numbers = counting(extent)
+    later = ufunc(
+        c, np.add, first, ufunc(c, np.multiply, numbers, ufunc(c, np.subtract, second, first))
+    )
+    early = where(c, ufunc(c, np.equal, numbers, 0), first, second)
+    return where(c, ufunc(c, np.less, numbers, 2), early, later)
+
+
 def arange(c: Emitter, /, *args: Any, dtype: Any = None) -> Any:
+    kinds = set(map(kind_of, args))
+    if kinds & {float, np.float64} and kinds <= {int, float, np.int64, np.float64}:
+        if dtype is not None or len(args) > 3:
+            raise Refusal("calls `arange` with arguments that are not compiled")
+        return _float_range(c, *((0, *args) if len(args) == 1 else args))
     if not all(is_number(x) and kind_of(x) in (int, np.int64) for x in args):
         raise Refusal("calls `arange` with something other than integers")
     found = c.call(range, list(args), {})
@@ -189,6 +213,8 @@ def array(is_copy: bool, c: Emitter, x: Any, /, dtype: Any = None) -> Any:
 
 def copy(c: Emitter, x: Any, /) -> Any:
     """The method gives C order, where the function keeps the order that there is."""
+    if is_number(x):
+        return x
     c.operations += 1
     return copied(x, c_order(x.ndim)) if type(x) is Array else array(True, c, x)
 
@@ -207,5 +233,6 @@ FUNCTIONS: dict[Any, Any] = {
     np.identity: lambda c, n, /, dtype=None: eye(c, n, dtype=dtype),
     np.triu: partial(triangle, np.less_equal), np.tril: partial(triangle, np.greater_equal),
     np.arange: arange, np.linspace: linspace, np.array: partial(array, True),
-    np.asarray: partial(array, False), np.copy: lambda c, x, /: array(True, c, x),
+    np.asarray: partial(array, False), np.asanyarray: partial(array, False),
+    np.copy: lambda c, x, /: array(True, c, x),
 }  # fmt: skip

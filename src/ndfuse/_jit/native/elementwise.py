@@ -13,13 +13,14 @@ from ndfuse._basics.dtypes import DType, bool_, uint8
 from ndfuse._basics.layout import dense
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import integers, scalars, sequential
+from ndfuse._jit.native import exactness, integers, scalars, sequential
 from ndfuse._jit.native.data import (
     Array,
     Axes,
     Gather,
     Map,
     Operand,
+    Range,
     Scalar,
     Selected,
     Shape,
@@ -35,6 +36,7 @@ from ndfuse._jit.native.rules import (
     WhereNeeded,
     chosen,
     converter,
+    loop_dtypes,
     power_rule,
     results,
     rule,
@@ -45,6 +47,8 @@ from ndfuse._jit.native.storing import cost_of, load, stored
 
 def as_data(c: Emitter, value: Any) -> Any:
     """Return an array, a selection or a number. A short sequence of numbers becomes an array."""
+    if type(value) in (range, Range):
+        return c.call(np.arange, [c.get_attribute(value, x) for x in ("start", "stop", "step")], {})
     if type(value := resolved(value)) in (list, tuple):
         return c.call(np.array, [value], {})
     if type(value) not in (Array, Selected) and not is_number(value):
@@ -180,14 +184,26 @@ def apply(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:
     return Array(found.dtype, shape, result_order(arrays), None, work, weight=weight)
 
 
+def needs_numpy(c: Emitter, function: np.ufunc, *args: Any) -> bool:
+    """Whether only NumPy's own ufunc gives the bits that `--exact` asks for."""
+    if not c.lessons.is_exact:
+        return False
+    if function is np.power and type(args[1]) in (int, float) and args[1] == 2:
+        function = np.multiply
+    return exactness.differs(c, function, loop_dtypes(function, *map(promotion_kind, args))[:-1])
+
+
 def ufunc(c: Emitter, function: np.ufunc, *args: Any) -> Any:
     args = tuple(as_data(c, x) for x in args)
     if all(map(is_number, args)):
         return scalars.apply(c, function, *args)
-    if function is np.power and not is_number(args[0]):
+    exactness.refuse_if(c, needs_numpy(c, function, *args))
+    if function is np.power and is_number(args[1]):
         dtype: Any = promotion_kind(args[0])
         if found := power_rule(dtype, args[1]):
             return apply(c, found, args[:1])
+        if (dtype := loop_dtypes(function, *map(promotion_kind, args))[-1]).kind in "iu":
+            return apply(c, scalars.integer_power_rule(c, args[1], dtype), args)
     return apply(c, rule(function, *map(promotion_kind, args)), args)
 
 

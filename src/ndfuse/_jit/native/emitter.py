@@ -95,8 +95,10 @@ class Emitter(Interpreter):
         is_midway: A write that is made now is not the last step of its statement.
         has_long_loops: Some loop is not known to be short enough to unroll.
         has_scalar_loops: Some loop works on single numbers alone.
+        has_element_loops: Some function goes through an array in the region's own code.
         spendings: Counts the places that take time which depends on sizes: kernels and loops.
         version: Counts the changes to arrays' elements.
+        draws: Counts the places that draw random numbers.
         operations: How many operations on arrays the region saves Python.
         budget: The work that is left until the next pause.
         statement_started: When the statement began that Python would run again after an exit.
@@ -116,8 +118,9 @@ class Emitter(Interpreter):
         self.escaping: list[Memory] = []
         self.spent = constant(0, int64)
         self.has_effect = self.has_loops = self.has_long_loops = False
-        self.has_scalar_loops = self.is_midway = False
+        self.has_scalar_loops = self.has_element_loops = self.is_midway = False
         self.spendings = self._views = self.version = self.operations = self.fixed_work = 0
+        self.draws = 0
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
         self.statement_started = 0
@@ -129,6 +132,10 @@ class Emitter(Interpreter):
 
     def before_storing(self, array: Array) -> None:
         """Called before a pending array is given memory."""
+        raise NotImplementedError
+
+    def given_word(self, text: str) -> Expr:
+        """Return an integer that Python computes on entry, such as an address."""
         raise NotImplementedError
 
     def count_view(self) -> int:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ndfuse._backends.cpu import support
-from ndfuse._basics.dtypes import int64
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.outcome import Unreturnable, Writer
 from ndfuse._jit.evaluation.values import UNBOUND, Frame, Key, Marker, Outside, Place, is_constant
-from ndfuse._jit.native import integers, nests
+from ndfuse._jit.native import integers, nests, services
 from ndfuse._jit.native.data import (
     FIRST_INPUT,
     Array,
@@ -76,14 +75,7 @@ class _Spiller:
         constant = self._c.guards.constant
         if x.kind is int:
             return self._integers(x.parts)[:-2]
-        parts = [
-            f"r.floats[{self._word(part)}]"
-            if part.dtype.char == "d"
-            else f"r.words[{self._word(part)}]"
-            if part.dtype == int64
-            else f"r.scalar({self._word(part)}, {constant(part.dtype)})"
-            for part in x.parts
-        ]
+        parts = [services.number_text(constant, self._word(y), y.dtype) for y in x.parts]
         number = parts[0] if len(parts) == 1 else f"complex({', '.join(parts)})"
         text = f"{constant(x.kind)}({number})"
         return f"r.ours({text})" if x.is_ours else text

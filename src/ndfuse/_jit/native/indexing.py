@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -187,7 +187,7 @@ def _gathered(c: Emitter, array: Array, items: list[Any]) -> Array:
     )
 
 
-def _scatter(c: Emitter, array: Array, items: list[Any], value: Any) -> None:
+def _scatter(c: Emitter, array: Array, items: list[Any], value: Any, combine: Any = None) -> None:
     """If an index is repeated, the last value stays, as in NumPy."""
     window, offsets, shape, _ = _indexed(c, array, items, 1)
     c.frame.stack += offsets.value, window.value
@@ -200,8 +200,18 @@ def _scatter(c: Emitter, array: Array, items: list[Any], value: Any) -> None:
     values = stored(c, elementwise.as_array(c, values))
     c.frame.stack += places, values
     storing.before_writing(c, array)
-    sequential.scatter(c, window.value, places, values, shape, window.axes)
+    sequential.scatter(c, window.value, places, values, shape, window.axes, combine)
     c.note_store(array.place.memory)
+
+
+def combine_at(function: np.ufunc, c: Emitter, array: Any, key: Any, value: Any, /) -> None:
+    """Carry out a ufunc's `at`, which applies it again for each index that is repeated."""
+    if type(array) is not Array or Array not in map(type, items := _expanded(c, array, key)):
+        raise Refusal("calls `at` with no array of indices")
+    given = elementwise.promotion_kind(value := as_data(c, value))
+    if array.dtype.char not in "lfd" or not np.can_cast(np.dtype(given), array.dtype):
+        raise Refusal(f"calls `at` on an array of {array.dtype}, with values that it cannot hold")
+    _scatter(c, array, items, value, partial(scalars.apply, c, function))
 
 
 def _as_mask(c: Emitter, array: Array, key: Any) -> Array | None:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ndfuse._basics import pure_names
 from ndfuse._jit.evaluation.functions import IN_PLACE, OPERATORS
 from ndfuse._jit.evaluation.values import UNBOUND, Method, Refusal, name_of
 from ndfuse._jit.native import (
+    composed,
     counting,
     creation,
+    delegating,
     elementwise,
+    exactness,
     indexing,
+    inner_loops,
     integers,
     products,
+    pure,
     reductions,
     scalars,
+    searching,
     sequential,
     shaping,
     storing,
@@ -35,12 +43,14 @@ from ndfuse._jit.native.data import (
     parts_of,
     resolved,
 )
-from ndfuse._jit.native.elementwise import as_array, as_data, promotion_kind, ufunc
+from ndfuse._jit.native.elementwise import as_array, as_data, needs_numpy, promotion_kind, ufunc
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.python_numbers import as_complex
 from ndfuse._jit.native.reductions import reduced
+from ndfuse._jit.native.rules import loop_dtypes
 
 OUT_OF_PLACE = {op: OPERATORS[kind] for kind, op in IN_PLACE.items()}
+_QUICK_EXPONENTS = (-1, 0, 0.5, 1, 2)
 
 
 def _dtype(x: Any) -> Any:
@@ -61,13 +71,49 @@ def _into(c: Emitter, out: Any, result: Any) -> Any:
     return out
 
 
+def _by_numpy(c: Emitter, function: np.ufunc, written: Any, args: list[Any]) -> Any:
+    """Call a ufunc's loop directly if NumPy would call it just once, and else go through Python."""
+    given = c.each(lambda x: as_array(c, x) if type(x) is Selected else x, args)
+    arrays = [x for x in given if type(x) is Array]
+    *dtypes, dtype = loop_dtypes(function, *map(promotion_kind, given))
+    pairs = list(zip(given, dtypes, strict=True))
+    # For a few exponents, the operator chooses another ufunc.
+    is_special = written is operator.pow and (
+        type(args[1]) is Scalar or args[1] in _QUICK_EXPONENTS
+    )
+    is_direct = all(
+        is_number(x) or (x.dtype == to and inner_loops.is_one_run(x, arrays[0])) for x, to in pairs
+    )
+    if is_special or not (arrays and is_direct and inner_loops.exists(function, (*dtypes, dtype))):
+        return delegating.call(c, written, given, {})
+    shape = elementwise.broadcast_shape(c, [x.shape for x in arrays])
+    operands = [scalars.cast(c, x, to) if is_number(x) else storing.stored(c, x) for x, to in pairs]
+    result = c.allocate(dtype, shape, shaping.c_order(len(shape)))
+    inner_loops.on_arrays(c, function, operands, result)
+    return result
+
+
+def _applied(c: Emitter, function: np.ufunc, written: Any, args: Sequence[Any], out: Any) -> Any:
+    """Apply a ufunc. If NumPy has to, it is called as it was `written`, perhaps as an operator."""
+    given, plain = c.each(partial(as_data, c), args), OUT_OF_PLACE.get(written, written)
+    if type(out := resolved(out)) is Array and needs_numpy(c, function, *given):
+        delegating.update(c, written, out, [*given, out] if written is function else given, {})
+        return out
+    compiled = partial(products.matmul, c) if function is np.matmul else partial(ufunc, c, function)
+    result = delegating.either(
+        c, lambda: compiled(*given), lambda: _by_numpy(c, function, plain, given)
+    )
+    return result if out is None else _into(c, out, result)
+
+
 def call_ufunc(function: np.ufunc, c: Emitter, /, *args: Any, out: Any = None) -> Any:
     if len(args) == function.nin + 1 and out is None:
         *args, out = args  # type: ignore[assignment]
-    if len(args) != function.nin or function.nout != 1:
+    is_plain = function.signature is None or function is np.matmul
+    if len(args) != function.nin or function.nout != 1 or not is_plain:
         raise Refusal(f"calls `{function.__name__}` with arguments that are not compiled")
-    result = ufunc(c, function, *args)
-    return result if out is None else _into(c, out, result)
+    exactness.refuse_if(c, function is np.matmul and out is not None)
+    return _applied(c, function, function, args, out)
 
 
 def operate(c: Emitter, op: Any, *args: Any) -> Any:
@@ -87,19 +133,71 @@ def operate(c: Emitter, op: Any, *args: Any) -> Any:
     ):
         raise Refusal("extends a list")
     if op is operator.matmul:
-        return products.matmul(c, *args)
+        return _applied(c, np.matmul, op, args, None)
     if plain not in scalars.UFUNCS:
         raise Refusal(f"applies {name_of(op)} to an array")
     if op is not plain and type(first) is Selected:
         args = (first := as_array(c, first)), *args[1:]
     if plain is operator.pow and type(first) in (Array, Selected) and _dtype(first).kind == "b":
         raise Refusal("raises booleans to a power")
-    result = ufunc(c, scalars.UFUNCS[plain], *args)
-    return _into(c, first, result) if op is not plain and type(first) is Array else result
+    out = first if op is not plain and type(first) is Array else None
+    if out is None:
+        is_complex = any(type(x) is Array and x.dtype.kind == "c" for x in args[1:])
+        exactness.rule_out_reuse(c, args, is_complex_product=is_complex and plain is operator.mul)
+    return _applied(c, scalars.UFUNCS[plain], plain if out is None else op, args, out)
+
+
+def operate_on_numbers(c: Emitter, op: Any, *args: Any) -> Any:
+    op = OUT_OF_PLACE.get(op, op)
+    if op is not operator.pow or all(_dtype(x).kind in "biu" for x in args):
+        return scalars.operate(c, op, *args)
+    return delegating.either(
+        c, lambda: scalars.operate(c, op, *args), lambda: pure.call(c, op, list(args), {})
+    )
+
+
+def _by_position(function: Any, args: list[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """Give a function's first arguments by position, where the caller has named them."""
+    if not keywords or type(function) is not type(np.sum):
+        return args, keywords
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return args, keywords
+    args, keywords = list(args), dict(keywords)
+    for x in parameters[len(args) :]:
+        is_needed = x.default is x.empty or function is np.clip
+        if not (x.name in keywords and x.kind is x.POSITIONAL_OR_KEYWORD and is_needed):
+            break
+        args.append(keywords.pop(x.name))
+    return args, keywords
+
+
+def call(c: Emitter, function: Any, handler: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    """Compile a call with its handler. Failing that, have the region make it through Python."""
+
+    def compiled() -> Any:
+        return c.handled(handler, function, *_by_position(function, args, keywords))
+
+    if (own := pure.behind(function)) is None:
+        return compiled()
+    delegated = partial(pure.call, c, own, args, keywords)
+    return delegating.either(c, compiled, delegated) if handler else delegated()
+
+
+def _on_copy(op: Any, old: Any, value: Any) -> Any:
+    return op(old.copy("K"), value)
 
 
 def updated(c: Emitter, op: Any, old: Any, value: Any) -> Any:
     """Return what an in-place operator would make of a copy that is about to be stored back."""
+    function = scalars.UFUNCS.get(OUT_OF_PLACE[op])
+    if (
+        function
+        and c.lessons.is_exact
+        and needs_numpy(c, function, old, value := as_data(c, value))
+    ):
+        return delegating.call(c, partial(_on_copy, op), [old, value], {})
     new = c.operate(OUT_OF_PLACE[op], old, value)
     is_larger = type(new) is Array and new.ndim > getattr(old, "ndim", 1)
     if (
@@ -154,8 +252,10 @@ def _std(c: Emitter, x: Any, /, axis: Any = None, *, ddof: Any = 0, keepdims: An
 
 
 def _norm(c: Emitter, x: Any, /, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    exactness.refuse_if(c)
     x = as_array(c, x)
     axes, ord = reductions.axes_of(c, axis, x.ndim), c.constant(ord)
+    ord = None if ord == "fro" and axis is None and x.ndim == 2 else ord
     if x.dtype.kind != "f" or not (
         len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2))
     ):
@@ -173,6 +273,7 @@ def _clip(c: Emitter, x: Any, /, low: Any, high: Any) -> Any:
     bounds = [as_data(c, bound) for bound in (low, high) if bound is not None]
     if not bounds or (dtype := elementwise.common_dtype(x, *bounds)).kind in "cb":
         raise Refusal("calls `clip` with arguments that are not compiled")
+    exactness.refuse_floats(c, dtype)
     x = x if _dtype(x) == dtype else elementwise.astype(c, x, dtype)
     x = x if low is None else ufunc(c, np.maximum, x, low)
     return x if high is None else ufunc(c, np.minimum, x, high)
@@ -252,10 +353,10 @@ def _astype(c: Emitter, x: Any, /, dtype: Any, *, copy: Any = True) -> Any:
     return elementwise.astype(c, x, as_dtype(c, dtype))
 
 
-def _round(c: Emitter, x: Any, /, decimals: Any = 0) -> Any:
-    if repr(c.constant(decimals)) != "0" or _dtype(x := as_data(c, x)).kind != "f":
-        raise Refusal("rounds to a number of decimals")
-    return ufunc(c, np.rint, x)
+def _sort(c: Emitter, x: Any, /, axis: Any = -1, kind: Any = None) -> None:
+    if type(x := resolved(x)) is Selected:
+        x = as_array(c, x)
+    delegating.update(c, np.ndarray.sort, x, [x, c.constant(axis), c.constant(kind)], {})
 
 
 def _spread(function: Callable[..., Any], c: Emitter, x: Any, /, *sizes: Any) -> Any:
@@ -267,18 +368,19 @@ def _spread(function: Callable[..., Any], c: Emitter, x: Any, /, *sizes: Any) ->
 
 _SHARED: dict[str, Callable[..., Any]] = {
     "mean": reductions.mean, "var": reductions.variance, "std": _std, "dot": products.dot,
-    "clip": _clip, "round": _round, "ravel": shaping.ravel, "swapaxes": shaping.swapaxes,
+    "clip": _clip, "ravel": shaping.ravel, "swapaxes": shaping.swapaxes,
     "diagonal": shaping.diagonal, "nonzero": _nonzero, "repeat": shaping.repeat,
     "cumsum": partial(_cumulative, "cumsum", operator.add),
     "cumprod": partial(_cumulative, "cumprod", operator.mul),
+    "searchsorted": searching.searchsorted,
     "trace": lambda c, x, /: reduced(c, "sum", shaping.diagonal(c, x)),
     **{name: partial(_accumulating, name) for name in ("sum", "prod")},
     **{x: partial(_selecting, x) for x in ("max", "min", "any", "all", "argmax", "argmin")},
 }  # fmt: skip
 
-METHODS: dict[str, Callable[..., Any]] = _SHARED | {
+METHODS: dict[str, Callable[..., Any]] = _SHARED | composed.METHODS | {
     "copy": creation.copy, "fill": creation.fill, "astype": _astype, "item": _item,
-    "flatten": shaping.flatten, "conj": _conjugate, "conjugate": _conjugate,
+    "sort": _sort, "flatten": shaping.flatten, "conj": _conjugate, "conjugate": _conjugate,
     "reshape": partial(_spread, shaping.reshape), "transpose": partial(_spread, shaping.transpose),
 }  # fmt: skip
 
@@ -291,6 +393,7 @@ _ATTRIBUTES: dict[str, Callable[..., Any]] = {
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **creation.FUNCTIONS,
+    **composed.FUNCTIONS,
     **{getattr(np, name): handler for name, handler in _SHARED.items()},
     **{getattr(np, x): _ATTRIBUTES[x] for x in ("shape", "size", "ndim", "real", "imag")},
     **{
@@ -300,7 +403,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
             *("concatenate", "stack", "hstack", "vstack", "column_stack"),
         )
     },
-    len: length, np.where: _where, np.matmul: products.matmul, np.linalg.norm: _norm,
+    len: length, np.where: _where, np.linalg.norm: _norm,
     np.amax: _SHARED["max"], np.amin: _SHARED["min"], np.count_nonzero: _count_nonzero,
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),
@@ -310,12 +413,27 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),
 }  # fmt: skip
 
+_OF_NUMBERS = (
+    "item",
+    "conjugate",
+    "conj",
+    "astype",
+    "copy",
+    "round",
+    "sum",
+    "max",
+    "min",
+    "any",
+    "all",
+)
 _REDUCING = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 
 
 def ufunc_method(function: np.ufunc, name: str) -> Callable[..., Any] | None:
     if name == "outer" and function.nin == 2:
         return lambda c, a, b, /: products.outer(c, function, a, b)
+    if name == "at" and function in (*_REDUCING, np.subtract):
+        return partial(indexing.combine_at, function)
     if name == "reduce" and function in _REDUCING:
         return lambda c, x, /, axis=0, *, keepdims=False: reduced(
             c, _REDUCING[function], x, axis, None, keepdims
@@ -327,7 +445,9 @@ def attribute(c: Emitter, x: Any, name: str) -> Any:
     kind = kind_of(x) if is_number(x) else np.ndarray
     if not hasattr(kind, name) and not getattr(x, "is_ours", False):
         return UNBOUND
-    if name in METHODS and (kind is np.ndarray or name in ("item", "conjugate", "conj", "astype")):
+    if (name in METHODS or name in pure_names.METHODS) and (
+        kind is np.ndarray or name in _OF_NUMBERS
+    ):
         return Method(x, name)
     if name in _ATTRIBUTES and (name != "T" or kind is np.ndarray):
         return _ATTRIBUTES[name](c, x)

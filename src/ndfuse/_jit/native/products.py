@@ -14,9 +14,19 @@ from ndfuse._basics.dtypes import DType, float32, float64, is_half
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, folds, integers, nests, reductions, services, storing
-from ndfuse._jit.native.data import Array, Axes, Map, Operand, Shape, is_number, parts_of
-from ndfuse._jit.native.elementwise import as_array, as_data, same_extent
+from ndfuse._jit.native import (
+    delegating,
+    elementwise,
+    exactness,
+    folds,
+    integers,
+    nests,
+    reductions,
+    services,
+    storing,
+)
+from ndfuse._jit.native.data import Array, Axes, Map, Operand, Shape, parts_of
+from ndfuse._jit.native.elementwise import as_array, same_extent
 from ndfuse._jit.native.emitter import Call, Emitter
 from ndfuse._jit.native.integers import Size, pieces
 from ndfuse._jit.native.rules import rule
@@ -56,6 +66,7 @@ def terms(
 ) -> Array:
     """Return `function(a, b)`, with their axes at these places in the result."""
     found = rule(function, a.dtype, b.dtype)
+    exactness.refuse_if(c, exactness.differs(c, function, found.dtypes))
     operands = _placed(a, found.dtypes[0], first), _placed(b, found.dtypes[1], second)
     c.operations += 1
     return Array(found.dtype, shape, order, None, Map(found.function, operands, found.cost))
@@ -80,15 +91,6 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
     )
 
 
-def _described(x: Array) -> list[Size]:
-    return [x.place.base + x.place.offset * x.dtype.itemsize, *x.shape, *x.place.strides]
-
-
-def _by_numpy(c: Emitter, a: Array, b: Array, result: Array, work: Size) -> None:
-    call = services.LibraryCall(np.matmul, tuple((x.dtype, x.ndim) for x in (a, b, result)))
-    c.ask(call, [size for x in (a, b, result) for size in _described(x)], work)
-
-
 def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, result: Array) -> None:
     (depth, columns), (down, across) = b.shape, b.place.strides
     width = min(_PRODUCT_WIDTH * cpu.vector_bytes() // 32, len(gemm.TILE_ROWS[cpu.vector_bytes()]))
@@ -103,7 +105,7 @@ def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, res
         *(rows, columns, depth, a_row, a.place.strides[-1], across if is_transposed else down),
         *(slab, panels, chunk, chunks, 1, 0, 0, 1, 0, 0),
     )
-    addresses = (_described(x)[0] for x in (a, b, result))
+    addresses = map(storing.address_of_first, (a, b, result))
     kernel = services.ProductKernel(a.dtype, width, is_transposed)
     c.launch(
         Call(
@@ -133,6 +135,7 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
     dtype = np.result_type(a.dtype, b.dtype)
     if not (a.ndim and b.ndim) or is_half(dtype):
         raise Refusal("takes a matrix product of a number, or of float16")
+    exactness.refuse_floats(c, dtype)
     c.frame.stack += a, b
     depth = same_extent(c, a.shape[-1], b.shape[-min(b.ndim, 2)])
     batch = elementwise.broadcast_shape(c, [a.shape[:-2], b.shape[:-2]])
@@ -154,11 +157,11 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
 
     def by_numpy() -> None:
         if not stacked:
-            _by_numpy(c, a, b, result, work)
+            delegating.fill(c, np.matmul, [a, b], result, work)
             return
         left = storing.view(c, a, (stacked[0], depth), (stacked[1], a.place.strides[-1]), (0, 1))
         flat = storing.view(c, result, (stacked[0], shape[-1]), (shape[-1], 1), (0, 1))
-        _by_numpy(c, left, b, flat, work)
+        delegating.fill(c, np.matmul, [left, b], flat, work)
 
     if stacked and dtype.kind == "f" and gemm.is_available():
         # BLAS's threads spin after a call, and would slow the kernels around a short one.
@@ -175,8 +178,8 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
 
 
 def dot(c: Emitter, a: Any, b: Any, /) -> Any:
-    a, b = as_data(c, a), as_data(c, b)
-    if is_number(a) or is_number(b) or max(as_array(c, x).ndim for x in (a, b)) > 2:
+    a, b = as_array(c, a), as_array(c, b)
+    if not (a.ndim and b.ndim) or b.ndim > 2 or (a.ndim > 2 and a.order != tuple(range(a.ndim))):
         raise Refusal("calls `dot` on a number, or on an array of over two axes")
     return matmul(c, a, b)
 

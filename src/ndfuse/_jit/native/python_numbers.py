@@ -15,10 +15,10 @@ from ndfuse._ir import scalar
 from ndfuse._ir.maths.division import quotient_and_remainder
 from ndfuse._ir.scalar import Expr, constant, convert, library, overflows, select
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import integers
+from ndfuse._jit.native import exactness, integers
 from ndfuse._jit.native.data import Scalar, as_scalar, boolean, expressions, integer, kind_of
 from ndfuse._jit.native.integers import HIGHEST, LOWEST, Condition, Size, at_most, expr, high, low
-from ndfuse._jit.native.rules import converter, results
+from ndfuse._jit.native.rules import LARGEST_EXPONENT, converter, integer_power, results
 
 if TYPE_CHECKING:
     from ndfuse._jit.native.emitter import Emitter
@@ -73,6 +73,8 @@ def as_count(c: Emitter, value: Any) -> Size:
 def from_library(c: Emitter, name: str, *args: Expr) -> Expr:
     """Call the C maths library, and count that as work."""
     c.fixed_work += tuning.REMAINDER_WORK if name == "fmod" else tuning.LIBRARY_WORK
+    if name == "pow" and c.lessons.is_exact:
+        args = tuple(exactness.hidden(c, x) for x in args)
     return library(name, *args)
 
 
@@ -158,15 +160,10 @@ def _integer_power(c: Emitter, a: Size, b: Size) -> Any:
         c.check(at_most(0, b))
         return integer(1 - 2 * _bitwise(operator.and_, b, 1))
     # A float tells whether the power fits. If it does, the squares that wrap round go unused.
-    b = check_range(c, b, 0, _LONGEST_POWER - 1)
+    b = check_range(c, b, 0, LARGEST_EXPONENT)
     estimate = from_library(c, "pow", *(convert(expr(x), float64) for x in (a, b)))
     c.check(abs(estimate) < 2.0**62)
-    result, square = constant(1, int64), expr(a)
-    for bit in range(high(b).bit_length()):
-        result, square = (
-            select((expr(b) & 1 << bit).ne(0), result * square, result),
-            square * square,
-        )
+    result = integer_power(expr(a), expr(b))
     return integer(integers.unknown(result, 0 if low(a) >= 0 else -(1 << 62), 1 << 62))
 
 
@@ -226,7 +223,7 @@ def _on_floats(c: Emitter, op: Any, *args: Any) -> Any:
         c.fixed_work += tuning.REMAINDER_WORK
         return Scalar(float, (quotient_and_remainder(a, b)[op is operator.mod],))
     if op is operator.pow:
-        result = a * a if args[1] == 2 else from_library(c, "pow", a, b)
+        result = a * a if args[1] == 2 and not c.lessons.is_exact else from_library(c, "pow", a, b)
         c.check(is_finite(result))
         return Scalar(float, (result,))
     return Scalar(float, (op(a, b),))

@@ -16,7 +16,7 @@ from ndfuse._ir.functions import Reducer
 from ndfuse._ir.reducers import BY_NAME
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, integers
+from ndfuse._jit.native import elementwise, exactness, integers
 from ndfuse._jit.native.data import (
     Axes,
     Scalar,
@@ -111,6 +111,9 @@ def counted(
     keepdims: bool = False,
 ) -> tuple[Any, Size]:
     """Return a reduction, and how many elements each of its results combines."""
+    if name in ("sum", "prod", "max", "min"):
+        source = np.dtype(elementwise.promotion_kind(x := as_data(c, x)))
+        exactness.refuse_floats(c, source, dtype or source)
     if type(axis) is list or type(keepdims := c.constant(keepdims)) not in (bool, int):
         raise Refusal("reduces with arguments that are not compiled")
     if type(x := as_data(c, x)) is Selected and axis is None and not keepdims:

@@ -20,8 +20,8 @@ from ndfuse._ir.text import text
 from ndfuse._jit.evaluation.outcome import Outcome, Region, Unreturnable, store
 from ndfuse._jit.evaluation.values import UNCHANGED, Place
 from ndfuse._jit.native.compiler import Compiler
-from ndfuse._jit.native.draws import Drawing
 from ndfuse._jit.native.exits import Exit
+from ndfuse._jit.native.generators import Drawing
 from ndfuse._jit.native.results import Results
 from ndfuse._jit.native.services import Workspace
 
@@ -85,7 +85,7 @@ class NativeRegion(Region):
         guards, inputs = c.guards, c.inputs
         self._guards, self._exits, self._inputs = guards, c.exits, inputs.arrays
         self._services, self._kernels = c.services, list(c.kernels)
-        self._generators = [x.number for x in c.generators]
+        self._generators = [x.source for x in c.generators]
         self._has_loops = c.has_loops
         self._keeper = c.keeper and c.keeper._replace(value=None)
         self._may_be_slight = c.has_loops and not _is_eager(c)
@@ -94,7 +94,8 @@ class NativeRegion(Region):
         c.builder.block = c.builder.body
         c.builder.block += c.statements
         self._function: Function = c.builder.finish()
-        self._code = support.region_code(self._function, c.has_scalar_loops, c.has_loops)
+        has_loops = c.has_loops or c.has_element_loops
+        self._code = support.region_code(self._function, c.has_scalar_loops, has_loops)
         self._address = self._code.addresses["kernel"]
         self._check = guards.checker()
         pack = struct.Struct("".join(code for code, _ in inputs.given)).pack_into
@@ -217,39 +218,36 @@ class _Run:
                 self.seen[places[0]] = value
         store(holder, key, is_item, value)
 
-    def _hold(self) -> None:
-        for drawing in self._drawings:
-            drawing.mark()
-            drawing.lock()
-
-    def _let_go(self) -> None:
-        for drawing in self._drawings:
-            drawing.unlock()
-
     def draw(self) -> None:
         """Run a region that draws random numbers."""
         region, workspace = self._region, self._workspace
         numbers = enumerate(region._generators)
-        drawings = [Drawing(self._values[x], workspace.words, n) for n, x in numbers]
-        self._drawings = sorted(drawings, key=lambda drawing: id(drawing.bits))
+        drawings = [Drawing(x, n, self._values, workspace) for n, x in numbers]
+        self._drawings = workspace.drawings = drawings
+        if len(drawings) > 1:
+            self._drawings = sorted(drawings, key=lambda drawing: id(drawing.holder))
         try:
-            self._hold()
+            for drawing in self._drawings:
+                drawing.hold()
             workspace.support.enter(workspace.address, region._address)
         finally:
-            self._let_go()
-            for drawing in drawings:
-                drawing.rewind()
+            workspace.drawings = ()
+            for drawing in self._drawings:
+                drawing.finish()
 
     def __call__(self, request: int) -> None:
         region = self._region
-        self._let_go()
+        for drawing in self._drawings:
+            drawing.let_go()
         if request < 0:
             self._pause(region._exits[-request - 1])
         elif request < len(region._services):
-            region._services[request](self._workspace)
+            if region._services[request](self._workspace):
+                self.has_failed = True
         else:
             self._load(request - len(region._services))
-        self._hold()
+        for drawing in self._drawings:
+            drawing.hold()
 
     def _load(self, number: int) -> None:
         region = self._region

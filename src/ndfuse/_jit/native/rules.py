@@ -21,6 +21,8 @@ from ndfuse._ir.ufuncs import Kind as Kind
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native.data import parts_of
 
+LARGEST_EXPONENT = 63
+
 
 class Rule(NamedTuple):
     """`function` takes the parts of its operands, once they are cast to `dtypes`."""
@@ -99,13 +101,27 @@ def is_known(ufunc: np.ufunc) -> bool:
     return ufunc in LOWERINGS
 
 
+def loop_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
+    """Return the dtypes that NumPy casts the operands to, and last that of the result."""
+    is_alone = not any(isinstance(x, np.dtype) for x in kinds)
+    try:
+        return ufunc.resolve_dtypes((*(map(np.dtype, kinds) if is_alone else kinds), None))
+    except TypeError:
+        raise Refusal(f"raises TypeError in `{ufunc.__name__}`") from None
+
+
+def integer_power(base: Expr, exponent: Expr) -> Expr:
+    """The exponent lies between 0 and `LARGEST_EXPONENT`."""
+    result = constant(1, base.dtype)
+    for bit in range(LARGEST_EXPONENT.bit_length()):
+        result, base = select((exponent & 1 << bit).ne(0), result * base, result), base * base
+    return result
+
+
 @cache
 def _rule(ufunc: np.ufunc, names: tuple[Any, ...]) -> Rule:
     kinds: tuple[Any, ...] = tuple(np.dtype(x) if isinstance(x, str) else x for x in names)
-    try:
-        *dtypes, dtype = ufunc.resolve_dtypes((*kinds, None))
-    except TypeError:
-        raise Refusal(f"raises TypeError in `{ufunc.__name__}`") from None
+    *dtypes, dtype = loop_dtypes(ufunc, *kinds)
     if any(x.kind == "c" for x in dtypes) and ufunc in BY_UFUNC:
         return Rule(_on_parts(BY_UFUNC[ufunc]), tuple(dtypes), dtype)
     is_real = all(np.dtype(x).kind != "c" for x in (*kinds, dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from ndfuse._basics.dtypes import DType, bool_, float32, float64
 from ndfuse._ir import scalar
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import NUMBERS, Refusal, name_of
-from ndfuse._jit.native import integers, python_numbers
+from ndfuse._jit.native import exactness, inner_loops, integers, python_numbers
 from ndfuse._jit.native.data import (
     PYTHON_NUMBERS,
     Scalar,
@@ -36,7 +36,17 @@ from ndfuse._jit.native.python_numbers import (
     plain_product,
     whole_number,
 )
-from ndfuse._jit.native.rules import Kind, converter, power_rule, results, rule
+from ndfuse._jit.native.rules import (
+    LARGEST_EXPONENT,
+    Kind,
+    Rule,
+    converter,
+    integer_power,
+    loop_dtypes,
+    power_rule,
+    results,
+    rule,
+)
 
 if TYPE_CHECKING:
     from ndfuse._jit.native.emitter import Emitter
@@ -83,6 +93,7 @@ _C_NAMES = [
 ]
 _C_UFUNCS = {getattr(np, name): name for name in _C_NAMES if hasattr(np, name)}
 _INSTRUCTIONS_PER_WORK = 4
+_LARGEST_FACTORIAL = 20
 
 
 def promotion_kind(value: Any) -> Kind:
@@ -120,14 +131,48 @@ def truth(value: Scalar) -> Condition:
     return integers.some(*parts)
 
 
+def integer_power_rule(c: Emitter, exponent: Any, dtype: DType) -> Rule:
+    """Return the rule for integers, once their one exponent has been checked."""
+    check_range(c, as_size(c, exponent), 0, LARGEST_EXPONENT)
+    return Rule(integer_power, (dtype, dtype), dtype)
+
+
+def _by_numpys_loop(c: Emitter, ufunc: np.ufunc, args: Sequence[Any], refusal: Refusal) -> Scalar:
+    *dtypes, dtype = loop_dtypes(ufunc, *map(promotion_kind, args))
+    if not inner_loops.exists(ufunc, (*dtypes, dtype)):
+        raise refusal
+    operands = [cast(c, x, to) for x, to in zip(args, dtypes, strict=True)]
+    return inner_loops.on_numbers(c, ufunc, operands, dtype)
+
+
+def _has_own_arithmetic(ufunc: np.ufunc, args: Sequence[Any], dtype: DType) -> bool:
+    """Whether an operator on NumPy's scalars takes other steps than the ufunc's loop."""
+    if ufunc is np.power:
+        return any(kind_of(x) is dtype.type for x in args)
+    return ufunc is not np.divide
+
+
 def apply(c: Emitter, ufunc: np.ufunc, *args: Any, is_operator: bool = False) -> Scalar:
+    *dtypes, dtype = loop_dtypes(ufunc, *map(promotion_kind, args))
+    is_own = is_operator and _has_own_arithmetic(ufunc, args, dtype)
+    differs = exactness.differs(c, ufunc, dtypes)
     found = None
-    if ufunc is np.power and kind_of(args[0]) not in PYTHON_NUMBERS:
-        dtype = np.dtype(kind_of(args[0]))
-        if dtype.kind != "f" or args[1] == 2:
-            found = power_rule(dtype, args[1])
-    args = args[:1] if found else args
-    found = found or rule(ufunc, *map(promotion_kind, args))
+    if ufunc is np.power and kind_of(args[0]) not in PYTHON_NUMBERS and not differs:
+        base = np.dtype(kind_of(args[0]))
+        if base.kind != "f" or args[1] == 2:
+            found = power_rule(base, args[1])
+    if found:
+        args = args[:1]
+    elif ufunc is np.power and dtype.kind in "iu":
+        found = integer_power_rule(c, args[1], dtype)
+    try:
+        is_by_library = ufunc is not np.power or dtype in (float32, float64)
+        exactness.refuse_if(c, differs and not (is_own and is_by_library))
+        found = found or rule(ufunc, *map(promotion_kind, args))
+    except Refusal as refusal:
+        if is_own:
+            raise
+        return _by_numpys_loop(c, ufunc, args, refusal)
     parts = [x for arg, to in zip(args, found.dtypes, strict=True) for x in cast(c, arg, to).parts]
     function = found.function
     if ufunc in _C_UFUNCS and found.dtype in (float32, float64) and len(args) == ufunc.nin:
@@ -208,8 +253,41 @@ def _math(function: Callable[..., Expr], count: int, c: Emitter, /, *args: Any) 
 
 
 def _math_in_c(name: str, c: Emitter, /, *args: Any) -> Scalar:
+    # Python has its own `hypot`, which rounds better than the library's.
+    exactness.refuse_if(c, name == "hypot")
     count = 2 if name in ("atan2", "pow", "hypot", "fmod") else 1
     return _math(partial(from_library, c, name), count, c, *args)
+
+
+def _logarithm(c: Emitter, x: Any, base: Any = None, /) -> Any:
+    found = _math_in_c("log", c, x)
+    return found if base is None else c.operate(operator.truediv, found, _math_in_c("log", c, base))
+
+
+def _round(c: Emitter, x: Any, digits: Any = None, /) -> Any:
+    if digits is None:
+        return _rounded(scalar.rint, c, x)
+    if kind_of(x) is not np.float64:
+        raise Refusal(f"rounds a `{kind_of(x).__name__}` to a number of decimals")
+    return c.call(np.round, [x, digits], {})
+
+
+def _factorial(c: Emitter, n: Any, /) -> Any:
+    count = check_range(c, as_size(c, _index(c, n)), 0, _LARGEST_FACTORIAL)
+    product = c.builder.variable(1)
+    for factor in c.builder.range(2, integers.expr(count + 1)):
+        product.value *= factor
+    return integer(integers.unknown(product.value, 1, math.factorial(_LARGEST_FACTORIAL)))
+
+
+def _common_divisor(c: Emitter, a: Any, b: Any, /) -> Any:
+    sizes = [as_size(c, c.operate(abs, _index(c, x))) for x in (a, b)]
+    first, second = (c.builder.variable(integers.expr(x)) for x in sizes)
+    with c.builder.repeating(lambda: second.value.ne(0)):
+        x, y = first.value, second.value
+        first.value, second.value = y, x - x / y * y
+    c.fixed_work += tuning.LIBRARY_WORK
+    return integer(integers.unknown(first.value, 0, integers.HIGHEST))
 
 
 def _to_numpy(kind: Any, c: Emitter, x: Any, /) -> Scalar:
@@ -222,7 +300,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: lambda c, x, /: Scalar(float, (as_float(_real(x)),)),
     complex: _to_complex,
     operator.index: _index,
-    round: partial(_rounded, scalar.rint),
+    round: _round,
+    math.factorial: _factorial,
+    math.gcd: _common_divisor,
     math.floor: partial(_rounded, scalar.floor),
     math.ceil: partial(_rounded, scalar.ceil),
     math.trunc: partial(_rounded, scalar.trunc),
@@ -240,4 +320,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.degrees: partial(_math, lambda x: x * (180 / math.pi), 1),
 }
 FUNCTIONS |= {getattr(math, name): partial(_math_in_c, name) for name in _C_NAMES}
+FUNCTIONS[math.log] = _logarithm
 FUNCTIONS |= {kind: partial(_to_numpy, kind) for kind in NUMBERS if kind not in PYTHON_NUMBERS}

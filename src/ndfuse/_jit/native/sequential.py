@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ndfuse._basics.dtypes import int64
 from ndfuse._ir import reducers
@@ -24,6 +24,7 @@ def positions(c: Emitter, shape: Shape) -> Iterator[tuple[Size, ...]]:
     if not shape:
         yield ()
         return
+    c.has_element_loops = True
     for counter in c.builder.range(0, expr(shape[0])):
         for inner in positions(c, shape[1:]):
             yield integers.unknown(counter, 0, LONGEST), *inner
@@ -111,13 +112,15 @@ def scatter(
     values: Array,
     shape: Shape,
     axes: Sequence[int | None],
+    combine: Callable[[Scalar, Scalar], Scalar] | None = None,
 ) -> None:
     """Store values so many elements into a target. It moves along `axes` of the shape as well."""
     for position in positions(c, shape):
         steps = zip(axes, target.place.strides, strict=True)
         shift = sum(position[axis] * stride for axis, stride in steps if axis is not None)
         shift += integers.unknown(load(c, offsets, _shift(offsets, position)).parts[0])
-        write(c, target, shift, load(c, values, _shift(values, position)))
+        value = load(c, values, _shift(values, position))
+        write(c, target, shift, combine(load(c, target, shift), value) if combine else value)
     c.spend(integers.product(shape) * ELEMENT_COST)
     c.operations += 2
 

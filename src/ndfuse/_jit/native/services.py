@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,11 +15,12 @@ from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED
 from ndfuse._backends.cpu.threads import SCRATCH_BYTES, pages_of
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType
-from ndfuse._basics.layout import address_of, strided
-from ndfuse._basics.quiet import quiet
+from ndfuse._basics.layout import address_of
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
 from ndfuse._memory import Block, pool
+
+FIRST_ADDRESS = 64
 
 
 class FusedKernel(NamedTuple):
@@ -51,7 +53,8 @@ Kernel: TypeAlias = FusedKernel | ProductKernel
 class Workspace:
     """The words that one running region shares with Python, and the memory in its slots.
 
-    Small buffers stay for the next region that uses this workspace.
+    Small buffers stay for the next region that uses this workspace. `held` keeps a library's result
+    alive while native code copies it, and `drawings` holds the random generators.
     """
 
     def __init__(self) -> None:
@@ -62,6 +65,8 @@ class Workspace:
         self.floats: Any = memoryview(self.pages).cast("d")
         self.buffers: list[Data | Block | None] = [None] * support.SLOTS
         self.has_large = False
+        self.held: Any = None
+        self.drawings: Sequence[Any] = ()
         self.answer: Callable[[int], None] | None = None
         self._serve = self.serve
         self._scratch, scratch = pages_of(SCRATCH_BYTES)
@@ -89,7 +94,10 @@ class Workspace:
         if isinstance(old, Block):
             pool.give_back(old)
 
-    def free_large(self, in_use: int = 0) -> None:
+    def free_large(self, in_use: int | None = None) -> None:
+        """With no slots named as in use, the region has ended."""
+        if in_use is None:
+            self.held, in_use = None, 0
         for slot in range(self.words[support.SLOTS_USED]):
             if (
                 self.words[CAPACITIES + slot] >= tuning.REGION_COPIED_BYTES
@@ -107,10 +115,15 @@ class Workspace:
 
     def adopt(self, array: Data, in_use: int) -> None:
         """Keep a large, new array, so that the next allocation of its size is given its memory."""
+        owner, self.has_large = array if array.base is None else array.base, True
+        if not (type(owner) is np.ndarray and owner.flags.owndata and owner.nbytes == array.nbytes):
+            return
+        if owner.dtype == array.dtype and owner.flags.c_contiguous and array.flags.c_contiguous:
+            owner.resize(array.shape, refcheck=False)  # The size is the same, so nothing moves.
         self.free_large(in_use)
         if (slot := self.free_slot(in_use)) is not None:
-            self.fill(slot, array, array.nbytes if array.flags.owndata else -1)
-            self.has_large = True
+            self.fill(slot, owner, owner.nbytes)
+            self.held = None
 
     def scalar(self, number: int, dtype: DType) -> Any:
         return np.frombuffer(self.pages, dtype, 1, 8 * number)[0]
@@ -123,7 +136,7 @@ class Workspace:
         signature(address)(given, 0, self.words[support.OWN_SCRATCH])
 
 
-# A function that is given the workspace.
+# A function that is given the workspace. If it returns True, the region is of no use.
 Service: TypeAlias = Any
 
 
@@ -184,21 +197,15 @@ class Zeros(NamedTuple):
             workspace.words[GIVEN] = address_of(zeros)
 
 
-def array_at(dtype: DType, words: Sequence[int], rank: int) -> Data:
-    """Return the array that has an address, a shape and strides in these words."""
-    layout = strided(dtype, tuple(words[1 : 1 + rank]), tuple(words[1 + rank : 1 + 2 * rank]))
-    return layout.at(words[0]) if layout.size else np.empty(layout.shape, dtype)
+@cache
+def all_memory(is_writable: bool) -> memoryview:
+    """Return a buffer that starts at `FIRST_ADDRESS`, over which arrays are quick to make."""
+    whole = memoryview((ctypes.c_char * (1 << 60)).from_address(FIRST_ADDRESS))
+    return whole if is_writable else whole.toreadonly()
 
 
-class LibraryCall(NamedTuple):
-    """Calls a function of NumPy's on arrays of these dtypes and ranks. The last is its `out`."""
-
-    function: Callable[..., Any]
-    arrays: tuple[tuple[DType, int], ...]
-
-    def __call__(self, workspace: Workspace) -> None:
-        given, first = [], GIVEN
-        for dtype, rank in self.arrays:
-            given.append(array_at(dtype, workspace.words[first : first + 1 + 2 * rank], rank))
-            first += 1 + 2 * rank
-        quiet().run(self.function, *given[:-1], out=given[-1])
+def number_text(name: Callable[[Any], str], number: int, dtype: DType) -> str:
+    """Return the Python that reads one of the words of a workspace `r`."""
+    if dtype.char in "dl":
+        return f"r.{'floats' if dtype.char == 'd' else 'words'}[{number}]"
+    return f"r.scalar({number}, {name(dtype)})"

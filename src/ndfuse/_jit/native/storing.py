@@ -121,11 +121,11 @@ def _is_in_step(target: Array, source: Array, at: nests.At) -> Condition:
     long = [axis for axis, extent in enumerate(target.shape) if extent != 1]
     return integers.every(
         *(integers.equal(mine.strides[axis], steps.get(axis, 0)) for axis in long),
-        integers.equal(_address(target), _address(source)),
+        integers.equal(address_of_first(target), address_of_first(source)),
     )
 
 
-def _address(array: Array) -> Size:
+def address_of_first(array: Array) -> Size:
     return array.place.base + array.place.offset * array.dtype.itemsize
 
 
