@@ -100,6 +100,10 @@ def modules_in(stream):
 def test_a_new_pickle_names_only_public_modules(name, protocol):
     x = OBJECTS[name]()
     stream = pickle.dumps(x, protocol)
+    if isinstance(x, Exception):
+        # Importing Dask's `distributed`, as other tests do, takes over how every error is pickled.
+        code = f"import pickle; from ndfuse import *; print(pickle.dumps({x!r}, {protocol}).hex())"
+        stream = bytes.fromhex(run(code))
     assert modules_in(stream) <= {"ndfuse", "ndfuse.pickling"}
     assert type(pickle.loads(stream)) is type(copy.deepcopy(x)) is type(x)
 

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Hashable, Sequence
 from itertools import compress
 from operator import gt
-from typing import TYPE_CHECKING
 
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
@@ -26,10 +25,8 @@ from ndfuse._runtime.cold import cold_runs, forget_sizes
 from ndfuse._runtime.commit import Store, commit
 from ndfuse._runtime.families import ALONE, family_of
 from ndfuse._runtime.interpret import interpret, without_kernel
+from ndfuse._runtime.plan import Plan
 from ndfuse._runtime.structure import Structure, forget_structures, make_room, structure_of
-
-if TYPE_CHECKING:
-    from ndfuse._runtime.plan import Plan
 
 _PLANS_PER_STRUCTURE = 16
 
@@ -71,9 +68,6 @@ def survey(
 
 def _planned(structure: Structure, held: tuple[bool, ...]) -> Plan | None:
     """Return a plan for a graph that has none, unless it should run on NumPy this time."""
-    # Regions on NumPy's arrays load this module with the operations, and need no scheduler.
-    from ndfuse._runtime.plan import Plan
-
     values = replicas(structure.steps, structure.edges)
     wanted, in_place, family = structure.wanted, structure.in_place, family_of(values)
     shape = structure if family is ALONE else (family.key, family.stretched, *structure.edges)
