@@ -134,6 +134,10 @@ def main(arguments: list[str]) -> int:
             from ndfuse._run import reporting
 
             reporting.start(report)
+        if options.is_checked:
+            from ndfuse._run import checking
+
+            checking.start()
         importing.watch_imports(takes_own=True)
         _start(arguments)
     except _UsageError as error:

@@ -133,7 +133,8 @@ class Sampler:
         function = ""
         while frame is not None and len(places) < _MOST_CALLERS:
             code = frame.f_code
-            if code.co_name == "_compare" and _module(frame) == "ndfuse._run.checking":
+            is_check = code.co_qualname == "Check.run" and code.co_filename.startswith(_OURS)
+            if is_check and not any(x.f_code is Compiled.run.__code__ for x in inside):
                 return Sample(Activity.CHECKING)
             if self._is_own(code.co_filename):
                 places.append((code.co_filename, frame.f_lineno or code.co_firstlineno))
