@@ -197,7 +197,7 @@ def test_it_finds_a_difference_in_a_variable_where_the_region_leaves_early(run):
                     print(total)
         main(0.0)
     """
-    spoil = "outcome.variables.update(total=26.0)"
+    spoil = "outcome.variables.get('total') == 25 and outcome.variables.update(total=26.0)"
     assert "`total` differs by 1 " in run(source, "--force", "--check", spoil=spoil)[1]
 
 

@@ -1,20 +1,10 @@
 """What `--check` prints."""
 
-import os
 from collections import Counter, defaultdict
 
 from ndfuse._run.checking.comparing import Check
 from ndfuse._run.checking.differences import Difference
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _place(check: Check) -> str:
-    first, last = check.lines
-    place = f"{os.path.basename(check.filename)}:{first}" + f"-{last}" * (last > first)
-    return place if check.function == "<module>" else f"{place} in {check.function}"
+from ndfuse._run.wording import counted, label
 
 
 def _described(x: Difference) -> str:
@@ -29,10 +19,10 @@ def written(checks: list[Check]) -> str:
     """The regions that the same lines have, for different types, are taken together."""
     places: dict[str, list[Check]] = defaultdict(list)
     for check in sorted((x for x in checks if x.attempts), key=lambda x: (x.filename, x.lines)):
-        places[_place(check)].append(check)
+        places[label(check.filename, *check.lines, check.function)].append(check)
     ran = [x for group in places.values() for x in group]
     compared = sum(bool(x.comparisons) for x in ran)
-    lines = [f"ndfuse check: {compared} of {_counted(len(ran), 'region')} compared with Python"]
+    lines = [f"ndfuse check: {compared} of {counted(len(ran), 'region')} compared with Python"]
     largest: dict[str, Difference] = {}
     for place, group in places.items():
         lines.append(f"  {place}")
@@ -40,10 +30,10 @@ def written(checks: list[Check]) -> str:
             largest[place] = max(found)
         if count := sum(x.comparisons for x in group):
             result = _described(largest[place]) if found else "no difference"
-            lines.append(f"      {_counted(count, 'execution')}: {result}")
+            lines.append(f"      {counted(count, 'execution')}: {result}")
         skipped = sum((x.skipped for x in group), Counter[str]())
         for reason, times in skipped.items():
-            lines.append(f"      {_counted(times, 'execution')} skipped: it {reason}")
+            lines.append(f"      {counted(times, 'execution')} skipped: it {reason}")
         if not (count or skipped):
             lines.append("      It handed its first statement to Python each time.")
     if largest:

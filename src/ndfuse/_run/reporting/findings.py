@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ast
 import linecache
-import os
 import re
 import sys
 from collections import defaultdict
@@ -59,10 +58,6 @@ class Finding(NamedTuple):
     reason: str = ""
     advice: str = ""
     cause: Place | None = None
-
-
-def label(filename: str, first: int, last: int = 0) -> str:
-    return f"{os.path.basename(filename)}:{first}" + (f"-{last}" if last > first else "")
 
 
 def _of_region(region: Compiled) -> Finding:
@@ -181,6 +176,8 @@ class Findings:
         reason, call = self._reason(place) or "", "NumPy or another library"
         if (found := _CALL.fullmatch(reason)) and found[1] not in _QUICK_CALLS:
             call = found[1]
+        elif (name := sample.called.rpartition(".")[2])[:1].isalpha():
+            call = f"`{name}`"
         if (not reason or call in reason) and self._is_native(place, bool(reason)):
             return Finding(*place, last, LIBRARY, f"inside {call}, where compiling saves little")
         if reason:

@@ -52,16 +52,20 @@ class Sample(NamedTuple):
 
     Attributes:
         places: The program's own lines that were running, innermost first.
-        package: The library that the first of them called.
+        called: The full name of the library's function that the first of them called.
         regions_before: How many regions had run by then.
     """
 
     activity: Activity
     places: tuple[Place, ...] = ()
     function: str = ""
-    package: str = ""
+    called: str = ""
     region: Compiled | None = None
     regions_before: int = 0
+
+    @property
+    def package(self) -> str:
+        return self.called.partition(".")[0]
 
 
 def _module(frame: FrameType) -> str:
@@ -146,8 +150,8 @@ class Sampler:
             frame = frame.f_back
         if not (places or (is_main and inside)):
             return None
-        activity, package, region = _doing(inside, bool(places))
-        return Sample(activity, tuple(places), function, package, region, len(self._ledger.ran))
+        activity, called, region = _doing(inside, bool(places))
+        return Sample(activity, tuple(places), function, called, region, len(self._ledger.ran))
 
 
 def _doing(inside: list[FrameType], has_caller: bool) -> tuple[Activity, str, Compiled | None]:
@@ -166,4 +170,4 @@ def _doing(inside: list[FrameType], has_caller: bool) -> tuple[Activity, str, Co
     if _module(inside[0]).partition(".")[0] in _WAITING:
         return Activity.WAITING, "", None
     called = inside[-1 if has_caller else 0]
-    return Activity.LIBRARY, _module(called).partition(".")[0], None
+    return Activity.LIBRARY, f"{_module(called)}.{called.f_code.co_name}", None

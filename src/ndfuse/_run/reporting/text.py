@@ -3,18 +3,15 @@
 import linecache
 from textwrap import wrap
 
-from ndfuse._run.reporting.findings import COMPILED, LIBRARY, Finding, Findings, label
+from ndfuse._run.reporting.findings import COMPILED, LIBRARY, Finding, Findings
 from ndfuse._run.reporting.sampling import Activity
+from ndfuse._run.wording import counted, label
 
 _WIDTH = 100
 _INDENT = " " * 16
 
 # Seconds. Less than this shows as 0.00.
 _LEAST = 0.005
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def heading(findings: Findings) -> str:
@@ -41,8 +38,7 @@ def where(findings: Findings, finding: Finding) -> str:
     if not finding.filename:
         return "outside your code"
     function = findings.functions.get(finding, "<module>")
-    place = label(finding.filename, finding.first_line, finding.last_line)
-    return place if function == "<module>" else f"{place} in {function}"
+    return label(finding.filename, finding.first_line, finding.last_line, function)
 
 
 def verdict(findings: Findings, finding: Finding) -> str:
