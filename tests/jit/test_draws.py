@@ -24,6 +24,9 @@ g.choice(i + 1); g.choice(x); g.choice([-1, 1], i); g.choice(7, p=p); g.choice(x
 g.choice(2, p=[0.25, 0.75]); g.permutation(i); g.permutation(x); g.permutation(np.outer(x, p))
 g.shuffle(x); g.shuffle(x[:6].reshape(3, 2)); g.gamma(i + 0.5, 2, 3); g.beta(1, i + 1, n)
 g.multinomial(i, p); g.choice(x, 3, replace=False); g.normal(x, p); g.binomial(9, p)
+g.binomial(1, i / n); g.binomial(60, i / n, 3); g.binomial(0, 0.5); g.binomial(900, 0.4, 2)
+g.multinomial(1, p); g.multinomial(50, p[::-1]); g.multinomial(7, [0.5, 0.5, 0, 0])
+g.multinomial(500, p); g.multinomial(3, [1.0]); g.multinomial(9, x / 9)
 """
 
 OF_LEGACY = """

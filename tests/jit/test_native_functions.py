@@ -51,7 +51,7 @@ np.arange(0.1, n, 0.3); np.arange(x[0] / 3); np.arange(m, -2.5, -1); k[0] ** (n 
 np.searchsorted(np.sort(x), y[0]); np.arange(m).searchsorted(1, side="right"); np.dot(A[None], S)
 sum(x / 7); sum(k); sum(A); sum(x > 0); sum(x[x > 8]); sum(Z[0]); max(x); min(k); any(x)
 np.clip(a=A, a_min=0, a_max=2); np.roll(a=x, shift=2); math.factorial(n % 21); math.gcd(n, -6)
-math.log(n, 3); k ** (n % 5); all(x[x > 0]); np.isclose(x, 0)
+math.log(n, 3); k ** (n % 5); all(x[x > 0]); np.isclose(x, 0); np.extract(A > 0, B)
 """
 
 UPDATES = """
@@ -60,7 +60,8 @@ A[A > B] += B[A > B]; A[A > 0] = np.arange(len(A[A > 0])); x[k] = y; x[k] += 1; 
 A[:, x > 0] = 1; A[B[:, 0] > 0] += x; A[B[:, 0] > 0, 1] *= -1
 S[k, k] = 0; S[k] = x; Z.real[...] = A; Z[A > 0] *= 2j; A -= A.mean(0) // 1; k[:] = x
 x.sort(); A[::2].sort(0); np.add.at(x, k, y); np.subtract.at(S, (k, k), 1); np.maximum.at(S, k, x)
-np.fill_diagonal(A, 3); np.gcd(k, 4, out=k); Z **= 1.5
+np.fill_diagonal(A, 3); np.gcd(k, 4, out=k); Z **= 1.5; np.place(A, B > 0, 2.5)
+np.place(x, y > 0, x[y > 0][::-1] * 2)
 """
 
 ROUNDED = """
@@ -237,6 +238,21 @@ def test_updates(statement):
 @pytest.mark.parametrize("expression", cases(ROUNDED))
 def test_rounded_functions(expression):
     run(f"return {expression}", close)
+
+
+@pytest.mark.parametrize("between", ["pass", "w[:2] = w[1::-1]", "w[::-1].sort()", "y[0] += 1"])
+def test_a_mask_may_change_between_selecting_and_storing(between):
+    lines = (
+        "w, y[0] = x > 0, 0",
+        "w[1], w[0] = True, False",
+        "s, t = x[w] + y[w], x[w] * y[w]",
+        "x[w] = s",
+        between,
+        "y[w] = t",
+    )
+    plain = defined("\n        ".join(lines))
+    found, expected = ((f(*(y := arguments(37, 9, "C"))), *y) for f in (nd.jit(plain), plain))
+    check(found, expected, np.testing.assert_array_equal)
 
 
 def test_a_call_that_raises_does_so_at_its_own_iteration():

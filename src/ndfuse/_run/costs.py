@@ -164,6 +164,8 @@ OTHERS = frozenset(
         "moveaxis",
         "squeeze",
         "take",
+        "extract",
+        "place",
     ]
 )
 
@@ -174,7 +176,7 @@ DRAWS = {
     "poisson": (1, DRAW), "uniform": (2, 2 * DRAW), "normal": (2, DRAW), "gamma": (2, DRAW),
     "beta": (2, DRAW), "randint": (2, 5 * DRAW), "random_integers": (2, 5 * DRAW),
     "integers": (2, 4 * DRAW), "choice": (1, 15 * DRAW), "permutation": (0, 8 * DRAW),
-    "shuffle": (1, 4 * DRAW),
+    "shuffle": (1, 4 * DRAW), "binomial": (2, DRAW), "multinomial": (1, 2 * DRAW),
 }  # fmt: skip
 
 PYTHON_DRAWS = frozenset(

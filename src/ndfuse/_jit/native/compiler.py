@@ -101,7 +101,7 @@ def _takes_lists_as_arrays(function: Any) -> bool:
     if isinstance(function, Method):
         family = generators.family_of(getattr(function.owner, "value", None))
         return family != generators.PYTHON and function.name not in ("shuffle", "at")
-    return function is not np.fill_diagonal and not pure.is_pythons(function)
+    return function not in (np.fill_diagonal, np.place) and not pure.is_pythons(function)
 
 
 class Compiler(Splitting):

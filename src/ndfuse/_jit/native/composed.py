@@ -115,6 +115,26 @@ def fill_diagonal(c: Emitter, x: Any, value: Any, /) -> None:
     indexing.assign(c, line, value)
 
 
+def _mask_for(c: Emitter, mask: Any, x: Any) -> Array:
+    if type(mask) is not Array or mask.dtype != bool_ or not 0 < mask.ndim == as_array(c, x).ndim:
+        raise Refusal("selects by something other than a mask of the array's own shape")
+    return mask
+
+
+def extract(c: Emitter, mask: Any, x: Any, /) -> Any:
+    return indexing.get(c, x := as_array(c, x), _mask_for(c, mask, x))
+
+
+def place(c: Emitter, x: Any, mask: Any, values: Any, /) -> None:
+    """Values that would have to be repeated, or that are too many, are left to NumPy."""
+    is_alike = (
+        type(x) is Array and np.dtype(promotion_kind(values := as_data(c, values))) == x.dtype
+    )
+    if not is_alike or getattr(values, "ndim", 1) != 1:
+        raise Refusal("places values of another dtype, or that are not a vector")
+    indexing.put(c, x, _mask_for(c, mask, x), values)
+
+
 def flatnonzero(c: Emitter, x: Any, /) -> Array:
     c.frame.stack.append(mask := astype(c, as_array(c, x), bool_))
     return sequential.nonzero(c, stored(c, _flat(c, mask)))[0]
@@ -150,6 +170,6 @@ FUNCTIONS: dict[Any, Any] = {
         getattr(np, x.__name__): x
         for x in (isclose, allclose, array_equal, moveaxis, append, diag, flatnonzero, ptp)
     },
-    np.around: rounded, np.isscalar: _is_scalar, np.fill_diagonal: fill_diagonal,
+    np.extract: extract, np.place: place, np.around: rounded, np.isscalar: _is_scalar, np.fill_diagonal: fill_diagonal,
     np.atleast_1d: partial(_at_least, 1), np.atleast_2d: partial(_at_least, 2),
 }  # fmt: skip

@@ -214,11 +214,15 @@ class Array(Symbolic):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Selected(Symbolic):
-    """`values[mask]`, which is `packed` only where it has to be. Masks with one `key` are equal."""
+    """`values[mask]`, which is `packed` only where it has to be. Masks with one `key` are equal.
+
+    `origin` is the array that the mask was copied from, and the emitter's version at that time.
+    """
 
     values: Array
     mask: Array
     key: Any
+    origin: tuple[Array, int] | None = None
     is_ours: bool = False
     packed: Array | None = None
 

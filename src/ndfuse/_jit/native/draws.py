@@ -12,14 +12,17 @@ import numpy as np
 from ndfuse._basics.pure_names import DRAWS
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.values import Method, Outside, Refusal
-from ndfuse._jit.native import delegating, numpy_draws, pure, python_draws
+from ndfuse._jit.native import binomials, delegating, numpy_draws, pure, python_draws
 from ndfuse._jit.native.emitter import arrays_in
 from ndfuse._jit.native.generators import LEGACY, MODERN, PYTHON, Stream, family_of, stream_of
 
 if TYPE_CHECKING:
     from ndfuse._jit.native.compiler import Compiler
 
-HANDLERS = {**numpy_draws.HANDLERS, PYTHON: python_draws.HANDLERS}
+HANDLERS: dict[str, dict[str, Any]] = {
+    **{family: {**own, **binomials.HANDLERS} for family, own in numpy_draws.HANDLERS.items()},
+    PYTHON: python_draws.HANDLERS,
+}
 
 
 def is_method(generator: Any, name: str) -> bool:

@@ -132,6 +132,14 @@ def mask_key(c: Emitter, mask: Array) -> Hashable:
     return c.version, tuple(entries)
 
 
+def is_selected_by(c: Emitter, selected: Selected, mask: Array) -> bool:
+    """Writes since the selection was made do not matter, if they have surely missed the mask."""
+    if selected.origin and selected.origin[0] is mask:
+        later = c.written[selected.origin[1] :]
+        return not (mask.stored and any(map(mask.stored.memory.may_alias, later)))
+    return bool(selected.key == mask_key(c, mask))
+
+
 def _number_key(number: Scalar) -> Hashable:
     return tuple(map(_expression_key, number.parts))
 
@@ -155,7 +163,7 @@ def _apply_selected(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:
     if found.cost >= tuning.SKIPPED_FROM_COST:
         found = Rule(WhereNeeded(found.function), (bool_, *found.dtypes), found.dtype)
         operands.insert(0, first.mask)
-    return Selected(apply(c, found, operands), first.mask, first.key)
+    return Selected(apply(c, found, operands), first.mask, first.key, first.origin)
 
 
 def apply(c: Emitter, found: Rule, args: Sequence[Any]) -> Any:

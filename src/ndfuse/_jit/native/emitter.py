@@ -97,7 +97,7 @@ class Emitter(Interpreter):
         has_scalar_loops: Some loop works on single numbers alone.
         has_element_loops: Some function goes through an array in the region's own code.
         spendings: Counts the places that take time which depends on sizes: kernels and loops.
-        version: Counts the changes to arrays' elements.
+        version: Counts the changes to arrays' elements. `written` has the memory of each.
         draws: Counts the places that draw random numbers.
         operations: How many operations on arrays the region saves Python.
         budget: The work that is left until the next pause.
@@ -121,6 +121,7 @@ class Emitter(Interpreter):
         self.has_scalar_loops = self.has_element_loops = self.is_midway = False
         self.spendings = self._views = self.version = self.operations = self.fixed_work = 0
         self.draws = 0
+        self.written: list[Memory] = []
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
         self.statement_started = 0
@@ -251,6 +252,7 @@ class Emitter(Interpreter):
         """Called after a store. A call that Python would make again may change only its own."""
         memory.is_written = True
         self.version += 1
+        self.written.append(memory)
         frame = self.resumable
         if self.frame is frame:
             self.has_effect = True

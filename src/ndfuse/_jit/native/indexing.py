@@ -243,7 +243,9 @@ def get(c: Emitter, array: Array, key: Any) -> Any:
     if _is_element(array, key):
         return storing.load(c, array, _element_shift(c, array, key))
     if mask := _as_mask(c, array, key):
-        return Selected(copied(array), copied(mask), elementwise.mask_key(c, mask))
+        return Selected(
+            copied(array), copied(mask), elementwise.mask_key(c, mask), (mask, c.version)
+        )
     items = _expanded(c, array, key)
     return (
         _gathered(c, array, items)
@@ -274,7 +276,7 @@ def assign(c: Emitter, target: Array, value: Any) -> None:
 
 
 def _assign_where(c: Emitter, array: Array, mask: Array, value: Any) -> None:
-    if type(value := resolved(value)) is Selected and value.key == elementwise.mask_key(c, mask):
+    if type(value := resolved(value)) is Selected and elementwise.is_selected_by(c, value, mask):
         value = elementwise.astype(c, value.values, array.dtype)
     elif is_number(value):
         value = scalars.converted(c, value, array.dtype)

@@ -53,7 +53,7 @@ def _shape(s: Stream, size: Any) -> Shape | None:
     return None if size is None else creation.as_shape(s.c, size)
 
 
-def _real(x: Any) -> Expr:
+def real(x: Any) -> Expr:
     if not is_number(x) or np.dtype(kind_of(x)).kind == "c":
         raise Refusal("draws with a parameter that is not one real number")
     return as_float(x)
@@ -81,7 +81,7 @@ def _number(x: Expr) -> Scalar:
     )
 
 
-def _each(s: Stream, size: Any, dtype: DType, one: Callable[[], Expr]) -> Any:
+def each(s: Stream, size: Any, dtype: DType, one: Callable[[], Expr]) -> Any:
     def fill(count: Size, out: Expr) -> None:
         for n in s.c.builder.range(0, expr(count)):
             s.c.builder.store(out + n * dtype.itemsize, one())
@@ -94,7 +94,7 @@ def _each(s: Stream, size: Any, dtype: DType, one: Callable[[], Expr]) -> Any:
 
 def _standard(name: str, s: Stream, size: Any) -> Any:
     if size is None:
-        return _each(s, size, float64, lambda: s.by_numpy(f"standard_{name}", float64))
+        return each(s, size, float64, lambda: s.by_numpy(f"standard_{name}", float64))
     return _filled(
         s, size, float64, lambda n, out: s.by_numpy(f"standard_{name}_fill", None, expr(n), out)
     )
@@ -102,13 +102,13 @@ def _standard(name: str, s: Stream, size: Any) -> Any:
 
 def random(s: Stream, size: Any = None) -> Any:
     if size is None:
-        return _each(s, size, float64, s.double)
+        return each(s, size, float64, s.double)
     if s.is_twister:
         return _filled(s, size, float64, partial(s.by_twister, twister.doubles))
     return _standard("uniform", s, size)
 
 
-def _require_separate_roundings() -> None:
+def require_separate_roundings() -> None:
     if not host().triple.startswith("x86"):
         raise Refusal("draws with a formula that NumPy's compiler may have fused")
 
@@ -117,25 +117,25 @@ def _scaled(s: Stream, drawn: Any, start: Any, width: Expr) -> Any:
     """Return `start + width * drawn`. An array is changed in place."""
     if type(drawn) is Scalar:
         scaled = width * drawn.parts[0]
-        return Scalar(float, (scaled if start is None else _real(start) + scaled,))
+        return Scalar(float, (scaled if start is None else real(start) + scaled,))
     if start in (0, None) and width.op == "constant" and width.detail == 1:
         return drawn
     c, operations = s.c, s.c.operations
     values = ufunc(c, np.multiply, Scalar(float, (width,)), drawn)
-    values = values if start is None else ufunc(c, np.add, Scalar(float, (_real(start),)), values)
+    values = values if start is None else ufunc(c, np.add, Scalar(float, (real(start),)), values)
     c.launch(nests.assignment(drawn, values.operand()))
     c.operations = operations
     return drawn
 
 
 def _scale(s: Stream, scale: Any) -> Expr:
-    s.c.check(bits(found := _real(scale)) >= 0)
+    s.c.check(bits(found := real(scale)) >= 0)
     return found
 
 
 def uniform(s: Stream, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    _require_separate_roundings()
-    width = _real(high) - _real(low)
+    require_separate_roundings()
+    width = real(high) - real(low)
     if type(low) is not Scalar and type(high) is not Scalar:
         width = constant(float(high) - float(low), float64)
     s.c.check(integers.every(is_finite(width), s.family == LEGACY or bits(width) >= 0))
@@ -145,22 +145,22 @@ def uniform(s: Stream, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any
 def standard_normal(s: Stream, size: Any = None) -> Any:
     if s.family == MODERN:
         return _standard("normal", s, size)
-    _require_separate_roundings()
+    require_separate_roundings()
     if not s.is_twister:
         raise Refusal("draws normal numbers from a `RandomState` with another bit generator")
     return _filled(s, size, float64, partial(s.by_twister, twister.normals))
 
 
 def normal(s: Stream, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    _require_separate_roundings()
-    _, width = _real(loc), _scale(s, scale)
+    require_separate_roundings()
+    _, width = real(loc), _scale(s, scale)
     return _scaled(s, standard_normal(s, size), loc, width)
 
 
 def standard_exponential(s: Stream, size: Any = None) -> Any:
     if s.family == MODERN:
         return _standard("exponential", s, size)
-    return _each(s, size, float64, lambda: -library("log", 1 - s.double()))
+    return each(s, size, float64, lambda: -library("log", 1 - s.double()))
 
 
 def exponential(s: Stream, scale: Any = 1.0, size: Any = None) -> Any:
@@ -169,14 +169,14 @@ def exponential(s: Stream, scale: Any = 1.0, size: Any = None) -> Any:
 
 
 def poisson(s: Stream, lam: Any = 1.0, size: Any = None) -> Any:
-    s.c.check(((rate := _real(lam)) >= 0) & (rate < _LARGEST_RATE))
-    return _each(s, size, int64, lambda: s.by_numpy("poisson", int64, rate))
+    s.c.check(((rate := real(lam)) >= 0) & (rate < _LARGEST_RATE))
+    return each(s, size, int64, lambda: s.by_numpy("poisson", int64, rate))
 
 
 def _of_positives(name: str, s: Stream, size: Any, *parameters: Any) -> Any:
-    found = [_real(x) for x in parameters]
+    found = [real(x) for x in parameters]
     s.c.check(integers.every(*(x > 0 for x in found)))
-    return _each(s, size, float64, lambda: s.by_numpy(name, float64, *found))
+    return each(s, size, float64, lambda: s.by_numpy(name, float64, *found))
 
 
 def _gamma(s: Stream, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
@@ -279,7 +279,7 @@ def _weighted(s: Stream, count: Size, p: Any, size: Any) -> Any:
             c, count, lambda n: load(c, totals, n).parts[0] / whole > drawn
         )
 
-    return _each(s, size, int64, one)
+    return each(s, size, int64, one)
 
 
 def choice(s: Stream, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:

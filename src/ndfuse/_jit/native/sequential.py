@@ -128,15 +128,17 @@ def scatter(
 def scan(c: Emitter, combine: Lowering, x: Array, axis: int) -> Array:
     """Return the running totals of a stored array along an axis."""
     b, result = c.builder, c.allocate(x.dtype, x.shape, x.order)
-    others = x.shape[:axis] + x.shape[axis + 1 :]
-    for outer in positions(c, others):
-        total = b.variable(0, x.dtype)
-        for (n,) in positions(c, x.shape[axis : axis + 1]):
-            position = (*outer[:axis], n, *outer[axis:])
-            element = load(c, x, _shift(x, position))
-            (part,) = element.parts
-            total.value = select(expr(n).eq(0), part, combine(total.value, part))
-            write(c, result, _shift(result, position), Scalar(element.kind, (total.value,)))
+    # The loops follow the order in memory. Along the innermost, the total stays in a register.
+    total = b.variable(0, x.dtype)
+    for counters in positions(c, tuple(x.shape[n] for n in x.order)):
+        position = [counters[x.order.index(n)] for n in range(x.ndim)]
+        element, place = load(c, x, _shift(x, position)), _shift(result, position)
+        (part,), is_first = element.parts, expr(position[axis]).eq(0)
+        if axis != x.order[-1]:
+            back = integers.unknown(select(is_first, 0, expr(result.place.strides[axis])))
+            total.value = load(c, result, place - back).parts[0]
+        total.value = select(is_first, part, combine(total.value, part))
+        write(c, result, place, Scalar(element.kind, (total.value,)))
     c.spend(x.size * ELEMENT_COST)
     c.operations += 2
     return result
