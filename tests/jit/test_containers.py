@@ -113,6 +113,15 @@ def comprehensions(x, n):
     return np.array(squares) + 1, pairs, primes, extremes, sum(squares)
 
 
+def stacked_rows(x, limit):
+    keeps = lambda row: row[0] >= limit  # noqa: E731
+    return np.array([row for row in x if keeps(row)]), np.array([x.T @ x * k for k in x[:, 0]])
+
+
+def ragged_rows(x):
+    return np.array([x[: n // 20 + 1] for n in range(len(x))])
+
+
 def rolling_rows(n):
     last = [1]
     for _ in range(n):
@@ -181,6 +190,7 @@ CASES = [
     (lookups, {0: 1.5, 2: 2.5}, 40),
     (comprehensions, np.arange(30.0), 25),
     (rolling_rows, 30),
+    (stacked_rows, np.arange(60.0).reshape(20, 3), 10),
     (orbit, Vector(1.0, 0.0), Shape.ROUND, 40),
     (orbit, Vector(np.ones(9), np.zeros(9)), Shape.SQUARE, 40),
 ]
@@ -235,6 +245,8 @@ SURPRISES = [
     (total_of, [*range(30), "text"], 31),
     (total_of, dict.fromkeys(range(30), 2), 31),
     (rolling_rows, 80),
+    (stacked_rows, np.arange(60.0).reshape(20, 3), 100),
+    (ragged_rows, np.arange(30)),
     (comprehensions, np.zeros(30), 25),
     (largest, np.ones(30), 0),
 ]

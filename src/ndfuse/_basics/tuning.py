@@ -327,7 +327,9 @@ WORKER_COST_FACTOR = 3
 OUTER_LOOP_PREFERENCE = 3
 
 # A piece is looked at each time that it would have saved SAMPLE_WORK more, and estimated afresh for
-# each ESTIMATE_EVERY. If it saves little, the gaps grow SAMPLE_GROWTH times.
+# each ESTIMATE_EVERY. If it saves little, the gaps grow SAMPLE_GROWTH times. After EVEN_SAMPLES
+# looks they grow in any case.
+EVEN_SAMPLES = 32
 SAMPLE_WORK = 2e6
 ESTIMATE_EVERY = 16e6
 SAMPLE_GROWTH = 8

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import gc
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from types import CellType
 from typing import Any
 
@@ -82,6 +84,9 @@ def _native(job: Job, takes_ours: bool, compilers: list[Compiler]) -> _Attempt:
 
 def _traced(job: Job) -> _Attempt:
     # Only a program with `NDArray`s gets here, and the tracer needs most of the library.
+    # A signal handler that ran during the import would find it half loaded.
+    if "ndfuse._jit.traced.region" not in sys.modules:
+        uninterrupted(import_module)("ndfuse._jit.traced.region")
     from ndfuse._jit.traced.region import TracedRegion, recording
     from ndfuse._jit.traced.tracer import Tracer
 

@@ -81,14 +81,20 @@ class Project:
 
 
 class Site:
-    """The regions that start at one statement, the one that was used last first."""
+    """The regions that start at one statement, the one that was used last first.
+
+    Attributes:
+        misses: How many visits have found none that suits, since the last was compiled.
+    """
 
     def __init__(self, program: Program, statement: ast.stmt, is_rest: bool) -> None:
         self.program, self.statement, self.is_rest = program, statement, is_rest
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self.visits = self._compilations = self._refusals = self._slight = self._wait = 0
+        self.visits = self._compilations = self._refusals = self._slight = self._wait = (
+            self.misses
+        ) = 0
         self.is_optional = not is_rest
 
     def compile(self, cells: Sequence[CellType]) -> Region | None:
@@ -118,15 +124,13 @@ class Site:
             raise TracingError(
                 f"nd.jit: line {line} of {filename} cannot be compiled, because it {region.refusal}"
             )
-        self._compilations += 1
+        self._compilations, self.misses = self._compilations + 1, 0
         self._project.regions += not isinstance(region, InPython)
         self.variants = [region, *self.variants[: tuning.REGION_VARIANTS - 1]]
         return region
 
     def run(self, cells: Sequence[CellType]) -> Outcome:
         self.visits += 1
-        if not self.variants and self._waits(cells):
-            return DECLINED
         if self._slight >= tuning.SLIGHT_RUNS and self._is_skipped():
             return DECLINED
         outcome = None
@@ -136,6 +140,8 @@ class Site:
                     self.variants = [region, *(x for x in variants if x is not region)]
                 break
         else:
+            if self._waits(cells):
+                return DECLINED
             try:
                 if (found := self.compile(cells)) is None:
                     return DECLINED
@@ -153,11 +159,14 @@ class Site:
         return outcome
 
     def _waits(self, cells: Sequence[CellType]) -> bool:
+        self.misses += 1
         if not self._wait:
             if (patience := self._project.patience(self, cells)) is None:
                 self._refusals += 1
                 is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
-                self.program.idle[self.program.source.start[self.statement]] = is_idle
+                self.program.idle[self.program.source.start[self.statement]] = (
+                    is_idle and not self.variants
+                )
             if not patience:
                 return patience is None
             self._wait = patience

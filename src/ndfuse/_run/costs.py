@@ -20,8 +20,11 @@ DRAWN = 3.0
 # What a region adds to a call that Python makes for it.
 DELEGATION = 2000
 
+# For each element of a column, since NumPy reads its cache lines again in each operation.
+STRIDED = 1.5
+
 # Entering a region from Python, reading one more variable there, and handing back an array.
-ENTRY, INPUT, RESULT = 5000, 300, 1200
+ENTRY, INPUT, RESULT = 8000, 300, 1200
 
 ARITHMETIC_UFUNCS = frozenset(
     [

@@ -13,21 +13,18 @@ from _thread import get_ident
 from collections.abc import Iterator
 from itertools import repeat
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.processes import is_worker
 from ndfuse._run import costs, frames, iterators, originals
-from ndfuse._run.estimating import Estimate
+from ndfuse._run.estimating import Estimate, Obstacle
 from ndfuse._run.options import options
 from ndfuse._run.shapes import UNKNOWN
 from ndfuse._run.units import Unit, around, is_traced
 
 if TYPE_CHECKING:
     from ndfuse._run.takeover import Takeover
-
-# A line, and a reason that completes "because it".
-Obstacle: TypeAlias = tuple[int, str]
 
 
 def compiling_cost(operations: int) -> float:
@@ -52,6 +49,8 @@ class Piece:
     tick: Any = True
     is_loop = False
     has_loaded_compiler = False
+    # How often a piece has been compiled in vain. Each time makes all the others wait longer.
+    failures = 0
 
     def __init__(self, unit: Unit, statements: list[Any], is_guarded: bool) -> None:
         self.unit, self.statements, self.is_guarded = unit, statements, is_guarded
@@ -70,6 +69,8 @@ class Piece:
         self.period, self._entry = 1, costs.ENTRY
         self._prepared: Takeover | None = None
         self._learnt: Obstacle | None = None
+        self._detour: Obstacle | None = None
+        self._estimates = self._detours = 0
         self._results: dict[int, Any] = {}
         self._marks: dict[Piece, tuple[object, int, float]] = {}
 
@@ -87,14 +88,22 @@ class Piece:
         """Estimate again after the first steps, and then ever more rarely."""
         self.steps += steps
         last = self._estimated_at
-        is_stale = (self.steps - last) * self.each > tuning.ESTIMATE_EVERY
+        is_stale = (self.steps - last) * self.each > tuning.ESTIMATE_EVERY * max(
+            self._looks / tuning.EVEN_SAMPLES, 1
+        )
         # The second look finds the variables that the first iteration set, and its callees known.
         self._looks += 1
         if is_stale or self._looks <= 2 or self.steps >= tuning.SAMPLE_GROWTH * last:
             found = self.estimate(Estimate(frames.variables_of(frame), frame.f_globals), item)
             self._estimated_at, self.operations = self.steps, found.operations
             self._entry = found.entry
-            self.obstacle = self._learnt or found.obstacle
+            self._estimates += 1
+            self._detours += found.detour is not None
+            self._detour = found.detour or self._detour
+            is_frequent = self._detours >= max(2, self._estimates / 3)
+            self.obstacle = (
+                self._learnt or found.obstacle or (self._detour if is_frequent else None)
+            )
             self.each = found.apart if self.obstacle else found.whole
 
     def count(self, frame: FrameType, saving: float) -> bool:
@@ -130,7 +139,7 @@ class Piece:
     def cost(self) -> float:
         loading = tuning.LOADING_COST * (1 if "numpy" in sys.modules else 3)
         cost = compiling_cost(self.operations) + (0 if Piece.has_loaded_compiler else loading)
-        return cost * (tuning.WORKER_COST_FACTOR if is_worker() else 1)
+        return cost * (Piece.failures + (tuning.WORKER_COST_FACTOR if is_worker() else 1))
 
     def _future(self, loop: Piece, net: float) -> float | None:
         """Return what this piece would save in the iterations that a loop has left."""
@@ -146,7 +155,8 @@ class Piece:
 
     def next_period(self, period: int, each: float) -> int:
         """Return how many executions, that save so much each, may pass before the next look."""
-        return max(1, min(period * tuning.SAMPLE_GROWTH, int(tuning.SAMPLE_WORK / max(each, 1e-3))))
+        work = tuning.SAMPLE_WORK * max(self._looks / tuning.EVEN_SAMPLES, 1)
+        return max(1, min(period * tuning.SAMPLE_GROWTH, int(work / max(each, 1e-3))))
 
     def rearm(self) -> None:
         # A long time with nothing to gain must not count against large arrays that come later.
@@ -217,6 +227,7 @@ class Piece:
         self.takeover, self.obstacle, self._learnt = None, obstacle, obstacle
         self.saving, self.executions, self._estimated_at, self._marks = 0, 0, 0, {}
         self.refusal = obstacle if is_final else None
+        Piece.failures += 1
 
     def is_taken(self, frame: FrameType, iterator: Any = None) -> bool:
         """Return whether the instrumented code has to call `take_over` next."""

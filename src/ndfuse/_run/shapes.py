@@ -1,4 +1,4 @@
-"""The values of an estimate: arrays that have only a shape, and what operations make of those."""
+"""The values of an estimate: arrays that have little but a shape, and what operations make of those."""
 
 from __future__ import annotations
 
@@ -13,11 +13,15 @@ class Blocked(Exception):
 
 
 class Shaped:
-    """An array. A mask is told apart, since it selects in another way."""
+    """An array. A mask is told apart, since it selects in another way.
 
-    __slots__ = ("is_mask", "shape", "size")
+    If it is one of the program's, that is its `data`.
+    """
 
-    def __init__(self, shape: Any, is_mask: bool = False) -> None:
+    __slots__ = ("data", "is_mask", "shape", "size")
+
+    def __init__(self, shape: Any, is_mask: bool = False, data: Any = None) -> None:
+        self.data = data
         self.shape: tuple[int, ...] = tuple(shape)
         self.size, self.is_mask = math.prod(self.shape), is_mask
 
@@ -38,7 +42,7 @@ def seen(value: Any) -> Any:
     if (numpy := sys.modules.get("numpy")) is None or type(value) in NUMBERS:
         return value
     if type(value) is numpy.ndarray and value.dtype.kind in "biufc":
-        return Shaped(value.shape, value.dtype.kind == "b")
+        return Shaped(value.shape, value.dtype.kind == "b", value)
     if issubclass(type(value), (numpy.number, numpy.bool_)):
         return numpy.generic.item(value)
     return value
@@ -106,6 +110,10 @@ def _sliced(key: slice, length: int) -> int:
 def indexed(x: Shaped, key: Any) -> tuple[Any, bool]:
     """Return the result, and whether it is a copy."""
     keys = [as_operand(k) if type(k) is list else k for k in (key if type(key) is tuple else [key])]
+    is_element = x.data is not None and len(keys) == len(x.shape)
+    pairs = zip(keys, x.shape, strict=False)
+    if is_element and all(type(k) is int and -n <= k < n for k, n in pairs):
+        return x.data.item(*keys), False
     left, shape, picks = list(x.shape), list[int](), []
     for number, item in enumerate(keys):
         if item is None:

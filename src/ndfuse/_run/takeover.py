@@ -52,7 +52,10 @@ class WholeProgram(sites.Project):
         program, source = site.program, site.program.source
         takeover = self.takeovers.get(program)
         is_start = takeover and source.start[site.statement] == POSITIONS
-        if options.is_forced or site.is_rest or (takeover and is_start and takeover.is_whole):
+        is_first = not site.variants
+        if options.is_forced or (
+            is_first and (site.is_rest or (takeover and is_start and takeover.is_whole))
+        ):
             return 0
         found = zip(program.names, map(contents, cells), strict=False)
         estimate = Estimate({x: y for x, y in found if y is not UNBOUND}, program.globals)
@@ -62,9 +65,9 @@ class WholeProgram(sites.Project):
             return None
         if not saving or saving <= 0:
             return None
-        visits = site.visits + (takeover.head_start(site.statement) if takeover else 0)
+        early = takeover.head_start(site.statement) if takeover and is_first else 0
         wanted = ceil(compiling_cost(estimate.operations) / 2 / saving)
-        return max(min(wanted - visits, site.visits), 0)
+        return max(min(wanted - site.misses - early, site.misses), 0)
 
     def region_for(self, job: Job) -> Region:
         include(options.included)

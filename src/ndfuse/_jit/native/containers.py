@@ -436,12 +436,12 @@ class Containers(Looping):
 
     # Comprehensions.
 
-    def _as_loops(self, node: Any, consumer: str) -> Any:
+    def _as_loops(self, node: Any, consumer: str, *more: Any) -> Any:
         """Run a comprehension as a function with real loops."""
         frame = self.frame
         source = as_function(node, consumer, frame.source.filename)
         first = self.evaluate(node.generators[0].iter)
-        return self.call(Closure(source, frame.globals, frame.scope, (), {}), [first], {})
+        return self.call(Closure(source, frame.globals, frame.scope, (), {}), [first, *more], {})
 
     def while_unrolling(self, node: Any, compute: Callable[[], Any]) -> Any:
         try:
@@ -462,4 +462,11 @@ class Containers(Looping):
                 is_consumer = name in CONSUMERS and self.lookup(name) is CONSUMERS[name]
                 if is_consumer and type(items) is ast.GeneratorExp:
                     return self._as_loops(items, name)
+            case ast.Call(
+                ast.Attribute(_, "array" | "asarray"), [ast.ListComp(_, [_]) as rows], []
+            ):
+                is_open = rows in self.lessons.looped and node not in self.lessons.looped
+                if is_open and self.evaluate(node.func) in (np.array, np.asarray):
+                    stack = partial(self._as_loops, rows, "array", type, len, np.ndarray)
+                    return self.while_unrolling(node, stack)
         return super()._on_Call(node)

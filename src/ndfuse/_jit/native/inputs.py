@@ -1,7 +1,7 @@
 """A region's arrays and numbers. Python checks their types, and native code all the rest.
 
-Sizes, strides and values are arguments. What is compiled in is an axis of up to four elements, the
-order of the axes in memory, which strides are those of a dense array, and which inputs overlap.
+Sizes, strides and values are arguments. What is compiled in is an axis of up to four elements that has
+not varied, the order of the axes in memory, which strides are those of a dense array, and which inputs overlap.
 """
 
 from __future__ import annotations
@@ -143,6 +143,12 @@ class Inputs:
             self._require(integers.less(steps[1] * (shape[inner] - 1), steps[0]))
         return tuple(strides)
 
+    def _least_extent(self, name: str, extent: int) -> int:
+        """Return the shortest length that is an argument. Short ones are, once they have varied."""
+        seen = self._c.job.history.setdefault(f"lengths of {name}", set())
+        seen.add(min(extent, tuning.UNROLLED + 1))
+        return 2 if len(seen - {0, 1}) > 1 else tuning.UNROLLED + 1
+
     def array(self, reading: Reading, given: Reading) -> Array:
         c, data = self._c, reading.value
         b, guards = c.builder, c.guards
@@ -165,15 +171,15 @@ class Inputs:
             self._require(flags.eq(_ALIGNED | _WRITEABLE * data.flags.writeable))
             extents, shape = b.load(start + _SHAPE), list[Size]()
             for axis, extent in enumerate(data.shape):
-                found, is_short = b.load(extents + 8 * axis), extent <= tuning.UNROLLED
-                self._require(
-                    found.eq(extent) if is_short else (found > tuning.UNROLLED) & (found <= LONGEST)
-                )
+                found = b.load(extents + 8 * axis)
                 name = f"{guards.texts[reading.number]}.shape[{axis}]"
+                least = self._least_extent(name, extent)
+                is_open = extent >= least
+                self._require(
+                    (found >= least) & (found <= LONGEST) if is_open else found.eq(extent)
+                )
                 shape.append(
-                    extent
-                    if is_short
-                    else self._unknown(found, (tuning.UNROLLED + 1, LONGEST), name, extent)
+                    self._unknown(found, (least, LONGEST), name, extent) if is_open else extent
                 )
             strides = self._strides(data, start, tuple(shape), order)
             base = integers.unknown(b.load(start + _DATA), 0, LONGEST << 17, 0)

@@ -14,13 +14,24 @@ _EXTREME = "if _is_empty or _item {} _result: _result, _is_empty = _item, False"
 _NO_EXTREME = "_result, _is_empty = None, True"
 _SOME_EXTREME = "return 1 // 0 if _is_empty else _result"
 
-# What each does first, with each item, and last. An extreme of nothing is left to Python.
+# Rows of one shape and dtype go straight into an array that has room for all the items.
+_ROW = """if True:
+  _type(_item) is _ndarray or 1 // 0
+  if _result is None: _result = _ndarray((_len(_items), *_item.shape), _item.dtype)
+  _item.shape == _result.shape[1:] and _item.dtype == _result.dtype or 1 // 0
+  _result[_count] = _item
+  _count += 1"""
+_ROWS = "return _result[:_count].copy() if _count < _len(_result) else _result"
+_PARAMETERS = {"in": ", _wanted", "array": ", _type, _len, _ndarray"}
+
+# What each does first, with each item, and last. `1 // 0` hands the statement to Python.
 _STEPS = {
     "sum": ("_result = 0", "_result = _result + _item", "return _result"),
     "list": ("_result = []", "_result.append(_item)", "return _result"),
     "any": ("pass", "if _item: return True", "return False"),
     "all": ("pass", "if not _item: return False", "return True"),
     "in": ("_wanted == _wanted or 1 // 0", "if _item == _wanted: return True", "return False"),
+    "array": ("_result, _count = None, 0", _ROW, _ROWS),
     "min": (_NO_EXTREME, _EXTREME.format("<"), _SOME_EXTREME),
     "max": (_NO_EXTREME, _EXTREME.format(">"), _SOME_EXTREME),
 }
@@ -37,7 +48,7 @@ def _hidden(node: Any, at: Any) -> Any:
 def as_function(node: Any, consumer: str, filename: str) -> Source:
     """Return a function of a comprehension's first iterable, that gives what its consumer would."""
     first, each, last = _STEPS[consumer]
-    more = ", _wanted" * (consumer == "in")
+    more = _PARAMETERS.get(consumer, "")
     text = f"def {consumer}_(_items{more}):\n {first}\n _item = 0\n {each}\n {last}"
     function = _hidden(ast.parse(text).body[0], node)
     start, item, step, ending = function.body
