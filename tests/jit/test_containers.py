@@ -114,8 +114,7 @@ def comprehensions(x, n):
 
 
 def stacked_rows(x, limit):
-    keeps = lambda row: row[0] >= limit  # noqa: E731
-    return np.array([row for row in x if keeps(row)]), np.array([x.T @ x * k for k in x[:, 0]])
+    return np.array([row for row in x if row[0] >= limit]), np.array([x.T @ x * k for k in x[:, 0]])
 
 
 def ragged_rows(x):

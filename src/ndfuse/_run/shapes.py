@@ -1,4 +1,4 @@
-"""The values of an estimate: arrays that have little but a shape, and what operations make of those."""
+"""The values of an estimate: arrays known by their shapes, and what operations make of those."""
 
 from __future__ import annotations
 

@@ -170,6 +170,7 @@ FUNCTIONS: dict[Any, Any] = {
         getattr(np, x.__name__): x
         for x in (isclose, allclose, array_equal, moveaxis, append, diag, flatnonzero, ptp)
     },
-    np.extract: extract, np.place: place, np.around: rounded, np.isscalar: _is_scalar, np.fill_diagonal: fill_diagonal,
+    np.extract: extract, np.place: place, np.around: rounded,
+    np.isscalar: _is_scalar, np.fill_diagonal: fill_diagonal,
     np.atleast_1d: partial(_at_least, 1), np.atleast_2d: partial(_at_least, 2),
 }  # fmt: skip

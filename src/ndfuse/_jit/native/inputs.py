@@ -1,7 +1,8 @@
 """A region's arrays and numbers. Python checks their types, and native code all the rest.
 
-Sizes, strides and values are arguments. What is compiled in is an axis of up to four elements that has
-not varied, the order of the axes in memory, which strides are those of a dense array, and which inputs overlap.
+Sizes, strides and values are arguments. What is compiled in is an axis of up to four elements that
+has not varied, the order of the axes in memory, which strides are those of a dense array, and which
+inputs overlap.
 """
 
 from __future__ import annotations
