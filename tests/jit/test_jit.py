@@ -84,7 +84,9 @@ def test_updates_in_place(n, view, how, mode):
             same(a, b)
         same(waiting, wanted)
         same(memory if how == "shared" else whole, expected)
-    assert function.traces == (mode != "eager")
+    # NumPy is done with a few small operations before a region could be entered.
+    is_slight = mode == "auto" and how == "numpy" and x.size < 200
+    assert function.traces == (mode != "eager" and not is_slight)
 
 
 @SIZES

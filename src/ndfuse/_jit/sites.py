@@ -92,9 +92,8 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self.visits = self._compilations = self._refusals = self._slight = self._wait = (
-            self.misses
-        ) = 0
+        self.visits = self.misses = 0
+        self._compilations = self._refusals = self._slight = self._wait = 0
         self.is_optional = not is_rest
 
     def compile(self, cells: Sequence[CellType]) -> Region | None:

@@ -310,8 +310,10 @@ def _vdot(c: Emitter, a: Array, b: Array) -> Any:
 
 
 def _cross(c: Emitter, a: Array, b: Array) -> Any:
-    if a.shape != (3,) or b.shape != (3,):
+    lengths = integers.every(*(integers.equal(x.shape[0], 3) for x in (a, b)))
+    if lengths is False:
         raise Refusal("takes a cross product of vectors whose length is not 3")
+    c.check(lengths)
     c.frame.stack += a, b
     u, v = ([indexing.get(c, x, n) for n in range(3)] for x in (a, b))
     pairs = (((n + 1) % 3, (n + 2) % 3) for n in range(3))
