@@ -17,7 +17,7 @@ from ndfuse._jit.evaluation.values import UNCHANGED
 from ndfuse._jit.sites import FROM_THE_START, Call, Program, Project
 from ndfuse._jit.syntax.liveness import Liveness
 from ndfuse._jit.syntax.names import Names, parameters
-from ndfuse._jit.syntax.source import POSITIONS, RETURN, Source
+from ndfuse._jit.syntax.source import AT, POSITIONS, RETURN, Source
 
 # What a fragment returns if it runs to its end.
 _FINISHED = "\0ndfuse: the end of a fragment"
@@ -112,6 +112,9 @@ class Fragment:
             outcome, otherwise = DECLINED, Outcome(program.source.end[loop.body[0]], rests=rests)
             if rest[0] != "iterator":
                 outcome = program.site(POSITIONS, True).run((*cells, CellType(left)))
+            # The region may have left before it took any item. The loop must not start again.
+            if outcome.position == POSITIONS + AT:
+                outcome = outcome._replace(position=otherwise.position, rests=rests)
         if outcome.position == RETURN and outcome.error is None:
             for name in self.assigned:
                 value = outcome.variables.get(name, UNCHANGED)

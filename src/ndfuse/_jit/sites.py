@@ -65,6 +65,10 @@ class Project:
     def region_for(self, job: Job) -> Region:
         return region_for(job)
 
+    @staticmethod
+    def mend() -> None:
+        """Prepare the exception that a shell has caught, before the function's own code sees it."""
+
     def program(self, function: FunctionType, *, is_root: bool = False) -> Program | None:
         key = id(function.__code__), id(function.__globals__)
         if (entry := self.programs.get(key)) is None:
@@ -448,6 +452,9 @@ class Call:
 
     def is_barren(self, position: int) -> bool:
         return self._program.is_barren(position)
+
+    def mend(self) -> None:
+        self._program.project.mend()
 
     def result(self) -> Any:
         value, self._value, self._at.cell_contents = self._value, None, 0

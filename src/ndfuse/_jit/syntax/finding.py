@@ -6,13 +6,13 @@ import ast
 import linecache
 import sys
 import sysconfig
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from ndfuse._basics.records import NamedTuple
+from ndfuse._basics.unwarned import compile_unwarned
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -37,8 +37,7 @@ class Found(NamedTuple):
 def compiled(statements: list[ast.stmt], like: CodeType) -> CodeType:
     """Compile statements as if they stood in the file that some code comes from."""
     flags = like.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):
-        code: CodeType = compile(ast.Module(statements, []), like.co_filename, "exec", flags, True)
+    code: CodeType = compile_unwarned(ast.Module(statements, []), like.co_filename, flags)
     return code
 
 
@@ -62,8 +61,7 @@ def imports_in(statements: list[Any]) -> Iterator[ast.stmt]:
 
 @lru_cache(32)
 def _parsed(text: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
-    with warnings.catch_warnings(action="ignore"):
-        body = ast.parse(text).body
+    body = compile_unwarned(text, "<unknown>", ast.PyCF_ONLY_AST).body
     return body, list(imports_in(body))
 
 

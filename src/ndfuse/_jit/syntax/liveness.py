@@ -93,16 +93,14 @@ class Liveness:
             case ast.With():
                 # A context manager may swallow an exception.
                 return self._block(node.body, after, jumps._replace(unwound=after))
-            case ast.Try():
+            case ast.Try() | ast.TryStar() | ast.Match() | ast.AsyncFor() | ast.AsyncWith():
                 anywhere = after | jumps.broken | jumps.continued | Names([node]).read
                 inside = _Jumps(anywhere, anywhere, anywhere)
-                for block in (node.body, node.orelse, node.finalbody):
-                    self._block(block, anywhere, inside)
-                for handler in node.handlers:
-                    self._block(handler.body, anywhere, inside)
+                for field in ("body", "orelse", "finalbody"):
+                    self._block(getattr(node, field, []), anywhere, inside)
+                for part in getattr(node, "handlers", None) or getattr(node, "cases", []):
+                    self._block(part.body, anywhere, inside)
                 return anywhere
-            case ast.Match() | ast.TryStar():
-                return after | jumps.broken | jumps.continued
         return after - _surely_bound(node)
 
     def _loop(self, node: ast.For | ast.While, after: Live, jumps: _Jumps) -> Live:

@@ -18,6 +18,14 @@ SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _USUAL_LIBRARIES = frozenset(("np", "numpy", "nd", "math", "abs", "min", "max", "int", "float"))
 
 
+# Where a node holds a name that a class would make private.
+_NAME_FIELDS: dict[type, str] = {
+    ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.MatchMapping: "rest",
+    ast.ExceptHandler: "name", ast.MatchAs: "name", ast.MatchStar: "name",
+    ast.FunctionDef: "name", ast.AsyncFunctionDef: "name", ast.ClassDef: "name",
+}  # fmt: skip
+
+
 def like(node: _Node, **changes: Any) -> _Node:
     """Return a shallow copy of a node. Trees are shared, so none is ever changed."""
     copy = type(node).__new__(type(node))
@@ -43,16 +51,27 @@ def root_name(node: ast.expr) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def mangled(node: Any, class_name: str) -> Any:
-    """Give private names, such as `self.__x`, the spelling that they have inside a class."""
-    if isinstance(node, ast.ClassDef):
-        class_name = node.name
-    copy = rewritten(node, lambda child: mangled(child, class_name))
-    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
-    name = getattr(node, field) if field else ""
-    if field and name.startswith("__") and not name.endswith("__") and class_name.strip("_"):
-        setattr(copy, field, f"_{class_name.lstrip('_')}{name}")
+def _private(name: str, class_name: str) -> str:
+    is_private = name.startswith("__") and not name.endswith("__") and class_name.strip("_")
+    return f"_{class_name.lstrip('_')}{name}" if is_private else name
+
+
+def _mangled(node: Any, class_name: str) -> Any:
+    inner = node.name if isinstance(node, ast.ClassDef) else class_name
+    copy = rewritten(node, lambda child: _mangled(child, inner))
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        copy.names = [_private(x, class_name) for x in node.names]
+    elif isinstance(node, ast.alias):
+        copy.asname = _private(node.asname or node.name, class_name)
+        copy.asname = None if copy.asname == node.name else copy.asname
+    elif (field := _NAME_FIELDS.get(type(node))) and (name := getattr(node, field)):
+        setattr(copy, field, _private(name, class_name))
     return copy
+
+
+def mangled(definition: Any, class_name: str) -> Any:
+    """Give private names, such as `self.__x`, the spelling that they have inside a class."""
+    return rewritten(definition, lambda child: _mangled(child, class_name))
 
 
 def _only_names(target: ast.expr) -> bool:

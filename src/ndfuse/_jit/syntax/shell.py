@@ -183,15 +183,21 @@ class _Shell:
                 parts["body"] = [bind, *parts["body"]]
             case ast.With(items):
                 parts["items"] = list(map(self._code, items))
+                handler = ast.ExceptHandler(None, None, [ast.Expr(_call("mend")), ast.Raise()])
+                parts["body"] = [ast.Try(parts["body"], [handler], [], [])]
             case ast.Try(handlers=handlers):
                 # Ctrl-C can come while the shell is skipping.
-                reset = _placed(_set(_AT, ast.Constant(0)), node)
-                parts["finalbody"][:0] = [reset] if node.finalbody else []
+                reset, mend = _set(_AT, ast.Constant(0)), ast.Expr(_call("mend"))
+                first = [_placed(reset, node), _placed(mend, node)]
+                parts["finalbody"][:0] = first[:1] if node.finalbody else []
                 parts["handlers"] = [
-                    like(x, body=[reset, *self.block(x.body, is_in_loop)]) for x in handlers
+                    like(x, body=[*first, *self.block(x.body, is_in_loop)]) for x in handlers
                 ]
             case ast.Assign(value=ast.Call()) | ast.Expr(ast.Call()) | ast.Return(ast.Call()):
-                parts["value"] = ast.IfExp(_load(_AT), _call("finish_call"), self._code(node.value))
+                # A traceback points at the call, whichever way it was made.
+                call: Any = node.value
+                finish = ast.copy_location(_placed(_call("finish_call"), call), call)
+                parts["value"] = ast.IfExp(_load(_AT), finish, self._code(call))
             case _:
                 return self._code(node)
         return _replace(node, **parts)
@@ -200,7 +206,8 @@ class _Shell:
 def _identity(code: CodeType) -> Any:
     """A class's code holds its qualified name, and a function's says whether it is nested."""
     if code.co_name.isidentifier():
-        return code.co_name, code.co_firstlineno, code.co_freevars
+        # A private name has been mangled here, and has not in the original.
+        return code.co_name.rpartition("__")[2], code.co_firstlineno, code.co_freevars
     return code.replace(co_flags=code.co_flags & ~CO_NESTED)
 
 
