@@ -19,7 +19,7 @@ FACTORED_SIDE = 200  # LAPACK's work grows with the cube of the side.
 LEFT_OUT = """__array_namespace_info__ as_strided broadcast_shapes can_cast cpu custom_gradient
 decode encode evaluate explain finfo from_dlpack frombuffer gpu grad hessian iinfo isdtype
 jacobian jit load pool_bytes result_type save stop_gradient strides_for tensors_along trim_pool
-value_and_grad vjp num_gpus random.default_rng
+value_and_grad vjp num_gpus random.default_rng accelerate
 random.seed random.spawn array2string may_share_memory shares_memory promote_types
 errstate ndim shape size random.get_state random.set_state binary_repr
 fromfile genfromtxt loadtxt savetxt savez savez_compressed get_printoptions set_printoptions

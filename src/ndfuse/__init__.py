@@ -61,6 +61,10 @@ else:
         if name == "jit":
             # On NumPy's arrays it needs few of the operations, and none of the features.
             return globals().setdefault(name, _import_module("ndfuse._jit.function").jit)
+        if name == "accelerate":
+            return _import_module("ndfuse._run.importing").accelerate
+        if name in ("load_ipython_extension", "unload_ipython_extension"):
+            return getattr(_import_module("ndfuse._run.notebooks"), name)
         names = _load()
         if name in globals():
             return globals()[name]

@@ -366,6 +366,7 @@ __all__: list[str] = [
     "__array_namespace_info__",
     "abs",
     "absolute",
+    "accelerate",
     "acos",
     "acosh",
     "add",

@@ -59,12 +59,14 @@ from ndfuse._ops.indexing.choose import (
 from ndfuse._ops.statistics.histograms_nd import histogram2d, histogramdd
 from ndfuse._ops.vectorize import apply_along_axis, fromfunction, ndenumerate, piecewise, vectorize
 from ndfuse._profiling import profile
+from ndfuse._run.importing import accelerate
 
 __all__ = [
     "FormatError",
     "GradientCollector",
     "NDManager",
     "Workspace",
+    "accelerate",
     "apply_along_axis",
     "array2string",
     "binary_repr",

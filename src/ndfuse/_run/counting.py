@@ -169,6 +169,11 @@ class Piece:
         self.refusal = self.refusal or refusal
         self.ticks, self.is_on, self.is_promising = repeat(self.tick), False, False
 
+    def retire(self) -> None:
+        """Stop for good, and hold nothing of the program's."""
+        self.turn_off()
+        self.takeover = self._prepared = self.progress = None
+
     def is_hot(self, frame: FrameType, steps: int, item: Any = UNKNOWN) -> bool:
         """Count some steps, and get ready to be taken over if it is time."""
         if is_traced():
@@ -208,6 +213,9 @@ class Piece:
         return None
 
     def _prepare(self, frame: FrameType) -> bool:
+        # The program's own finder may run while NumPy, which the compiler needs, is half imported.
+        if frames.is_finding_a_module(frame):
+            return False
         if self._prepared is None:
             if refusal := self._unmovable(frame):
                 self.refusal = refusal
@@ -232,6 +240,8 @@ class Piece:
     def is_taken(self, frame: FrameType, iterator: Any = None) -> bool:
         """Return whether the instrumented code has to call `take_over` next."""
         if (takeover := self.takeover) is None or not takeover.accepts(frame):
+            # Ctrl-C may have come between an earlier answer and `take_over`.
+            self.waiting.pop(get_ident(), None)
             return False
         self.waiting[get_ident()] = takeover, iterator
         return True
@@ -254,6 +264,4 @@ class Piece:
         return self._results.pop(get_ident())
 
     def mend(self) -> None:
-        error = sys.exception()
-        assert error is not None
-        error.__traceback__ = frames.mended(error.__traceback__)
+        frames.mend()

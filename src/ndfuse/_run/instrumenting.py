@@ -21,23 +21,35 @@ regions, and then returns if the piece did.
 from __future__ import annotations
 
 import ast
-import warnings
-from collections.abc import Iterator
 from itertools import groupby
 from types import CodeType
-from typing import Any
 
-from ndfuse._run.counting import Piece
+from ndfuse._basics.unwarned import compile_unwarned
+from ndfuse._run.frames import is_programs
 from ndfuse._run.originals import disguise
 from ndfuse._run.pieces import Entry, ForLoop, Statements, WhileLoop
 from ndfuse._run.units import FILES, UNITS, Unit, is_traced
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from ndfuse._run.counting import Piece
 
 # A function that uses one of these names may look at its own frame.
 _INTROSPECTIVE = frozenset(
     ("locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe", "f_locals")
 )
 _DEBUGGING = frozenset(("breakpoint", "set_trace"))
-_GENERATOR = 0x20
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+_SUSPENDS = _GENERATOR | _COROUTINE | _ASYNC_GENERATOR
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+
+# The other statements that have blocks, and whether their variables outlive an exception.
+_IS_GUARD = {ast.If: False, ast.AsyncFor: False, ast.Match: False, ast.match_case: False}
+_IS_GUARD |= dict.fromkeys((ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.ExceptHandler), True)
+_BLOCKS = "body", "handlers", "cases", "orelse", "finalbody"
 _LOAD = ast.Load()
 _NEXT = "\0ndfuse next"
 
@@ -105,11 +117,13 @@ class _Hook:
     def take_over(self) -> list[ast.stmt]:
         """Variables that are cells are passed as a closure. The piece finds the others itself."""
         node, unit = self.node, self._piece.unit
-        names = (*unit.original.co_cellvars, *unit.original.co_freevars) if unit.definition else ()
+        names = unit.shared()
         cells = node(ast.Tuple, [node(ast.Name, x, _LOAD) for x in names], _LOAD)
         holder = node(ast.Lambda, ast.arguments([], [], None, [], [], None, []), cells)
         run = self.call("take_over", *[holder] * bool(names))
         ending = node(ast.Return, self.call("result")) if unit.definition else node(ast.Pass)
+        if unit.original.co_flags & _ASYNC_GENERATOR:
+            ending = node(ast.Return)
         handler = [node(ast.Expr, self.call("mend")), node(ast.Raise)]
         body = [node(ast.If, run, [ending], [])]
         return [node(ast.Try, body, [node(ast.ExceptHandler, None, None, handler)], [], [])]
@@ -141,7 +155,7 @@ class _Instrumenter:
         start, rest = body[:skipped], body[skipped:]
         if unit is not None:
             self._units[_key(unit.original)] = unit
-            if unit.definition and rest and not unit.original.co_flags & _GENERATOR:
+            if unit.definition and rest and not unit.original.co_flags & _SUSPENDS:
                 hook = self._hook(Entry, rest)
                 unit.entry = unit.pieces[0]
                 test = hook.negated(hook.is_left_to_python())
@@ -166,7 +180,7 @@ class _Instrumenter:
 
     def _statement(self, node: Any) -> Any:
         kind = type(node)
-        if kind is ast.FunctionDef:
+        if kind in _FUNCTIONS:
             line = min(x.lineno for x in (node, *node.decorator_list))
             code, unit = self._originals.get((node.name, line)), None
             if code is not None and _INTROSPECTIVE.isdisjoint(code.co_names):
@@ -176,12 +190,11 @@ class _Instrumenter:
             return _changed(node, body=self.scope(node.body, None, node.name))
         if kind is ast.For or kind is ast.While:
             return self._loop(node)
-        if kind not in (ast.If, ast.With, ast.Try, ast.ExceptHandler):
+        if (is_guard := _IS_GUARD.get(kind)) is None:
             return node
-        self._guards += kind is not ast.If
-        fields = ("body", "handlers", "orelse", "finalbody")
-        parts = {x: self._block(getattr(node, x)) for x in fields if hasattr(node, x)}
-        self._guards -= kind is not ast.If
+        self._guards += is_guard
+        parts = {x: self._block(getattr(node, x)) for x in _BLOCKS if hasattr(node, x)}
+        self._guards -= is_guard
         return _changed(node, **parts)
 
     def _loop(self, node: Any) -> Any:
@@ -213,20 +226,19 @@ class _Instrumenter:
             ]
         return _changed(node, test=goes_on, body=[stop, *body], orelse=ending)
 
+    def _constant(self, value: Any) -> Any:
+        if type(value) is CodeType:
+            return self.finished(value)
+        return self._constants.get(value, value) if type(value) is str else value
+
     def finished(self, code: CodeType) -> CodeType:
         """Put the pieces in place of their names, in some code and all that it defines."""
-        original = self._originals.get(_key(code))
-        if original is None or (code.co_name[0] == "<" and code.co_name != "<module>"):
+        constants = tuple(map(self._constant, code.co_consts))
+        if all(x is y for x, y in zip(constants, code.co_consts, strict=True)):
             return code
-        constants = (
-            self.finished(x)
-            if type(x) is CodeType
-            else self._constants.get(x, x)
-            if type(x) is str
-            else x
-            for x in code.co_consts
-        )
-        code = code.replace(co_consts=tuple(constants))
+        code, original = code.replace(co_consts=constants), self._originals[_key(code)]
+        if code.co_freevars != original.co_freevars:
+            raise ValueError("the counters have changed a closure")
         disguise(code, original)
         if unit := self._units.get(_key(code)):
             unit.code, UNITS[id(code)], UNITS[id(original)] = code, unit, unit
@@ -235,7 +247,7 @@ class _Instrumenter:
 
 def _declares(node: Any) -> bool:
     """Whether a statement holds one that may not be written twice."""
-    blocks = (getattr(node, x, ()) for x in ("body", "handlers", "orelse", "finalbody", "cases"))
+    blocks = (getattr(node, x, ()) for x in _BLOCKS)
     return type(node) in (ast.Global, ast.Nonlocal) or any(_declares(y) for x in blocks for y in x)
 
 
@@ -243,14 +255,18 @@ def instrumented(source: str | bytes | ast.Module, original: CodeType) -> CodeTy
     """Return a module's code with counters. If anything stands in the way, return it as it is."""
     if is_traced() or any(not _DEBUGGING.isdisjoint(x.co_names) for x in codes_in(original)):
         return original
-    flags = original.co_flags & annotations.compiler_flag
+    file, flags = original.co_filename, original.co_flags & annotations.compiler_flag
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if original.co_flags & _COROUTINE else 0
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = source if isinstance(source, ast.Module) else ast.parse(source)
-            instrumenter = _Instrumenter(tree, original)
-            body = instrumenter.scope(tree.body, Unit(tree, None, original, None), None)
-            code = compile(ast.Module(body, []), original.co_filename, "exec", flags, True)
-    except (SyntaxError, RecursionError, ValueError):
+        tree = source
+        if not isinstance(tree, ast.Module):
+            tree = compile_unwarned(source, file, flags | ast.PyCF_ONLY_AST)
+        instrumenter = _Instrumenter(tree, original)
+        body = instrumenter.scope(tree.body, Unit(tree, None, original, None), None)
+        code = instrumenter.finished(compile_unwarned(ast.Module(body, []), file, flags))
+    except Exception as error:
+        if is_programs(error):
+            raise
         return original
-    FILES.add(original.co_filename)
-    return instrumenter.finished(code)
+    FILES.add(file)
+    return code

@@ -13,8 +13,7 @@ from ndfuse._basics import tuning
 from ndfuse._run import costs, iterators, originals
 from ndfuse._run.counting import Piece
 from ndfuse._run.estimating import Estimate
-from ndfuse._run.shapes import Shaped, seen
-from ndfuse._run.units import UNITS, around
+from ndfuse._run.units import UNITS, around, is_traced
 
 
 class _Straight(Piece):
@@ -107,15 +106,9 @@ class ForLoop(_Loop):
         return super().estimate(estimate, item)
 
     def watch(self, items: Any) -> Any:
-        kind, header = type(items), self.statements[0].iter
-        if kind in (range, list, tuple) or (type(x := seen(items)) is Shaped and x.shape):
-            items = iter(items)
-        elif (
-            kind not in (zip, enumerate)
-            or getattr(getattr(header, "func", 0), "id", 0) != kind.__name__
-        ):
-            # The program's own frame has to be the one that calls its `__iter__`.
-            items = chain(items)
+        if is_traced():
+            return items
+        items = iterators.private(items, self.statements[0].iter, sys._getframe(1))
         if self.takeover is None:
             return chain.from_iterable(self._chunks(items))
         return () if self.is_taken(sys._getframe(1), items) else items

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+from _thread import get_ident
 from collections.abc import Sequence
 from math import ceil
 from types import CellType, FrameType
@@ -38,6 +39,7 @@ class WholeProgram(sites.Project):
     """Callees have counters of their own, and a statement compiles only once that would pay."""
 
     follows_calls = False
+    mend = staticmethod(frames.mend)
 
     def __init__(self) -> None:
         super().__init__("", False)
@@ -46,7 +48,7 @@ class WholeProgram(sites.Project):
 
     @staticmethod
     def is_observed() -> bool:
-        return sites.is_observed() or is_traced()
+        return is_traced() or sites.is_observed()
 
     def patience(self, site: sites.Site, cells: Sequence[CellType]) -> int | None:
         program, source = site.program, site.program.source
@@ -61,7 +63,9 @@ class WholeProgram(sites.Project):
         estimate = Estimate({x: y for x, y in found if y is not UNBOUND}, program.globals)
         try:
             saving = estimate.of(source.rest[site.statement], is_one_run=True).first_run
-        except RecursionError:
+        except Exception as error:
+            if frames.is_programs(error):
+                raise
             return None
         if not saving or saving <= 0:
             return None
@@ -145,8 +149,8 @@ class Takeover:
         return self._steps if statement in (body[0].body if self._piece.is_loop else body) else 0
 
     def accepts(self, frame: FrameType) -> bool:
-        program = self.fragment.program
-        is_deep = bool(program.depths) and program.is_deep()
+        # Taking over adds frames, which a recursion must not pay for at each level.
+        is_deep = get_ident() in self.fragment.program.depths
         return frame.f_globals is self._namespace and not (is_deep or project.is_observed())
 
     def run(self, frame: FrameType, holder: Any, iterator: Any) -> tuple[bool, Any]:

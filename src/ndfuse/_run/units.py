@@ -38,6 +38,20 @@ class Unit:
         self.pieces: list[Piece] = []
         self.entry: Piece | None = None
 
+    def shared(self) -> list[str]:
+        """Return the variables that it shares with other functions, and can name."""
+        code = self.original
+        if self.definition is None:
+            return []
+        own = code.co_cellvars
+        # From Python 3.12, a comprehension's cells are listed with those of its function.
+        if sys.version_info >= (3, 12) and {*own} & {*code.co_varnames[code.co_argcount :]}:
+            from ndfuse._jit.syntax.names import Names, parameters
+
+            bound = Names(self.definition.body).bound | {*parameters(self.definition.args)}
+            own = tuple(x for x in own if x in bound or "__" in x)
+        return [*own, *code.co_freevars]
+
 
 # By the identity of their code, instrumented or original.
 UNITS: dict[int, Unit] = {}
