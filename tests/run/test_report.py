@@ -89,6 +89,26 @@ def test_it_gives_the_reason_and_advice(run):
     report = run(source, "--report")[1]
     assert "4 | for value in np.nditer(x): Not compiled:" in report
     assert "Loop over a `range` or an array" in report or "calls `nditer`" in report
+    assert report.count("program.py:4-5") == 1
+
+
+def test_a_reason_stands_at_the_line_that_it_is_about(run, tmp_path):
+    (tmp_path / "other.py").write_text("def name(i):\n    i += 1\n    return f'{i}'\n")
+    source = """\
+        import watching
+        from other import name
+        is_done = watching.sampled()
+        while not is_done():
+            for i in range(99999):
+                k = i * 2 + len(name(i))
+    """
+    report = run(source, "--report")[1]
+    assert "6 | k = i" not in report
+    assert "3 | return f'{i}' Not compiled: other.py:3 makes a string" in report
+    assert "or format text after the loop" in report
+    run(source, "--report", "out.html")
+    text = " ".join(Page((tmp_path / "out.html").read_text("utf-8")).text.split())
+    assert "return f'{i}' Not compiled: it makes a string" in text
 
 
 def test_it_suggests_including_an_installed_package(run, tmp_path):
@@ -174,11 +194,13 @@ def test_a_page_that_cannot_be_written_becomes_text(run):
     ("reason", "advice"),
     [
         ("calls `print`", "after the loop"),
-        ("calls `append` on a `list`", "Allocate an array"),
-        ("calls `normal`", "as one array"),
+        ("puts an array or an object in a list that changes", "assign to its rows"),
+        ("calls `add`", "In place of a set"),
+        ("calls `add` on float16", "outside the loop"),
+        ("calls `sample`", "as one array"),
         ("draws from too many generators", "as one array"),
         ("calls `rows`, which is a generator", "plain function"),
-        ("indexes a `dict` with a value that changes", "NumPy array"),
+        ("indexes a `dict` with a value that changes", "Stack these arrays"),
         ("is a `try` statement", "around the loop"),
         ("is part of a recursion", "as a loop"),
         ("takes a triangle of a vector", "What compiles"),

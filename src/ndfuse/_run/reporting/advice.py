@@ -7,11 +7,11 @@ _ADVICE = (
     (r"fault in ndfuse", "This is a bug in ndfuse. The line ran as Python; please report it."),
     (r"machine code", "This system does not let a process load the code that it has compiled."),
     (r"debugger|coverage", "Run it without `breakpoint()`, the debugger or the coverage tool."),
-    (r"exact|round(s|ed)? differently", "Without `--exact` it can be compiled."),
+    (r"`--exact`", "Without `--exact` it can be compiled."),
     (
         r"not in a plain loop",
-        "Write it as a `for` or a `while` with no `else`, in a function that is not `async` and"
-        " does not use `locals` or `eval`.",
+        "Write it as a `for` or a `while` with no `else`, or put it in a function that is not"
+        " `async`. That must not use `locals`, `vars`, `dir`, `eval` or `exec`.",
     ),
     (r"recursi", "Write the recursion as a loop, or move its array work to a plain function."),
     (
@@ -23,26 +23,40 @@ _ADVICE = (
         "Move the hot loop into a function of its own, and leave that line outside it.",
     ),
     (
-        r"`(print|write|flush|format|info|debug|plot|pause|show)`|JoinedStr|`str`",
+        r"`(print|write|flush|format|join|info|debug|plot|pause|show|str|JoinedStr)`|makes a str",
         "Print, plot or format text after the loop, or only in a branch that is seldom taken.",
     ),
     (
-        r"`(append|extend|insert|pop)`|(extends|changes|makes) a (long )?list",
-        "Allocate an array before the loop, and assign to its elements.",
+        r"^puts .* in a list|long list of arrays",
+        "A list that grows may hold numbers and strings. For arrays, allocate one with another axis"
+        " before the loop, and assign to its rows.",
     ),
     (
-        r"`(normal|randn|standard_normal|randint|integers|choice|shuffle|permutation|poisson|"
-        r"binomial|exponential|multinomial|gauss|random|uniform|randrange)`|draws",
+        r"^picks from|^indexes a `(list|tuple|dict)`",
+        "Stack these arrays into one, or keep the objects' numbers in an array for each attribute.",
+    ),
+    (
+        r"`(set|frozenset|Set|SetComp|add|discard)`(?! on [a-z]+\d)",
+        "In place of a set, use a dict or an array of booleans.",
+    ),
+    (
+        r"`(deque|defaultdict|Counter|OrderedDict|popleft|appendleft|DictComp)`",
+        "Use a plain list or dict, and fill it in a loop.",
+    ),
+    (
+        r"`(extend|insert|remove|index|count|update|setdefault)`|(extends a|joins) list",
+        "Of the methods of lists and dicts, `append`, `pop` and `get` are compiled.",
+    ),
+    (
+        r"`(shuffle|sample|choices|rvs)`|^draws|^chooses among",
         "Draw the numbers as one array before the loop, from `numpy.random`, and index that.",
     ),
     (
         r"goes through",
-        "Loop over a `range` or an array. `np.array(items)` makes one from a list of numbers.",
+        "Loop over a `range` or an array. `np.array(items)` makes one from a list of numbers. Keep"
+        " the numbers of many objects in an array for each attribute.",
     ),
-    (
-        r"`(list|dict|set|deque|defaultdict|tuple)`|\b(list|dict)\b|(Set|Dict)(Comp)?`",
-        "Keep these numbers in a NumPy array.",
-    ),
+    (r"`(list|dict|tuple)`|\b(list|dict)\b", "Keep these numbers in a NumPy array."),
     (
         r"`(DataFrame|Series|matrix|MaskedArray)`",
         "Take a plain array out of it before the loop, with `np.asarray`.",
@@ -62,7 +76,8 @@ _ADVICE = (
     ),
     (r"too little", "Give it more to do at once: whole arrays, or the loop around it."),
     (r"too many|too long|intricate|reads over", "Split it into smaller functions or loops."),
-    (r"^calls `[A-Z]", "Create objects outside the loop, or keep their numbers in arrays."),
+    (r"not hot enough", "A longer run would compile it, as `--force` does."),
+    (r"`(vectorize|apply_along_axis|frompyfunc|map)`", "Call the function in a plain loop."),
     (r"^calls", "Make that call outside the loop, or write it with arithmetic and indexing."),
 )
 

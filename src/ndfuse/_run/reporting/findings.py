@@ -1,8 +1,8 @@
 """Turning samples into findings: some lines, their time, and what became of them.
 
 Python stops for a sample only at a call or at the end of an iteration, so the time of plain
-arithmetic lands on a line nearby. Lines with no reason of their own are therefore taken together,
-by the innermost loop or function that they are in.
+arithmetic lands on a line nearby. Lines that run in Python are therefore taken together, by the
+innermost loop or function that they are in, and the line that keeps them there is named.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import sys
 from collections import defaultdict
 from functools import cache
 
+from ndfuse._basics import tuning
 from ndfuse._basics.records import NamedTuple
 from ndfuse._run import costs
 from ndfuse._run.counting import Piece
@@ -24,7 +25,7 @@ from ndfuse._run.units import FILES, all_pieces
 
 COMPILED, PYTHON, LIBRARY = "compiled", "Python", "library"
 
-# Findings are listed down to this share of the time.
+# Findings are listed down to this share of the time that the lines took.
 _LEAST_SHARE = 0.02
 _MOST_FINDINGS = 10
 
@@ -38,6 +39,8 @@ _LONG_STEP = 1e-4
 _NATIVE = frozenset(("numpy", "scipy", "pandas", "matplotlib", "PIL", "torch", "jax", "ndfuse"))
 
 _CALL = re.compile(r"calls (`\w+`)")
+_CALLEE = re.compile(r"calls `(.+)`, which does not compile as a whole")
+_RECURSION = "is part of a recursion"
 _QUICK_CALLS = frozenset(("`append`", "`print`"))
 
 _OVERHEADS = Activity.COMPILING, Activity.COUNTING, Activity.CHECKING, Activity.IMPORTING
@@ -48,7 +51,7 @@ class Finding(NamedTuple):
     Attributes:
         filename: It is empty if no line of the program's was running.
         reason: It completes "Not compiled: it", or for a library "The time is spent".
-        cause: The line that the reason is about, if that is another.
+        cause: The line that the reason is about, if it is about one.
     """
 
     filename: str
@@ -74,11 +77,25 @@ def _top(piece: Piece) -> int:
     return piece.unit.original.co_firstlineno if piece is piece.unit.entry else piece.first_line
 
 
+def _innermost(pieces: list[Piece]) -> Piece:
+    """Return the loop or the function, or a run of statements if it is in neither."""
+    return next((x for x in pieces if x.is_loop or x is x.unit.entry), pieces[0])
+
+
+def _obstacle(piece: Piece) -> tuple[Place, str] | None:
+    if not (obstacle := piece.refusal or piece.obstacle):
+        return None
+    line, reason = obstacle
+    is_of_whole = line == piece.first_line and reason in (TOO_LITTLE, _RECURSION)
+    return (piece.unit.original.co_filename, _top(piece) if is_of_whole else line), reason
+
+
 class Findings:
     """
     Attributes:
         seconds: The time of each finding. `warming` is the part of it before a region took over.
         lines: The time of each line. A region's is given to its first line.
+        refusals: Why the compiler left a statement to Python, by its first line.
         overheads: The time of the activities that belong to no line.
         total: The time of all threads, which can be more than the time that `elapsed`.
     """
@@ -95,6 +112,8 @@ class Findings:
             self._pieces[piece.unit.original.co_filename].append(piece)
         self._around = cache(self._pieces_around)
         self._statement = cache(self._statement_at)
+        self.refusals = {self._start(x): y for x, y in ledger.refusals.items()}
+        self._blocked = [x for x in all_pieces() if x is x.unit.entry and x.obstacle]
         self._busy: dict[Place, float] = defaultdict(float)
         self._callers: dict[str, dict[Place, float]] = defaultdict(lambda: defaultdict(float))
         for sample, seconds in samples.items():
@@ -106,7 +125,8 @@ class Findings:
             self._add(sample, seconds)
 
     def hottest(self) -> list[Finding]:
-        found = [x for x, y in self.seconds.items() if y >= _LEAST_SHARE * self.total]
+        least = _LEAST_SHARE * sum(self.seconds.values())
+        found = [x for x, y in self.seconds.items() if y >= least]
         return sorted(found, key=lambda x: -self.seconds[x])[:_MOST_FINDINGS]
 
     def runs(self, finding: Finding) -> int:
@@ -130,7 +150,7 @@ class Findings:
 
     def _later_region(self, sample: Sample) -> Compiled | None:
         """Return the region that went on to do this work."""
-        if any(self._start(x) in self.ledger.refusals for x in sample.places[:1]):
+        if any(self._start(x) in self.refusals for x in sample.places[:1]):
             return None
         later = self.ledger.ran[sample.regions_before :]
         return next((x for place in sample.places for x in later if x.covers(place)), None)
@@ -157,7 +177,25 @@ class Findings:
         return self._statement(place)[0]
 
     def _reason(self, place: Place) -> str | None:
-        return self.ledger.refusals.get(place) or self.ledger.obstacles.get(place)
+        return self.refusals.get(place) or self.ledger.obstacles.get(place)
+
+    def _at_fault(self, place: Place, reason: str) -> tuple[Place, str]:
+        """Follow a reason into blocks and callees, to the line that it is about."""
+        for _ in range(tuning.DEEPEST_CALL):
+            if found := _CALLEE.fullmatch(reason):
+                named = [x for x in self._blocked if x.unit.original.co_name == found[1]]
+                if len(named) != 1:
+                    break
+                place, reason = _obstacle(named[0]) or (place, reason)
+            elif cause := self.ledger.causes.get(place):
+                return cause, self.ledger.refusals[cause]
+            else:
+                break
+        return place, reason
+
+    def _blocked_by(self, span: tuple[str, int, int], place: Place, reason: str) -> Finding:
+        cause, reason = self._at_fault(place, reason)
+        return Finding(*span, PYTHON, reason, advice_for(reason), self._start(cause))
 
     def _finding(self, sample: Sample) -> Finding:
         place, last = self._statement(sample.places[0]) if sample.places else (("", 0), 0)
@@ -180,9 +218,12 @@ class Findings:
             call = f"`{name}`"
         if (not reason or call in reason) and self._is_native(place, bool(reason)):
             return Finding(*place, last, LIBRARY, f"inside {call}, where compiling saves little")
-        if reason:
-            return Finding(*place, last, PYTHON, reason, advice_for(reason))
-        return self._with_neighbours(sample, place)
+        if not (pieces := self._around(place)):
+            return self._blocked_by((*place, last), place, reason)
+        piece = _innermost(pieces)
+        if reason and not (piece.is_loop or piece.steps > 1):
+            return self._blocked_by((*place, last), place, reason)
+        return self._with_neighbours(sample, piece)
 
     def _in_package(self, package: str) -> Finding:
         """All the calls of one package are one finding, at the line that has the most time."""
@@ -198,23 +239,33 @@ class Findings:
         if not (pieces := self._around(place)):
             return True
         piece, seconds = pieces[0], self._busy[place]
+        if place[1] < piece.first_line:
+            return False
         is_slight = is_blocked or piece.saving * 1e-9 < _SLIGHT_SAVING * seconds
         return is_slight and piece.is_on and seconds > _LONG_STEP * piece.steps
 
-    def _with_neighbours(self, sample: Sample, place: Place) -> Finding:
-        piece = self._around(place)[0]
-        span = place[0], _top(piece), piece.last_line
-        if any(x.covers(place) for x in self.ledger.ran):
+    def _busiest_refused(self, piece: Piece) -> Place | None:
+        refused = (x for x in self._busy if self._reason(x) and self._around(x))
+        own = (x for x in refused if _innermost(self._around(x)) is piece)
+        return max(own, key=self._busy.__getitem__, default=None)
+
+    def _with_neighbours(self, sample: Sample, piece: Piece) -> Finding:
+        """Give one reason for a whole loop or function, from its busiest line that has one."""
+        span = sample.places[0][0], _top(piece), piece.last_line
+        if cause := self._busiest_refused(piece):
+            return self._blocked_by(span, cause, self._reason(cause) or "")
+        if obstacle := _obstacle(piece):
+            return self._blocked_by(span, *obstacle)
+        if any(x.covers(sample.places[0]) for x in self.ledger.ran):
             reason = "kept being handed back to Python by its region"
             return Finding(*span, PYTHON, reason, advice_for(reason))
-        for caller in sample.places:
-            for outer in self._around(caller):
-                if obstacle := outer.refusal or outer.obstacle:
-                    cause, reason = (caller[0], obstacle[0]), obstacle[1]
-                    if reason == "does not compile":
-                        reason = self._reason(cause) or reason
-                    return Finding(*span, PYTHON, reason, advice_for(reason), cause)
-        if piece.saving < costs.ENTRY * piece.executions or not piece.is_on:
-            return Finding(*span, PYTHON, TOO_LITTLE, advice_for(TOO_LITTLE))
-        reason = "was not hot enough to repay compiling"
-        return Finding(*span, PYTHON, reason, "A longer run would compile it, as `--force` does.")
+        if piece.is_on and piece.saving >= costs.ENTRY * piece.executions:
+            reason = "was not hot enough to repay compiling"
+            return Finding(*span, PYTHON, reason, advice_for(reason))
+        # It would pay only as part of a loop around it, so only a line in a loop can be at fault.
+        outer = [x for place in sample.places for x in self._around(place)]
+        while outer and not outer[-1].is_loop:
+            outer.pop()
+        if obstacle := next(filter(None, map(_obstacle, outer)), None):
+            return self._blocked_by(span, *obstacle)
+        return Finding(*span, PYTHON, TOO_LITTLE, advice_for(TOO_LITTLE))

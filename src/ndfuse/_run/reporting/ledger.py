@@ -57,6 +57,7 @@ class Ledger:
         compiled: How many regions there have been. `ran` has those that have run, in order.
         refusals: Why the compiler left a line to Python. The reason completes "because it".
         obstacles: The same, for the lines that an estimate took to be beyond the compiler.
+        causes: For a statement that was refused, the line at fault, which may be in a callee.
     """
 
     def __init__(self) -> None:
@@ -64,14 +65,15 @@ class Ledger:
         self.ran: list[Compiled] = []
         self.refusals: dict[Place, str] = {}
         self.obstacles: dict[Place, str] = {}
+        self.causes: dict[Place, Place] = {}
 
     def note(self, job: Job, region: Any) -> None:
-        filename = job.source.filename
+        start = job.source.filename, job.statement.lineno
         if not hasattr(region, "refusal"):
             self.compiled += 1
             region.run = Compiled(self, job, region).run
             for refusal in region.refusals:
-                self.refusals[refusal.place or (filename, job.statement.lineno)] = str(refusal)
+                self.refusals[refusal.place or start] = str(refusal)
         elif region.refusal:
-            place = region.refusal.place or (filename, job.statement.lineno)
+            self.causes[start] = place = region.refusal.place or start
             self.refusals[place] = str(region.refusal)

@@ -86,17 +86,18 @@ def _marks(findings: Findings) -> tuple[dict[Place, str], dict[Place, list[str]]
     shown.sort(key=lambda x: x.first_line - x.last_line)
     for finding in shown:
         mark(finding.filename, finding.first_line, finding.last_line, finding.state)
-        note = _explained(text.verdict(findings, finding), finding.advice)
-        notes[finding.filename, finding.first_line].append(note)
+        if finding.cause is None:
+            note = _explained(text.verdict(findings, finding), finding.advice)
+            notes[finding.filename, finding.first_line].append(note)
     for region in findings.ledger.ran:
         mark(region.filename, region.first_line, region.last_line, COMPILED)
         for code in (x for x in region.callees if x.co_filename in FILES):
             last = max(x or 0 for _, _, x in code.co_lines())
             mark(code.co_filename, code.co_firstlineno, last, COMPILED)
-    for place, reason in findings.ledger.refusals.items():
+    causes = {x.cause: x.reason for x in shown if x.cause}
+    for place, reason in (findings.refusals | causes).items():
         states[place] = PYTHON
-        if place not in notes:
-            notes[place].append(_explained(f"Not compiled: it {reason}.", advice_for(reason)))
+        notes[place].append(_explained(f"Not compiled: it {reason}.", advice_for(reason)))
     return states, notes
 
 

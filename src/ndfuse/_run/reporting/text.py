@@ -25,7 +25,7 @@ def totals(findings: Findings) -> str:
     ledger, spent = findings.ledger, findings.overheads
     parts = [f"Loading and compiling took {spent[Activity.COMPILING]:.2f} s"]
     for activity, name in (
-        (Activity.COUNTING, "counting"),
+        (Activity.COUNTING, "counting and entering regions"),
         (Activity.CHECKING, "checking"),
         (Activity.IMPORTING, "imports"),
     ):
@@ -48,7 +48,7 @@ def verdict(findings: Findings, finding: Finding) -> str:
         return text + f" {warming:.2f} s was in Python, until it was hot." * (warming >= _LEAST)
     if finding.state == LIBRARY:
         return f"The time is spent {finding.reason}."
-    if not (cause := finding.cause):
+    if not (cause := finding.cause) or cause == finding[:2]:
         return f"Not compiled: it {finding.reason}."
     subject = f"line {cause[1]}" if cause[0] == finding.filename else label(*cause)
     return f"Not compiled: {subject} {finding.reason}."
