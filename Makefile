@@ -6,8 +6,13 @@ INSTALL = .venv/bin/uv pip install --quiet --python .venv --compile-bytecode --c
 .PHONY: demo test bench check soak lock
 
 demo: .venv/bin/uv
+ifdef PHOTO
 	$(INSTALL) --editable '.[demo]'
 	.venv/bin/ndfuse demo $(PHOTO)
+else
+	$(INSTALL) --editable .
+	.venv/bin/python tools/demo.py examples/cavity.py
+endif
 
 test: .venv/bin/uv
 	$(INSTALL) --editable . --group test

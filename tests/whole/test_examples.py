@@ -2,6 +2,8 @@
 
 import doctest
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,25 @@ def test_digits(tmp_path, monkeypatch):
     assert set(found["held_out"].tolist()).isdisjoint(found["training"].tolist())
     assert_one_region(found["train"], found["batch"])
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def demo(script):
+    command = [sys.executable, EXAMPLES.parent / "tools" / "demo.py", script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_the_demo_finds_the_cavitys_vortex_both_ways(tmp_path):
+    source = (EXAMPLES / "cavity.py").read_text().replace("END_TIME = 32.0", "END_TIME = 12.0")
+    (script := tmp_path / "cavity.py").write_text(source)
+    done = demo(script)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "The outputs agree.")
+    assert "The vortex is at (0.609, 0.734), with psi = -0.10" in done.stdout
+
+
+def test_the_demo_fails_if_the_outputs_differ(tmp_path):
+    (script := tmp_path / "loaded.py").write_text("import sys; print('ndfuse' in sys.modules)")
+    done = demo(script)
+    assert done.returncode == 1 and "The outputs differ" in done.stderr
 
 
 def test_mixture():
