@@ -1,5 +1,5 @@
 site_name: ndfuse
-site_description: NumPy-style arrays that run as fused, vectorised, multi-threaded kernels
+site_description: Faster NumPy programs with no change to them, and arrays that run as fused kernels
 strict: true
 
 # There is no `nav`, so every page under docs/ is listed.
