@@ -308,3 +308,17 @@ def test_another_thread_may_replace_the_rows_that_a_region_holds():
     finally:
         done.set()
         thread.join()
+
+
+def test_a_pause_passes_over_a_list_that_a_variable_does_not_hold_yet():
+    def last_pair(n):
+        best, total = None, 0.0
+        for i in range(n):
+            total = total * 0.5 + i
+            if i == n - 2:
+                best = [total]
+                for k in range(i % 7):
+                    best.append(k + 0.5)
+        return best
+
+    assert nd.jit(last_pair, strict=True)(5_000_000) == last_pair(5_000_000)

@@ -109,6 +109,18 @@ class _Spiller:
         ]
         return f"{self._c.guards.constant(call.kernel)}, [{self._integers(words)}], {relative}"
 
+    def objects(self, values: Iterable[Any]) -> str:
+        """List the boxed objects in some values. An option that is not in force has no address."""
+        text = ""
+        for x in held_in(values, Boxed, Mixed):
+            if type(x) is Boxed:
+                text += f"{self._leaf(x)}, "
+            elif held_in([x], Boxed):
+                tag = self._integers([x.tag])[:-2]
+                for n, option in enumerate(x.options):
+                    text += f"*(({self.objects([option])}) if {tag} == {n} else ()), "
+        return text
+
     def _leaf(self, value: Any) -> str | None:
         if type(value) is Scalar:
             return self._scalar(value)
@@ -207,12 +219,13 @@ def publish(c: Emitter, exits: list[Exit]) -> int:
 
     Its function returns the objects whose addresses are still in use.
     """
-    writer = _Spiller(c).writer
+    spiller = _Spiller(c)
+    writer = spiller.writer
     stores = [
         _store(c, writer, key, value)
         for key, value in c.variables.items()
         if isinstance(key, Place) and _is_plain(value)
     ]
-    alive = writer.listed(held_in(c.live_values(), Boxed))
+    alive = spiller.objects(c.live_values())
     exits.append(Exit([*writer.lines, *stores, f"return ({alive})"]))
     return -len(exits)
