@@ -3,6 +3,7 @@
 Each must load, or raise FormatError. A sparse array that loads must also be safe to compute with.
 """
 
+import gzip
 import random
 import resource
 import sys
@@ -26,6 +27,12 @@ def originals():
     return [
         *(samples.saved(x, format) for format in formats),
         samples.saved(sparse),
+        samples.saved({"features": x, "labels_mask": x}, "nd4j_dataset"),
+        samples.saved(
+            {"features_0": x, "features_1": x, "features_mask_1": x}, "nd4j_multi_dataset"
+        ),
+        b"\0\nNORMALIZER\0\0\0\1\0\7MIN_MAX" + bytes(17) + 2 * samples.saved(x, "nd4j"),
+        gzip.compress(samples.saved(x, "csv"), mtime=0),
         samples.saved([x, x], "npz", compress=True),
         samples.saved({"x": x, "text": np.array(["a"]), "pairs": np.zeros(2, "i1,f4")}, "npz"),
         b"Run 7\n\nx y\n#note\n1 1.0D+02\n2 NA\n",

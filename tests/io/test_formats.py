@@ -50,6 +50,9 @@ def test_a_real_file_loads_exactly(path):
             found = {found.name or "0": found}
         elif isinstance(found, nd.NDList):
             found = {str(n): x for n, x in enumerate(found) if x is not None}
+        if "coefficients" in found:
+            # A DL4J model's views by layer follow its flat arrays.
+            found = {name: x for name, x in found.items() if not x.is_view}
         assert list(found) == list(expected)
         for name, array in found.items():
             is_widened = array.dtype == nd.bfloat16

@@ -32,9 +32,10 @@ def save(
 
     Args:
         target: Its suffix picks the format. With no known suffix, a lone dense array is saved as
-            npy and anything else as mxnet.
+            npy and anything else as mxnet. `.csv.gz` and `.tsv.gz` are compressed.
         arrays: A dict's keys and an `NDList`'s names are saved; a plain list has only positions.
-        format: mxnet, djl, djl_list, nd4j, nd4j_text, npy, npz, safetensors, csv or tsv.
+        format: mxnet, djl, djl_list, nd4j, nd4j_text, nd4j_dataset, nd4j_multi_dataset, npy, npz,
+            safetensors, csv or tsv.
         storage_options: Passed to the URL's fsspec file system.
         compress: Deflate an npz file.
         header: Names for the columns of a csv or tsv file.

@@ -1,4 +1,4 @@
-"""Zip files: NumPy's npz, with SciPy's and MXNet 2's sparse members, and DL4J's models.
+"""Opening zip files, and NumPy's npz, with SciPy's and MXNet 2's sparse members.
 
 A member's claimed size is checked against what its compressed bytes could hold before it is used.
 """
@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ndfuse._core.handle import adopt
-from ndfuse._io import nd4j, npy
+from ndfuse._io import npy
 from ndfuse._io.entry import Entry, distinct_names
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Access, Source
@@ -23,9 +23,6 @@ from ndfuse._sparse.array import SparseArray
 
 SIGNATURES = (b"PK\3\4", b"PK\5\6")
 
-_DL4J_MEMBERS = ("coefficients.bin", "updaterState.bin")
-# These describe the model, and hold no values.
-_DL4J_DESCRIPTIONS = ("configuration.json", "noParams.marker")
 _NOT_NPY = "not an npy file"
 # SciPy also writes bsr and dia. They are unsupported, but listed so that the error can name them.
 _SPARSE_FORMATS = ("csr", "csc", "coo", "row_sparse", "bsr", "dia")
@@ -48,7 +45,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError,
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
+def opened(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         archive = zipfile.ZipFile(source.file)
     except (*_DAMAGE, ValueError, OverflowError) as error:
@@ -73,7 +70,7 @@ def _opened(source: Source) -> Iterator[zipfile.ZipFile]:
 
 
 @contextmanager
-def _member(
+def member_of(
     source: Source, archive: zipfile.ZipFile, member: zipfile.ZipInfo, access: Access
 ) -> Iterator[Source]:
     name = f"{source.name}, member {member.filename!r}"
@@ -102,31 +99,8 @@ def _member(
         raise source.error(f"{member.filename!r} is damaged: {error}") from None
 
 
-def is_dl4j(source: Source) -> bool:
-    with _opened(source) as archive:
-        found = _DL4J_MEMBERS[0] in archive.namelist()
-    source.offset = 0
-    return found
-
-
-def read_dl4j(source: Source) -> list[Entry]:
-    entries = []
-    with _opened(source) as archive:
-        for member in archive.infolist():
-            # In a model with no parameters, the member exists but is empty.
-            if member.filename in _DL4J_MEMBERS and member.file_size:
-                with _member(source, archive, member, source.access) as inner:
-                    (entry,) = nd4j.read_stream(inner)
-                entries.append(Entry(member.filename.removesuffix(".bin"), entry.contents))
-            elif member.file_size and member.filename not in _DL4J_DESCRIPTIONS:
-                entries.append(Entry(member.filename, None, "not one of a model's arrays"))
-        if _DL4J_MEMBERS[0] not in archive.namelist():
-            raise source.error(f"needs a member {_DL4J_MEMBERS[0]}", 0)
-    return entries
-
-
 def read_npz(source: Source) -> list[Entry]:
-    with _opened(source) as archive:
+    with opened(source) as archive:
         members = [member for member in archive.infolist() if member.filename[-1:] != "/"]
         formats = dict(_sparse_formats(source, archive, members))
         # A sparse array's folder name is a placeholder in `found` until all its parts are read.
@@ -141,7 +115,7 @@ def read_npz(source: Source) -> list[Entry]:
                 found.append(folder)
             if is_part and part == "format":
                 continue
-            with _member(source, archive, member, "read" if is_part else source.access) as inner:
+            with member_of(source, archive, member, "read" if is_part else source.access) as inner:
                 if is_part:
                     parts[folder][part] = adopt(npy.read(inner)[0].contents)
                 elif member.filename != name or inner.peek(len(npy.SIGNATURE)) == npy.SIGNATURE:
@@ -172,7 +146,7 @@ def _sparse_formats(
     for member in members:
         folder, part = _split(member.filename)
         if part == "format.npy" and f"{folder}shape.npy" in names:
-            with _member(source, archive, member, "read") as inner:
+            with member_of(source, archive, member, "read") as inner:
                 shape, _, dtype = npy.read_header(inner)
                 if dtype.kind in "SU" and math.prod(shape) == 1:
                     text = inner.take(dtype.itemsize, "a sparse format")

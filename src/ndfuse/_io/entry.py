@@ -18,12 +18,14 @@ class Entry(NamedTuple):
     """One array of a file.
 
     `contents` is None for MXNet's "none", and for a member that is not read. `omission` then says
-    what that member is.
+    what that member is. If `contents` is a view of an earlier entry's, `base` is that one's
+    position.
     """
 
     name: str | None
     contents: Data | SparseArray | None
     omission: str | None = None
+    base: int | None = None
 
 
 def is_foreign(contents: object) -> bool:

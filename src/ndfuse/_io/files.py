@@ -15,10 +15,10 @@ from ndfuse._array.ndlist import NDList
 from ndfuse._basics.device import Device
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import as_numpy
-from ndfuse._core.handle import adopt, sharing
+from ndfuse._core.handle import adopt, measured, sharing, storage_of, viewing
 from ndfuse._core.scope import placed
 from ndfuse._core.tape import check_unrecorded
-from ndfuse._io import formats, storage
+from ndfuse._io import formats, gzipped, safetensors, storage
 from ndfuse._io.entry import Entry, is_foreign
 from ndfuse._io.formats import Format
 from ndfuse._io.source import Progress, Source
@@ -149,7 +149,7 @@ def load(
     is_keyed = None not in names and len(set(names)) == len(names)
     if is_keyed and (found.holds == "names" or (found.holds == "either" and names)):
         _warn_of_omissions(entries, f"load: {opened.name}", 2)
-        arrays = NDList(map(as_loaded, entries)).to_device(device)
+        arrays = _as_arrays(entries).to_device(device)
         return (Archive if found.name == "npz" else dict)(
             (entry.name, entry.contents if is_foreign(entry.contents) else array)
             for entry, array in zip(entries, arrays, strict=True)
@@ -162,7 +162,7 @@ def load(
 
 def _warn_of_omissions(entries: Sequence[Entry], operation: str, depth: int) -> None:
     """Warn about skipped members. `depth` counts ndfuse's frames between the user and here."""
-    for position, (name, _, omission) in enumerate(entries):
+    for position, (name, _, omission, _) in enumerate(entries):
         if omission:
             member = f"array {position}" if name is None else f"{name!r:.80}"
             warnings.warn(
@@ -179,10 +179,21 @@ def _as_list(entries: Sequence[Entry], operation: str) -> NDList:
         for entry in entries
     ]
     _warn_of_omissions(entries, operation, 3)
-    return NDList(map(as_loaded, entries))
+    return _as_arrays(entries)
 
 
 def read(source: Source, name: str | None = None, **options: Any) -> tuple[Format, list[Entry]]:
+    head = source.peek(9)
+    # A safetensors file opens with a length, which could look like the signature.
+    if not head.startswith(gzipped.SIGNATURE) or safetensors.is_safetensors(head):
+        return _read_plain(source, name, options)
+    with gzipped.inflated(source) as inner:
+        return _read_plain(inner, name, options)
+
+
+def _read_plain(
+    source: Source, name: str | None, options: dict[str, Any]
+) -> tuple[Format, list[Entry]]:
     format = formats.recognise(source) if name is None else formats.named(name, "load")
     if format.is_text and source.access == "map":
         raise source.unmappable("it is text")
@@ -195,12 +206,21 @@ def read(source: Source, name: str | None = None, **options: Any) -> tuple[Forma
     return format, entries
 
 
-def as_loaded(entry: Entry) -> NDArray | SparseArray | None:
-    name, contents, _ = entry
+def _as_arrays(entries: Sequence[Entry]) -> NDList:
+    arrays = NDList()
+    for entry in entries:
+        arrays.append(_as_array(entry, arrays))
+    return arrays
+
+
+def _as_array(entry: Entry, earlier: NDList) -> NDArray | SparseArray | None:
+    name, contents, _, base = entry
     if contents is None or is_foreign(contents):
         return None
     array: NDArray | SparseArray
-    if isinstance(contents, np.ndarray):
+    if isinstance(contents, np.ndarray) and base is not None:
+        array = viewing(storage_of(earlier[base]), measured(contents, data_of(earlier[base])))
+    elif isinstance(contents, np.ndarray):
         # Another process can change a mapped file, so its data counts as shared memory.
         array = adopt(contents) if contents.flags.writeable else sharing(contents)
     else:

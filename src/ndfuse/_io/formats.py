@@ -13,8 +13,13 @@ from ndfuse._io import (
     archives,
     djl,
     djl_model,
+    dl4j,
+    gzipped,
+    java,
     mxnet,
     nd4j,
+    nd4j_datasets,
+    nd4j_normalizers,
     nd4j_text,
     npy,
     safetensors,
@@ -47,7 +52,15 @@ _ALL = (
     Format("nd4j", "one", nd4j.read_stream, nd4j.write_stream, (".bin", ".nd4j")),
     Format("nd4j_serde", "one", nd4j.read_serde, None, (".serde",)),
     Format("nd4j_text", "one", nd4j_text.read, nd4j_text.write, (".txt",), is_text=True),
-    Format("dl4j", "names", archives.read_dl4j, None, (".zip",)),
+    Format("nd4j_dataset", "names", nd4j_datasets.read_dataset, nd4j_datasets.write_dataset),
+    Format(
+        "nd4j_multi_dataset",
+        "names",
+        nd4j_datasets.read_multi_dataset,
+        nd4j_datasets.write_multi_dataset,
+    ),
+    Format("nd4j_normalizer", "names", nd4j_normalizers.read),
+    Format("dl4j", "names", dl4j.read, None, (".zip",)),
     Format("npy", "one", npy.read, npy.write, (".npy",)),
     Format("npz", "names", archives.read_npz, archives.write_npz, (".npz",)),
     Format("safetensors", "names", safetensors.read, safetensors.write, (".safetensors",)),
@@ -61,7 +74,8 @@ _HEAD_BYTES = 1024
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 # Signatures of unsupported formats that users are likely to try, so that the error can name them.
 _FOREIGN = {
-    b"\x1f\x8b": "gzip data; pass gzip.open(path)",
+    gzipped.SIGNATURE: "gzip data inside gzip data",
+    java.OBJECT_SIGNATURE: java.OBJECT,
     b"\x89HDF": "HDF5",
     b"PAR1": "Parquet",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -82,7 +96,11 @@ def named(name: str, operation: str) -> Format:
 
 
 def for_saving(target: str, name: str | None, is_lone_dense: bool) -> Format:
-    suffix = os.path.splitext(target)[1].lower()
+    stem, suffix = os.path.splitext(target.lower())
+    if suffix == ".gz" and str(name or os.path.splitext(stem)[1][1:]).lower() in ("csv", "tsv"):
+        plain = for_saving(stem, name, is_lone_dense)
+        assert plain.write is not None
+        return plain._replace(write=gzipped.deflating(plain.write))
     if name is None and suffix in _FOREIGN_SUFFIXES:
         raise ValueError(f"save: cannot write {suffix} files; choose another suffix, or a format")
     by_suffix = next((format.name for format in _ALL if suffix in format.suffixes), None)
@@ -108,15 +126,20 @@ def _recognise(source: Source, head: bytes) -> str:
         ("mxnet", mxnet.SIGNATURE),
         ("djl", djl.SIGNATURE),
         ("djl_model", djl_model.SIGNATURE),
+        ("nd4j_normalizer", nd4j_normalizers.SIGNATURE),
     ):
         if head.startswith(signature):
             return name
     if head.startswith(archives.SIGNATURES):
-        return "dl4j" if archives.is_dl4j(source) else "npz"
+        return "dl4j" if dl4j.is_dl4j(source) else "npz"
     if head.startswith(djl.SIGNATURE, 4) or head == bytes(4):
         return "djl_list"
     if nd4j.is_stream(head):
         return "nd4j"
+    if nd4j_datasets.is_dataset(head):
+        return "nd4j_dataset"
+    if nd4j_datasets.is_multi_dataset(head):
+        return "nd4j_multi_dataset"
     if nd4j_text.OPENING.match(head):
         return "nd4j_text"
     if nd4j.is_serde(head):

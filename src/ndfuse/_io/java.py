@@ -1,9 +1,13 @@
-"""Java's `writeUTF` strings, which DJL and ND4J use. The encoding is modified UTF-8."""
+"""What Java writes for DJL and ND4J: `writeUTF` strings, in modified UTF-8, and objects."""
 
 import re
 import struct
 
+from ndfuse._io.entry import Entry
 from ndfuse._io.source import Source
+
+OBJECT_SIGNATURE = b"\xac\xed\0\5"
+OBJECT = "a Java-serialised object, which is never loaded"
 
 _MAX_BYTES = 0xFFFF
 
@@ -16,6 +20,15 @@ def read_utf(source: Source, what: str) -> str:
     except UnicodeDecodeError:
         raise source.error(f"needs text for {what}, got {raw[:40]!r}", start) from None
     return units.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "surrogatepass")
+
+
+def skip_object(source: Source, name: str) -> Entry:
+    """Pass over the serialised object that ends a file. Only running its classes could read it."""
+    start = source.offset
+    if source.take(len(OBJECT_SIGNATURE), name) != OBJECT_SIGNATURE:
+        raise source.error(f"needs a Java-serialised object for {name}", start)
+    source.offset = source.size
+    return Entry(name, None, OBJECT)
 
 
 def _as_surrogates(match: re.Match[str]) -> str:

@@ -147,8 +147,8 @@ def write(sink: Sink, entries: Sequence[Entry]) -> None:
     # MXNet's bindings put named arrays in a map, and would lose all but one of a repeated name.
     is_named = any(entry.name is not None for entry in entries)
     names = distinct_names(entries, "mxnet") if is_named else []
-    has_scalar = any(array is not None and not array.shape for _, array, _ in entries)
-    records = [_record(array, _V3 if has_scalar else _V2) for _, array, _ in entries]
+    has_scalar = any(array is not None and not array.shape for _, array, *_ in entries)
+    records = [_record(array, _V3 if has_scalar else _V2) for _, array, *_ in entries]
     sink.write(SIGNATURE + struct.pack("<QQ", 0, len(records)))
     for fields, arrays in records:
         sink.write(fields)

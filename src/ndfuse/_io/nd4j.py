@@ -16,7 +16,7 @@ from ndfuse._basics.layout import dense, strided
 from ndfuse._io.entry import Entry, code_for, dense_contents, stored_dtype
 from ndfuse._io.java import read_utf, utf
 from ndfuse._io.sink import Sink
-from ndfuse._io.source import Source
+from ndfuse._io.source import Access, Source
 
 MAX_RANK = 32
 
@@ -53,8 +53,13 @@ _OLD_ORDINALS = ("DOUBLE", "FLOAT", "INT", "HALF", "COMPRESSED", "LONG")
 _OLDEST_KIND = re.compile(rb"\x00(\x05float|\x06double)\x00\x04real")
 
 
+def has_mode(head: bytes) -> bool:
+    """Whether it starts with an allocation mode, as all but the oldest streams do."""
+    return head.startswith(tuple(map(utf, _MODES)))
+
+
 def is_stream(head: bytes) -> bool:
-    return head.startswith(tuple(map(utf, _MODES))) or _is_oldest_stream(head)
+    return has_mode(head) or _is_oldest_stream(head)
 
 
 def _is_oldest_stream(head: bytes) -> bool:
@@ -79,6 +84,10 @@ def _read_buffer_fields(source: Source) -> tuple[int, str]:
 
 
 def read_stream(source: Source) -> list[Entry]:
+    return [Entry(None, read_array(source))]
+
+
+def read_array(source: Source) -> Data:
     if _is_oldest_stream(source.peek(8 * MAX_RANK + 20)):
         rank = source.number(">i", "a rank")
         dimensions = (*source.extents(rank, ">i"), *source.extents(rank, ">i"))
@@ -91,7 +100,7 @@ def read_stream(source: Source) -> list[Entry]:
             raise source.error(f"needs shape information, got {count:,} of {kind!r:.40}")
         information = source.numbers(f">{count}{'i' if kind == 'INT' else 'q'}", "a shape")
     count, kind = _read_buffer_fields(source)
-    return [Entry(None, _read_values(source, information, kind, ">", count))]
+    return _read_values(source, information, kind, ">", count)
 
 
 def read_serde(source: Source) -> list[Entry]:
@@ -130,13 +139,21 @@ def _read_values(
     layout = strided(dtype, shape, tuple(dimensions[rank:])) if size else dense(dtype, shape)
     if not layout.is_dense:
         raise source.error(f"the strides {tuple(dimensions[rank:])} do not fit the shape {shape}")
-    return source.array(dtype, is_swapped, shape, layout.order)
+    # A lone element may stand for a missing mask, so it is read even for a listing.
+    access: Access | None = "read" if size == 1 and source.access == "skip" else None
+    return source.array(dtype, is_swapped, shape, layout.order, access)
+
+
+def check_stream(data: Data) -> str:
+    """Raise unless a stream can hold the array. Return ND4J's name for its dtype."""
+    kind = code_for(data.dtype, _DTYPES, "nd4j")
+    check_shape(data, "nd4j")
+    return kind
 
 
 def write_stream(sink: Sink, entries: Sequence[Entry]) -> None:
     data = dense_contents(entries[0], "nd4j")
-    kind = code_for(data.dtype, _DTYPES, "nd4j")
-    check_shape(data, "nd4j")
+    kind = check_stream(data)
     is_fortran = data.flags.fnc
     extents = data.shape
     strides = [

@@ -55,7 +55,7 @@ def _chosen(entries: list[Entry], arguments: argparse.Namespace) -> list[Entry]:
         positions += found
     chosen = []
     for position in dict.fromkeys(positions):
-        name, array, omission = entries[position]
+        name, array, omission, _ = entries[position]
         if omission:
             member = f"array {position}" if name is None else repr(name)
             raise CommandError(f"{member} is {omission}; pick the others with --only")
@@ -73,9 +73,9 @@ def _check_fit(entries: list[Entry], format: Format) -> None:
         raise CommandError(
             f"{format.name} holds one array, not {len(entries)}; pick it with --only"
         )
-    if any(array is None for _, array, _ in entries):
+    if any(entry.contents is None for entry in entries):
         raise CommandError('an entry is "none", which cannot be written; pick others with --only')
-    if format.name != "mxnet" and any(isinstance(array, SparseArray) for _, array, _ in entries):
+    if format.name != "mxnet" and any(isinstance(x.contents, SparseArray) for x in entries):
         raise CommandError(f"{format.name} cannot hold sparse arrays; add --dense")
     for name, count in Counter(entry.name for entry in entries).items():
         if name is not None and count > 1 and format.name != "djl_list":
@@ -105,7 +105,7 @@ def run(arguments: argparse.Namespace) -> None:
         _check_fit(entries, format)
         # Reading may have taken minutes.
         _check_output(arguments)
-        total = sum(array.nbytes for _, array, _ in entries if array is not None)
+        total = sum(entry.contents.nbytes for entry in entries if entry.contents is not None)
         bars.reset(task, total=total, description="writing")
         options = _options.storage_options(arguments, arguments.output)
         files.write(arguments.output, entries, format, options, partial(bars.advance, task))

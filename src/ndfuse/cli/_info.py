@@ -60,7 +60,7 @@ def _statistics(stored: Data, size: int) -> dict[str, Any]:
 
 
 def _describe(entry: Entry, has_values: bool) -> dict[str, Any]:
-    name, array, omission = entry
+    name, array, omission, _ = entry
     if array is None:
         kind = f"not read: {omission}" if omission else "none"
         return {"name": name, "shape": None, "dtype": None, "storage": kind, "bytes": 0}
