@@ -77,6 +77,7 @@ _ADVICE = (
     (r"too little", "Give it more to do at once: whole arrays, or the loop around it."),
     (r"too many|too long|intricate|reads over", "Split it into smaller functions or loops."),
     (r"not hot enough", "A longer run would compile it, as `--force` does."),
+    (r"`(nditer|ndenumerate|ndindex)`", "Loop over `x.ravel()`, or over a `range` for each axis."),
     (r"`(vectorize|apply_along_axis|frompyfunc|map)`", "Call the function in a plain loop."),
     (r"^calls", "Make that call outside the loop, or write it with arithmetic and indexing."),
 )

@@ -25,7 +25,7 @@ from ndfuse._run.units import FILES, all_pieces
 
 COMPILED, PYTHON, LIBRARY = "compiled", "Python", "library"
 
-# Findings are listed down to this share of the time that the lines took.
+# Findings are listed down to this share of the lines' time, and to half as much of all the time.
 _LEAST_SHARE = 0.02
 _MOST_FINDINGS = 10
 
@@ -114,6 +114,7 @@ class Findings:
         self._statement = cache(self._statement_at)
         self.refusals = {self._start(x): y for x, y in ledger.refusals.items()}
         self._blocked = [x for x in all_pieces() if x is x.unit.entry and x.obstacle]
+        self._numpy_calls: dict[Place, dict[str, float]] = {}
         self._busy: dict[Place, float] = defaultdict(float)
         self._callers: dict[str, dict[Place, float]] = defaultdict(lambda: defaultdict(float))
         for sample, seconds in samples.items():
@@ -121,11 +122,14 @@ class Findings:
                 place = self._start(sample.places[0])
                 self._busy[place] += seconds
                 self._callers[sample.package][place] += seconds
+                name = sample.called.rpartition(".")[2]
+                if sample.package == "numpy" and name[:1].isalpha():
+                    self._numpy_calls.setdefault(place, defaultdict(float))[name] += seconds
         for sample, seconds in samples.items():
             self._add(sample, seconds)
 
     def hottest(self) -> list[Finding]:
-        least = _LEAST_SHARE * sum(self.seconds.values())
+        least = _LEAST_SHARE * max(sum(self.seconds.values()), self.total / 2)
         found = [x for x, y in self.seconds.items() if y >= least]
         return sorted(found, key=lambda x: -self.seconds[x])[:_MOST_FINDINGS]
 
@@ -214,8 +218,9 @@ class Findings:
         reason, call = self._reason(place) or "", "NumPy or another library"
         if (found := _CALL.fullmatch(reason)) and found[1] not in _QUICK_CALLS:
             call = found[1]
-        elif (name := sample.called.rpartition(".")[2])[:1].isalpha():
-            call = f"`{name}`"
+        elif calls := self._numpy_calls.get(place):
+            name = max(calls, key=calls.__getitem__)
+            call = f"`{name}`" if calls[name] > self._busy[place] / 2 else call
         if (not reason or call in reason) and self._is_native(place, bool(reason)):
             return Finding(*place, last, LIBRARY, f"inside {call}, where compiling saves little")
         if not (pieces := self._around(place)):
