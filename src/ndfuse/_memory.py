@@ -112,6 +112,10 @@ class Pool:
             except RuntimeError:
                 self._sweeper = None
 
+    @property
+    def is_sweeping(self) -> bool:
+        return self._sweeper is not None
+
     def stop_sweeping(self) -> None:
         """End the background thread, as a fork needs."""
         locks, self._sweeper = self._sweeper, None

@@ -23,6 +23,9 @@ _POINTER = ctypes.c_void_p
 # Half is for rows that are kept between passes, and half for transposed blocks.
 SCRATCH_BYTES = 2 * tuning.ROW_BUFFERS * tuning.ROW_BUFFER_BYTES
 
+# Seconds. A busy machine gives a thread its turn well within this.
+_LONGEST_EXIT = 0.1
+
 
 def address_of_function(function: object) -> int:
     return ctypes.cast(function, _POINTER).value or 0  # type: ignore[arg-type]
@@ -101,12 +104,13 @@ class ThreadPool:
         """Make the program that is running stop after its current launch."""
         self._slots[0].gave_up = 1
 
-    def stop(self) -> None:
+    def stop(self) -> int:
         self.size, self._slots[0].threads = 0, 1
         # A region on another thread may have a job under way.
         time.sleep(0)
         while self._slots[0].state != runtime.IDLE:
             time.sleep(0)
+        count = self._workers
         while self._workers:
             slot = self._slots[self._workers]
             if slot.state != runtime.STOPPED:
@@ -114,22 +118,36 @@ class ThreadPool:
             while slot.state != runtime.STOPPED:
                 time.sleep(0)
             self._workers -= 1
+        return count
 
 
 thread_pool = cache(ThreadPool)
 
 
-def stop_workers() -> None:
-    if thread_pool.cache_info().currsize:
-        thread_pool().stop()
+def stop_workers() -> int:
+    """Return how many there were."""
+    return thread_pool().stop() if thread_pool.cache_info().currsize else 0
+
+
+def _live_threads() -> int:
+    """Return how many threads the system counts in this process, where it says."""
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        return 0
 
 
 def _before_fork() -> None:
     # Python warns if a thread runs just after a fork, so only the pool's next use restarts it.
     pool.trim()
+    others = _live_threads() - pool.is_sweeping
     pool.stop_sweeping()
     lock.acquire()
-    stop_workers()
+    others -= stop_workers()
+    # A thread that has said that it is done takes a moment longer to go.
+    deadline = time.monotonic() + _LONGEST_EXIT
+    while _live_threads() > max(others, 1) and time.monotonic() < deadline:
+        time.sleep(1e-4)
 
 
 def _after_fork_in_child() -> None:
