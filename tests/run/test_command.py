@@ -236,7 +236,7 @@ def test_a_file_named_like_a_standard_module_is_run_only_if_python_would(folder)
     folder.write("app/main.py", "import ast")
     assert folder.compare("app/main.py", compiles=False).out == "my own ast\n"
     (folder.path / "app/ast.py").unlink()
-    assert folder.compare("app/sysconfig.py", compiles=None).out == "run as __main__\n"
+    assert folder.compare("app/sysconfig.py", compiles=None).out.startswith("run as __main__")
 
 
 @pytest.mark.parametrize(

@@ -151,11 +151,13 @@ def region_for(job: Job) -> Region:
         refusal = Refusal(f"needs machine code, which cannot be loaded here: {error}")
         region = InPython(Guards(), job.source.rest[job.statement], refusal)
     finally:
+        # Cycles and tracebacks would keep this call's arguments alive.
+        for compiler in compilers:
+            for refusal in compiler.lessons.exits.values():
+                _detach(refusal)
+            compiler.guards.release()
+            vars(compiler).clear()
         if is_collecting:
             gc.enable()
-    # Cycles and tracebacks would keep this call's arguments alive.
-    for compiler in compilers:
-        for refusal in compiler.lessons.exits.values():
-            _detach(refusal)
-        vars(compiler).clear()
+            gc.collect(0)
     return region

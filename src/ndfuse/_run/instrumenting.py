@@ -53,6 +53,9 @@ _BLOCKS = "body", "handlers", "cases", "orelse", "finalbody"
 _LOAD = ast.Load()
 _NEXT = "\0ndfuse next"
 
+# Whether an error from a loop's iterator points at its items. Otherwise it is the whole statement.
+_POINTS_AT_ITEMS = [*compile("for a in b: 0", "", "exec").co_positions()].count((1, 1, 9, 10)) > 1
+
 
 def _changed(node: Any, **changes: Any) -> Any:
     return type(node)(**vars(node) | changes)
@@ -211,10 +214,10 @@ class _Instrumenter:
         if hook is None:
             return _changed(node, body=body, orelse=self._block(node.orelse))
         if is_for:
-            # An error in `iter` points at the whole statement, as Python's own does.
             items = ast.Call(hook.tick(hook.field("watch")), [node.iter], [])
             ending = hook.node(ast.If, hook.field("waiting"), hook.take_over(), [])
-            return _changed(node, iter=ast.copy_location(items, node), body=body, orelse=[ending])
+            items = ast.copy_location(items, node.iter if _POINTS_AT_ITEMS else node)
+            return _changed(node, iter=items, body=body, orelse=[ending])
         goes_on = hook.node(ast.BoolOp, ast.Or(), [hook.tick(), hook.call("goes_on")])
         stop = hook.node(ast.If, node.test, [hook.node(ast.Pass)], [hook.node(ast.Break)])
         ending = hook.take_over()

@@ -177,7 +177,8 @@ class _Shell:
                 is_inside = _any(_load(_AT), _all(_field("rests"), _call("again", start)))
                 parts["test"] = ast.IfExp(is_inside, is_in_body, self._code(test))
             case ast.For(target, items):
-                parts["iter"] = ast.IfExp(_load(_AT), _call("rest", start), self._code(items))
+                either = ast.IfExp(_load(_AT), _call("rest", start), self._code(items))
+                parts["iter"] = ast.copy_location(_placed(either, node), items)
                 parts["target"] = ast.Name(_ITEM, ast.Store())
                 bind = ast.If(_not_skipping(), [ast.Assign([target], _load(_ITEM))], [])
                 parts["body"] = [bind, *parts["body"]]
