@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import traceback
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -121,7 +122,9 @@ def printed_by(path, *, is_instrumented):
     source = path.read_text()
     code = compile(source, str(path), "exec", dont_inherit=True)
     out = io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
+    # Where a RuntimeWarning is an error, as it is in these tests, no region runs.
+    lenient = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out), lenient:
         try:
             exec(instrumented(source, code) if is_instrumented else code, {"__name__": "program"})
         except Exception as error:

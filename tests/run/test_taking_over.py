@@ -601,6 +601,24 @@ program(
     print([(str(x.message), x.filename, x.lineno) for x in seen])
     """,
 )
+program(
+    "floating-point warnings that are errors, or are recorded",
+    """
+    import warnings
+    def f(x):
+        t = 0
+        for i in range(9):  # taken
+            t += 1 / x[i]
+        return t
+    x = np.arange(9.0)[::-1]
+    for action in "ignore", "error", "always", "ignore":
+        with warnings.catch_warnings(record=True, action=action) as seen:
+            try:
+                print(f(x), f(x), [str(x.message) for x in seen])
+            except RuntimeWarning:
+                traceback.print_exc()
+    """,
+)
 
 # Lifetimes.
 

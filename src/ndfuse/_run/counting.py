@@ -21,6 +21,7 @@ from ndfuse._run import costs, frames, iterators, originals
 from ndfuse._run.estimating import Estimate, Obstacle
 from ndfuse._run.options import options
 from ndfuse._run.shapes import UNKNOWN
+from ndfuse._run.strictness import wants_warnings
 from ndfuse._run.units import Unit, around, is_traced
 
 if TYPE_CHECKING:
@@ -215,6 +216,9 @@ class Piece:
     def _prepare(self, frame: FrameType) -> bool:
         # The program's own finder may run while NumPy, which the compiler needs, is half imported.
         if frames.is_finding_a_module(frame):
+            return False
+        if wants_warnings():
+            self.obstacle = self.first_line, "runs while a filter asks for each RuntimeWarning"
             return False
         if self._prepared is None:
             if refusal := self._unmovable(frame):

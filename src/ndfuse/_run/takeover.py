@@ -29,6 +29,7 @@ from ndfuse._run import frames, iterators
 from ndfuse._run.counting import Piece, compiling_cost
 from ndfuse._run.estimating import Estimate
 from ndfuse._run.options import options
+from ndfuse._run.strictness import wants_warnings
 from ndfuse._run.units import is_traced
 
 # A frame lets go of a variable while regions run, unless it is a number or an array this small.
@@ -48,7 +49,7 @@ class WholeProgram(sites.Project):
 
     @staticmethod
     def is_observed() -> bool:
-        return is_traced() or sites.is_observed()
+        return is_traced() or sites.is_observed() or wants_warnings()
 
     def patience(self, site: sites.Site, cells: Sequence[CellType]) -> int | None:
         program, source = site.program, site.program.source

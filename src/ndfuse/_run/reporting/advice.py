@@ -76,6 +76,7 @@ _ADVICE = (
     ),
     (r"too little", "Give it more to do at once: whole arrays, or the loop around it."),
     (r"too many|too long|intricate|reads over", "Split it into smaller functions or loops."),
+    (r"each RuntimeWarning", "Regions give no such warning. Leave that category at its default."),
     (r"not hot enough", "A longer run would compile it, as `--force` does."),
     (r"`(nditer|ndenumerate|ndindex)`", "Loop over `x.ravel()`, or over a `range` for each axis."),
     (r"`(vectorize|apply_along_axis|frompyfunc|map)`", "Call the function in a plain loop."),
