@@ -11,10 +11,21 @@ from ndfuse import _old_names
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-_MODULES = ("blas", "distributed", "fft", "lib", "linalg", "metrics", "optim", "random", "sparse")
+_MODULES = (
+    "blas",
+    "distributed",
+    "fft",
+    "lib",
+    "linalg",
+    "metrics",
+    "optim",
+    "random",
+    "sparse",
+    "testing",
+)
 
 # NumPy's own. They take our arrays as they take any other.
-_NUMPY_MODULES = ("exceptions", "polynomial", "testing")
+_NUMPY_MODULES = ("exceptions", "polynomial")
 
 # Type checkers know this by its name. Importing `typing` would take longer than all the rest.
 TYPE_CHECKING = False
@@ -22,7 +33,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from numpy import exceptions as exceptions
     from numpy import polynomial as polynomial
-    from numpy import testing as testing
 
     from ndfuse import blas as blas
     from ndfuse import distributed as distributed
@@ -34,6 +44,7 @@ if TYPE_CHECKING:
     from ndfuse import pickling as pickling
     from ndfuse import random as random
     from ndfuse import sparse as sparse
+    from ndfuse import testing as testing
     from ndfuse._basics import dtypes as _dtypes
     from ndfuse._exports import *
     from ndfuse._exports import __all__ as __all__

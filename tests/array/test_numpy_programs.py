@@ -384,7 +384,7 @@ def test_unsigned_phases_unwrap_in_both_directions(mode, dtype):
         (IndexError, "bounds", lambda x: x.put([0, -7], 2)),
         (TypeError, "put", lambda x: x.put([0.5], 2)),
         (KeyError, "flags", lambda x: x.flags["aligned?"]),
-        (AttributeError, "writeable", lambda x: setattr(x.flags, "writeable", False)),
+        (AttributeError, "owndata", lambda x: setattr(x.flags, "owndata", False)),
         (TypeError, "imag", lambda x: setattr(x, "imag", 1)),
         (ValueError, "view", lambda x: x.view(nd.int64)),
         (ValueError, "view", lambda x: x[:, 1:].view(nd.int64)),
@@ -406,3 +406,33 @@ def test_refusals_change_nothing(mode, error, text, program):
     with pytest.raises(error, match=text):
         program(x)
     assert x.tolist() == [[1] * 3] * 2
+
+
+def test_assert_equal_compares_our_arrays_wherever_they_are():
+    x = nd.asarray([1.0, nd.nan])
+    nd.testing.assert_equal({"a": (x, x[0])}, {"a": (x.copy(), 1)})
+    nd.testing.assert_almost_equal(x, x + 1e-9)
+    for other, options in ((x + 1, {}), (x[:1], {}), (x.astype(nd.float32), {"strict": True})):
+        with pytest.raises(AssertionError, match="not equal"):
+            nd.testing.assert_equal(x, other, **options)
+    with pytest.raises(AssertionError, match="not almost equal"):
+        nd.testing.assert_almost_equal(x, x + 1e-3)
+
+
+@pytest.mark.parametrize("name", ["atleast_1d", "atleast_2d", "atleast_3d"])
+def test_atleast_takes_several_arrays(name):
+    x = nd.zeros(2)
+    found, expected = getattr(nd, name)(x, 1, [[2]]), getattr(np, name)(np.zeros(2), 1, [[2]])
+    assert (type(found), [y.tolist() for y in found]) == (tuple, [y.tolist() for y in expected])
+    found[0].fill(1)
+    assert x.tolist() == [1, 1]
+
+
+def test_isin_takes_a_kind_and_a_vector_has_a_rank():
+    for kind in ("sort", "table"):
+        assert nd.isin([1, 2], [2], kind=kind).tolist() == [False, True]
+    for x, kind in (([1], "hash"), ([1.5], "table")):
+        with pytest.raises(ValueError, match="isin: kind"):
+            nd.isin(x, [2], kind=kind)
+    for x in ([0.0, 0.0], [0, 3], [np.nan], [], 2.0, 0):
+        assert nd.linalg.matrix_rank(x).item() == np.linalg.matrix_rank(x)

@@ -9,17 +9,19 @@ from types import ModuleType
 from typing import Any, final
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndfuse._array import notebook, pickling
 from ndfuse._array.djl.methods import PortedMethods
 from ndfuse._array.numpy import protocols
+from ndfuse._array.numpy.constructor import constructed
 from ndfuse._array.numpy.flags import Flags
 from ndfuse._array.numpy.sorting import sort
 from ndfuse._array.operators import forward, in_place, reflected
-from ndfuse._basics.axes import ShapeLike
+from ndfuse._basics.axes import ShapeLike, integers
 from ndfuse._basics.device import Device
 from ndfuse._basics.layout import Shape
-from ndfuse._core import direct, direct_indexing, direct_operators, handle
+from ndfuse._core import direct, direct_indexing, direct_operators, handle, relabelling
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand
 from ndfuse._core.handle import as_number, closed_reason, device_of, is_number, layout_of_array
@@ -61,8 +63,33 @@ class NDArray(PortedMethods):
     # Given arrays of several types, Dask uses the functions of the type with the highest priority.
     __array_priority__ = 100
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("NDArray: make arrays with nd.asarray, nd.zeros and the like")
+    def __new__(
+        cls,
+        shape: ShapeLike,
+        dtype: DTypeLike | None = None,
+        buffer: Any = None,
+        offset: int = 0,
+        strides: Sequence[int] | None = None,
+        order: str | None = None,
+    ) -> NDArray:
+        """Return `nd.empty(shape, dtype)`, or an array that shares the memory of `buffer`.
+
+        This is NumPy's `ndarray(...)`. `offset` and `strides` count bytes.
+        """
+        return constructed(shape, dtype, buffer, offset, strides, order or "C")
+
+    def _set_shape(self, shape: ShapeLike) -> None:
+        if is_number(self):
+            raise AttributeError("shape: needs an array to set it on, got a number; use reshape")
+        wanted = shaping.completed(integers(shape, "shape", "a shape"), self.size)
+        try:
+            reshaped = shaping.reshape(self, wanted, copy=False)
+        except ValueError:
+            raise AttributeError(
+                f"shape: needs a copy to give shape {wanted} to an array of shape {self.shape} "
+                f"and strides {self.strides}; use reshape"
+            ) from None
+        relabelling.take_shape_of(self, reshaped)
 
     @property
     def itemsize(self) -> int:
@@ -99,6 +126,11 @@ class NDArray(PortedMethods):
     def flags(self) -> Flags:
         """Whether the array is contiguous, writable or a view, under NumPy's names."""
         return Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        """Set `flags.writeable`, unless `write` is None."""
+        if write is not None:
+            relabelling.set_writable(self, bool(write))
 
     @property
     def flat(self) -> Flat:

@@ -30,6 +30,7 @@ from ndfuse._runtime.bounds import limit_length, limit_pinned_memory
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+    from ndfuse._basics.axes import ShapeLike
 
 
 class Window(NamedTuple):
@@ -51,7 +52,7 @@ UNMEASURED: Any = object()
 
 
 class Handle:
-    """The state of an `NDArray`. The last three fields are not always set.
+    """The state of an `NDArray`. The last four fields are not always set.
 
     Attributes:
         _data: NumPy's data, if the array is small and in main memory. A number that has no storage
@@ -60,7 +61,8 @@ class Handle:
         _window: Where it lies in that, or None if it is the whole of it.
         _chain: Bytes written by the chain of eager NumPy operations that produced it.
         _is_number: It stands for a NumPy scalar, though its data is not one.
-        _is_view: It is a view of the whole of its storage.
+        _is_view: Whether it is a view, where `_window` does not tell.
+        _was_writable: It has been made read-only by its flag, which may be set again.
         _seen: The value that a view was last read as, so that a kernel which uses it twice loads it
             once.
     """
@@ -73,6 +75,7 @@ class Handle:
         "_is_view",
         "_seen",
         "_storage",
+        "_was_writable",
         "_window",
     )
 
@@ -82,14 +85,23 @@ class Handle:
     _is_view: bool
     _seen: ref[Value] | None
     _storage: Storage
+    _was_writable: bool
     _window: Window | None
 
     @property
     def shape(self) -> Shape:
-        """The extent of each axis."""
+        """The extent of each axis. Assigning to it reshapes the array, if that needs no copy."""
         if (data := self._data) is not None:
             return data.shape  # type: ignore[no-any-return]
         return ((self._window is None and self._storage.layout) or layout_of_array(self)).shape
+
+    @shape.setter
+    def shape(self, shape: ShapeLike) -> None:
+        self._set_shape(shape)
+
+    def _set_shape(self, shape: ShapeLike) -> None:
+        """The array class defines this, since reshaping is an operation."""
+        raise NotImplementedError
 
     @property
     def dtype(self) -> DType:
@@ -292,7 +304,7 @@ def as_number(result: NDArray, condition: bool = True) -> NDArray:
 
 
 def is_view(x: Handle) -> bool:
-    return x._window is not None or hasattr(x, "_is_view")
+    return getattr(x, "_is_view", x._window is not None)
 
 
 def is_whole(x: Handle) -> bool:

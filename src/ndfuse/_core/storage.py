@@ -81,6 +81,8 @@ class Storage:
         closed: Why it can no longer be used, once it cannot.
         nodes: The node for its current contents on each gradient tape.
         gradient: Where a gradient collector puts its gradient, if one is attached.
+        relabellings: Changes whenever an array over it is given another shape or flag.
+        all_relabellings: The same for every storage, kept on the class.
     """
 
     # Rarely set fields have class-level defaults, so creating a storage need not assign them.
@@ -110,6 +112,7 @@ class Storage:
     closed: str | None = None
     nodes: dict[Any, Any] = MappingProxyType({})  # type: ignore[assignment]
     gradient: Any = None
+    relabellings = all_relabellings = 0
 
     def set_manager(self, manager: Owner | None) -> None:
         self.manager, self.is_plain = manager, manager is None and not self.closed

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ndfuse import pickling
 from ndfuse._core.handle import is_writable
+from ndfuse._core.relabelling import set_writable
 from ndfuse._ops.data_types.casting import is_contiguous
 
 if TYPE_CHECKING:
@@ -42,8 +43,16 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
-        """Whether the array can be written to. `nd.broadcast_to` gives a view that cannot."""
+        """Whether the array can be written to. `nd.broadcast_to` gives a view that cannot.
+
+        Setting it to False forbids writes through the array, and through the views and exports that
+        are taken from then on. Only such an array can have it set to True again.
+        """
         return is_writable(self._array)
+
+    @writeable.setter
+    def writeable(self, wanted: bool) -> None:
+        set_writable(self._array, bool(wanted))
 
     @property
     def owndata(self) -> bool:
@@ -57,6 +66,11 @@ class Flags:
                 f"flags: needs one of {', '.join(_LETTERS.values()).upper()}, got {name!r}"
             )
         return found
+
+    def __setitem__(self, name: str, wanted: bool) -> None:
+        if name not in ("W", "WRITEABLE"):
+            raise KeyError(f"flags: only WRITEABLE can be set, got {name!r}")
+        self.writeable = wanted
 
     def __repr__(self) -> str:
         return "\n".join(f"  {name.upper()} : {self[name]}" for name in _LETTERS.values())

@@ -22,6 +22,7 @@ from ndfuse._core.contents import memory_of
 from ndfuse._core.handle import are_plain, possible_aliases, storage_of, viewing
 from ndfuse._core.observe import claimed
 from ndfuse._core.ownership import outside
+from ndfuse._core.storage import Storage
 from ndfuse._core.tape import VariableTape, is_recorded
 from ndfuse._core.trace import Trace
 from ndfuse._core.write import borrowed
@@ -121,6 +122,10 @@ class TracedRegion(Region):
         outsiders = [*filter(trace.is_outside, trace.inputs), *held]
         self._gradients = {storage: storage.gradient for storage in outsiders}
         self._attachments = VariableTape.attachments
+        guarded = [x.value for x in tracer.inputs.objects.values() if type(x.value) is NDArray]
+        captured = [storage_of(x) for x in guarded if id(x) in tracer.inputs.objects]
+        self._labels = {storage: storage.relabellings for storage in (*outsiders, *captured)}
+        self._relabellings = Storage.all_relabellings
         tracer.finish_guards()
         owners = ", ".join(str(x.reading) for x in stand_ins)
         sources = ", ".join(x.data for x in stand_ins)
@@ -146,11 +151,21 @@ class TracedRegion(Region):
         self._attachments = VariableTape.attachments
         return True
 
+    def _has_same_labels(self) -> bool:
+        """Whether the captured arrays still have the shapes and flags that were traced."""
+        count = Storage.all_relabellings
+        if any(storage.relabellings != then for storage, then in self._labels.items()):
+            return False
+        self._relabellings = count
+        return True
+
     def run(self, cells: Sequence[CellType]) -> Outcome | None:
         found = self._check(cells)
         if found is None:
             return None
         if self._attachments != VariableTape.attachments and not self._has_same_gradients():
+            return None
+        if self._relabellings != Storage.all_relabellings and not self._has_same_labels():
             return None
         values, owners, sources = found
         replay = self._replay

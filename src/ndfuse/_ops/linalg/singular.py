@@ -13,6 +13,7 @@ from ndfuse import pickling
 from ndfuse._basics.dtypes import Data, float64, is_half, kind_of
 from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import Operand, as_array
+from ndfuse._core.handle import as_number
 from ndfuse._core.library import twin_of
 from ndfuse._core.scope import composite
 from ndfuse._graph.operations import CONSTANT, RESULT, keeps
@@ -150,12 +151,17 @@ def matrix_rank(
 ) -> NDArray:
     """Return how many singular values `pinv` would keep, or how many are greater than `tol`.
 
+    As in NumPy, a vector or a number has rank 1 unless it is all 0, whatever the tolerance.
+
     >>> nd.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]]).item()
     1
     """
-    x = matrices(x, "matrix_rank")
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: needs at most one of tol and rtol, got both")
+    x = as_array(x, "matrix_rank")
+    if x.ndim < 2:
+        return as_number(x.any().astype(np.int64))
+    x = matrices(x, "matrix_rank")
     x = _mirrored(x, "matrix_rank") if hermitian else x
     values = at_once("matrix_rank", _svdvals, as_single(x), derivative=CONSTANT)
     tolerance = _tolerance(x, rtol if tol is None else tol, "matrix_rank")

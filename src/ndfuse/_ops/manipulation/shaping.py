@@ -42,7 +42,7 @@ def _reshaped_in_c_order(data: Data, shape: Any) -> Data:
     return data.reshape(shape)
 
 
-def _completed(shape: Shape, size: int) -> Shape:
+def completed(shape: Shape, size: int) -> Shape:
     """Fill in the extent given as -1."""
     known = math.prod(extent for extent in shape if extent != -1)
     if shape.count(-1) == 1 and known > 0 and size % known == 0:
@@ -73,7 +73,7 @@ def reshape(
             return view("reshape", x, _reshaped, how)
         except ValueError:
             pass
-    how = _completed(how[0], x.size), how[1]
+    how = completed(how[0], x.size), how[1]
     if copy is False:
         raise ValueError(
             f"reshape: needs a copy to give shape {how[0]} to an array of shape {x.shape} "

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,30 +27,50 @@ def raised(x: Operand, rank: int, name: str) -> NDArray:
     return x if x.ndim >= rank else x[(None,) * (rank - x.ndim)]
 
 
-def atleast_1d(x: Operand, /) -> NDArray:
-    """Return `x`, or a view of it with one axis if it has none.
+def _each(function: Callable[[Operand], NDArray], arrays: Sequence[Operand]) -> Any:
+    return function(arrays[0]) if len(arrays) == 1 else tuple(map(function, arrays))
+
+
+@overload
+def atleast_1d(x: Operand, /) -> NDArray: ...
+@overload
+def atleast_1d(x: Operand, y: Operand, /, *others: Operand) -> tuple[NDArray, ...]: ...
+def atleast_1d(*arrays: Operand) -> Any:
+    """Return an array, or a view of it with one axis if it has none. Several give a tuple.
 
     >>> nd.atleast_1d(5).shape
     (1,)
     """
-    return raised(x, 1, "atleast_1d")
+    return _each(lambda x: raised(x, 1, "atleast_1d"), arrays)
 
 
-def atleast_2d(x: Operand, /) -> NDArray:
-    """Return `x`, or a view of it as one row if it has fewer than two axes.
+@overload
+def atleast_2d(x: Operand, /) -> NDArray: ...
+@overload
+def atleast_2d(x: Operand, y: Operand, /, *others: Operand) -> tuple[NDArray, ...]: ...
+def atleast_2d(*arrays: Operand) -> Any:
+    """Return an array, or a view of it as one row if it has under two axes. Several give a tuple.
 
-    >>> nd.atleast_2d([1, 2]).shape
-    (1, 2)
+    >>> [x.shape for x in nd.atleast_2d([1, 2], 3)]
+    [(1, 2), (1, 1)]
     """
-    return raised(x, 2, "atleast_2d")
+    return _each(lambda x: raised(x, 2, "atleast_2d"), arrays)
 
 
-def atleast_3d(x: Operand, /) -> NDArray:
-    """Return `x`, or a view of `atleast_2d(x)` with one more axis at the end.
+@overload
+def atleast_3d(x: Operand, /) -> NDArray: ...
+@overload
+def atleast_3d(x: Operand, y: Operand, /, *others: Operand) -> tuple[NDArray, ...]: ...
+def atleast_3d(*arrays: Operand) -> Any:
+    """Return an array, or a view of `atleast_2d` of it with a last axis. Several give a tuple.
 
     >>> nd.atleast_3d([1, 2]).shape
     (1, 2, 1)
     """
+    return _each(_with_depth, arrays)
+
+
+def _with_depth(x: Operand) -> NDArray:
     x = raised(x, 2, "atleast_3d")
     return x if x.ndim > 2 else x[..., None]
 

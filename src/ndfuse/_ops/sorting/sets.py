@@ -177,15 +177,27 @@ def contained(data: Data, members: Data, invert: bool) -> Data:
 
 
 @composite
-def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool = False) -> NDArray:
+def isin(
+    x1: Operand,
+    x2: Operand,
+    /,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> NDArray:
     """Return whether each element of `x1` is among those of `x2`, or with `invert` is not.
 
-    NumPy's hint `assume_unique` makes no difference.
+    NumPy's hints `assume_unique` and `kind` make no difference: the method suits the data.
 
     >>> nd.isin([1, 2, 3], [3, 1]).tolist()
     [True, False, True]
     """
     x, members = as_array(x1, "isin"), as_array(x2, "isin")
+    if kind not in (None, "sort", "table"):
+        raise ValueError(f"isin: kind must be None, 'sort' or 'table', got {kind!r}")
+    if kind == "table" and not {x.dtype.kind, members.dtype.kind} <= set("biu"):
+        raise ValueError(f"isin: kind='table' needs integers, got {x.dtype} and {members.dtype}")
     if type(x2) is float and x.dtype.kind not in "biu":
         members = astype(members, x.dtype)
     x, members = comparable(x), comparable(members)
