@@ -1,6 +1,6 @@
 """Time sparse operations against SciPy, or loading against `np.load`. Ratios above 1 favour ndfuse.
 
-python tools/time_sparse_and_files.py sparse|files
+python tools/time_sparse_and_files.py sparse|methods|files
 """
 
 import statistics
@@ -39,13 +39,13 @@ def race(name, theirs, ours, rounds, before=lambda: None):
         before()
         times[program].append(seconds(program))
     their_time, our_time = (1e3 * statistics.median(found) for found in times.values())
-    print(f"{name:24}{their_time:8.2f} ms{our_time:8.2f} ms{their_time / our_time:7.2f}x")
+    print(f"{name:24}{their_time:9.3f} ms{our_time:9.3f} ms{their_time / our_time:7.2f}x")
 
 
-def matrix(stored):
-    places = generator.integers(0, SIDE, (2, stored), np.int32)
+def matrix(stored, side=SIDE):
+    places = generator.integers(0, side, (2, stored), np.int32)
     values = generator.random(stored, np.float32)
-    return scipy.sparse.csr_array((values, tuple(places)), shape=(SIDE, SIDE))
+    return scipy.sparse.csr_array((values, tuple(places)), shape=(side, side))
 
 
 def sparse():
@@ -75,6 +75,44 @@ def sparse():
         race(source, eval(f"lambda: {source}", theirs), eval(f"lambda: {source}", ours), 9)
 
 
+# Each is SciPy's spelling, and then ours where that differs.
+METHODS = [
+    ("a[:, side // 4 :]",),
+    ("a[:, ::2]",),
+    ("a[:, picks]",),
+    ("a[:, 7]",),
+    ("a[picks, picks]",),
+    ("a[5, 7]",),
+    ("a > 0.5",),
+    ("a != b",),
+    ("a.maximum(b)",),
+    ("a.max()",),
+    ("a.max(0).toarray()", "a.max(0)"),
+    ("a.max(1).toarray()", "a.max(1)"),
+    ("a.argmax(0)",),
+    ("a.argmax(1)",),
+    ("a.count_nonzero(1)",),
+    ("a.nonzero()",),
+    ("a.diagonal()",),
+    ("a.reshape(side // 2, -1).tocsr()", "a.reshape(side // 2, -1)"),
+    ("vstack([a, b])", "a.concat(b)"),
+    ("hstack([a, b])", "a.concat(b, 1)"),
+    ("(a != b).nnz == 0", "a.content_equals(b)"),
+]
+
+
+def methods():
+    for side, stored in ((100, 500), (SIDE, STORED)):
+        print(f"{side:,} x {side:,}, {stored:,} stored")
+        common = {"side": side, "picks": generator.integers(0, side, side // 10)}
+        matrices = {"a": matrix(stored, side), "b": matrix(stored, side)}
+        theirs = vars(scipy.sparse) | common | matrices
+        ours = common | {name: nd.sparse.from_scipy(x) for name, x in matrices.items()}
+        for sources in METHODS:
+            programs = eval(f"lambda: {sources[0]}", theirs), eval(f"lambda: {sources[-1]}", ours)
+            race(sources[-1], *programs, 5 if side == SIDE else 51)
+
+
 def files():
     data = generator.random(FILE_ELEMENTS, np.float32)
     with tempfile.TemporaryDirectory() as folder:
@@ -89,4 +127,4 @@ def files():
 
 
 if __name__ == "__main__":
-    {"sparse": sparse, "files": files}[sys.argv[1]]()
+    {"sparse": sparse, "methods": methods, "files": files}[sys.argv[1]]()

@@ -11,11 +11,14 @@ import numpy.testing
 from numpy.testing import *  # noqa: F403
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._sparse.array import SparseArray
 
 
 def _for_numpy(x: Any) -> Any:
     if isinstance(x, NDArray):
         return np.array(x)
+    if isinstance(x, SparseArray):
+        return x.numpy()
     if isinstance(x, dict):
         return {key: _for_numpy(item) for key, item in x.items()}
     if isinstance(x, list | tuple):

@@ -50,8 +50,9 @@ def test_encoding_keeps_order_names_and_values(arrays):
         for array, original in zip(found, arrays, strict=True):
             assert_same(array, original)
     assert nd.decode(nd.encode(arrays[1])).name == "b"
+    assert nd.decode(nd.encode([nd.eye(2).to_sparse()])).head().tolist() == [[1, 0], [0, 1]]
     with pytest.raises(TypeError, match="encode: djl needs dense"):
-        nd.encode(nd.sparse.zeros((1, 1)))
+        nd.encode([None])
 
 
 def test_the_list_moves_and_closes_its_arrays(arrays):

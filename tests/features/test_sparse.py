@@ -184,10 +184,11 @@ def test_nothing_densifies_silently(format):
         lambda: s / s,
         lambda: s**0,
         lambda: s.map(nd.exp),
+        lambda: s == s,
     ):
         with pytest.raises(ValueError, match="would fill in the zeros"):
             fills()
-    for needs_dense in (np.asarray, nd.asarray, nd.exp, lambda x: x == x):
+    for needs_dense in (np.asarray, nd.asarray, nd.exp):
         with pytest.raises(TypeError, match="to_dense"):
             needs_dense(s)
 
@@ -219,7 +220,7 @@ def test_rows(format, mode):
             _check(s[index], a[index])
         _check(s.slice(-1), a[-1:])
         _check(s[nd.asarray([2, 3])], a[2:4])
-        for index in (7, [0, -8], 1.0, np.s_[:, 1], (0, 5), (0, 0, 0), None, [True], [[0]]):
+        for index in (7, [0, -8], 1.0, np.s_[:, 5], (0, 5), (0, 0, 0), [True]):
             with pytest.raises(IndexError):
                 s[index]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -123,15 +122,17 @@ def load(
 def encode(arrays: Any, /) -> bytes:
     """Return the bytes that DJL's `encode` gives for an array, or for a list or dict of them.
 
+    That format stores every element, so a sparse array decodes as dense, and a huge one is refused.
+
     >>> nd.encode(nd.zeros(2))[:6]
     b'\\x00\\x04NDAR'
     """
-    file = io.BytesIO()
+    from ndfuse._io import files
+
     try:
-        save(file, arrays, "djl")
+        return files.encode(arrays)
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("save:", "encode:", 1)) from None
-    return file.getvalue()
 
 
 def decode(data: bytes | bytearray | memoryview, /) -> Any:

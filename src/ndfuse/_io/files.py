@@ -229,6 +229,15 @@ def _as_array(entry: Entry, earlier: NDList) -> NDArray | SparseArray | None:
     return array
 
 
+def encode(arrays: Any) -> bytes:
+    entries, is_lone = _entries(arrays)
+    for position, (name, contents, *_) in enumerate(entries):
+        if isinstance(contents, SparseArray):
+            entries[position] = _entry(name, contents._dense("encode"))
+    write(file := io.BytesIO(), entries, formats.FORMATS["djl" if is_lone else "djl_list"])
+    return file.getvalue()
+
+
 def decode(data: bytes | bytearray | memoryview) -> Any:
     format, entries = read(Source("<bytes>", io.BytesIO(data), memoryview(data).nbytes))
     arrays = _as_list(entries, "decode").to_device(placed(None, "decode"))

@@ -11,17 +11,15 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import broadcast
-from ndfuse._basics.dtypes import DType
+from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import Shape
 from ndfuse._core.calls import at_once, from_data
 from ndfuse._core.convert import as_array
+from ndfuse._ops.manipulation.joining import concat
 from ndfuse._ops.statistics.reductions import sum as dense_sum
 from ndfuse._sparse import kernels
-from ndfuse._sparse.parts import Format, Parts, convert, coordinate, to_dense
-
-
-def would_fill(operation: str, what: str) -> ValueError:
-    return ValueError(f"{operation}: {what} would fill in the zeros; call to_dense() first")
+from ndfuse._sparse.filling import would_fill
+from ndfuse._sparse.parts import Parts, common_format, convert, coordinate, to_dense
 
 
 def mapped(x: Parts, function: Callable[[NDArray], Any], operation: str) -> Parts:
@@ -38,15 +36,68 @@ def mapped(x: Parts, function: Callable[[NDArray], Any], operation: str) -> Part
     return replace(x, values=values)
 
 
-def combined(operation: str, x: Parts, y: Parts) -> Parts:
-    """Add, subtract or multiply two sparse arrays."""
+def _alike(x: Parts, y: Parts, operation: str) -> tuple[Parts, Parts]:
     if x.shape != y.shape:
         raise ValueError(f"{operation}: needs equal shapes, got {x.shape} and {y.shape}")
+    format = common_format(x.format, y.format)
+    return convert(x, format), convert(y, format)
+
+
+def _numbered(keys: Data, shift: int) -> Data:
+    return np.arange(1 << shift, len(keys) + 1 << shift, 1 << shift)
+
+
+def aligned(x: Parts, y: Parts, operation: str) -> tuple[Parts, NDArray]:
+    """Return `x` with a value wherever either array stores one, and the values of `y` there."""
+    x, y = _alike(x, y, operation)
+    # Number each array's values from 1, in separate bits. Their sum has both numbers, or 0 for one.
+    shift = len(x.keys).bit_length()
+    left = replace(x, values=at_once(operation, _numbered, x.keys, 0))
+    right = replace(y, values=at_once(operation, _numbered, y.keys, shift))
+    union = combined("add", left, right)
+
+    def at(values: NDArray, numbers: NDArray) -> NDArray:
+        return concat([np.zeros((1, *values.shape[1:]), values.dtype), values]).take(numbers, 0)
+
+    own = at(x.values, union.values & (1 << shift) - 1)
+    return replace(union, values=own), at(y.values, union.values >> shift)
+
+
+def paired(x: Parts, y: Parts, function: Callable[..., NDArray], operation: str) -> Parts:
+    """Apply an elementwise function that takes two zeros to zero."""
+    if operation in ("add", "subtract", "multiply"):
+        return combined(operation, x, y)
+    at_zero = function(*(np.zeros(1, z.values.dtype) for z in (x, y)))
+    if at_zero.any():
+        raise would_fill(operation, f"turning two zeros into {at_zero.item()}")
+    left, right = aligned(x, y, operation)
+    return replace(left, values=function(left.values, right))
+
+
+def with_dense(
+    x: Parts, dense: NDArray, function: Callable[..., NDArray], operation: str, keeps_zeros: bool
+) -> Parts | NDArray:
+    """Apply an elementwise function to `x` and a dense array that broadcasts to it.
+
+    If that array has the full shape, so may the result, unless the function usually `keeps_zeros`.
+    """
+    if dense.shape == x.shape and not keeps_zeros:
+        return function(to_dense(x), dense)
+    met = at_stored(x, dense, operation)
+    # As in SciPy, what is not stored takes no part in a product or quotient with infinity or NaN.
+    if operation == "divide" and keeps_zeros:
+        if not dense.all():
+            raise would_fill(operation, "dividing by 0")
+    elif operation != "multiply" and function(np.zeros(1, x.values.dtype), dense).any():
+        raise would_fill(operation, f"this dense array of shape {dense.shape}")
+    return replace(x, values=function(x.values, met))
+
+
+def combined(operation: str, x: Parts, y: Parts) -> Parts:
+    """Add, subtract or multiply two sparse arrays."""
+    x, y = _alike(x, y, operation)
     if operation == "subtract" and x.values.dtype.kind == y.values.dtype.kind == "b":
         raise TypeError("subtract: needs numbers, got booleans")
-    format: Format = "csr" if "csr" in (x.format, y.format) else "coo"
-    if x.format != y.format:
-        x, y = convert(x, format), convert(y, format)
     if x.format == "csr":
         kernel, size = kernels.csr_combined, x.shape[1]
         return Parts(

@@ -35,7 +35,7 @@ MAX_BLOCKS = 16
 ELEMENT_WORK = 3
 
 
-def _loops() -> Any:
+def loops() -> Any:
     # SciPy's public products neither write into given memory nor take rows without copying them.
     from scipy.sparse import _sparsetools
 
@@ -76,7 +76,7 @@ def csr_times_dense(
     result, _ = pool.allocate(dense(working, (rows, *other.shape[1:])))
     width = math.prod(other.shape[1:])
     name = ("csc" if is_transposed else "csr") + ("_matvec" if width == 1 else "_matvecs")
-    loop = getattr(_loops(), name)
+    loop = getattr(loops(), name)
 
     def multiply(block: tuple[int, int]) -> None:
         start, stop = block
@@ -156,7 +156,7 @@ def csr_rows(
     stored = values.astype(working_dtype(values.dtype), copy=False)
     picked, picked_columns = np.empty(ends[-1], stored.dtype), np.empty(ends[-1], columns.dtype)
     numbers = rows.astype(columns.dtype)
-    _loops().csr_row_index(len(rows), numbers, pointers, columns, stored, picked_columns, picked)
+    loops().csr_row_index(len(rows), numbers, pointers, columns, stored, picked_columns, picked)
     index = index_dtype((len(rows), width), len(picked))
     indices = (x.astype(index, copy=False) for x in (picked_columns, ends))
     return picked.astype(values.dtype, copy=False), *indices
@@ -208,7 +208,7 @@ def sums_by_key(values: Data, keys: Data, count: int, dtype: DType) -> Data:
             run = slice(start, min(start + step, span[1]))
             # The run is a matrix of one column, times 1.
             ends = np.array([0, run.stop - start], keys.dtype)
-            _loops().csc_matvec(count, 1, ends, keys[run], values[run].astype(wide), one, totals)
+            loops().csc_matvec(count, 1, ends, keys[run], values[run].astype(wide), one, totals)
         return totals
 
     ends = [len(keys) * part // parts for part in range(parts + 1)]
@@ -222,7 +222,7 @@ def csr_dense(values: Data, columns: Data, pointers: Data, shape: Shape) -> Data
         return scattered(values, csr_keys(columns, pointers, shape[1]), shape)
     result = np.zeros(shape, values.dtype)
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
-    _loops().csr_todense(*shape, pointers, columns, bits, result.reshape(-1).view(bits.dtype))
+    loops().csr_todense(*shape, pointers, columns, bits, result.reshape(-1).view(bits.dtype))
     return result
 
 
@@ -262,7 +262,7 @@ def is_increasing(keys: Data) -> bool:
     return bool((keys[1:] > keys[:-1]).all())
 
 
-def _stably_sorted(keys: Data) -> tuple[Data, Data]:
+def stably_sorted(keys: Data) -> tuple[Data, Data]:
     """Return the keys in order, and where each came from."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
@@ -275,9 +275,23 @@ def _stably_sorted(keys: Data) -> tuple[Data, Data]:
     return packed >> bits, packed & ((1 << bits) - 1)
 
 
+def in_order(values: Data, keys: Data) -> tuple[Data, Data]:
+    """Sort by key, where no keys are equal."""
+    if is_increasing(keys):
+        return values, keys
+    keys, order = stably_sorted(keys)
+    return values.take(order, 0), keys
+
+
+def runs(starts: Data, counts: Data) -> Data:
+    """Return the ranges of these starts and lengths, one after another."""
+    found: Data = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    return found
+
+
 def merged(values: Data, keys: Data) -> tuple[Data, Data]:
     """Sort by key, and add up the values of equal keys."""
-    keys, order = _stably_sorted(keys)
+    keys, order = stably_sorted(keys)
     values = values.take(order, 0)
     is_first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
@@ -316,7 +330,7 @@ def keyed_rows(values: Data, keys: Data, rows: Data, span: int) -> tuple[Data, D
     """Pick rows, each of which covers `span` keys."""
     starts = keys.searchsorted(rows * span)
     counts = keys.searchsorted((rows + 1) * span) - starts
-    picked = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    picked = runs(starts, counts)
     return values[picked], keys[picked] + np.repeat((np.arange(len(rows)) - rows) * span, counts)
 
 

@@ -1,7 +1,8 @@
 """What a sparse array is made of, and conversions between the formats.
 
 Indices are always in range and free of repeats, and nothing ever writes to them. They are sorted,
-except in a product of two sparse matrices: sorting that takes longer than computing it.
+except in a product of two sparse matrices or a choice of columns: sorting those takes longer than
+computing them.
 """
 
 from __future__ import annotations
@@ -70,10 +71,8 @@ class Store:
 
     @cached_property
     def _sorted(self) -> Store:
-        x = self.parts
         with outside():
-            found = from_data("sort", kernels.csr_sorted, *x.arrays, x.shape[1])
-        return Store(Parts("csr", x.shape, *found))
+            return Store(in_order(self.parts))
 
     @property
     def sorted(self) -> Store:
@@ -94,6 +93,17 @@ def as_format(format: str, shape: Shape, operation: str) -> Format:
                 raise ValueError(f"{operation}: {known} needs {needed}, got shape {shape}")
             return known  # type: ignore[no-any-return]
     raise ValueError(f"{operation}: format must be one of {get_args(Format)}, got {format!r}")
+
+
+def common_format(*formats: Format) -> Format:
+    """Return the format of a result that is made from arrays in these."""
+    return "csr" if "csr" in formats else "coo" if "coo" in formats else "row_sparse"
+
+
+def in_order(x: Parts) -> Parts:
+    if x.is_sorted:
+        return x
+    return Parts("csr", x.shape, *from_data("sort", kernels.csr_sorted, *x.arrays, x.shape[1]))
 
 
 def from_dense(x: NDArray, format: Format) -> Parts:
@@ -150,6 +160,11 @@ def convert(x: Parts, format: Format) -> Parts:
     if format == "row_sparse":
         values, keys = from_data(name, _rows_of_elements, values, keys, x.shape[1:])
     return Parts(format, x.shape, values, keys)
+
+
+def by_element(x: Parts) -> Parts:
+    """Return the array in a format that has a key for each value."""
+    return convert(x, "coo") if x.format == "row_sparse" else x
 
 
 def transpose(x: Parts, axes: Shape) -> Parts:

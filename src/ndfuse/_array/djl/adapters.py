@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from ndfuse._array.ndlist import NDList
 from ndfuse._array.operators import Binary
 from ndfuse._basics.axes import Axes, ShapeLike, as_shape, integers
 from ndfuse._basics.layout import Shape
+from ndfuse._basics.threads import lock
 from ndfuse._core import handle
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import Operand, as_array
@@ -23,6 +25,7 @@ from ndfuse._ops.statistics import reductions
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+    from ndfuse._sparse.array import SparseArray
 
 
 def assigning(function: Binary, name: str) -> Callable[[NDArray, Operand], NDArray]:
@@ -34,6 +37,13 @@ def assigning(function: Binary, name: str) -> Callable[[NDArray, Operand], NDArr
     method.__name__, method.__qualname__ = name, f"NDArray.{name}"
     method.__doc__ = f"Do `{name[:-1]}` in place, and return the array."
     return method
+
+
+def uid_of(x: Any) -> str:
+    with lock:
+        if not hasattr(x, "_uid"):
+            x._uid = os.urandom(16).hex()
+    return str(x._uid)
 
 
 def negi(x: NDArray, /) -> NDArray:
@@ -60,21 +70,23 @@ def content_equals(x: NDArray, other: Operand, /) -> bool:
     """
     if isinstance(other, int | float | complex | np.generic):
         return bool(reductions.all(logic.equal(x, other)))
+    if getattr(other, "sparse_format", "dense") != "dense":
+        return bool(other.content_equals(x))  # type: ignore[union-attr]
     return closeness.array_equal(x, other)
 
 
-def _shape_of(other: Any, name: str) -> Shape:
+def shape_of(other: Any, name: str) -> Shape:
     return tuple(other.shape) if hasattr(other, "shape") else as_array(other, name).shape
 
 
 def shape_equals(x: NDArray, other: Operand, /) -> bool:
     """Return whether the two shapes are the same."""
-    return x.shape == _shape_of(other, "shape_equals")
+    return x.shape == shape_of(other, "shape_equals")
 
 
 def reshape_like(x: NDArray, other: Operand, /) -> NDArray:
     """Return `x.reshape(other.shape)`."""
-    return shaping.reshape(x, _shape_of(other, "reshape_like"))
+    return shaping.reshape(x, shape_of(other, "reshape_like"))
 
 
 def broadcast(x: NDArray, /, *shape: ShapeLike) -> NDArray:
@@ -119,13 +131,13 @@ def split(
     return NDList(splitting.split(x, indices_or_sections, axis))
 
 
-def _multiples(x: NDArray, shape: ShapeLike, name: str) -> Shape:
-    """Return how many times each axis goes into `shape`, which describes the last axes."""
+def multiples(own: Shape, shape: ShapeLike, name: str) -> Shape:
+    """Return how many times each of the `own` axes goes into `shape`, which describes the last."""
     wanted = as_shape(shape, name)
-    whole = x.shape[: max(x.ndim - len(wanted), 0)] + wanted
-    pairs = list(zip(whole, x.shape, strict=False))
-    if len(wanted) > x.ndim or any(want % have if have else want for want, have in pairs):
-        raise ValueError(f"{name}: needs multiples of the last axes of {x.shape}, got {wanted}")
+    whole = own[: max(len(own) - len(wanted), 0)] + wanted
+    pairs = list(zip(whole, own, strict=False))
+    if len(wanted) > len(own) or any(want % have if have else want for want, have in pairs):
+        raise ValueError(f"{name}: needs multiples of the last axes of {own}, got {wanted}")
     return tuple(want // have if have else 1 for want, have in pairs)
 
 
@@ -136,7 +148,7 @@ def tile_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     >>> nd.arange(2).tile_to(6).tolist()
     [0, 1, 0, 1, 0, 1]
     """
-    return repeating.tile(x, _multiples(x, shape, "tile_to"))
+    return repeating.tile(x, multiples(x.shape, shape, "tile_to"))
 
 
 @composite
@@ -146,7 +158,7 @@ def repeat_to(x: NDArray, shape: ShapeLike, /) -> NDArray:
     >>> nd.arange(2).repeat_to(6).tolist()
     [0, 0, 0, 1, 1, 1]
     """
-    counts = _multiples(x, shape, "repeat_to")
+    counts = multiples(x.shape, shape, "repeat_to")
     spaced = shaping.reshape(x, [n for extent in x.shape for n in (extent, 1)])
     pairs = list(zip(x.shape, counts, strict=True))
     spread = shaping.broadcast_to(spaced, [n for pair in pairs for n in pair])
@@ -190,7 +202,7 @@ def copy_to(x: NDArray, destination: NDArray, /) -> None:
 
 
 def to_debug_string(
-    x: NDArray,
+    x: NDArray | SparseArray,
     /,
     max_size: int = 100,
     max_depth: int = 10,
@@ -211,13 +223,14 @@ def to_debug_string(
     if min(limits) < 0:
         raise ValueError(f"to_debug_string: needs limits of 0 or more, got {limits}")
     header = f"ND: {x.shape} {x.device} {x.dtype}"
+    header += f" {x.sparse_format}" if x.is_sparse else ""
     if x.size > max_size:
         return f"{header}\n... {x.size} elements, over max_size={max_size}"
     if x.ndim > max_depth:
         return f"{header}\n... {x.ndim} axes, over max_depth={max_depth}"
     corner = [slice(max_rows if axis < x.ndim - 1 else max_columns) for axis in range(x.ndim)]
     key: Any = (*corner, ...)
-    shown = data_of(x)[key]
+    shown = data_of(x[key].to_dense())
     body = np.array2string(shown, separator=", ", threshold=shown.size)
     rest = f"\n... and {x.size - shown.size} more elements" if shown.size < x.size else ""
     return f"{header}\n{body}{rest}"

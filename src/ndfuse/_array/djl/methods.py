@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ndfuse._array.djl import adapters
 from ndfuse._array.djl.adapters import assigning
-from ndfuse._basics.threads import lock
 from ndfuse._core import ownership
 from ndfuse._core.handle import Handle, closed_reason, is_view
 from ndfuse._core.tape import has_gradient
@@ -72,10 +70,7 @@ class PortedMethods(Handle):
     @property
     def uid(self) -> str:
         """A string that no other array has, in this process or any other."""
-        with lock:
-            if not hasattr(self, "_uid"):
-                self._uid = os.urandom(16).hex()
-        return self._uid
+        return adapters.uid_of(self)
 
     @property
     def is_closed(self) -> bool:
