@@ -436,3 +436,45 @@ def test_isin_takes_a_kind_and_a_vector_has_a_rank():
             nd.isin(x, [2], kind=kind)
     for x in ([0.0, 0.0], [0, 3], [np.nan], [], 2.0, 0):
         assert nd.linalg.matrix_rank(x).item() == np.linalg.matrix_rank(x)
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_an_array_made_from_a_number_is_a_copy(mode, size):
+    views = (lambda t: t.reshape(1), lambda t: t[None], lambda t: t[...], nd.ravel, nd.atleast_2d)
+    for view in views * 2:
+        for number in (total := nd.ones(size).sum(), (nd.ones(size) * size)[1], total.T):
+            for _ in range(2):
+                view(number).fill(0)
+                assert number == size
+    nd.put(total, [0], 5)
+    assert total == 5
+    assert nd.grad(lambda x: (x.sum().reshape(1) * 2)[0])(nd.ones(size)).min() == 2
+
+
+@pytest.mark.parametrize("size", [3, 10_000, 100_000])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x /= 0",
+        "x //= 0",
+        "x[1:] **= 1e9",
+        "x *= 1e308",
+        "xp.exp(x * 1e9, out=x)",
+        "xp.divide(x, x - 2, out=x, where=xp.arange(len(x)) > 0)",
+    ],
+)
+def test_an_update_that_raises_has_been_made_once_as_in_numpy(mode, size, line):
+    results = []
+    for xp in (np, nd):
+        x = xp.ones(size) * 2
+        earlier = x + 1
+        with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+            exec(line, {"x": x, "xp": xp})
+        results.append((x.tolist(), earlier.tolist()))
+    assert results[0] == results[1]
+
+
+def test_masked_out_elements_raise_no_floating_point_error():
+    x = nd.asarray([0.0, 2.0])
+    with np.errstate(all="raise"):
+        assert nd.divide(1, x, where=x != 0).tolist() == [0, 0.5]

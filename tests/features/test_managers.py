@@ -539,3 +539,14 @@ def test_decoded_and_loaded_arrays_join_the_manager(tmp_path):
 def test_bad_arguments(error, attempt):
     with pytest.raises(error, match=r"needs|must|cannot"):
         attempt()
+
+
+@pytest.mark.parametrize("kind", [nd.NDManager, nd.Workspace])
+def test_a_view_of_another_dtype_is_charged_once(kind):
+    with kind(max_bytes=4000) as manager:
+        bits = manager.ones(1000).view(nd.uint32).view(nd.uint8)
+        assert (manager.live_bytes, bits.manager) == (4000, manager)
+        del bits
+        assert manager.live_bytes == 0
+        bits = manager.ones(1000).view(nd.uint32)
+    assert bits.is_closed

@@ -315,6 +315,9 @@ def test_float8_comes_as_ml_dtypes_has_it(kind):
     assert_same(found["q"], every.reshape(16, 16))
     assert_same(found["w"], np.ones(2))
     assert saved(found, "safetensors") == data
+    assert_same(nd.asarray(found["q"], nd.float32), every.reshape(16, 16).astype(np.float32))
+    with pytest.raises(TypeError, match="widen it with"):
+        nd.asarray(found["q"])
 
 
 def test_a_member_that_cannot_be_given_is_named_in_a_warning():

@@ -83,4 +83,5 @@ def as_dtype(dtype: DTypeLike | None, operation: str) -> DType:
         return found
     if found.newbyteorder("=") in STANDARD:
         return found.newbyteorder("=")
-    raise TypeError(f"{operation}: needs a boolean or numeric dtype, got {found}")
+    hint = "; widen it with nd.asarray(x, nd.float32)" if found.name.startswith("float8") else ""
+    raise TypeError(f"{operation}: needs a boolean or numeric dtype, got {found}{hint}")

@@ -120,6 +120,8 @@ def reading(general: F) -> F:
             result._window = None
             if births:
                 announce(result)
+        elif not data.ndim:
+            return general(x, key)
         elif part.size < settings.direct_below:
             result = new(handle.Array)
             result._chain = 0

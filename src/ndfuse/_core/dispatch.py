@@ -8,7 +8,7 @@ the second path too, which produces the error message.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -308,7 +308,11 @@ def update(op: Elementwise, out: Any, args: Sequence[Any]) -> NDArray:
 
 def _attempt(out: NDArray, op: Elementwise, args: Sequence[Any], version: int) -> bool:
     is_pair = len(args) == 2 and out._data is None and args[1] is not None
-    result = record_plain(op, args[0], args[1]) if is_pair else on_data(op, args)
+    try:
+        result = record_plain(op, args[0], args[1]) if is_pair else on_data(op, args)
+    except FloatingPointError as error:
+        store_regardless(error, update, op, out, args)
+        raise
     return stored_result(out, result, op.name, version)
 
 
@@ -317,7 +321,22 @@ _scoped_attempt = composite(_attempt)
 
 @composite
 def _stored_afterwards(op: Elementwise, out: Any, *args: Any) -> NDArray:
-    return into(out, apply(op, *args), op.name)
+    try:
+        result = apply(op, *args)
+    except FloatingPointError as error:
+        store_regardless(error, update, op, out, args)
+        raise
+    return into(out, result, op.name)
+
+
+def store_regardless(error: FloatingPointError, store: Callable[..., object], *args: Any) -> None:
+    """Make an update whose result raised `error`: NumPy writes it, and reports the condition then.
+
+    `check_finite` has an error of its own, which is left as it is.
+    """
+    if type(error) is FloatingPointError:
+        with np.errstate(all="ignore"):
+            store(*args)
 
 
 def _by_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:

@@ -241,11 +241,12 @@ def allocated(layout: Layout) -> NDArray:
     return resident(cuda.allocate(layout)) if layout.is_on_gpu else adopt(pool.allocate(layout)[0])
 
 
-def sharing(data: Any) -> NDArray:
+def sharing(data: Any, lender: Storage | None = None) -> NDArray:
     """Return an array over memory that others can write to: NumPy's data, or a GPU's buffer."""
     is_numpy = isinstance(data, np.ndarray)
     storage = over(data.view(np.ndarray)) if is_numpy else over(data, data.layout)
     storage.keepsake = storage.loan = Loan()
+    storage.lender = lender
     note_wrapper(storage)
     return _owning(storage)
 

@@ -148,7 +148,7 @@ class Account:
     def take(self, x: NDArray, *, is_result: bool = True) -> None:
         """Own an array that has no owner."""
         storage = storage_of(x)
-        nbytes = layout_of_storage(storage).nbytes
+        nbytes = 0 if storage.lender else layout_of_storage(storage).nbytes
         scope = current_scope.get() if is_result else None
         with lock:
             self.admit(nbytes) if scope is None else self.check_open()

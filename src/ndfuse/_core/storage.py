@@ -74,6 +74,7 @@ class Storage:
         version: Changes whenever a loan or a new value is given.
         is_plain: It is open and has no manager, so operations need do nothing but compute.
         keepsake: Keeps a loan alive for good, if other code has the memory's address.
+        lender: The storage whose memory this is under another dtype, and which is charged for it.
         is_frozen: It holds another storage's old value, and may still share that storage's memory.
         spare: While a value is being copied: its serial number, a mark once done, and the copy.
         snapshot: The latest copy of a tiny storage: its bytes, and its value.
@@ -105,6 +106,7 @@ class Storage:
     is_plain: bool
 
     keepsake: object = None
+    lender: Storage | None = None
     is_frozen = False
     spare: tuple[int, list[None], tuple[Any, int]] | None = None
     snapshot: tuple[bytes, Value] | None = None
@@ -123,7 +125,7 @@ class Storage:
             self.version = graph.changes = graph.changes + 1
             self.closed, self.is_plain = reason, False
             self.data = self.value = self.layout = None
-            self.manager = self.gradient = self.snapshot = None
+            self.manager = self.gradient = self.snapshot = self.lender = None
 
 
 def over(data: Any, layout: Layout | None = None) -> Storage:

@@ -68,7 +68,7 @@ def view(
                 result._data, result._storage, result._window = part, storage, UNMEASURED
             else:
                 result = of_memory(x, part)
-            return result if data.ndim else _like_scalar(x, result, how)
+            return result if data.ndim else _like_scalar(name, x, result, arrange, how)
         whole = layout_of_storage(storage)
         layout, offset, may_write = x._window or (whole, 0, storage.data is None or is_writable(x))
         dummy = arrange(layout.dummy, how)
@@ -83,7 +83,7 @@ def view(
     is_short = found.size < tuning.CHAIN_FROM and not (lazily or whole.is_on_gpu or is_tracing())
     if is_short and is_large(whole.size) and not is_large(found.size):
         data_of(result)
-    return result if layout.shape else _like_scalar(x, result, how)
+    return result if layout.shape else _like_scalar(name, x, result, arrange, how)
 
 
 def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | None:
@@ -148,9 +148,18 @@ def large_slice(x: NDArray, key: Any) -> NDArray | None:
     return _through(storage, whole, new_tuple(Window, (found, offset + start, may_write)))
 
 
-def _like_scalar(x: NDArray, result: NDArray, how: Any) -> NDArray:
-    """Transposing, squeezing or reshaping NumPy's scalar gives a scalar, and `[...]` an array."""
-    return as_number(result, is_number(x) and how is not ...)
+def _like_scalar(
+    name: str, x: NDArray, result: NDArray, arrange: Callable[[Data, Any], Data], how: Any
+) -> NDArray:
+    """Transposing or squeezing NumPy's scalar gives a scalar. Axes or `[...]` give a new array.
+
+    So a number, which may be a key in a dict, changes only by an assignment to that very object.
+    """
+    if not is_number(x):
+        return result
+    if name != "assign" and (result.ndim or how is ...) and is_writable(result):
+        return view(name, viewing(storage_of(x.copy()), None), arrange, how)
+    return as_number(result, how is not ...)
 
 
 def of_memory(x: NDArray, part: Data) -> NDArray:

@@ -15,7 +15,7 @@ from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, views
 from ndfuse._core.calls import at_once, call
 from ndfuse._core.convert import is_shareable
-from ndfuse._core.handle import direct, is_number, sharing
+from ndfuse._core.handle import direct, is_number, sharing, storage_of
 from ndfuse._core.ownership import with_owner_of
 from ndfuse._ops.interchange import exports
 
@@ -47,7 +47,7 @@ def view(x: NDArray, /, dtype: DTypeLike | None = None) -> NDArray:
     found = call("view", np.ndarray.view, exports.numpy(x), wanted)
     if not is_shareable(found):
         raise ValueError(f"view: needs memory that is aligned for {wanted}; view a copy() instead")
-    return with_owner_of(x, sharing(found)) if found.size else direct(found.copy())
+    return with_owner_of(x, sharing(found, storage_of(x))) if found.size else direct(found.copy())
 
 
 def byteswap(x: NDArray, /) -> NDArray:

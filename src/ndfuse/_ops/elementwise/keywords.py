@@ -15,9 +15,11 @@ from ndfuse._basics.axes import broadcast
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import DType, as_dtype, bool_, complex64
 from ndfuse._basics.layout import Shape
+from ndfuse._basics.quiet import wants_errors
 from ndfuse._core import handle
 from ndfuse._core.calls import call
 from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, as_operand, copied
+from ndfuse._core.dispatch import store_regardless
 from ndfuse._core.handle import as_number
 from ndfuse._core.scope import composite
 from ndfuse._core.tape import check_unrecorded
@@ -66,10 +68,15 @@ def with_options(
         working = np.result_type(wanted, complex64) if is_magnitude else wanted
         given = [_cast(x, working, casting, name) for x in given]
     mask = None if where is True else as_mask(where, name)
-    if mask is not None and (settings.is_watched or name == "pow"):
-        # Gradients, `check_finite` and the check of integer powers would see what is left out.
+    if mask is not None and (settings.is_watched or name == "pow" or wants_errors()):
+        # Gradients, `check_finite`, `errstate` and the check of powers would see what is left out.
         given = [x if type(x) in SCALARS else logic.where(mask, x, True) for x in given]
-    result = function(*given)
+    try:
+        result = function(*given)
+    except FloatingPointError as error:
+        if out is not None:
+            store_regardless(error, with_options, function, operands, out, where, dtype, casting)
+        raise
     if wanted is not None and result.dtype != wanted:
         raise TypeError(f"{name}: cannot give {wanted} for these arguments, only {result.dtype}")
     if isinstance(out, handle.Array | np.ndarray):

@@ -15,6 +15,7 @@ from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copied
 from ndfuse._core.handle import storage_of
 from ndfuse._core.scope import composite
+from ndfuse._core.views import view
 from ndfuse._ops.data_types.casting import is_contiguous
 from ndfuse._ops.indexing.gather import take
 from ndfuse._ops.manipulation.shaping import flatten, ravel, reshape
@@ -78,6 +79,9 @@ class Flat:
     def located(self, key: Any) -> tuple[NDArray, Any]:
         """Return the array or a view of it, and the index into that which `key` stands for."""
         x, places = self.base, key
+        if not x.ndim:
+            # Any other view of a number is a copy.
+            return view("assign", x, np.ndarray.__getitem__, None), key
         if x.ndim == 1 or is_contiguous(x, "C"):
             return reshape(x, -1), key
         if isinstance(key, slice):
