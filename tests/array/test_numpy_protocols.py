@@ -114,8 +114,8 @@ def test_out_is_returned():
 
 
 def test_results_do_not_share_memory_with_numpy_arguments():
-    data = np.ones((2, 2))
-    _, result = np.atleast_3d(nd.ones(2), data)
+    data = np.ones((2, 2, 2))
+    _, result = np.dsplit(data, nd.asarray([1]))
     data[:] = 5
     assert_same(result, np.ones((2, 2, 1)))
 
