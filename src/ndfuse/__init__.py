@@ -18,6 +18,7 @@ _MODULES = (
     "lib",
     "linalg",
     "metrics",
+    "nn",
     "optim",
     "random",
     "sparse",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from ndfuse import lib as lib
     from ndfuse import linalg as linalg
     from ndfuse import metrics as metrics
+    from ndfuse import nn as nn
     from ndfuse import optim as optim
     from ndfuse import pickling as pickling
     from ndfuse import random as random

@@ -89,7 +89,7 @@ class KernelPlan(NamedTuple):
 
     @property
     def source(self) -> str:
-        """The generated code. A matrix product has none of its own."""
+        """The generated code. A matrix product, with what is fused into it, has none of its own."""
         if self.launch and self.mapping:
             return cuda.source(self.launch.kernel, self.mapping, len(self.launch.bindings))
         return cpu.source(self.launch.kernel, self.launch.trips) if self.launch else ""
@@ -112,6 +112,14 @@ def described(stage: Stage, values: Sequence[Value] = (), spare: int = 0) -> Ker
         stores = tuple((str(part.layout), "it is not fused") for part in stage.group.parts)
         return KernelPlan(
             (call.step.name,), tuple(str(x.layout) for x in call.operands), stores, None
+        )
+    if product := stage.group.product:
+        kept = tuple((str(part.layout), "other work needs it") for part in stage.group.parts)
+        return KernelPlan(
+            tuple(node.step.name for node in (product.node, *computed)),
+            tuple(str(x.layout) for x in read if x is not product.node),
+            kept + tuple((str(x.instance.node.layout), x.reason) for x in stage.group.roots),
+            None,
         )
     launch = stage.launches[0]
     return KernelPlan(

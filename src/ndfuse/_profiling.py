@@ -64,7 +64,7 @@ def _calling_line() -> Line:
 
 def _bytes_moved(group: Group, values: Sequence[Value]) -> int:
     touched: dict[Node, int] = {}
-    read = (instance.node for instance in group.instances if instance.args is None)
+    read = (x.node for x in group.instances if x.args is None and x is not group.product)
     for node in read:
         nbytes = touched.get(node.base, 0) + node.layout_in(values).nbytes
         touched[node.base] = min(nbytes, node.base.layout_in(values).nbytes)
@@ -151,7 +151,7 @@ class profile:
     ) -> None:
         """Each group gets the line of its last step."""
         for group, (start, end) in zip(groups, pairwise(times), strict=False):
-            computed = [x.node for x in group.instances if x.args is not None]
+            computed = [x.node for x in group.instances if x.args is not None or x is group.product]
             nodes = sorted({*computed, *group.parts}, key=lambda node: node.number)
             steps = [group.call.step] if group.call else [node.step for node in nodes]
             slots = (node.slot for node in reversed(nodes) if 0 <= node.slot < len(values))

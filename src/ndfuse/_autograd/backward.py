@@ -141,7 +141,8 @@ class _Walk:
         if is_whole:
             self.add(parent, through(laid_out(g, layout), whole))
             return
-        if repeated := tuple(axis for axis in layout.order if not layout.strides[axis]):
+        repeated = tuple(axis for axis in layout.order if not layout.strides[axis])
+        if repeated and layout.size:
             g = reductions.sum(g, repeated, keepdims=True)
             layout = strided(layout.dtype, g.shape, layout.strides).on(layout.device)
         if layout.size == whole.size and layout.dtype == whole.dtype and layout.is_dense:

@@ -11,6 +11,11 @@ def borders(whole: Layout, part: Layout, offset: int) -> tuple[tuple[Layout, int
     """Return disjoint boxes that cover the rest of `whole`, if `part` is a large box in it."""
     if part.size < whole.size * tuning.MOST_OF_AN_ARRAY or part.strides != whole.strides:
         return None
+    return around(whole, part, offset)
+
+
+def around(whole: Layout, part: Layout, offset: int) -> tuple[tuple[Layout, int], ...] | None:
+    """Do as `borders` does, for a part of any size that steps as `whole` does."""
     found = []
     shape, corner = list(whole.shape), 0
     for axis in whole.order:

@@ -75,6 +75,9 @@ SHORT_NEST = 1 << 13
 # LLVM takes more than linear time over a kernel that costs more than this.
 KERNEL_LENGTH = 1500
 
+# The same for the elementwise work that is fused into a product, whose code is repeated five times.
+EPILOGUE_LENGTH = 300
+
 # A kernel with fewer iterations than this is not specialised, so that it is compiled only once.
 TINY_KERNEL = 256
 
@@ -381,14 +384,37 @@ PRODUCT_SLAB_VECTORS = 512
 PRODUCT_CHUNK_ROWS = 192
 PRODUCT_ROWS_AHEAD = 16
 
-# A product is split into up to PRODUCT_TASKS tasks of at least PRODUCT_TASK_WORK vector operations.
-PRODUCT_TASKS = 16
+# A product is split into PRODUCT_TASKS_PER_THREAD tasks for each thread, if that leaves each with
+# PRODUCT_TASK_WORK vector operations. How it is split changes no bit of the result.
+PRODUCT_TASKS_PER_THREAD = 4
 PRODUCT_TASK_WORK = 20_000
 
 # If the result is at most STAGED_SIDE wide and the operands have STAGED_ELEMENTS elements, the
 # inner dimension is split into PRODUCT_TASKS ranges, whose partial products are summed.
+PRODUCT_TASKS = 16
 STAGED_SIDE = 128
 STAGED_ELEMENTS = 1 << 20
+
+# Neural networks --------------------------------------------------------------------------------
+
+# Attention scores this many keys at a time: a multiple of every tile's height, which leaves room in
+# the first-level cache for the queries. Longer queries or values than ATTENTION_WIDTH do not fit a
+# thread's scratch memory, and fewer than FEWEST_QUERIES would leave most lanes empty.
+ATTENTION_KEYS = 48
+ATTENTION_WIDTH = 2048
+FEWEST_QUERIES = 4
+
+# Where attention is composed of matrix products, it takes as many queries at a time as have
+# SCORES_PER_BLOCK scores, but at least QUERIES_PER_BLOCK.
+SCORES_PER_BLOCK = 1 << 22
+QUERIES_PER_BLOCK = 64
+
+# A convolution with at most this many output channels runs along the image's rows instead.
+FEW_CHANNELS = 4
+
+# The gradient of fewer weights than this is summed in up to WEIGHT_PARTS separate tasks.
+FEW_WEIGHTS = 1 << 17
+WEIGHT_PARTS = 8
 
 # Routines ---------------------------------------------------------------------------------------
 

@@ -36,6 +36,7 @@ def _accesses(stages: list[Stage]) -> tuple[dict[Node, _Access], dict[Node, _Acc
             for x in group.instances
             if x.args is None
         ]
+        reads += [(x.node, None) for x in group.factors]
         writes: list[tuple[Node, Index | None]] = [(part, None) for part in group.parts]
         writes += [(x.instance.node, None if x.is_split else x.instance.index) for x in group.roots]
         for node, index in reads + [write for write in writes if write[0].home]:

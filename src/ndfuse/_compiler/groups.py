@@ -47,6 +47,9 @@ class Group:
 
     A higher `rank` runs earlier. A group with a `call` is not a kernel: its instances are that
     call's operands, and its `parts` are the results that are used.
+
+    A group with a `product` is the *epilogue* of that product: it runs on each tile of the result
+    as soon as that is ready. It reads `factors` too, and `parts` has the product if it is stored.
     """
 
     def __init__(self, rank: int) -> None:
@@ -59,16 +62,20 @@ class Group:
         self.cost = 0
         self.call: Node | None = None
         self.parts: list[Node] = []
+        self.product: Instance | None = None
+        self.factors: list[Instance] = []
 
     @property
     def is_full(self) -> bool:
-        return self.call is not None or self.cost > tuning.KERNEL_LENGTH
+        longest = tuning.EPILOGUE_LENGTH if self.product else tuning.KERNEL_LENGTH
+        return self.call is not None or self.cost > longest
 
     def accepts(self, path: tuple[Axis, ...]) -> bool:
         """Whether adding a root inside the loops `path` leaves enough parallelism."""
         common = _common(self.spine, path)
         return not self.is_full and (
-            common == self.spine == path or volume(common) >= tuning.PARALLEL_ROWS
+            common == self.spine == path
+            or (volume(common) >= tuning.PARALLEL_ROWS and not self.product)
         )
 
     def add(self, root: Root) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ndfuse._backends import cpu
@@ -13,6 +14,7 @@ from ndfuse._graph.step import (
     Leaf,
     LibraryCall,
     Map,
+    NativeCall,
     Part,
     Patch,
     Product,
@@ -41,6 +43,7 @@ class Node:
         sources: A bit mask of the arrays that it is computed from.
         crossing: An axis that is innermost in a large operand but not here: a transposed read.
         has_row_factor: It uses a costly expanded value that is constant along its long last axis.
+        follows_product: It is an elementwise function of a product that nothing else reads.
         cost: The cost of computing one element from values that are in memory.
         nearby_cost: The same cost, in a kernel that has just read those values.
     """
@@ -55,8 +58,8 @@ class Node:
         self.home: tuple[Node, int] | None = None
         self.cost = self.nearby_cost = 0
         self.crossing: int | None = None
-        self.has_row_factor = False
-        is_source = isinstance(step, Leaf | Count | Part | Patch | Product)
+        self.has_row_factor = self.follows_product = False
+        is_source = isinstance(step, Leaf | Count | Part | Patch | NativeCall)
         reach = self.layout.size if is_source else max((x.reach for x in operands), default=0)
         reach *= len(operands) if isinstance(step, Stack) else 1
         self.reach: int = min(reach, self.layout.size)
@@ -72,7 +75,7 @@ class Node:
     @property
     def is_in_memory(self) -> bool:
         """Whether its elements are always loaded from memory, and never computed inline."""
-        return isinstance(self.base.step, Leaf | Part | Patch | Product)
+        return isinstance(self.base.step, Leaf | Part | Patch | NativeCall)
 
     @property
     def is_expanded(self) -> bool:
@@ -181,7 +184,19 @@ def nodes_of(
         node.is_wanted, node.is_held = slot < wanted, held[slot]
     nodes = list(by_work.values())
     _choose_outputs(nodes)
+    _follow_products(nodes)
     return nodes
+
+
+def _follow_products(nodes: list[Node]) -> None:
+    readers = Counter(operand for node in nodes for operand in node.operands)
+    for node in nodes:
+        node.follows_product = isinstance(node.step, Map) and any(
+            (x.follows_product or (isinstance(x.step, Product) and readers[x] == 1))
+            and x.layout.size == node.layout.size
+            and not x.is_output
+            for x in node.operands
+        )
 
 
 def _choose_outputs(nodes: list[Node]) -> None:

@@ -16,6 +16,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.boxes import borders
 from ndfuse._basics.dtypes import int64
 from ndfuse._basics.layout import Layout, Shape, dense
+from ndfuse._compiler.epilogues import can_follow
 from ndfuse._compiler.groups import Group, Instance, Root
 from ndfuse._compiler.indexing import Index, address, coordinates, counter, volume
 from ndfuse._compiler.nodes import Node, memory_cost
@@ -24,6 +25,8 @@ from ndfuse._graph.step import (
     Gather,
     Leaf,
     LibraryCall,
+    Map,
+    NativeCall,
     Part,
     Patch,
     Product,
@@ -78,8 +81,11 @@ def reduces_in_place(node: Node, rows: int) -> bool:
 
 
 class _Scheduler:
-    def __init__(self, nodes: list[Node], reduces_in_place: Callable[[Node, int], bool]) -> None:
+    def __init__(
+        self, nodes: list[Node], reduces_in_place: Callable[[Node, int], bool], has_epilogues: bool
+    ) -> None:
         self.reduces_in_place = reduces_in_place
+        self.has_epilogues = has_epilogues
         self.groups: list[Group] = []
         self.demands: dict[Node, dict[tuple[Group, Index], Instance]] = defaultdict(dict)
         # Nodes that have to be whole and in memory before their readers start, and why.
@@ -88,6 +94,7 @@ class _Scheduler:
         self.floors: dict[Node, int] = defaultdict(lambda: -1)
         # The patches that have each node as their base, with the root that stores the new part.
         self.heirs: dict[Node, list[tuple[Node, Instance]]] = defaultdict(list)
+        self.assignments: set[Instance] = set()
         self.views: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
             if isinstance(node.step, View):
@@ -118,14 +125,30 @@ class _Scheduler:
         return self.groups[-1]
 
     def place_call(self, node: Node) -> None:
-        group = self.new_group()
-        group.call, group.parts = (
-            node,
-            [node] if isinstance(node.step, Product) else self.parts[node],
-        )
         for operand in node.operands:
             self.needed_whole[operand.base] = f"{node.step.name} needs the whole of it"
+        if instance := self.epilogue_of(node):
+            group = instance.group
+            group.product = instance
+            group.parts = [node] if node.is_output or len(self.demands[node]) > 1 else []
+            group.factors = [self.read(operand, group, []) for operand in node.operands]
+            return
+        group = self.new_group()
+        group.call = node
+        group.parts = [node] if isinstance(node.step, NativeCall) else self.parts[node]
         group.instances = [self.read(operand, group, []) for operand in node.operands]
+
+    def epilogue_of(self, node: Node) -> Instance | None:
+        """Return where a product's first reader demands it, if the two can run as one."""
+        if not (self.has_epilogues and isinstance(node.step, Product)) or node in self.needed_whole:
+            return None
+        first_reader = self.first_reader(node)
+        found = [x for x in self.demands[node].values() if x.group.rank == first_reader]
+        if len(found) != 1 or not can_follow(found[0]):
+            return None
+        # An assignment could not reuse its array's memory if the product were reading that.
+        is_assigning = any(root.instance in self.assignments for root in found[0].group.roots)
+        return None if is_assigning else found[0]
 
     def place_piece(self, piece: Node, floor: int) -> Instance:
         self.floors[piece] = floor
@@ -138,6 +161,7 @@ class _Scheduler:
             root = self.place_piece(node.piece(place, source), self.first_reader(node))
         if step.has_base:
             self.heirs[node.operands[0]].append((node, root))
+            self.assignments.add(root)
 
     def complete_patches(self, base: Node) -> None:
         """Fill in the unassigned elements of the patches of `base`, reusing its memory if safe."""
@@ -208,6 +232,8 @@ class _Scheduler:
         )
         storing = (2 * size + min(work, size * len(instances))) * memory_cost(node.layout)
         kernels = len({instance.group for instance in instances})
+        if kernels > 1 and node.follows_product and self.has_epilogues:
+            return "several kernels read it, and it is stored in place of a product"
         is_reused = kernels >= tuning.KEEP_EXPANDED_KERNELS
         if node.is_expanded and not (is_reused and node.layout.nbytes <= tuning.LAST_CACHE_BYTES):
             storing = max(storing, work * tuning.KEEP_EXPANDED_COST)
@@ -224,6 +250,8 @@ class _Scheduler:
     def obstacle(self, instance: Instance) -> str:
         """Return why an instance cannot be computed where it is demanded, if it cannot."""
         node = instance.node
+        if instance.group.product and not isinstance(node.step, Map | Count):
+            return "only elementwise work can join a product"
         if _is_aligned(node):
             return ""
         if (at := coordinates(instance.index, node.layout)) is None:
@@ -274,7 +302,7 @@ class _Scheduler:
             )
             if (
                 is_related
-                and not isinstance(node.step, Scan)
+                and not (isinstance(node.step, Scan) or group.product)
                 and group.accepts(group.top.nest(extents))
             ):
                 break
@@ -390,7 +418,9 @@ def _domain(node: Node, is_split: bool) -> tuple[Layout, list[int]]:
 
 
 def schedule(
-    nodes: list[Node], reduces_in_place: Callable[[Node, int], bool] = reduces_in_place
+    nodes: list[Node],
+    reduces_in_place: Callable[[Node, int], bool] = reduces_in_place,
+    has_epilogues: bool = True,
 ) -> list[Group]:
     """Return the groups in the order in which they run."""
-    return _Scheduler(nodes, reduces_in_place).groups[::-1]
+    return _Scheduler(nodes, reduces_in_place, has_epilogues).groups[::-1]

@@ -19,13 +19,15 @@ class Stage(NamedTuple):
     """A group, and its kernel followed by those that finish its split reductions.
 
     For a call there is no kernel, and `bindings` point at its operands and then at its results.
-    On a GPU each launch has one of `mappings`.
+    A product's `epilogue` has its own bindings, which come after those. On a GPU each launch has
+    one of `mappings`.
     """
 
     group: Group
     launches: list[BoundKernel]
     bindings: list[Binding]
     mappings: tuple[ThreadMapping, ...] = ()
+    epilogue: cpu.Epilogue | None = None
 
 
 def _kernel_stage(group: Group, for_gpu: bool, stretched: range) -> Stage:
@@ -58,6 +60,25 @@ def _call_stage(group: Group) -> Stage:
     return Stage(group, [], operands + results)
 
 
+def _product_stage(group: Group) -> Stage:
+    assert group.product is not None
+    loops = Loops(group, {axis: axis.extent for axis in group.spine}, frozenset(), specialise=False)
+    launch, result = Lowered(group, loops, specialise=False).launch, pointer_to(group.product.node)
+    sizes = tuple(binding.fixed for binding in launch.bindings)
+    epilogue = cpu.Epilogue(launch.kernel, sizes, launch.bindings.index(result), bool(group.parts))
+    bindings = [pointer_to(x.node, x.index.constant) for x in group.factors]
+    bindings += [
+        x if group.parts or x != result else Binding(0) for x in (result, *launch.bindings)
+    ]
+    return Stage(group, [], bindings, epilogue=epilogue)
+
+
+def _stage(group: Group, for_gpu: bool, stretched: range) -> Stage:
+    if group.product:
+        return _product_stage(group)
+    return _call_stage(group) if group.call else _kernel_stage(group, for_gpu, stretched)
+
+
 def stages_of(nodes: list[Node], for_gpu: bool = False, stretched: range = range(0)) -> list[Stage]:
-    groups = schedule(nodes, gpu_stages.reduces_in_place) if for_gpu else schedule(nodes)
-    return [_call_stage(x) if x.call else _kernel_stage(x, for_gpu, stretched) for x in groups]
+    groups = schedule(nodes, gpu_stages.reduces_in_place, False) if for_gpu else schedule(nodes)
+    return [_stage(group, for_gpu, stretched) for group in groups]

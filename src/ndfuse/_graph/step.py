@@ -6,12 +6,13 @@ graph's steps identify its plan.
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64, parts_of
 from ndfuse._basics.layout import Layout, Shape, dense
+from ndfuse._graph.contraction import Contraction, contracted, matrix_loops
 from ndfuse._ir.functions import Reducer, ScalarFunction, describe
 from ndfuse._ir.scalar import Lowering
 
@@ -253,19 +254,55 @@ class LibraryCall(Step):
         self.results = results
 
 
-class Product(LibraryCall):
-    """A product of (stacks of) float matrices, which a back end may do without Python.
+class NativeCall(LibraryCall):
+    """A call that a back end may make without Python.
 
-    Unlike other calls, it holds its result itself, with no `Part`, and is deferred outside traces
-    too.
+    Unlike other calls, it holds its one result itself, with no `Part`, and is deferred outside
+    traces too.
     """
 
     __slots__ = ()
 
-    def __init__(self, layout: Layout) -> None:
-        Step.__init__(self, "matmul", layout)
-        self.function = lambda a, b: [a @ b]
+    def __init__(self, name: str, layout: Layout, reference: Callable[..., Data]) -> None:
+        Step.__init__(self, name, layout)
+        self.function = lambda *operands: [reference(*operands)]
         self.results = (layout,)
+
+
+class Product(NativeCall):
+    """Sums of products of two float arrays' elements, over a nest of `loops`."""
+
+    __slots__ = ("loops",)
+
+    def __init__(self, name: str, layout: Layout, loops: Contraction) -> None:
+        super().__init__(name, layout, partial(contracted, loops, layout))
+        self.loops = loops
+
+
+class MatrixProduct(Product):
+    """A product of (stacks of) matrices, which BLAS can do too."""
+
+    __slots__ = ()
+
+    def __init__(self, layout: Layout, depth: int) -> None:
+        super().__init__("matmul", layout, matrix_loops(layout.shape, depth))
+        self.function = lambda a, b: [a @ b]
+
+
+class Attention(NativeCall):
+    """`softmax(scale * query @ key.mT + mask) @ value`. The mask, a fourth operand, is optional.
+
+    If `is_causal`, query `n` sees only the keys up to `n`.
+    """
+
+    __slots__ = ("is_causal", "scale")
+
+    def __init__(
+        self, layout: Layout, scale: float, is_causal: bool, reference: Callable[..., Data]
+    ) -> None:
+        super().__init__("attention", layout, reference)
+        self.scale = scale
+        self.is_causal = is_causal
 
 
 class Part(Step):
@@ -279,6 +316,7 @@ class Part(Step):
 
 
 product_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Product)
+matrix_product_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(MatrixProduct)
 patch_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Patch)
 leaf_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(Leaf)
 view_step = lru_cache(tuning.LAYOUT_CACHE_ENTRIES)(View)

@@ -14,8 +14,8 @@ from ndfuse._graph.step import (
     Count,
     Gather,
     Map,
+    NativeCall,
     Patch,
-    Product,
     Reduce,
     Roll,
     Scan,
@@ -54,7 +54,7 @@ def compute(value: Value, operands: Sequence[Data], into: Data) -> None:
         for slot, operand in zip(np.split(into, len(operands), step.axis), operands, strict=True):
             np.copyto(slot, operand.reshape(slot.shape), "unsafe")
         return
-    elif isinstance(step, Product):
+    elif isinstance(step, NativeCall):
         (result,) = step.function(*operands)
     elif isinstance(step, Count):
         result = step.layout.over(np.arange(step.layout.size))

@@ -16,7 +16,7 @@ from ndfuse._compiler import buffers
 from ndfuse._compiler.lower import Binding, Partials, Sizing
 from ndfuse._compiler.nodes import nodes_of
 from ndfuse._compiler.stages import Stage, stages_of
-from ndfuse._graph.step import Leaf, LibraryCall, Map, leaf_step
+from ndfuse._graph.step import Leaf, LibraryCall, Map, Product, leaf_step
 from ndfuse._graph.value import Result, Value, graph
 from ndfuse._memory import pool
 from ndfuse._runtime.commit import Store, commit
@@ -83,6 +83,11 @@ class Plan:
             return places[binding.buffer], places[binding.constant], binding.fixed
 
         def launches(stage: Stage) -> list[Any]:
+            if product := stage.group.product:
+                assert isinstance(product.node.step, Product)
+                a, b = (operand.layout for operand in product.node.operands)
+                bindings = list(map(resolved, stage.bindings))
+                return [cpu.multiplying(product.node.step, a, b, bindings, stage.epilogue)]
             if call := stage.group.call:
                 assert isinstance(call.step, LibraryCall)
                 layouts = [operand.layout for operand in call.operands]

@@ -2,6 +2,8 @@
 
 from ndfuse._backends.cpu.cache import describe as describe_cache
 from ndfuse._backends.cpu.calls import calling, failure
+from ndfuse._backends.cpu.epilogue import Epilogue
+from ndfuse._backends.cpu.gemm import multiplying
 from ndfuse._backends.cpu.gemm import suits as has_own_product
 from ndfuse._backends.cpu.products import blas_layout
 from ndfuse._backends.cpu.program import (
@@ -18,6 +20,7 @@ from ndfuse._backends.cpu.target import describe as describe_processor
 
 __all__ = [
     "CompileError",
+    "Epilogue",
     "Launch",
     "Program",
     "blas_layout",
@@ -28,6 +31,7 @@ __all__ = [
     "failure",
     "has_own_product",
     "loop_text",
+    "multiplying",
     "running",
     "source",
     "vector_bytes",

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.cpu import gemm, products
+from ndfuse._backends.cpu import attention, gemm, products
 from ndfuse._backends.cpu.program import Launch
 from ndfuse._backends.cpu.threads import thread_pool
 from ndfuse._backends.frame import Bindings
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.quiet import quiet
-from ndfuse._graph.step import LibraryCall, Product
+from ndfuse._graph.step import Attention, LibraryCall, MatrixProduct, Product
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_void_p)
 
@@ -27,9 +27,13 @@ def failure() -> BaseException:
 
 def calling(step: LibraryCall, operands: Sequence[Layout], bindings: Bindings) -> Launch:
     """Return the launch of a call whose `bindings` point at its operands, then its results."""
+    if isinstance(step, Attention):
+        return attention.attending(step, operands, bindings)
     if isinstance(step, Product):
         a, b = operands
-        return (gemm.multiplying if gemm.suits(a, b) else products.multiplying)(a, b, bindings)
+        if isinstance(step, MatrixProduct) and not gemm.suits(a, b):
+            return products.multiplying(a, b, bindings)
+        return gemm.multiplying(step, a, b, bindings)
 
     def kernel(addresses: Any, task: int, scratch: int) -> None:
         try:

@@ -19,7 +19,7 @@ from ndfuse._basics.device import Device
 from ndfuse._basics.dtypes import Data, int64
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.tuning import KERNEL_CACHE_ENTRIES
-from ndfuse._graph.step import LibraryCall, Product
+from ndfuse._graph.step import LibraryCall, MatrixProduct
 from ndfuse._ir.kernel import Kernel
 
 
@@ -60,7 +60,7 @@ def calling(step: LibraryCall, operands: Sequence[Layout], bindings: Bindings) -
         places = zip((*operands, *step.results), values.tolist(), strict=True)
         buffers = [Buffer(layout, address, None) for layout, address in places]
         given, results = buffers[: len(operands)], buffers[len(operands) :]
-        if isinstance(step, Product):
+        if isinstance(step, MatrixProduct):
             cupy().matmul(*(x.as_cupy() for x in given), out=results[0].as_cupy())
             return
         for found, result in zip(step.function(*given), results, strict=True):

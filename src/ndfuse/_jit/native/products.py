@@ -9,6 +9,8 @@ import numpy as np
 
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu import gemm
+from ndfuse._backends.cpu.gemm_kernel import Sizes
+from ndfuse._backends.cpu.register_tiles import TILE_ROWS
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, float32, float64, is_half
 from ndfuse._ir import reducers
@@ -93,25 +95,21 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
 
 def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, result: Array) -> None:
     (depth, columns), (down, across) = b.shape, b.place.strides
-    width = min(_PRODUCT_WIDTH * cpu.vector_bytes() // 32, len(gemm.TILE_ROWS[cpu.vector_bytes()]))
-    panels = pieces(columns, width * cpu.vector_bytes() // a.dtype.itemsize)
+    width = min(_PRODUCT_WIDTH * cpu.vector_bytes() // 32, len(TILE_ROWS[cpu.vector_bytes()]))
+    panel = width * cpu.vector_bytes() // a.dtype.itemsize
+    panels = pieces(columns, panel)
     slab = pieces(depth, integers.larger(pieces(depth, tuning.PRODUCT_SLAB_VECTORS // width), 1))
     chunk = integers.if_negative(
         panels - tuning.WAKE_FROM_TASKS, lambda: _SHORT_CHUNK, lambda: tuning.PRODUCT_CHUNK_ROWS
     )
     chunks = pieces(rows, chunk)
-    is_transposed = across != 1
-    sizes = gemm.Sizes[Any](
-        *(rows, columns, depth, a_row, a.place.strides[-1], across if is_transposed else down),
-        *(slab, panels, chunk, chunks, 1, 0, 0, 1, 0, 0),
+    left, right, out = map(storing.address_of_first, (a, b, result))
+    sizes = Sizes[Any](rows, columns, depth, slab, panel, panels, chunk, chunks)
+    given = gemm.arguments_for(
+        sizes, (left, a_row, a.place.strides[-1]), (right, down, across), out
     )
-    addresses = map(storing.address_of_first, (a, b, result))
-    kernel = services.ProductKernel(a.dtype, width, is_transposed)
-    c.launch(
-        Call(
-            kernel, panels * chunks, integers.product((rows, columns, depth)), (*addresses, *sizes)
-        )
-    )
+    kernel = services.ProductKernel(a.dtype, width, across != 1)
+    c.launch(Call(kernel, panels * chunks, integers.product((rows, columns, depth)), given))
 
 
 def _as_rows(a: Array) -> tuple[Size, Size] | None:

@@ -22,6 +22,7 @@ _TRACEABLE = (
     "ndfuse._managers.making",
     "ndfuse._managers.manager",
     "ndfuse._managers.workspace",
+    "ndfuse._nn",
     "ndfuse._ops",
     "ndfuse._optim",
     "ndfuse._random",

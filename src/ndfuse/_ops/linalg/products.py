@@ -27,7 +27,7 @@ from ndfuse._core.record import deferred, reduce
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
 from ndfuse._graph.operations import Reduction, keeps
-from ndfuse._graph.step import product_step
+from ndfuse._graph.step import matrix_product_step
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._memory import pool
@@ -167,7 +167,7 @@ def _deferred(a: NDArray, b: NDArray, layout: Layout) -> NDArray | None:
         a, b = (x if cpu.blas_layout(layout_of_array(x)) else x.copy() for x in (a, b))
     elif a.ndim == b.ndim == 2 and _is_deep(layout, len(b)):
         return as_one("matmul", _in_stages, a, b, derivative=_RULES)
-    return deferred(product_step(layout), a, b, derivative=_RULES)
+    return deferred(matrix_product_step(layout, a.shape[-1]), a, b, derivative=_RULES)
 
 
 _is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)

@@ -1,0 +1,1 @@
+"""The operators of neural networks. `docs/nn.md` is the manual."""
