@@ -84,7 +84,7 @@ WRITES = [
     lambda x: x.flat.__setitem__(0, 1),
     lambda x: x[1:].__imul__(2),
     lambda x: x.reshape(2, -1).T.fill(1),
-    lambda x: x.view(nd.int64).fill(1),
+    lambda x: x.view(nd.int64 if x.device == nd.cpu() else None).fill(1),
     lambda x: x.numpy().fill(1),
     lambda x: nd.as_strided(x, (2,), (8,)).fill(1),
     lambda x: nd.exp(x, out=x),

@@ -29,8 +29,11 @@ _PATTERNS = {
         test_jit.py::test_arguments_that_share_memory*-array-*
         test_jit.py::test_elements_are_read_in_every_call*by_dlpack*
         test_jit.py::test_updates_in_place*-numpy-*
+        test_managers.py::test_a_view_of_another_dtype_*
         test_numpy_programs.py::test_a_view_*
         test_numpy_programs.py::test_numpys_own_tools_take_our_arrays
+        test_relabelling.py::test_assigning_a_shape_*-12000]
+        test_relabelling.py::test_the_constructor_*
     """,
     "it names the CPU": """
         test_djl.py::test_copies_are_independent*

@@ -8,12 +8,14 @@ from __future__ import annotations
 import io
 import json
 import zipfile
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ndfuse._basics.dtypes import Data
 from ndfuse._io import archives, dl4j_layers, java, nd4j, nd4j_normalizers
-from ndfuse._io.entry import Entry
+from ndfuse._io.entry import Entry, Part
 from ndfuse._io.source import Source
 
 MAX_CONFIGURATION_BYTES = 32 << 20
@@ -91,11 +93,17 @@ def _by_layer(source: Source, archive: zipfile.ZipFile, flat: Data, position: in
         return _unusable(f"{error!s:.200}")
     except _MISFITS as error:
         return _unusable(f"it does not describe a network ({error!r:.80})")
-    entries, start, row = [], 0, flat.reshape(-1)
-    for x in parameters:
-        part = row[start : (start := start + x.size)].reshape(x.shape, order=x.order)
-        entries.append(Entry(x.name, part, base=position))
+    entries, start = [], 0
+    for parameter in parameters:
+        select = partial(_view, parameter, start)
+        entries.append(Entry(parameter.name, select(flat), part=Part(position, select)))
+        start += parameter.size
     return entries
+
+
+def _view(parameter: dl4j_layers.Parameter, start: int, flat: Any) -> Any:
+    values = flat.reshape(-1)[start : start + parameter.size]
+    return values.reshape(parameter.shape, order=parameter.order)
 
 
 def _unusable(cause: str) -> list[Entry]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,18 +14,24 @@ from ndfuse._sparse.array import SparseArray
 Code = TypeVar("Code")
 
 
+class Part(NamedTuple):
+    """The view that `select` makes of an earlier entry's array, whether NumPy's or ours."""
+
+    position: int
+    select: Callable[[Any], Any]
+
+
 class Entry(NamedTuple):
     """One array of a file.
 
     `contents` is None for MXNet's "none", and for a member that is not read. `omission` then says
-    what that member is. If `contents` is a view of an earlier entry's, `base` is that one's
-    position.
+    what that member is. `part` is set if `contents` is a view of another entry's.
     """
 
     name: str | None
     contents: Data | SparseArray | None
     omission: str | None = None
-    base: int | None = None
+    part: Part | None = None
 
 
 def is_foreign(contents: object) -> bool:

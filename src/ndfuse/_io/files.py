@@ -13,9 +13,10 @@ import numpy as np
 from ndfuse._array.ndarray import NDArray
 from ndfuse._array.ndlist import NDList
 from ndfuse._basics.device import Device
+from ndfuse._basics.dtypes import Data
 from ndfuse._core.contents import data_of
 from ndfuse._core.convert import as_numpy
-from ndfuse._core.handle import adopt, measured, sharing, storage_of, viewing
+from ndfuse._core.handle import adopt, sharing
 from ndfuse._core.scope import placed
 from ndfuse._core.tape import check_unrecorded
 from ndfuse._io import formats, gzipped, safetensors, storage
@@ -149,13 +150,13 @@ def load(
     is_keyed = None not in names and len(set(names)) == len(names)
     if is_keyed and (found.holds == "names" or (found.holds == "either" and names)):
         _warn_of_omissions(entries, f"load: {opened.name}", 2)
-        arrays = _as_arrays(entries).to_device(device)
+        arrays = _as_arrays(entries, device)
         return (Archive if found.name == "npz" else dict)(
             (entry.name, entry.contents if is_foreign(entry.contents) else array)
             for entry, array in zip(entries, arrays, strict=True)
             if not entry.omission
         )
-    arrays = _as_list(entries, f"load: {opened.name}").to_device(device)
+    arrays = _as_list(entries, f"load: {opened.name}", device)
     # SciPy's npz is a lone sparse array.
     return arrays[0] if found.holds == "one" or (found.name, names) == ("npz", [None]) else arrays
 
@@ -170,7 +171,7 @@ def _warn_of_omissions(entries: Sequence[Entry], operation: str, depth: int) -> 
             )
 
 
-def _as_list(entries: Sequence[Entry], operation: str) -> NDList:
+def _as_list(entries: Sequence[Entry], operation: str, device: Device) -> NDList:
     """Return the entries as an `NDList`, with None for each member that it cannot hold."""
     entries = [
         Entry(entry.name, None, f"of dtype {entry.contents.dtype}, which an NDList cannot hold")
@@ -179,7 +180,7 @@ def _as_list(entries: Sequence[Entry], operation: str) -> NDList:
         for entry in entries
     ]
     _warn_of_omissions(entries, operation, 3)
-    return _as_arrays(entries)
+    return _as_arrays(entries, device)
 
 
 def read(source: Source, name: str | None = None, **options: Any) -> tuple[Format, list[Entry]]:
@@ -206,27 +207,25 @@ def _read_plain(
     return format, entries
 
 
-def _as_arrays(entries: Sequence[Entry]) -> NDList:
+def _as_arrays(entries: Sequence[Entry], device: Device) -> NDList:
     arrays = NDList()
-    for entry in entries:
-        arrays.append(_as_array(entry, arrays))
+    for name, contents, _, part in entries:
+        if contents is None or is_foreign(contents):
+            arrays.append(None)
+            continue
+        array = (
+            part.select(arrays[part.position]) if part else _as_array(contents).to_device(device)
+        )
+        array.name = name
+        arrays.append(array)
     return arrays
 
 
-def _as_array(entry: Entry, earlier: NDList) -> NDArray | SparseArray | None:
-    name, contents, _, base = entry
-    if contents is None or is_foreign(contents):
-        return None
-    array: NDArray | SparseArray
-    if isinstance(contents, np.ndarray) and base is not None:
-        array = viewing(storage_of(earlier[base]), measured(contents, data_of(earlier[base])))
-    elif isinstance(contents, np.ndarray):
-        # Another process can change a mapped file, so its data counts as shared memory.
-        array = adopt(contents) if contents.flags.writeable else sharing(contents)
-    else:
-        array = contents
-    array.name = name
-    return array
+def _as_array(contents: Data | SparseArray) -> NDArray | SparseArray:
+    if isinstance(contents, SparseArray):
+        return contents
+    # Another process can change a mapped file, so its data counts as shared memory.
+    return adopt(contents) if contents.flags.writeable else sharing(contents)
 
 
 def encode(arrays: Any) -> bytes:
@@ -240,5 +239,5 @@ def encode(arrays: Any) -> bytes:
 
 def decode(data: bytes | bytearray | memoryview) -> Any:
     format, entries = read(Source("<bytes>", io.BytesIO(data), memoryview(data).nbytes))
-    arrays = _as_list(entries, "decode").to_device(placed(None, "decode"))
+    arrays = _as_list(entries, "decode", placed(None, "decode"))
     return arrays[0] if format.holds == "one" else arrays

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
 from ndfuse._io import nd4j
-from ndfuse._io.entry import Entry, dense_contents, distinct_names
+from ndfuse._io.entry import Entry, Part, dense_contents, distinct_names
 from ndfuse._io.java import skip_object
 from ndfuse._io.sink import Sink
 from ndfuse._io.source import Source
@@ -40,7 +41,7 @@ def read_dataset(source: Source) -> list[Entry]:
         if bits & bit:
             entries.append(Entry(name, nd4j.read_array(source)))
         elif name == "labels" and bits & _LABELS_ARE_FEATURES and entries:
-            entries.append(Entry(name, entries[0].contents, base=0))
+            entries.append(Entry(name, entries[0].contents, part=Part(0, itemgetter(...))))
     if bits & _HAS_METADATA:
         entries.append(skip_object(source, "metadata"))
     return entries
