@@ -144,9 +144,12 @@ def test_gradients_follow_a_relabelled_array(mode, size):
     assert_same(nd.grad(loss)(x), expected)
     x.shape = -1
     x.attach_gradient()
+    earlier = x.gradient
+    earlier.shape, earlier.flags.writeable = (-1, 3), False
     with nd.GradientCollector() as collector:
         collector.backward(loss(x))
     assert_same(x.gradient, expected.reshape(2, -1))
+    assert_same(earlier, expected.reshape(-1, 3))
 
 
 @pytest.mark.parametrize("size", [12, 120_000])

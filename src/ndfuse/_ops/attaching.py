@@ -11,6 +11,7 @@ from ndfuse._basics.errors import GradientError, TracingError
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle, ownership
+from ndfuse._core.contents import small_data
 from ndfuse._core.convert import small_on
 from ndfuse._core.handle import check_open, layout_of_array, storage_of, viewing, window_of
 from ndfuse._core.record import converted
@@ -88,4 +89,8 @@ def gradient(x: NDArray, /) -> NDArray | RowGradient:
         return whole
     _beside(x, whole)
     window = window_of(x)
-    return whole if window is None else viewing(storage_of(whole), window)
+    # The caller gets an array of its own, whose shape and flags it may set.
+    found = viewing(storage_of(whole), window)
+    if not is_tracing():
+        small_data(found)
+    return found
