@@ -21,6 +21,7 @@ regions, and then returns if the piece did.
 from __future__ import annotations
 
 import ast
+import gc
 from itertools import groupby
 from types import CodeType
 
@@ -260,7 +261,10 @@ def instrumented(source: str | bytes | ast.Module, original: CodeType) -> CodeTy
         return original
     file, flags = original.co_filename, original.co_flags & annotations.compiler_flag
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if original.co_flags & _COROUTINE else 0
+    # The tree is many objects that all stay in use. Collecting meanwhile would add 60% to the time.
+    is_collecting = gc.isenabled()
     try:
+        gc.disable()
         tree = source
         if not isinstance(tree, ast.Module):
             tree = compile_unwarned(source, file, flags | ast.PyCF_ONLY_AST)
@@ -271,5 +275,8 @@ def instrumented(source: str | bytes | ast.Module, original: CodeType) -> CodeTy
         if is_programs(error):
             raise
         return original
+    finally:
+        if is_collecting:
+            gc.enable()
     FILES.add(file)
     return code

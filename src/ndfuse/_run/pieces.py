@@ -93,6 +93,11 @@ class ForLoop(_Loop):
     _is_certain: bool | None = None
     _is_driven = False
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # Each execution loads this, and binding it then would cost as much as the tick.
+        self.watch = self._watch
+
     def is_whole(self) -> bool:
         return super().is_whole() and not self._is_driven
 
@@ -105,7 +110,7 @@ class ForLoop(_Loop):
             )
         return super().estimate(estimate, item)
 
-    def watch(self, items: Any) -> Any:
+    def _watch(self, items: Any) -> Any:
         if is_traced():
             return items
         items = iterators.private(items, self.statements[0].iter, sys._getframe(1))
