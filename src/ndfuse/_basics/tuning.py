@@ -323,6 +323,12 @@ LOADING_COST = 40e6
 REGION_COST = 20e6
 OPERATION_COST = 0.5e6
 
+# Translating a region takes MOMENT_COST for each moment that it counts. One statement's regions may
+# take FREE_TRANSLATING, and beyond that what its piece is worth and VISIT_WORTH for each visit.
+MOMENT_COST = 60e3
+FREE_TRANSLATING = 500e6
+VISIT_WORTH = 20e3
+
 # Each worker of a pool of processes compiles for itself, and may not live long.
 WORKER_COST_FACTOR = 3
 

@@ -23,6 +23,7 @@ from ndfuse._jit.evaluation.statements import Shorter
 from ndfuse._jit.evaluation.values import Refusal, Restart
 from ndfuse._jit.native import region as native
 from ndfuse._jit.native.compiler import Compiler
+from ndfuse._jit.native.integers import now
 
 _MOST_ATTEMPTS = 200
 
@@ -36,6 +37,10 @@ class InPython(Region):
 
     def run(self, cells: Sequence[CellType]) -> Outcome | None:
         return None if self._check(cells) is None else DECLINED
+
+
+class _TooCostly(Refusal):
+    """A region that started at any later statement of the block would cost about as much."""
 
 
 class _Attempt(NamedTuple):
@@ -57,7 +62,9 @@ def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attemp
     own = Lessons(shared.home, shared.is_strict, shared.in_python, is_exact=shared.is_exact)
     job = replace(job, lessons=own)
     statements, refusal = job.source.rest[job.statement], Refusal("is too intricate")
-    for _ in range(_MOST_ATTEMPTS):
+    for count in range(_MOST_ATTEMPTS):
+        if count and now() > job.deadline:
+            return _Attempt([], None, _TooCostly("takes too long to compile for what it saves"))
         try:
             return _Attempt(statements, attempt(job, statements))
         except Restart:
@@ -130,7 +137,8 @@ def _best(job: Job, evaluators: list[Any]) -> _Attempt:
 def _region(job: Job, compilers: list[Compiler]) -> Region:
     statements, result, refusal = _best(job, compilers)
     if not statements:
-        return InPython(compilers[-1].guards, [job.statement], refusal)
+        left = job.source.rest[job.statement] if type(refusal) is _TooCostly else [job.statement]
+        return InPython(compilers[-1].guards, left, refusal)
     if isinstance(result, Compiler) and not native.is_worthwhile(result):
         return InPython(result.guards, statements, None)
     if not isinstance(result, Compiler) and not result.has_work:

@@ -10,6 +10,7 @@ import ast
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import inf
 from operator import itemgetter
 from threading import get_ident
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -24,6 +25,7 @@ from ndfuse._jit.compiling import InPython, region_for
 from ndfuse._jit.evaluation.outcome import DECLINED, Outcome, Region
 from ndfuse._jit.evaluation.state import Job, Lessons, contents
 from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED, Observed
+from ndfuse._jit.native.integers import now
 from ndfuse._jit.syntax.finding import is_library
 from ndfuse._jit.syntax.names import Names
 from ndfuse._jit.syntax.shell import binder_of, shell_of
@@ -62,6 +64,10 @@ class Project:
         """Return how many more visits a site should wait before it compiles, or None for ever."""
         return 0
 
+    def allowance(self, site: Site) -> float:
+        """Return how much translating a site may do in all, counted by `integers.now`."""
+        return inf
+
     def region_for(self, job: Job) -> Region:
         return region_for(job)
 
@@ -96,7 +102,7 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self.visits = self.misses = 0
+        self.visits = self.misses = self._spent = 0
         self._compilations = self._refusals = self._slight = self._wait = 0
         self.is_optional = not is_rest
 
@@ -106,7 +112,9 @@ class Site:
             >= tuning.FREE_COMPILATIONS + self.visits // tuning.RUNS_PER_COMPILATION
         ):
             return None
-        program, lessons = self.program, self._project.lessons
+        if (allowed := self._project.allowance(self) - self._spent) <= 0:
+            return None
+        program, lessons, start = self.program, self._project.lessons, now()
         names = program.names, program.shared
         job = Job(
             program.source,
@@ -117,8 +125,10 @@ class Site:
             lessons,
             self.is_rest,
             self._history,
+            start + allowed,
         )
         region = self._project.region_for(job)
+        self._spent += now() - start
         if isinstance(region, InPython) and region.refusal and lessons.is_strict:
             filename, line = region.refusal.place or (
                 program.source.filename,
@@ -196,8 +206,11 @@ class Site:
                 self.program.idle[self.program.source.start[statement]] = True
 
     def _give_up(self, region: Region) -> None:
-        in_python = self._project.lessons.in_python
-        if statement := next((x for x in region.gives_up if x not in in_python), None):
+        """If it leaves at a branch that is already Python's, blame what holds that branch."""
+        in_python, left = self._project.lessons.in_python, region.gives_up
+        holders = (x for x in region.statements if left[-1] in ast.walk(x))
+        blamed = (*left, *holders, self.statement)
+        if statement := next((x for x in blamed if x not in in_python), None):
             in_python[statement] = "kept having to be handed back to Python"
         self.variants = [x for x in self.variants if x is not region]
 

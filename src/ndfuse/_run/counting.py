@@ -42,6 +42,7 @@ class Piece:
         obstacle: Why one region cannot run all of it. `refusal` says why it is never taken over.
         saving: What one region would have saved of its `executions`, before the cost of entering.
         rate: That, for one execution. `steps` counts a loop's iterations, and otherwise executions.
+        worth: What it has saved, with a cautious share of what its loops are sure to add.
         operations: About how much there is to compile.
         is_promising: At the last look, it or a piece around it had something to gain.
         progress: For a loop that is sure to use up its items, its execution and its iterator.
@@ -65,7 +66,7 @@ class Piece:
         self.obstacle: Obstacle | None = None
         self.refusal: Obstacle | None = None
         self.progress: tuple[object, Any] | None = None
-        self.rate = self.saving = self.each = 0.0
+        self.rate = self.saving = self.each = self.worth = 0.0
         self.operations = self.executions = self.steps = self._estimated_at = self._looks = 0
         self.period, self._entry = 1, costs.ENTRY
         self._prepared: Takeover | None = None
@@ -130,6 +131,7 @@ class Piece:
         if net <= 0:
             return False
         cost, futures = self.cost(), [self._future(x, net) for x in loops]
+        self.worth = net + max((x for x in futures if x is not None), default=0) / 4
         if may_wait:
             return net + (futures[0] or 0) >= tuning.OUTER_LOOP_PREFERENCE * cost
         future = max((x for x in futures if x is not None), default=0)

@@ -74,6 +74,12 @@ class WholeProgram(sites.Project):
         wanted = ceil(compiling_cost(estimate.operations) / 2 / saving)
         return max(min(wanted - site.misses - early, site.misses), 0)
 
+    def allowance(self, site: sites.Site) -> float:
+        """An estimate can be far too low, so the work of translating is counted as it is done."""
+        takeover = self.takeovers.get(site.program)
+        worth = (takeover.worth if takeover else 0) + site.visits * tuning.VISIT_WORTH
+        return (tuning.FREE_TRANSLATING + worth) / tuning.MOMENT_COST
+
     def region_for(self, job: Job) -> Region:
         include(options.included)
         try:
@@ -138,6 +144,7 @@ class Takeover:
         project.takeovers[self.fragment.program] = self
         self._is_entry = piece is piece.unit.entry
         self._steps = piece.steps
+        self.worth = piece.worth
         self._barren = 0
 
     @property

@@ -97,6 +97,7 @@ class Job:
         shared: The variables that other functions can see.
         rest: What is left of the first statement, a loop, is in one more cell.
         history: For each reading that a trace has compiled in, the values that it has had.
+        deadline: The moment, by `integers.now`, after which translating does not start again.
     """
 
     source: Source
@@ -108,6 +109,7 @@ class Job:
     lessons: Lessons
     rest: bool = False
     history: dict[str, set[Any]] = field(default_factory=dict)
+    deadline: float = float("inf")
 
     @property
     def is_entry(self) -> bool:

@@ -1,0 +1,34 @@
+"""Compiling stops where it would cost more than it saves."""
+
+from both_ways import assert_same
+
+from ndfuse._basics import tuning
+from ndfuse._run.takeover import project
+
+BRANCHING = """
+def f(x, k):
+    y = x * 2 + 1
+    if k > 0:
+        print(k)
+    if k > 1:
+        print(y[k % 9])
+    return y * y + x
+x = np.arange(50_000.0)
+for k in range({}):
+    print(f(x, k)[1])
+"""
+
+
+def test_a_region_that_keeps_leaving_is_not_compiled_again_as_it_was(tmp_path):
+    before = project.regions
+    assert_same(tmp_path / "program.py", BRANCHING.format(400), 0)
+    assert 0 < project.regions - before < tuning.FREE_COMPILATIONS / 2
+
+
+def test_translating_stops_once_its_allowance_is_spent(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "FREE_TRANSLATING", tuning.MOMENT_COST)
+    monkeypatch.setattr(tuning, "VISIT_WORTH", 0)
+    assert_same(path := tmp_path / "program.py", BRANCHING.format(3), 0)
+    programs = [x for x in project.takeovers if x.source.filename == str(path)]
+    regions = [x for program in programs for site in program.sites.values() for x in site.variants]
+    assert any("too long to compile" in str(getattr(x, "refusal", "")) for x in regions)
