@@ -104,7 +104,7 @@ class Site:
         self._history: dict[str, set[Any]] = {}
         self.visits = self.misses = self._spent = 0
         self._compilations = self._refusals = self._slight = self._wait = 0
-        self.is_optional = not is_rest
+        self.is_optional, self._is_hopeful = not is_rest, True
 
     def compile(self, cells: Sequence[CellType]) -> Region | None:
         if (
@@ -172,19 +172,21 @@ class Site:
         return outcome
 
     def _waits(self, cells: Sequence[CellType]) -> bool:
+        """A site that has nothing to gain asks again ever more rarely."""
         self.misses += 1
         if not self._wait:
-            if (patience := self._project.patience(self, cells)) is None:
-                self._refusals += 1
-                is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
-                self.program.idle[self.program.source.start[self.statement]] = (
-                    is_idle and not self.variants
-                )
-            if not patience:
-                return patience is None
-            self._wait = patience
+            patience = self._project.patience(self, cells)
+            self._is_hopeful = patience is not None
+            self._wait = self.misses if patience is None else patience
+            if not self._wait:
+                return False
         self._wait -= 1
-        self._project.runs += 1
+        if self._is_hopeful:
+            self._project.runs += 1
+        elif not self.variants:
+            self._refusals += 1
+            is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
+            self.program.idle[self.program.source.start[self.statement]] = is_idle
         return True
 
     def _is_skipped(self) -> bool:

@@ -128,9 +128,11 @@ class Keeper:
         ]
         return True
 
-    def keep_only(self, *objects: Any) -> None:
+    def keep_only(self, *addresses: int) -> None:
+        """Some may belong to a type that a variable does not have just now, and mean nothing."""
         ctypes.memset(self.table, 0, 8 * _CACHED)
-        self.objects[:] = objects
+        kept = dict(zip(map(id, self.objects), self.objects, strict=True))
+        self.objects[:] = [kept[x] for x in kept.keys() & addresses]
 
 
 class Api:

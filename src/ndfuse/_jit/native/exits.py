@@ -66,7 +66,7 @@ class _Spiller:
         self._c.builder.store(support.word(self._next), given)
         self._next += 1
 
-    def _integers(self, sizes: Iterable[Size | Expr]) -> str:
+    def integers(self, sizes: Iterable[Size | Expr]) -> str:
         return "".join(
             [f"{x}, " if isinstance(x, int) else f"r.words[{self._word(x)}], " for x in sizes]
         )
@@ -74,7 +74,7 @@ class _Spiller:
     def _scalar(self, x: Scalar) -> str:
         constant = self._c.guards.constant
         if x.kind is int:
-            return self._integers(x.parts)[:-2]
+            return self.integers(x.parts)[:-2]
         parts = [services.number_text(constant, self._word(y), y.dtype) for y in x.parts]
         number = parts[0] if len(parts) == 1 else f"complex({', '.join(parts)})"
         text = f"{constant(x.kind)}({number})"
@@ -82,15 +82,15 @@ class _Spiller:
 
     def _array(self, x: Array) -> str:
         constant = self._c.guards.constant
-        layout = f"{constant(x.dtype)}, ({self._integers(x.shape)}), {x.is_ours}"
+        layout = f"{constant(x.dtype)}, ({self.integers(x.shape)}), {x.is_ours}"
         if x.stored:
             self.arrays.append(x)
             is_whole = x.stored.identity == 1 and integers.high(x.stored.owner) < FIRST_INPUT
             if is_whole and not x.is_ours and list(x.order) == sorted(x.order):
-                shape, slot = self._integers(x.shape), self._integers([x.stored.owner])
+                shape, slot = self.integers(x.shape), self.integers([x.stored.owner])
                 return f"r.fresh({constant(x.dtype)}, ({shape}), {slot})"
-            strides = self._integers(x.stored.strides)
-            place = self._integers((x.stored.owner, x.stored.offset, x.stored.identity))
+            strides = self.integers(x.stored.strides)
+            place = self.integers((x.stored.owner, x.stored.offset, x.stored.identity))
             return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
         return f"r.computed({layout}, {x.order}, {self._kernel(x)})"
 
@@ -107,19 +107,7 @@ class _Spiller:
         relative = [
             n for n, x in enumerate(words) if isinstance(x, Int) and (start.newest,) in x.terms
         ]
-        return f"{self._c.guards.constant(call.kernel)}, [{self._integers(words)}], {relative}"
-
-    def objects(self, values: Iterable[Any]) -> str:
-        """List the boxed objects in some values. An option that is not in force has no address."""
-        text = ""
-        for x in held_in(values, Boxed, Mixed):
-            if type(x) is Boxed:
-                text += f"{self._leaf(x)}, "
-            elif held_in([x], Boxed):
-                tag = self._integers([x.tag])[:-2]
-                for n, option in enumerate(x.options):
-                    text += f"*(({self.objects([option])}) if {tag} == {n} else ()), "
-        return text
+        return f"{self._c.guards.constant(call.kernel)}, [{self.integers(words)}], {relative}"
 
     def _leaf(self, value: Any) -> str | None:
         if type(value) is Scalar:
@@ -127,18 +115,18 @@ class _Spiller:
         if type(value) is Array:
             return self._array(value)
         if type(value) is Boxed:
-            return f"r.object({self._integers([value.address])})"
+            return f"r.object({self.integers([value.address])})"
         if type(value) is Letter:
-            return f"chr({self._integers([value.code])})"
+            return f"chr({self.integers([value.code])})"
         if type(value) is Range:
-            return f"range({self._integers((value.start, value.stop, value.step))})"
+            return f"range({self.integers((value.start, value.stop, value.step))})"
         if type(value) is Selected and value.packed:
             return self.writer.text(value.packed)
         if type(value) is Selected:
             text = f"r.selected({self.writer.listed((value.values, value.mask))})"
             return f"r.ours({text})" if value.is_ours else text
         if type(value) is Mixed:
-            tag = self._integers([value.tag])[:-2]
+            tag = self.integers([value.tag])[:-2]
             *sides, last = (self.writer.lazily(x) for x in value.options)
             return "".join(f"{x} if {tag} == {n} else " for n, x in enumerate(sides)) + last
         return None
@@ -217,15 +205,14 @@ def _is_plain(value: Any) -> bool:
 def publish(c: Emitter, exits: list[Exit]) -> int:
     """Write the code that saves the numbers which other threads can see. Return the request.
 
-    Its function returns the objects whose addresses are still in use.
+    Its function returns the addresses of the objects that are still in use.
     """
-    spiller = _Spiller(c)
-    writer = spiller.writer
+    writer = (spiller := _Spiller(c)).writer
     stores = [
         _store(c, writer, key, value)
         for key, value in c.variables.items()
         if isinstance(key, Place) and _is_plain(value)
     ]
-    alive = spiller.objects(c.live_values())
+    alive = spiller.integers(x.address for x in held_in(c.live_values(), Boxed))
     exits.append(Exit([*writer.lines, *stores, f"return ({alive})"]))
     return -len(exits)
