@@ -8,6 +8,7 @@ words. It starts out holding the GIL, and gives that up once it has run for long
   A negative request is a pause in a long loop, after which the region runs without the GIL.
 - `launch(workspace, work, descriptor)` cuts a kernel's first loop into tiles, and runs them.
 - `take(workspace, slots in use, words of layout)` finds memory for an array.
+- `hold(workspace, slots in use, ndarray)` gives an array a slot, which takes over the reference.
 
 After any of these, a region has to leave unless the word `STATUS` is zero.
 """
@@ -16,13 +17,15 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.program import compiling, target
 from ndfuse._backends.cpu.target import host
 from ndfuse._backends.cpu.threads import address_of_function, thread_pool
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import DType, int64
+from ndfuse._basics.dtypes import DType, int32, int64
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH, Function
@@ -36,6 +39,19 @@ POOL, SHARE, ATTEND, LAUNCH, TAKE, SAVE_THREAD, RESTORE_THREAD, CALL, DECREF = r
 
 # While this word is not zero, the region gives up the GIL only inside its calls of Python.
 KEEPS_GIL = 19
+
+# `BUFFERS` is the list of the objects in the slots.
+HOLD, BUFFERS, SET_ITEM, NEW_ARRAY, DTYPE_OF = range(20, 25)
+
+# How Python gets an array: not at all, as the region ends, or as an object from the start. The last
+# has the number of its dtype added.
+PRIVATE, RETURNED, AS_OBJECT = range(3)
+
+# In place of an ndarray's own bytes: the slot holds one that the program can reach.
+SHARED = -2
+
+# The places of `PyArray_Empty` and `PyArray_DescrFromType` in NumPy's C API.
+_EMPTY, _DESCR_FROM_TYPE = 184, 45
 
 # For each slot: its address, the bytes that it holds, and that again if it is an ndarray's own.
 SLOTS = 63
@@ -142,11 +158,50 @@ def _launch(b: Builder) -> None:
             b.call(read(b, SHARE), read(b, POOL), kernel, given, tasks.value, scratch)
 
 
-def _take(b: Builder) -> None:
-    """`GIVEN` holds whether Python will keep the array, its bytes, and then its layout's words.
+def _hold(b: Builder) -> None:
+    used, slot = read(b, SLOTS_USED), b.variable(0)
 
-    A large array that Python will keep has to be one that NumPy allocated at just that size.
-    """
+    def is_taken() -> Expr:
+        at = slot.value
+        is_full = (at < used) & (read(b, at + CAPACITIES) >= 0)
+        return (at < SLOTS) & (is_full | ((b.task >> at) & 1).ne(0))
+
+    with b.repeating(is_taken):
+        slot.value += 1
+    at, array = slot.value, as_address(SCRATCH)
+    for is_free in b.either(at < SLOTS):
+        if is_free:
+            b.store(word(CHOSEN), at)
+            b.store(word(SLOTS_USED), select(at < used, used, at + 1))
+            b.store(word(at + ADDRESSES), b.load(array + object.__basicsize__))
+            b.store(word(at + CAPACITIES), -1)
+            b.store(word(at + OWNED), SHARED)
+            b.result_of(int32, read(b, SET_ITEM), read(b, BUFFERS), at, array)
+        else:
+            b.call(read(b, DECREF), array)
+            b.store(word(STATUS), 1)
+
+
+def _take(b: Builder) -> None:
+    """`GIVEN` holds how Python gets the array, its bytes, and then its layout's words."""
+    for is_object in b.either(read(b, GIVEN) >= AS_OBJECT):
+        (_take_object if is_object else _take_buffer)(b)
+
+
+def _take_object(b: Builder) -> None:
+    take_gil(b)
+    dtype = b.result_of(int64, read(b, DTYPE_OF), read(b, GIVEN) - AS_OBJECT)
+    rank, shape = as_address(SCRATCH) - 1, as_address(word(GIVEN + 3))
+    array = b.result_of(int64, read(b, NEW_ARRAY), rank, shape, dtype, b.number(0))
+    for has_failed in b.either(array.eq(0)):
+        if has_failed:
+            b.store(word(STATUS), 1)
+        else:
+            call(b, HOLD, b.task, array)
+
+
+def _take_buffer(b: Builder) -> None:
+    """A large array that Python will keep has to be one that NumPy allocated at just that size."""
     nbytes, used = read(b, GIVEN + 1), read(b, SLOTS_USED)
     is_exact = read(b, GIVEN).ne(0) & (nbytes >= tuning.REGION_COPIED_BYTES)
     roomiest = nbytes + (nbytes >> 2) + tuning.REGION_COPIED_BYTES
@@ -173,7 +228,7 @@ def _take(b: Builder) -> None:
 
 
 _ROUTINES: dict[str, Callable[[Builder], None]] = {
-    "enter": _enter, "attend": _attend, "launch": _launch, "take": _take,
+    "enter": _enter, "attend": _attend, "launch": _launch, "take": _take, "hold": _hold,
 }  # fmt: skip
 
 
@@ -191,12 +246,18 @@ class Support:
         addresses, api = self._code.addresses, ctypes.pythonapi
         pointer = ctypes.c_void_p
         self.enter = ctypes.PYFUNCTYPE(None, pointer, pointer)(addresses["enter"])
+        opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, pointer)
+        numpys = opened(("PyCapsule_GetPointer", api))(_ARRAY_API, None)
         self.words = {
             POOL: self.pool.address,
             SHARE: self.pool.share,
             ATTEND: addresses["attend"],
             LAUNCH: addresses["launch"],
             TAKE: addresses["take"],
+            HOLD: addresses["hold"],
+            SET_ITEM: address_of_function(api.PyList_SetItem),
+            NEW_ARRAY: numpys[_EMPTY],
+            DTYPE_OF: numpys[_DESCR_FROM_TYPE],
             SAVE_THREAD: address_of_function(api.PyEval_SaveThread),
             RESTORE_THREAD: address_of_function(api.PyEval_RestoreThread),
             CALL: address_of_function(api.PyObject_CallNoArgs),

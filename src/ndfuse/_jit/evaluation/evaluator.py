@@ -200,7 +200,8 @@ class Evaluator(State):
     def _by_special_method(self, op: Any, *args: Any) -> Any:
         first, kinds = args[0], [*map(class_of, args)]
         if op in (operator.eq, operator.ne) and all(self._is_equal_by_identity(x) for x in args):
-            return (all(kinds) and self.is_same(*args)) is (op is operator.eq)
+            is_equal = all(kinds) and self.is_same(*args)
+            return is_equal if op is operator.eq else self._negated(is_equal)
         if op in _OUT_OF_PLACE and not hasattr(kinds[0], f"__{op.__name__}__"):
             if kinds[0]:
                 lacks = self.guards.constant(partial(hasattr, kinds[0], f"__{op.__name__}__"))

@@ -172,7 +172,7 @@ def _is_plain(kind: type) -> bool:
     return (lookup in _PLAIN_LOOKUPS and is_record) or is_named_tuple(kind) or kind is FunctionType
 
 
-def class_attribute(e: Evaluator, owner: Outside | Instance, name: str) -> Any:
+def class_attribute(e: Evaluator, owner: Any, name: str) -> Any:
     """Return a special method, or another attribute that is looked up on the object's class."""
     kind = class_of(owner)
     if not isinstance(getattr_static(kind, name, None), FunctionType | property):
@@ -181,7 +181,7 @@ def class_attribute(e: Evaluator, owner: Outside | Instance, name: str) -> Any:
     return e.admit(e.guards.read(text, getattr(kind, name)))
 
 
-def _property(e: Evaluator, owner: Outside | Instance, name: str, role: str) -> Any:
+def accessor(e: Evaluator, owner: Any, name: str, role: str) -> Any:
     found = class_attribute(e, owner, name)
     return e.part(found.reading, role)
 
@@ -214,7 +214,7 @@ def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
         return e.attribute_of_data(owner, name)
     found = getattr_static(value if is_class else kind, name, UNBOUND)
     if type(found) is property and not is_class:
-        return e.call(_property(e, owner, name, "fget"), [owner], {})
+        return e.call(accessor(e, owner, name, "fget"), [owner], {})
     is_set = name in getattr(value, "__dict__", ())
     is_cached = is_set and not is_class and not hasattr(type(found), "__set__")
     if not (is_cached or _is_data(found)):
@@ -226,24 +226,32 @@ def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
     return e.value_of(Place(owner, name, False))
 
 
-def instance(e: Evaluator, kind: Outside) -> Instance:
-    """Return an object whose `__init__` has yet to run."""
-    cls: Any = kind.value
-    is_plain = type(cls) is type and _is_plain(cls)
-    specials = ("__new__", "__del__", "__getattr__", "__setattr__")
-    is_plain = is_plain and all(x.__module__ != "builtins" for x in cls.__mro__[:-1])
-    is_plain = is_plain and not any(x in vars(base) for base in cls.__mro__[:-1] for x in specials)
-    if not is_plain or is_library(cls.__module__, e.lessons.home):
-        raise Refusal(f"calls {name_of(kind)}")
+def is_users_plain(cls: Any, home: str) -> bool:
+    """Whether a class is the user's, and its instances are no more than their attributes."""
+    if type(cls) is not type or is_library(cls.__module__, home) or not _is_plain(cls):
+        return False
+    specials, bases = ("__new__", "__del__", "__getattr__", "__setattr__"), cls.__mro__[:-1]
+    is_own = all(x.__module__ not in ("builtins", "collections") for x in bases)
+    return is_own and not any(x in vars(base) for base in bases for x in specials)
+
+
+def require_same_names(e: Evaluator, cls: type) -> None:
     sizes = (f"len({e.guards.constant(vars(x))}) == {len(vars(x))}" for x in cls.__mro__[:-1])
     e.guards.require(" and ".join(sizes))
-    return e.made(Instance(cls))  # type: ignore[no-any-return]
+
+
+def instance(e: Evaluator, kind: Outside) -> Instance:
+    """Return an object whose `__init__` has yet to run."""
+    if not is_users_plain(kind.value, e.lessons.home):
+        raise Refusal(f"calls {name_of(kind)}")
+    require_same_names(e, kind.value)
+    return e.made(Instance(kind.value))  # type: ignore[no-any-return]
 
 
 def _instance_attribute(e: Evaluator, owner: Instance, name: str) -> Any:
     found = getattr_static(owner.kind, name, UNBOUND)
     if type(found) is property:
-        return e.call(_property(e, owner, name, "fget"), [owner], {})
+        return e.call(accessor(e, owner, name, "fget"), [owner], {})
     if name in owner or found is UNBOUND or type(found) is MemberDescriptorType:
         return owner.get(name, UNBOUND)
     if type(found) is FunctionType:
@@ -256,7 +264,7 @@ def _instance_attribute(e: Evaluator, owner: Instance, name: str) -> Any:
 def _set_in_instance(e: Evaluator, owner: Instance, name: str, value: Any) -> None:
     found = getattr_static(owner.kind, name, UNBOUND)
     if type(found) is property:
-        e.call(_property(e, owner, name, "fset"), [owner, value], {})
+        e.call(accessor(e, owner, name, "fset"), [owner, value], {})
     elif type(found) is MemberDescriptorType or (
         owner.kind.__dictoffset__ and not hasattr(type(found), "__set__")
     ):
@@ -298,7 +306,7 @@ def set_attribute(e: Evaluator, owner: Any, name: str, value: Any) -> None:
     elif kind is object or not _is_plain(kind) or store not in _PLAIN_STORES:
         e.set_attribute_of_data(owner, name, value)
     elif type(found := getattr_static(kind, name, UNBOUND)) is property:
-        e.call(_property(e, owner, name, "fset"), [owner, value], {})
+        e.call(accessor(e, owner, name, "fset"), [owner, value], {})
     elif type(found) is MemberDescriptorType or (
         hasattr(owner.value, "__dict__") and not hasattr(type(found), "__set__")
     ):

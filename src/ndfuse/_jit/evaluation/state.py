@@ -72,7 +72,8 @@ class Lessons:
         unrolled: The loops whose counters have to be constants.
         whole_calls: The calls that Python could not resume part of the way through.
         settled: The statements that have to store pending arrays before they choose a value.
-        boxed: The containers that have no fixed structure, and what they hold.
+        boxed: The containers and classes that have no fixed structure, and what they hold.
+        fields: The same for the attributes of the user's classes.
         looped: The comprehensions that cannot be unrolled.
     """
 
@@ -84,6 +85,7 @@ class Lessons:
     whole_calls: set[ast.stmt] = field(default_factory=set)
     settled: set[ast.stmt] = field(default_factory=set)
     boxed: dict[Any, Any] = field(default_factory=dict)
+    fields: dict[type, Any] = field(default_factory=dict)
     looped: set[ast.expr] = field(default_factory=set)
     is_exact: bool = False
 

@@ -49,6 +49,11 @@ class Symbolic:
 
     __slots__ = ()
 
+    @property
+    def instance_of(self) -> type | None:
+        """Return its class, if that is one of the user's."""
+        return None
+
 
 @dataclass(eq=False, repr=False)
 class Outside:
@@ -180,13 +185,9 @@ class Instance(dict[str, Any]):
 
 def class_of(value: Any) -> type | None:
     """Return the class of one of Python's objects, from outside or made by the region."""
-    return (
-        type(value.value)
-        if type(value) is Outside
-        else value.kind
-        if type(value) is Instance
-        else None
-    )
+    if type(value) in (Outside, Instance):
+        return type(value.value) if type(value) is Outside else value.kind
+    return value.instance_of if isinstance(value, Symbolic) else None
 
 
 def is_constant(value: Any) -> bool:

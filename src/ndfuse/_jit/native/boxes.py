@@ -2,15 +2,13 @@
 
 Code that touches one holds the GIL. It expects the types that it found when it was compiled, and
 leaves if it meets another. Every object whose address it keeps is in its `Keeper`'s list, so that
-no other thread can free it meanwhile.
+no other thread can free it meanwhile. An array is kept in a slot of the workspace instead.
 """
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterable
-from itertools import islice
 from types import NoneType
 from typing import Any
 
@@ -21,11 +19,16 @@ from ndfuse._backends.cpu.threads import address_of_function
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, float64, int32, int64
 from ndfuse._ir.scalar import Expr, constant, select
+from ndfuse._ir.vectors import as_address
 from ndfuse._jit.evaluation.values import NUMBERS, Refusal, Restart, name_of
 from ndfuse._jit.native import integers
+from ndfuse._jit.native.contents import FLAT, LONGEST_RECORD, Contents, Fields, Form
 from ndfuse._jit.native.data import (
+    FIRST_INPUT,
+    Array,
     Boxed,
     Letter,
+    Memory,
     Mixed,
     Scalar,
     expressions,
@@ -34,78 +37,28 @@ from ndfuse._jit.native.data import (
     parts_of,
 )
 from ndfuse._jit.native.emitter import Emitter
-from ndfuse._jit.native.inputs import Inputs
+from ndfuse._jit.native.inputs import (
+    ALIGNED,
+    DTYPE,
+    FLAGS,
+    IN_C_ORDER,
+    RANK,
+    SHAPE,
+    WRITEABLE,
+    Inputs,
+)
 from ndfuse._jit.native.integers import LONGEST, Size, expr
 
 # An object's type is the last word of its header. A length or a number's value comes next.
 HEADER = object.__basicsize__
 _TYPE = HEADER - 8
 
-CONTAINERS = (list, tuple, dict, str)
-_FLAT = NUMBERS | {NoneType}
-_MOST_KINDS = 4
-_LONGEST_RECORD = 8
-_SAMPLES = 32
 _CACHED = 256
 
 # What a call of the C API costs, in a loop's units of work.
 _CALL_WORK = 10
 
 HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
-
-
-class Contents:
-    """The types of a container's items. A short tuple is a record, with contents for each field.
-
-    Attributes:
-        kinds: For each type, what its own items are, if it has any.
-        is_read: Some code has been compiled for just these types.
-    """
-
-    def __init__(self) -> None:
-        self.kinds: dict[type, Any] = {}
-        self.is_read = False
-
-    def add(self, kind: type, inner: Any = None) -> Any:
-        if kind not in self.kinds:
-            self.kinds[kind] = inner
-            if self.is_read:
-                raise Restart
-        return self.kinds[kind]
-
-    def sample(self, items: Iterable[Any], depth: int = 0) -> None:
-        items = list(islice(items, tuning.MOST_READINGS))
-        for kind in sorted({*map(type, items)}, key=lambda kind: kind.__name__):
-            found = [x for x in items if type(x) is kind] if kind in CONTAINERS else []
-            found = found[:: len(found) // _SAMPLES + 1]
-            if not found or depth == tuning.DEEPEST_CONTAINER:
-                self.add(object if found else kind)
-            elif kind is tuple and len(found[0]) <= _LONGEST_RECORD:
-                fields = self.add(tuple, [Contents() for _ in found[0]])
-                for number, field in enumerate(fields if type(fields) is list else ()):
-                    field.sample((x[number] for x in found if len(x) == len(fields)), depth + 1)
-            elif type(inner := self.add(kind, Contents())) is Contents:
-                for container in found:
-                    inner.sample(values_of(container), depth + 1)
-
-    def is_plain(self) -> bool:
-        """Whether native code could read every item."""
-        if self.kinds.keys() <= _FLAT or len(self.kinds) != 1:
-            return self.kinds.keys() <= _FLAT and len(self.kinds) <= _MOST_KINDS
-        ((kind, inner),) = self.kinds.items()
-        return kind in CONTAINERS and all(
-            x.is_plain() for x in (inner if type(inner) is list else [inner])
-        )
-
-
-def values_of(container: Any) -> Iterable[Any]:
-    return (
-        container.values()
-        if type(container) is dict
-        else ()
-        if type(container) is str
-        else container
-    )
 
 
 class Keeper:
@@ -140,6 +93,7 @@ class Api:
 
     def __init__(self, c: Emitter, inputs: Inputs) -> None:
         self._c, self._b, self._inputs = c, c.builder, inputs
+        self._objects_of: dict[Array, Expr] = {}
         guards = c.guards
         c.keeper = guards.read(f"{guards.constant(Keeper)}()", Keeper(), may_change=False)
         self._objects = inputs.address(f"id({c.keeper}.objects)")
@@ -160,11 +114,29 @@ class Api:
 
     def new(self, name: str, *args: Expr | int) -> Expr:
         """Call a function that makes an object. If it fails, the region leaves and raises."""
-        self._c.leave_unless((address := self.call(name, *args)).ne(0))
+        self._c.leave_unless((address := self.call(name, *args)).ne(0), has_raised=True)
         return address
 
+    def name(self, text: str) -> Expr:
+        return self.constant(sys.intern(text))
+
+    def has_type(self, address: Expr, kind: type) -> Expr:
+        return self._b.load(address + _TYPE).eq(self.constant(kind))
+
+    def apply(self, function: Any, *objects: Expr) -> Expr:
+        """Call a built-in function. Return a new reference, or 0."""
+        self._c.give(objects)
+        given = as_address(support.word(support.GIVEN))
+        return self.call("PyObject_Vectorcall", self.constant(function), given, len(objects), 0)
+
+    def leave_if_failed(self, result: Expr) -> None:
+        """Drop the error of a call that had no effect. Python will meet it again."""
+        with self._b.when(result.eq(0), rare=True):
+            self.call("PyErr_Clear")
+        self._c.leave_unless(result.ne(0))
+
     def succeed(self, name: str, *args: Expr | int) -> None:
-        self._c.leave_unless(self.call(name, *args, result=int32).eq(0))
+        self._c.leave_unless(self.call(name, *args, result=int32).eq(0), has_raised=True)
 
     def release(self, *addresses: Expr) -> None:
         for address in addresses:
@@ -195,14 +167,18 @@ class Api:
     def length(self, x: Boxed) -> Size:
         self.hold()
         address = expr(x.address)
+        is_in_header = x.kind in (list, tuple, str)
         found = (
-            self.call("PyDict_Size", address) if x.kind is dict else self._b.load(address + HEADER)
+            self._b.load(address + HEADER) if is_in_header else self.call("PyObject_Size", address)
         )
         return integers.unknown(found, 0, LONGEST)
 
     def item(self, x: Boxed, index: Size) -> Expr:
-        """Return the address of an item of a list or a tuple. The index has been checked."""
+        """Return the address of an item of a sequence. The index has been checked."""
         address, b = expr(x.address), self._b
+        if x.kind not in (list, tuple):
+            self.release(found := self.call("PySequence_GetItem", address, expr(index)))
+            return found
         items = b.load(address + HEADER + 8) if x.kind is list else address + tuple.__basicsize__
         return b.load(items + expr(index) * 8)
 
@@ -227,33 +203,62 @@ class Api:
             return None
         return Scalar(kind, (integers.unknown(parts[0]),) if kind is int else tuple(parts))
 
-    def _one_of(self, kinds: list[type], address: Expr) -> Mixed:
+    def _one_of(self, kinds: dict[type, Any], address: Expr) -> Mixed:
         b = self._b
-        actual, tag, options = b.load(address + _TYPE), b.variable(-1), []
-        for number, kind in enumerate(kinds):
-            dtypes = () if kind is NoneType else parts_of(np.dtype(kind))
+        tag, options = b.variable(-1), list[Any]()
+        for number, (kind, inner) in enumerate(kinds.items()):
+            dtypes = parts_of(np.dtype(kind)) if kind in NUMBERS else ()
             variables = [b.variable(constant(0, x)) for x in dtypes]
-            with b.when(actual.eq(self.constant(kind))):
-                parts, fits = self._flat(kind, address)
+            with b.when(self.has_type(address, kind)):
+                parts, fits = self._flat(kind, address) if dtypes else ([], True)
                 tag.value = select(integers.as_expr(fits), b.number(number), -1)
                 for variable, part in zip(variables, parts, strict=True):
                     variable.value = part
-            options.append(self._number(kind, [x.value for x in variables]))
+            options.append(
+                Boxed(kind, integers.unknown(address), inner, 0)
+                if inner
+                else self._number(kind, [x.value for x in variables])
+            )
         self._c.check((found := tag.value) >= 0)
+        if any(kinds.values()):
+            self._keep(address)
         return Mixed(integers.unknown(found, 0, len(kinds) - 1), tuple(options))
+
+    def _array(self, address: Expr, form: Form) -> Array:
+        c, b, wanted = self._c, self._b, IN_C_ORDER | ALIGNED | WRITEABLE
+        c.check(
+            b.load(address + DTYPE).eq(self.constant(np.dtype(form.dtype.type)))
+            & b.load(address + RANK, int32).eq(len(form.shape))
+            & (b.load(address + FLAGS, int32) & wanted).eq(wanted)
+        )
+        extents, shape = b.load(address + SHAPE), list[Size]()
+        for axis, extent in enumerate(form.shape):
+            found = b.load(extents + 8 * axis)
+            c.check(found <= LONGEST if extent is None else found.eq(extent))
+            shape.append(integers.unknown(found, 0, LONGEST) if extent is None else extent)
+        c.shared.append(memory := Memory(is_input=True, sources=set()))
+        support.call(b, support.HOLD, c.slots_in_use(), self.shared(address))
+        array = c.in_chosen_slot(memory, form.dtype, tuple(shape), tuple(range(len(shape))))
+        self._objects_of[array] = address
+        return array
 
     def unboxed(self, address: Expr, contents: Contents) -> Any:
         c, b = self._c, self._b
         contents.is_read = True
         if not (contents.kinds and contents.is_plain()):
-            raise Refusal(
-                "reads a list or a dict that is empty, or holds more than numbers and text"
-            )
+            raise Refusal("reads from a container that is empty, or holds unlike or unknown things")
+        # All the instances of a class are reached in one way, so that each sees the others' stores.
+        found_now = {x: y for x, y in contents.kinds.items() if type(y) is Fields}
+        if not found_now.keys() <= c.lessons.boxed.keys():
+            c.lessons.boxed |= found_now
+            raise Restart
         if len(contents.kinds) > 1:
-            return self._one_of(list(contents.kinds), address)
+            return self._one_of(contents.kinds, address)
         ((kind, inner),) = contents.kinds.items()
-        c.check(b.load(address + _TYPE).eq(self.constant(kind)))
-        if kind in _FLAT:
+        c.check(self.has_type(address, kind))
+        if type(inner) is Form:
+            return self._array(address, inner)
+        if kind in FLAT:
             parts, fits = self._flat(kind, address)
             c.check(fits)
             return self._number(kind, parts)
@@ -266,30 +271,58 @@ class Api:
 
     # From values to objects.
 
-    def boxed(self, value: Any, contents: Contents) -> Expr:
+    def object_of(self, array: Array) -> Expr:
+        """Return the address of the `ndarray` that a stored array is, and that its slot keeps."""
+        c, b, place = self._c, self._b, array.place
+        if array in self._objects_of:
+            return self._objects_of[array]
+        if array.is_ours or integers.high(place.identity) < 1:
+            raise Refusal("puts a view or an `NDArray` in a container that changes")
+        if list(array.order) != sorted(array.order):
+            raise Refusal("puts an array that is not in C order in a container that changes")
+        c.shared.append(place.memory)
+        c.check(integers.equal(place.identity, 1))
+        self.hold()
+        owner, found = expr(place.owner), b.variable(0)
+        with b.when(owner < FIRST_INPUT):
+            slots = b.load(support.read(b, support.BUFFERS) + HEADER + 8)
+            is_object = support.read(b, owner + support.OWNED).eq(support.SHARED)
+            found.value = select(is_object, b.load(slots + owner * 8), 0)
+        for number, (given, _) in enumerate(self._inputs.arrays, FIRST_INPUT):
+            if integers.low(place.owner) <= number <= integers.high(place.owner):
+                given_object = self._inputs.address(f"id(v{given})")
+                found.value = select(owner.eq(number), given_object, found.value)
+        c.check((address := found.value).ne(0))
+        return address
+
+    def boxed(self, value: Any, contents: Contents, arrays: dict[Array, Expr]) -> Expr:
         """Return a new reference to an object for a value, and note its type."""
         b, kind = self._b, type(value)
+        if kind is Array:
+            contents.add_array(value.dtype, value.shape)
+            return self.shared(arrays[value])
         if kind is Boxed:
             contents.add(value.kind, value.contents)
             return self.shared(expr(value.address))
         if kind is Letter:
             contents.add(str, Contents())
             return self.new("PyUnicode_FromOrdinal", expr(value.code))
-        if kind is tuple and len(value) <= _LONGEST_RECORD:
+        if kind is tuple and len(value) <= LONGEST_RECORD:
             fields = contents.add(tuple, [Contents() for _ in value])
             fields = fields if type(fields) is list and len(fields) == len(value) else None
             items = [
-                self.boxed(x, fields[n] if fields else Contents()) for n, x in enumerate(value)
+                self.boxed(x, fields[n] if fields else Contents(), arrays)
+                for n, x in enumerate(value)
             ]
             record = self.new("PyTuple_New", len(items))
             for number, item in enumerate(items):
                 b.store(record + tuple.__basicsize__ + 8 * number, item)
             return record
-        if kind in _FLAT or kind is str:
+        if kind in FLAT or kind is str:
             contents.add(kind, Contents() if kind is str else None)
             return self.shared(self.constant(value))
         if not is_number(value) or value.is_ours:
-            raise Refusal(f"puts {name_of(value)} in a list or a dict that changes")
+            raise Refusal(f"puts {name_of(value)} in a container that changes")
         contents.add(kind := kind_of(value))
         parts = expressions(value)
         if kind in (bool, np.bool_):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
+from collections import deque
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +19,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import int32, int64
 from ndfuse._ir.scalar import Expr, convert, select
 from ndfuse._jit.evaluation.guards import Reading
+from ndfuse._jit.evaluation.objects import is_users_plain
 from ndfuse._jit.evaluation.state import Job
 from ndfuse._jit.evaluation.values import (
     NUMBERS,
@@ -32,7 +34,8 @@ from ndfuse._jit.evaluation.values import (
     name_of,
 )
 from ndfuse._jit.native import indexing, integers, storing
-from ndfuse._jit.native.boxes import CONTAINERS, HAS_GIL, Api, Contents, values_of
+from ndfuse._jit.native.boxes import HAS_GIL, Api
+from ndfuse._jit.native.contents import CONTAINERS, Contents, first_type, values_of
 from ndfuse._jit.native.data import (
     Array,
     Boxed,
@@ -44,6 +47,7 @@ from ndfuse._jit.native.data import (
     integer,
     is_number,
 )
+from ndfuse._jit.native.emitter import arrays_in
 from ndfuse._jit.native.inputs import Inputs
 from ndfuse._jit.native.integers import Size, expr
 from ndfuse._jit.native.looping import Looping, NotConstant
@@ -58,8 +62,16 @@ _MAKERS = (ast.List, ast.ListComp, ast.Dict, ast.BinOp, ast.Call)
 _FLOATS = {float, np.float64}
 
 
-def _first_type(container: Any) -> Any:
-    return next(map(type, values_of(container)), None)
+def _is_better_unrolled(container: Any, contents: Contents) -> bool:
+    """Whether it is a few objects or unlike arrays, such as the layers of a network."""
+    if contents.is_literal() or len(container) > tuning.SHORT_UNROLL:
+        return False
+    shapes = {x.shape for x in values_of(container) if type(x) is np.ndarray}
+    return len(shapes) > 1 or bool(contents.classes())
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) is Boxed and value.kind in (list, tuple, str)
 
 
 def _is_text(value: Any) -> bool:
@@ -82,52 +94,78 @@ class Containers(Looping):
 
     # Boxing.
 
-    def _learn(self, *containers: Any) -> None:
+    def _learn(self, *containers: Any, is_needed: bool = True) -> None:
         """Start afresh with a container boxed, if it can be and is not."""
         for container in containers if HAS_GIL else ():
             contents, value = Contents(), getattr(container, "value", container)
             if type(container) is Outside and type(value) in CONTAINERS:
                 key: Any = id(value)
-                contents.sample(values_of(value))
+                contents.sample(values_of(value), self.lessons)
+            elif type(container) is Outside and is_users_plain(type(value), self.lessons.home):
+                contents.sample([value], self.lessons)
+                key, contents = type(value), contents.kinds[type(value)]
             elif type(container) is str:
                 key = id(container)
             elif id(container) in self._makers and all(map(self._can_box, values_of(container))):
                 key = self._makers[id(container)][1]
             else:
                 continue
-            if contents.is_plain() and key not in self.lessons.boxed:
+            is_unwanted = not is_needed and (
+                type(contents) is not Contents
+                or not contents.is_plain()
+                or _is_better_unrolled(value, contents)
+            )
+            if key not in self.lessons.boxed and not is_unwanted:
                 self.lessons.boxed[key] = contents
                 raise Restart
 
     def _can_box(self, value: Any) -> bool:
         if type(value) is tuple or id(value) in self._makers:
             return all(map(self._can_box, values_of(value)))
-        return value is None or is_number(value) or type(value) in (str, Boxed, Letter, Mixed)
+        kinds = (str, Boxed, Letter, Mixed, Array)
+        return value is None or is_number(value) or type(value) in kinds
 
     def admit_boxed(self, reading: Reading) -> Any:
-        contents = self.lessons.boxed.get(id(reading.value))
-        if contents is None or type(reading.value) not in CONTAINERS:
+        kind, lessons = type(value := reading.value), self.lessons
+        if kind in (set, deque) and HAS_GIL and id(value) not in lessons.boxed:
+            lessons.boxed[id(value)] = Contents()
+            lessons.boxed[id(value)].sample(value, lessons)
+        if (contents := lessons.boxed.get(id(value) if kind in CONTAINERS else kind)) is None:
             return UNBOUND
         self.guards.require_type(reading)
-        self.compares(type(reading.value))
-        self._readings[contents] = reading
+        if kind in CONTAINERS:
+            self.compares(kind)
+            self._readings[contents] = reading
+        else:
+            contents.sample([value])
         address = integers.unknown(self.inputs.address(f"id({reading})"), born=0)
-        return Boxed(type(reading.value), address, contents, 0)
+        return Boxed(kind, address, contents, 0)
 
-    def _object_for(self, value: Any, contents: Contents | None = None) -> Expr:
-        """Return a new reference. A container has to be boxed before it goes into another."""
+    def objects_for(self, *pairs: tuple[Any, Contents]) -> list[Expr]:
+        """Take the GIL, and return a new reference for each value, noting it in its contents.
+
+        A container has to be boxed before it goes into another.
+        """
+        values = [value for value, _ in pairs]
+        self.frame.stack += values
         try:
-            return self.api.boxed(value, contents or Contents())
+            arrays = [storing.stored(self, x) for x in arrays_in(values)]
+            objects = {x: self.api.object_of(x) for x in arrays}
+            self.api.hold()
+            return [self.api.boxed(value, contents, objects) for value, contents in pairs]
         except Refusal:
-            self._learn(*value if type(value) is tuple else [value])
+            self._learn(*(x for y in values for x in (y if type(y) is tuple else [y])))
             raise
 
     def _read(self, address: Expr, contents: Contents) -> Any:
         if reading := self._readings.get(contents):
             # A container of other things needs other code.
-            kinds, first = {None, *contents.kinds}, self.guards.constant(_first_type)
-            self.guards.require(f"{first}({reading}) in {self.guards.constant(kinds)}")
+            first, kinds = map(self.guards.constant, (first_type, contents.first_types()))
+            self.guards.require(f"{first}({reading}) in {kinds}")
         return self.api.unboxed(address, contents)
+
+    def split(self, compute: Callable[..., Any], *args: Any) -> Any:
+        raise NotImplementedError
 
     def evaluate(self, node: Any) -> Any:
         started, value = integers.now(), super().evaluate(node)
@@ -176,10 +214,17 @@ class Containers(Looping):
         self.check(integers.is_below(found, length))
         return found
 
+    def _literals(self, *values: Any) -> list[Expr]:
+        """Return objects that can be hashed and compared without running the user's code."""
+        made = self.objects_for(*(pairs := [(x, Contents()) for x in values]))
+        if not all(contents.is_literal() for _, contents in pairs):
+            raise Refusal("uses an array or an object as a key")
+        return made
+
     def _found(self, owner: Boxed, key: Any) -> Expr:
         """Return the address of a dict's value, or 0."""
-        self.api.hold()
-        found = self.api.call("PyDict_GetItem", expr(owner.address), made := self._object_for(key))
+        (made,) = self._literals(key)
+        found = self.api.call("PyDict_GetItem", expr(owner.address), made)
         self.api.release(made)
         return found
 
@@ -188,7 +233,9 @@ class Containers(Looping):
         if owner.kind is dict:
             self.check((found := self._found(owner, key)).ne(0))
             return self._read(found, owner.contents)
-        if type(key) is slice and key.step is None and owner.kind is not tuple:
+        if owner.kind is set:
+            raise Refusal("indexes a `set`")
+        if type(key) is slice and key.step is None and owner.kind in (list, str):
             start, _, count = indexing.sliced(self, key, api.length(owner))
             self.spend(count * tuning.COST_PER_WORK)
             part = api.new("PySequence_GetSlice", address, expr(start), expr(start + count))
@@ -199,29 +246,30 @@ class Containers(Looping):
             return Letter(integers.unknown(convert(code, int64), 0, 0x10FFFF))
         return self._read(api.item(owner, index), owner.contents)
 
-    def _changed(self, owner: Boxed) -> None:
+    def changed(self, owner: Boxed) -> None:
         if owner.born < self.statement_started:
             self.note_effect(None)
 
     def _set(self, owner: Boxed, key: Any, value: Any) -> None:
         api, address = self.api, expr(owner.address)
-        api.hold()
+        for array in arrays_in([value]):
+            storing.stored(self, array)
         if owner.kind is list:
             index = expr(self._position(owner, key))
-            api.call("PyList_SetItem", address, index, self._object_for(value, owner.contents))
+            api.call("PyList_SetItem", address, index, *self.objects_for((value, owner.contents)))
         elif owner.kind is dict:
-            pair = self._object_for(key), self._object_for(value, owner.contents)
+            pair = *self._literals(key), *self.objects_for((value, owner.contents))
             api.succeed("PyDict_SetItem", address, *pair)
             api.release(*pair)
         else:
             raise Refusal(f"sets an item of a `{owner.kind.__name__}`")
-        self._changed(owner)
+        self.changed(owner)
 
-    def _or_boxed(self, compute: Callable[[], Any], *containers: Any, error: Any = Refusal) -> Any:
+    def or_boxed(self, compute: Callable[[], Any], *containers: Any, error: Any = Refusal) -> Any:
         try:
             return compute()
         except error:
-            self._learn(*containers)
+            self._learn(*containers, is_needed=error is Refusal)
             raise
 
     def _as_box(self, value: Any) -> Any:
@@ -233,10 +281,10 @@ class Containers(Looping):
     def get_item(self, owner: Any, key: Any) -> Any:
         if type(owner) is str and id(owner) in self.lessons.boxed and not is_constant(key):
             owner = self._as_box(owner)
-        return self._or_boxed(partial(super().get_item, owner, key), owner, error=NotConstant)
+        return self.or_boxed(partial(super().get_item, owner, key), owner, error=NotConstant)
 
     def set_item(self, owner: Any, key: Any, value: Any) -> None:
-        self._or_boxed(partial(super().set_item, owner, key, value), owner)
+        self.or_boxed(partial(super().set_item, owner, key, value), owner)
 
     def _contains(self, item: Any, container: Any) -> Any:
         if type(container) is Method and container.name == "keys":
@@ -245,13 +293,16 @@ class Containers(Looping):
             return boolean(self._found(container, item).ne(0))
         if _is_text(container) and _is_text(item) and not is_constant((item, container)):
             return boolean(self._with_objects("PyUnicode_Contains", container, item).eq(1))
+        if type(container) is Boxed and container.kind is set:
+            found = self._with_objects("PySet_Contains", container, item)
+            self.api.leave_if_failed(convert(found, int64) + 1)
+            return boolean(found.eq(1))
         if type(container) is Boxed:
             return self._consumed("in", container, item)
-        return self._or_boxed(partial(super()._contains, item, container), container)
+        return self.or_boxed(partial(super()._contains, item, container), container)
 
     def _with_objects(self, function: str, *values: Any) -> Expr:
-        self.api.hold()
-        result = self.api.call(function, *(made := [*map(self._object_for, values)]), result=int32)
+        result = self.api.call(function, *(made := self._literals(*values)), result=int32)
         self.api.release(*made)
         return result
 
@@ -286,7 +337,9 @@ class Containers(Looping):
         is_repeat = op is operator.mul and is_list and is_number(args[1])
         if is_repeat and (kinds != [list, int] or args[1] > tuning.LONGEST_LIST):
             return self._repeated(*args)
-        if Boxed not in kinds and Letter not in kinds:
+        has_instance = any(type(x) is Boxed and x.instance_of for x in args)
+        is_store = op is operator.setitem and kinds[0] is Boxed and not args[0].instance_of
+        if (Boxed not in kinds and Letter not in kinds) or (has_instance and not is_store):
             return super().operate(op, *args)
         if kinds[0] is Boxed and op in (operator.getitem, operator.setitem):
             return self._get(*args) if op is operator.getitem else self._set(*args)
@@ -303,9 +356,11 @@ class Containers(Looping):
             and type(value.value) is list
             and len(value.value) > tuning.LONGEST_LIST
         ):
-            self._learn(value)
+            self._learn(value, is_needed=False)
         if type(value) is not Boxed or value.kind is not list:
             return value
+        if [*value.contents.kinds] == [np.ndarray]:
+            return self._consumed("array", value, type, len, np.ndarray)
         kinds = {*value.contents.kinds}
         if not (kinds <= NUMBERS and (len(kinds) == 1 or kinds == _FLOATS)):
             raise Refusal("makes an array of a list that holds several types, or more than numbers")
@@ -331,7 +386,7 @@ class Containers(Looping):
     # Whole containers.
 
     def truth(self, value: Any) -> Any:
-        if type(value) is Boxed:
+        if type(value) is Boxed and not value.instance_of:
             return integers.less(0, self.api.length(value))
         return type(value) is Letter or super().truth(value)
 
@@ -345,15 +400,18 @@ class Containers(Looping):
             return boolean(integers.equal(a.address, b.address))
         return super().is_same(a, b)
 
+    def has_method(self, kind: type, name: str) -> bool:
+        return name in METHODS and hasattr(kind, name)
+
     def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
         if type(owner) in (Boxed, Letter):
-            if name not in METHODS or not hasattr(self.type_of(owner), name):
+            if not self.has_method(self.type_of(owner), name):
                 raise Refusal(f"uses `{name}` of a `{self.type_of(owner).__name__}` that changes")
             return Method(owner, name)
         return super().get_attribute(owner, name, default)
 
     def unpacked(self, value: Any, count: int) -> list[Any]:
-        if type(value) is not Boxed or value.kind is dict or count < 0:
+        if not _is_sequence(value) or count < 0:
             return super().unpacked(value, count)
         self.check(integers.equal(self.api.length(value), count))
         return self.each(partial(self._get, value), range(count))
@@ -361,10 +419,12 @@ class Containers(Looping):
     def items(self, value: Any) -> Items | None:
         """Python goes on with the loop if the list's length changes."""
         plain = getattr(value, "value", value)
-        if type(plain) in (list, tuple, str) and len(plain) > tuning.LONGEST_LIST:
-            self._learn(value)
-            value = self._as_box(value)
-        if type(value) is not Boxed or value.kind is dict:
+        if type(plain) in (list, tuple, str) and plain:
+            is_literal = type(plain[0]) in (*NUMBERS, *CONTAINERS)
+            if len(plain) > (tuning.LONGEST_LIST if is_literal else tuning.SHORT_UNROLL):
+                self._learn(value, is_needed=False)
+                value = self._as_box(value)
+        if not _is_sequence(value):
             return super().items(value)
         span = self.api.length(value)
 
@@ -375,19 +435,17 @@ class Containers(Looping):
 
     def _popped(self, owner: Boxed, index: Any = -1) -> Any:
         place = self._position(owner, index)
-        value = self._read(self.api.item(owner, place), owner.contents)
+        self.frame.stack.append(value := self._read(self.api.item(owner, place), owner.contents))
         self.spend((self.api.length(owner) - place) * (tuning.COST_PER_WORK // 8))
         self.api.succeed("PySequence_DelItem", expr(owner.address), expr(place))
-        self._changed(owner)
+        self.changed(owner)
         return value
 
     def _appended(self, owner: Boxed, value: Any, /) -> None:
-        self.api.hold()
-        self.api.succeed(
-            "PyList_Append", expr(owner.address), made := self._object_for(value, owner.contents)
-        )
+        (made,) = self.objects_for((value, owner.contents))
+        self.api.succeed("PyList_Append", expr(owner.address), made)
         self.api.release(made)
-        self._changed(owner)
+        self.changed(owner)
 
     def _got(self, owner: Boxed, key: Any, default: Any = None, /) -> Any:
         is_there = self._found(owner, key).ne(0)
@@ -407,7 +465,7 @@ class Containers(Looping):
                 raise Refusal(f"calls `{function.name}` on a `{owner.kind.__name__}` that changes")
             return self.handled(handler, function, [owner, *args], keywords)
         match function, args:
-            case _, [Boxed() as x] if function is len:
+            case _, [Boxed() as x] if function is len and not x.instance_of:
                 return integer(self.api.length(x))
             case _, [Letter(code)] if function is ord:
                 return integer(code)
@@ -430,7 +488,7 @@ class Containers(Looping):
             containers = (
                 [function.owner] if type(function) is Method and function.name in METHODS else []
             )
-        return self._or_boxed(
+        return self.or_boxed(
             partial(super().call_from, function, args, keywords, is_whole), *containers
         )
 

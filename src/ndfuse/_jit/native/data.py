@@ -93,11 +93,13 @@ def expressions(value: Any) -> tuple[Expr, ...]:
 class Memory:
     """Where an array's elements may be, as far as is known when compiling.
 
-    It is an input, an allocation, or where control flow joins, any one of its `sources`.
+    It is an input, an allocation, or where control flow joins, any one of its `sources`. One that
+    was found in a container is an input with no sources, and may be anything older.
 
     Attributes:
         overlaps: For an input, the other inputs that it shares memory with.
-        escapes: For an allocation, a constant that becomes 1 if Python will be given the array.
+        escapes: For an allocation, a constant that says whether Python will be given the array.
+        as_object: What that constant has to be, for the array to go into a container.
         only_after: It is written to by a call that may change nothing older than this.
     """
 
@@ -106,6 +108,7 @@ class Memory:
     born: int = field(default_factory=now)
     overlaps: set[Memory] = field(default_factory=set)
     escapes: Expr | None = None
+    as_object: int = 0
     is_written: bool = False
     only_after: int = 0
 
@@ -242,12 +245,19 @@ class Mixed(Symbolic):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Boxed(Symbolic):
-    """A list, tuple, dict or string that is left as Python's object. An old one is `born` at 0."""
+    """A container, a string or an instance that is left as Python's object.
+
+    An old one is `born` at 0.
+    """
 
     kind: type
     address: Size
     contents: Any
     born: int = field(default_factory=now)
+
+    @property
+    def instance_of(self) -> type | None:
+        return None if self.kind.__module__ in ("builtins", "collections") else self.kind
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -91,6 +91,8 @@ class Emitter(Interpreter):
     Attributes:
         prologue: The code that reads the inputs, whose values are visible everywhere.
         services: What native code can ask Python to do, by number.
+        escaping: The memory of the arrays that Python is given as the region ends.
+        shared: That of the arrays that go into its containers and objects, or come out of them.
         has_effect: The current statement has changed something that Python can see.
         is_midway: A write that is made now is not the last step of its statement.
         has_long_loops: Some loop is not known to be short enough to unroll.
@@ -116,6 +118,7 @@ class Emitter(Interpreter):
         self.kernels: dict[services.Kernel, int] = {}
         self.memories: list[Memory] = []
         self.escaping: list[Memory] = []
+        self.shared: list[Memory] = []
         self.spent = constant(0, int64)
         self.has_effect = self.has_loops = self.has_long_loops = False
         self.has_scalar_loops = self.has_element_loops = self.is_midway = False
@@ -200,8 +203,9 @@ class Emitter(Interpreter):
         """Have the open loop check beforehand that an integer is never negative, if it can."""
         raise NotImplementedError
 
-    def leave_unless(self, condition: Condition) -> None:
-        if self.has_effect:
+    def leave_unless(self, condition: Condition, *, has_raised: bool = False) -> None:
+        """If Python `has_raised` an error by then, it will not run the statement again."""
+        if self.has_effect and not has_raised:
             raise TooLate("needs a check after it has changed something")
         if self.handler is None:
             label, self.spent = loops.Label(), self.budget.value
@@ -313,14 +317,19 @@ class Emitter(Interpreter):
 
     def allocate(self, dtype: DType, shape: Shape, order: Axes, also: Iterable[Any] = ()) -> Array:
         """Return a new array. Its memory is none that is in use, or that `also` refers to."""
-        b = self.builder
-        memory = Memory(escapes=constant(0, int64))
+        b, is_plain = self.builder, list(order) == sorted(order)
+        as_object = support.AS_OBJECT + dtype.num if is_plain else support.RETURNED
+        memory = Memory(escapes=constant(support.PRIVATE, int64), as_object=as_object)
         assert memory.escapes is not None
         request = self.service(services.Allocation(dtype, order))
         if len(shape) >= support.LAYOUT_WORDS:
             raise Refusal("makes an array with too many axes")
         self.give([memory.escapes, integers.product(shape) * dtype.itemsize, request, *shape])
         support.call(b, support.TAKE, self.slots_in_use(also), b.number(1 + len(shape)))
+        return self.in_chosen_slot(memory, dtype, shape, order)
+
+    def in_chosen_slot(self, memory: Memory, dtype: DType, shape: Shape, order: Axes) -> Array:
+        b = self.builder
         self.check_status()
         slot = support.read(b, support.CHOSEN)
         owner = integers.unknown(slot, 0, support.SLOTS - 1)

@@ -37,8 +37,8 @@ from ndfuse._jit.native.integers import HIGHEST, LONGEST, LOWEST, Atom, Conditio
 
 # Where NumPy's ABI puts the fields of an array, and the value of a scalar.
 _HEADER = object.__basicsize__
-_DATA, _SHAPE, _STRIDES, _FLAGS = (_HEADER + 8 * n for n in (0, 2, 3, 6))
-_ALIGNED, _WRITEABLE = 0x100, 0x400
+DATA, RANK, SHAPE, STRIDES, DTYPE, FLAGS = (_HEADER + 8 * n for n in (0, 1, 2, 3, 5, 6))
+IN_C_ORDER, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
 
 _INTEGER_RANGES = ((0, LONGEST), (-LONGEST, LONGEST), (LOWEST, HIGHEST))
 
@@ -127,7 +127,7 @@ class Inputs:
         if not data.size:
             return wanted
         strides = list(wanted)
-        is_dense, addresses = True, b.load(start + _STRIDES)
+        is_dense, addresses = True, b.load(start + STRIDES)
         for axis in reversed(long):
             found = b.load(addresses + 8 * axis)
             if is_dense := is_dense and layout.strides[axis] == layout.packed.strides[axis]:
@@ -168,9 +168,9 @@ class Inputs:
             order = tuple(sorted(order, key=lambda axis: -abs(data.strides[axis])))
         with b.inside(c.prologue):
             start = self._word("Q", f"id({reading})")
-            flags = b.load(start + _FLAGS, int32) & (_ALIGNED | _WRITEABLE)
-            self._require(flags.eq(_ALIGNED | _WRITEABLE * data.flags.writeable))
-            extents, shape = b.load(start + _SHAPE), list[Size]()
+            flags = b.load(start + FLAGS, int32) & (ALIGNED | WRITEABLE)
+            self._require(flags.eq(ALIGNED | WRITEABLE * data.flags.writeable))
+            extents, shape = b.load(start + SHAPE), list[Size]()
             for axis, extent in enumerate(data.shape):
                 found = b.load(extents + 8 * axis)
                 name = f"{guards.texts[reading.number]}.shape[{axis}]"
@@ -183,7 +183,7 @@ class Inputs:
                     self._unknown(found, (least, LONGEST), name, extent) if is_open else extent
                 )
             strides = self._strides(data, start, tuple(shape), order)
-            base = integers.unknown(b.load(start + _DATA), 0, LONGEST << 17, 0)
+            base = integers.unknown(b.load(start + DATA), 0, LONGEST << 17, 0)
         memory = Memory(is_input=True, born=0)
         for other, theirs in self._admitted:
             if np.may_share_memory(data, theirs):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu import support
-from ndfuse._backends.cpu.support import EXIT, STATUS, Descriptor
+from ndfuse._backends.cpu.support import EXIT, RETURNED, STATUS, Descriptor
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.loops import Function
@@ -43,10 +43,10 @@ def translate(c: Compiler, statements: list[ast.stmt]) -> None:
         raise c.blamed(refusal) from None
     c.inputs.finish()
     c.finish_guards()
-    for memory in c.escaping:
-        for origin in memory.origins():
+    for memories in (c.escaping, c.shared):
+        for origin in (x for memory in memories for x in memory.origins()):
             if origin.escapes is not None:
-                origin.escapes.detail = 1
+                origin.escapes.detail = origin.as_object if memories is c.shared else RETURNED
 
 
 def _is_eager(c: Compiler) -> bool:
@@ -86,7 +86,7 @@ class NativeRegion(Region):
         self._guards, self._exits, self._inputs = guards, c.exits, inputs.arrays
         self._services, self._kernels = c.services, list(c.kernels)
         self._generators = [x.source for x in c.generators]
-        self._has_loops = c.has_loops
+        self._has_loops, self._shares_arrays = c.has_loops, bool(c.shared)
         self._keeper = c.keeper and c.keeper._replace(value=None)
         self._may_be_slight = c.has_loops and not _is_eager(c)
         self.refusals = list(c.lessons.exits.values())
@@ -168,7 +168,7 @@ class NativeRegion(Region):
                 self._count_early_exit(way, run, words[support.WORK])
             if self._may_be_slight:
                 self.was_slight = words[support.WORK] > _SLIGHT_BUDGET and not run.seen
-        if workspace.has_large:
+        if workspace.has_large or self._shares_arrays:
             workspace.free_large()
             workspace.has_large = False
         _idle_workspaces.append(workspace)

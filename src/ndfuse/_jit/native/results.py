@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.cpu.support import ADDRESSES, LAYOUT_WORDS, LAYOUTS, OWNED
+from ndfuse._backends.cpu.support import ADDRESSES, LAYOUT_WORDS, LAYOUTS, OWNED, SHARED
 from ndfuse._basics.dtypes import Data, DType
 from ndfuse._basics.layout import Shape, address_of, dense, layout_of, strided
 from ndfuse._jit import ours
@@ -90,10 +90,12 @@ class Results:
 
     def _whole(self, slot: int) -> Data:
         """Return the array that a slot was last taken for, as one that owns its data."""
+        buffer: Any = self._workspace.buffers[slot]
+        if self.words[OWNED + slot] == SHARED:
+            return buffer  # type: ignore[no-any-return]
         first = LAYOUTS + slot * LAYOUT_WORDS
         dtype, order = self._services[self.words[first]]
         shape = tuple(self.words[first + 1 : first + 1 + len(order)])
-        buffer = self._workspace.buffers[slot]
         if self.words[OWNED + slot] >= 0 and type(buffer) is np.ndarray:
             layout = dense(dtype, shape, order)
             if layout_of(buffer) is layout:
@@ -105,7 +107,7 @@ class Results:
     def fresh(self, dtype: DType, shape: Shape, slot: int) -> Data:
         """Do as `array` does, for a whole NumPy array in C order that the region has made."""
         buffer = self._workspace.buffers[slot]
-        if slot in self._made or type(buffer) is not np.ndarray or self.words[OWNED + slot] >= 0:
+        if slot in self._made or type(buffer) is not np.ndarray or self.words[OWNED + slot] != -1:
             return self.array(dtype, shape, False, True, (), slot, 0, 1)  # type: ignore[no-any-return]
         data = np.ndarray(shape, dtype, buffer).copy()
         self._made[slot] = data, data

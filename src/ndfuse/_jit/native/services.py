@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ndfuse._backends.cpu import gemm, program, support
-from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED
+from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED, SHARED
 from ndfuse._backends.cpu.threads import SCRATCH_BYTES, pages_of
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType
@@ -71,6 +71,7 @@ class Workspace:
         self._serve = self.serve
         self._scratch, scratch = pages_of(SCRATCH_BYTES)
         own = {support.SERVE: id(self._serve), support.OWN_SCRATCH: scratch}
+        own[support.BUFFERS] = id(self.buffers)
         for number, value in (self.support.words | own).items():
             self.words[number] = value
 
@@ -95,14 +96,12 @@ class Workspace:
             pool.give_back(old)
 
     def free_large(self, in_use: int | None = None) -> None:
-        """With no slots named as in use, the region has ended."""
+        """Free the program's arrays too. With no slots named as in use, the region has ended."""
         if in_use is None:
             self.held, in_use = None, 0
         for slot in range(self.words[support.SLOTS_USED]):
-            if (
-                self.words[CAPACITIES + slot] >= tuning.REGION_COPIED_BYTES
-                and not in_use >> slot & 1
-            ):
+            is_large = self.words[CAPACITIES + slot] >= tuning.REGION_COPIED_BYTES
+            if (is_large or self.words[OWNED + slot] == SHARED) and not in_use >> slot & 1:
                 self.fill(slot, None)
 
     def free_slot(self, in_use: int) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from ndfuse._jit.evaluation.values import (
@@ -12,9 +13,11 @@ from ndfuse._jit.evaluation.values import (
     Key,
     Method,
     Refusal,
+    class_of,
 )
 from ndfuse._jit.native import integers, library
-from ndfuse._jit.native.containers import METHODS, Containers
+from ndfuse._jit.native.attributes import Attributes
+from ndfuse._jit.native.containers import METHODS
 from ndfuse._jit.native.data import (
     Array,
     Mixed,
@@ -38,7 +41,13 @@ def _replaced(value: Any, old: Mixed, new: Any) -> Any:
     return new if value is old else value
 
 
-class Splitting(Containers):
+def _is_method(owner: Mixed, name: str) -> bool:
+    if classes := [*filter(None, map(class_of, owner.options))]:
+        return any(type(getattr(x, name, None)) is FunctionType for x in classes)
+    return name in library.METHODS or name in METHODS
+
+
+class Splitting(Attributes):
     def split(self, compute: Callable[..., Any], *args: Any) -> Any:
         """Compute something for each type that the arguments may have."""
         if (mixed := first_mixed(args)) is None:
@@ -73,9 +82,13 @@ class Splitting(Containers):
         return self.split(partial(super().operate, op), *args)
 
     def get_attribute(self, owner: Any, name: str, default: Any = UNBOUND) -> Any:
-        if type(owner) is Mixed and (name in library.METHODS or name in METHODS):
+        if type(owner) is Mixed and _is_method(owner, name):
             return Method(owner, name)
         return self.split(partial(super().get_attribute, name=name, default=default), owner)
+
+    def set_attribute_of_data(self, owner: Any, name: str, value: Any) -> None:
+        store = super().set_attribute_of_data
+        self.split(lambda x, y: store(x, name, y), owner, value)
 
     def get_item(self, owner: Any, key: Any) -> Any:
         get = super().get_item
