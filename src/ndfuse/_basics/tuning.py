@@ -332,6 +332,11 @@ VISIT_WORTH = 20e3
 # Each worker of a pool of processes compiles for itself, and may not live long.
 WORKER_COST_FACTOR = 3
 
+# Taking a piece over costs as much as TAKEOVER_WORK of a region's units of work. The piece goes
+# back to Python if it has gained nothing over REVIEWED_RUNS executions.
+TAKEOVER_WORK = 100
+REVIEWED_RUNS = 64
+
 # A piece waits for a loop around it to be compiled, until it has cost this many compilations.
 OUTER_LOOP_PREFERENCE = 3
 

@@ -49,6 +49,7 @@ class Project:
 
     Attributes:
         regions: How many have been compiled. `runs` counts how often one has been entered.
+        gain: The work that they have done, less what entering them has cost.
     """
 
     # Whether the functions that Python calls from a shell get regions in the same way.
@@ -58,7 +59,7 @@ class Project:
     def __init__(self, home: str, is_strict: bool) -> None:
         self.lessons = Lessons(home, is_strict)
         self.programs: dict[tuple[int, int], tuple[Any, Program | None]] = {}
-        self.regions = self.runs = 0
+        self.regions = self.runs = self.gain = 0
 
     def patience(self, site: Site, cells: Sequence[CellType]) -> int | None:
         """Return how many more visits a site should wait before it compiles, or None for ever."""
@@ -165,8 +166,9 @@ class Site:
             self._note_refusal(region)
             return DECLINED
         self._refusals = 0
-        self._slight = self._slight + 1 if region.was_slight and self.is_optional else 0
+        self._slight = self._slight + 1 if region.gain < 0 and self.is_optional else 0
         self._project.runs += not self._slight
+        self._project.gain += region.gain
         if region.gives_up:
             self._give_up(region)
         return outcome
@@ -183,6 +185,7 @@ class Site:
         self._wait -= 1
         if self._is_hopeful:
             self._project.runs += 1
+            self._project.gain += tuning.TAKEOVER_WORK
         elif not self.variants:
             self._refusals += 1
             is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
@@ -377,8 +380,8 @@ def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
         return zip(*(remaining(x, done) for x in parts), strict=False)
     if kind == "enumerate":
         return enumerate(remaining(parts[1], done), parts[0] + done)
-    if kind == "items":
-        (items := iter(parts[0])).__setstate__(done)
+    if kind in ("items", "list"):
+        (items := iter(parts[0])).__setstate__(done + sum(parts[1:]))
         return items  # type: ignore[no-any-return]
     return iter((range(*parts) if kind == "range" else parts[0])[done:])
 

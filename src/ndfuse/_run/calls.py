@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Container
 from typing import Any
 
@@ -16,8 +17,6 @@ _Keywords = dict[Any, Any]
 
 def of_call(e: Expressions, node: ast.Call) -> Any:
     function = e.value(node.func)
-    if getattr(node.func, "attr", None) in ("array", "asarray") and node.args:
-        e.stacked = node.args[0]
     args, keywords = [*map(e.value, node.args)], {x.arg: e.value(x.value) for x in node.keywords}
     users = peeking.users_function(function)
     if users or function is UNKNOWN or function is peeking.LAMBDA:
@@ -29,9 +28,11 @@ def of_call(e: Expressions, node: ast.Call) -> Any:
     if module in ("math", "cmath"):
         e.spend(2 * costs.NUMBER)
         return UNKNOWN
-    if module == "builtins" and owner is not None:
-        return _of_container(e, owner, name, args)
-    if module == "builtins" and name in costs.BUILT_INS:
+    if module in ("_heapq", "_bisect") and args:
+        owner, args = args[0], args[1:]
+    if module in ("builtins", "collections", "_heapq", "_bisect") and owner is not None:
+        return _of_container(e, owner, name, [*args, *keywords.values()])
+    if module in ("builtins", "collections") and name in costs.BUILT_INS and "key" not in keywords:
         return _built_in(e, name, args)
     if module.startswith(("numpy.random", "random", "_random")):
         return _draw(e, module, name, args, keywords)
@@ -69,12 +70,12 @@ def _delegated(e: Expressions, name: str, names: Container[str], args: list[Any]
 def _of_container(e: Expressions, owner: Any, name: str, args: list[Any]) -> Any:
     if type(owner) is dict and name in ("items", "keys", "values"):
         return Items(None if name == "keys" else items_in(owner).count, UNKNOWN, True)
-    if type(owner) not in (list, dict) or name not in ("append", "pop", "get", "copy"):
+    is_known = type(owner) in shapes.CONTAINERS and name in costs.CONTAINER_METHODS
+    if not (is_known and all(map(shapes.is_plain, args))):
         raise Blocked(f"calls `{name}`")
-    if name == "append" and not all(map(shapes.is_plain, args)):
-        raise Blocked("puts an array or an object in a list that changes")
     e.spend(costs.NUMBER / 2)
-    return owner if name == "copy" else UNKNOWN
+    is_item = name in ("pop", "get") and type(owner) in (list, dict)
+    return seen(peeking.item(owner, -1)) if is_item else owner if name == "copy" else UNKNOWN
 
 
 def _built_in(e: Expressions, name: str, args: list[Any]) -> Any:
@@ -89,7 +90,12 @@ def _built_in(e: Expressions, name: str, args: list[Any]) -> Any:
         return Items(parts[0].count, item[0] if name == "reversed" else item, parts[0].is_unrolled)
     if name == "len" and type(first) is Shaped and first.shape:
         return first.shape[0]
-    if name == "len" and type(first) in (list, tuple, dict, range, str):
+    if name in ("set", "deque"):
+        return set() if name == "set" else deque()
+    if name in ("list", "sorted") and type(first) in (set, deque):
+        e.whole += len(first) * costs.NUMBER
+        return [UNKNOWN] * min(len(first), tuning.MOST_ITEMS)
+    if name == "len" and type(first) in (*shapes.CONTAINERS, range, str):
         return len(first)
     if name in ("int", "round") and type(first) in (int, float) and abs(first) < 1 << 62:
         return int(first)
@@ -103,7 +109,7 @@ def _built_in(e: Expressions, name: str, args: list[Any]) -> Any:
 def _elementwise(e: Expressions, name: str, args: list[Any], is_ufunc: bool) -> Any:
     first = args[0] if args else UNKNOWN
     is_long = type(first) is list and len(first) > tuning.LONGEST_LIST
-    if is_long and type(seen(first[0])) not in NUMBERS:
+    if is_long and type(seen(first[0])) not in (Shaped, *NUMBERS):
         raise Blocked("makes an array of a long list that holds more than numbers")
     operands = args if is_ufunc or name in ("where", "clip") else [first]
     if (result := broadcast([as_operand(x) for x in operands if x is not None])) is UNKNOWN:

@@ -24,7 +24,10 @@ DELEGATION = 2000
 STRIDED = 1.5
 
 # Entering a region from Python, reading one more variable there, and handing back an array.
-ENTRY, INPUT, RESULT = 8000, 300, 1200
+ENTRY, INPUT, RESULT = 5000, 300, 1200
+
+# Moving a frame's variables to where regions can reach them, and back.
+TAKEOVER = 5000
 
 ARITHMETIC_UFUNCS = frozenset(
     [
@@ -186,8 +189,18 @@ PYTHON_DRAWS = frozenset(
     ("random", "uniform", "randrange", "randint", "choice", "gauss", "normalvariate", "expovariate")
 )
 
+# Those of lists, dicts, sets and deques, and the functions of `heapq` and `bisect`.
+CONTAINER_METHODS = frozenset((
+    "append", "appendleft", "pop", "popleft", "get", "copy", "insert", "add", "remove", "discard",
+    "sort", "reverse", "clear", "index", "count", "heappush", "heappop", "heapify", "bisect_left",
+    "bisect_right",
+))  # fmt: skip
+
 BUILT_INS = frozenset(
     [
+        "set",
+        "deque",
+        "sorted",
         "abs",
         "min",
         "max",

@@ -112,7 +112,7 @@ class Piece:
         """Add a saving to this piece and those around it. Return whether it has become hot."""
         self.saving += saving
         self.rate = self.saving / max(self.executions, 1)
-        net = self.saving - (0 if self.obstacle else self._entry) * self.executions
+        net = self.saving - (costs.TAKEOVER + self._entry * (not self.obstacle)) * self.executions
         self.is_promising = net > 0
         if self.saving <= 0:
             return False

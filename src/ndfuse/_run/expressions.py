@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -211,16 +212,14 @@ class Expressions:
         item = self.value(node.elt)
         self.whole += (self.whole - whole + costs.NUMBER) * (count - 1)
         if not (shapes.is_plain(item) or items.is_unrolled or count <= tuning.SHORT_UNROLL):
-            if type(item) is not Shaped or node is not self.stacked or len(node.generators) > 1:
-                raise Blocked("makes a long list of arrays or objects")
-            self.whole += count * costs.VIEW
-            return Shaped((count, *item.shape))
+            raise Blocked("makes a long list of objects")
         return [item] * min(count, tuning.MOST_ITEMS)
 
     _on_GeneratorExp = _on_ListComp
 
-    # The comprehension that is about to be made into an array.
-    stacked: Any = None
+    def _on_Set(self, node: ast.Set) -> Any:
+        self._on_Tuple(node)
+        return set()
 
     def _on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         value, op = self.value(node.operand), type(node.op)
@@ -236,7 +235,7 @@ class Expressions:
 
     def _on_Compare(self, node: ast.Compare) -> Any:
         values, op = [*map(self.value, (node.left, *node.comparators))], type(node.ops[0])
-        if op in (ast.In, ast.NotIn) and type(values[1]) is not dict:
+        if op in (ast.In, ast.NotIn) and type(values[1]) not in (dict, set):
             items_in(values[1])
         if op in _FOLDED and type(result := broadcast(values)) is Shaped:
             self.pass_over(result.size)
@@ -270,6 +269,8 @@ class Expressions:
         if kind is Shaped:
             return self._of_array(owner, key)
         if owner is UNKNOWN:
+            return UNKNOWN
+        if kind is deque:
             return UNKNOWN
         if kind not in (list, dict, str) and not issubclass(kind, tuple):
             self._special(owner, "getitem", f"indexes a `{kind.__name__}`")

@@ -7,7 +7,7 @@ from itertools import chain
 from operator import length_hint
 
 from ndfuse._run.frames import or_else
-from ndfuse._run.shapes import UNKNOWN, Shaped, indexed, seen
+from ndfuse._run.shapes import UNKNOWN, Shaped, indexed, is_boxed, seen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RANGE, _SEQUENCE = "range_iterator", "iterator"
-_LISTS = ("list_iterator", "tuple_iterator")
+_LISTS = ("list_iterator", "tuple_iterator", "str_iterator", "str_ascii_iterator")
 _MAKERS = {x.__name__: x for x in (zip, enumerate, reversed)}
 
 
@@ -30,7 +30,7 @@ def private(items: Any, header: ast.expr, frame: FrameType) -> Any:
 
     Nothing of the program's is called here: its own frame has to be the one that calls `__iter__`.
     """
-    if type(items) in (range, list, tuple) or _has_rows(items):
+    if type(items) in (range, list, tuple, str) or _has_rows(items):
         return iter(items)
     if (name := getattr(getattr(header, "func", None), "id", "")) in _MAKERS:
         code, maker = frame.f_code, _MAKERS[name]
@@ -74,10 +74,12 @@ def described(iterator: Any) -> tuple[Any, ...] | None:
     if kind is reversed:
         _, (items,), *state = iterator.__reduce__()
         return ("array", items[state[0] :: -1]) if _has_rows(items) and state[0] >= 0 else None
-    if kind.__module__ != "builtins" or kind.__name__ not in (_RANGE, _SEQUENCE):
+    if kind.__module__ != "builtins" or kind.__name__ not in (_RANGE, _SEQUENCE, *_LISTS):
         return None
     _, (items,), *state = iterator.__reduce__()
     done = state[0] if state else None
+    if type(items) in (list, tuple, str):
+        return ("list", items, done or 0) if is_boxed(items) else None
     if type(items) is range:
         return "range", (left := items[done:]).start, items.stop if left else left.stop, left.step
     return ("array", items[done:] if done else items) if _has_rows(items) else None

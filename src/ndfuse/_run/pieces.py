@@ -102,11 +102,11 @@ class ForLoop(_Loop):
         return super().is_whole() and not self._is_driven
 
     def estimate(self, estimate: Estimate, item: Any) -> Estimate:
-        """Python drives a loop over a list. Only a region around it could unroll a short one."""
+        """Python drives a loop over an iterator. A region around it may unroll a short list."""
         if self._is_driven:
             estimate.obstacle = (
                 self.first_line,
-                "goes through something other than a range or an array",
+                "goes through something other than a range, an array or a list of like things",
             )
         return super().estimate(estimate, item)
 

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import deque
 from itertools import zip_longest
+from types import ModuleType
 from typing import Any
+
+from ndfuse._basics import tuning
+from ndfuse._run.units import FILES
 
 
 class Blocked(Exception):
@@ -32,6 +37,7 @@ class Unknown:
 
 UNKNOWN: Any = Unknown()
 NUMBERS = (int, float, bool, complex, Unknown)
+CONTAINERS = (list, tuple, dict, set, deque)
 
 # The length of an axis that cannot be foreseen.
 _SOME = 8
@@ -49,11 +55,23 @@ def seen(value: Any) -> Any:
 
 
 def is_plain(value: Any, depth: int = 4) -> bool:
-    """Whether it is a number, text, or a container that starts with such a thing."""
-    if type(value) in (list, tuple, dict):
+    """Whether a region could read it from a container. Only first items are looked at."""
+    if type(value) in CONTAINERS:
         items = value.values() if type(value) is dict else value
         return depth > 0 and is_plain(next(iter(items), None), depth - 1)
-    return value is None or type(seen(value)) in (str, *NUMBERS)
+    return value is None or type(seen(value)) in (str, Shaped, *NUMBERS) or is_instance(value)
+
+
+def is_instance(value: Any) -> bool:
+    module = sys.modules.get(type(value).__module__) if type(type(value)) is type else None
+    return type(module) is ModuleType and vars(module).get("__file__") in FILES
+
+
+def is_boxed(items: Any) -> bool:
+    """Whether a region could go through a sequence with a real loop, and would."""
+    is_short = len(items) <= tuning.SHORT_UNROLL
+    is_unrolled = is_short and any(is_instance(x) or type(seen(x)) is Shaped for x in items[:1])
+    return is_plain(items) and not is_unrolled
 
 
 def extent(value: Any) -> int:

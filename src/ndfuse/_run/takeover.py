@@ -145,7 +145,7 @@ class Takeover:
         self._is_entry = piece is piece.unit.entry
         self._steps = piece.steps
         self.worth = piece.worth
-        self._barren = 0
+        self._runs = self._gain = 0
 
     @property
     def is_whole(self) -> bool:
@@ -168,7 +168,7 @@ class Takeover:
             if holder
             else {}
         )
-        variables, runs = frames.variables_of(frame), project.runs
+        variables, gain = frames.variables_of(frame), project.gain
         held = (x for x in self.fragment.assigned if not _is_small(variables.get(x, 0)))
         frames.assign(frame, dict.fromkeys(x for x in held if x not in shared))
         rest = None
@@ -181,16 +181,16 @@ class Takeover:
         finally:
             if not has_returned or self._piece.is_guarded:
                 frames.assign(frame, {x: y for x, y in variables.items() if y is not UNBOUND})
-        self._review(project.runs != runs)
+        self._review(project.gain - gain)
         return has_returned, value
 
-    def _review(self, has_run: bool) -> None:
-        """Hand the piece back if its regions have turned out not to run."""
+    def _review(self, gain: int) -> None:
+        """Hand the piece back if its regions have turned out to do too little."""
         piece = self._piece
-        self._barren = 0 if has_run else self._barren + 1
+        self._runs, self._gain = self._runs + 1, self._gain + gain - tuning.TAKEOVER_WORK
         if options.is_forced:
             return
-        if self._barren >= tuning.BARREN_RUNS:
+        if self._runs % tuning.REVIEWED_RUNS == 0 and self._gain < 0:
             reason = piece.first_line, "does too little to repay entering a region"
             piece.give_back(self.fragment.obstacle() or piece.obstacle or reason, is_final=True)
         elif self.is_whole and (obstacle := self.fragment.obstacle()):

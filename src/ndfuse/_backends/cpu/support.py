@@ -17,7 +17,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
-from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+import numpy as np
 
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.printer import assembly
@@ -247,7 +247,7 @@ class Support:
         pointer = ctypes.c_void_p
         self.enter = ctypes.PYFUNCTYPE(None, pointer, pointer)(addresses["enter"])
         opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, pointer)
-        numpys = opened(("PyCapsule_GetPointer", api))(_ARRAY_API, None)
+        numpys = opened(("PyCapsule_GetPointer", api))(np._core.multiarray._ARRAY_API, None)
         self.words = {
             POOL: self.pool.address,
             SHARE: self.pool.share,

@@ -60,14 +60,14 @@ class Region:
         refusals: Why it hands some of the statements in its branches to Python.
         left_to_python: Those statements. It leaves whenever it reaches one.
         gives_up: It leaves too often to be of use. One of these statements should stay in Python.
-        was_slight: Its last run did less than entering it costs.
+        gain: The work that its last run did, less what entering it costs.
     """
 
     statements: Sequence[Any] = ()
     refusals: Sequence[Refusal] = ()
     left_to_python: Sequence[Any] = ()
     gives_up: Sequence[Any] = ()
-    was_slight = False
+    gain = 0
 
     def run(self, cells: Sequence[CellType]) -> Outcome | None:
         """Return None if a guard fails."""

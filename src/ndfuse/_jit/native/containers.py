@@ -25,6 +25,7 @@ from ndfuse._jit.evaluation.values import (
     NUMBERS,
     UNBOUND,
     Closure,
+    Iteration,
     Method,
     Outside,
     Place,
@@ -418,6 +419,12 @@ class Containers(Looping):
 
     def items(self, value: Any) -> Items | None:
         """Python goes on with the loop if the list's length changes."""
+        first: Size = 0
+        if type(value) is Iteration and value.kind == "list":
+            value, first = value.parts[0], as_size(self, value.parts[1])
+            self._learn(value, is_needed=False)
+            if not _is_sequence(value := self._as_box(value)):
+                raise Refusal("goes through a list of unlike or unknown things")
         plain = getattr(value, "value", value)
         if type(plain) in (list, tuple, str) and plain:
             is_literal = type(plain[0]) in (*NUMBERS, *CONTAINERS)
@@ -431,7 +438,10 @@ class Containers(Looping):
         def check() -> None:
             self.check(integers.equal(self.api.length(value), span))
 
-        return Items(("items", value), span, lambda n: self._get(value, integer(n)), check)
+        def at(count: Size) -> Any:
+            return self._get(value, integer(first + count))
+
+        return Items(("list", value, integer(first)), span - first, at, check)
 
     def _popped(self, owner: Boxed, index: Any = -1) -> Any:
         place = self._position(owner, index)

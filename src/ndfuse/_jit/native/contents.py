@@ -38,7 +38,7 @@ def _has_form(x: Any) -> bool:
 
 def values_of(container: Any) -> Iterable[Any]:
     kind = type(container)
-    return container.values() if kind is dict else () if kind is str else container  # type: ignore[no-any-return]
+    return container.values() if kind is dict else () if kind is str else container
 
 
 def first_type(container: Any) -> Any:
@@ -106,7 +106,7 @@ class Contents:
     def sample(self, items: Iterable[Any], lessons: Lessons, depth: int = 0) -> None:
         items = list(islice(items, tuning.MOST_READINGS))
         for kind in sorted({*map(type, items)}, key=lambda kind: kind.__name__):
-            found = [] if kind in FLAT else [x for x in items if type(x) is kind]
+            found: list[Any] = [] if kind in FLAT else [x for x in items if type(x) is kind]
             found = found[:: len(found) // _SAMPLES + 1]
             if not found:
                 self.add(kind)

@@ -66,12 +66,12 @@ def arrays_in(values: Iterable[Any]) -> list[Array]:
     return held_in(values, Array)
 
 
-def held_in(values: Iterable[Any], *wanted: type) -> list[Any]:
-    """Return the objects of these classes that some values hold, directly or in containers."""
+def held_in(values: Iterable[Any], wanted: type) -> list[Any]:
+    """Return the objects of a class that some values hold, directly or in containers."""
     found, stack = [], list(values)
     while stack:
         kind = type(value := stack.pop())
-        if kind in wanted:
+        if kind is wanted:
             found.append(value)
         elif isinstance(value, list | tuple):
             stack += value

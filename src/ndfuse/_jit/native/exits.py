@@ -186,8 +186,7 @@ def spill(c: Emitter, exits: list[Exit], *, is_early: bool) -> None:
         )
     )
     c.builder.store(support.word(support.EXIT), len(exits))
-    if c.has_loops:
-        c.builder.store(support.word(support.WORK), c.spent)
+    c.builder.store(support.word(support.WORK), c.spent)
     for array in () if is_early else spiller.arrays:
         c.escaping.append(array.place.memory)
 

@@ -59,6 +59,12 @@ def _of_range(c: Branching, x: Range) -> Items:
     return Items(("range", *map(integer, (x.start, x.stop, x.step))), span_of(c, x), at)
 
 
+def _has_running_list(value: Any) -> bool:
+    return type(value) is Iteration and (
+        value.kind == "list" or any(map(_has_running_list, value.parts))
+    )
+
+
 class Looping(Branching):
     unrolled = 0
 
@@ -99,7 +105,9 @@ class Looping(Branching):
             return self.call(range, parts, {})
         if kind == "enumerate":
             return Iteration(kind, (parts[0], self._described(parts[1])))
-        return Iteration(kind, tuple(map(self._described, parts))) if kind == "zip" else parts[0]
+        if kind == "array":
+            return parts[0]
+        return Iteration(kind, tuple(map(self._described, parts) if kind == "zip" else parts))
 
     def _run_For(self, node: ast.For) -> None:
         first: Size = 0
@@ -112,6 +120,8 @@ class Looping(Branching):
         if type(value) is Mixed:
             raise Refusal("goes through something whose type changes")
         if node in self.lessons.unrolled or (items := self.items(value)) is None:
+            if first != 0 or _has_running_list(value):
+                raise Refusal("would have to be unrolled, and has already started")
             self._unroll(node, value)
             return
         try:

@@ -30,7 +30,7 @@ _COUNTS = {list.index: 1, list.count: 1, bisect.bisect_left: 1, bisect.bisect_ri
 # These give a new container of the same items.
 _COPIES = {list: list, sorted: list, set: set, deque: deque, set.copy: set, deque.copy: deque}
 
-_ARITIES: dict[Any, int] = _ADDS | _CHANGES | _COUNTS | dict.fromkeys((*_TAKES, *_COPIES), 0)  # type: ignore[operator]
+_ARITIES: dict[Any, int] = _ADDS | _CHANGES | _COUNTS | dict.fromkeys((*_TAKES, *_COPIES), 0)
 _NEVER_COMPARE = frozenset((
     list.insert, deque.append, deque.appendleft, deque.pop, deque.popleft, list.reverse,
     list.clear, deque.clear, dict.clear, list, deque, deque.copy,
@@ -73,7 +73,7 @@ class Methods(Containers):
             self.frame.stack.append(value := self.get_item(owner, _TAKES[function]))
         result = self._invoke(function, owner, args)
         if is_copy:
-            return api.adopt(_COPIES[function], result, owner.contents)  # type: ignore[arg-type]
+            return api.adopt(_COPIES[function], result, owner.contents)
         if function in _COUNTS:
             count = api.call("PyLong_AsLongLong", result)
             value = integer(integers.unknown(count, 0, integers.LONGEST))

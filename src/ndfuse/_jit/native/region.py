@@ -26,7 +26,6 @@ from ndfuse._jit.native.results import Results
 from ndfuse._jit.native.services import Workspace
 
 _idle_workspaces: list[Workspace] = []
-_SLIGHT_BUDGET = tuning.FIRST_PAUSE - tuning.SLIGHT_WORK
 _DESCRIPTOR_WORDS = len(Descriptor._fields)
 
 
@@ -89,6 +88,8 @@ class NativeRegion(Region):
         self._has_loops, self._shares_arrays = c.has_loops, bool(c.shared)
         self._keeper = c.keeper and c.keeper._replace(value=None)
         self._may_be_slight = c.has_loops and not _is_eager(c)
+        fixed = 0 if c.has_loops else c.fixed_work
+        self._best_gain = tuning.FIRST_PAUSE + fixed - tuning.SLIGHT_WORK
         self.refusals = list(c.lessons.exits.values())
         self.left_to_python = list(c.lessons.exits)
         c.builder.block = c.builder.body
@@ -166,8 +167,8 @@ class NativeRegion(Region):
             outcome = self._call(way, values, run.results())
             if way.is_early:
                 self._count_early_exit(way, run, words[support.WORK])
-            if self._may_be_slight:
-                self.was_slight = words[support.WORK] > _SLIGHT_BUDGET and not run.seen
+            gain = tuning.PAUSE if run.seen else self._best_gain - words[support.WORK]
+            self.gain = gain if gain > 0 or self._may_be_slight else 0
         if workspace.has_large or self._shares_arrays:
             workspace.free_large()
             workspace.has_large = False

@@ -27,25 +27,21 @@ _ADVICE = (
         "Print, plot or format text after the loop, or only in a branch that is seldom taken.",
     ),
     (
-        r"^puts .* in a list|long list of arrays",
-        "A list that grows may hold numbers and strings. For arrays, allocate one with another axis"
-        " before the loop, and assign to its rows.",
+        r"^puts .* in a container|long list of objects",
+        "A container that grows may take numbers, strings and whole arrays. Copy a view, and make"
+        " objects outside the loop.",
     ),
     (
         r"^picks from|^indexes a `(list|tuple|dict)`",
         "Stack these arrays into one, or keep the objects' numbers in an array for each attribute.",
     ),
     (
-        r"`(set|frozenset|Set|SetComp|add|discard)`(?! on [a-z]+\d)",
-        "In place of a set, use a dict or an array of booleans.",
+        r"`(frozenset|SetComp|defaultdict|Counter|OrderedDict|DictComp)`",
+        "Use a plain list, dict or set, and fill it in a loop.",
     ),
     (
-        r"`(deque|defaultdict|Counter|OrderedDict|popleft|appendleft|DictComp)`",
-        "Use a plain list or dict, and fill it in a loop.",
-    ),
-    (
-        r"`(extend|insert|remove|index|count|update|setdefault)`|(extends a|joins) list",
-        "Of the methods of lists and dicts, `append`, `pop` and `get` are compiled.",
+        r"`(extend|update|setdefault)`|(extends a|joins) list",
+        "Add the items one by one.",
     ),
     (
         r"`(shuffle|sample|choices|rvs)`|^draws|^chooses among",
@@ -53,8 +49,7 @@ _ADVICE = (
     ),
     (
         r"goes through",
-        "Loop over a `range` or an array. `np.array(items)` makes one from a list of numbers. Keep"
-        " the numbers of many objects in an array for each attribute.",
+        "Loop over a `range`, an array, or a list whose items are alike.",
     ),
     (r"`(list|dict|tuple)`|\b(list|dict)\b", "Keep these numbers in a NumPy array."),
     (
