@@ -189,6 +189,21 @@ def unvisited(x, visited):
         visited.add(int(rest.argmax()))
 
 
+def best_so_far(x):
+    best, cost = None, np.inf
+    for i in range(len(x)):
+        for j in range(i):
+            if x[i] - x[j] < cost:
+                best, cost = {"pair": [i, j], "between": x[j:i]}, x[i] - x[j]
+    return best
+
+
+def as_array(items, x):
+    for item in x:
+        items.append(item)
+    return np.array(items) * 3
+
+
 ROWS = [np.arange(5.0) + n for n in range(20)]
 GROUP = particles()
 CASES = [
@@ -207,6 +222,9 @@ CASES = [
     (breadth_first, np.arange(36).reshape(6, 6) % 5 == 3),
     (cheapest_first, np.arange(30.0) * 7 % 11),
     (kept_in_order, [np.float64(3)], np.arange(40.0) % 7),
+    (best_so_far, np.arange(12.0) * 5 % 7),
+    (as_array, [0, 1], np.arange(20)),
+    (as_array, [0, 1.5], np.arange(20)),
     (unvisited, np.arange(12.0) * 5 % 12, {3}),
 ]
 
@@ -245,6 +263,8 @@ SURPRISES = [
     (ragged, [*ROWS * 5, np.ones((2, 2))]),
     (ragged, [*ROWS * 5, np.ma.ones(5)]),
     (ragged, [*ROWS * 5, None]),
+    (as_array, [0, 1], np.arange(0.0)),
+    (as_array, [], np.arange(0)),
     (removes, set(range(30)), 31),
     (removes, [*range(30)], 31),
     (swarm, changed(lambda x: setattr(x, "move", len)), 2),

@@ -239,9 +239,13 @@ WORK_PER_EXIT = 200
 # on arrays counts as OPERATION_WORK. After SLIGHT_RUNS in a row a statement tries its region ever
 # more rarely, and after SLIGHT_VISITS no longer.
 SLIGHT_WORK = 60
-OPERATION_WORK = 15
+OPERATION_WORK = 10
 SLIGHT_RUNS = 32
 SLIGHT_VISITS = 4096
+
+# In the same units: starting a function's shell, and asking for a region where none suits.
+SHELL_WORK = 110
+MISS_WORK = 25
 
 # A function that recurses through its own decorator is just called from this depth on.
 DEEPEST_RECURSION = 16
@@ -319,9 +323,9 @@ LONGEST_REPEAT = 1 << 26
 # Whole programs ---------------------------------------------------------------------------------
 
 # In nanoseconds: loading the compiler, and compiling a region and each operation in it.
-LOADING_COST = 40e6
-REGION_COST = 20e6
-OPERATION_COST = 0.5e6
+LOADING_COST = 60e6
+REGION_COST = 30e6
+OPERATION_COST = 1e6
 
 # Translating a region takes MOMENT_COST for each moment that it counts. One statement's regions may
 # take FREE_TRANSLATING, and beyond that what its piece is worth and VISIT_WORTH for each visit.
@@ -333,9 +337,9 @@ VISIT_WORTH = 20e3
 WORKER_COST_FACTOR = 3
 
 # Taking a piece over costs as much as TAKEOVER_WORK of a region's units of work. The piece goes
-# back to Python if it has gained nothing over REVIEWED_RUNS executions.
-TAKEOVER_WORK = 100
-REVIEWED_RUNS = 64
+# back to Python for good once it has lost MOST_LOST_WORK, which is about what a compilation takes.
+TAKEOVER_WORK = 75
+MOST_LOST_WORK = 400_000
 
 # A piece waits for a loop around it to be compiled, until it has cost this many compilations.
 OUTER_LOOP_PREFERENCE = 3

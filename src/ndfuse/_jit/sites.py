@@ -145,6 +145,7 @@ class Site:
 
     def run(self, cells: Sequence[CellType]) -> Outcome:
         self.visits += 1
+        self._project.gain -= tuning.MISS_WORK
         if self._slight >= tuning.SLIGHT_RUNS and self._is_skipped():
             return DECLINED
         outcome = None
@@ -168,7 +169,7 @@ class Site:
         self._refusals = 0
         self._slight = self._slight + 1 if region.gain < 0 and self.is_optional else 0
         self._project.runs += not self._slight
-        self._project.gain += region.gain
+        self._project.gain += region.gain + tuning.MISS_WORK
         if region.gives_up:
             self._give_up(region)
         return outcome
@@ -185,7 +186,6 @@ class Site:
         self._wait -= 1
         if self._is_hopeful:
             self._project.runs += 1
-            self._project.gain += tuning.TAKEOVER_WORK
         elif not self.variants:
             self._refusals += 1
             is_idle = self._refusals >= tuning.REFUSALS_UNTIL_IDLE
@@ -356,6 +356,7 @@ class Program:
 
     def resume(self, closure: tuple[CellType, ...] | None, call: Call) -> Any:
         shell = FunctionType(self.shell(), self.globals, None, None, closure)
+        self.project.gain -= tuning.SHELL_WORK
         depth = self.depths.get(thread := get_ident(), 0)
         try:
             self.depths[thread] = depth + 1

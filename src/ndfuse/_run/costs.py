@@ -24,10 +24,11 @@ DELEGATION = 2000
 STRIDED = 1.5
 
 # Entering a region from Python, reading one more variable there, and handing back an array.
-ENTRY, INPUT, RESULT = 5000, 300, 1200
+ENTRY, INPUT, RESULT = 6000, 300, 1200
 
-# Moving a frame's variables to where regions can reach them, and back.
-TAKEOVER = 5000
+# Moving a frame's variables to where regions can reach them, and back, and starting a shell for the
+# statements that stay in Python.
+TAKEOVER, SHELL = 8000, 12000
 
 ARITHMETIC_UFUNCS = frozenset(
     [

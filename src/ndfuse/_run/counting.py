@@ -108,11 +108,14 @@ class Piece:
             )
             self.each = found.apart if self.obstacle else found.whole
 
+    def _overhead(self) -> int:
+        return costs.TAKEOVER + (costs.SHELL if self.obstacle else self._entry)
+
     def count(self, frame: FrameType, saving: float) -> bool:
         """Add a saving to this piece and those around it. Return whether it has become hot."""
         self.saving += saving
         self.rate = self.saving / max(self.executions, 1)
-        net = self.saving - (costs.TAKEOVER + self._entry * (not self.obstacle)) * self.executions
+        net = self.saving - self._overhead() * self.executions
         self.is_promising = net > 0
         if self.saving <= 0:
             return False
@@ -163,7 +166,7 @@ class Piece:
 
     def rearm(self) -> None:
         # A long time with nothing to gain must not count against large arrays that come later.
-        if self.executions > tuning.IDLE_FROM and self.saving < self._entry * self.executions:
+        if self.executions > tuning.IDLE_FROM and self.saving < self._overhead() * self.executions:
             self.saving, self.executions = 0, 0
         self.period = self.next_period(self.period, self.rate)
         self.ticks = repeat(self.tick, self.period - 1)

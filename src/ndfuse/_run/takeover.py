@@ -145,7 +145,7 @@ class Takeover:
         self._is_entry = piece is piece.unit.entry
         self._steps = piece.steps
         self.worth = piece.worth
-        self._runs = self._gain = 0
+        self._gain = 0
 
     @property
     def is_whole(self) -> bool:
@@ -187,10 +187,10 @@ class Takeover:
     def _review(self, gain: int) -> None:
         """Hand the piece back if its regions have turned out to do too little."""
         piece = self._piece
-        self._runs, self._gain = self._runs + 1, self._gain + gain - tuning.TAKEOVER_WORK
+        self._gain += gain - tuning.TAKEOVER_WORK
         if options.is_forced:
             return
-        if self._runs % tuning.REVIEWED_RUNS == 0 and self._gain < 0:
+        if self._gain < -tuning.MOST_LOST_WORK:
             reason = piece.first_line, "does too little to repay entering a region"
             piece.give_back(self.fragment.obstacle() or piece.obstacle or reason, is_final=True)
         elif self.is_whole and (obstacle := self.fragment.obstacle()):

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import int32, int64
-from ndfuse._ir.scalar import Expr, convert, select
+from ndfuse._basics.dtypes import DType, float64, int32, int64
+from ndfuse._ir.scalar import Expr, convert
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.objects import is_users_plain
 from ndfuse._jit.evaluation.state import Job
@@ -60,7 +60,7 @@ METHODS = frozenset(("append", "pop", "get", "keys", "copy"))
 
 _ORDERINGS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _MAKERS = (ast.List, ast.ListComp, ast.Dict, ast.BinOp, ast.Call)
-_FLOATS = {float, np.float64}
+_MIXABLE = {int, float, np.int64, np.float64}
 
 
 def _is_better_unrolled(container: Any, contents: Contents) -> bool:
@@ -69,6 +69,11 @@ def _is_better_unrolled(container: Any, contents: Contents) -> bool:
         return False
     shapes = {x.shape for x in values_of(container) if type(x) is np.ndarray}
     return len(shapes) > 1 or bool(contents.classes())
+
+
+def _widened(number: Scalar, dtype: DType) -> Scalar:
+    parts = expressions(number)
+    return Scalar(dtype.type, parts if number.dtype == dtype else (convert(parts[0], dtype),))
 
 
 def _is_sequence(value: Any) -> bool:
@@ -363,26 +368,25 @@ class Containers(Looping):
         if [*value.contents.kinds] == [np.ndarray]:
             return self._consumed("array", value, type, len, np.ndarray)
         kinds = {*value.contents.kinds}
-        if not (kinds <= NUMBERS and (len(kinds) == 1 or kinds == _FLOATS)):
+        if not (kinds and kinds <= NUMBERS and (len(kinds) == 1 or kinds <= _MIXABLE)):
             raise Refusal("makes an array of a list that holds several types, or more than numbers")
-        dtype, count = np.dtype(kinds.pop()), self.api.length(value)
-        # An empty list gives float64.
-        self.check(dtype == np.float64 or integers.less(0, count))
+        dtype, count, b = np.result_type(*kinds), self.api.length(value), self.builder
         result = self.allocate(dtype, (count,), (0,))
         self.check(integers.equal(self.api.length(value), count))
-        for n in self.builder.range(0, expr(count)):
-            with self.inside(self.builder.block):
+        # One item has to have the widest type. An empty list gives float64.
+        is_decided = b.variable(integers.as_expr(dtype == float64 and integers.equal(count, 0)))
+        for n in b.range(0, expr(count)):
+            with self.inside(b.block):
                 index = integers.unknown(n, 0, integers.LONGEST)
                 item = self._read(self.api.item(value, index), value.contents)
-                storing.write(self, result, index, self._as_element(item, dtype))
+                for number, option in enumerate(getattr(item, "options", [item])):
+                    is_chosen = option is item or integers.equal(item.tag, number)
+                    with b.when(integers.as_expr(is_chosen)):
+                        storing.write(self, result, index, _widened(option, dtype))
+                        is_decided.value |= option.dtype == dtype
+        self.check(is_decided.value)
         self.spend(count * tuning.COST_PER_WORK)
         return result
-
-    def _as_element(self, item: Any, dtype: Any) -> Scalar:
-        if type(item) is Mixed:
-            first, second = (x.parts[0] for x in item.options)
-            return Scalar(dtype.type, (select(expr(item.tag).eq(0), first, second),))
-        return Scalar(dtype.type, expressions(item))
 
     # Whole containers.
 

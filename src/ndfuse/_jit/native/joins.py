@@ -7,6 +7,7 @@ carried in variables of the loop IR. Values of different types make a `Mixed`.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 from ndfuse._basics.dtypes import int64
@@ -266,10 +267,10 @@ class Slot:
         keys = list(self._options)
         options = value.options if type(value) is Mixed else (resolved(value),)
         numbers = [keys.index(self._kind(x)[1]) for x in options]
-        if len(set(numbers)) < len(numbers):
-            raise Refusal("chooses between containers again and again")
-        for number, option in zip(numbers, options, strict=True):
-            self._options[keys[number]].write(option)
+        for own, (number, option) in enumerate(zip(numbers, options, strict=True)):
+            write = partial(self._options[keys[number]].write, option)
+            is_chosen = number not in numbers[:own] or integers.equal(value.tag, own)
+            self.c.either(is_chosen, write, lambda: None)
         if self._tag is not None:
             tag = constant(numbers[0], int64)
             for own, number in enumerate(numbers[1:], 1):
