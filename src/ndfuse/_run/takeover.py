@@ -71,7 +71,8 @@ class WholeProgram(sites.Project):
         if not saving or saving <= 0:
             return None
         early = takeover.head_start(site.statement) if takeover and is_first else 0
-        wanted = ceil(compiling_cost(estimate.operations) / 2 / saving)
+        last = max((x.effort for x in site.variants), default=0) * tuning.STATEMENT_COST
+        wanted = ceil(max(compiling_cost(estimate.operations) / 2, last) / saving)
         return max(min(wanted - site.misses - early, site.misses), 0)
 
     def allowance(self, site: sites.Site) -> float:

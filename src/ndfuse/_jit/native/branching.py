@@ -83,7 +83,11 @@ class Target:
 
 
 class Branching(Emitter):
-    """`handovers` counts the branches that end the region, for Python to run them."""
+    """
+    Attributes:
+        handovers: Counts the branches that end the region, for Python to run them.
+        carried: For each loop that has been written, the slots of its variables.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -92,6 +96,7 @@ class Branching(Emitter):
         self.targets: list[Target] = []
         self.births: dict[int, Birth] = {}
         self.handovers = 0
+        self.carried: dict[Any, dict[Key, tuple[Slot, Any]]] = {}
 
     def exit_here(self, is_early: bool = True) -> loops.Block:
         with self.builder.inside(block := loops.Block()):

@@ -145,6 +145,26 @@ class _Option:
                     self.slot.c.require_younger(memory, self.memory.only_after)
         return has_grown
 
+    def is_known_from(self, moment: int) -> bool:
+        """Whether all that it takes to be fixed was so at a moment."""
+        if self.form == "fixed":
+            return is_constant(self.first)
+        fixed = (x for x in self.pattern if x is not _VARIES)
+        return all(
+            x.op == "constant" if isinstance(x, Expr) else integers.born(x) <= moment for x in fixed
+        )
+
+    def widen(self, other: _Option, moment: int) -> None:
+        """Expect to vary as another has."""
+        self.is_first_only &= other.is_first_only
+        self.is_writable &= other.is_writable
+        if other.is_merged:
+            self._merge_memory()
+        for n, part in enumerate(other.pattern):
+            self.pattern[n] = part if part is _VARIES else self.pattern[n]
+        for mine, theirs in zip(self.inner, other.inner, strict=True):
+            mine.widen(theirs, moment)
+
     def declare(self) -> None:
         samples = _parts(self.first) if self.pattern else ()
         self.variables = {
@@ -257,6 +277,30 @@ class Slot:
     def loosen(self) -> None:
         for option in self._options.values():
             option.loosen()
+
+    def _is_known_from(self, moment: int) -> bool:
+        return all(
+            x.is_known_from(moment) and all(y._is_known_from(moment) for y in x.inner)
+            for x in self._options.values()
+        )
+
+    def widen(self, other: Slot, moment: int) -> None:
+        """Expect the values that another has had. It may rely on nothing after the `moment`."""
+        for key, old in other._options.items():
+            is_valid = old.is_known_from(moment) and all(
+                x._is_known_from(moment) for x in old.inner
+            )
+            if key not in self._options and is_valid and len(self._options) < _MOST_OPTIONS:
+                self._options[key] = new = _Option(self, old.first, old.form)
+                new.pattern, new.is_first_only = old.pattern.copy(), False
+                if new.memory:
+                    new.memory, new.is_merged = Memory(sources=set()), True
+                    self.c.memories.append(new.memory)
+            if key in self._options:
+                self._options[key].widen(old, moment)
+
+    def kinds(self) -> tuple[Hashable, ...]:
+        return tuple(self._options)
 
     def declare(self) -> None:
         self._tag = self.c.builder.variable(0) if len(self._options) > 1 else None

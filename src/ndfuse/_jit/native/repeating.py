@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from ndfuse._basics.dtypes import bool_
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import least
-from ndfuse._jit.evaluation.values import UNCHANGED, Key, Refusal
+from ndfuse._jit.evaluation.values import UNCHANGED, Key, Place, Refusal
 from ndfuse._jit.native import exits, integers
 from ndfuse._jit.native.branching import Branching, Counted, Edge, Ended, Target
 from ndfuse._jit.native.data import Array, integer
@@ -79,6 +79,7 @@ class Repetition:
         for name in sorted(bound & self._head & own.names):
             if name not in updated or type(self._starting_value((own, name))) is not Array:
                 self._carry((own, name)).loosen()
+        place = self._recall()
         counts = [len(target.edges) for target in c.targets]
         for _ in range(_MOST_ATTEMPTS):
             for target, count in zip(c.targets, counts, strict=True):
@@ -88,6 +89,7 @@ class Repetition:
                 break
         else:
             raise Refusal("has variables whose types do not settle")
+        c.carried[place] = self._slots
         if back := self._back:
             with b.inside(back.block):
                 for key, (slot, _) in self._slots.items():
@@ -99,6 +101,23 @@ class Repetition:
         b.block += before
         b.add(loops.While([], b.number(True, bool_), body, may_be_empty=False))
         raise Ended
+
+    def _recall(self) -> Hashable:
+        """Start from what this loop came to in the last attempt at the loops around it.
+
+        Otherwise the attempts at nested loops would multiply. Return its key in `carried`.
+        """
+        c = self._c
+        calls = tuple(x.statement for x in c.frames())
+        place = self._node, calls, *(x.kinds()[:1] for x, _ in self._slots.values())
+        moment = next((x.moment for x in c.forks if x.is_loop), 0)
+        for key, (old, _) in c.carried.get(place, {}).items():
+            own = key if isinstance(key, Place) else (self._frame.own, key[1])
+            if isinstance(key, Place) and own not in self._slots:
+                self._carry(key)
+            if own in self._slots:
+                self._slots[own][0].widen(old, moment)
+        return place
 
     def _grows(self) -> bool:
         """Take in the values at the end of an iteration. Return whether any was not expected."""

@@ -21,7 +21,8 @@ _ROW = """if True:
   _item.shape == _result.shape[1:] and _item.dtype == _result.dtype or 1 // 0
   _result[_count] = _item
   _count += 1"""
-_ROWS = "return _result[:_count].copy() if _count < _len(_result) else _result"
+_ROWS = """if _result is None: return _ndarray((0,))
+ return _result[:_count].copy() if _count < _len(_result) else _result"""
 _PARAMETERS = {"in": ", _wanted", "array": ", _type, _len, _ndarray"}
 
 # What each does first, with each item, and last. `1 // 0` hands the statement to Python.
@@ -51,7 +52,7 @@ def as_function(node: Any, consumer: str, filename: str) -> Source:
     more = _PARAMETERS.get(consumer, "")
     text = f"def {consumer}_(_items{more}):\n {first}\n _item = 0\n {each}\n {last}"
     function = _hidden(ast.parse(text).body[0], node)
-    start, item, step, ending = function.body
+    start, item, step, *ending = function.body
     block: list[Any] = [like(item, value=node.elt), step]
     for part in reversed(node.generators):
         for test in reversed(part.ifs):
@@ -61,7 +62,7 @@ def as_function(node: Any, consumer: str, filename: str) -> Source:
         block = [ast.copy_location(ast.For(part.target, items, block, []), node)]
     if any(type(x) is ast.NamedExpr for x in ast.walk(node)):
         block.insert(0, ast.copy_location(ast.Raise(), node))
-    return Source(like(function, body=[start, *block, ending]), filename)
+    return Source(like(function, body=[start, *block, *ending]), filename)
 
 
 _EVERY_ITEM: Any = ast.parse("(x for x in items)", mode="eval").body
