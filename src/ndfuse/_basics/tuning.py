@@ -344,7 +344,7 @@ WORKER_COST_FACTOR = 3
 TAKEOVER_WORK = 75
 MOST_LOST_WORK = 400_000
 
-# A piece waits for a loop around it to be compiled, until it has cost this many compilations.
+# A piece waits for one around it to be compiled, until it has cost this many compilations.
 OUTER_LOOP_PREFERENCE = 3
 
 # A piece is looked at each time that it would have saved SAMPLE_WORK more, and estimated afresh for

@@ -1,7 +1,7 @@
 """What NumPy's functions cost beyond what a region would, and the shapes of their results.
 
-These are rough, in nanoseconds, and only decide when to compile. A function that is not named here
-is taken not to compile. A test holds the names to those that regions know.
+These are rough, in nanoseconds of a modest processor, and only decide when to compile. A function
+that is not named here is taken not to compile. A test holds the names to those that regions know.
 """
 
 # One operation on numbers, reading or writing one element, and making a view.
@@ -10,12 +10,13 @@ NUMBER, ELEMENT, VIEW, CALL = 50, 110, 220, 100
 # One operation on arrays, a reduction, and one draw.
 OPERATION, REDUCTION, DRAW = 700, 3000, 400
 
-# For each element: of arithmetic, of that beyond the cache, and of `exp` or the like.
-ARITHMETIC, UNCACHED, FUNCTION = 0.5, 1.0, 4.0
-CACHED_ELEMENTS = 50_000
+# For each element: of arithmetic, of that beyond the cache, of that into pages which the system has
+# to map, and of `exp` or the like.
+ARITHMETIC, UNCACHED, UNMAPPED, FUNCTION = 0.5, 1.0, 3.0, 4.0
+CACHED_ELEMENTS, MAPPED_ELEMENTS = 50_000, 1_000_000
 
 # For each number in an array that is drawn.
-DRAWN = 3.0
+DRAWN = 8.0
 
 # What a region adds to a call that Python makes for it.
 DELEGATION = 2000

@@ -129,7 +129,7 @@ class Piece:
             if piece and is_inlined:
                 piece.saving += saving
                 self.is_promising = True
-                may_wait |= piece.is_loop
+                may_wait = True
             loops += [piece] if piece else []
         if net <= 0:
             return False
@@ -142,9 +142,12 @@ class Piece:
         is_ending = runs_once and futures[0] is not None and future < cost / 2
         return net + future / 2 >= cost and not is_ending
 
+    def loading_cost(self) -> float:
+        times = 0 if Piece.has_loaded_compiler else 1 if "numpy" in sys.modules else 3
+        return times * tuning.LOADING_COST
+
     def cost(self) -> float:
-        loading = tuning.LOADING_COST * (1 if "numpy" in sys.modules else 3)
-        cost = compiling_cost(self.operations) + (0 if Piece.has_loaded_compiler else loading)
+        cost = compiling_cost(self.operations) + self.loading_cost()
         return cost * (Piece.failures + (tuning.WORKER_COST_FACTOR if is_worker() else 1))
 
     def _future(self, loop: Piece, net: float) -> float | None:

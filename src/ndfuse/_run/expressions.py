@@ -84,6 +84,7 @@ class Expressions:
 
     def pass_over(self, size: int, each: float = 0, fixed: int = costs.OPERATION) -> None:
         least = costs.ARITHMETIC if size < costs.CACHED_ELEMENTS else costs.UNCACHED
+        least = least if size < costs.MAPPED_ELEMENTS else costs.UNMAPPED
         self.spend(fixed + size * max(each, least))
 
     def value(self, node: Any) -> Any:

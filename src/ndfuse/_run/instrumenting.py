@@ -26,6 +26,7 @@ from itertools import groupby
 from types import CodeType
 
 from ndfuse._basics.unwarned import compile_unwarned
+from ndfuse._run import costs
 from ndfuse._run.frames import is_programs
 from ndfuse._run.originals import disguise
 from ndfuse._run.pieces import Entry, ForLoop, Statements, WhileLoop
@@ -43,6 +44,8 @@ _INTROSPECTIVE = frozenset(
     ("locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe", "f_locals")
 )
 _DEBUGGING = frozenset(("breakpoint", "set_trace"))
+# One call of these may be worth compiling by itself.
+_COSTLY = frozenset((*costs.DRAWS, "exp", "log", "sin", "cos", "tanh", "power", "std", "var"))
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
 _SUSPENDS = _GENERATOR | _COROUTINE | _ASYNC_GENERATOR
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
@@ -78,7 +81,8 @@ def _operators(node: Any) -> int:
         return 1 + _operators(node.left) + _operators(node.right)
     if kind is ast.Call:
         inner = sum(map(_operators, node.args)) + _operators(getattr(node.func, "value", None))
-        return inner and inner + 1
+        is_costly = getattr(node.func, "attr", "") in _COSTLY
+        return inner + 2 if is_costly else inner and inner + 1
     if kind is ast.Compare:
         return 1 + _operators(node.left) + _operators(node.comparators[0])
     return _operators(node.operand) if kind is ast.UnaryOp else 0

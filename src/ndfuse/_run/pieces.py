@@ -31,12 +31,23 @@ class _Straight(Piece):
 
 
 class Statements(_Straight):
-    """Arithmetic outside any loop. One execution has to repay compiling it."""
+    """Arithmetic outside any loop. Only executions on large arrays count.
+
+    Attributes:
+        missed: What all such pieces would have saved. Together they may repay loading the compiler.
+    """
+
+    missed = 0.0
 
     def count(self, frame: FrameType, saving: float) -> bool:
         self.rate = self.each
         self.is_promising = self.rate > tuning.SAMPLE_WORK
-        return self.rate >= self.cost()
+        if not self.is_promising:
+            return False
+        loading = min(self.loading_cost(), Statements.missed)
+        self.saving += saving
+        Statements.missed += saving
+        return self.saving >= self.cost() - loading
 
 
 class Entry(_Straight):

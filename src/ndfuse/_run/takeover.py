@@ -154,6 +154,8 @@ class Takeover:
 
     def head_start(self, statement: ast.stmt) -> int:
         """Return how often a statement has run before it had a site, or is sure to run soon."""
+        if self.is_whole and not self.fragment.obstacle():
+            return 0
         body: Any = self.fragment.program.source.body
         return self._steps if statement in (body[0].body if self._piece.is_loop else body) else 0
 

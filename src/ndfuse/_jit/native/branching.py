@@ -201,9 +201,12 @@ class Branching(Emitter):
         self.has_effect, self.handler = any(edge.has_effect for edge in edges), None
         # Variables that hold one object on each path still do so afterwards.
         joined: dict[tuple[int, ...], Any] = {}
+        older = {*map(id, mark.variables.values())}
 
         def merged(values: list[Any]) -> Any:
-            if (identities := tuple(map(id, values))) not in joined:
+            if len({*(identities := tuple(map(id, values)))}) == 1 and identities[0] in older:
+                return values[0]
+            if identities not in joined:
                 slot = Slot(self, mark.moment, self.births, False)
                 for value in values:
                     slot.include(value)

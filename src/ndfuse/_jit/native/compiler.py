@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from ndfuse._basics import pure_names, tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
-from ndfuse._basics.dtypes import float64
+from ndfuse._basics.dtypes import DType, float64
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit import ours
 from ndfuse._jit.evaluation.guards import Reading
@@ -45,10 +45,12 @@ from ndfuse._jit.native import (
 from ndfuse._jit.native.branching import Ended, Target
 from ndfuse._jit.native.data import (
     Array,
+    Axes,
     Mixed,
     Range,
     Scalar,
     Selected,
+    Shape,
     boolean,
     integer,
     is_number,
@@ -145,6 +147,12 @@ class Compiler(Splitting):
             self.guards.require_type(reading)
             return self.call(range, [self.part(reading, x) for x in ("start", "stop", "step")], {})
         return draws.bound_method(self, reading) or self.admit_boxed(reading)
+
+    def allocate(self, dtype: DType, shape: Shape, order: Axes, also: Iterable[Any] = ()) -> Array:
+        """With no array among its inputs, a region's new arrays tell how much it has to do."""
+        if not self.inputs.arrays:
+            self.inputs.note_size(integers.product(shape))
+        return super().allocate(dtype, shape, order, also)
 
     def given_word(self, text: str) -> Expr:
         return self.inputs.address(text)

@@ -7,6 +7,7 @@ inputs overlap.
 
 from __future__ import annotations
 
+import math
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -243,6 +244,16 @@ class Inputs:
                 factor *= self._examples[atom][1]
             total += factor
         return total
+
+    def note_size(self, size: Size) -> None:
+        """Add a new array's size to `sizes`, if the inputs alone decide it."""
+        terms = {(): size} if isinstance(size, int) else {(): size.constant, **size.terms}
+        if all(atom in self._examples for term in terms for atom in term):
+            products = [
+                [(str(n), n), *map(self._examples.__getitem__, x)] for x, n in terms.items()
+            ]
+            text = " + ".join(" * ".join(name for name, _ in x) for x in products)
+            self.sizes[f"({text})"] = sum(math.prod(n for _, n in x) for x in products)
 
     def finish(self) -> None:
         """Require that no input which is written to overlaps another, unless that was expected."""

@@ -19,7 +19,7 @@ from ndfuse._jit.native.services import FusedKernel, Workspace, empty
 def _view(base: Data, address: int, dtype: DType, shape: Shape, strides: Shape) -> Data:
     """Return the array at an address in another's memory."""
     if not all(shape):
-        return np.ndarray(shape, dtype, base if base.flags.c_contiguous else None)
+        return np.ndarray(shape, dtype, base if base.flags.c_contiguous else base[:0])
     steps = tuple([stride * dtype.itemsize for stride in strides])
     if base.flags.forc:
         return np.ndarray(shape, dtype, base, address - address_of(base), steps)
