@@ -194,8 +194,8 @@ def test_a_page_that_cannot_be_written_becomes_text(run):
     ("reason", "advice"),
     [
         ("calls `print`", "after the loop"),
-        ("puts an array or an object in a list that changes", "assign to its rows"),
-        ("calls `add`", "In place of a set"),
+        ("puts a view or an `NDArray` in a container that changes", "Copy a view"),
+        ("calls `defaultdict`", "plain list, dict or set"),
         ("calls `add` on float16", "outside the loop"),
         ("calls `sample`", "as one array"),
         ("draws from too many generators", "as one array"),

@@ -83,10 +83,10 @@ class Fragment:
         if not site.variants:
             return None
         region = site.variants[0]
-        if isinstance(region, InPython):
-            place = region.refusal and region.refusal.place
+        if isinstance(region, InPython) and region.refusal:
+            place = region.refusal.place
             line = place[1] if place and place[0] == source.filename else site.statement.lineno
-            return line, str(region.refusal or "does too little to repay entering a region")
+            return line, str(region.refusal)
         left = source.body[len(region.statements) :]
         return (left[0].lineno, "does not compile") if left else None
 
