@@ -333,9 +333,6 @@ MOMENT_COST = 60e3
 FREE_TRANSLATING = 500e6
 VISIT_WORTH = 20e3
 
-# Compiling a site again costs this for each statement that was evaluated the last time.
-STATEMENT_COST = 2e6
-
 # Each worker of a pool of processes compiles for itself, and may not live long.
 WORKER_COST_FACTOR = 3
 

@@ -155,7 +155,6 @@ def region_for(job: Job) -> Region:
     try:
         gc.disable()
         region = quiet().run(_region, job, compilers)
-        region.effort = sum(x.effort for x in compilers)
     except cpu.CompileError as error:
         refusal = Refusal(f"needs machine code, which cannot be loaded here: {error}")
         region = InPython(Guards(), job.source.rest[job.statement], refusal)

@@ -71,7 +71,7 @@ class WholeProgram(sites.Project):
         if not saving or saving <= 0:
             return None
         early = takeover.head_start(site.statement) if takeover and is_first else 0
-        last = max((x.effort for x in site.variants), default=0) * tuning.STATEMENT_COST
+        last = site.spent / max(len(site.variants), 1) * tuning.MOMENT_COST
         wanted = ceil(max(compiling_cost(estimate.operations) / 2, last) / saving)
         return max(min(wanted - site.misses - early, site.misses), 0)
 

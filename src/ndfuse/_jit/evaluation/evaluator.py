@@ -56,7 +56,7 @@ class Evaluator(State):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.effort = 0
+        self._work = 0
 
     # What the two kinds of region do differently.
 
@@ -131,8 +131,8 @@ class Evaluator(State):
     # Operations on any value.
 
     def count_work(self) -> None:
-        self.effort += 1
-        if self.effort > tuning.MOST_EVALUATED:
+        self._work += 1
+        if self._work > tuning.MOST_EVALUATED:
             raise Refusal("unrolls to too many statements")
 
     def each(self, compute: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

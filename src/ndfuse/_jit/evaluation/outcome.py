@@ -60,7 +60,6 @@ class Region:
         refusals: Why it hands some of the statements in its branches to Python.
         left_to_python: Those statements. It leaves whenever it reaches one.
         gives_up: It leaves too often to be of use. One of these statements should stay in Python.
-        effort: How many statements were evaluated to compile it, in all attempts.
         gain: The work that its last run did, less what entering it costs.
     """
 
@@ -68,7 +67,7 @@ class Region:
     refusals: Sequence[Refusal] = ()
     left_to_python: Sequence[Any] = ()
     gives_up: Sequence[Any] = ()
-    gain = effort = 0
+    gain = 0
 
     def run(self, cells: Sequence[CellType]) -> Outcome | None:
         """Return None if a guard fails."""
