@@ -71,7 +71,7 @@ READ_NO_FLOATS = """arange broadcast_shapes can_cast decode empty empty_like eva
     num_gpus devices shape ndim size isscalar issubdtype errstate indices diag_indices tri
     tril_indices triu_indices hanning hamming blackman bartlett kaiser binary_repr iterable
     diag_indices_from tril_indices_from triu_indices_from iscomplexobj isrealobj seterr fromfile
-    genfromtxt loadtxt get_printoptions set_printoptions printoptions"""
+    genfromtxt loadtxt get_printoptions set_printoptions printoptions accelerate"""
 TAKE_FUNCTIONS = "grad value_and_grad vjp jacobian hessian custom_gradient stop_gradient jit"
 # They raise: see the tests of exports, and of operations without a rule.
 REFUSE = """save encode histogram linspace logspace geomspace polyfit intersect1d union1d

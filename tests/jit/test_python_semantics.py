@@ -192,7 +192,7 @@ def test_recursion_takes_two_frames_for_each_level():
 def short_and_then_long(lengths, log):
     total = 0
     for length in lengths:
-        log.add(length)
+        log.append(0)
         for i in range(length):
             total += i
     return total
@@ -204,8 +204,8 @@ def test_a_short_loop_is_entered_rarely_until_it_grows(monkeypatch):
     runs, run = [], NativeRegion.run
     monkeypatch.setattr(NativeRegion, "run", lambda *args: runs.append(1) or run(*args))
     with nd.config(mode="auto"):
-        assert nd.jit(short_and_then_long)([2] * 1000, set()) == 1000
+        assert nd.jit(short_and_then_long)([2] * 1000, bytearray()) == 1000
         assert len(runs) < 100
         runs.clear()
-        nd.jit(short_and_then_long)([2] * 100 + [500] * 900, set())
+        nd.jit(short_and_then_long)([2] * 100 + [500] * 900, bytearray())
         assert len(runs) > 800

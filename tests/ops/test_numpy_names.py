@@ -190,8 +190,12 @@ def test_shapes_that_depend_on_elements_are_not_traced(name):
     for seed in range(2):
         data = sample((5, 4), seed=seed)
         assert_same(lenient(nd.asarray(data)), FROM_DATA[name](np, data), 1e-14)
+    strict = nd.jit(program, strict=True)
+    if name == "where":  # A native region can count as it runs.
+        assert_same(strict(nd.asarray(data)), FROM_DATA[name](np, data), 0)
+        return
     with pytest.raises(nd.TracingError, match="elements"):
-        nd.jit(program, strict=True)(nd.asarray(data))
+        strict(nd.asarray(data))
 
 
 @pytest.mark.parametrize("name", ["intersect1d", "union1d", "setdiff1d", "polyfit"])

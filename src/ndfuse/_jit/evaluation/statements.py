@@ -14,7 +14,7 @@ from ndfuse._jit.evaluation.functions import IN_PLACE
 from ndfuse._jit.evaluation.objects import items_of
 from ndfuse._jit.evaluation.outcome import Unreturnable
 from ndfuse._jit.evaluation.state import Job
-from ndfuse._jit.evaluation.values import UNBOUND, Frame, Iteration, Key, Place, Refusal
+from ndfuse._jit.evaluation.values import UNBOUND, Frame, Iteration, Key, Outside, Place, Refusal
 from ndfuse._jit.syntax.source import BREAK, CONTINUE, RETURN
 
 
@@ -144,8 +144,8 @@ class Interpreter(Evaluator):
         for target in node.targets:
             if not isinstance(target, ast.Name) or isinstance(self.key_of(target.id), Place):
                 raise Refusal("deletes something other than a local variable")
-            self.lookup(target.id)
-            if self.key_of(target.id) not in self.variables:
+            is_object = isinstance(self.lookup(target.id), Outside)
+            if is_object and self.key_of(target.id) not in self.variables:
                 raise Refusal("frees an object that Python made")
         for target in node.targets:
             self.bind(target, UNBOUND)
