@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,14 @@ def binomial(s: Stream, n: Any, p: Any, size: Any = None) -> Any:
     return numpy_draws.each(s, size, int64, lambda: _successes(s, trials, chance))
 
 
+@cache
+def _draws_for_impossible() -> bool:
+    """Whether `RandomState` takes a number for an outcome of probability 0, as NumPy 2.6's does."""
+    state = np.random.RandomState(0)
+    state.multinomial(1, [0.0, 1.0])
+    return state.random() != np.random.RandomState(0).random()
+
+
 def multinomial(s: Stream, n: Any, pvals: Any) -> Array:
     """Each outcome but the last takes a binomial share of the trials that are left."""
     c, b, trials = s.c, s.c.builder, _trials(s, n)
@@ -87,7 +96,10 @@ def multinomial(s: Stream, n: Any, pvals: Any) -> Array:
     left, rest = b.variable(trials), b.variable(1.0, float64)
     for (k,) in sequential.positions(c, (last,)):
         (chance,), count = load(c, p, k * step).parts, b.variable(0)
-        with b.when((left.value > 0) & (share := chance / rest.value).ne(0)):
+        share, is_drawn = chance / rest.value, left.value > 0
+        if not (s.family == LEGACY and _draws_for_impossible()):
+            is_drawn &= share.ne(0)
+        with b.when(is_drawn):
             count.value = _successes(s, left.value, share)
         write(c, result, k, Scalar(np.int64, (count.value,)))
         left.value -= count.value
