@@ -427,6 +427,19 @@ program(
     u
     """,
 )
+program(
+    "an object is asked for no attribute of ours",
+    """
+    class Proxy:
+        step = 2
+        def __getattribute__(self, name):
+            print(name)
+            return object.__getattribute__(self, name)
+    proxy, t = Proxy(), 0
+    for i in range(4):
+        t += proxy.step
+    """,
+)
 
 # Exceptions.
 

@@ -209,7 +209,7 @@ def _outside_attribute(e: Evaluator, owner: Outside, name: str) -> Any:
         return _module_attribute(e, owner, name)
     if is_container(owner) and not is_named_tuple(kind):
         return Method(owner, name)
-    is_class = isinstance(value, type) and not is_library(value.__module__, e.lessons.home)
+    is_class = issubclass(type(value), type) and not is_library(value.__module__, e.lessons.home)
     if name == "__dict__" or not (is_class or _is_plain(kind)):
         return e.attribute_of_data(owner, name)
     found = getattr_static(value if is_class else kind, name, UNBOUND)

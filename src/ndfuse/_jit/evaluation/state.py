@@ -55,7 +55,7 @@ def _is_fixed(value: Any, home: str) -> bool:
         is_closure = "<locals>" in value.__qualname__ or value.__module__ != module
         wraps_users = is_closure and module.startswith("ndfuse._autograd")
         return is_library(module, home) and not wraps_users
-    if isinstance(value, type):
+    if issubclass(type(value), type):
         return package_of(value.__module__) in _KNOWN_PACKAGES and is_library(value.__module__)
     return type(value) in (np.ufunc, type(np.sum))
 
@@ -189,7 +189,7 @@ class State:
             guards.require_identity(reading, value)
             return value
         else:
-            if isinstance(value, type):
+            if issubclass(type(value), type):
                 guards.require_identity(reading, value)
             else:
                 guards.require_type(reading)

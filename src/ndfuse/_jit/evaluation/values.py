@@ -196,7 +196,7 @@ def is_constant(value: Any) -> bool:
         return all(map(is_constant, (value.start, value.stop, value.step)))
     if type(value) in (tuple, frozenset):
         return all(map(is_constant, value))
-    return type(value) in _CONSTANTS or isinstance(value, np.dtype)
+    return type(value) in _CONSTANTS or issubclass(type(value), np.dtype)
 
 
 def is_class(value: Any) -> bool:
