@@ -2,6 +2,7 @@
 
 import linecache
 import random
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -12,6 +13,7 @@ import pytest
 from test_native_functions import cases, check
 
 import ndfuse as nd
+from ndfuse._basics.threads import shared_cache
 
 _numbers = count()
 
@@ -189,3 +191,11 @@ def test_threads_share_a_stream_without_repeating_it(make):
 def test_a_list_that_grows_stays_a_list(make, statement):
     lines = "items = [0.5]", "for i in range(n):", "    items.append(i / 2)", f"    {statement}"
     agree(defined(*lines, "return y, items"), make, strict="choice" in statement)
+
+
+def test_threads_that_race_to_compile_a_routine_share_one():
+    arrived = threading.Barrier(2)
+    made = shared_cache(lambda: (arrived.wait(), object()))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: made(), range(2))
+    assert first is second is made()

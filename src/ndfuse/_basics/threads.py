@@ -6,10 +6,10 @@ under the engine's lock could wait for ever.
 
 import gc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from ndfuse._basics.config import settings
 
@@ -18,6 +18,22 @@ lock = threading.RLock()
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
+
+
+class shared_cache(Generic[_Result]):
+    """Like `functools.cache`, but threads that race for a result all get the same one.
+
+    Use it where native code will hold a bare address into the result.
+    """
+
+    def __init__(self, function: Callable[..., _Result]) -> None:
+        self._function = function
+        self.results: dict[Hashable, _Result] = {}
+
+    def __call__(self, *args: Hashable) -> _Result:
+        if args in self.results:
+            return self.results[args]
+        return self.results.setdefault(args, self._function(*args))
 
 
 def on_helpers(work: Callable[[], object], count: int, name: str, *, also_here: bool) -> None:

@@ -341,8 +341,10 @@ WORKER_COST_FACTOR = 3
 TAKEOVER_WORK = 75
 MOST_LOST_WORK = 400_000
 
-# A piece waits for one around it to be compiled, until it has cost this many compilations.
-OUTER_LOOP_PREFERENCE = 3
+# A piece waits for up to MOST_AWAITED around it to be compiled, for one compilation's cost each. It
+# does not if each execution saves AMPLE_SAVING times what taking it over costs.
+MOST_AWAITED = 4
+AMPLE_SAVING = 50
 
 # A piece is looked at each time that it would have saved SAMPLE_WORK more, and estimated afresh for
 # each ESTIMATE_EVERY. If it saves little, the gaps grow SAMPLE_GROWTH times. After EVEN_SAMPLES

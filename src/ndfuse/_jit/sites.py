@@ -96,7 +96,6 @@ class Site:
 
     Attributes:
         misses: How many visits have found none that suits, since the last was compiled.
-        spent: How much translating they have taken, counted by `integers.now`.
     """
 
     def __init__(self, program: Program, statement: ast.stmt, is_rest: bool) -> None:
@@ -104,7 +103,7 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self.visits = self.misses = self.spent = 0
+        self.visits = self.misses = self._spent = 0
         self._compilations = self._refusals = self._slight = self._wait = 0
         self.is_optional, self._is_hopeful = not is_rest, True
 
@@ -114,7 +113,7 @@ class Site:
             >= tuning.FREE_COMPILATIONS + self.visits // tuning.RUNS_PER_COMPILATION
         ):
             return None
-        if (allowed := self._project.allowance(self) - self.spent) <= 0:
+        if (allowed := self._project.allowance(self) - self._spent) <= 0:
             return None
         program, lessons, start = self.program, self._project.lessons, now()
         names = program.names, program.shared
@@ -130,7 +129,7 @@ class Site:
             start + allowed,
         )
         region = self._project.region_for(job)
-        self.spent += now() - start
+        self._spent += now() - start
         if isinstance(region, InPython) and region.refusal and lessons.is_strict:
             filename, line = region.refusal.place or (
                 program.source.filename,

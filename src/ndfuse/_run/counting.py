@@ -84,7 +84,7 @@ class Piece:
 
     def is_whole(self) -> bool:
         """Whether one region could run it, with all that it calls."""
-        return not (self.obstacle or self.refusal or self.takeover)
+        return not (self.obstacle or self.refusal)
 
     def _look(self, frame: FrameType, steps: int, item: Any) -> None:
         """Estimate again after the first steps, and then ever more rarely."""
@@ -111,6 +111,10 @@ class Piece:
     def _overhead(self) -> int:
         return costs.TAKEOVER + (costs.SHELL if self.obstacle else self._entry)
 
+    def is_ample(self) -> bool:
+        """Whether entering it costs too little to be worth compiling more around it."""
+        return self.rate > tuning.AMPLE_SAVING * self._overhead()
+
     def count(self, frame: FrameType, saving: float) -> bool:
         """Add a saving to this piece and those around it. Return whether it has become hot."""
         self.saving += saving
@@ -119,24 +123,27 @@ class Piece:
         self.is_promising = net > 0
         if self.saving <= 0:
             return False
-        is_inlined, may_wait, loops = not self.obstacle, False, [self]
+        is_inlined, outer, loops = not self.obstacle, list[Piece](), [self]
+        last = self
         for piece in around(self, frame):
             if piece is self:
                 self.obstacle = self._learnt = self.first_line, "is part of a recursion"
                 self.saving = 0
                 return False
-            is_inlined = is_inlined and piece is not None and piece.is_whole()
+            is_inlined = is_inlined and not last.is_ample() and bool(piece and piece.is_whole())
+            last = piece or last
             if piece and is_inlined:
                 piece.saving += saving
                 self.is_promising = True
-                may_wait = True
+                outer.append(piece)
             loops += [piece] if piece else []
         if net <= 0:
             return False
         cost, futures = self.cost(), [self._future(x, net) for x in loops]
         self.worth = net + max((x for x in futures if x is not None), default=0) / 4
-        if may_wait:
-            return net + (futures[0] or 0) >= tuning.OUTER_LOOP_PREFERENCE * cost
+        if outer:
+            times = 1 + min(len(outer), tuning.MOST_AWAITED)
+            return net + (futures[0] or 0) >= times * max(cost, *(x.cost() for x in outer))
         future = max((x for x in futures if x is not None), default=0)
         runs_once = self.unit.definition is None and len(loops) == 1
         is_ending = runs_once and futures[0] is not None and future < cost / 2

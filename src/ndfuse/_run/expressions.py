@@ -69,6 +69,7 @@ class Expressions:
         nested: What those would save besides. It is less sure, since their own pieces count it.
         operations: About how much there is to compile.
         entry: What entering the region would cost.
+        has_compiled: The statements have been compiled before, with the functions that they call.
     """
 
     def __init__(self, variables: Mapping[str, Any], namespace: dict[str, Any]) -> None:
@@ -76,6 +77,7 @@ class Expressions:
         self.scopes = [self.assigned, variables, namespace, vars(builtins)]
         self.whole = self.nested = 0.0
         self.operations, self.entry = 0, costs.ENTRY
+        self.has_compiled = False
         self._names: set[str] = set()
 
     def spend(self, cost: float) -> None:
@@ -118,7 +120,7 @@ class Expressions:
         if (unit := UNITS.get(id(code))) is None or (entry := unit.entry) is None:
             self.spend(costs.CALL)
             return
-        if entry.obstacle:
+        if entry.obstacle and not self.has_compiled:
             raise Blocked(f"calls `{code.co_name}`, which does not compile as a whole")
         if entry.is_on:
             self.nested += entry.rate

@@ -60,8 +60,11 @@ class WholeProgram(sites.Project):
             is_first and (site.is_rest or (takeover and is_start and takeover.is_whole))
         ):
             return 0
+        if takeover and not is_start and takeover.is_whole and not takeover.fragment.obstacle():
+            return site.misses  # Another variant of the whole will do these statements too.
         found = zip(program.names, map(contents, cells), strict=False)
         estimate = Estimate({x: y for x, y in found if y is not UNBOUND}, program.globals)
+        estimate.has_compiled = not all(type(x) is InPython for x in site.variants)
         try:
             saving = estimate.of(source.rest[site.statement], is_one_run=True).first_run
         except Exception as error:
@@ -71,15 +74,15 @@ class WholeProgram(sites.Project):
         if not saving or saving <= 0:
             return None
         early = takeover.head_start(site.statement) if takeover and is_first else 0
-        last = site.spent / max(len(site.variants), 1) * tuning.MOMENT_COST
-        wanted = ceil(max(compiling_cost(estimate.operations) / 2, last) / saving)
+        wanted = ceil(compiling_cost(estimate.operations) / 2 / saving)
         return max(min(wanted - site.misses - early, site.misses), 0)
 
     def allowance(self, site: sites.Site) -> float:
         """An estimate can be far too low, so the work of translating is counted as it is done."""
         takeover = self.takeovers.get(site.program)
         worth = (takeover.worth if takeover else 0) + site.visits * tuning.VISIT_WORTH
-        return (tuning.FREE_TRANSLATING + worth) / tuning.MOMENT_COST
+        free = tuning.FREE_TRANSLATING * (1 + sum(x.gain > 0 for x in site.variants))
+        return (free + worth) / tuning.MOMENT_COST
 
     def region_for(self, job: Job) -> Region:
         include(options.included)
@@ -154,8 +157,6 @@ class Takeover:
 
     def head_start(self, statement: ast.stmt) -> int:
         """Return how often a statement has run before it had a site, or is sure to run soon."""
-        if self.is_whole and not self.fragment.obstacle():
-            return 0
         body: Any = self.fragment.program.source.body
         return self._steps if statement in (body[0].body if self._piece.is_loop else body) else 0
 

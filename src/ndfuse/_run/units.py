@@ -64,6 +64,10 @@ def all_pieces() -> list[Piece]:
     return [piece for unit in dict.fromkeys(UNITS.values()) for piece in unit.pieces]
 
 
+def is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("ndfuse._run.", "ndfuse._jit."))
+
+
 def around(piece: Piece, start: FrameType) -> Iterator[Piece | None]:
     """Yield the pieces that are running a piece, innermost first, and None for other code."""
     frame: FrameType | None = start
@@ -74,7 +78,7 @@ def around(piece: Piece, start: FrameType) -> Iterator[Piece | None]:
             pieces = unit.pieces[: piece.number] if frame is start else unit.pieces
             line = frame.f_lineno
             yield from (x for x in reversed(pieces) if x.first_line <= line <= x.last_line)
-        elif frame.f_code.co_filename not in FILES:
+        elif frame.f_code.co_filename not in FILES and not is_ours(frame):
             yield None
         frame = frame.f_back
 

@@ -15,7 +15,6 @@ After any of these, a region has to leave unless the word `STATUS` is zero.
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from ndfuse._backends.cpu.threads import address_of_function, thread_pool
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32, int64
 from ndfuse._basics.records import NamedTuple
+from ndfuse._basics.threads import shared_cache
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH, Function
 from ndfuse._ir.scalar import Expr, least, select
@@ -267,7 +267,7 @@ class Support:
         api.Py_IncRef(ctypes.py_object(self))
 
 
-support = cache(Support)
+support = shared_cache(Support)
 
 
 def region_code(function: Function, has_scalar_loops: bool, has_loops: bool = True) -> Code:

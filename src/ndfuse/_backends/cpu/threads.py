@@ -8,7 +8,6 @@ import mmap
 import os
 import threading
 import time
-from functools import cache
 
 from ndfuse._backends.cpu import runtime
 from ndfuse._backends.cpu.jit import Code
@@ -16,7 +15,7 @@ from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import host
 from ndfuse._basics import tuning
 from ndfuse._basics.config import MAX_THREADS
-from ndfuse._basics.threads import lock
+from ndfuse._basics.threads import lock, shared_cache
 from ndfuse._memory import pool
 
 _POINTER = ctypes.c_void_p
@@ -121,12 +120,12 @@ class ThreadPool:
         return count
 
 
-thread_pool = cache(ThreadPool)
+thread_pool = shared_cache(ThreadPool)
 
 
 def stop_workers() -> int:
     """Return how many there were."""
-    return thread_pool().stop() if thread_pool.cache_info().currsize else 0
+    return thread_pool().stop() if thread_pool.results else 0
 
 
 def _live_threads() -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from ndfuse._backends.cpu.support import GIVEN, release_gil, word
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32
+from ndfuse._basics.threads import shared_cache
 from ndfuse._ir.scalar import Expr
 from ndfuse._ir.vectors import advance, as_address
 from ndfuse._jit.native import integers, storing
@@ -32,7 +32,7 @@ class _CallInfo(ctypes.Structure):
     )
 
 
-@cache
+@shared_cache
 def _loop(function: Any, dtypes: tuple[DType, ...]) -> tuple[_CallInfo, object] | None:
     """Return how to call a loop, and the capsule that keeps that valid."""
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

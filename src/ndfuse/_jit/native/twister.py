@@ -7,12 +7,12 @@ takes the addresses in `Arguments`, a count, and where to store that many number
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 
 from ndfuse._backends.cpu import support
 from ndfuse._backends.cpu.target import host
 from ndfuse._basics.dtypes import DType, float64, int32, int64, uint32, uint64
 from ndfuse._basics.records import NamedTuple
+from ndfuse._basics.threads import shared_cache
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH
 from ndfuse._ir.scalar import Expr, convert, least, library, reinterpret, select, sqrt
@@ -163,7 +163,7 @@ def bit_length(x: Expr) -> Expr:
     return convert(reinterpret(convert(x, float64), uint64) >> 52, int64) - 1022
 
 
-@cache
+@shared_cache
 def _compiled(write: Callable[[Builder], None]) -> tuple[int, object]:
     write(builder := Builder(host().vector_bytes))
     code = support.region_code(builder.finish(), has_scalar_loops=False)
