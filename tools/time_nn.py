@@ -119,7 +119,7 @@ def training(network, shape):
     theirs.run(network, tensors[0])
 
     def our_loss(weights, x, y):
-        return nd.nn.cross_entropy(ours.fresh().run(network, x, weights), y)
+        return nd.nn.cross_entropy(ours.run(network, x, weights), y)
 
     @nd.jit
     def our_step(weights, x, y):

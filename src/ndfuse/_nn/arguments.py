@@ -11,14 +11,13 @@ import numpy as np
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._basics.axes import integers
-from ndfuse._basics.device import one_device
+from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, DType, float32, int64, is_half
 from ndfuse._basics.layout import Shape
-from ndfuse._core.calls import at_once
+from ndfuse._core.calls import at_once, device_for
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.data_types.promotion import result_type
-from ndfuse._ops.operands import real_array
 from ndfuse._ops.statistics.moments import inexact
 
 # One number for every spatial axis, or one for each.
@@ -26,8 +25,10 @@ Sizes: TypeAlias = int | Sequence[int]
 
 
 @lru_cache
-def _dtypes(*given: DType) -> tuple[DType, DType]:
+def _dtypes(name: str, *given: DType) -> tuple[DType, DType]:
     dtype = inexact(result_type(*given))
+    if dtype.kind == "c":
+        raise TypeError(f"{name}: needs real numbers, got {dtype}")
     return float32 if is_half(dtype) else dtype, dtype
 
 
@@ -36,11 +37,14 @@ def floats(name: str, *operands: Operand | None) -> tuple[list[Any], DType]:
 
     An operand that is None stays so.
     """
-    arrays = [None if x is None else real_array(x, name) for x in operands]
-    given = [x for x in arrays if x is not None]
-    one_device([x.device for x in given], name)
-    working, dtype = _dtypes(*[x.dtype for x in given])
-    return [x if x is None or x.dtype == working else astype(x, working) for x in arrays], dtype
+    arrays = [x if x is None or type(x) is NDArray else as_array(x, name) for x in operands]
+    given = {x.dtype for x in arrays if x is not None}
+    working, dtype = _dtypes(name, *given)
+    if settings.uses_gpu:
+        device_for(name, arrays)
+    if given != {working}:
+        arrays = [x if x is None else astype(x, working, copy=False) for x in arrays]
+    return arrays, dtype
 
 
 def rounded(x: NDArray, dtype: DType) -> NDArray:
@@ -49,6 +53,8 @@ def rounded(x: NDArray, dtype: DType) -> NDArray:
 
 def per_axis(given: Sizes, rank: int, least: int, name: str, what: str) -> Shape:
     """Return an integer of at least `least` for each of `rank` spatial axes."""
+    if type(given) is int and given >= least:
+        return (given,) * rank
     found = integers(given, name, what)
     if len(found) not in (1, rank) or min(found) < least:
         raise ValueError(
@@ -74,7 +80,7 @@ def check_shape(x: NDArray | None, shape: Shape, name: str, what: str) -> None:
 
 def per_channel(x: NDArray, rank: int) -> NDArray:
     """Return a vector shaped to broadcast along axis 1 of an array with `rank` axes."""
-    return x[(slice(None), *(None,) * (rank - 2))] if rank > 2 else x
+    return x.reshape((-1,) + (1,) * (rank - 2)) if rank > 2 else x
 
 
 def probability(p: Any, name: str, what: str) -> float:

@@ -152,13 +152,16 @@ def _backward(y: NDArray, weight: NDArray, geometry: Geometry) -> NDArray:
     layout = layout_of_array(weight)
 
     def gather(phases: tuple[Phase, ...]) -> NDArray:
-        axes, offset = [(weight.shape[0], 0, 1), (weight.shape[1], 1, 1)], 0
+        axes = [(layout.shape[0], 0, 1), (layout.shape[1], 1, 1)]
+        covering = [(geometry.batch, 0, 1), (layout.shape[0], 1, 1)]
         for axis, phase in enumerate(phases, 2):
             axes += (phase.taps, axis, -phase.skip), (phase.run, axis, 1)
-            offset += phase.tap * layout.strides[axis]
-        covering = y[(..., *(slice(phase.window, None) for phase in phases))]
-        step = _phase_step(layout, geometry, phases)
-        return _contract(step, covering, spread_out(weight, axes, offset))
+            covering.append((phase.length + phase.spread * (phase.taps - 1), axis, 1))
+        return _contract(
+            _phase_step(layout, geometry, phases),
+            spread_out(y, covering, [phase.window for phase in phases]),
+            spread_out(weight, axes, [phase.tap for phase in phases]),
+        )
 
     shape = (geometry.batch, geometry.groups * geometry.inputs, *(s.pixels for s in slides))
     shape = as_shape(shape, "convolution", y.itemsize)

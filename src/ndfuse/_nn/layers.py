@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ndfuse._array.ndarray import NDArray
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import integers
 from ndfuse._basics.dtypes import float32
 from ndfuse._core.convert import Operand, as_array
@@ -37,7 +38,8 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> NDAr
         )
     if shift is not None and shift.shape not in ((), (1,), matrix.shape[:-1]):
         raise ValueError(f"linear: needs a bias of shape {matrix.shape[:-1]}, got {shift.shape}")
-    if x.ndim > 2:
+    # A stack of matrices with few rows would be taken for many thin products.
+    if x.ndim > 2 and x.shape[-2] < tuning.SHORT:
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         y = (rows @ matrix.T).reshape(*x.shape[:-1], *matrix.shape[:-1])
     else:

@@ -82,17 +82,14 @@ def _spread_windows(y: NDArray, winners: NDArray | None, slides: Slides) -> NDAr
 
     def gather(phases: tuple[Phase, ...]) -> NDArray:
         axes = [(shape[0], 0, 1), (shape[1], 1, 1)]
-        pixels: list[tuple[int, int, int]] = []
-        for axis, (phase, s) in enumerate(zip(phases, slides, strict=True), 2):
+        for axis, phase in enumerate(phases, 2):
             axes += (phase.length, axis, 1), (phase.run, axis, 0)
-            pixels += (phase.length, axis, s.stride), (phase.run, axis, 1)
         axes += [(phase.taps, axis, phase.spread) for axis, phase in enumerate(phases, 2)]
-        covering = (..., *(slice(phase.window, None) for phase in phases))
-        taps = spread_out(y[covering], axes)
+        taps = spread_out(y, axes, first := [phase.window for phase in phases])
         if winners is not None:
-            first = _positions(slides)[(..., *(slice(phase.start, None) for phase in phases))]
-            here = spread_out(first, [*pixels, *[(1, 0, 0)] * len(phases)])
-            taps = where(spread_out(winners[covering], axes) == here, taps, 0)
+            pixels = windows.pixels_of(phases, slides) + [(1, 0, 0)] * len(phases)
+            here = spread_out(_positions(slides), pixels, [phase.start for phase in phases])
+            taps = where(spread_out(winners, axes, first) == here, taps, 0)
         return taps.sum(_tap_axes(slides))
 
     return windows.from_phases(dense(y.dtype, shape, order).on(y.device), slides, gather)

@@ -22,12 +22,11 @@ from ndfuse._basics.boxes import around
 from ndfuse._basics.dtypes import Data
 from ndfuse._basics.layout import Layout, Shape, dense, strided
 from ndfuse._core.calls import at_once
-from ndfuse._core.handle import layout_of_array
+from ndfuse._core.handle import Window, layout_of_array, storage_of, viewing, window_of
 from ndfuse._core.policy import defers
 from ndfuse._core.record import assembled, recorded
 from ndfuse._graph.step import Map, patch_step
 from ndfuse._ir.scalar import constant
-from ndfuse._ops.manipulation.strides import as_strided
 
 Place: TypeAlias = tuple[Layout, int]
 Margins: TypeAlias = tuple[tuple[int, int], ...]
@@ -171,11 +170,23 @@ def padded(x: NDArray, margins: Margins, value: float, order: Shape | None = Non
     return _joined(layout, places, [x, *[None] * (len(places) - 1)], value)
 
 
-def spread_out(x: NDArray, axes: Sequence[tuple[int, int, int]], offset: int = 0) -> NDArray:
-    """Return a view whose axes each have an extent, an axis of `x` to move along, and a step."""
-    strides = layout_of_array(x).strides
-    shape, steps = [n for n, _, _ in axes], [strides[axis] * step for _, axis, step in axes]
-    return as_strided(x, shape, steps, offset=offset, unit="elements", writeable=False)
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def _spread(layout: Layout, axes: tuple[tuple[int, int, int], ...], first: Shape) -> Place:
+    shape, steps = [n for n, _, _ in axes], [layout.strides[axis] * step for _, axis, step in axes]
+    offset = sum(n * step for n, step in zip(first[::-1], layout.strides[::-1], strict=False))
+    return strided(layout.dtype, (*shape,), (*steps,)).on(layout.device), offset
+
+
+def spread_out(
+    x: NDArray, axes: Sequence[tuple[int, int, int]], first: Sequence[int] = ()
+) -> NDArray:
+    """Return a view whose axes each have an extent, an axis of `x` to move along, and a step.
+
+    It starts at the position `first` on the last axes. The caller keeps it inside `x`.
+    """
+    layout, offset = _spread(layout_of_array(x), (*axes,), (*first,))
+    window = window_of(x)
+    return viewing(storage_of(x), Window(layout, offset + (window.offset if window else 0), False))
 
 
 def windows_of(x: NDArray, slides: Slides, value: float) -> NDArray:
@@ -214,12 +225,19 @@ def from_phases(
     pieces = [gather(x) if all(phase.taps for phase in x) else None for x in combinations]
     if len(pieces) == 1 and pieces[0] is not None and all(x.run == 1 for x in combinations[0]):
         return pieces[0].reshape(layout.shape)
+    return _joined(layout, _places(layout, slides), pieces, 0)
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _places(layout: Layout, slides: Slides) -> tuple[Place, ...]:
     places = []
-    for phases in combinations:
-        shape, strides, offset = [*layout.shape[:2]], [*layout.strides[:2]], 0
-        for phase, s, step in zip(phases, slides, layout.strides[2:], strict=True):
-            shape += phase.length, phase.run
-            strides += step * s.stride, step
-            offset += phase.start * step
-        places.append((strided(layout.dtype, (*shape,), (*strides,)).on(layout.device), offset))
-    return _joined(layout, tuple(places), pieces, 0)
+    for phases in gathering(slides)[1]:
+        axes = [(layout.shape[0], 0, 1), (layout.shape[1], 1, 1), *pixels_of(phases, slides)]
+        places.append(_spread(layout, (*axes,), tuple(phase.start for phase in phases)))
+    return tuple(places)
+
+
+def pixels_of(phases: tuple[Phase, ...], slides: Slides) -> list[tuple[int, int, int]]:
+    """Return the spatial axes of the view that selects some phases of an image."""
+    pairs = enumerate(zip(phases, slides, strict=True), 2)
+    return [x for n, (phase, s) in pairs for x in ((phase.length, n, s.stride), (phase.run, n, 1))]

@@ -6,7 +6,7 @@ from itertools import accumulate
 from ndfuse._basics import tuning
 from ndfuse._basics.threads import lock
 from ndfuse._basics.watch import is_tracing
-from ndfuse._graph.step import LibraryCall, Placeholder, View
+from ndfuse._graph.step import LibraryCall, Placeholder, Product, View
 from ndfuse._graph.value import Value, all_pending, dependency_order, graph, outside_references
 from ndfuse._runtime.force import force_all
 from ndfuse._runtime.structure import Structure, structure_of
@@ -30,9 +30,15 @@ def _narrowest_cut(structure: Structure, order: tuple[int, ...]) -> list[int]:
             changes[place] += steps[slot].layout.nbytes
             changes[last_reader[slot]] -= steps[slot].layout.nbytes
     crossing = list(accumulate(changes))
+
+    def is_bare(place: int) -> bool:
+        """Whether cutting here would part a product from the work that could be fused into it."""
+        near = (order[place], *edges[order[place]])
+        return any(isinstance(steps[slot], Product) for slot in near)
+
     cut = min(
         range(len(order) // 2, len(order)),
-        key=lambda place: (crossing[place], steps[order[place]].name, -place),
+        key=lambda place: (crossing[place], is_bare(place), steps[order[place]].name, -place),
     )
     return [slot for slot in order[: cut + 1] if last_reader.get(slot, 0) > cut]
 

@@ -10,6 +10,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from ndfuse._backends.cpu.access import LINE_BYTES
 from ndfuse._backends.cpu.epilogue import Epilogue, merged, storing, work_of
 from ndfuse._backends.cpu.gemm_kernel import Form, Sizes, product_function
 from ndfuse._backends.cpu.jit import Code
@@ -103,6 +104,8 @@ def multiplying(
         width,
         spacing(strides[1]) == SCATTERED and is_in_order,
         bool(strides[0] and columns * dtype.itemsize % (width * target().vector_bytes)),
+        not strides[0] and abs(rows[-1][1]) < LINE_BYTES // dtype.itemsize <= abs(depth[-1][1]),
+        bool(batch and kept[-1][2]),
         tuple(map(spacing, strides)),
         (len(batch), len(rows), len(depth)),
         work.statements,
@@ -124,7 +127,9 @@ def _assembly(form: Form, processor: Target) -> str:
 def code_for(dtype: DType, width: int, is_transposed: bool) -> Code:
     """Return the code for two matrices whose sizes are not known yet. See `arguments_for`."""
     spacings = (0, SCATTERED if is_transposed else 1, 1)
-    form = Form(dtype, width, is_transposed, False, spacings, (0, 1, 1), (storing(dtype),))
+    form = Form(
+        dtype, width, is_transposed, False, False, False, spacings, (0, 1, 1), (storing(dtype),)
+    )
     return loaded(_assembly(form, target()), target())
 
 

@@ -38,6 +38,9 @@ class Form(NamedTuple):
         width: The number of registers across a tile.
         is_transposed: The second factor is contiguous along the depth, and not along the columns.
         is_ragged: The first factor moves with the columns, and they do not fill the last panel.
+        is_striding: Each step along the depth reads another cache line of the first factor, which
+            the processor would not fetch ahead by itself.
+        is_interleaved: In the result's memory the batch is inside the rows, as channel groups are.
         spacings: The `spacing` along the columns of each factor, and then of each walk.
         loops: How many loops make up the batch, the rows and the depth.
         statements: The epilogue.
@@ -47,6 +50,8 @@ class Form(NamedTuple):
     width: int
     is_transposed: bool
     is_ragged: bool
+    is_striding: bool
+    is_interleaved: bool
     spacings: tuple[int, ...]
     loops: tuple[int, int, int]
     statements: tuple[ir.Statement, ...]
@@ -157,7 +162,10 @@ class _Product(Tiles):
 
     def function(self) -> Function:
         builder, size = self.builder, self.size
-        *batch, chunk, strip = split_task(builder, (*self.batch, size.chunks, size.strips))
+        if self.form.is_interleaved:
+            chunk, *batch, strip = split_task(builder, (size.chunks, *self.batch, size.strips))
+        else:
+            *batch, chunk, strip = split_task(builder, (*self.batch, size.chunks, size.strips))
         top, bottom = tile_bounds(builder, chunk, size.chunk, size.rows)
         left, right = tile_bounds(builder, strip, size.strip, size.columns)
         rows = builder.now(bottom - top)
@@ -183,12 +191,19 @@ class _Product(Tiles):
 
             for column in builder.nonempty_range(left, right, self.panel):
                 self.pack(packed(column), self.b.at(b, column), k, count, size.columns - column)
+            is_last = (k + count).eq(size.depth)
+            after, column = select(is_last, 0, k + count), select(is_last, right, left)
+            following = builder.all_now([self.b.at(b, column), after])
+            # The tiles share out the fetching of the next slab, in 256ths of a run for each row.
+            runs = self.panel if self.form.is_transposed else count
+            share = builder.now(select(column < size.columns, (runs << 8) / rows + 1, 0))
             position = builder.variable(0)
             with builder.repeating(lambda: position.value < rows, may_be_empty=False):  # noqa: B023
                 row = position.value
                 is_tall = builder.now(row < tall_rows)
                 stop = least(select(is_tall, row + self.height, row + (self.height - 1)), rows)
                 position.value = stop
+                self.fetch(*following, row * share >> 8, stop * share >> 8)
                 for column in builder.nonempty_range(left, right, self.panel):
                     for is_taken in builder.either(is_tall):
                         self.tile(
@@ -203,6 +218,19 @@ class _Product(Tiles):
         if len(self.depth) > 1:
             return self.entry(table, k)
         return (slab + k) * walk.depth[0] * walk.unit
+
+    def fetch(self, source: Expr, slab: Expr, first: Expr, last: Expr) -> None:
+        """Ask for some of a coming slab's contiguous runs. Weights are seldom in the cache."""
+        builder, b = self.builder, self.b
+        if self.form.is_transposed:
+            stride, nbytes = b.across, tuning.PRODUCT_SLAB_VECTORS // self.width * b.unit
+        elif len(self.depth) == 1 == b.spacing:
+            stride, nbytes = b.depth[0], self.pitch
+        else:
+            return
+        start = builder.now(source + slab * b.depth[-1] * b.unit)
+        for run in builder.range(first, last):
+            builder.prefetch(start + run * stride * b.unit, 0, nbytes + LINE_BYTES)
 
     def pack(self, packed: Expr, source: Expr, slab: Expr, count: Expr, columns: Expr) -> None:
         builder, b = self.builder, self.b
@@ -230,13 +258,15 @@ class _Product(Tiles):
         masks: Sequence[Active] = [None] * (self.width * a.spacing)
         if self.form.is_ragged:
             masks = self.masks(size.columns - column)
-        shares = self.sums(
-            builder.all_now(starts),
-            lambda k: self.offset(a, self.a_offsets, slab, k),
-            packed,
-            count,
-            masks,
-        )
+        ahead = builder.now(starts[-1] + LINE_BYTES)
+
+        def offset(k: Expr) -> Expr:
+            along = self.offset(a, self.a_offsets, slab, k)
+            if self.form.is_striding:
+                builder.prefetch(ahead + along)
+            return along
+
+        shares = self.sums(builder.all_now(starts), offset, packed, count, masks)
         totals = [[builder.variable(share) for share in line] for line in shares]
         earlier = builder.now(self.unfinished + row * self.pitch)
         with builder.when(slab > 0):

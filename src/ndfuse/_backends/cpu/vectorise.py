@@ -217,7 +217,8 @@ def transposed_loads(nest: ir.Pass, kernel: ir.Kernel) -> list[ir.Load]:
         isinstance(x, ordered) for x in inner.body
     ):
         return []
-    if not all(isinstance(kernel.loops[x.loop].extent, ir.Argument) for x in (nest, inner)):
+    rows, columns = (kernel.loops[x.loop].extent for x in (nest, inner))
+    if isinstance(columns, int) or (isinstance(rows, int) and rows <= tuning.UNROLLED):
         return []
     loads = (x for x in inner.body if isinstance(x, ir.Load) and x.indirect is None)
     found = [
