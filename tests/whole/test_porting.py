@@ -53,7 +53,10 @@ def check(code):
             inspect.signature(resolved(node.func)).bind(*node.args, **keywords)
 
 
-@pytest.mark.parametrize("system", ["DJL", "MXNet", "ND4J", "NumPy", "DJL's operators", "MXNet's operators", "ND4J's operators"])
+@pytest.mark.parametrize(
+    "system",
+    ["DJL", "MXNet", "ND4J", "NumPy", "DJL's operators", "MXNet's operators", "ND4J's operators"],
+)
 def test_every_name_in_the_table_exists(system):
     names = column(system, 1)
     assert len(names) > 10

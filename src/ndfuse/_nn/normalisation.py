@@ -30,7 +30,12 @@ def _affine(y: NDArray, weight: NDArray | None, bias: NDArray | None) -> NDArray
 
 
 def _normalised(
-    x: NDArray, weight: NDArray | None, bias: NDArray | None, mean: NDArray, scale: NDArray, _: Shape
+    x: NDArray,
+    weight: NDArray | None,
+    bias: NDArray | None,
+    mean: NDArray,
+    scale: NDArray,
+    _: Shape,
 ) -> NDArray:
     return _affine((x - mean) * scale, weight, bias)
 

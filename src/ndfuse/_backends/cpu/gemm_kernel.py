@@ -193,7 +193,7 @@ class _Product(Tiles):
                 self.pack(packed(column), self.b.at(b, column), k, count, size.columns - column)
             is_last = (k + count).eq(size.depth)
             after, column = select(is_last, 0, k + count), select(is_last, right, left)
-            following = builder.all_now([self.b.at(b, column), after])
+            source, after = builder.all_now([self.b.at(b, column), after])
             # The tiles share out the fetching of the next slab, in 256ths of a run for each row.
             runs = self.panel if self.form.is_transposed else count
             share = builder.now(select(column < size.columns, (runs << 8) / rows + 1, 0))
@@ -203,7 +203,7 @@ class _Product(Tiles):
                 is_tall = builder.now(row < tall_rows)
                 stop = least(select(is_tall, row + self.height, row + (self.height - 1)), rows)
                 position.value = stop
-                self.fetch(*following, row * share >> 8, stop * share >> 8)
+                self.fetch(source, after, row * share >> 8, stop * share >> 8)
                 for column in builder.nonempty_range(left, right, self.panel):
                     for is_taken in builder.either(is_tall):
                         self.tile(
