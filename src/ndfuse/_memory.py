@@ -7,6 +7,7 @@ a Ctrl-C cannot be lost in it. A background thread gives idle blocks back to the
 
 import _thread
 import mmap
+import sys
 import time
 import weakref
 from contextlib import suppress
@@ -23,6 +24,13 @@ from ndfuse._basics.layout import Layout, address_of
 _starts = cycle(range(0, 4096, 320))
 
 
+def private_pages(nbytes: int) -> mmap.mmap:
+    """Return zeroed pages that no other process sees."""
+    # Windows has no fork to keep them from, and would copy each page when it is first written.
+    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
+    return mmap.mmap(-1, nbytes, access=access)
+
+
 class Block:
     """Private, zeroed pages from the operating system. `address` is a multiple of 64."""
 
@@ -33,7 +41,7 @@ class Block:
     def __init__(self, size: int) -> None:
         self.size = size
         self.start = next(_starts)
-        self.pages = mmap.mmap(-1, size + self.start, access=mmap.ACCESS_COPY)
+        self.pages = private_pages(size + self.start)
         if hasattr(mmap, "MADV_HUGEPAGE"):
             with suppress(OSError):
                 self.pages.madvise(mmap.MADV_HUGEPAGE)

@@ -70,7 +70,7 @@ def interpreted():
         mock.patch.object(Plan, "__init__", refuse),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "ndfuse is running on NumPy alone")
+        warnings.filterwarnings("ignore", "ndfuse is running some work on NumPy")
         yield
 
 

@@ -6,10 +6,12 @@ object only in full, which doubles the memory.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import math
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -105,11 +107,15 @@ def write(sink: Sink, entries: Sequence[Entry]) -> None:
         if sink.path is None:
             sink.write(save(arrays))
         else:
+            # The library renames its own file over this one. Windows refuses while that is open.
+            sink.file.close()
             save_file(arrays, sink.path)
     except SafetensorError as error:
         if "I/O" not in str(error):
             raise ValueError(f"save: {error}") from None
         found = re.search(r"os error (\d+)", str(error))
+        if found and sys.platform == "win32":
+            raise ctypes.WinError(int(found[1])) from None
         number = int(found[1]) if found else errno.EIO
         raise OSError(number, os.strerror(number)) from None
     sink.advance(sum(data.nbytes for data in arrays.values()))

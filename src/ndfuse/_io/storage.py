@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -204,6 +205,18 @@ def writing(
             yield Sink(file, staged, progress)
 
 
+def _replace(staged: str, path: str) -> None:
+    try:
+        os.replace(staged, path)
+    except PermissionError as error:
+        if sys.platform == "win32":
+            error.strerror = (
+                "save: Windows cannot replace a file that is open or mapped; drop the arrays that "
+                "were loaded from it with mmap=True, or save under another name"
+            )
+        raise
+
+
 @contextmanager
 def _replacing(given: str) -> Iterator[tuple[IO[bytes], str]]:
     """Yield a temporary file that atomically replaces `given`, or its link's target, on success."""
@@ -224,7 +237,7 @@ def _replacing(given: str) -> Iterator[tuple[IO[bytes], str]]:
         with open(staged, "rb+") as written:
             os.fsync(written.fileno())
         os.chmod(staged, mode)
-        os.replace(staged, path)
+        _replace(staged, path)
     except OSError as error:
         if error.errno is None:
             raise

@@ -32,6 +32,7 @@ _PLANS_PER_STRUCTURE = 16
 
 # Each family's plan, or how many more times its members should run on NumPy before it gets one.
 _patterns: dict[Hashable, Plan | int] = {}
+_UNCOMPILABLE = -1
 
 
 def _siblings(values: list[Value], shared: list[Value], wanted: int) -> list[Value]:
@@ -77,13 +78,17 @@ def _planned(structure: Structure, held: tuple[bool, ...]) -> Plan | None:
         is_kept = any(compress(held, structure.interior))
         found = 0 if is_kept or wanted > 1 else cold_runs(values)
     if isinstance(found, int):
+        if found == _UNCOMPILABLE:
+            return None
         if found and settings.mode == "auto" and not settings.profiler:
             _patterns[key] = found - 1
             return None
         try:
             found = _patterns[key] = Plan(values, wanted, held, in_place, None, family)
         except cpu.CompileError as error:
-            warnings.warn(f"ndfuse is running on NumPy alone: {error}", RuntimeWarning, 2)
+            _patterns[key] = _UNCOMPILABLE
+            if settings.mode != "eager":
+                warnings.warn(f"ndfuse is running some work on NumPy: {error}", RuntimeWarning, 2)
             return None
     plan = found if family is ALONE else found.fitted(values, family.spare)
     make_room(structure.plans, held, _PLANS_PER_STRUCTURE)

@@ -327,7 +327,7 @@ def test_routines_compile_for_aarch64(launched):
             assert jit.object_code(routines.assembly(routine, AARCH64)[0], AARCH64)
 
 
-@pytest.mark.filterwarnings("ignore:ndfuse is running on NumPy alone")
+@pytest.mark.filterwarnings("ignore:ndfuse is running .*on NumPy")
 def test_without_a_compiler_numpy_does_the_work(monkeypatch):
     def refuse(*_):
         raise program.CompileError("no executable memory")

@@ -1,19 +1,36 @@
 """Kernels serve other processors, and NumPy does the work where none can be loaded."""
 
+import errno
+import re
 import sys
+from contextlib import contextmanager
 
 import fuzzing
 import numpy as np
 import pytest
+import scipy.fft
 from compiler.test_schedule import PROGRAMS, as_tuple, numbers
 from fresh import forget_kernels, run
 from kernel_families import FAMILIES, check_family
 from lowerings import AARCH64, AVX2, SSE2, runnable_targets
 
 import ndfuse as nd
-from ndfuse._backends.cpu import jit, program, runtime
+from ndfuse._backends.cpu import gemm, jit, program, runtime
+from ndfuse._backends.cpu.target import Target
 
-ELF_MACHINE, ARM_64 = slice(18, 20), b"\xb7\x00"
+# On macOS, LLVM names the processor and lists none of its features.
+MACOS = Target("arm64-apple-darwin23.6.0", "apple-m1", frozenset())
+WINDOWS = AVX2._replace(triple="x86_64-pc-windows-msvc-elf")
+# The start of each target's object code: its format's signature, and then its processor's number.
+FOREIGN = {
+    AARCH64: rb"\x7fELF.{14}\xb7\x00",
+    MACOS: rb"\xcf\xfa\xed\xfe\x0c\x00\x00\x01",
+    WINDOWS: rb"\x7fELF.{14}\x3e\x00",
+}
+
+
+def is_for(target, code):
+    return bool(re.match(FOREIGN[target], code, re.DOTALL))
 
 
 @pytest.fixture(autouse=True)
@@ -51,28 +68,48 @@ def test_older_processors(target, monkeypatch):
         fuzzing.check(seed, "core", "guarded")
 
 
-def test_the_runtime_compiles_for_aarch64():
-    assert jit.object_code(runtime.assembly(AARCH64), AARCH64)[ELF_MACHINE] == ARM_64
+@pytest.mark.parametrize("target", FOREIGN, ids=lambda target: target.triple)
+def test_the_runtime_compiles_for_other_platforms(target):
+    code = jit.object_code(runtime.assembly(target), target)
+    assert is_for(target, code)
+    # The linker looks names up as C spells them, which on macOS is with an underscore.
+    assert (b"_share\0" in code) == (target is MACOS)
 
 
-def compiled_for_aarch64(family, dtype, monkeypatch):
-    """Compile each text for aarch64, and then for this processor, so that it can be checked."""
+@contextmanager
+def compiling_for(target, monkeypatch):
+    """Compile each text for a target, and then for this processor, so that it can be checked."""
     compiled, load = [], jit.Code.__init__
 
-    def both(code, text, target, *names, **options):
-        if target is AARCH64:
-            compiled.append(jit.object_code(text, target)[ELF_MACHINE])
+    def both(code, text, asked, *names, **options):
+        if asked is target:
+            compiled.append(is_for(target, jit.object_code(text, target, **options)))
         load(code, text, runnable_targets()[0], *names, **options)
 
-    aim_at(AARCH64, monkeypatch)
+    aim_at(target, monkeypatch)
     monkeypatch.setattr(jit.Code, "__init__", both)
-    check_family(family, 301, dtype)
-    return set(compiled) == {ARM_64}
+    yield
+    assert set(compiled) == {True}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_compiles_for_aarch64(family, monkeypatch):
-    assert compiled_for_aarch64(family, "float32", monkeypatch)
+def test_every_family_compiles_for_macos(family, monkeypatch):
+    with compiling_for(MACOS, monkeypatch):
+        check_family(family, 301, "float32")
+
+
+def test_the_product_has_a_form_for_neon(monkeypatch):
+    with compiling_for(AARCH64, monkeypatch):
+        check_family("products", 301, "float32")
+    assert gemm.is_available()
+
+
+@pytest.mark.parametrize("target", [AARCH64, MACOS], ids=["linux", "macos"])
+def test_our_fourier_transform_runs_on_arm(target, monkeypatch):
+    monkeypatch.setattr(scipy.fft, "fft", None)
+    data = numbers(600, 256, dtype="float64") * 1j
+    with compiling_for(target, monkeypatch):
+        np.testing.assert_allclose(nd.fft.fft(nd.asarray(data)), np.fft.fft(data), atol=1e-10)
 
 
 def test_without_a_compiler_numpy_does_the_work(monkeypatch):
@@ -80,12 +117,36 @@ def test_without_a_compiler_numpy_does_the_work(monkeypatch):
         raise RuntimeError("no executable memory")
 
     monkeypatch.setattr(jit.Code, "__init__", refuse)
+    # With `strict=True`, what cannot be compiled is an error.
+    monkeypatch.setattr(nd, "jit", lambda function, strict=False, jit=nd.jit: jit(function))
     with pytest.warns(RuntimeWarning, match="on NumPy alone"):
         check_programs()
         for family in FAMILIES:
             check_family(family, 301, "float32")
         for seed in range(10):
             fuzzing.check(seed, "core", "compiled")
+
+
+@pytest.mark.parametrize("is_lasting", [True, False], ids=["no compiler", "one kernel"])
+def test_a_failure_to_compile_is_remembered(is_lasting, monkeypatch):
+    attempts, load = [], jit.Code.__init__
+
+    def refuse(code, text, *args, **keywords):
+        attempts.append(text)
+        if is_lasting or "fmul" in text:
+            raise PermissionError(errno.EACCES, "no executable memory")
+        load(code, text, *args, **keywords)
+
+    monkeypatch.setattr(jit.Code, "__init__", refuse)
+    x = nd.asarray(np.arange(300_000.0))
+    with pytest.warns(RuntimeWarning, match="on NumPy.*no executable memory") as caught:
+        assert (x * 3 + 1).max().item() == 899_998
+    assert (len(caught), nd.config().mode) == (1, "eager" if is_lasting else "auto")
+    attempts.clear()
+    assert (x * 3 + 1).max().item() == 899_998
+    if is_lasting:
+        assert (x[x > 7] - 1).min().item() == 7
+    assert not attempts
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="lays out Linux's address space")

@@ -195,7 +195,7 @@ def attending(step: Attention, operands: Sequence[Layout], bindings: Bindings) -
         return [stride_of((axis, 1), layout) * dtype.itemsize for layout in layouts]
 
     batch = joined_loops((n, *strides(axis)) for axis, n in enumerate(stack, -len(stack) - 2))
-    width = tile_width(queries, dtype, target().vector_bytes)
+    width = tile_width(queries, dtype, target())
     panels = -(-queries * dtype.itemsize // (width * target().vector_bytes))
     extents, *walks = zip(*batch, (0, *strides(-2)), (0, *strides(-1)), strict=True)
     scale = int(np.float64(step.scale).view(int64))

@@ -6,6 +6,7 @@ can write to is used. Each file starts with a checksum of its name and contents.
 
 import os
 import stat
+import sys
 
 # This is `hashlib.blake2b`. Importing that would load OpenSSL, which takes 3 ms.
 from _blake2 import blake2b
@@ -30,9 +31,11 @@ def _checksum(key: str, code: bytes) -> bytes:
     return blake2b(key.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    if os.name != "posix":
-        return True
+def _is_private(path: str, status: os.stat_result) -> bool:
+    if sys.platform == "win32":
+        from ndfuse._backends.cpu import windows_access
+
+        return windows_access.is_private(path)
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -42,7 +45,7 @@ def _directory(folder: str = "kernels") -> str:
         raise FileNotFoundError("the kernel cache is switched off")
     path = os.path.join(settings.cache_dir, folder)
     os.makedirs(path, mode=0o700, exist_ok=True)
-    if not _is_private(os.stat(path)):
+    if not _is_private(path, os.stat(path)):
         raise PermissionError(f"others can write to {path}")
     return path
 
@@ -50,7 +53,7 @@ def _directory(folder: str = "kernels") -> str:
 def read(key: str, folder: str = "kernels") -> bytes | None:
     with suppress(OSError), open(os.path.join(_directory(folder), key + _SUFFIX), "rb") as file:
         checksum, code = file.read(_CHECKSUM_BYTES), file.read()
-        if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, code):
+        if _is_private(file.name, os.fstat(file.fileno())) and checksum == _checksum(key, code):
             return code
     return None
 

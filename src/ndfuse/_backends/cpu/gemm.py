@@ -32,8 +32,8 @@ _USUAL_NEST = 3
 
 
 def is_available() -> bool:
-    """It has been tuned only for AVX2 and AVX-512. Elsewhere, BLAS multiplies matrices."""
-    return {"avx2", "fma"} <= target().features
+    """Elsewhere, BLAS multiplies matrices."""
+    return target().rivals_blas
 
 
 def suits(a: Layout, b: Layout) -> bool:
@@ -54,7 +54,7 @@ def _nest(loops: list[StridedLoop], single: StridedLoop) -> list[StridedLoop]:
 
 def _sizes(dtype: DType, width: int, batch: int, rows: int, columns: int, depth: int) -> Sizes[int]:
     size = target().vector_bytes
-    lanes, height = size // dtype.itemsize, TILE_ROWS[size][width - 1]
+    lanes, height = size // dtype.itemsize, TILE_ROWS[target().vector_registers][width - 1]
     panels = -(-columns // (width * lanes))
     slab = -(-depth // -(-depth * width // tuning.PRODUCT_SLAB_VECTORS))
     slab += -slab % lanes if slab < depth else 0
@@ -96,7 +96,7 @@ def multiplying(
     rows = _nest([loop for loop in kept if not loop[2]], single)
     depth = _nest([(n, *strides, *still) for n, place, *strides in loops if not place], single)
     columns, *strides = across
-    width = tile_width(columns, dtype, target().vector_bytes)
+    width = tile_width(columns, dtype, target())
     sizes = _sizes(dtype, width, _volume(batch), _volume(rows), columns, _volume(depth))
     is_in_order = [x[1] for x in joined_loops((loop[0], loop[2]) for loop in depth)] == [1]
     form = Form(

@@ -1,19 +1,19 @@
 """Loading object code without LLVM, whose linker takes far longer to import than to use.
 
-This knows only what our modules need on x86-64 Linux: code and constants, and 32-bit references to
-those and to the process's own functions. It declines anything else, which LLVM then links.
+This knows only what our modules need on x86-64: code and constants, and 32-bit references to those
+and to the process's own functions. It declines anything else, which LLVM then links if it can.
 """
 
 import ctypes
 import mmap
-import os
 import sys
 from collections.abc import Sequence
-from functools import cache
 from struct import Struct
 from weakref import ReferenceType, ref
 
-IS_SUPPORTED = sys.platform == "linux"
+from ndfuse._backends.cpu import system
+
+IS_SUPPORTED = sys.platform in ("linux", "win32")
 
 # The records of ELF, without the fields that are not needed.
 _HEADER = Struct("<6s12xH20xQ12xH2x")  # signature, machine, where the sections are, how many
@@ -42,27 +42,14 @@ class _Unusual(Exception):
     """The code needs something that this loader lacks."""
 
 
-@cache
-def _process() -> ctypes.CDLL:
-    process = ctypes.CDLL(None, use_errno=True)
-    pointer, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    process.mmap.argtypes = pointer, size, number, number, number, ctypes.c_int64
-    process.mmap.restype = ctypes.c_ssize_t
-    process.mprotect.argtypes = pointer, size, number
-    process.munmap.argtypes = pointer, size
-    return process
-
-
 def _append(image: bytearray, data: bytes, alignment: int) -> int:
     image += bytes(-len(image) % max(alignment, 1)) + data
     return len(image) - len(data)
 
 
 def _jump_to(name: str) -> bytes:
-    try:
-        address = ctypes.cast(_process()[name], ctypes.c_void_p).value or 0
-    except AttributeError:
-        raise _Unusual from None
+    if (address := system.function_named(name)) is None:
+        raise _Unusual
     return _JUMP + address.to_bytes(8, "little")
 
 
@@ -105,13 +92,6 @@ def _image(code: bytes) -> tuple[bytearray, dict[str, int]]:
     return image, named
 
 
-def _checked(result: int) -> int:
-    if result == -1:
-        error = ctypes.get_errno()
-        raise OSError(error, os.strerror(error))
-    return result
-
-
 def link(code: bytes, names: Sequence[str], owner: object) -> dict[str, int] | None:
     """Load object code for as long as `owner` lives, and return the addresses of some functions.
 
@@ -126,13 +106,12 @@ def link(code: bytes, names: Sequence[str], owner: object) -> dict[str, int] | N
         return None
     if not places.keys() >= set(names):
         return None
-    process, size = _process(), len(image)
+    size = len(image)
     for gone in [x for x in list(_loaded) if x() is None]:
         if pages := _loaded.pop(gone, None):
-            process.munmap(*pages)
-    access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    address = _checked(process.mmap(None, size, access, kind, -1, 0))
+            system.free(*pages)
+    address = system.allocate(size)
     _loaded[ref(owner)] = address, size
     ctypes.memmove(address, bytes(image), size)
-    _checked(process.mprotect(address, size, mmap.PROT_READ | mmap.PROT_EXEC))
+    system.make_executable(address, size)
     return {name: address + places[name] for name in names}

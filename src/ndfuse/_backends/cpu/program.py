@@ -1,6 +1,8 @@
 """Programs: a plan's launches, compiled and laid out for the runtime to execute in one call."""
 
 import ctypes
+import errno
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,11 +44,24 @@ class Launch(NamedTuple):
     work: int = 0
 
 
+def _is_compiler_unavailable() -> bool:
+    """Whether even an empty function cannot be loaded, for a reason that will last."""
+    try:
+        Code("define void @kernel() nounwind { ret void }", host(), "kernel")
+    except (RuntimeError, OSError) as error:
+        return getattr(error, "errno", None) != errno.ENOMEM
+    return False
+
+
 @contextmanager
 def compiling() -> Iterator[None]:
+    """Raise any failure as a `CompileError`. If nothing could succeed, stop deferring work."""
     try:
         yield
     except (RuntimeError, OSError) as error:
+        if settings.mode != "eager" and _is_compiler_unavailable():
+            settings.update({"mode": "eager"})
+            warnings.warn(f"ndfuse is running on NumPy alone: {error}", RuntimeWarning, 3)
         raise CompileError(str(error)) from error
 
 

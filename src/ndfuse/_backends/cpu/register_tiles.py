@@ -13,9 +13,9 @@ from ndfuse._ir.loops import Active
 from ndfuse._ir.scalar import Expr, convert, fma, least
 from ndfuse._ir.vectors import advance, as_pointer, vector, widen
 
-# For each register size in bytes, the rows in a tile that is 1, 2, 3 or 4 registers wide. The tile
-# and its operands fill the 32 registers of AVX-512, or the 16 of the others.
-TILE_ROWS = {64: (8, 8, 8, 6), 32: (8, 6, 4), 16: (8, 6, 4)}
+# For each number of vector registers, the rows in a tile that is 1, 2, 3 or 4 registers wide. The
+# tile and its operands fill them: AVX-512 and NEON have 32, and the others 16.
+TILE_ROWS = {32: (8, 8, 8, 6), 16: (8, 6, 4)}
 
 # Stands for any stride from lane to lane other than 0 and 1, which have quicker code.
 SCATTERED = 2
@@ -25,9 +25,10 @@ def spacing(stride: int) -> int:
     return stride if stride in (0, 1) else SCATTERED
 
 
-def tile_width(columns: int, dtype: DType, vector_bytes: int) -> int:
+def tile_width(columns: int, dtype: DType, processor: Target) -> int:
     """Return how many registers wide the tiles of a result with this many columns should be."""
-    registers, widest = -(-columns * dtype.itemsize // vector_bytes), len(TILE_ROWS[vector_bytes])
+    registers = -(-columns * dtype.itemsize // processor.vector_bytes)
+    widest = len(TILE_ROWS[processor.vector_registers])
     # A narrower tile is a little slower, and may leave fewer of its columns empty.
     widths = range(widest, 1, -1) if registers > widest else (registers,)
     return min(widths, key=lambda n: -(-registers // n) * (n + 0.2))
@@ -47,8 +48,8 @@ class Tiles:
         self.dtype, self.width, self.vector_bytes = dtype, width, processor.vector_bytes
         self.lanes = processor.vector_bytes // dtype.itemsize
         self.panel, self.pitch = width * self.lanes, width * processor.vector_bytes
-        self.height = TILE_ROWS[processor.vector_bytes][width - 1]
-        self._has_fma = "fma" in processor.features or not processor.is_x86
+        self.height = TILE_ROWS[processor.vector_registers][width - 1]
+        self._has_fma = processor.has_fma
 
     def active(self, count: Expr) -> Expr:
         """Return how many lanes are in use if `count` elements are left, which may be negative."""

@@ -22,14 +22,13 @@ _CENTRED_MANTISSA = "i32 15"
 def emit(out: Assembler, name: str, args: Sequence[Register]) -> Register | None:
     """Emit the `shortcut` called `name`."""
     target, x = out.target, args[0]
-    has_float16 = "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
     halves = "half" if x.lanes == 1 else f"<{x.lanes} x half>"
     match name:
-        case "widen_float16" if has_float16:
+        case "widen_float16" if target.has_float16:
             half = out.named(f"bitcast {x} to {halves}")
             wide = f"fpext {halves} {half} to {type_of(float32, x.lanes)}"
             return out.emit(wide, float32, x.lanes)
-        case "narrow_float16" if has_float16:
+        case "narrow_float16" if target.has_float16:
             half = out.named(f"fptrunc {x} to {halves}")
             pattern = f"bitcast {halves} {half} to {type_of(float16, x.lanes)}"
             return out.emit(pattern, float16, x.lanes)
@@ -46,8 +45,7 @@ def permute(
     if not is_float or index.lanes == 1 or len(table) > _TABLE_ENTRIES:
         return None
     if not out.target.has_masks:
-        has_avx2 = "avx2" in out.target.features
-        return _permute_words(out, table, index, dtype) if has_avx2 else None
+        return _permute_words(out, table, index, dtype) if out.target.has_avx2 else None
     lanes = _REGISTER_BYTES // dtype.itemsize
     repeated = list(table) * (2 * lanes // len(table))
     low, high = vector(repeated[:lanes], dtype), vector(repeated[lanes:], dtype)

@@ -1,4 +1,4 @@
-"""What the code generator may assume of a processor."""
+"""What the code generator may assume of a processor. No other module reads LLVM's feature names."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     def vector_bytes(self) -> int:
         if self.has_masks:
             return 64
-        return 32 if "avx2" in self.features else 16
+        return 32 if self.has_avx2 else 16
 
     @property
     def has_masks(self) -> bool:
@@ -33,11 +33,42 @@ class Target(NamedTuple):
 
     def masks(self, itemsize: int) -> bool:
         """Whether masked moves exist for this element size. Otherwise each lane needs a branch."""
-        return self.has_masks or (itemsize >= 4 and "avx2" in self.features)
+        return self.has_masks or (itemsize >= 4 and self.has_avx2)
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        """Every 64-bit ARM processor has NEON, though on macOS LLVM lists no features."""
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether a fused multiply-add is one instruction. Otherwise it is a call for each lane."""
+        return self.is_arm or "fma" in self.features
+
+    @property
+    def has_float16(self) -> bool:
+        """Whether there are instructions that convert between float16 and float32."""
+        return self.is_arm or "f16c" in self.features
+
+    @property
+    def has_avx2(self) -> bool:
+        return "avx2" in self.features
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has_masks or self.is_arm else 16
+
+    @property
+    def rivals_blas(self) -> bool:
+        """Whether our matrix product has the instructions that BLAS has.
+
+        Apple's BLAS runs on a matrix unit, which we cannot reach.
+        """
+        return self.has_fma and (self.has_avx2 or (self.is_arm and "apple" not in self.triple))
 
 
 def _identity() -> str | None:

@@ -9,14 +9,14 @@ import os
 import threading
 import time
 
-from ndfuse._backends.cpu import runtime
+from ndfuse._backends.cpu import runtime, system
 from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.signals import uninterrupted
 from ndfuse._backends.cpu.target import host
 from ndfuse._basics import tuning
 from ndfuse._basics.config import MAX_THREADS
 from ndfuse._basics.threads import lock, shared_cache
-from ndfuse._memory import pool
+from ndfuse._memory import pool, private_pages
 
 _POINTER = ctypes.c_void_p
 # Half is for rows that are kept between passes, and half for transposed blocks.
@@ -40,7 +40,7 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _POINTER, _POINTER)(
 
 
 def pages_of(nbytes: int) -> tuple[mmap.mmap, int]:
-    pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    pages = private_pages(nbytes)
     return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
 
 
@@ -66,11 +66,7 @@ class ThreadPool:
         caller = self._slots[0]
         caller.acquire = address_of_function(_acquire)
         caller.release = address_of_function(ctypes.pythonapi.PyThread_release_lock)
-        caller.give_way = address_of_function(
-            ctypes.CDLL(None).sched_yield
-            if os.name == "posix"
-            else ctypes.CDLL("kernel32").SwitchToThread
-        )
+        caller.give_way = system.function_named(system.YIELD)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(caller, "state", runtime.IDLE))
         # A daemon thread may still be inside a kernel when the interpreter frees its objects.

@@ -3,6 +3,7 @@
 Callers keep signal handlers out of these functions, with `uninterrupted`.
 """
 
+import sys
 from functools import cache, lru_cache
 from itertools import count
 from typing import Any
@@ -23,7 +24,9 @@ _libraries: dict[ReferenceType[object], tuple[Any, Any]] = {}
 @cache
 def detected() -> Target:
     features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    # llvmlite has no JITLink on Windows. `loader` links code there, and it reads only ELF.
+    triple = llvm.get_process_triple() + ("-elf" if sys.platform == "win32" else "")
+    return Target(triple, llvm.get_host_cpu_name(), features)
 
 
 @cache

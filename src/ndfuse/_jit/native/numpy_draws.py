@@ -109,7 +109,7 @@ def random(s: Stream, size: Any = None) -> Any:
 
 
 def require_separate_roundings() -> None:
-    if not host().triple.startswith("x86"):
+    if not host().is_x86:
         raise Refusal("draws with a formula that NumPy's compiler may have fused")
 
 

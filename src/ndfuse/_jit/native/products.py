@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu import gemm
 from ndfuse._backends.cpu.gemm_kernel import Sizes
-from ndfuse._backends.cpu.register_tiles import TILE_ROWS
+from ndfuse._backends.cpu.program import target
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, float32, float64, is_half
 from ndfuse._ir import reducers
@@ -34,7 +34,8 @@ from ndfuse._jit.native.integers import Size, pieces
 from ndfuse._jit.native.rules import rule
 from ndfuse._jit.native.storing import stored
 
-_PRODUCT_WIDTH = 2
+# How many vectors wide a product's tiles are, for each number of vector registers.
+_TILE_WIDTHS = {16: 2, 32: 4}
 _SHORT_CHUNK = 48
 _FUSED_WORK = 1 << 14
 
@@ -95,7 +96,7 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
 
 def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, result: Array) -> None:
     (depth, columns), (down, across) = b.shape, b.place.strides
-    width = min(_PRODUCT_WIDTH * cpu.vector_bytes() // 32, len(TILE_ROWS[cpu.vector_bytes()]))
+    width = _TILE_WIDTHS[target().vector_registers]
     panel = width * cpu.vector_bytes() // a.dtype.itemsize
     panels = pieces(columns, panel)
     slab = pieces(depth, integers.larger(pieces(depth, tuning.PRODUCT_SLAB_VECTORS // width), 1))

@@ -87,7 +87,8 @@ class Sampler:
         self._running, self._unfinished = allocate_lock(), allocate_lock()
         self._running.acquire()
         self._unfinished.acquire()
-        os.register_at_fork(after_in_child=lambda: self._switch_every(self._usual_interval))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: self._switch_every(self._usual_interval))
         # `threading` does not list a thread that is started in this way.
         start_new_thread(self._work, (perf_counter(),))
 

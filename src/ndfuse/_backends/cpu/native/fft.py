@@ -349,7 +349,7 @@ def _as_matrices(data: Data, out: Data, n: int, name: str, scale: float) -> Data
 @declining
 def transformed(data: Data, out: Data, n: int, axis: int, name: str, scale: float) -> Data | None:
     """Return `scale` times the transform `name`, in `out` or an array like it, if that is quick."""
-    if n < 2 or radices_of(n) is None or "fma" not in program.target().features or not data.size:
+    if n < 2 or radices_of(n) is None or not program.target().has_fma or not data.size:
         return None
     if data.real.dtype not in (float32, float64):
         data = data.astype(float64)
