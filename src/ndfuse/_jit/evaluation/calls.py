@@ -166,7 +166,8 @@ def _bound(
         found[spec.kwarg.arg] = e.made(extra)
     if len(found) < len(source.parameters):
         raise Refusal(f"calls `{source.name}` with too few arguments")
-    if any(isinstance(x, Iteration) for x in (*args, *keywords.values())):
+    has_iterator = any(isinstance(x, Iteration) for x in (*args, *keywords.values()))
+    if has_iterator and not source.is_template:
         raise Refusal("passes an iterator to a function")
     return found
 

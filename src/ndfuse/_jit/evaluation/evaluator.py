@@ -179,11 +179,16 @@ class Evaluator(State):
             return self._on_containers(op, *args)
         return self.operate_on_data(op, *args)
 
+    def _is_match(self, a: Any, b: Any) -> Any:
+        """Compare as a container does. It tries identities first, which matters only for NaN."""
+        self.require(self.truth(self.operate(operator.eq, a, a)), "looks for NaN")
+        return self.operate(operator.eq, a, b)
+
     def _on_containers(self, op: Any, *args: Any) -> Any:
         values = [opened(self, x) for x in args]
-        if op in (operator.eq, operator.ne) and all(type(x) is tuple for x in values):
+        if op in (operator.eq, operator.ne) and {*map(type, values)} in ({tuple}, {list}):
             pairs = zip(*values, strict=False)
-            tests = Iteration("items", tuple(self.operate(operator.eq, *pair) for pair in pairs))
+            tests = Iteration("items", tuple(self._is_match(*pair) for pair in pairs))
             is_equal = len(values[0]) == len(values[1]) and self.call(all, [tests], {})
             return is_equal if op is operator.eq else self._negated(is_equal)
         if op in (operator.iadd, operator.imul) and type(values[0]) is list:

@@ -6,6 +6,7 @@ import ast
 import cmath
 import math
 import operator
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import pairwise
@@ -48,6 +49,8 @@ _PURE: frozenset[Any] = frozenset((
     np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types,
     *(x for module in (math, cmath) for x in vars(module).values() if type(x) is type(abs)),
 ))  # fmt: skip
+
+_ABSTRACT = ("numbers", "collections.abc")
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
@@ -182,14 +185,23 @@ def _class(e: Evaluator, value: Any) -> Any:
     if type(value) is tuple:
         return tuple(_class(e, x) for x in value)
     value = value.value if isinstance(value, Outside) else value
-    if not (isinstance(value, type) and type(value).__instancecheck__ is type.__instancecheck__):
+    is_plain = isinstance(value, type) and type(value).__instancecheck__ is type.__instancecheck__
+    if not (is_plain or (type(value) is ABCMeta and value.__module__ in _ABSTRACT)):
         raise Refusal("tests for an abstract class")
     return value
 
 
+def _has_abstract(classes: Any) -> bool:
+    return any(map(_has_abstract, classes)) if type(classes) is tuple else type(classes) is ABCMeta
+
+
 @_handles(isinstance)
 def _isinstance(e: Evaluator, x: Any, kinds: Any, /) -> Any:
-    return issubclass(e.type_of(x), _class(e, kinds))
+    test = partial(issubclass, e.type_of(x), classes := _class(e, kinds))
+    if _has_abstract(classes):
+        # A class can be registered later.
+        e.guards.require(f"{e.guards.constant(test)}() is {test()}")
+    return test()
 
 
 @_handles(type)

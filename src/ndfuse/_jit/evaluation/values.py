@@ -54,6 +54,11 @@ class Symbolic:
         """Return its class, if that is one of the user's."""
         return None
 
+    @property
+    def type_name(self) -> str:
+        """Return what a report calls its type."""
+        return getattr(self, "kind", type(self)).__name__
+
 
 @dataclass(eq=False, repr=False)
 class Outside:
@@ -222,5 +227,8 @@ def name_of(value: Any) -> str:
     name = getattr(value, "__name__", None) if callable(value) else None
     if isinstance(name, str):
         return f"`{name}`"
-    kind = (class_of(value) or type(value)).__name__
+    if type(value) is Method:
+        return f"`{value.name}`"
+    is_symbolic = isinstance(value, Symbolic)
+    kind = value.type_name if is_symbolic else (class_of(value) or type(value)).__name__
     return f"an `{kind}`" if kind.lower().startswith(("nd", *"aeio")) else f"a `{kind}`"

@@ -11,16 +11,16 @@ from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation import objects
 from ndfuse._jit.evaluation.values import UNBOUND, Partial, Refusal, class_of, name_of
 from ndfuse._jit.native.boxes import HEADER
+from ndfuse._jit.native.collecting import Collecting
 from ndfuse._jit.native.data import Boxed
 from ndfuse._jit.native.integers import expr
-from ndfuse._jit.native.methods import Methods
 
 
 def _is_instance(value: Any) -> bool:
     return type(value) is Boxed and class_of(value) is not None
 
 
-class Attributes(Methods):
+class Attributes(Collecting):
     def _on_class(self, owner: Boxed, name: str) -> Any:
         """Return what the class holds under a name, and guard its type."""
         kind, constant = owner.kind, self.guards.constant

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -135,6 +136,10 @@ class Compiler(Splitting):
 
     def admit_data(self, reading: Reading, is_argument: bool) -> Any:
         value = reading.value
+        if value is np.nan or value is math.nan:
+            # A container finds a NaN by its identity, which only a constant keeps.
+            self.guards.require_identity(reading, value)
+            return value
         if type(value) in NUMBERS:
             return self.inputs.number(reading)
         if type(value) is np.ndarray:

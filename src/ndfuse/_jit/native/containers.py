@@ -47,6 +47,7 @@ from ndfuse._jit.native.data import (
     expressions,
     integer,
     is_number,
+    kind_of,
 )
 from ndfuse._jit.native.emitter import arrays_in
 from ndfuse._jit.native.inputs import Inputs
@@ -56,7 +57,7 @@ from ndfuse._jit.native.python_numbers import as_size, compared
 from ndfuse._jit.native.repeating import Items
 from ndfuse._jit.syntax.comprehensions import CONSUMERS, as_function, consuming
 
-METHODS = frozenset(("append", "pop", "get", "keys", "copy"))
+METHODS = frozenset(("append", "pop", "get", "keys", "values", "items", "copy", "extend"))
 
 _ORDERINGS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _MAKERS = (ast.List, ast.ListComp, ast.Dict, ast.BinOp, ast.Call)
@@ -106,7 +107,7 @@ class Containers(Looping):
             contents, value = Contents(), getattr(container, "value", container)
             if type(container) is Outside and type(value) in CONTAINERS:
                 key: Any = id(value)
-                contents.sample(values_of(value), self.lessons)
+                contents.sample_from(value, self.lessons)
             elif type(container) is Outside and is_users_plain(type(value), self.lessons.home):
                 contents.sample([value], self.lessons)
                 key, contents = type(value), contents.kinds[type(value)]
@@ -220,16 +221,34 @@ class Containers(Looping):
         self.check(integers.is_below(found, length))
         return found
 
+    def rule_out_nan(self, values: Any) -> None:
+        """Containers find a NaN by its identity, which a region does not keep."""
+        for x in values:
+            if type(x) is tuple:
+                self.rule_out_nan(x)
+            elif is_number(x) and np.dtype(kind_of(x)).kind in "fc":
+                self.require(self.truth(self.operate(operator.eq, x, x)), "looks for NaN")
+
     def _literals(self, *values: Any) -> list[Expr]:
-        """Return objects that can be hashed and compared without running the user's code."""
+        """Return objects that can be compared without running the user's code."""
+        self.rule_out_nan(values)
         made = self.objects_for(*(pairs := [(x, Contents()) for x in values]))
         if not all(contents.is_literal() for _, contents in pairs):
-            raise Refusal("uses an array or an object as a key")
+            raise Refusal("compares arrays or objects that are in a container")
+        return made
+
+    def _key(self, key: Any, contents: Contents) -> Expr:
+        """Return an object that can be hashed too, and note its type."""
+        self.rule_out_nan([key])
+        (made,) = self.objects_for((key, own := Contents()))
+        if not own.is_literal((tuple, str)):
+            raise Refusal("uses a list, an array or an object as a key")
+        contents.include(own)
         return made
 
     def _found(self, owner: Boxed, key: Any) -> Expr:
         """Return the address of a dict's value, or 0."""
-        (made,) = self._literals(key)
+        made = self._key(key, Contents())
         found = self.api.call("PyDict_GetItem", expr(owner.address), made)
         self.api.release(made)
         return found
@@ -264,7 +283,8 @@ class Containers(Looping):
             index = expr(self._position(owner, key))
             api.call("PyList_SetItem", address, index, *self.objects_for((value, owner.contents)))
         elif owner.kind is dict:
-            pair = *self._literals(key), *self.objects_for((value, owner.contents))
+            made = self._key(key, owner.contents.keys)
+            pair = made, *self.objects_for((value, owner.contents))
             api.succeed("PyDict_SetItem", address, *pair)
             api.release(*pair)
         else:
@@ -367,6 +387,8 @@ class Containers(Looping):
             return value
         if [*value.contents.kinds] == [np.ndarray]:
             return self._consumed("array", value, type, len, np.ndarray)
+        if [*value.contents.kinds] in ([list], [tuple]):
+            return self._consumed("rows", value, type, len, np.ndarray, np.array)
         kinds = {*value.contents.kinds}
         if not (kinds and kinds <= NUMBERS and (len(kinds) == 1 or kinds <= _MIXABLE)):
             raise Refusal("makes an array of a list that holds several types, or more than numbers")
@@ -430,6 +452,8 @@ class Containers(Looping):
             if not _is_sequence(value := self._as_box(value)):
                 raise Refusal("goes through a list of unlike or unknown things")
         plain = getattr(value, "value", value)
+        if type(plain) is dict and len(plain) > tuning.SHORT_UNROLL:
+            self._learn(value, is_needed=False)
         if type(plain) in (list, tuple, str) and plain:
             is_literal = type(plain[0]) in (*NUMBERS, *CONTAINERS)
             if len(plain) > (tuning.LONGEST_LIST if is_literal else tuning.SHORT_UNROLL):
@@ -473,7 +497,7 @@ class Containers(Looping):
                 (list, "pop"): Containers._popped,
                 (list, "copy"): lambda c, x, /: c._get(x, slice(None)),
                 (dict, "get"): Containers._got,
-                (dict, "keys"): lambda c, x, /: function,
+                **{(dict, x): lambda c, x, /: function for x in ("keys", "values", "items")},
             }
             if (handler := handlers.get((owner.kind, function.name))) is None:
                 raise Refusal(f"calls `{function.name}` on a `{owner.kind.__name__}` that changes")
@@ -487,7 +511,7 @@ class Containers(Looping):
 
     def _consumed(self, name: str, *args: Any) -> Any:
         self.frame.stack += args
-        source = consuming(name)
+        source = consuming(name, self.frame.statement)
         return self.call(Closure(source, {}, self.frame.scope, (), {}), list(args), {})
 
     def call_from(
@@ -495,7 +519,7 @@ class Containers(Looping):
     ) -> Any:
         name = getattr(function, "__name__", "") if type(function) is type(len) else ""
         if name in CONSUMERS and len(args) == 1 and not keywords:
-            if type(args[0]) is Boxed:
+            if type(args[0].owner if type(args[0]) is Method else args[0]) is Boxed:
                 return self._consumed(name, *args)
             containers = args
         else:

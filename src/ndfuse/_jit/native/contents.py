@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import islice
 from types import NoneType
 from typing import Any
@@ -84,6 +85,11 @@ class Contents:
         self.kinds: dict[type, Any] = {}
         self.is_read = False
 
+    @cached_property
+    def keys(self) -> Contents:
+        """The types of a dict's keys."""
+        return Contents()
+
     def _change(self, kind: type, inner: Any) -> None:
         self.kinds[kind] = inner
         if self.is_read:
@@ -102,6 +108,20 @@ class Contents:
         elif any(a not in (None, b) for a, b in zip(old.shape, short, strict=True)):
             pairs = zip(old.shape, short, strict=True)
             self._change(np.ndarray, Form(dtype, tuple(a if a == b else None for a, b in pairs)))
+
+    def include(self, other: Contents) -> None:
+        """Expect another's items too. If those change, this has to be done again."""
+        other.is_read = True
+        for kind, inner in [*other.kinds.items()]:
+            if type(inner) is Form:
+                self.add_array(*inner)
+            else:
+                self.add(kind, inner)
+
+    def sample_from(self, container: Any, lessons: Lessons, depth: int = 0) -> None:
+        self.sample(values_of(container), lessons, depth)
+        if type(container) is dict:
+            self.keys.sample(container, lessons, depth)
 
     def sample(self, items: Iterable[Any], lessons: Lessons, depth: int = 0) -> None:
         items = list(islice(items, tuning.MOST_READINGS))
@@ -124,7 +144,7 @@ class Contents:
                     field.sample(column, lessons, depth + 1)
             elif type(inner := self.add(kind, Contents())) is Contents:
                 for container in found:
-                    inner.sample(values_of(container), lessons, depth + 1)
+                    inner.sample_from(container, lessons, depth + 1)
 
     def _inner(self) -> list[Contents]:
         parts = (x if type(x) is list else [x] for x in self.kinds.values())
@@ -142,10 +162,10 @@ class Contents:
             return len(self.kinds) <= _MOST_KINDS and all(are_simple)
         return object not in self.kinds and all(x.is_plain() for x in self._inner())
 
-    def is_literal(self) -> bool:
+    def is_literal(self, containers: tuple[type, ...] = CONTAINERS) -> bool:
         """Whether the items are numbers and text, in containers or not."""
-        is_flat = all(x in FLAT or x in CONTAINERS for x in self.kinds)
-        return is_flat and all(x.is_literal() for x in self._inner())
+        is_flat = all(x in FLAT or x in containers for x in self.kinds)
+        return is_flat and all(x.is_literal(containers) for x in self._inner())
 
     def first_types(self) -> set[Any]:
         found = ((y.dtype, len(y.shape)) if type(y) is Form else x for x, y in self.kinds.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -196,6 +196,10 @@ class Array(Symbolic):
     born: int = field(default_factory=now)
 
     @property
+    def type_name(self) -> str:
+        return "NDArray" if self.is_ours else "ndarray"
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -229,6 +233,10 @@ class Selected(Symbolic):
     is_ours: bool = False
     packed: Array | None = None
 
+    @property
+    def type_name(self) -> str:
+        return self.values.type_name
+
 
 def resolved(value: Any) -> Any:
     """Return the array that a selection has become, or else the value itself."""
@@ -241,6 +249,10 @@ class Mixed(Symbolic):
 
     tag: Size
     options: tuple[Any, ...]
+
+    @property
+    def type_name(self) -> str:
+        return " | ".join(getattr(x, "type_name", type(x).__name__) for x in self.options)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -265,6 +277,7 @@ class Letter(Symbolic):
     """A string of one character."""
 
     code: Size
+    kind: ClassVar[type] = str
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -272,6 +285,7 @@ class Range(Symbolic):
     start: Size
     stop: Size
     step: Size
+    kind: ClassVar[type] = range
 
 
 def dense_strides(shape: Shape, order: Axes) -> Shape:

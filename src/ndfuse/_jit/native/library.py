@@ -417,6 +417,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 _OF_NUMBERS = (
     "item",
+    "tolist",
     "conjugate",
     "conj",
     "astype",
@@ -447,9 +448,8 @@ def attribute(c: Emitter, x: Any, name: str) -> Any:
     kind = kind_of(x) if is_number(x) else np.ndarray
     if not hasattr(kind, name) and not getattr(x, "is_ours", False):
         return UNBOUND
-    if (name in METHODS or name in pure_names.METHODS) and (
-        kind is np.ndarray or name in _OF_NUMBERS
-    ):
+    is_method = name in METHODS or name in pure_names.METHODS or name == "tolist"
+    if is_method and (kind is np.ndarray or name in _OF_NUMBERS):
         return Method(x, name)
     if name in _ATTRIBUTES and (name != "T" or kind is np.ndarray):
         return _ATTRIBUTES[name](c, x)

@@ -50,6 +50,8 @@ class Methods(Containers):
             given[-1] = owner.contents
         if function not in _TAKE_ANY_TIME:
             self.spend(api.length(owner) * tuning.COST_PER_WORK)
+        if function not in _NEVER_COMPARE:
+            self.rule_out_nan(args)
         made = self.objects_for(*zip(args, given, strict=True))
         is_literal = all(x.is_literal() for x in (owner.contents, *given))
         if not (is_literal or function in _NEVER_COMPARE):
@@ -82,13 +84,16 @@ class Methods(Containers):
         api.release(result)
         return value
 
+    def contents_for(self, node: Any, kind: type) -> Contents:
+        """Return what the containers hold that some syntax makes."""
+        return self.lessons.boxed.setdefault((node, kind), Contents())  # type: ignore[no-any-return]
+
     def _new(self, kind: type, node: Any) -> Boxed:
         if not HAS_GIL:
             raise Refusal(f"makes a `{kind.__name__}`")
-        contents = self.lessons.boxed.setdefault((node, kind), Contents())
         self.api.hold()
         self.api.leave_if_failed(made := self.api.apply(kind))
-        return self.api.adopt(kind, made, contents)
+        return self.api.adopt(kind, made, self.contents_for(node, kind))
 
     def _on_Set(self, node: ast.Set) -> Any:
         """Python builds a set of several constants in another way, which can change its order."""

@@ -7,7 +7,7 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from operator import is_
-from types import CellType
+from types import CellType, TracebackType
 from typing import Any
 
 from ndfuse._backends import cpu
@@ -77,6 +77,13 @@ def _is_same_number(a: Any, b: Any) -> bool:
         and (a == b or a != a)
         and repr(a) == repr(b)
     )
+
+
+def _below_region(entry: TracebackType | None) -> TracebackType | None:
+    """An error of one of Python's C functions belongs to the line that called it."""
+    while entry and entry.tb_frame.f_globals is globals():
+        entry = entry.tb_next
+    return entry
 
 
 class NativeRegion(Region):
@@ -160,7 +167,7 @@ class NativeRegion(Region):
             else:
                 workspace.support.enter(workspace.address, self._address)
         except BaseException as caught:
-            error = caught
+            error = caught.with_traceback(_below_region(caught.__traceback__))
         workspace.answer = outcome = None
         if words[EXIT]:
             way = self._exits[words[EXIT] - 1]

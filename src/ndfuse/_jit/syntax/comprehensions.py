@@ -12,6 +12,7 @@ CONSUMERS: dict[str, Any] = {x.__name__: x for x in (sum, min, max, any, all, li
 
 _EXTREME = "if _is_empty or _item {} _result: _result, _is_empty = _item, False"
 _NO_EXTREME = "_result, _is_empty = None, True"
+_NO_BEST = "_result, _best, _is_empty = None, None, True"
 _SOME_EXTREME = "return 1 // 0 if _is_empty else _result"
 
 # Rows of one shape and dtype go straight into an array that has room for all the items.
@@ -23,7 +24,32 @@ _ROW = """if True:
   _count += 1"""
 _ROWS = """if _result is None: return _ndarray((0,))
  return _result[:_count].copy() if _count < _len(_result) else _result"""
-_PARAMETERS = {"in": ", _wanted", "array": ", _type, _len, _ndarray"}
+
+_BY_KEY = """if True:
+  _value = _key(_item)
+  if _is_empty or _value {} _best: _result, _best, _is_empty = _item, _value, False"""
+
+# Each item's place breaks ties, so that the sort is stable. NaN has no order.
+_KEYED = """if True:
+  _value = _item if _key is None else _key(_item)
+  _value == _value or 1 // 0
+  _order.append((_value, _sign * _len(_all)))
+  _all.append(_item)"""
+_SORTED = """_order.sort()
+ if _sign < 0: _order.reverse()
+ _result = []
+ for _pair in _order: _result.append(_all[_sign * _pair[1]])
+ return _result"""
+
+_PARAMETERS = {
+    "in": ", _wanted",
+    "array": ", _type, _len, _ndarray",
+    "rows": ", _type, _len, _ndarray, _array",
+    "min_by": ", _key",
+    "max_by": ", _key",
+    "sorted_by": ", _key, _sign, _len",
+    "reduce": ", _step, _first",
+}
 
 # What each does first, with each item, and last. `1 // 0` hands the statement to Python.
 _STEPS = {
@@ -35,6 +61,19 @@ _STEPS = {
     "array": ("_result, _count = None, 0", _ROW, _ROWS),
     "min": (_NO_EXTREME, _EXTREME.format("<"), _SOME_EXTREME),
     "max": (_NO_EXTREME, _EXTREME.format(">"), _SOME_EXTREME),
+    "rows": (
+        "_result, _count = None, 0",
+        _ROW.replace(":", ":\n  _item = _array(_item)", 1),
+        _ROWS,
+    ),
+    "min_by": (_NO_BEST, _BY_KEY.format("<"), _SOME_EXTREME),
+    "max_by": (_NO_BEST, _BY_KEY.format(">"), _SOME_EXTREME),
+    "sorted_by": ("_order, _all = [], []", _KEYED, _SORTED),
+    "reduce": (
+        "_result, _is_empty = (_first[0], False) if _first else (None, True)",
+        "_result, _is_empty = _item if _is_empty else _step(_result, _item), False",
+        _SOME_EXTREME,
+    ),
 }
 
 
@@ -68,6 +107,10 @@ def as_function(node: Any, consumer: str, filename: str) -> Source:
 _EVERY_ITEM: Any = ast.parse("(x for x in items)", mode="eval").body
 
 
-def consuming(consumer: str) -> Source:
-    """Return a function that does what a consumer does with an iterable."""
-    return as_function(_EVERY_ITEM, consumer, "")
+@lru_cache(tuning.SOURCE_CACHE_ENTRIES)
+def consuming(consumer: str, statement: ast.stmt) -> Source:
+    """Return a function that does what a consumer does with an iterable.
+
+    Each statement has its own, since what is learnt about a function is tied to its syntax.
+    """
+    return as_function(like(_EVERY_ITEM), consumer, "")

@@ -84,6 +84,11 @@ class Source:
         self.end |= dict.fromkeys(block, position)
         return position + POSITIONS
 
+    @property
+    def is_template(self) -> bool:
+        """Whether it is a comprehension or a built-in function, written out as loops."""
+        return any(x.startswith(".") for x in self.parameters)
+
     def after(self, node: ast.stmt) -> int:
         """Return the position that follows a statement."""
         return self.last[node] + 1
