@@ -206,11 +206,11 @@ def test_a_region_that_keeps_leaving_is_given_back():
     def run(n, log):
         for i in range(n):
             if i % 2:
-                log.add(i)
+                log.add(f"{i}")
 
     jitted, log = nd.jit(run), set()
     jitted(1000, log)
-    assert log == set(range(1, 1000, 2)) and jitted.traces <= 3
+    assert log == set(map(str, range(1, 1000, 2))) and jitted.traces <= 3
     assert "handed back" in str(jitted.explain(9, set()))
 
 

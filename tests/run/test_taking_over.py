@@ -435,9 +435,15 @@ program(
         def __getattribute__(self, name):
             print(name)
             return object.__getattribute__(self, name)
+        def __call__(self, x):
+            return x
     proxy, t = Proxy(), 0
     for i in range(4):
         t += proxy.step
+    for i in range(4):
+        t += proxy(i)
+    for each in [proxy] * 70:
+        t += each.step
     """,
 )
 

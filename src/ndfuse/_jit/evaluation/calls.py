@@ -85,7 +85,7 @@ def _call_outside(
     e: Evaluator, function: Outside, args: list[Any], keywords: dict[str, Any], is_whole: bool
 ) -> Any:
     value, reading = function.value, function.reading
-    if isinstance(value, Wrapper):
+    if issubclass(type(value), Wrapper):
         return call(e, e.part(reading, "_function"), args, keywords, is_whole)
     if type(value) is partial:
         first = opened(e, e.part(reading, "args", function.is_argument))
@@ -93,7 +93,7 @@ def _call_outside(
         return call(e, Partial(e.part(reading, "func"), first, options), args, keywords, is_whole)
     if is_named_tuple(value):
         return e.folded(value, *args, **keywords)
-    if isinstance(value, type) and not is_library(value.__module__, e.lessons.home):
+    if is_class(function) and not is_library(value.__module__, e.lessons.home):
         return _constructed(e, function, args, keywords)
     if type(value) is not FunctionType:
         method = UNBOUND if is_class(function) else objects.class_attribute(e, function, "__call__")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
-from types import EllipsisType, NoneType, UnionType
+from types import EllipsisType, FunctionType, NoneType, UnionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -193,7 +193,7 @@ def class_of(value: Any) -> type | None:
     """Return the class of one of Python's objects, from outside or made by the region."""
     if type(value) in (Outside, Instance):
         return type(value.value) if type(value) is Outside else value.kind
-    return value.instance_of if isinstance(value, Symbolic) else None
+    return value.instance_of if issubclass(type(value), Symbolic) else None
 
 
 def is_constant(value: Any) -> bool:
@@ -207,13 +207,14 @@ def is_constant(value: Any) -> bool:
 def is_class(value: Any) -> bool:
     """Whether it is a class, or a union of classes that the region has made."""
     if isinstance(value, Outside):
-        return isinstance(value.value, type)
+        return issubclass(type(value.value), type)
     return isinstance(value, type | UnionType)
 
 
 def is_named_tuple(kind: Any) -> bool:
     """Whether a class is one that `namedtuple` made, with no behaviour of its own added."""
-    return isinstance(kind, type) and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
+    is_type = issubclass(type(kind), type)
+    return is_type and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
 
 
 def rebuilt(kind: type, items: Any) -> Any:
@@ -224,11 +225,14 @@ def rebuilt(kind: type, items: Any) -> Any:
 def name_of(value: Any) -> str:
     """Return what to call a function, or the type of any other value, in a report."""
     value = value.value if isinstance(value, Outside) else value
-    name = getattr(value, "__name__", None) if callable(value) else None
+    # The program's own attribute hooks must not run.
+    hooks = (getattr(type(value), x, None) for x in ("__getattr__", "__getattribute__"))
+    is_quiet = callable(value) and FunctionType not in map(type, hooks)
+    name = getattr(value, "__name__", None) if is_quiet else None
     if isinstance(name, str):
         return f"`{name}`"
     if type(value) is Method:
         return f"`{value.name}`"
-    is_symbolic = isinstance(value, Symbolic)
+    is_symbolic = issubclass(type(value), Symbolic)
     kind = value.type_name if is_symbolic else (class_of(value) or type(value)).__name__
     return f"an `{kind}`" if kind.lower().startswith(("nd", *"aeio")) else f"a `{kind}`"
