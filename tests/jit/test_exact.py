@@ -46,6 +46,22 @@ def agree(body, strict=True):
     return jitted
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize(("jit", "length"), [(nd.jit, 128), (exact_jit, 30_000)])
+def test_sums_that_have_numpys_bits(jit, length, dtype):
+    def sums(x, out):
+        for i in range(len(out)):
+            n = i * len(x) // len(out)
+            out[i] = x[:n].sum(), (x[:n] * 3).sum(), np.sum(x[:n:2][::-1]), x[: n + 1].mean()
+        return out
+
+    x = (np.random.default_rng(0).standard_cauchy(length) * 1.1).astype(dtype)
+    x[0] = -0.0
+    with nd.config(mode="auto"):
+        found = jit(sums, strict=True)(x, np.zeros((128, 4), dtype))
+    same_bits(found, sums(x, np.zeros((128, 4), dtype)), True)
+
+
 @pytest.mark.parametrize("expression", cases(ROUNDED) + cases(MORE))
 def test_rounded_functions_stay_in_the_region(expression):
     agree(f"return {expression}", strict="math.hypot" not in expression)

@@ -367,6 +367,9 @@ MOST_ESTIMATED_OPERATIONS = 500
 # This many elements are added in their own dtype, as each lane of NumPy's pairwise sum adds them.
 PLAIN_SUM = 16
 
+# In a region, NumPy's own loop adds up a whole array of this many floats, as quickly as a kernel.
+NUMPYS_SUM = 128
+
 # This many float64 elements are added with no compensation, which leaves 14 digits at the worst.
 PLAIN_FLOAT64_SUM = 64
 

@@ -90,6 +90,11 @@ class Fragment:
         left = source.body[len(region.statements) :]
         return (left[0].lineno, "does not compile") if left else None
 
+    def is_waiting(self) -> bool:
+        """Whether its first statement is about to compile a region for other values."""
+        sites = (self.program.sites.get((POSITIONS, is_rest)) for is_rest in (False, True))
+        return any(site and site.is_waiting for site in sites)
+
     def run(
         self, variables: dict[str, Any], shared: Mapping[str, CellType], rest: Any = None
     ) -> tuple[bool, Any]:

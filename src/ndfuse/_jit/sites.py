@@ -174,6 +174,10 @@ class Site:
             self._give_up(region)
         return outcome
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._is_hopeful and self._wait > 0
+
     def _waits(self, cells: Sequence[CellType]) -> bool:
         """A site that has nothing to gain asks again ever more rarely."""
         self.misses += 1

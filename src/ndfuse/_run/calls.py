@@ -32,10 +32,12 @@ def of_call(e: Expressions, node: ast.Call) -> Any:
         owner, args = args[0], args[1:]
     if module in ("builtins", "collections", "_heapq", "_bisect") and owner is not None:
         return _of_container(e, owner, name, [*args, *keywords.values()])
-    if module in ("builtins", "collections") and name in costs.BUILT_INS and "key" not in keywords:
+    if module in ("builtins", "collections") and name in costs.BUILT_INS:
         return _built_in(e, name, args)
     if module.startswith(("numpy.random", "random", "_random")):
         return _draw(e, module, name, args, keywords)
+    if name == "tolist" and type(owner) is Shaped:
+        return [UNKNOWN] * min(owner.size, tuning.MOST_ITEMS)
     if module.startswith("numpy"):
         return _numpys(
             e, function, name, [owner, *args] if type(owner) is Shaped else args, keywords

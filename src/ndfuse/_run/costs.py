@@ -11,8 +11,8 @@ NUMBER, ELEMENT, VIEW, CALL = 50, 110, 220, 100
 OPERATION, REDUCTION, DRAW = 700, 3000, 400
 
 # For each element: of arithmetic, of that beyond the cache, of that into pages which the system has
-# to map, and of `exp` or the like.
-ARITHMETIC, UNCACHED, UNMAPPED, FUNCTION = 0.5, 1.0, 3.0, 4.0
+# to map, of `exp` or the like, and of a power.
+ARITHMETIC, UNCACHED, UNMAPPED, FUNCTION, POWER = 0.5, 1.0, 3.0, 4.0, 10.0
 CACHED_ELEMENTS, MAPPED_ELEMENTS = 50_000, 1_000_000
 
 # For each number in an array that is drawn.
@@ -195,7 +195,7 @@ PYTHON_DRAWS = frozenset(
 CONTAINER_METHODS = frozenset((
     "append", "appendleft", "pop", "popleft", "get", "copy", "insert", "add", "remove", "discard",
     "sort", "reverse", "clear", "index", "count", "heappush", "heappop", "heapify", "bisect_left",
-    "bisect_right",
+    "bisect_right", "extend",
 ))  # fmt: skip
 
 BUILT_INS = frozenset(

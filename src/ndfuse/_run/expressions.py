@@ -142,8 +142,6 @@ class Expressions:
                 raise Blocked("uses an integer of over 64 bits")
             return _folded(op, a, b)
         if Shaped not in kinds and kinds[0] in (list, tuple):
-            if op is ast.Add and list in kinds:
-                raise Blocked("joins lists")
             return a + b if kinds == (tuple, tuple) else a
         if objects := [x for x in (a, b) if type(x) not in (Shaped, list, tuple, *NUMBERS)]:
             name = "r" * (objects[0] is not a) + _SPECIAL_NAMES.get(op, op.__name__.lower())
@@ -155,8 +153,8 @@ class Expressions:
             self.pass_over(0, 0, 2 * costs.OPERATION)
             return shapes.product(a, b)
         result = broadcast((a, b))
-        is_costly = op in (ast.Mod, ast.FloorDiv) or (op is ast.Pow and b != 2)
-        self.pass_over(result.size, costs.FUNCTION * is_costly)
+        each = costs.FUNCTION * (op in (ast.Mod, ast.FloorDiv))
+        self.pass_over(result.size, costs.POWER if op is ast.Pow and b != 2 else each)
         result.is_mask = op in (ast.BitAnd, ast.BitOr) and getattr(a, "is_mask", False)
         return result
 

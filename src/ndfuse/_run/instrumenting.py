@@ -78,7 +78,8 @@ def _key(code: CodeType) -> tuple[str, int]:
 
 def _operators(node: Any) -> int:
     if (kind := type(node)) is ast.BinOp:
-        return 1 + _operators(node.left) + _operators(node.right)
+        is_costly = type(node.op) is ast.Pow and type(node.right) is not ast.Constant
+        return 1 + is_costly + _operators(node.left) + _operators(node.right)
     if kind is ast.Call:
         inner = sum(map(_operators, node.args)) + _operators(getattr(node.func, "value", None))
         is_costly = getattr(node.func, "attr", "") in _COSTLY
@@ -88,11 +89,11 @@ def _operators(node: Any) -> int:
     return _operators(node.operand) if kind is ast.UnaryOp else 0
 
 
-def _is_arithmetic(node: Any) -> bool:
-    """Whether fusing a statement could save anything, were its arrays large."""
+def _arithmetic(node: Any) -> int:
+    """Count a statement's operators. From two, fusing would save time if its arrays were large."""
     if type(node) not in (ast.Assign, ast.AugAssign, ast.Return):
-        return False
-    return _operators(node.value) + (type(node) is ast.AugAssign) >= 2
+        return 0
+    return _operators(node.value) + (type(node) is ast.AugAssign)
 
 
 class _Hook:
@@ -177,13 +178,14 @@ class _Instrumenter:
         if self._unit is None or self._loops:
             return list(map(self._statement, block))
         found: list[ast.stmt] = []
-        for is_arithmetic, group in groupby(block, _is_arithmetic):
-            if is_arithmetic and (found or not is_covered):
-                hook = self._hook(Statements, statements := list(group))
+        for _, group in groupby(block, lambda node: _arithmetic(node) > 0):
+            may_fuse = max(map(_arithmetic, statements := list(group))) > 1
+            if may_fuse and (found or not is_covered):
+                hook = self._hook(Statements, statements)
                 test = hook.is_left_to_python()
                 found.append(hook.node(ast.If, test, statements, hook.take_over()))
             else:
-                found += map(self._statement, group)
+                found += map(self._statement, statements)
         return found
 
     def _statement(self, node: Any) -> Any:

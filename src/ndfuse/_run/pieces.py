@@ -41,7 +41,7 @@ class Statements(_Straight):
 
     def count(self, frame: FrameType, saving: float) -> bool:
         self.rate = self.each
-        self.is_promising = self.rate > tuning.SAMPLE_WORK
+        self.is_promising = self.is_ample()
         if not self.is_promising:
             return False
         loading = min(self.loading_cost(), Statements.missed)

@@ -194,7 +194,9 @@ class Takeover:
         self._gain += gain - tuning.TAKEOVER_WORK
         if options.is_forced:
             return
-        if self._gain < -tuning.MOST_LOST_WORK:
+        if self._gain < -tuning.MOST_LOST_WORK and self.fragment.is_waiting():
+            self._gain = 0
+        elif self._gain < -tuning.MOST_LOST_WORK:
             reason = piece.first_line, "does too little to repay entering a region"
             piece.give_back(self.fragment.obstacle() or piece.obstacle or reason, is_final=True)
         elif self.is_whole and (obstacle := self.fragment.obstacle()):

@@ -305,6 +305,10 @@ class Containers(Looping):
         return Boxed(str, integers.unknown(self.api.constant(value), born=0), Contents(), 0)
 
     def get_item(self, owner: Any, key: Any) -> Any:
+        plain = owner.value if type(owner) is Outside else owner
+        if type(key) is Scalar and type(plain) in (list, str) and len(plain) > tuning.SHORT_UNROLL:
+            # Compiling the index in would take a region for each of its values.
+            self._learn(owner, is_needed=False)
         if type(owner) is str and id(owner) in self.lessons.boxed and not is_constant(key):
             owner = self._as_box(owner)
         return self.or_boxed(partial(super().get_item, owner, key), owner, error=NotConstant)

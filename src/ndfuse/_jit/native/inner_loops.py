@@ -12,7 +12,7 @@ from ndfuse._backends.cpu.support import GIVEN, release_gil, word
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, int32
 from ndfuse._basics.threads import shared_cache
-from ndfuse._ir.scalar import Expr
+from ndfuse._ir.scalar import Expr, constant
 from ndfuse._ir.vectors import advance, as_address
 from ndfuse._jit.native import integers, storing
 from ndfuse._jit.native.data import Array, Scalar, dense_strides, parts_of
@@ -68,7 +68,9 @@ def _call(c: Emitter, function: np.ufunc, operands: Sequence[Any], count: intege
             addresses.append(storing.address_of_first(x))
             strides.append(x.dtype.itemsize * (x.place.strides[0] if x.ndim == 1 else 1))
             continue
-        for place, part in zip(places := _parts(number, x.dtype), x.parts, strict=False):
+        # A reduction's total is its first operand and also its result.
+        places = _parts(0 if x is operands[0] and number == function.nin else number, x.dtype)
+        for place, part in zip(places, x.parts, strict=False):
             c.builder.store(place, part)
         addresses.append(as_address(places[0]))
         strides.append(0 if x.parts else x.dtype.itemsize)
@@ -82,7 +84,19 @@ def on_numbers(c: Emitter, function: np.ufunc, args: Sequence[Scalar], dtype: DT
     """The arguments have the loop's dtypes."""
     _call(c, function, [*args, Scalar(dtype.type, ())], 1)
     c.fixed_work += 2 * tuning.LIBRARY_WORK
-    parts = (c.builder.load(x, parts_of(dtype)[0]) for x in _parts(len(args), dtype))
+    return _number(c, len(args), dtype)
+
+
+def summed(c: Emitter, x: Array) -> Scalar:
+    """Add up a stored array that is one run. The loop sees that it reduces, and adds pairwise."""
+    total = Scalar(x.dtype.type, tuple(constant(0, part) for part in parts_of(x.dtype)))
+    _call(c, np.add, [total, x, total], x.size)
+    c.spend(x.size * (tuning.COST_PER_WORK // 4))
+    return _number(c, 0, x.dtype)
+
+
+def _number(c: Emitter, place: int, dtype: DType) -> Scalar:
+    parts = (c.builder.load(x, parts_of(dtype)[0]) for x in _parts(place, dtype))
     return Scalar(dtype.type, tuple(parts))
 
 

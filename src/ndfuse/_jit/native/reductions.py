@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, float64, int64, is_half
 from ndfuse._ir import reducers
 from ndfuse._ir.functions import Reducer
 from ndfuse._ir.reducers import BY_NAME
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import elementwise, exactness, integers
+from ndfuse._jit.native import elementwise, exactness, inner_loops, integers, nests, storing
 from ndfuse._jit.native.data import (
+    Array,
     Axes,
     Scalar,
     Selected,
@@ -102,6 +104,41 @@ def _of_selection(c: Emitter, name: str, selected: Selected, dtype: DType) -> tu
     return Scalar(dtype.type, tuple(total)), integers.unknown(count, 0, integers.HIGHEST)
 
 
+def _has_numpys_sum(x: Array) -> bool:
+    is_float = x.dtype.kind in "fc" and not (is_half(x.dtype) or x.is_ours)
+    return is_float and inner_loops.is_one_run(x, x) and inner_loops.exists(np.add, [x.dtype] * 3)
+
+
+def _whole_sum(c: Emitter, x: Array) -> Scalar:
+    """Give a short sum NumPy's very bits, since those can decide a tie, or which way a draw goes."""
+    totals = [c.builder.variable(0, part) for part in parts_of(x.dtype)]
+    c.frame.stack.append(x)
+    storing.prepare(c, [x.operand()], x.ndim)
+    height = len(c.frame.stack)
+
+    def keep(total: Scalar) -> None:
+        for variable, part in zip(totals, total.parts, strict=True):
+            variable.value = part
+        del c.frame.stack[height:]
+
+    def by_numpy() -> None:
+        whole = x if x.stored else c.allocate(x.dtype, x.shape, x.order)
+        if whole is not x:
+            c.launch(nests.assignment(whole, x.operand()))
+        keep(inner_loops.summed(c, whole))
+
+    def fused() -> None:
+        carrier, reducer = _reducer("sum", x.dtype, x.dtype, x.size)
+        keep(Scalar(x.dtype.type, fold_all(c, reducer, [x.operand(carrier)], x.shape, x.order)))
+
+    # A few elements are added in their order either way.
+    is_few = isinstance(x.size, int) and x.size <= tuning.UNROLLED
+    is_short = not is_few and integers.at_most(x.size, tuning.NUMPYS_SUM)
+    c.either(c.lessons.is_exact or is_short, by_numpy, fused)
+    c.operations += 1
+    return Scalar(x.dtype.type, tuple(total.value for total in totals))
+
+
 def counted(
     c: Emitter,
     name: str,
@@ -113,6 +150,9 @@ def counted(
     """Return a reduction, and how many elements each of its results combines."""
     if name in ("sum", "prod", "max", "min"):
         source = np.dtype(elementwise.promotion_kind(x := as_data(c, x)))
+        is_whole = axis is None and keepdims is False and (dtype is None or dtype == source)
+        if name == "sum" and is_whole and type(x) is Array and _has_numpys_sum(x):
+            return _whole_sum(c, x), x.size
         exactness.refuse_floats(c, source, dtype or source)
     if type(axis) is list or type(keepdims := c.constant(keepdims)) not in (bool, int):
         raise Refusal("reduces with arguments that are not compiled")
