@@ -1,5 +1,8 @@
 """Compiling stops where it would cost more than it saves."""
 
+import platform
+
+import pytest
 from both_ways import assert_same
 
 from ndfuse._basics import tuning
@@ -32,3 +35,22 @@ def test_translating_stops_once_its_allowance_is_spent(tmp_path, monkeypatch):
     programs = [x for x in project.takeovers if x.source.filename == str(path)]
     regions = [x for program in programs for site in program.sites.values() for x in site.variants]
     assert any("too long to compile" in str(getattr(x, "refusal", "")) for x in regions)
+
+
+PAGE_FAULTS = """
+import resource
+import numpy as np
+def faults():
+    kept = [np.ones(100_000) for _ in range(20)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+first, *_, last = [faults() for _ in range(11)]
+print((last - first) // 10)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_temporary_arrays_reuse_their_pages_unless_the_user_tunes_malloc(folder):
+    folder.write("program.py", PAGE_FAULTS)
+    assert int(folder.ndfuse("program.py").out) < 100
+    folder.environment["MALLOC_TRIM_THRESHOLD_"] = "0"
+    assert int(folder.ndfuse("program.py").out) > 100

@@ -333,6 +333,9 @@ MOMENT_COST = 60e3
 FREE_TRANSLATING = 500e6
 VISIT_WORTH = 20e3
 
+# The C library keeps up to this much freed memory at the top of its heap.
+KEPT_HEAP_BYTES = 256 << 20
+
 # Each worker of a pool of processes compiles for itself, and may not live long.
 WORKER_COST_FACTOR = 3
 

@@ -19,6 +19,7 @@ from ndfuse._basics import tuning
 from ndfuse._basics.processes import is_worker
 from ndfuse._run import costs, frames, iterators, originals
 from ndfuse._run.estimating import Estimate, Obstacle
+from ndfuse._run.heap import keep_freed_memory
 from ndfuse._run.options import options
 from ndfuse._run.shapes import UNKNOWN
 from ndfuse._run.strictness import wants_warnings
@@ -88,6 +89,8 @@ class Piece:
 
     def _look(self, frame: FrameType, steps: int, item: Any) -> None:
         """Estimate again after the first steps, and then ever more rarely."""
+        if "numpy" in sys.modules:
+            keep_freed_memory()
         self.steps += steps
         last = self._estimated_at
         is_stale = (self.steps - last) * self.each > tuning.ESTIMATE_EVERY * max(

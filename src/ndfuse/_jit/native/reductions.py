@@ -110,7 +110,7 @@ def _has_numpys_sum(x: Array) -> bool:
 
 
 def _whole_sum(c: Emitter, x: Array) -> Scalar:
-    """Give a short sum NumPy's very bits, since those can decide a tie, or which way a draw goes."""
+    """Give a short sum NumPy's very bits, which can decide a tie or the way that a draw goes."""
     totals = [c.builder.variable(0, part) for part in parts_of(x.dtype)]
     c.frame.stack.append(x)
     storing.prepare(c, [x.operand()], x.ndim)
