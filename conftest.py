@@ -17,6 +17,29 @@ def pytest_addoption(parser):
         default="cpu",
         help="the default device of every test; 'emulated' is a GPU that runs on the processor",
     )
+    parser.addoption(
+        "--results",
+        metavar="FILE",
+        help="add each test's outcome to FILE at once, with the details of a failure",
+    )
+
+
+class Results:
+    """A record that survives a run that is killed, where pytest's own comes only at the end."""
+
+    def __init__(self, path):
+        self._path = path
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" or not report.passed:
+            details = f"{report.longreprtext}\n" if report.failed else ""
+            with open(self._path, "a", encoding="utf-8") as file:
+                file.write(f"{report.outcome} {report.nodeid}\n{details}")
+
+
+def pytest_configure(config):
+    if (path := config.getoption("results")) and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Results(config.invocation_params.dir / path))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -4,28 +4,37 @@ import contextlib
 import ctypes
 import itertools
 import mmap
+import sys
 from unittest import mock
 
 import numpy as np
 
 from ndfuse._basics import tuning
-from ndfuse._memory import Block, Pool
+from ndfuse._memory import Block, Pool, private_pages
 
 PAGE = mmap.PAGESIZE
-NO_ACCESS = 0
+
+
+def forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
 
 
 def guarded_block(size, at_end):
     """Return a block full of rubbish, with a guard page just after it or just before it."""
     room = -(-size // PAGE) * PAGE
     block = object.__new__(Block)
-    block.pages = mmap.mmap(-1, room + 2 * PAGE, access=mmap.ACCESS_COPY)
+    block.pages = private_pages(room + 2 * PAGE)
     block.size, block.start = size, PAGE + (room - size) * at_end
     whole = np.frombuffer(block.pages, np.uint8)
     whole[PAGE:-PAGE] = 0xA5
     block.address = whole.ctypes.data + block.start
     for address in (whole.ctypes.data, whole.ctypes.data + PAGE + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), PAGE, NO_ACCESS) == 0
+        forbid_page(address)
     return block
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ndfuse as nd
-from ndfuse.distributed import KVStore, RankError
+from ndfuse.distributed import KVStore, RankError, _ranks
 
 
 def of_rank(rank, shape, dtype):
@@ -40,6 +40,45 @@ def values(store):
                 same(x, expected)
                 x[...] = 0
                 same(store.pull(key), expected)
+
+
+def collectives(store):
+    """Check each collective on data of several pieces, with integers that wrap round."""
+    ranks, rank, everyone = store._ranks, store.rank, range(store.num_workers)
+
+    def data(rank, size, dtype):
+        return (np.arange(size) * 37 + rank * 101).astype(dtype)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_ranks, "_PIECE_BYTES", 1024)
+        for dtype in "bBhHiIqQfdFD":
+            ranks.add(data(rank, 3001, dtype), total := np.empty(3001, dtype))
+            same(total, sum(data(n, 3001, dtype) for n in everyone))
+            ranks.broadcast(mine := data(rank, 3001, dtype))
+            same(mine, data(0, 3001, dtype))
+        patch.setattr(ranks, "_communicator", watched := Mock(wraps=ranks._communicator))
+        for sizes in (0, 0, 0), (0, 700, 1), (128, 128, 128), (1000, 0, 333):
+            expected = np.concatenate([data(n, sizes[n], "d") for n in everyone])
+            same(ranks.gather(data(rank, sizes[rank], "d")), expected)
+        assert max(call.args[1][0].nbytes for call in watched.Iallgatherv.call_args_list) == 1024
+
+
+def past_two_gibibytes():
+    """Check each collective, on two ranks, where a count or an offset would not fit in 32 bits."""
+    store = KVStore("dist_sync")
+    ranks, size = store._ranks, (1 << 31) + 5
+    # Pages that are never written take no memory, so each rank holds one large array at a time.
+    mine = np.zeros(size, np.uint8)
+    mine[[0, -1]] = store.rank + 1
+    joined = ranks.gather(mine[:7] if store.rank else mine)
+    assert (joined.size, np.count_nonzero(joined)) == (size + 7, 3)
+    assert joined[[0, size - 1, size]].tolist() == [1, 1, 2]
+    ranks.add(mine, total := joined[:size])
+    assert (np.count_nonzero(total), total[0], total[-1]) == (2, 3, 3)
+    total += store.rank
+    ranks.broadcast(total)
+    assert (np.count_nonzero(total), total[0], total[-1]) == (2, 3, 3)
+    print(f"rank {store.rank} passed", flush=True)
 
 
 def bucketing(store):
@@ -96,11 +135,13 @@ def everything(folder):
     store = KVStore("dist_sync")
     assert nd.config().threads <= max(1, len(os.sched_getaffinity(0)) // store.num_workers) <= cores
     values(store)
+    collectives(store)
     bucketing(store)
     rows(KVStore("dist_sync"))
     disagreements(store, folder)
     store.barrier()
-    print(f"rank {store.rank} of {store.num_workers} passed", flush=True)
+    vendor, _ = store._ranks._mpi.get_vendor()
+    print(f"rank {store.rank} of {store.num_workers} passed on {vendor}", flush=True)
 
 
 def losing_a_rank(how):

@@ -15,26 +15,61 @@ import ndfuse as nd
 TESTS = Path(__file__).parents[1]
 PROGRAMS = TESTS / "mpi_programs.py"
 EXAMPLE = TESTS.parent / "examples" / "digits_kvstore.py"
-# Plain mpiexec listens on every address.
-LAUNCHER = Path(sys.executable).with_name("mpiexec.gforker")
+OPEN_MPI = TESTS.parent / ".tools" / "openmpi"
+# For each MPI: its launcher, the options of that, and its environment.
+MPIS = {
+    # Plain mpiexec listens on every address.
+    "mpich": (Path(sys.executable).with_name("mpiexec.gforker"), [], {"UCX_TLS": "self,sm"}),
+    "openmpi": (
+        OPEN_MPI / "bin" / "mpirun",
+        ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
+        {
+            "MPI4PY_LIBMPI": str(OPEN_MPI / "lib" / "libmpi.so"),
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,sm",
+        },
+    ),
+}
+# Open MPI's launcher always listens on every address, so it gets a network with only 127.0.0.1.
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+]
 # Well under the store's own timeout, so that a test cannot pass by waiting for that.
 HANG_SECONDS = 120
 
 pytestmark = [
     pytest.mark.xdist_group("mpi"),
     pytest.mark.skipif(
-        not (find_spec("mpi4py") and LAUNCHER.exists()), reason="needs mpi4py and mpich"
+        not (find_spec("mpi4py") and MPIS["mpich"][0].exists()), reason="needs mpi4py and mpich"
     ),
 ]
 
 
-def run(ranks, *arguments):
+@pytest.fixture(params=MPIS)
+def mpi(request):
+    if not MPIS[request.param][0].exists():
+        pytest.skip("needs Open MPI, which .ci/services installs")
+    if request.param == "openmpi" and subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("needs a network namespace for Open MPI")
+    return request.param
+
+
+def run(ranks, *arguments, mpi="mpich"):
     """Return the job's exit status and all that it printed."""
-    launcher = [LAUNCHER, "-n", str(ranks)] if ranks else []
-    chosen = {"UCX_TLS": "self,sm", "OMP_NUM_THREADS": "1"}
+    program, options, chosen = MPIS[mpi]
+    launcher = (
+        [*ISOLATED * (mpi == "openmpi"), program, *options, "-n", str(ranks)] if ranks else []
+    )
+    settings = {"OMP_NUM_THREADS": "1", "NDFUSE_CACHE_DIR": nd.config().cache_dir}
     with subprocess.Popen(
         [*launcher, sys.executable, *map(str, arguments)],
-        env={**os.environ, **chosen, "NDFUSE_CACHE_DIR": nd.config().cache_dir},
+        env=os.environ | chosen | settings,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -49,9 +84,10 @@ def run(ranks, *arguments):
     return job.returncode, said
 
 
-def test_sums_rows_buckets_and_disagreements(tmp_path):
-    status, said = run(3, PROGRAMS, "everything", tmp_path)
+def test_sums_rows_buckets_and_disagreements(mpi, tmp_path):
+    status, said = run(3, PROGRAMS, "everything", tmp_path, mpi=mpi)
     assert status == 0, said
+    assert ("Open MPI" if mpi == "openmpi" else "MPICH") in said
     assert all(f"rank {n} of 3 passed" in said for n in range(3))
 
 
@@ -65,8 +101,10 @@ def test_sums_rows_buckets_and_disagreements(tmp_path):
         ("killed", "another rank has died"),
     ],
 )
-def test_a_lost_rank_ends_the_job(how, message):
-    status, said = run(2, PROGRAMS, "losing_a_rank", how)
+def test_a_lost_rank_ends_the_job(how, message, mpi):
+    status, said = run(2, PROGRAMS, "losing_a_rank", how, mpi=mpi)
+    # Open MPI ends the other ranks before they can say anything, and gives the reason itself.
+    message = "exited on" if (mpi, how) == ("openmpi", "killed") else message
     assert status != 0 and message in said, said
     assert "the push returned" not in said
 

@@ -2,7 +2,6 @@
 
 import ast
 import gc
-import signal
 import sys
 from pathlib import Path
 
@@ -10,10 +9,9 @@ import fresh
 import numpy as np
 import pytest
 from fuzzing.concurrency import on_threads
+from systems import needs_timers
 
 import ndfuse as nd
-
-needs_timers = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer")
 
 
 def test_threads_write_rows_of_a_pending_array(mode):

@@ -45,6 +45,7 @@ _PATTERNS = {
     """,
     "it watches the CPU's memory, kernels or shortcuts": """
         test_bounds.py::*
+        test_essentials.py::test_cpu_*
         test_gradients.py::test_an_embedding_step_costs_*
         test_hot.py::*
         test_managers.py::test_closing_releases_memory_at_once*

@@ -1,8 +1,9 @@
 """The part of CuPy that ndfuse calls, over main memory, with CuPy's limits and its surprises.
 
 As in CuPy, arrays do not convert to NumPy's, nor NumPy's to them; an index out of range wraps
-round; of duplicate indices any may win; results are in C order; and nothing but kernels may run
-while a stream is captured. Fresh memory holds rubbish, and is fenced to catch stray writes.
+round; of duplicate indices any may win; most results are in C order; and nothing but kernels may
+run while a stream is captured. Fresh memory holds rubbish, and is fenced to catch stray writes. The
+functions that are defined here say how else CuPy 14.2 and NVIDIA's libraries differ from NumPy.
 """
 
 import ctypes
@@ -116,6 +117,8 @@ def _over(pointer, shape, dtype, strides):
 class ndarray:
     __array_ufunc__ = None
     __hash__ = None
+    # Only a view that CuPy itself makes has a base. An array over a given pointer has none.
+    base = None
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         dtype = np.dtype(dtype)
@@ -133,6 +136,8 @@ class ndarray:
 
     def __len__(self):
         return len(self._host)
+
+    imag = property(fset=lambda self, value: setattr(_unwrapped(self), "imag", value))
 
     def get(self):
         _not_capturing()
@@ -231,7 +236,9 @@ def _computed(function, *args, **options):
         source = options.get("out", args[0])
         if type(source) is ndarray and np.may_share_memory(result, source._host):
             start = MemoryPointer(source.data.mem, result.ctypes.data - source.data.mem.ptr)
-            return ndarray(result.shape, result.dtype, start, result.strides)
+            view = ndarray(result.shape, result.dtype, start, result.strides)
+            view.base = source
+            return view
         return _fresh(result)
 
     return wrapped(found)
@@ -330,18 +337,102 @@ def _solve(a, b):
     return np.linalg.solve(a, b)
 
 
-_FUNCTIONS = """absolute add arange ascontiguousarray broadcast_to concatenate conjugate copyto
-cumprod cumsum divide isfinite matmul maximum minimum multiply negative nonzero searchsorted
-subtract take_along_axis zeros"""
+def _with_axis_last(result, axis):
+    """Return an equal array whose `axis` is the contiguous one."""
+    return result.swapaxes(axis, -1).copy().swapaxes(axis, -1)
+
+
+def _transform(function):
+    return lambda a, n, axis, norm: _with_axis_last(function(a, n, axis, norm), axis)
+
+
+def _scan(function):
+    def scan(a, axis, dtype):
+        assert a.size < 1 << 31, "the kernel counts in 32 bits"
+        return _function(function)(a, axis, dtype)
+
+    return scan
+
+
+def _order(a, axis):
+    """A vector of floats has a radix sort, in which NaNs with a sign come first."""
+    if a.ndim == 1 and a.dtype.char in "fd":
+        bits = np.where(a == 0, 0, a).view(f"i{a.itemsize}")
+        a = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    return np.argsort(a, axis, kind="stable")
+
+
+def argsort(a, axis=-1):
+    events["argsort"] += 1
+    return _with_axis_last(_computed(_order, a, axis), axis)
+
+
+@_function
+def sort(a, axis):
+    return np.take_along_axis(a, _order(a, axis), axis)
+
+
+def _by_columns(function):
+    """cuSOLVER leaves its matrices in Fortran's order."""
+
+    def factorise(a, *args, **options):
+        found = _function(function)(a, *args, **options)
+        parts = found if isinstance(found, tuple) else [found]
+        turned = tuple(_with_axis_last(x, -2) if x.ndim == a.ndim else x for x in parts)
+        return turned if isinstance(found, tuple) else turned[0]
+
+    return factorise
+
+
+def rfft(a, n, axis, norm):
+    """cuFFT needs the alignment of a complex number, unless CuPy has a reason to copy first."""
+    is_whole = a.base is None and a.flags.c_contiguous and (axis, n) == (a.ndim - 1, a.shape[-1])
+    if is_whole and a.dtype.char in "fd" and a.data.ptr % (2 * a.dtype.itemsize):
+        raise RuntimeError("CUFFT_INVALID_VALUE")
+    return _function(np.fft.rfft)(a, n, axis, norm)
+
+
+@_function
+def irfft(a, n, axis, norm):
+    """The result is undefined unless the first and Nyquist terms are real."""
+    ends = [k for k in range(a.shape[axis]) if 2 * k in (0, n)]
+    found = np.fft.irfft(a, n, axis, norm)
+    return found + a.take(ends, axis).imag.sum(axis, found.dtype, keepdims=True)
+
+
+@_function
+def searchsorted(a, v, side):
+    """All NaNs are equal, whatever the other part of a complex number is."""
+    return np.searchsorted(
+        *(np.where(x != x, np.nan, x) if x.dtype.kind == "c" else x for x in (a, v)), side
+    )
+
+
+@_function
+def concatenate(arrays, axis):
+    if len(arrays) > 8:
+        assert all(abs(n) < 1 << 31 for x in arrays for n in x.strides), (
+            "strides are cut to 32 bits"
+        )
+    return np.concatenate(arrays, axis)
+
+
+_FUNCTIONS = """absolute add arange ascontiguousarray broadcast_to conjugate copyto divide isfinite
+isnan matmul maximum minimum multiply negative nonzero subtract take_along_axis where zeros"""
+_TRANSFORMS = _namespace(np.fft, "fft ifft") | {"irfft": irfft, "rfft": rfft}
 _CUDA = (alloc, Device, MemoryPointer, Module, Stream, UnownedMemory)
 
 NAMES = {
     **_namespace(np, _FUNCTIONS),
-    **{item.__name__: item for item in (asarray, from_dlpack, ndarray)},
-    **{x.__name__: partial(_function(x), kind="stable") for x in (np.argsort, np.sort)},
-    "fft": SimpleNamespace(**_namespace(np.fft, "fft ifft irfft rfft")),
+    **{item.__name__: item for item in (argsort, asarray, from_dlpack, ndarray)},
+    "concatenate": concatenate,
+    "searchsorted": searchsorted,
+    "sort": sort,
+    **{x.__name__: _scan(x) for x in (np.cumprod, np.cumsum)},
+    "fft": SimpleNamespace(**{name: _transform(x) for name, x in _TRANSFORMS.items()}),
     "linalg": SimpleNamespace(
-        **_namespace(np.linalg, "cholesky det eigh eigvalsh inv qr slogdet svd"),
+        **_namespace(np.linalg, "cholesky det eigvalsh inv slogdet"),
+        **{x.__name__: _by_columns(x) for x in (np.linalg.eigh, np.linalg.qr, np.linalg.svd)},
         solve=_function(_solve),
     ),
     "cuda": SimpleNamespace(

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from scipy import special, stats
+from systems import needs_fork
 
 import ndfuse as nd
 from ndfuse._random import primitives, transforms
@@ -306,7 +307,7 @@ def test_threads_share_out_the_stream():
     assert np.array_equal(np.sort(list(pieces), None), np.sort(Generator(16).random(14_000)))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_only_seeded_generators_repeat_across_a_fork():
     generators = [Generator(1), Generator(), Generator().spawn(1)[0]]

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import samples
 from samples import assert_same, loaded, saved
+from systems import IS_WINDOWS
 
 import ndfuse as nd
 from ndfuse._io import files, storage
@@ -139,8 +140,15 @@ def test_a_map_is_read_only_and_follows_the_file(format, mode, tmp_path):
     assert_same(doubled, data * 2)
     with pytest.raises(ValueError, match="read-only"):
         x[0] = 1
-    nd.save(path, x[1:], "npy")
-    assert_same(x[1:], nd.load(path))
+    rest = x[1:].copy()
+    if IS_WINDOWS:
+        with pytest.raises(PermissionError, match="cannot replace a file that is open or mapped"):
+            nd.save(path, rest, "npy")
+        assert list(tmp_path.iterdir()) == [path]
+        nd.evaluate(rest)
+        del found, x
+    nd.save(path, rest if IS_WINDOWS else x[1:], "npy")
+    assert_same(rest if IS_WINDOWS else x[1:], nd.load(path))
 
 
 def test_what_cannot_be_mapped_says_why(tmp_path):

@@ -1,7 +1,6 @@
 """The fuzzer of functions raises no false alarm, and notices decorators that are wrong."""
 
 import functools
-import os
 
 import pytest
 from fuzzing_functions import faults
@@ -9,8 +8,6 @@ from fuzzing_functions.comparing import check, identity
 from fuzzing_functions.programs import Program, generate
 from fuzzing_functions.shrinking import shrink
 from fuzzing_functions.workers import Worker
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 
 
 def first_failure(decorator):

@@ -1,14 +1,10 @@
 """Generated functions do under `nd.jit` what they do in Python. `tools/fuzz_jit.py` runs more."""
 
-import os
-
 import pytest
 from fuzzing_functions.comparing import check, listing
 from fuzzing_functions.programs import generate
 
 import ndfuse as nd
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 
 FUNCTIONS = 300
 BATCH = 20

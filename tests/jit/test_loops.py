@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from systems import ALARM, alarm, needs_fork
 
 import ndfuse as nd
 from ndfuse._backends.cpu import jit as machine_code
@@ -320,7 +321,6 @@ def spin(state):
         state.count += 1
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 def test_a_signal_stops_an_endless_loop():
     state, seen = SimpleNamespace(stop=True, count=0), []
 
@@ -329,15 +329,15 @@ def test_a_signal_stops_an_endless_loop():
         if state.count:
             raise KeyboardInterrupt
 
-    jitted, previous = nd.jit(spin, strict=True), signal.signal(signal.SIGALRM, interrupt)
+    jitted, previous = nd.jit(spin, strict=True), signal.signal(ALARM, interrupt)
     state.stop = False
-    signal.setitimer(signal.ITIMER_REAL, 0.3, 0.05)
+    alarm(0.3, 0.05)
     try:
         with pytest.raises(KeyboardInterrupt):
             jitted(state)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        alarm(0)
+        signal.signal(ALARM, previous)
     assert state.count >= seen[-1] > 0 and jitted.traces == 1
 
 
@@ -360,7 +360,7 @@ def test_threads_run_one_function_side_by_side():
         same(list(threads.map(lambda args: jitted(*args), cases)), expected)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_runs_regions():
     jitted, args = nd.jit(diffuse), programs(300)[diffuse]

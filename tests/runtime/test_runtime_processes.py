@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from compiler.test_schedule import numbers
 from fresh import run
+from systems import IS_WINDOWS, needs_fork
 
 import ndfuse as nd
 
@@ -27,6 +28,7 @@ def test_many_threads_on_shared_inputs(mode):
     np.testing.assert_allclose(out, expected, atol=1e-12)
 
 
+@needs_fork
 def test_fork_in_the_middle_of_a_compilation():
     code = """
 import os, threading, time, warnings, ndfuse as nd
@@ -49,6 +51,7 @@ print(os.waitpid(child, 0)[1], y.sum().item())
     assert run(code, NDFUSE_THREADS="3") == "0 300000.0"
 
 
+@needs_fork
 def test_fork_while_another_thread_compiles():
     code = """
 import os, threading, warnings, ndfuse as nd
@@ -71,6 +74,7 @@ print(codes, pending.sum().item())
     assert run(code, NDFUSE_THREADS="3") == "[0, 0, 0, 0, 0, 0] 300000.0"
 
 
+@needs_fork
 def test_a_replay_after_a_fork():
     # In a process of its own: the clients that other tests leave behind may not survive a fork.
     code = """
@@ -89,7 +93,7 @@ print(totals, doubled.traces)
     assert run(code) == "{600000.0} 1"
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["spawn", pytest.param("forkserver", marks=needs_fork)])
 def test_new_processes_take_pending_arrays(method):
     with multiprocessing.get_context(method).Pool(1) as workers:
         assert workers.apply(nd.sum, (nd.ones(100_000) * 2,)).item() == 200_000
@@ -98,7 +102,8 @@ def test_new_processes_take_pending_arrays(method):
 # Python prints and drops an interrupt that lands in one of its own weak references' callbacks.
 ALARM = """
 import signal, sys, ndfuse as nd
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+from systems import ALARM, alarm
+signal.signal(ALARM, signal.default_int_handler)
 def report(event):
     if getattr(event.object, "__module__", None) != "_weakrefset":
         sys.__unraisablehook__(event)
@@ -112,9 +117,9 @@ x, interrupts = nd.zeros(4_000_000), 0
 for step in range(1, 61):
     x += 1
     try:
-        signal.setitimer(signal.ITIMER_REAL, 1e-5 * step**1.5)
+        alarm(1e-5 * step**1.5)
         nd.evaluate(x)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        alarm(0)
     except KeyboardInterrupt:
         interrupts += 1
 print(x.min().item(), x.max().item(), interrupts > 0)
@@ -130,9 +135,9 @@ for step in range(1, 61):
     for bit in range(6):
         y = y * 1 if step >> bit & 1 else y + 0
     try:
-        signal.setitimer(signal.ITIMER_REAL, 1e-4 * step)
+        alarm(1e-4 * step)
         nd.evaluate(y)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        alarm(0)
     except KeyboardInterrupt:
         interrupts += 1
     totals.add(y.sum().item())
@@ -141,6 +146,7 @@ print(totals, interrupts > 0)
     assert run(ALARM + code) == "{40000.0} True"
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="llvmlite links nothing there")
 def test_only_the_compiler_unloads_code():
     """A finaliser that Ctrl-C stopped would keep llvmlite's lock for ever."""
     code = """

@@ -38,7 +38,7 @@ def _usable_cores() -> int:
 
 
 def _default_cache_dir() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.join(os.path.expanduser("~"), ".cache")
     return os.path.join(home, "ndfuse")
 
 

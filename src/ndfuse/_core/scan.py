@@ -44,7 +44,8 @@ _BY_CUPY: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
 @twin_of(_accumulated)
 def _accumulated_on_gpu(cupy: Any, data: Any, axis: int, dtype: DType | None, ufunc: Any) -> Any:
     result = ufunc.accumulate(np.empty(0, data.dtype), 0, dtype).dtype
-    if ufunc not in _BY_CUPY or result == bool_:
+    # CuPy's scan counts elements in 32 bits.
+    if ufunc not in _BY_CUPY or result == bool_ or data.size >> 31:
         return NotImplemented
     return getattr(cupy, _BY_CUPY[ufunc])(data, axis, result)
 

@@ -69,6 +69,13 @@ def _by_cufft(cupy: Any, data: Any, n: int, axis: int, norm: str | None, name: s
     if n < 2:
         return NotImplemented
     dtype = _result_dtype(data.dtype, name)
+    if name == "irfft" and data.dtype.kind == "c":
+        # NumPy ignores the imaginary parts of the first and Nyquist terms. cuFFT may read them.
+        data = data.copy()
+        data[(*(slice(None),) * axis, slice(0, n // 2 + 1, (n + 1) // 2))].imag = 0
+    elif name == "rfft" and data.data.ptr % dtype.itemsize:
+        # cuFFT needs real input aligned like complex. CuPy copies only views that it made itself.
+        data = data.copy()
     return getattr(cupy.fft, name)(data, n, axis, norm).astype(dtype, copy=False)
 
 

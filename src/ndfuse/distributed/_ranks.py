@@ -16,13 +16,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ndfuse import pickling
-from ndfuse._basics.dtypes import Data, int64, uint8
+from ndfuse._basics.dtypes import Data, int32, int64, uint8
 from ndfuse.distributed._engines import at_most_threads, require
 
 # Large arrays are sent in pieces, so that MPI's scratch buffer stays in cache, counts fit in 32
@@ -31,6 +31,9 @@ _PIECE_BYTES = 4 << 20
 # Synchronised ranks respond within this time. After it, a waiting rank sleeps between polls.
 _SPIN_SECONDS = 2e-3
 _SLEEP_SECONDS = 1e-4
+
+# Windows has no sched_yield, and there a sleep of no time does the same.
+_give_way = getattr(os, "sched_yield", partial(time.sleep, 0))
 
 _LEAVING = "has exited"
 
@@ -119,7 +122,7 @@ class Ranks:
             if may_sleep and waited > _SPIN_SECONDS:
                 time.sleep(_SLEEP_SECONDS)
             else:
-                os.sched_yield()
+                _give_way()
 
     def _table(self, number: int, *, may_sleep: bool = False) -> Data:
         numbers = np.empty(self.size, int64)
@@ -164,7 +167,13 @@ class Ranks:
     def add(self, flat: Data, total: Data) -> None:
         """Fill `total` with the sum of every rank's `flat`."""
         for piece, room in zip(_pieces(flat), _pieces(total), strict=True):
-            self._wait(self._communicator.Iallreduce(piece, room, self._mpi.SUM))
+            # Open MPI's vector code saturates sums of 8 and 16 bits, where NumPy's wrap round.
+            is_narrow = piece.dtype.kind in "iu" and piece.itemsize < int32.itemsize
+            terms = piece.astype(int32) if is_narrow else piece
+            sums = np.empty_like(terms) if is_narrow else room
+            self._wait(self._communicator.Iallreduce(terms, sums, self._mpi.SUM))
+            if is_narrow:
+                room[...] = sums
 
     def broadcast(self, flat: Data) -> None:
         """Fill `flat` with rank 0's."""
@@ -178,7 +187,12 @@ class Ranks:
     def _gathered(self, raw: Data) -> tuple[Data, Data]:
         counts = self._table(raw.size)
         joined = np.empty(counts.sum(), uint8)
-        self._wait(self._communicator.Iallgatherv(raw, (joined, counts.tolist())))
+        bounds, done = np.concatenate([[0], counts.cumsum()]), 0
+        for piece in _pieces(joined):
+            shares = np.diff(bounds.clip(done, done + piece.size)).tolist()
+            mine, raw = raw[: shares[self.rank]], raw[shares[self.rank] :]
+            self._wait(self._communicator.Iallgatherv(mine, (piece, shares)))
+            done += piece.size
         return joined, counts
 
 

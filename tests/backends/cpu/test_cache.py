@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from fresh import forget_kernels, run
 from lowerings import SSE2, runnable_targets
+from systems import IS_WINDOWS, let_others_write, needs_limits
 
 import ndfuse as nd
 from ndfuse._backends.cpu import cache, jit, program
@@ -47,8 +48,8 @@ DAMAGE = {
     "zeroed": lambda file, _: file.write_bytes(bytes(file.stat().st_size)),
     "zeroed in part": lambda file, _: file.write_bytes(file.read_bytes()[:80].ljust(900, b"\0")),
     "swapped": lambda file, other: file.write_bytes(other),
-    "writable by the group": lambda file, _: file.chmod(0o620),
-    "writable by all": lambda file, _: file.chmod(0o602),
+    "writable by the group": lambda file, _: let_others_write(file, "group"),
+    "writable by all": lambda file, _: let_others_write(file, "all"),
 }
 
 
@@ -80,10 +81,14 @@ def test_a_directory_that_others_can_write_to_is_left_alone(
 ):
     compilations()
     before = [(file, file.stat().st_ino) for file in entries(tmp_path)]
-    if exposure == "another owner":
-        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    if exposure != "another owner":
+        let_others_write(tmp_path / "kernels", exposure)
+    elif IS_WINDOWS:
+        monkeypatch.setattr("ndfuse._backends.cpu.windows_access._user", lambda: "another")
+        # An administrator's files belong to the administrators as a group.
+        monkeypatch.setattr("ndfuse._backends.cpu.windows_access._TRUSTED", frozenset())
     else:
-        (tmp_path / "kernels").chmod({"group": 0o770, "all": 0o707}[exposure])
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     assert compilations() == 2
     assert [(file, file.stat().st_ino) for file in entries(tmp_path)] == before
     assert "others can write" in cache.describe()
@@ -106,11 +111,20 @@ def test_an_unwritable_cache_is_still_read(compilations, tmp_path, monkeypatch):
     assert (compilations(), compilations()) == (1, 1)
 
 
+@needs_limits
 def test_a_full_disk_costs_only_time(tmp_path):
     full = "import resource, ndfuse; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); "
     settings = {"NDFUSE_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     assert run(full + WORK, **settings) == str(TOTAL)
     assert run(WORK, **settings) == str(TOTAL)
+
+
+def test_an_entry_that_cannot_be_replaced_leaves_no_litter(tmp_path):
+    (tmp_path / "kernels").mkdir(0o700)
+    (tmp_path / "kernels" / "a.kernel").mkdir()
+    with nd.config(cache_dir=tmp_path):
+        cache.write("a", bytes(1000))
+    assert [file.name for file in entries(tmp_path)] == ["a.kernel"]
 
 
 def test_the_cache_is_private_and_has_a_size_limit(tmp_path, monkeypatch):
@@ -120,7 +134,7 @@ def test_the_cache_is_private_and_has_a_size_limit(tmp_path, monkeypatch):
             cache.write(key, bytes(1000))
     files = list((tmp_path / "kernels").iterdir())
     assert len(files) == 3
-    assert not any(x.stat().st_mode & 0o077 for x in (tmp_path / "kernels", *files))
+    assert IS_WINDOWS or not any(x.stat().st_mode & 0o077 for x in (tmp_path / "kernels", *files))
 
 
 def test_eight_processes_share_a_cache(compilations, tmp_path):

@@ -1,7 +1,5 @@
 """No kernel touches memory outside its arrays. `soak_faults.py` tries more lengths and dtypes."""
 
-import os
-
 import numpy as np
 import pytest
 from fresh import run
@@ -9,8 +7,6 @@ from guard_pages import guarded_block, guarded_pool
 from kernel_families import FAMILIES, compare_family
 
 import ndfuse as nd
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 
 
 @pytest.fixture(autouse=True)

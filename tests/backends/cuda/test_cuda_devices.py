@@ -18,6 +18,7 @@ from ndfuse._backends import cuda
 from ndfuse._bench import check as judge
 from ndfuse._bench import libraries
 from ndfuse._bench.suites import SUITES
+from ndfuse._core import scan
 
 CPU, GPU = nd.cpu(), nd.gpu()
 
@@ -189,6 +190,49 @@ def test_library_calls(name):
 def test_library_calls_stay_on_the_gpu(name, events):
     nd.evaluate(IN_LIBRARIES[name](on_gpu(sample((11, 16)))))
     assert events[name] and not events["download"]
+
+
+@pytest.mark.parametrize("n", [None, 2, 7, 8, 30, 40])
+def test_inverse_real_transforms_ignore_imaginary_ends(n):
+    def program(x):
+        found = nd.fft.irfft(x, n), nd.fft.irfft(x, n, 0), nd.fft.hfft(x, n), nd.fft.irfftn(x)
+        return *found, x
+
+    agrees(program, sample((5, 16), np.complex128), tolerance=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_real_transforms_of_views_at_odd_places(dtype):
+    agrees(lambda x: (nd.fft.rfft(x[1:]), nd.fft.ihfft(x[3:])), sample(33, dtype), tolerance=1e-5)
+
+
+def test_complex_nans_are_searched_in_numpys_order():
+    nans = [complex(1, np.nan), complex(2, np.nan), complex(np.nan, 1), complex(np.nan, np.nan)]
+    x = on_gpu(np.array([0, *nans]))
+    assert nd.searchsorted(x, x).tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("descending", [False, True])
+def test_nans_of_either_sign_sort_last_and_in_turn(dtype, descending):
+    x = on_gpu(np.array([np.nan, 2, -np.nan, 0, -0.0, -np.inf, np.nan], dtype))
+    order = [1, 3, 4, 5] if descending else [5, 3, 4, 1]
+    assert nd.argsort(x, descending=descending).tolist() == [*order, 0, 2, 6]
+    np.testing.assert_array_equal(nd.sort(x, descending=descending), x.numpy()[[*order, 0, 2, 6]])
+
+
+def test_cupy_gets_no_running_total_that_it_cannot_count():
+    many = cuda.cupy().broadcast_to(cuda.cupy().zeros(1, np.int8), (1 << 31,))
+    assert scan._accumulated_on_gpu(cuda.cupy(), many, 0, np.int8, np.add) is NotImplemented
+
+
+def test_joining_many_views_whose_strides_need_64_bits(events):
+    # Only the pages that are written take memory.
+    columns = np.empty((2, 1 << 28))[:, :300]
+    columns[...] = sample((2, 300))
+    x = nd.asarray(standin._sharing(columns, 0), copy=False)
+    assert_same(nd.stack([x[:, n] for n in range(300)]), columns.T.copy())
+    assert events["concatenate"]
 
 
 def test_what_cupy_lacks_or_gets_wrong_goes_through_numpy():

@@ -64,9 +64,13 @@ def write(key: str, code: bytes, folder: str = "kernels") -> None:
     with suppress(OSError):
         directory = _directory(folder)
         descriptor, partial = tempfile.mkstemp(_SUFFIX, dir=directory)
-        with open(descriptor, "wb") as file:
-            file.write(_checksum(key, code) + code)
-        os.replace(partial, os.path.join(directory, key + _SUFFIX))
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(key, code) + code)
+            os.replace(partial, os.path.join(directory, key + _SUFFIX))
+        except OSError:
+            # The disk is full, or on Windows another process is reading the same entry.
+            os.unlink(partial)
         # Keys are hashes, so this lists the directory on one write in 256.
         if key.startswith("00"):
             trim(directory)

@@ -96,7 +96,9 @@ def _joined_sample(
 @twin_of(copying.joined)
 def _joined_on_gpu(cupy: Any, layout: Layout, axis: int, *pieces: Any) -> Any:
     key = (*(_ALL,) * axis, None) if pieces[0].ndim < len(layout.shape) else ...
-    return cupy.concatenate([x[key].astype(layout.dtype, copy=False) for x in pieces], axis)
+    # When CuPy joins many small arrays, it cuts their strides to 32 bits.
+    near = [x.copy() if any(abs(n) >> 31 for n in x.strides) else x for x in pieces]
+    return cupy.concatenate([x[key].astype(layout.dtype, copy=False) for x in near], axis)
 
 
 def _suits_kernels(layout: Layout, axis: int, pieces: list[NDArray]) -> bool:

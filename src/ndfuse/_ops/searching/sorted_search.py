@@ -37,9 +37,10 @@ def _search(ordered: Data, values: Data, side: Any, sorter: Data | None) -> Any:
 
 @twin_of(_search)
 def _search_on_gpu(cupy: Any, ordered: Any, values: Any, side: Any, sorter: Any) -> Any:
-    if sorter is not None:
-        return NotImplemented
     dtype = np.result_type(ordered.dtype, values.dtype)
+    # NumPy orders complex NaNs by their other part, and CuPy's search takes them all as equal.
+    if sorter is not None or dtype.kind == "c":
+        return NotImplemented
     ordered, values = ordered.astype(dtype, copy=False), values.astype(dtype, copy=False)
     return cupy.searchsorted(ordered, values, side)
 

@@ -248,19 +248,26 @@ def sorting_positions(data: Data, axis: int, descending: bool) -> Data:
     return by_lanes(partial(_argsort_into, axis), data, out, axis)
 
 
+def _with_equal_nans(cupy: Any, data: Any) -> Any:
+    """CuPy sorts a vector by its bits, so a NaN's sign and payload would decide its place."""
+    if data.ndim == 1 and data.dtype.kind == "f":
+        return cupy.where(cupy.isnan(data), data.dtype.type("nan"), data)
+    return data
+
+
 @twin_of(sorting_positions)
 def _positions_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
     """CuPy's sorts are stable, and put NaNs last."""
     if descending:
         data = ~data if data.dtype.kind in "biu" else -data
-    return cupy.argsort(data, axis)
+    return cupy.argsort(_with_equal_nans(cupy, data), axis)
 
 
 @twin_of(sorted_data)
 def _sorted_on_gpu(cupy: Any, data: Any, axis: int, descending: bool) -> Any:
     if descending:
         return cupy.take_along_axis(data, _positions_on_gpu(cupy, data, axis, True), axis)
-    return cupy.sort(data, axis)
+    return cupy.sort(_with_equal_nans(cupy, data), axis)
 
 
 def _along(name: str, x: Operand, axis: int | None, kind: Any) -> tuple[NDArray, int]:
