@@ -192,6 +192,20 @@ def test_a_race_from_end_to_end(tmp_path, capsys):
     assert "| jacobi | 2,000 |" in capsys.readouterr().out
 
 
+def test_an_interrupted_race_reports_what_it_finished(tmp_path, monkeypatch, capsys):
+    def ask(self, action, suite, job, quick=False):
+        if job.size == 3000:
+            raise KeyboardInterrupt
+        return {"status": "ok", "seconds": 1.0}
+
+    monkeypatch.setattr(child.Child, "ask", ask)
+    path = tmp_path / "figures.json"
+    arguments = ["--only", "jacobi", "--sizes", "2K", "3K", "--peers"]
+    assert main(["bench", "--json", str(path), *arguments]) == 130
+    assert [x["size"] for x in json.loads(path.read_text())["results"]] == [2000]
+    assert "jacobi" in capsys.readouterr().out
+
+
 def test_cold_costs_from_end_to_end(tmp_path, capsys):
     figures = bench(tmp_path, "--suite cold --only gelu")
     assert set(figures["median_extra_seconds"]) == {"empty", "filled"}

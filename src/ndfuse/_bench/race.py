@@ -5,7 +5,7 @@ The libraries take turns at each job, so a machine whose speed drifts treats the
 
 import statistics
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -77,8 +77,7 @@ class Row(NamedTuple):
         return f"{label(self.job)}: {ratio:.2f}x {winner}" if ratio < 1 else ""
 
 
-def run(suite: str, jobs: Iterable[Job], peers: Sequence[str], quick: bool) -> list[Row]:
-    rows = []
+def run(suite: str, jobs: Iterable[Job], peers: Sequence[str], quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         children = {"ndfuse": stack.enter_context(Child(SUITES[suite].contender, directory))}
         for name in peers:
@@ -91,8 +90,7 @@ def run(suite: str, jobs: Iterable[Job], peers: Sequence[str], quick: bool) -> l
                 else unjudged(judged)
                 for name, child in children.items()
             }
-            rows.append(Row(job, outcomes))
-    return rows
+            yield Row(job, outcomes)
 
 
 def unjudged(failure: Outcome) -> Outcome:

@@ -60,6 +60,14 @@ def _peers(suite: Suite, arguments: argparse.Namespace) -> list[str]:
     return [peer for peer in PEERS if peer == "numpy" or peer in arguments.peers]
 
 
+def _publish(found: report.Report, peers: list[str], arguments: argparse.Namespace) -> None:
+    setting = report.setting(peers)
+    report.show(found, setting, arguments.markdown)
+    if arguments.json:
+        record = {"suite": arguments.suite, "quick": arguments.quick, **setting, **found.figures}
+        arguments.json.write_text(json.dumps(record, indent=1) + "\n")
+
+
 def run(arguments: argparse.Namespace) -> None:
     suite = SUITES[arguments.suite]
     jobs = suite.jobs(arguments.only, arguments.sizes, arguments.quick)
@@ -87,15 +95,17 @@ def run(arguments: argparse.Namespace) -> None:
     if suite.kind == "cold":
         found = cold.summarise(cold.run(arguments.suite, progress, arguments.quick))
     else:
-        rows = race.run(arguments.suite, progress, peers, arguments.quick)
+        rows: list[race.Row] = []
+        try:
+            rows.extend(race.run(arguments.suite, progress, peers, arguments.quick))
+        except KeyboardInterrupt:
+            if rows:
+                _publish(race.summarise(suite, rows), peers, arguments)
+            raise
         counts = sorted({1, settings.threads}) if arguments.limits else []
         found = race.summarise(suite, rows, [limits.measure(threads) for threads in counts])
 
-    setting = report.setting(peers)
-    report.show(found, setting, arguments.markdown)
-    if arguments.json:
-        record = {"suite": arguments.suite, "quick": arguments.quick, **setting, **found.figures}
-        arguments.json.write_text(json.dumps(record, indent=1) + "\n")
+    _publish(found, peers, arguments)
     if found.failures:
         raise CommandError(
             f"ndfuse gave no checked result in {found.failures} of {len(jobs)} cases"
