@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 IS_WINDOWS = sys.platform == "win32"
@@ -56,3 +57,15 @@ def let_others_write(path, whom):
     assert parse(rights, 1, ctypes.byref(descriptor), None)
     only_the_list = 4
     assert security.SetFileSecurityW(str(path), only_the_list, descriptor)
+
+
+def judgeable(z):
+    """Return the arguments at which NumPy's complex functions can serve as a reference.
+
+    On Windows they overflow early, lose subnormal numbers, and depart from C99 at infinities.
+    """
+    if not (IS_WINDOWS and z.dtype.kind == "c"):
+        return z
+    limits, parts = np.finfo(z.dtype), abs(np.stack([z.real, z.imag]))
+    is_ordinary = (parts >= limits.smallest_normal) & (parts < np.log(limits.max))
+    return z[(is_ordinary | (parts == 0)).all(0)]

@@ -5,6 +5,7 @@ import random
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from itertools import count
 from unittest import mock
 
@@ -14,6 +15,8 @@ from test_native_functions import cases, check
 
 import ndfuse as nd
 from ndfuse._basics.threads import shared_cache
+from ndfuse._jit.evaluation.values import Refusal
+from ndfuse._jit.native import contraction
 
 _numbers = count()
 
@@ -95,6 +98,8 @@ def modern(name):
 
 @pytest.mark.parametrize("expression", cases(OF_NUMPY) + cases(OF_LEGACY))
 def test_random_states(expression):
+    if "1 <<" in expression and np.dtype(np.long).itemsize < 8:
+        expression = expression.removesuffix(")") + ", dtype=np.int64)"
     agree(repeated(expression), np.random.RandomState)
 
 
@@ -199,3 +204,22 @@ def test_threads_that_race_to_compile_a_routine_share_one():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: made(), range(2))
     assert first is second is made()
+
+
+def test_a_trial_finds_out_whether_numpy_fuses():
+    def built(normal):
+        """Return the form that is found if `normal` is how NumPy scales a draw."""
+        draws = np.random.RandomState(0).standard_normal(contraction._DRAWS)
+        fake = mock.Mock(standard_normal=lambda n: draws)
+        fake.normal = lambda loc, scale, n: np.array([normal(loc, scale, x) for x in draws])
+        with (
+            mock.patch.object(np.random, "default_rng", lambda seed: fake),
+            mock.patch.dict(contraction.scaling.results, clear=True),
+        ):
+            return contraction.scaling(False, "normal")
+
+    assert built(lambda a, b, x: a + b * x) is contraction.separate
+    fused = built(lambda a, b, x: float(Fraction(a) + Fraction(b) * Fraction(x)))
+    assert fused(lambda *operands: operands, "start", "width", "x") == ("width", "x", "start")
+    with pytest.raises(Refusal, match="rounds in an unknown way"):
+        built(lambda a, b, x: b * (a / b + x))

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from systems import judgeable
 
 import ndfuse as nd
 from ndfuse._basics.dtypes import STANDARD
@@ -101,7 +102,8 @@ def check(op, *data):
 def test_elementwise_on_special_values(name):
     op = REGISTRY[name]
     for dtype in DTYPES:
-        grids = np.meshgrid(*[specials(dtype)] * arity(op))
+        values = judgeable(specials(dtype)) if name in ROUNDED else specials(dtype)
+        grids = np.meshgrid(*[values] * arity(op))
         check(op, *(np.resize(grid, max(grid.size, 300)) for grid in grids))
 
 

@@ -7,6 +7,7 @@ import re
 import zipapp
 
 import pytest
+from systems import IS_WINDOWS
 
 LOOP = """
 import numpy as np
@@ -50,7 +51,10 @@ def test_the_surroundings_are_pythons(folder, command):
     folder.write("app/__main__.py", SURROUNDINGS)
     folder.write("app/__init__.py", "import sys; print(sys.argv)")
     path = folder.path
-    (path / "link.py").symlink_to(path / "app/__main__.py")
+    if command == "link.py":
+        if IS_WINDOWS:
+            pytest.skip("only a privileged user can make links on Windows")
+        (path / "link.py").symlink_to(path / "app/__main__.py")
     for name in ("app.pyz", "zipped"):
         zipapp.create_archive(path / "app", path / name)
     py_compile.compile(path / "app/__main__.py", path / "compiled.pyc")

@@ -45,6 +45,14 @@ def float_for(dtype: DType) -> DType:
     return np.cbrt.resolve_dtypes((dtype, None))[1]
 
 
+def is_standard(dtype: DType) -> bool:
+    """Whether this is a standard dtype itself, and not an equal one with another class of scalar.
+
+    Which C types are such aliases depends on the platform: `longlong` on Linux, `intc` on Windows.
+    """
+    return type(dtype) in _CLASSES and dtype in STANDARD
+
+
 def is_bfloat16(dtype: DType) -> bool:
     return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
 

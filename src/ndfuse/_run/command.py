@@ -126,8 +126,9 @@ def _make_room() -> None:
 
 
 def _start(arguments: list[str]) -> None:
-    # Python does not tidy the path.
+    # Python tidies the path only on Windows, and follows its links only elsewhere.
     path = os.getcwd() if arguments[0] in ("", ".") else os.path.join(os.getcwd(), arguments[0])
+    path = os.path.abspath(path) if sys.platform == "win32" else path
     _set_arguments(arguments)
     _make_room()
     if (is_module := arguments[0] == "-m") or _is_container(path):
@@ -145,7 +146,7 @@ def _start(arguments: list[str]) -> None:
             source = file.read()
     except OSError as error:
         raise _UsageError(f"cannot open {arguments[0]!r}: {error.strerror}") from None
-    _set_first_path(os.path.dirname(os.path.realpath(path)))
+    _set_first_path(os.path.dirname(path if sys.platform == "win32" else os.path.realpath(path)))
     namespace = vars(_new_main())
     namespace.update(__file__=path, __cached__=None, __loader__=loader)
     code: Any = (

@@ -88,7 +88,12 @@ def reciprocal(z: Complex) -> Complex:
     is_flat, large, small = _by_size(z)
     ratio = small / large
     divisor = large + small * ratio
-    return Complex(select(is_flat, 1, ratio) / divisor, -select(is_flat, ratio, 1) / divisor)
+    real = select(is_flat, 1, ratio) / divisor
+    # From NumPy 2.6, the real part for zero is infinite. Before that it is NaN.
+    with np.errstate(all="ignore"):
+        if np.isinf(np.reciprocal(0j)):
+            real = select(is_flat & large.eq(0), math.inf, real)
+    return Complex(real, -select(is_flat, ratio, 1) / divisor)
 
 
 def equal(a: Complex, b: Complex) -> tuple[Expr]:

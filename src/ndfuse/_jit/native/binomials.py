@@ -26,17 +26,16 @@ _LARGEST_TOTAL = 1 + 1e-13
 
 
 def _trials(s: Stream, n: Any) -> Expr:
-    if s.family == LEGACY:
-        numpy_draws.require_separate_roundings()
-        if type(n) is not int or n > _MOST_INVERTED:
-            raise Refusal("draws from a number of trials that is large, or that changes")
+    if s.family == LEGACY and (type(n) is not int or n > _MOST_INVERTED):
+        raise Refusal("draws from a number of trials that is large, or that changes")
     return expr(check_range(s.c, as_count(s.c, n), 0, HIGHEST))
 
 
 def _inverted(s: Stream, trials: Expr, chance: Expr) -> Expr:
     """Count the rarer outcome, by taking each count's probability from a uniform number.
 
-    Ten deviations past the mean, only rounding can be to blame, and it starts again.
+    Ten deviations past the mean, only rounding can be to blame, and it starts again. That bound is
+    the only place where a fused multiply-add in NumPy's build could round differently.
     """
     b, n = s.c.builder, convert(trials, float64)
     p = select(chance <= 0.5, chance, 1 - chance)
@@ -66,7 +65,8 @@ def _successes(s: Stream, trials: Expr, chance: Expr) -> Expr:
 def binomial(s: Stream, n: Any, p: Any, size: Any = None) -> Any:
     trials, chance = _trials(s, n), numpy_draws.real(p)
     s.c.check((chance >= 0) & (chance <= 1))
-    return numpy_draws.each(s, size, int64, lambda: _successes(s, trials, chance))
+    dtype = numpy_draws.usual_integers(s)
+    return numpy_draws.each(s, size, dtype, lambda: _successes(s, trials, chance))
 
 
 @cache
@@ -90,7 +90,7 @@ def multinomial(s: Stream, n: Any, pvals: Any) -> Array:
         total.value += chance
         is_valid.value &= (chance >= 0) & (chance <= 1)
     c.check(is_valid.value & (total.value <= _LARGEST_TOTAL))
-    result = c.allocate(int64, p.shape, (0,))
+    result = c.allocate(dtype := numpy_draws.usual_integers(s), p.shape, (0,))
     s.open()
     s.before_many(p.size)
     left, rest = b.variable(trials), b.variable(1.0, float64)
@@ -101,10 +101,10 @@ def multinomial(s: Stream, n: Any, pvals: Any) -> Array:
             is_drawn &= share.ne(0)
         with b.when(is_drawn):
             count.value = _successes(s, left.value, share)
-        write(c, result, k, Scalar(np.int64, (count.value,)))
+        write(c, result, k, Scalar(dtype.type, (convert(count.value, dtype),)))
         left.value -= count.value
         rest.value -= chance
-    write(c, result, last, Scalar(np.int64, (left.value,)))
+    write(c, result, last, Scalar(dtype.type, (convert(left.value, dtype),)))
     return result
 
 

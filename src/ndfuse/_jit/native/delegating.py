@@ -14,7 +14,7 @@ import numpy as np
 from ndfuse._backends.cpu import support
 from ndfuse._backends.cpu.support import GIVEN, STATUS
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.dtypes import Data, DType, bool_, float64, int64
 from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.layout import address_of
 from ndfuse._basics.quiet import quiet
@@ -119,9 +119,9 @@ class _Request:
             self._tests.append(f"{integers.LOWEST} <= {text} <= {integers.HIGHEST}")
         dtypes = parts_of(np.dtype(kind))
         for part in (f"{text}.real", f"{text}.imag") if len(dtypes) == 2 else (text,):
-            if dtypes[0].char in "dl?":
+            if dtypes[0] in (float64, int64, bool_):
                 self._answer(
-                    part if kind is not np.bool_ else f"bool({part})", "wf"[dtypes[0].char == "d"]
+                    part if kind is not np.bool_ else f"bool({part})", "wf"[dtypes[0] == float64]
                 )
             else:
                 self._answer(f"int.from_bytes({part}.tobytes(), 'little', signed=True)")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._basics.dtypes import DType, bool_, int64
+from ndfuse._basics.dtypes import DType, bool_, float32, float64, int64
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._jit.evaluation.values import Refusal, name_of
@@ -209,7 +209,9 @@ def combine_at(function: np.ufunc, c: Emitter, array: Any, key: Any, value: Any,
     if type(array) is not Array or Array not in map(type, items := _expanded(c, array, key)):
         raise Refusal("calls `at` with no array of indices")
     given = elementwise.promotion_kind(value := as_data(c, value))
-    if array.dtype.char not in "lfd" or not np.can_cast(np.dtype(given), array.dtype):
+    if array.dtype not in (int64, float32, float64) or not np.can_cast(
+        np.dtype(given), array.dtype
+    ):
         raise Refusal(f"calls `at` on an array of {array.dtype}, with values that it cannot hold")
     _scatter(c, array, items, value, partial(scalars.apply, c, function))
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import STANDARD, Data, float64, int32
+from ndfuse._basics.dtypes import STANDARD, Data, float64, int32, is_standard
 from ndfuse._basics.layout import layout_of
 from ndfuse._ir import loops
 from ndfuse._ir.scalar import Expr
@@ -158,7 +158,7 @@ class Inputs:
         guards.require(
             f"{reading}.dtype == {guards.constant(data.dtype)} and {reading}.ndim == {data.ndim}"
         )
-        if data.dtype not in STANDARD or data.dtype.char in "qQ":
+        if not is_standard(data.dtype):
             raise Refusal(f"uses an array of {data.dtype}")
         if not data.flags.aligned or any(x % data.itemsize for x in data.strides):
             guards.require(f"{reading}.strides == {data.strides}")

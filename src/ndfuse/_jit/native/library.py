@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._basics import pure_names
+from ndfuse._basics.dtypes import float32, float64, int64, uint64
 from ndfuse._jit.evaluation.functions import IN_PLACE, OPERATORS
 from ndfuse._jit.evaluation.values import UNBOUND, Method, Refusal, name_of
 from ndfuse._jit.native import (
@@ -211,7 +212,8 @@ def updated(c: Emitter, op: Any, old: Any, value: Any) -> Any:
 
 def _cumulative(name: str, combine: Any, c: Emitter, x: Any, /, axis: Any = None) -> Any:
     x = as_array(c, x)
-    if (dtype := getattr(np, name)(np.ones(1, x.dtype)).dtype).char not in "lLfd" or not x.ndim:
+    dtype = getattr(np, name)(np.ones(1, x.dtype)).dtype
+    if dtype not in (int64, uint64, float32, float64) or not x.ndim:
         raise Refusal(f"calls `{name}` on {x.dtype}")
     x = x if dtype == x.dtype else elementwise.astype(c, x, dtype)
     x = shaping.flatten(c, x) if axis is None and x.ndim > 1 else storing.stored(c, x)

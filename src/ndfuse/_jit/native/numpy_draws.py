@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from ndfuse._backends.cpu import support
-from ndfuse._backends.cpu.target import host
-from ndfuse._basics.dtypes import DType, bool_, float64, int64
-from ndfuse._ir.scalar import Expr, bits, constant, convert, library
+from ndfuse._basics.dtypes import DType, bool_, float64, int64, is_standard, uint64
+from ndfuse._ir.scalar import Expr, bits, constant, convert, fma, library
 from ndfuse._ir.vectors import as_address
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import (
+    contraction,
     creation,
     elementwise,
     indexing,
@@ -84,7 +84,7 @@ def _number(x: Expr) -> Scalar:
 def each(s: Stream, size: Any, dtype: DType, one: Callable[[], Expr]) -> Any:
     def fill(count: Size, out: Expr) -> None:
         for n in s.c.builder.range(0, expr(count)):
-            s.c.builder.store(out + n * dtype.itemsize, one())
+            s.c.builder.store(out + n * dtype.itemsize, convert(one(), dtype))
 
     if size is not None:
         return _filled(s, size, dtype, fill)
@@ -108,9 +108,9 @@ def random(s: Stream, size: Any = None) -> Any:
     return _standard("uniform", s, size)
 
 
-def require_separate_roundings() -> None:
-    if not host().is_x86:
-        raise Refusal("draws with a formula that NumPy's compiler may have fused")
+def usual_integers(s: Stream) -> DType:
+    """`RandomState` gives C's `long`, which has 32 bits on Windows."""
+    return np.dtype(np.long) if s.family == LEGACY else int64
 
 
 def _scaled(s: Stream, drawn: Any, start: Any, width: Expr) -> Any:
@@ -128,33 +128,44 @@ def _scaled(s: Stream, drawn: Any, start: Any, width: Expr) -> Any:
     return drawn
 
 
+def _shifted(s: Stream, name: str, drawn: Any, start: Any, width: Expr) -> Any:
+    """Return `start + width * drawn`, rounded as NumPy's `uniform` or `normal` rounds it."""
+    form, b = contraction.scaling(s.family == LEGACY, name), s.c.builder
+    if form is contraction.separate:
+        return _scaled(s, drawn, start, width)
+    if type(drawn) is Scalar:
+        return Scalar(float, (form(fma, real(start), width, drawn.parts[0]),))
+    start, width = b.all_now([real(start), width])
+    for n in b.range(0, expr(drawn.size)):
+        place = expr(drawn.place.base) + n * float64.itemsize
+        b.store(place, form(fma, start, width, b.load(place, float64)))
+    return drawn
+
+
 def _scale(s: Stream, scale: Any) -> Expr:
     s.c.check(bits(found := real(scale)) >= 0)
     return found
 
 
 def uniform(s: Stream, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    require_separate_roundings()
     width = real(high) - real(low)
     if type(low) is not Scalar and type(high) is not Scalar:
         width = constant(float(high) - float(low), float64)
     s.c.check(integers.every(is_finite(width), s.family == LEGACY or bits(width) >= 0))
-    return _scaled(s, random(s, size), low, width)
+    return _shifted(s, "uniform", random(s, size), low, width)
 
 
 def standard_normal(s: Stream, size: Any = None) -> Any:
     if s.family == MODERN:
         return _standard("normal", s, size)
-    require_separate_roundings()
     if not s.is_twister:
         raise Refusal("draws normal numbers from a `RandomState` with another bit generator")
     return _filled(s, size, float64, partial(s.by_twister, twister.normals))
 
 
 def normal(s: Stream, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    require_separate_roundings()
     _, width = real(loc), _scale(s, scale)
-    return _scaled(s, standard_normal(s, size), loc, width)
+    return _shifted(s, "normal", standard_normal(s, size), loc, width)
 
 
 def standard_exponential(s: Stream, size: Any = None) -> Any:
@@ -169,8 +180,9 @@ def exponential(s: Stream, scale: Any = 1.0, size: Any = None) -> Any:
 
 
 def poisson(s: Stream, lam: Any = 1.0, size: Any = None) -> Any:
-    s.c.check(((rate := real(lam)) >= 0) & (rate < _LARGEST_RATE))
-    return each(s, size, int64, lambda: s.by_numpy("poisson", int64, rate))
+    dtype = usual_integers(s)
+    s.c.check(((rate := real(lam)) >= 0) & (rate < min(_LARGEST_RATE, np.iinfo(dtype).max / 2)))
+    return each(s, size, dtype, lambda: s.by_numpy("poisson", int64, rate))
 
 
 def _of_positives(name: str, s: Stream, size: Any, *parameters: Any) -> Any:
@@ -233,7 +245,8 @@ def _integers(
     endpoint: Any = False,
 ) -> Any:
     c = s.c
-    if (wanted := creation.as_dtype(c, dtype)).char not in "bhilBHI":
+    wanted = usual_integers(s) if dtype is int else creation.as_dtype(c, dtype)
+    if not is_standard(wanted) or wanted.kind not in "iu" or wanted == uint64:
         raise Refusal(f"draws integers of {wanted}")
     low, high = (as_count(c, x) for x in ((0, low) if high is None else (low, high)))
     found = _between(s, low, checked(c, "sub", high, int(not c.constant(endpoint))), size, wanted)
@@ -254,7 +267,7 @@ def _random_integers(s: Stream, low: Any, high: Any = None, size: Any = None) ->
     if is_shown():
         raise Refusal("calls a function that gives a warning")
     low, high = (1, low) if high is None else (low, high)
-    return _integers(s, low, high, size, np.int64, True)
+    return _integers(s, low, high, size, np.long, True)
 
 
 def _weighted(s: Stream, count: Size, p: Any, size: Any) -> Any:
@@ -279,7 +292,7 @@ def _weighted(s: Stream, count: Size, p: Any, size: Any) -> Any:
             c, count, lambda n: load(c, totals, n).parts[0] / whole > drawn
         )
 
-    return each(s, size, int64, one)
+    return each(s, size, usual_integers(s), one)
 
 
 def choice(s: Stream, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
@@ -288,7 +301,10 @@ def choice(s: Stream, a: Any, size: Any = None, replace: Any = True, p: Any = No
     if (items and items.ndim != 1) or c.constant(replace) is not True:
         raise Refusal("chooses among rows, or without replacement")
     count = check_range(c, items.shape[0] if items else as_count(c, a), 1, LONGEST)
-    places = _between(s, 0, count - 1, size, int64) if p is None else _weighted(s, count, p, size)
+    if p is None:
+        places = _between(s, 0, count - 1, size, usual_integers(s))
+    else:
+        places = _weighted(s, count, p, size)
     c.operations += 4
     return indexing.get(c, items, places) if items else places
 
@@ -313,12 +329,11 @@ def permutation(s: Stream, x: Any) -> Any:
         raise Refusal("permutes an array with no axes")
     (count,) = items.shape[:1] if items else creation.as_shape(c, x)
     is_vector = items is not None and items.ndim == 1
-    _mix(
-        s,
-        result := stored(
-            c, storing.copied(items) if items and is_vector else creation.counting(count)
-        ),
-    )
+    if items and is_vector:
+        result = stored(c, storing.copied(items))
+    else:
+        result = stored(c, elementwise.astype(c, creation.counting(count), usual_integers(s)))
+    _mix(s, result)
     return indexing.get(c, items, result) if items and not is_vector else result
 
 

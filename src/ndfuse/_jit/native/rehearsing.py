@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._basics.dtypes import STANDARD, Data, DType
+from ndfuse._basics.dtypes import Data, DType, is_standard
 from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.records import NamedTuple
 from ndfuse._jit.evaluation.values import NUMBERS, Refusal, name_of, rebuilt
@@ -131,7 +131,7 @@ def _kind_of(result: Any, function: Any) -> Any:
     """Return a number's type, or an array's prediction with no extents yet."""
     if result is None or type(result) in NUMBERS:
         return result if result is None else type(result)
-    if type(result) is not np.ndarray or result.dtype not in STANDARD or result.dtype.char in "qQ":
+    if type(result) is not np.ndarray or not is_standard(result.dtype):
         raise Refusal(f"calls {name_of(function)}, which gives {name_of(result)}")
     # The arguments are read-only, and so is any view of one.
     if not result.transpose(order := _order_of(result)).flags.carray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._basics.dtypes import int64
+from ndfuse._basics.dtypes import float32, float64, int64
 from ndfuse._ir.scalar import Expr, isnan, select
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import integers, scalars
@@ -46,7 +46,7 @@ def searchsorted(c: Emitter, a: Any, v: Any, /, side: Any = "left") -> Scalar:
         or c.constant(side) not in ("left", "right")
     ):
         raise Refusal("calls `searchsorted` with arguments that are not compiled")
-    if (dtype := np.result_type(a.dtype, np.dtype(kind_of(v)))).char not in "lfd":
+    if (dtype := np.result_type(a.dtype, np.dtype(kind_of(v)))) not in (int64, float32, float64):
         raise Refusal(f"searches for a number of {dtype}")
     (wanted,), step = scalars.cast(c, v, dtype).parts, stored(c, a).place.strides[0]
 

@@ -14,7 +14,7 @@ from ndfuse._backends.cpu import gemm, program, support
 from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED, SHARED
 from ndfuse._backends.cpu.threads import SCRATCH_BYTES, pages_of
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import Data, DType
+from ndfuse._basics.dtypes import Data, DType, float64, int64, is_standard
 from ndfuse._basics.layout import address_of
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
@@ -205,6 +205,6 @@ def all_memory(is_writable: bool) -> memoryview:
 
 def number_text(name: Callable[[Any], str], number: int, dtype: DType) -> str:
     """Return the Python that reads one of the words of a workspace `r`."""
-    if dtype.char in "dl":
-        return f"r.{'floats' if dtype.char == 'd' else 'words'}[{number}]"
+    if is_standard(dtype) and dtype in (float64, int64):
+        return f"r.{'floats' if dtype == float64 else 'words'}[{number}]"
     return f"r.scalar({number}, {name(dtype)})"

@@ -17,6 +17,7 @@ from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH
 from ndfuse._ir.scalar import Expr, convert, least, library, reinterpret, select, sqrt
 from ndfuse._ir.vectors import advance, as_pointer
+from ndfuse._jit.native.contraction import square_of_radius
 
 LENGTH = 624
 _FAR = 397
@@ -145,10 +146,10 @@ def normals(b: Builder) -> None:
         for n in b.range(0, count):
             x, y = (2 * u - 1 for u in _pair(b, batch, n))
             _store_pair(b, batch, kept.value, x, y)
-            kept.value += convert(((square := x * x + y * y) < 1) & square.ne(0), int64)
+            kept.value += convert(((square := square_of_radius(x, y)) < 1) & square.ne(0), int64)
         for n in b.range(0, kept.value):
             x, y = _pair(b, batch, n)
-            factor = sqrt(-2 * library("log", square := x * x + y * y) / square)
+            factor = sqrt(-2 * library("log", square := square_of_radius(x, y)) / square)
             _store_pair(b, batch, n, factor * y, factor * x)
         with b.when(is_last & kept.value.eq(1)):
             first, second = _pair(b, batch, b.number(0))
