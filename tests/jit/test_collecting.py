@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from jit.test_boxed_objects import _compiling, outcome  # noqa: F401
+from test_boxed_objects import _compiling, outcome  # noqa: F401
 
 import ndfuse as nd
 

@@ -32,6 +32,8 @@ A[A > B] * B[A > B]; x[x > 0] + x[x > 0][::-1]; np.nonzero(A); np.where(x > 0); 
 A.T; A.transpose(1, 0); np.swapaxes(A, 0, 1); np.flip(A, 1); np.flipud(A); np.expand_dims(x, 0)
 A.reshape(-1); A.copy().reshape(m, n); x.reshape(-1, 1); A.T.reshape(n * m); A.ravel(); A.flatten()
 np.concatenate([A, B * 2], 1); np.stack((x, k), -1); np.hstack([x, y]); np.vstack([A, x])
+np.roll(np.roll(A, m, 1), -1, 0) - np.roll(A, n, 1); np.roll(np.roll(Z, 1, 1), 2, 1) * 2
+np.roll(A.T, (1, 2, 3), (0, 1, 0)).sum(0); np.roll(A[:, ::2], 1, 1); np.roll(A > 0, -1, 1)
 np.column_stack([x, y]); np.roll(A, 1, 0); np.roll(x, -3 * m - 1); np.roll(A, (2, -1), (0, 1))
 np.diff(A, axis=0); np.repeat(A, 3, 1); np.repeat(x, 2); np.meshgrid(x, A[:, 0]); S.diagonal()
 np.histogram(A, m); np.histogram(x / 3, 7, (-1, 2), weights=y); np.bincount(k, x, 5); np.bincount(k)

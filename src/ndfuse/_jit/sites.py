@@ -10,7 +10,8 @@ import ast
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import inf
+from itertools import islice, product
+from math import inf, prod
 from operator import itemgetter
 from threading import get_ident
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -383,6 +384,10 @@ def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
     kind, *parts = description
     if kind == "zip":
         return zip(*(remaining(x, done) for x in parts), strict=False)
+    if kind == "product":
+        first, *others = (range(*x[1:]) for x in parts)
+        rows, skipped = divmod(done, prod(map(len, others)) or 1)
+        return islice(((x, *y) for x in first[rows:] for y in product(*others)), skipped, None)
     if kind == "enumerate":
         return enumerate(remaining(parts[1], done), parts[0] + done)
     if kind in ("items", "list"):

@@ -38,7 +38,7 @@ class Launch(NamedTuple):
     """
 
     address: int
-    owner: object
+    owner: Any
     tasks: int | Binding
     bindings: Bindings
     work: int = 0
@@ -93,14 +93,18 @@ def loaded(text: str, processor: Target) -> Code:
         return Code(text, processor, "kernel")
 
 
+def hot_work(kernel: Kernel) -> int:
+    """Return the work after which a kernel is compiled again. That takes longer for a long one."""
+    return tuning.HOT_WORK * max(code_size(kernel.body) // tuning.HOT_SIZE_STEP, 1)
+
+
 class Compiled:
     """A kernel's code: first what is quick to compile, and once it is hot, what is quick to run."""
 
     def __init__(self, kernel: Kernel, trips: Trips, long: Loops, processor: Target) -> None:
         self._kernel, self._trips, self._processor = kernel, trips, processor
         self._long = long
-        # Compiling a long kernel again costs more, so it has to have done more work.
-        self.patience = max(code_size(kernel.body) // tuning.HOT_SIZE_STEP, 1)
+        self.hot_work = hot_work(kernel)
         self._versions: list[Code] = []
 
     @property
@@ -138,8 +142,7 @@ def running(
 ) -> Launch:
     """`long` numbers the loops that a task runs many times, and `work` is the cost of a launch."""
     code = _compiled(kernel, trips, long, target())
-    work //= code.patience
-    if work >= tuning.HOT_WORK:
+    if work >= code.hot_work:
         code.heat()
     return Launch(code.address, code, tasks, bindings, work if code.may_improve else 0)
 
@@ -158,7 +161,7 @@ class Program:
                 work[launch.owner] += launch.work
         for launch in launches:
             if launch.work:
-                runs = tuning.HOT_WORK // work[launch.owner]
+                runs = launch.owner.hot_work // work[launch.owner]
                 self._warming.append((runs, len(table), launch.owner))
             tasks = fixed(launch.tasks) if isinstance(launch.tasks, int) else launch.tasks
             table += [launch.address, 1 + len(launch.bindings)]

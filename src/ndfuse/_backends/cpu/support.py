@@ -71,7 +71,7 @@ _WORD_BYTES = 8
 
 
 class Descriptor(NamedTuple):
-    """How to launch a kernel. Until it has an `address`, `request` asks Python to compile it.
+    """How to launch a kernel. Once it has done its `patience` in work, `request` asks for new code.
 
     The kernel takes the first loop's extent, the length of a tile and the number of tiles, and then
     its own arguments. Tiles are multiples of `grain`. If that is 0, the extent is the number of
@@ -79,6 +79,7 @@ class Descriptor(NamedTuple):
     """
 
     address: int
+    patience: int
     request: int
     grain: int
     most_tiles: int
@@ -128,12 +129,16 @@ def _attend(b: Builder) -> None:
 
 
 def _launch(b: Builder) -> None:
+    def place(name: str) -> Expr:
+        return advance(SCRATCH, Descriptor._fields.index(name), int64)
+
     def field(name: str) -> Expr:
-        return b.load(advance(SCRATCH, Descriptor._fields.index(name), int64))
+        return b.load(place(name))
 
     work = b.task
     b.store(word(GIVEN + 2), 0)
-    with b.when((work > 0) & field("address").eq(0)):
+    b.store(place("patience"), patience := b.now(field("patience") - work))
+    with b.when((work > 0) & ((patience < 0) | field("address").eq(0))):
         call(b, ATTEND, field("request"))
     with b.when((work > 0) & read(b, STATUS).eq(0)):
         extent, grain = read(b, GIVEN), field("grain")

@@ -9,12 +9,13 @@ import operator
 from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import pairwise, product
 from types import UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._jit.evaluation import objects
 from ndfuse._jit.evaluation.objects import DICTS, is_container, items_of, opened
 from ndfuse._jit.evaluation.values import (
@@ -103,6 +104,27 @@ def _reversed(e: Evaluator, items: Any, /) -> Any:
     if isinstance(items, Iteration) or type(opened(e, items)) in DICTS:
         raise Refusal("reverses an iterator")
     return Iteration("zip", (e.get_item(items, slice(None, None, -1)),), True, items)
+
+
+@_handles(product)
+def _product(e: Evaluator, *parts: Any, repeat: Any = 1) -> Any:
+    """Any part but a range is copied at the start, so its items have to be known now."""
+    if type(repeat := e.constant(repeat)) is not int or not 0 <= repeat <= tuning.SHORT_UNROLL:
+        raise Refusal("repeats a product too many times")
+    parts *= repeat
+    if parts and all(not isinstance(x, Iteration) and e.type_of(x) is range for x in parts):
+        return Iteration("product", parts)
+    return Iteration("items", tuple(items_of(e, Iteration("product", parts))))
+
+
+@_handles(np.ndindex)
+def _ndindex(e: Evaluator, *shape: Any) -> Any:
+    extents = items_of(e, shape[0]) if len(shape) == 1 and e.type_of(shape[0]) is tuple else shape
+    for extent in extents:
+        if e.type_of(extent) is bool:
+            raise Refusal("uses a `bool` as a length")
+        e.require(e.truth(e.operate(operator.ge, extent, 0)), "uses a negative length")
+    return _product(e, *(e.call(range, [extent], {}) for extent in extents))
 
 
 @_handles(pairwise)

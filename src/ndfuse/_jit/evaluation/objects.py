@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import OrderedDict
 from functools import partial
 from inspect import getattr_static
+from itertools import product
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -83,6 +85,10 @@ def items_of(e: Evaluator, value: Any) -> list[Any]:
             return items_of(e, value.parts[0])
         if value.kind == "zip":
             return list(zip(*(items_of(e, x) for x in value.parts), strict=False))
+        if value.kind == "product":
+            parts = [items_of(e, x) for x in value.parts]
+            e.count_iterations(math.prod(map(len, parts)))
+            return list(product(*parts))
         if value.kind == "enumerate":
             counted = enumerate(items_of(e, value.parts[1]))
             return [(e.operate(operator.add, value.parts[0], n), x) for n, x in counted]

@@ -36,7 +36,9 @@ from ndfuse._jit.syntax.source import BEFORE, POSITIONS, Source
 _CONTENTS = "cell_contents"
 
 # What these packages' functions do is either known or refused.
-_KNOWN_PACKAGES = frozenset(("numpy", "ndfuse", "builtins", "functools", "collections"))
+_KNOWN_PACKAGES = frozenset(
+    ("numpy", "ndfuse", "builtins", "functools", "collections", "itertools")
+)
 
 
 def contents(cell: CellType) -> Any:

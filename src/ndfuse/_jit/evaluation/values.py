@@ -162,8 +162,9 @@ class Super:
 class Iteration:
     """The result of `zip`, `enumerate` or the like, which has to be used where it is made.
 
-    `kind` is "zip", "enumerate" or "items". `parts` holds what is zipped, the first count and what
-    is counted, or the items. A zip of one part that `is_bare` gives items, and not tuples.
+    `kind` is "zip", "enumerate", "product" or "items". `parts` holds what is zipped, the first
+    count and what is counted, some ranges, or the items.
+    A zip of one part that `is_bare` gives items, and not tuples.
     The rest of a running loop over a "list" has that list, and the index of its next item.
     The items of `reversed` and of a dict's views have been taken from their `origin` already.
     """

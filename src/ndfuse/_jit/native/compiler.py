@@ -154,10 +154,11 @@ class Compiler(Splitting):
         return draws.bound_method(self, reading) or self.admit_boxed(reading)
 
     def allocate(self, dtype: DType, shape: Shape, order: Axes, also: Iterable[Any] = ()) -> Array:
-        """With no array among its inputs, a region's new arrays tell how much it has to do."""
-        if not self.inputs.arrays:
-            self.inputs.note_size(integers.product(shape))
+        self.note_shape(shape)
         return super().allocate(dtype, shape, order, also)
+
+    def note_shape(self, shape: Shape) -> None:
+        self.inputs.note_size(integers.product(shape))
 
     def given_word(self, text: str) -> Expr:
         return self.inputs.address(text)

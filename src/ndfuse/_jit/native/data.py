@@ -172,10 +172,14 @@ class Count(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """The first operand is stored, and is read as many elements further on as the second says."""
+    """The first operand is stored, and is read as many elements further on as the second says.
+
+    For a roll, `shifts` says how far each axis has moved, from 0 to its length.
+    """
 
     operands: tuple[Operand, ...]
     cost: int = 6
+    shifts: Shape = ()
 
 
 @dataclass(eq=False, repr=False, slots=True)

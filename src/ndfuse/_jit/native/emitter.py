@@ -138,6 +138,10 @@ class Emitter(Interpreter):
         """Called before a pending array is given memory."""
         raise NotImplementedError
 
+    def note_shape(self, shape: Shape) -> None:
+        """Called for new arrays and reductions, whose sizes tell how much the region has to do."""
+        raise NotImplementedError
+
     def given_word(self, text: str) -> Expr:
         """Return an integer that Python computes on entry, such as an address."""
         raise NotImplementedError

@@ -185,6 +185,7 @@ def fold(
 ) -> Any:
     """Reduce operands of one shape over some axes. Return a number if no axis is left."""
     c.operations += 1
+    c.note_shape(shape)
     c.frame.stack += [x.value for x in operands]
     kept = tuple(axis for axis in range(len(shape)) if keepdims or axis not in axes)
     extents = tuple(1 if axis in axes else shape[axis] for axis in kept)

@@ -59,6 +59,7 @@ class Inputs:
         self.arrays: list[tuple[int, int]] = []
         self.homes: dict[Any, int] = {}
         self.sizes: dict[str, int] = {}
+        self._counts: set[Size] = set()
         self._admitted: list[tuple[Array, Data]] = []
         self._examples: dict[Atom, tuple[str, int]] = {}
         self._numbers: dict[Scalar, Reading] = {}
@@ -195,6 +196,7 @@ class Inputs:
         array = Array(data.dtype, tuple(shape), order, place, None, can_write, born=0)
         self.arrays.append((given.number, reading.number))
         self.sizes[f"{reading}.size"] = data.size
+        self._counts.add(array.size)
         self._admitted.append((array, data))
         return array
 
@@ -247,6 +249,9 @@ class Inputs:
 
     def note_size(self, size: Size) -> None:
         """Add a new array's size to `sizes`, if the inputs alone decide it."""
+        if size in self._counts:
+            return
+        self._counts.add(size)
         terms = {(): size} if isinstance(size, int) else {(): size.constant, **size.terms}
         if all(atom in self._examples for term in terms for atom in term):
             products = [

@@ -27,6 +27,7 @@ from ndfuse._jit.native import (
     products,
     pure,
     reductions,
+    rolling,
     scalars,
     searching,
     sequential,
@@ -403,11 +404,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, name): getattr(shaping, name)
         for name in (
-            *("transpose", "reshape", "flip", "expand_dims", "roll", "diff", "meshgrid"),
+            *("transpose", "reshape", "flip", "expand_dims", "diff", "meshgrid"),
             *("concatenate", "stack", "hstack", "vstack", "column_stack"),
         )
     },
-    len: length, np.where: _where, np.linalg.norm: _norm,
+    len: length, np.roll: rolling.roll, np.where: _where, np.linalg.norm: _norm,
     np.amax: _SHARED["max"], np.amin: _SHARED["min"], np.count_nonzero: _count_nonzero,
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),

@@ -59,6 +59,23 @@ def _of_range(c: Branching, x: Range) -> Items:
     return Items(("range", *map(integer, (x.start, x.stop, x.step))), span_of(c, x), at)
 
 
+def _of_product(c: Branching, parts: list[Items]) -> Items:
+    lengths = [integers.larger(x.span, 0) for x in parts]
+
+    def at(count: Size) -> Any:
+        found, left = [], expr(count)
+        for part, length in zip(parts[::-1], lengths[::-1], strict=True):
+            divisor = expr(integers.larger(length, 1))
+            digit = left if part is parts[0] else left - left / divisor * divisor
+            index = integers.unknown(c.builder.now(digit), 0, max(integers.high(length) - 1, 0))
+            index.newest.ceiling, left = part.span - 1, left / divisor
+            found.append(part.at(index))
+        return tuple(found[::-1])
+
+    span = reduce(partial(checked, c, "mul"), lengths)
+    return Items(("product", *(x.description for x in parts)), span, at)
+
+
 def _has_running_list(value: Any) -> bool:
     return type(value) is Iteration and (
         value.kind == "list" or any(map(_has_running_list, value.parts))
@@ -90,6 +107,8 @@ class Looping(Branching):
         parts: list[Any] = [self.items(x) for x in value.parts]
         if None in parts or value.is_bare:
             return None if None in parts else parts[0]
+        if value.kind == "product":
+            return _of_product(self, parts)
         span = reduce(integers.smaller, (x.span for x in parts))
         description = "zip", *(x.description for x in parts)
         checks = [x.check for x in parts if x.check]
@@ -107,7 +126,8 @@ class Looping(Branching):
             return Iteration(kind, (parts[0], self._described(parts[1])))
         if kind == "array":
             return parts[0]
-        return Iteration(kind, tuple(map(self._described, parts) if kind == "zip" else parts))
+        is_nested = kind in ("zip", "product")
+        return Iteration(kind, tuple(map(self._described, parts) if is_nested else parts))
 
     def _run_For(self, node: ast.For) -> None:
         first: Size = 0

@@ -236,7 +236,7 @@ class Nest:
         if work is None:
             return self.load(array, at, copy)
         if isinstance(work, Count):
-            return (self.position(at[work.axis], copy),)
+            return (self.position(at[work.axis], copy, array.dtype),)
         if isinstance(work, Gather):
             window, offsets = work.operands
             return self.load(window.value, _inner(window, at), copy, *self.value(offsets, copy, at))

@@ -123,7 +123,7 @@ class NativeRegion(Region):
         words = [
             x
             for n, y in zip(requests, self._kernels, strict=True)
-            for x in Descriptor(0, n, y.grain, y.most_tiles)
+            for x in Descriptor(0, 0, n, y.grain, y.most_tiles)
         ]
         self._descriptors = (ctypes.c_int64 * len(words))(*words)
         self._table = ctypes.addressof(self._descriptors)
@@ -258,14 +258,15 @@ class _Run:
             drawing.hold()
 
     def _load(self, number: int) -> None:
-        region = self._region
+        region, words, first = self._region, self._workspace.words, number * _DESCRIPTOR_WORDS
+        is_hot = bool(region._descriptors[first])
         try:
-            address, owner = region._kernels[number].load()
+            code = region._kernels[number].load(words[support.GIVEN :] if is_hot else None)
         except cpu.CompileError:
-            self._workspace.words[STATUS], self.has_failed = 1, True
+            words[STATUS], self.has_failed = 1, True
         else:
-            region._loaded.append(owner)
-            region._descriptors[number * _DESCRIPTOR_WORDS] = address
+            region._loaded.append(code.owner)
+            region._descriptors[first : first + 2] = code.address, code.patience
 
     def _pause(self, way: Exit) -> None:
         """Signal handlers have run by now. Leave if anything that was read has since changed."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ndfuse._basics.dtypes import int64
 from ndfuse._ir import reducers
-from ndfuse._ir.scalar import Lowering, convert, select
+from ndfuse._ir.scalar import Lowering, convert
 from ndfuse._jit.native import folds, integers
 from ndfuse._jit.native.data import Array, Count, Scalar, Selected, Shape
 from ndfuse._jit.native.emitter import Emitter
@@ -129,16 +129,23 @@ def scan(c: Emitter, combine: Lowering, x: Array, axis: int) -> Array:
     """Return the running totals of a stored array along an axis."""
     b, result = c.builder, c.allocate(x.dtype, x.shape, x.order)
     # The loops follow the order in memory. Along the innermost, the total stays in a register.
-    total = b.variable(0, x.dtype)
-    for counters in positions(c, tuple(x.shape[n] for n in x.order)):
-        position = [counters[x.order.index(n)] for n in range(x.ndim)]
-        element, place = load(c, x, _shift(x, position)), _shift(result, position)
-        (part,), is_first = element.parts, expr(position[axis]).eq(0)
-        if axis != x.order[-1]:
-            back = integers.unknown(select(is_first, 0, expr(result.place.strides[axis])))
-            total.value = load(c, result, place - back).parts[0]
-        total.value = select(is_first, part, combine(total.value, part))
-        write(c, result, place, Scalar(element.kind, (total.value,)))
+    place, total = x.order.index(axis), b.variable(0, x.dtype)
+    outer, inner = (tuple(x.shape[n] for n in y) for y in (x.order[:place], x.order[place + 1 :]))
+
+    def step(before: tuple[Size, ...], n: Size, *, is_first: bool) -> None:
+        for after in positions(c, inner):
+            position = [(*before, n, *after)[x.order.index(k)] for k in range(x.ndim)]
+            element, shift = load(c, x, _shift(x, position)), _shift(result, position)
+            if inner and not is_first:
+                total.value = load(c, result, shift - result.place.strides[axis]).parts[0]
+            total.value = element.parts[0] if is_first else combine(total.value, *element.parts)
+            write(c, result, shift, Scalar(element.kind, (total.value,)))
+
+    for before in positions(c, outer):
+        with b.when(expr(x.shape[axis]) > 0):
+            step(before, 0, is_first=True)
+        for (n,) in positions(c, (x.shape[axis] - 1,)):
+            step(before, n + 1, is_first=False)
     c.spend(x.size * ELEMENT_COST)
     c.operations += 2
     return result

@@ -23,16 +23,32 @@ from ndfuse._memory import Block, pool
 FIRST_ADDRESS = 64
 
 
+class Loaded(NamedTuple):
+    """A kernel's code, what keeps that loaded, and the work after which to ask for better code."""
+
+    address: int
+    owner: object
+    patience: int = 1 << 62
+
+
 class FusedKernel(NamedTuple):
     kernel: ir.Kernel
     trips: tuple[int, ...]
     grain: int
     most_tiles: int
 
-    def load(self) -> tuple[int, object]:
-        """Return the address of its code, and what keeps that loaded."""
-        launch = program.running(self.kernel, self.trips, 1, ())
-        return launch.address, launch.owner
+    def load(self, hot: Sequence[int] | None = None) -> Loaded:
+        """Once it is `hot`, the arguments of a launch tell which of its loops are long."""
+        if hot is None:
+            launch = program.running(self.kernel, self.trips, 1, ())
+            return Loaded(launch.address, launch.owner, program.hot_work(self.kernel))
+        extents = (x.extent for x in self.kernel.loops)
+        lengths = (x if isinstance(x, int) else hot[x.number] for x in extents)
+        long = tuple(n for n, length in enumerate(lengths) if length >= tuning.HOT_LENGTH)
+        launch = program.running(
+            self.kernel, self.trips, 1, (), long, program.hot_work(self.kernel)
+        )
+        return Loaded(launch.address, launch.owner)
 
 
 class ProductKernel(NamedTuple):
@@ -42,9 +58,9 @@ class ProductKernel(NamedTuple):
     grain: int = 0
     most_tiles: int = 0
 
-    def load(self) -> tuple[int, object]:
+    def load(self, hot: Sequence[int] | None = None) -> Loaded:
         code = gemm.code_for(self.dtype, self.width, self.is_transposed)
-        return code.addresses["kernel"], code
+        return Loaded(code.addresses["kernel"], code)
 
 
 Kernel: TypeAlias = FusedKernel | ProductKernel
@@ -129,10 +145,10 @@ class Workspace:
 
     def run_alone(self, kernel: FusedKernel, words: Sequence[int]) -> None:
         """Run a kernel as one task, from Python. The first word is its first loop's extent."""
-        address, _owner = kernel.load()
+        code = kernel.load()
         given = (ctypes.c_int64 * (len(words) + 2))(words[0], words[0], 1, *words[1:])
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-        signature(address)(given, 0, self.words[support.OWN_SCRATCH])
+        signature(code.address)(given, 0, self.words[support.OWN_SCRATCH])
 
 
 # A function that is given the workspace. If it returns True, the region is of no use.

@@ -269,38 +269,6 @@ def column_stack(c: Emitter, arrays: Any, /) -> Array:
     return joined(c, c.each(lambda x: x if x.ndim > 1 else expand_dims(c, x, 1), found), 1)
 
 
-def roll(c: Emitter, x: Any, /, shift: Any, axis: Any = None) -> Array:
-    x = as_view(c, x)
-    if (axis is None and x.ndim != 1) or shift in ((), []):
-        raise Refusal("rolls a flattened array")
-    axis = 0 if axis is None else axis
-    shifts, axes = (y if isinstance(y, tuple | list) else [y] for y in (shift, axis))
-    if len(shifts) != len(axes):
-        raise Refusal("rolls by shifts that are broadcast")
-    for amount, number in zip(shifts, axes, strict=True):
-        number = one_axis(c, number, x.ndim)
-        extent = x.shape[number]
-        size = as_size(c, amount)
-        if not (
-            integers.is_never_negative(extent - size) and integers.is_never_negative(extent + size)
-        ):
-            size = as_size(c, c.operate(operator.mod, integer(size), integer(extent)))
-        split = integer(integers.if_negative(size, lambda: size + extent, lambda: size))  # noqa: B023
-        rest = integer(extent - as_size(c, split))
-        result = c.allocate(x.dtype, x.shape, x.order, [x])
-        for to, source in (
-            (slice(None, split), slice(rest, None)),
-            (slice(split, None), slice(None, rest)),
-        ):
-            piece, origin = (
-                indexing.get(c, y, along(number, key)) for y, key in ((result, to), (x, source))
-            )
-            c.launch(nests.assignment(piece, origin.operand()))
-        x = result
-        c.operations += 4
-    return x  # type: ignore[no-any-return]
-
-
 def diff(c: Emitter, x: Any, /, *, axis: Any = -1) -> Any:
     x = stored(c, as_array(c, x))
     number = one_axis(c, axis, x.ndim)
