@@ -5,6 +5,8 @@
 CHECKOUT is a clone of https://github.com/spcl/npbench. `nd.jit` is applied to the entry point
 alone; Numba and JAX run the suite's own hand ports, and the best valid one of each counts. Every
 figure is a speed over NumPy's. A peer that is missing, fails or gives another answer shows as "-".
+
+With `--arrays` there is no decorator: the program imports ndfuse as `np`, and is given NDArrays.
 """
 
 import argparse
@@ -190,6 +192,12 @@ def validate(program, expected, actual):
         raise AssertionError("; ".join(found))
 
 
+def in_turns(inputs, plain, ours, fresh=copy.deepcopy):
+    rounds = [(timed_round(plain, inputs), timed_round(ours, inputs, fresh)) for _ in range(ROUNDS)]
+    numpy_times, ndfuse_times = zip(*rounds, strict=True)
+    return {"numpy": min(numpy_times), "ndfuse": min(ndfuse_times)}
+
+
 def race(program):
     """Time NumPy and ndfuse in turns. The first call and a warm one are both validated."""
     inputs, plain = program.inputs(), program.entry_point("numpy")
@@ -198,9 +206,51 @@ def race(program):
     for _ in range(2):
         validate(program, expected, timed_call(jitted, inputs))
     del expected
-    rounds = [(timed_round(plain, inputs), timed_round(jitted, inputs)) for _ in range(ROUNDS)]
-    numpy_times, ndfuse_times = zip(*rounds, strict=True)
-    return {"numpy": min(numpy_times), "ndfuse": min(ndfuse_times)}
+    return in_turns(inputs, plain, jitted)
+
+
+def arrays_contender(program):
+    """Return the program on NDArrays, evaluating all it leaves, and a function that makes them."""
+    import ndfuse as nd
+
+    path, names = program.path("numpy"), {}
+    source = path.read_text().replace("import numpy as np", "import ndfuse as np")
+    exec(compile(source, path, "exec"), names)
+
+    def evaluated(*arguments):
+        result = names[program.info["func_name"]](*arguments)
+        returned = result if isinstance(result, tuple | list) else [result]
+        nd.evaluate([x for x in (*returned, *arguments) if isinstance(x, nd.NDArray)])
+        return result
+
+    def converted(inputs):
+        arrays = {name: nd.array(x) for name, x in inputs.items() if isinstance(x, np.ndarray)}
+        nd.evaluate(*arrays.values())
+        return inputs | arrays
+
+    return evaluated, converted
+
+
+def as_numpy(value, like):
+    """Return what NumPy would give in place of the NDArrays in `value`, going by `like`."""
+    if isinstance(like, dict):
+        return {name: as_numpy(value[name], like[name]) for name in like}
+    if isinstance(like, tuple | list):
+        return type(value)(as_numpy(*pair) for pair in zip(value, like, strict=True))
+    if isinstance(like, np.ndarray | np.generic):
+        return np.asarray(value) if isinstance(like, np.ndarray) else np.asarray(value)[()]
+    return value
+
+
+def race_arrays(program):
+    """Do as `race` does, with NDArrays and no decorator."""
+    inputs, plain = program.inputs(), program.entry_point("numpy")
+    function, converted = arrays_contender(program)
+    expected = timed_call(plain, inputs)
+    for _ in range(2):
+        validate(program, expected, as_numpy(timed_call(function, inputs, converted), expected))
+    del expected
+    return in_turns(inputs, plain, function, converted)
 
 
 def jax_contender(program, port):
@@ -270,7 +320,7 @@ def explain(program):
     return {"text": str(jitted.explain(*program.inputs().values()))}
 
 
-JOBS = {job.__name__: job for job in (race, time_port, first_call, memory, explain)}
+JOBS = {job.__name__: job for job in (race, race_arrays, time_port, first_call, memory, explain)}
 
 
 def work(reply, checkout, name, size, job, *arguments):
@@ -304,7 +354,8 @@ def in_subprocess(options, name, job, *arguments, **environment):
 
 def measure(options, name, half):
     """Return the row of one program. Times are in seconds and memory in bytes."""
-    row = {"name": name, "half": half} | in_subprocess(options, name, race)
+    job = race_arrays if options.arrays else race
+    row = {"name": name, "half": half} | in_subprocess(options, name, job)
     if options.explain:
         outcome = in_subprocess(options, name, explain)
         row["explanation"] = outcome.get("text", outcome.get("error"))
@@ -417,12 +468,15 @@ def main():
     parser.add_argument("--half", choices=HALVES, help="even or odd positions, in order of name")
     parser.add_argument("--peers", type=peer_list, default=list(PORTS), metavar="numba,jax|none")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
+    parser.add_argument("--arrays", action="store_true", help="use NDArrays, and no decorator")
     parser.add_argument("--first-call", action="store_true", help="time the first call")
     parser.add_argument("--memory", action="store_true", help="measure peak resident growth")
     parser.add_argument("--explain", action="store_true", help="print what was compiled")
     parser.add_argument("--traceback", action="store_true", help="print where a program failed")
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each subprocess")
     options = parser.parse_args()
+    if options.arrays and (options.first_call or options.memory or options.explain):
+        parser.error("--first-call, --memory and --explain are about nd.jit, not --arrays")
 
     files = sorted(options.checkout.glob("bench_info/*.json"), key=str)
     halves = {file.stem: HALVES[position % 2] for position, file in enumerate(files)}
