@@ -188,7 +188,9 @@ def shrink_by_mask(xp, x):
 
 @loop(80_000)
 def discounted_tails(xp, x):
-    return [float((x[n:] * xp.exp(-1e-4 * xp.arange(len(x) - n))).sum()) for n in range(0, 9000, 20)]
+    return [
+        float((x[n:] * xp.exp(-1e-4 * xp.arange(len(x) - n))).sum()) for n in range(0, 9000, 20)
+    ]
 
 
 @loop(500_000, 50_000)
@@ -242,7 +244,9 @@ def sums_beside_a_busy_thread(xp, large, small):
 
     def work():
         while not is_done.is_set():
-            float(xp.sin(large[:, None] * small[:40]).sum() if xp is not np else np.sin(large).sum())
+            float(
+                xp.sin(large[:, None] * small[:40]).sum() if xp is not np else np.sin(large).sum()
+            )
 
     worker = threading.Thread(target=work)
     worker.start()

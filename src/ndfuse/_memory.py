@@ -48,6 +48,11 @@ class Block:
         self.address = address_of(np.frombuffer(self.pages, np.uint8)) + self.start
 
 
+def _with_room(nbytes: int) -> int:
+    """Round a size up by under an eighth, so that a growing array need not always map new pages."""
+    return nbytes + -nbytes % (1 << max(nbytes.bit_length() - 4, 0))
+
+
 class _Lease(weakref.ref[Data]):
     __slots__ = ("block",)
     __hash__ = object.__hash__
@@ -168,7 +173,10 @@ class Pool:
             # In a loop that is usually the one whose array has just died.
             lease = self._expired.pop()
             self._leases.discard(lease)
-            if lease.block.size == nbytes and len(self._expired) < tuning.POOL_BLOCKS:
+            if (
+                0 <= lease.block.size - nbytes <= nbytes >> 3
+                and len(self._expired) < tuning.POOL_BLOCKS
+            ):
                 return lease.block
             self._collect()
             self.give_back(lease.block)
@@ -179,7 +187,7 @@ class Pool:
 
     def _fresh(self, nbytes: int) -> Block:
         try:
-            return Block(nbytes)
+            return Block(_with_room(nbytes))
         except (OSError, OverflowError):
             if not self._idle:
                 raise MemoryError(f"cannot allocate {nbytes:,} bytes for an array") from None

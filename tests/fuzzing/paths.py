@@ -9,6 +9,7 @@ from guard_pages import guarded_pool
 import ndfuse as nd
 from ndfuse._backends import cpu
 from ndfuse._basics import tuning
+from ndfuse._core import irregular
 from ndfuse._runtime import force
 from ndfuse._runtime.plan import Plan
 
@@ -16,6 +17,9 @@ from ndfuse._runtime.plan import Plan
 SHRUNK = {
     "DEFER_FROM": 24,
     "CHAIN_FROM": 12,
+    "STENCIL_TRIM": 1,
+    "IRREGULAR_SIZE": 400,
+    "IRREGULAR_BYTES": 4000,
     "STREAM_FROM_BYTES": 2000,
     "STRIP_COLUMNS": 8,
     "DEFER_PRODUCT_WORK": 48,
@@ -47,7 +51,8 @@ SHRUNK = {
 
 @contextlib.contextmanager
 def shrunk(mode):
-    with mock.patch.multiple(tuning, **SHRUNK), nd.config(mode=mode):
+    few_are_round = mock.patch.object(irregular, "_ROUND", {2, 4})
+    with mock.patch.multiple(tuning, **SHRUNK), few_are_round, nd.config(mode=mode):
         force.clear_plans()
         try:
             yield

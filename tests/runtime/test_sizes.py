@@ -40,11 +40,11 @@ def test_a_size_that_comes_back_is_planned_and_keeps_its_bits(plans):
     def lagged(xp, x, k):
         return np.asarray(xp.where(x[:, k:] > 0, x[:, :-k] * x[:, k:] + 1, x[:, k:] / 3))
 
-    for k in range(1, 40):
+    for k in range(1, 30):
         assert np.array_equal(lagged(nd, x, k), lagged(np, data, k))
     before = len(plans)
-    for _ in range(20):
-        assert np.array_equal(lagged(nd, x, 39), lagged(np, data, 39))
+    for _ in range(40):
+        assert np.array_equal(lagged(nd, x, 29), lagged(np, data, 29))
     assert before <= tuning.SIZES_PLANNED
     assert len(plans) == before + 1
 

@@ -6,10 +6,10 @@ object, and nothing but speed depends on it.
 
 import ctypes
 import math
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ndfuse._basics.device import CPU, Device
 from ndfuse._basics.dtypes import Data, DType
 
 Shape: TypeAlias = tuple[int, ...]
+_T = TypeVar("_T")
 
 # Far from both ends of the address space, so that no view of a dummy wraps around.
 DUMMY_ADDRESS = 1 << 62
@@ -39,6 +40,27 @@ def bytes_between(first: Data, second: Data) -> int:
     return words[id(second) // _WORD_BYTES] - words[id(first) // _WORD_BYTES]  # type: ignore[no-any-return]
 
 
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def _arranged(width: int, strides: Shape, shape: Shape | bool) -> tuple[Shape, Shape]:
+    """Return the strides in bytes, and the order. The shape matters only if an extent is 1."""
+    long = [n for n in range(len(strides)) if isinstance(shape, bool) or shape[n] != 1]
+    long.sort(key=lambda axis: -abs(strides[axis]))
+    return tuple([stride * width for stride in strides]), tuple(long)
+
+
+class cached_property(Generic[_T]):
+    """Like that of `functools`, which takes a lock, and twice as long, before Python 3.12."""
+
+    def __init__(self, function: Callable[[Any], _T]) -> None:
+        self._function, self._name = function, function.__name__
+
+    def __get__(self, owner: Any, _kind: Any = None) -> _T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        setattr(owner, self._name, value := self._function(owner))
+        return value
+
+
 class Layout:
     """Strides count elements, and are 0 on axes of extent 1. `order` runs from the outermost."""
 
@@ -50,11 +72,9 @@ class Layout:
         self.strides = strides
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
-        long = [axis for axis, extent in enumerate(shape) if extent != 1]
-        if len(long) > 1:
-            long.sort(key=lambda axis: -abs(strides[axis]))
-        self.order = tuple(long)
+        self.byte_strides: Shape
+        self.order: Shape
+        self.byte_strides, self.order = _arranged(dtype.itemsize, strides, 1 in shape and shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -113,11 +133,8 @@ class Layout:
     @cached_property
     def shrunk(self) -> "Layout":
         """Return a layout with extents of at most 2, from which NumPy infers the same layouts."""
-        strides, step = [0] * len(self.shape), 1
-        for axis in reversed(self.order):
-            if self.strides[axis]:
-                strides[axis], step = step, 2 * step
-        return _interned(self.dtype, tuple([min(n, 2) for n in self.shape]), tuple(strides))
+        shape = tuple([n if n < 2 else 2 for n in self.shape])
+        return _shrunk(self.dtype, shape, self.order, tuple(map(bool, self.strides)))
 
     @cached_property
     def miniature(self) -> Data:
@@ -168,6 +185,15 @@ def strided(dtype: DType, shape: Shape, strides: Shape, unit: int = 1) -> Layout
     return _interned(dtype, shape, strides)
 
 
+@lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
+def _shrunk(dtype: DType, shape: Shape, order: Shape, moves: tuple[bool, ...]) -> Layout:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        if moves[axis]:
+            strides[axis], step = step, 2 * step
+    return _interned(dtype, shape, tuple(strides))
+
+
 def layout_of(data: Data) -> Layout:
     return strided(data.dtype, data.shape, data.strides, data.itemsize)
 
@@ -177,5 +203,5 @@ def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Lay
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return strided(dtype, shape, tuple(strides))

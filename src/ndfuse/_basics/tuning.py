@@ -9,19 +9,32 @@ Measurements are from two cores of AMD Zen 5. Costs count vector instructions pe
 # float32 arrays of this size.
 DEFER_FROM = 1 << 15
 
-# Multiples of DEFER_FROM from which a sum, and a maximum or minimum, of a whole array is deferred.
-WHOLE_SUM_FACTOR = 2
-WHOLE_EXTREME_FACTOR = 8
+# Multiples of DEFER_FROM from which a reduction of a whole array is deferred, and one that NumPy
+# would have to cast the elements for.
+WHOLE_FACTOR = 8
+WHOLE_CAST_FACTOR = 2
+
+# Deferring work of a new size takes about 0.15 ms. So cheap operations on an irregular array of
+# under IRREGULAR_SIZE elements run on NumPy, until a chain of them has written IRREGULAR_BYTES.
+IRREGULAR_SIZE = 1 << 19
+IRREGULAR_BYTES = 4 << 20
+
+# A slice that lacks up to this many elements of an axis is taken for a stencil's, and is regular.
+STENCIL_TRIM = 32
+
+# An irregular slice of a pending array evaluates all of it, if it is no larger than this.
+SLICED_BYTES = 64 << 20
 
 # An operation with nothing to fuse with runs on NumPy if it costs at most QUICK_COST and its
 # operands are smaller than QUICK_BYTES.
 QUICK_COST = 6
 QUICK_BYTES = 384 << 10
 
-# Planning a graph takes as long as NumPy takes to write PLANNING_BYTES, counting each call as
-# CALL_BYTES. Once the same operations have been planned at SIZES_PLANNED sizes, each new size runs
-# on NumPy for about that long before it is planned.
+# Planning a graph takes as long as NumPy takes to write PLANNING_BYTES and more for each value,
+# counting each call as CALL_BYTES. Once the same operations have been planned at SIZES_PLANNED
+# sizes, each new size runs on NumPy for about that long before it is planned.
 PLANNING_BYTES = 8 << 20
+PLANNING_BYTES_PER_VALUE = 2 << 20
 CALL_BYTES = 64 << 10
 SIZES_PLANNED = 8
 

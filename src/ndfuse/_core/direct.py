@@ -23,6 +23,7 @@ from ndfuse._core.contents import small_data
 from ndfuse._core.convert import SCALARS
 from ndfuse._core.dispatch import DECLINED
 from ndfuse._core.handle import adopt, direct, storage_of
+from ndfuse._core.irregular import is_brief
 from ndfuse._core.observe import observed
 from ndfuse._core.policy import choose
 from ndfuse._core.scope import composite
@@ -51,13 +52,17 @@ _ARRAY = np.ndarray
 
 
 def shortcut(
-    function: Callable[..., Any], *args: Any, name: str = "", derivative: Derivative | None = None
+    function: Callable[..., Any],
+    *args: Any,
+    name: str = "",
+    derivative: Derivative | None = None,
+    takes_irregular: bool = False,
 ) -> NDArray | None:
     """Return what `function` makes of the arrays' data, or None if the general code has to run.
 
     `function` must give the same values and layout as the general code, and must raise or return
     None where that code raises. With a name and a derivative, it also works while a tape is
-    recording.
+    recording. If it `takes_irregular` arrays too, it has to decline those that are too large.
     """
     if not settings.direct_below and (derivative is None or choose(0, args) != "run"):
         return None
@@ -67,7 +72,11 @@ def shortcut(
             data = arg._data
             if (data is None or not arg._storage.is_plain) and (data := small_data(arg)) is None:
                 return None
-            arg = data if type(data) is _ARRAY else np.asarray(data)
+            if type(data) is not _ARRAY:
+                data = np.asarray(data)
+            elif data.size >= tuning.DEFER_FROM and not (takes_irregular and settings.direct_below):
+                return None
+            arg = data
         given.append(arg)
     try:
         found = as_asked().run(function, *given)
@@ -123,7 +132,7 @@ def changed(function: Callable[..., Any], x: Any, *args: Any) -> bool:
         return False
     target = x._data if x._storage.is_plain else None
     given: list[Any] = []
-    if type(target) is not _ARRAY or target.dtype not in _USUAL:
+    if type(target) is not _ARRAY or target.dtype not in _USUAL or target.size >= tuning.DEFER_FROM:
         return False
     for arg in args:
         if type(arg) is handle.Array:
@@ -157,10 +166,14 @@ def made(size: int, function: Callable[..., Any], *args: Any) -> NDArray | None:
 
 
 def copy_of(x: Any, order: Any) -> NDArray | None:
-    """Return a copy of a small array that has axes, as `shortcut` does."""
+    """Return a copy of a small or irregular array that has axes, as `shortcut` does."""
     if type(x) is not handle.Array or not x._storage.is_plain:
         return None
     data = x._data
     if data is None or not settings.direct_below or order not in ("C", "F", "K"):
         return None
-    return direct(data.copy(order)) if type(data) is _ARRAY and data.ndim else None
+    if type(data) is not _ARRAY or not data.ndim:
+        return None
+    if data.size < tuning.DEFER_FROM:
+        return direct(data.copy(order))
+    return adopt(data.copy(order)) if is_brief(data) else None

@@ -21,6 +21,7 @@ from ndfuse._core import handle
 from ndfuse._core.convert import BASIC, INTEGERS
 from ndfuse._core.direct import REALS, REFUSALS
 from ndfuse._core.handle import LOOSE, UNMEASURED, adopt, announce, births, direct, new, storage_of
+from ndfuse._core.irregular import is_allowed, is_brief, is_odd_cut
 from ndfuse._core.storage import lend
 from ndfuse._core.views import large_slice, of_memory
 from ndfuse._core.write import write
@@ -130,7 +131,8 @@ def reading(general: F) -> F:
             result._window = UNMEASURED
         else:
             storage_of(x)
-            result = of_memory(x, part)
+            is_odd = x._data is None and is_odd_cut(part.shape, data.shape) and is_allowed()
+            result = of_memory(x, part, is_odd and storage.keepsake is None)
         return result
 
     return cast(F, getitem)
@@ -202,7 +204,10 @@ def _small_write(data: Any, key: Any, source: Any, value: Any) -> tuple[Any, Any
     if not is_array and data.size < settings.direct_below:
         return data, key, source
     part = data[key]
-    if part.size >= tuning.DEFER_FROM or (is_array and source.ndim > part.ndim):
+    is_quick = part.size < tuning.DEFER_FROM or (
+        is_odd_cut(part.shape, data.shape) and is_brief(part)
+    )
+    if not is_quick or (is_array and source.ndim > part.ndim):
         return declined
     if type(part) is not _ARRAY or not is_array:
         return data, key, source

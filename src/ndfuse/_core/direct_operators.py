@@ -20,6 +20,7 @@ from ndfuse._core.convert import SCALARS
 from ndfuse._core.direct import REALS, REFUSALS
 from ndfuse._core.dispatch import apply, on_data, record_plain, update
 from ndfuse._core.handle import LOOSE, announce, births, direct, new
+from ndfuse._core.irregular import is_brief
 from ndfuse._core.storage import lend
 from ndfuse._graph.operations import Elementwise
 
@@ -164,6 +165,8 @@ def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
         else:
             b = other if kind in SCALARS else None
         is_quick = b is not None and settings.direct_below > 0 and storage.is_plain
+        if a.size >= tuning.DEFER_FROM:
+            is_quick = is_quick and op.is_light and is_brief(a)
         if is_quick and (a.ndim or not hasattr(x, "_is_number")):
             try:
                 run = runners[error_state()]

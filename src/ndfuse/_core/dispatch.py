@@ -36,6 +36,7 @@ from ndfuse._core.handle import (
     layout_of_array,
     storage_of,
 )
+from ndfuse._core.irregular import is_brief
 from ndfuse._core.observe import observed
 from ndfuse._core.policy import choose
 from ndfuse._core.record import deferred, recorded
@@ -115,9 +116,11 @@ def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
             size, shape = _broadcast(shape, item.shape)
     if shape is None and not _takes_foreign_data():
         return by_step(op, args)
-    if size >= settings.record_from and len(args) == 2:
-        return record_plain(op, *args)
-    if size >= settings.direct_below or not is_plain:
+    if size >= settings.record_from:
+        chain += size * (item.itemsize if shape else 0)
+        if not (is_plain and op.is_light and _suit_numpy(args, shape, chain)):
+            return record_plain(op, *args) if len(args) == 2 else by_step(op, args)
+    elif size >= settings.direct_below or not is_plain:
         chain += size * (item.itemsize if shape else 0)
         is_plain = is_plain and not settings.is_watched
         is_costly = not op.is_light or chain > tuning.CHAIN_BYTES
@@ -138,6 +141,17 @@ def on_data(op: Elementwise, args: Sequence[Any]) -> NDArray:
     result = direct(found)
     result._chain = chain if size >= tuning.CHAIN_FROM else 0
     return result if is_plain else observed(op.name, result, args, op.derivative)
+
+
+def _suit_numpy(args: Sequence[Any], shape: Shape | None, chain: int) -> bool:
+    """Whether large operands are irregular, and NumPy need not broadcast them, which is slow."""
+    found = None
+    for arg in args:
+        if type(arg) not in SCALARS and arg.shape:
+            if type(arg) is not handle.Array or arg._data.shape != shape:
+                return False
+            found = arg._data
+    return found is not None and is_brief(found, chain)
 
 
 def fused(op: Elementwise, *arrays: NDArray) -> NDArray:
@@ -356,7 +370,8 @@ def _suits_numpy(op: Elementwise, args: Sequence[Any], out: NDArray) -> bool:
     layout = layout_of_array(out)
     is_exact = op.is_light or layout.dtype.kind not in "fc"
     if is_large(layout.size):
-        is_better = is_exact and graph_value(storage_of(out)) is None
+        is_irregular = out._data is not None and is_brief(layout)
+        is_better = is_exact and (is_irregular or graph_value(storage_of(out)) is None)
     elif layout.size < tuning.CHAIN_FROM or settings.mode == "eager":
         is_better = True
     else:

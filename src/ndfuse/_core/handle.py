@@ -55,8 +55,8 @@ class Handle:
     """The state of an `NDArray`. The last four fields are not always set.
 
     Attributes:
-        _data: NumPy's data, if the array is small and in main memory. A number that has no storage
-            may keep NumPy's scalar here.
+        _data: NumPy's data, if the array is small or irregular, and in main memory. A number that
+            has no storage may keep NumPy's scalar here.
         _storage: Its storage, or `LOOSE`.
         _window: Where it lies in that, or None if it is the whole of it.
         _chain: Bytes written by the chain of eager NumPy operations that produced it.

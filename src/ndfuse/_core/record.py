@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse._backends import cuda
+from ndfuse._basics import tuning
 from ndfuse._basics.axes import Axes, listed_axes
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, one_device
@@ -16,9 +17,18 @@ from ndfuse._basics.layout import Layout, Shape, dense
 from ndfuse._basics.quiet import as_asked
 from ndfuse._core import handle
 from ndfuse._core.calls import at_once, device_for
-from ndfuse._core.contents import cheap_value, data_of, memory_of, snapshot
+from ndfuse._core.contents import cheap_value, data_of, is_pending, memory_of, snapshot
 from ndfuse._core.convert import as_array, copied
-from ndfuse._core.handle import adopt, as_number, device_of, direct, holding, layout_of_array
+from ndfuse._core.handle import (
+    adopt,
+    as_number,
+    device_of,
+    direct,
+    holding,
+    is_on_gpu,
+    layout_of_array,
+)
+from ndfuse._core.irregular import is_odd_cut
 from ndfuse._core.library import twin_of
 from ndfuse._core.observe import observed
 from ndfuse._core.policy import choose, defers
@@ -90,6 +100,29 @@ def deferred(step: Step, *args: Any, derivative: Derivative | None = None) -> ND
     return result if is_usual else observed(step.name, result, args, derivative)
 
 
+def _whole_work(op: Reduction, x: NDArray, dtype: DType | None) -> int:
+    """Return the work of reducing all of an array in memory, which depends only on its layout.
+
+    NumPy is so quick along contiguous memory that a launch pays off only at larger sizes. A block
+    with an odd width is larger still, since each width needs a plan of its own.
+    """
+    data = x._data
+    if data is not None and data.flags.forc:
+        size, given, is_dense = data.size, data.dtype, True
+    else:
+        layout = layout_of_array(x)
+        size, given, is_dense = layout.size, layout.dtype, layout.is_dense
+        steps = [layout.strides[axis] for axis in layout.order]
+        if not is_dense and (len(steps) != 2 or steps[1] != 1 or steps[0] < tuning.SHORT):
+            return size
+        if not is_dense and is_odd_cut((layout.shape[layout.order[1]],), (steps[0],)):
+            size //= tuning.WHOLE_FACTOR
+    if op.stops_early and is_dense and given.kind == "b":
+        return 0
+    is_cast = op.has_identity and (given.itemsize < 4 or (dtype or given) != given)
+    return size // (tuning.WHOLE_CAST_FACTOR if is_cast else tuning.WHOLE_FACTOR)
+
+
 def reduce(
     op: Reduction, x: Any, axis: Axes, keepdims: bool, dtype: DType | None = None
 ) -> NDArray:
@@ -102,21 +135,19 @@ def reduce(
         data is not None and data.size < settings.direct_below and (axis is None or data.ndim)
     )
     if not is_small:
-        layout = (x._window is None and x._storage.layout) or layout_of_array(x)
-        # NumPy reduces a whole contiguous array so quickly that a launch pays off only at larger
-        # sizes.
-        work = layout.size // op.whole_factor if axis is None and layout.is_dense else layout.size
+        work = x.size if axis is not None or is_pending(x) else _whole_work(op, x, dtype)
         is_deferred = choose(work, (x,)) != "run"
-        is_special = settings.is_watched or layout.is_on_gpu or not layout.shape
-        data = None if is_deferred or is_special else data_of(x)
+        if is_deferred or settings.is_watched or not x.ndim or is_on_gpu(x):
+            data = None
+        elif data is None:
+            data = data_of(x)
     if data is not None and x._storage.is_plain:
         try:
             found = as_asked().run(op.reference, np.asarray(data), axis, dtype, keepdims)
             return direct(found) if is_small else adopt(found)
         except (TypeError, ValueError):
             pass
-    if is_small:
-        layout, is_deferred = layout_of_array(x), False
+    layout, is_deferred = layout_of_array(x), not is_small and is_deferred
     if not (axis is None or type(axis) is int):
         axis = listed_axes(axis, len(layout.shape), op.name)
     axes, step = op.step(layout, axis, dtype, keepdims := bool(keepdims))

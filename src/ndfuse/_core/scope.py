@@ -4,8 +4,9 @@
   the call's operands are. An operation never moves an array that it is given.
 - A manager's byte cap applies to the arrays that the program holds, so the steps' temporaries may
   exceed it. Those still alive when the call returns are checked then.
+- The steps take no array to be irregular: see `irregular.py`.
 
-A scope is kept only once a GPU or a cap is in use.
+Until a GPU or a cap is in use, a scope is kept only for a call on a large array.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ndfuse._backends import cuda
+from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU, Device, as_device
+from ndfuse._core import handle
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -75,6 +78,11 @@ def composite(function: F) -> F:
     def call(*args: Any, **keywords: Any) -> Any:
         if settings.needs_scopes:
             return _scoped(function, args, keywords)
+        for x in args:
+            if type(x) is handle.Array and (x._data is None or x._data.size >= tuning.DEFER_FROM):
+                if current_scope.get() is None:
+                    return copy_context().run(_run_in, Scope(None, []), function, args, keywords)
+                break
         return function(*args, **keywords) if keywords else function(*args)
 
     return cast(F, call)

@@ -241,7 +241,7 @@ def constant(x: NDArray) -> NDArray:
 def _kept(x: NDArray, tape: Tape) -> NDArray:
     """Freeze an array for a rule of `tape`. Enclosing tapes still track the frozen array."""
     data = x._data
-    if settings.watchers == 1 and data is not None:
+    if settings.watchers == 1 and data is not None and data.size < tuning.DEFER_FROM:
         return viewing(LOOSE, None, data.copy("K"))
     kept = frozen(x)
     if settings.watchers > 1:

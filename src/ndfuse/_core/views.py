@@ -34,6 +34,7 @@ from ndfuse._core.handle import (
     viewing,
     window_of,
 )
+from ndfuse._core.irregular import is_allowed, is_odd_cut
 from ndfuse._core.storage import Storage, layout_of_storage, memory
 
 if TYPE_CHECKING:
@@ -111,13 +112,13 @@ def small_view(x: Any, arrange: Callable[..., Data], *how: Any) -> NDArray | Non
 
 
 @lru_cache(tuning.LAYOUT_CACHE_ENTRIES)
-def _sliced(layout: Layout, *limits: tuple[int, int, int]) -> tuple[Layout, int]:
+def _sliced(layout: Layout, *limits: tuple[int, int, int]) -> tuple[Layout, int, bool]:
     def restored(end: int) -> int:
         return -_FAR if end < 0 else end - _FAR if _FAR // 2 < end < _FAR else end
 
     dummy = layout.dummy[tuple([slice(restored(a), restored(b), step) for a, b, step in limits])]
     found = strided(layout.dtype, dummy.shape, dummy.strides).on(layout.device)
-    return found, address_of(dummy) - DUMMY_ADDRESS
+    return found, address_of(dummy) - DUMMY_ADDRESS, is_odd_cut(found.shape, layout.shape)
 
 
 def large_slice(x: NDArray, key: Any) -> NDArray | None:
@@ -135,7 +136,7 @@ def large_slice(x: NDArray, key: Any) -> NDArray | None:
             if type(item) is not slice:
                 return None
             limits.append(item.indices(_FAR))
-        found, start = _sliced(layout, *limits)
+        found, start, is_odd = _sliced(layout, *limits)
     except (TypeError, ValueError, IndexError):
         return None
     # Leave two cases to `view`: a small view of evaluated data caches its NumPy view, and a short
@@ -145,7 +146,14 @@ def large_slice(x: NDArray, key: Any) -> NDArray | None:
         found.size < tuning.DEFER_FROM and (is_short or storage.data is not None)
     ):
         return None
-    return _through(storage, whole, new_tuple(Window, (found, offset + start, may_write)))
+    result = _through(storage, whole, new_tuple(Window, (found, offset + start, may_write)))
+    if is_odd and storage.is_plain and not (whole.is_on_gpu or storage.is_frozen) and is_allowed():
+        # An array that has been computed once already is likely to be sliced again and again.
+        value = storage.value
+        is_due = found.size < tuning.IRREGULAR_SIZE or (value and value.step.is_repeated)
+        if storage.data is not None or (is_due and whole.nbytes <= tuning.SLICED_BYTES):
+            result._data = data_of(result)
+    return result
 
 
 def _like_scalar(
@@ -162,12 +170,12 @@ def _like_scalar(
     return as_number(result, how is not ...)
 
 
-def of_memory(x: NDArray, part: Data) -> NDArray:
+def of_memory(x: NDArray, part: Data, is_odd: bool = False) -> NDArray:
     """Return the array for a NumPy view of the memory of `x`, which has an open storage."""
     storage = x._storage
     # A cached NumPy view refers to the memory, which stops a large array from being rebound to a
     # new value.
-    if part.size < tuning.DEFER_FROM and (x._data is not None or not is_large(part.size)):
+    if is_odd or x._data is not None or (part.size < tuning.DEFER_FROM and not is_large(part.size)):
         return viewing(storage, UNMEASURED, part)
     whole = storage.layout or layout_of_storage(storage)
     return _through(storage, whole, measured(part, memory(storage)))

@@ -42,6 +42,7 @@ from ndfuse._core.handle import (
     storage_of,
     window_of,
 )
+from ndfuse._core.irregular import is_brief
 from ndfuse._core.library import by_twin
 from ndfuse._core.overlap import reads_what_it_writes
 from ndfuse._core.policy import choose
@@ -257,6 +258,8 @@ def _write(
         check_open(source)
         return True
     is_deferred = layout.is_on_gpu or choose(layout.size) != "run"
+    if destination._data is not None and is_brief(layout):
+        is_deferred = False
     if is_deferred and layout.size and not layout.repeats:
         window = window_of(destination)
         with lock:

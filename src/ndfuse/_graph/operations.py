@@ -178,29 +178,32 @@ class Elementwise:
 
     def layout(self, *keys: Key) -> Layout:
         """Return the layout of the result."""
-        layouts = [key for key in keys if type(key) is Layout]
-        device, shape = layouts[0].device, layouts[0].shape
-        if any(layout.shape != shape or layout.device is not device for layout in layouts):
-            one_device([layout.device for layout in layouts], self.name)
-            shape = broadcast([layout.shape for layout in layouts], self.name)
-        small = self._sample(*_shrunk(keys))
-        return dense(small.dtype, shape, small.order).on(device)
+        return self._laid_out([key for key in keys if type(key) is Layout], _shrunk(keys))
+
+    def _laid_out(self, layouts: list[Layout], shrunk: list[Key]) -> Layout:
+        first = layouts[0]
+        shape = first.shape
+        for layout in layouts:
+            if layout.shape != shape or layout.device is not first.device:
+                one_device([layout.device for layout in layouts], self.name)
+                shape = broadcast([layout.shape for layout in layouts], self.name)
+                break
+        small = self._sample(*shrunk)
+        if small is first.shrunk and shape == first.shape:
+            return first.packed
+        return dense(small.dtype, shape, small.order).on(first.device)
 
     def _step(self, *keys: Key) -> Map | None:
         """Return the step for these arguments, or None if it has to run at once."""
-        layout, small = self.layout(*keys), self._shrunk_step(*_shrunk(keys))
+        layouts, shrunk = [key for key in keys if type(key) is Layout], _shrunk(keys)
+        layout, small = self._laid_out(layouts, shrunk), self._shrunk_step(*shrunk)
         if small is None:
             return None
-        layouts = [key for key in keys if type(key) is Layout]
-        step = Map(self.name, layout, small.function, self.reference, small.dtypes, small.constants)
-        step.limits, step.is_exact = small.limits, small.is_exact
-        step.is_quick_alone = (
-            small.is_quick_alone
-            and not layout.is_on_gpu
-            and all(
-                x.shape in ((), layout.shape) and x.nbytes < tuning.QUICK_BYTES for x in layouts
-            )
-        )
+        step = small.laid_out(layout)
+        step.is_quick_alone = small.is_quick_alone and not layout.is_on_gpu
+        for x in layouts:
+            if x.nbytes >= tuning.QUICK_BYTES or (x.shape and x.shape != layout.shape):
+                step.is_quick_alone = False
         return step
 
     def _any_size_step(self, *keys: Key) -> Map | None:
@@ -246,6 +249,7 @@ class Reduction:
         has_identity: Whether reducing no elements has a result.
         is_by_parts: Whether a complex result is the reduction of each part. If not, complex
             numbers are reduced at once.
+        stops_early: Whether NumPy stops at the first boolean that settles the result.
         derivative: Its rule gets the reference's arguments.
     """
 
@@ -257,6 +261,7 @@ class Reduction:
         *,
         has_identity: bool = True,
         is_by_parts: bool = False,
+        stops_early: bool = False,
         derivative: Derivative | None = None,
     ) -> None:
         self.name = name
@@ -264,7 +269,7 @@ class Reduction:
         self.reducer = reducer
         self.has_identity = has_identity
         self.is_by_parts = is_by_parts
-        self.whole_factor = tuning.WHOLE_SUM_FACTOR if has_identity else tuning.WHOLE_EXTREME_FACTOR
+        self.stops_early = stops_early
         self.derivative = derivative
         self.step = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._step)
         self._sample = lru_cache(tuning.STEP_CACHE_ENTRIES)(self._shrunk_result)

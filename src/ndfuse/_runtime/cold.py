@@ -38,8 +38,10 @@ def _is_exact(value: Value) -> bool:
 
 def cold_runs(values: Sequence[Value]) -> int:
     """Return how many times to run a new graph on NumPy first. `values[0]` is its result."""
+    # A long graph takes longer to plan, so fewer sizes of it are planned on trust.
+    met = next(_sizes_met(*[value.step.name for value in values]))
     if (
-        next(_sizes_met(*[value.step.name for value in values])) < tuning.SIZES_PLANNED
+        met * max(len(values) // tuning.SHORT, 1) < tuning.SIZES_PLANNED
         or values[0].layout.is_on_gpu
         or isinstance(values[0].step, View)
         or not all(map(_is_exact, values))
@@ -50,4 +52,4 @@ def cold_runs(values: Sequence[Value]) -> int:
         for value in values
         if not isinstance(value.step, Leaf | View)
     )
-    return tuning.PLANNING_BYTES // work
+    return (tuning.PLANNING_BYTES + len(values) * tuning.PLANNING_BYTES_PER_VALUE) // work

@@ -62,14 +62,15 @@ forget_structures = _structures.clear
 
 
 def make_room(cache: dict[Any, Any], key: Hashable, entries: int) -> None:
-    """Remove an entry if a cache of plans is full.
+    """Remove an eighth of the entries if a cache of plans is full.
 
     The choice is pseudo-random. Evicting the oldest would miss every time in a loop over more
     graphs than the cache holds.
     """
     if len(cache) >= entries:
         keys = list(cache)
-        cache.pop(keys[hash(key) % len(keys)], None)
+        for old in keys[hash(key) % min(len(keys), 8) :: 8]:
+            cache.pop(old, None)
 
 
 def structure_of(values: list[Value], in_place: bool = False) -> Structure:

@@ -27,6 +27,7 @@ from ndfuse._core.contents import is_pending
 from ndfuse._core.convert import BASIC, INTEGERS, Operand, as_numpy, copied, small_on
 from ndfuse._core.direct_indexing import reading, writing
 from ndfuse._core.handle import as_number, direct, is_on_gpu, is_plain, layout_of_array
+from ndfuse._core.irregular import as_irregular
 from ndfuse._core.library import twin_of
 from ndfuse._core.policy import defers, must_defer
 from ndfuse._core.scope import composite
@@ -71,7 +72,8 @@ def getitem(x: NDArray, key: Any, /) -> NDArray:
         if settings.is_watched or not is_plain(x) or is_on_gpu(x):
             return as_number(copy(_element("index", x, key)))
         return direct(call("index", subscript, x, key))
-    return _by_arrays(x, key)
+    is_mask = type(key) is handle.Array and key.dtype.kind == "b"
+    return as_irregular(_by_arrays(x, key)) if is_mask else _by_arrays(x, key)
 
 
 @composite

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndfuse._basics.axes import one_axis
+from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.direct import quick, shortcut
 from ndfuse._core.scope import composite
@@ -37,13 +38,19 @@ def _contracted(name: str, a: NDArray, b: NDArray, axis: int) -> NDArray:
     return tensordot(a, b, (-1, axis))
 
 
-@quick(lambda a, b: quick_product(a, b) if type(b) is np.ndarray else None, 2)
 def dot(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     """Sum products over the last axis of `a` and the second-to-last, or only, axis of `b`.
 
     >>> nd.dot([[1, 2], [3, 4]], [1, 1]).tolist()
     [3, 7]
     """
+    if type(a) is type(b) is handle.Array and 0 < a.ndim < 3 and 0 < b.ndim < 3:
+        return into(out, _contracted("dot", a, b, -2), "dot")
+    return _dot(a, b, out)
+
+
+@composite
+def _dot(a: Operand, b: Operand, out: NDArray | None) -> NDArray:
     return into(out, _contracted("dot", as_array(a, "dot"), as_array(b, "dot"), -2), "dot")
 
 

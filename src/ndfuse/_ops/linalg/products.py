@@ -14,13 +14,14 @@ from ndfuse._basics.axes import broadcast
 from ndfuse._basics.device import one_device
 from ndfuse._basics.dtypes import Data, DType, float32, float64, is_half
 from ndfuse._basics.layout import Layout, dense
-from ndfuse._basics.sizes import is_large
+from ndfuse._basics.sizes import is_large, is_small
 from ndfuse._basics.watch import is_tracing
 from ndfuse._core import handle
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.direct import shortcut
 from ndfuse._core.handle import as_number, layout_of_array
+from ndfuse._core.irregular import is_allowed
 from ndfuse._core.library import twin_of
 from ndfuse._core.policy import choose
 from ndfuse._core.record import deferred, reduce
@@ -173,10 +174,30 @@ def _deferred(a: NDArray, b: NDArray, layout: Layout) -> NDArray | None:
 _is_own = lru_cache(tuning.STEP_CACHE_ENTRIES)(cpu.has_own_product)
 
 
+def _suits_blas(x: Data, y: Data) -> bool:
+    """Whether a product of irregular arrays is better left to BLAS than planned for its size.
+
+    A plan serves any number of whole rows, and so still pays for a large array of those.
+    """
+    larger = x if x.size > y.size else y
+    is_usual = x.dtype == y.dtype and x.dtype.kind == "f" and x.itemsize in larger.strides
+    is_new = larger.size < tuning.IRREGULAR_SIZE or not larger.flags.forc
+    return is_usual and is_new and len(y) > tuning.FUSED_DEPTH and is_allowed()
+
+
+def _is_block(x: NDArray) -> bool:
+    """Whether this is part of a matrix, as in a factorisation, where each width needs a plan."""
+    layout = layout_of_array(x)
+    is_wide = len(layout.shape) == 2 and min(layout.shape) > tuning.FUSED_DEPTH
+    return is_wide and not layout.is_dense and 1 in layout.strides and layout.dtype.kind == "f"
+
+
 def quick_product(x: Data, y: Data) -> Any:
     """Return a product of vectors or matrices if it is too little work to plan, or else None."""
     if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.itemsize > 2 and (depth := len(y))):
         return None
+    if not (is_small(x.size) and is_small(y.size)):
+        return x @ y if _suits_blas(x, y) else None
     work = x.size * y.size // depth
     is_for_blas = depth > tuning.FUSED_DEPTH and x.dtype.kind == "f"
     return (
@@ -194,7 +215,9 @@ def matmul(x1: Operand, x2: Operand, /, *, out: NDArray | None = None) -> NDArra
     [3, 7]
     """
     if out is None and type(x1) is type(x2) is handle.Array:
-        result = shortcut(quick_product, x1, x2, name="matmul", derivative=_RULES)
+        result = shortcut(
+            quick_product, x1, x2, name="matmul", derivative=_RULES, takes_irregular=True
+        )
         if result is not None:
             return result
     return _product(x1, x2, out)
@@ -212,8 +235,10 @@ def _product(x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
         return astype(matmul(astype(a, float32), astype(b, float32)), dtype)
     layout, work, is_thin = _shapes(layout_of_array(a), layout_of_array(b))
     is_vector = a.ndim == 1 or b.ndim == 1
-    scale = tuning.WHOLE_EXTREME_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
-    if work and layout.dtype.kind != "c" and choose(work // scale, (a, b)) != "run":
+    scale = tuning.WHOLE_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
+    is_for_blas = is_vector and a.dtype == b.dtype and (_is_block(a) or _is_block(b))
+    worth = 0 if is_for_blas else work // scale
+    if work and layout.dtype.kind != "c" and choose(worth, (a, b)) != "run":
         if is_thin:
             return as_one("matmul", _fused, a, b, layout.dtype, derivative=_RULES)
         if layout.dtype in (float32, float64) and (result := _deferred(a, b, layout)) is not None:

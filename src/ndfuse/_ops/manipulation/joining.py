@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import getitem as subscript
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,7 @@ from ndfuse._core.scope import composite
 from ndfuse._core.views import view
 from ndfuse._core.write import into
 from ndfuse._graph.step import Patch
-from ndfuse._ops.composites import as_one
+from ndfuse._ops.composites import as_one, is_settled
 from ndfuse._ops.data_types.casting import layout_like
 from ndfuse._ops.manipulation.shaping import ravel, reshape
 
@@ -74,13 +75,9 @@ def _joining_step(layout: Layout, axis: int, extents: tuple[int, ...], is_stack:
     return Patch(layout, tuple(place for place in places if place[0].size), has_base=False)
 
 
-@lru_cache(tuning.STEP_CACHE_ENTRIES)
-def _joined_sample(
-    layouts: tuple[Layout, ...], axis: int, dtype: DType | None, name: str
-) -> Layout:
-    """Return a small layout with the dtype and order that NumPy gives a join of these layouts."""
-    first = layouts[0].shape
-    for shape in (layout.shape for layout in layouts):
+def _check_shapes(shapes: list[Shape], axis: int, name: str) -> None:
+    first = shapes[0]
+    for shape in shapes[1:]:
         if name == "stack" and shape != first:
             raise ValueError(f"stack: needs arrays of one shape, got {first} and {shape}")
         others = shape[:axis] + shape[axis + 1 :]
@@ -88,6 +85,13 @@ def _joined_sample(
             raise ValueError(
                 f"concat: needs shapes that differ only along axis {axis}, got {first} and {shape}"
             )
+
+
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _joined_sample(
+    layouts: tuple[Layout, ...], axis: int, dtype: DType | None, name: str
+) -> Layout:
+    """Return a layout with the dtype and order that NumPy gives a join of these shrunk layouts."""
     samples = [layout.miniature for layout in layouts] * 2
     join = np.stack if name == "stack" else np.concatenate
     return layout_of(call(name, lambda: join(samples, axis, dtype=dtype)))
@@ -105,8 +109,12 @@ def _suits_kernels(layout: Layout, axis: int, pieces: list[NDArray]) -> bool:
     if len(pieces) > FUSED_PIECES or not defers(layout, *pieces):
         return False
     is_interleaved = layout.strides[axis] == 1 and layout.shape[axis] <= tuning.SHORT
-    is_due = layout.size >= THREADED_COPY or is_interleaved or any(map(is_pending, pieces))
-    return is_due or is_on_gpu(pieces[0])
+    is_due = is_interleaved or any(map(is_pending, pieces)) or is_on_gpu(pieces[0])
+    # The routine needs no plan, but it cannot cast, and kernels can read a short stack in place.
+    is_better = layout.shape[axis] <= tuning.UNROLLED or any(
+        x.dtype != layout.dtype for x in pieces
+    )
+    return is_due or (is_better and layout.size >= THREADED_COPY)
 
 
 def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str) -> NDArray:
@@ -116,7 +124,9 @@ def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str
     first, is_stack = layouts[0].shape, name == "stack"
     axis = one_axis(axis, len(first) + is_stack, name)
     wanted = None if dtype is None else as_dtype(dtype, name)
-    sample = _joined_sample(tuple(dict.fromkeys(layouts)), axis, wanted, name)
+    distinct = dict.fromkeys(layouts)
+    _check_shapes([layout.shape for layout in distinct], axis, name)
+    sample = _joined_sample(tuple([layout.shrunk for layout in distinct]), axis, wanted, name)
     extents = [1] * len(layouts) if is_stack else [layout.shape[axis] for layout in layouts]
     shape = (*first[:axis], sum(extents), *first[axis + (not is_stack) :])
     layout = dense(sample.dtype, as_shape(shape, name, sample.dtype.itemsize), sample.order)
@@ -146,6 +156,16 @@ def _by_runs(g: NDArray, _y: Layout, _layout: Layout, axis: int, *_: Layout) -> 
     return None, None, *(g[key] for key in _keys(axis, [layout.shape[axis] for layout in _], False))
 
 
+def _are_modest(pieces: list[NDArray], axis: int) -> bool:
+    """Whether NumPy would join these, in long runs, before a routine had been launched."""
+    size = 0
+    for piece in pieces:
+        if not is_settled(piece) or (axis and piece.ndim > 1):
+            return False
+        size += piece.size
+    return size < 2 * THREADED_COPY and settings.mode == "auto" and not settings.uses_gpu
+
+
 def _concatenate(axis: int, *pieces: Data) -> Data:
     return np.concatenate(pieces, axis)
 
@@ -168,6 +188,9 @@ def concat(
     if axis is None:
         pieces, axis = [ravel(piece) for piece in pieces], 0
     result = shortcut(_concatenate, axis, *pieces) if dtype is None else None
+    if result is None and dtype is None and type(axis) is int and _are_modest(pieces, axis):
+        with suppress(TypeError, ValueError):
+            result = at_once("concat", _concatenate, axis, *pieces)
     return into(out, _joined(pieces, axis, dtype, "concat") if result is None else result, "concat")
 
 

@@ -78,6 +78,8 @@ def _accurate_sum(data: Data, axes: Any, dtype: DType | None, keepdims: bool) ->
     )
     count = math.prod(map(data.shape.__getitem__, axes))
     is_pairwise = len(axes) == 1 and data.strides[axes[0]] == data.itemsize
+    if result in _PAIRWISE and len(axes) == data.ndim > 1 and data.strides[-1] == data.itemsize:
+        return _add(_add(data, -1, dtype, None, True), axes, dtype, None, keepdims)
     if result in _PAIRWISE and (is_pairwise or count <= tuning.NAIVE_FLOAT32_SUM):
         return _add(data, axes, dtype, None, keepdims)
     wide = complex128 if result.kind == "c" else float64
@@ -295,7 +297,7 @@ def _locating(name: str, locate: Callable[..., Any]) -> Reduction:
         found = locate(rows.reshape(*rows.shape[: len(kept)], count), -1)
         return np.expand_dims(found, axes) if keepdims else found
 
-    return Reduction(name, reference, BY_NAME[name], has_identity=False)
+    return Reduction(name, reference, BY_NAME[name], has_identity=False, stops_early=True)
 
 
 ARGMAX = _locating("argmax", np.ndarray.argmax)
@@ -335,8 +337,8 @@ def argmin(
     return _locate(ARGMIN, x, axis, keepdims, out)
 
 
-ALL = Reduction("all", _with(np.logical_and), BY_NAME["all"])
-ANY = Reduction("any", _with(np.logical_or), BY_NAME["any"])
+ALL = Reduction("all", _with(np.logical_and), BY_NAME["all"], stops_early=True)
+ANY = Reduction("any", _with(np.logical_or), BY_NAME["any"], stops_early=True)
 
 
 def all(
