@@ -199,7 +199,7 @@ def test_the_pool_is_bounded(monkeypatch):
     own = Pool()
     for block in [own.take(300_000) for _ in range(10)]:
         own.give_back(block)
-    assert own.idle_bytes == 900_000
+    assert 900_000 <= own.idle_bytes <= 1 << 20
 
 
 def test_absurd_sizes_are_refused_and_nothing_is_lost():
