@@ -11,6 +11,7 @@ import pytest
 
 import ndfuse as nd
 from ndfuse._basics.watch import set_watching
+from ndfuse._core import native_operators
 from ndfuse._core.handle import is_number
 
 DTYPES = [
@@ -42,6 +43,13 @@ pytestmark = pytest.mark.usefixtures("_auto")
 def _auto():
     with nd.config(mode="auto"):
         yield
+
+
+@pytest.fixture(params=["python", "native"])
+def _methods(request, monkeypatch):
+    for name, method in native_operators.methods().items():
+        chosen = method if request.param == "native" else method.__wrapped__
+        monkeypatch.setattr(nd.NDArray, name, chosen)
 
 
 def sample(dtype, layout, seed):
@@ -119,7 +127,7 @@ BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift
 
 
 @pytest.mark.parametrize("name", BINARY.split())
-def test_binary_operators(name):
+def test_binary_operators(name, _methods):
     function = getattr(operator, name)
     compare(function, 2, each=6)
     compare(lambda x, y: function(y, x), 2)
@@ -140,7 +148,7 @@ def test_binary_operators(name):
         lambda x: nd.stack(list(x)),
     ],
 )
-def test_calls_of_one_array(function):
+def test_calls_of_one_array(function, _methods):
     compare(function, 1)
 
 
@@ -153,6 +161,11 @@ def test_calls_of_one_array(function):
         (lambda x, y: x.__setitem__(slice(1, None), y), 2),
         (lambda x, y: x.__setitem__((0, 1), y), 2),
         (lambda x: x.__setitem__(slice(2), x[::2]), 1),
+        (lambda x, i: x[i:, None, ..., :i], 2),
+        (lambda x, i, y: x.__setitem__((..., slice(i, None)), y), 3),
+        (lambda x: x.__setitem__(slice(1, None), x[:-1]), 1),
+        (lambda x: x.__setitem__(slice(None, None, -1), x), 1),
+        (nd.dot, 2),
         (nd.maximum, 2),
         (nd.copyto, 2),
         (nd.fill_diagonal, 2),
@@ -160,7 +173,7 @@ def test_calls_of_one_array(function):
         (nd.place, 3),
     ],
 )
-def test_indexing_and_writing(function, count):
+def test_indexing_and_writing(function, count, _methods):
     compare(function, count, each=8)
 
 

@@ -24,10 +24,10 @@ _KEPT_STATES = 64
 
 _context = Context()
 _context.run(np.seterr, all="ignore")
-(_variable,) = _context
+(error_variable,) = _context
 
 quiet = _context.copy
-error_state = _variable.get
+error_state = error_variable.get
 
 runners: dict[object, Callable[..., Any]] = {}
 _contexts: dict[object, Context] = {}
@@ -42,7 +42,7 @@ def _context_for(state: object) -> Context:
         runners.clear()
         quiet_states.clear()
     context = Context()
-    context.run(_variable.set, state)
+    context.run(error_variable.set, state)
     actions: Any = {k: "ignore" if x == "warn" else x for k, x in np.geterr().items()}
     context.run(np.seterr, **actions)
     runners[state] = context.copy().run

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
+from importlib import import_module
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -49,6 +51,20 @@ _USUAL = STANDARD - {np.dtype(np.float16)}
 
 # Looking up a global is faster than looking up an attribute of `np`.
 _ARRAY = np.ndarray
+
+
+# Counts the calls of Python's own syntax on small arrays.
+next_call = count().__next__
+
+
+def go_native() -> None:
+    import_module("ndfuse._core.native_operators").install()
+
+
+def with_native(method: F, kind: str, *references: Callable[..., Any]) -> F:
+    """Say which routine of `native_operators.py` can stand in for a method, and what it calls."""
+    vars(method).update(native=(kind, *references))
+    return method
 
 
 def shortcut(

@@ -19,7 +19,7 @@ from ndfuse._basics.quiet import error_state, runners
 from ndfuse._basics.sizes import is_large, is_small
 from ndfuse._core import handle
 from ndfuse._core.convert import BASIC, INTEGERS
-from ndfuse._core.direct import REALS, REFUSALS
+from ndfuse._core.direct import REALS, REFUSALS, go_native, next_call, with_native
 from ndfuse._core.handle import LOOSE, UNMEASURED, adopt, announce, births, direct, new, storage_of
 from ndfuse._core.irregular import is_allowed, is_brief, is_odd_cut
 from ndfuse._core.storage import lend
@@ -113,6 +113,8 @@ def reading(general: F) -> F:
         if part is None:
             data = None
             return general(x, key)
+        if next_call() == tuning.NATIVE_FROM_CALLS:
+            go_native()
         if type(part) is not _ARRAY:
             result = new(handle.Array)
             result._chain = 0
@@ -135,7 +137,7 @@ def reading(general: F) -> F:
             result = of_memory(x, part, is_odd and storage.keepsake is None)
         return result
 
-    return cast(F, getitem)
+    return cast(F, with_native(getitem, "reading"))
 
 
 def writing(general: F) -> F:
@@ -176,7 +178,7 @@ def writing(general: F) -> F:
         else:
             general(x, key, value)
 
-    return cast(F, put)
+    return cast(F, with_native(put, "writing"))
 
 
 def _small_write(data: Any, key: Any, source: Any, value: Any) -> tuple[Any, Any, Any]:

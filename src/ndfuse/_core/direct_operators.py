@@ -17,7 +17,7 @@ from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.quiet import error_state, runners
 from ndfuse._core import handle
 from ndfuse._core.convert import SCALARS
-from ndfuse._core.direct import REALS, REFUSALS
+from ndfuse._core.direct import REALS, REFUSALS, go_native, next_call, with_native
 from ndfuse._core.dispatch import apply, on_data, record_plain, update
 from ndfuse._core.handle import LOOSE, announce, births, direct, new
 from ndfuse._core.irregular import is_brief
@@ -98,9 +98,11 @@ def forward(op: Elementwise | None, quick: Callable[..., Any], general: Operator
         result._window = None
         if births:
             announce(result)
+        if next_call() == tuning.NATIVE_FROM_CALLS:
+            go_native()
         return result
 
-    return operator
+    return with_native(operator, "forward", quick) if op else operator
 
 
 def reflected(op: Elementwise, general: Operator) -> Operator:
@@ -124,7 +126,7 @@ def reflected(op: Elementwise, general: Operator) -> Operator:
                 return result
         return general(x, other)
 
-    return operator
+    return with_native(operator, "reflected", quick)
 
 
 def unary(op: Elementwise) -> Callable[[NDArray], NDArray]:
@@ -142,7 +144,7 @@ def unary(op: Elementwise) -> Callable[[NDArray], NDArray]:
                 reraise_if_users()
         return apply(op, x)
 
-    return operator
+    return with_native(operator, "unary", quick)
 
 
 def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
@@ -179,7 +181,7 @@ def in_place(op: Elementwise, plain: Operator, general: Operator) -> Operator:
         a = b = None
         return general(x, other)
 
-    return operator
+    return with_native(operator, "in place", op.operator, ufunc)
 
 
 def converting(convert: Callable[[Any], Any], general: F) -> F:
@@ -194,4 +196,4 @@ def converting(convert: Callable[[Any], Any], general: F) -> F:
                 pass
         return general(x)
 
-    return cast(F, method)
+    return cast(F, with_native(method, "converting", convert))

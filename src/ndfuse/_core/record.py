@@ -106,7 +106,7 @@ def _whole_work(op: Reduction, x: NDArray, dtype: DType | None) -> int:
     NumPy is so quick along contiguous memory that a launch pays off only at larger sizes. A block
     with an odd width is larger still, since each width needs a plan of its own.
     """
-    data = x._data
+    data: Data | None = x._data
     if data is not None and data.flags.forc:
         size, given, is_dense = data.size, data.dtype, True
     else:

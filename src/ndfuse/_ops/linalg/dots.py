@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndfuse._basics.axes import one_axis
+from ndfuse._basics.errors import reraise_if_users
 from ndfuse._core import handle
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.direct import quick, shortcut
@@ -44,8 +45,11 @@ def dot(a: Operand, b: Operand, /, *, out: NDArray | None = None) -> NDArray:
     >>> nd.dot([[1, 2], [3, 4]], [1, 1]).tolist()
     [3, 7]
     """
-    if type(a) is type(b) is handle.Array and 0 < a.ndim < 3 and 0 < b.ndim < 3:
-        return into(out, _contracted("dot", a, b, -2), "dot")
+    if out is None and type(a) is type(b) is handle.Array and (a.ndim < 3 and b.ndim < 3):
+        try:
+            return a @ b
+        except ValueError:
+            reraise_if_users()
     return _dot(a, b, out)
 
 
