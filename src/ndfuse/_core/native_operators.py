@@ -77,7 +77,6 @@ _OBJECTS = {
 _WORDS = (*_FUNCTIONS, *_OBJECTS, "Array", "limit", "multiplier")
 
 
-@cache
 def _place(owner: type, name: str) -> int:
     """Return how many bytes into an object one of its slots is."""
     mark = object()

@@ -119,7 +119,7 @@ def native_method(
     """Return a method that tries `routine` on calls with `count` arguments, and else `general`."""
     code = program.loaded(routines.assembly(routine, program.target())[0], program.target())
     for_good(code)
-    words = [_entry(), 0, count, code.addresses["kernel"], for_good(general)]
+    words: list[Any] = [_entry(), 0, count, code.addresses["kernel"], for_good(general)]
     words += [api_address("PyObject_Vectorcall"), *own]
     allocate = _api("PyType_GenericAlloc", ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)
     method: Callable[..., Any] = allocate(_method_type(), 0)
