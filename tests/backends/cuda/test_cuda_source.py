@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from cuda_emulator import programs
+from cuda_emulator import emulated, programs
 
 import ndfuse as nd
 from ndfuse._backends.cuda import compiler, tuning
@@ -67,6 +67,18 @@ def test_no_primitive_is_left_out():
     dtypes = (nd.bool, nd.int32, nd.float32, nd.float64)
     covered = {name for dtype in dtypes for name in programs.elementwise(dtype)}
     assert covered >= programs.primitives(Elementwise).keys()
+
+
+def test_a_network_and_its_gradients_compile():
+    def loss(x, weight):
+        x = nd.nn.batch_norm(nd.nn.conv2d(x, weight, padding=1), None, None, training=True)
+        x = nd.nn.conv_transpose2d(nd.nn.avg_pool2d(nd.nn.max_pool2d(x, 2), 2), weight, stride=2)
+        return nd.nn.gelu(nd.nn.group_norm(x, 1)).sum()
+
+    with emulated(), nd.config(default_device=nd.gpu()):
+        x, weight = nd.empty((2, 3, 8, 8), nd.float32), nd.empty((4, 3, 3, 3), nd.float32)
+        texts = sources(*nd.grad(loss, (0, 1))(x, weight))
+    compile_together(texts)
 
 
 def test_random_draws_and_scans_compile():

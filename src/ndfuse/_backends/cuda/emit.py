@@ -263,15 +263,18 @@ class _Emitter:
         more = f"turn{n} < {spread.turns}" if spread.turns else f"base{n} < stop{n}"
         advance = f"++turn{n}, base{n} += {spread.step}"
         head = f"for (i64 turn{n} = 0, base{n} = start{n}; {more}; {advance}) "
-        with self.braces("UNROLLED " * bool(spread.turns) + head):
+        is_collective = self.is_collective(nest.body, inner.bits)
+        # An idle thread skips the whole loop. A test of `live` inside it can crash NVRTC 13.5.
+        guard = "" if is_collective else _only_if(scope.live)
+        with self.braces(guard + "UNROLLED " * bool(spread.turns) + head):
             place = f"thread / {spread.spacing} % {spread.threads} * {spread.lanes}"
             self.line(f"const i64 i{n}_ = base{n}{f' + {place}' * (spread.threads > 1)};")
-            live = _all(scope.live, f"i{n}_ < stop{n}")
-            if self.is_collective(nest.body, inner.bits):
+            is_inside = f"i{n}_ < stop{n}"
+            if is_collective:
                 inner = inner._replace(live=f"live{n}")
-                self.line(f"const bool live{n} = {live};")
+                self.line(f"const bool live{n} = {_all(scope.live, is_inside)};")
             else:
-                self.line(f"if (!({live})) break;")
+                self.line(f"if (!({is_inside})) break;")
             if spread.lanes > 1:
                 inner = inner._replace(wide=n, lanes=spread.lanes)
                 self.line(f"const int count{n} = (int)min(stop{n} - i{n}_, {spread.lanes}LL);")
