@@ -127,6 +127,66 @@ def efficientnet_b0(n, x):
     return _inverted_residuals(n, x, stages, n.f.silu, excites=True)
 
 
+def mobilenet_v1(n, x):
+    x = n.f.relu(n.normed(x, 32, 3, 2))
+    for width in (64, 128, 128, 256, 256, *(512,) * 6, 1024, 1024):
+        stride = 2 if width > max(x.shape[1], 64) else 1
+        x = n.f.relu(n.normed(x, x.shape[1], 3, stride, groups=x.shape[1]))
+        x = n.f.relu(n.normed(x, width, 1))
+    return n.classify(x)
+
+
+def regnet_x_400mf(n, x):
+    x = n.f.relu(n.normed(x, 32, 3, 2))
+    for width, count in ((32, 1), (64, 2), (160, 7), (384, 12)):
+        for stride in (2, *(1,) * (count - 1)):
+            y = n.f.relu(n.normed(x, width, 1))
+            y = n.normed(n.f.relu(n.normed(y, width, 3, stride, groups=width // 16)), width, 1)
+            x = n.f.relu(y + (x if stride == 1 else n.normed(x, width, 1, stride)))
+    return n.classify(x)
+
+
+def densenet121(n, x):
+    def layer(y, outputs, size):
+        return n.conv(n.f.relu(n.batch_norm(y)), outputs, size)
+
+    x = n.f.max_pool2d(n.f.relu(n.normed(x, 64, 7, 2)), 3, 2, 1)
+    for stage, count in enumerate((6, 12, 24, 16)):
+        if stage:
+            x = n.f.avg_pool2d(layer(x, x.shape[1] // 2, 1), 2)
+        for _ in range(count):
+            x = n.xp.concat([x, layer(layer(x, 128, 1), 32, 3)], axis=1)
+    return n.classify(n.f.relu(n.batch_norm(x)))
+
+
+# For each module: the width of its 1 x 1 branch, two widths for each 3 x 3 one, and the pool's.
+_INCEPTION_STAGES = [
+    [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+    [
+        (192, 96, 208, 16, 48, 64),
+        (160, 112, 224, 24, 64, 64),
+        (128, 128, 256, 24, 64, 64),
+        (112, 144, 288, 32, 64, 64),
+        (256, 160, 320, 32, 128, 128),
+    ],
+    [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+]
+
+
+def googlenet(n, x):
+    def layer(y, *args):
+        return n.f.relu(n.normed(y, *args))
+
+    x = layer(layer(n.f.max_pool2d(layer(x, 64, 7, 2), 3, 2, ceil_mode=True), 64, 1), 192, 3)
+    for stage in _INCEPTION_STAGES:
+        x = n.f.max_pool2d(x, 3, 2, ceil_mode=True)
+        for direct, a, b, c, d, pooled in stage:
+            branches = [layer(x, direct, 1), layer(layer(x, a, 1), b, 3)]
+            branches += layer(layer(x, c, 1), d, 3), layer(n.f.max_pool2d(x, 3, 1, 1), pooled, 1)
+            x = n.xp.concat(branches, axis=1)
+    return n.classify(x)
+
+
 def vgg11(n, x):
     """Its convolutions, with one linear layer after them."""
     for widths in ((64,), (128,), (256, 256), (512, 512), (512, 512)):
@@ -190,8 +250,8 @@ def _encoder(n, x, layers, heads):
     return n.layer_norm(x)
 
 
-def minilm(n, x):
-    """An encoder of the size of MiniLM-L6, on tokens that are already embedded."""
+def six_layer_encoder(n, x):
+    """An encoder like MiniLM-L6 or DistilBERT, on tokens that are already embedded."""
     return _encoder(n, x, 6, 12)
 
 

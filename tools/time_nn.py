@@ -32,7 +32,7 @@ TUNED = {
     "MobileNetV2": (networks.mobilenet_v2, IMAGE),
     "VGG-11": (networks.vgg11, IMAGE),
     "U-Net": (networks.unet, (3, 128, 128)),
-    "MiniLM": (networks.minilm, (128, 384)),
+    "MiniLM": (networks.six_layer_encoder, (128, 384)),
     "first 7x7/2, 3-64 at 224": (conv(64, 7, 2), IMAGE),
     "3x3, 64-64 at 56": (conv(64, 3), (64, 56, 56)),
     "3x3, 512-512 at 7": (conv(512, 3), (512, 7, 7)),
@@ -45,8 +45,6 @@ TUNED = {
     "grouped 3x3, 32 x 8 at 28": (conv(256, 3, groups=32), (256, 28, 28)),
     "transposed 4x4/2, 128-64 at 16": (lambda n, x: n.up(x, 64, 4, 1), (128, 16, 16)),
     "attention, 12 x 256 x 64": (attention(), (3, 12, 256, 64)),
-}
-UNTUNED = {
     "ResNet-50": (networks.resnet50, IMAGE),
     "EfficientNet-B0": (networks.efficientnet_b0, IMAGE),
     "SqueezeNet": (networks.squeezenet, IMAGE),
@@ -64,6 +62,25 @@ UNTUNED = {
     "dilated 3x3, 320-256 at 33": (conv(256, 3, dilation=6), (320, 33, 33)),
     "1-D 5, 80-256 at 1000": (conv(256, 5), (80, 1000)),
     "causal attention, 8 x 1024 x 64": (attention(is_causal=True), (3, 8, 1024, 64)),
+}
+UNTUNED = {
+    "MobileNetV1": (networks.mobilenet_v1, IMAGE),
+    "GoogLeNet": (networks.googlenet, IMAGE),
+    "RegNetX-400MF": (networks.regnet_x_400mf, IMAGE),
+    "DenseNet-121": (networks.densenet121, IMAGE),
+    "DistilBERT": (networks.six_layer_encoder, (64, 768)),
+    "first 6x6/2, 3-48 at 320": (conv(48, 6, 2, padding=2), (3, 320, 320)),
+    "first 3x3, 3-64 at 128": (conv(64, 3), (3, 128, 128)),
+    "3x3, 192-192 at 20": (conv(192, 3), (192, 20, 20)),
+    "1x1, 96-576 at 19": (conv(576, 1), (96, 19, 19)),
+    "1x1, 192-32 at 38": (conv(32, 1), (192, 38, 38)),
+    "1x1/2, 256-512 at 50": (conv(512, 1, 2), (256, 50, 50)),
+    "3x3/2, 48-96 at 104": (conv(96, 3, 2), (48, 104, 104)),
+    "depthwise 3x3, 192 at 38": (conv(192, 3, groups=192), (192, 38, 38)),
+    "depthwise 5x5/2, 144 at 65": (conv(144, 5, 2, groups=144), (144, 65, 65)),
+    "dilated 3x3, 64-64 at 65": (conv(64, 3, dilation=4), (64, 65, 65)),
+    "3-D 3x3x3, 32-32 at 20": (conv(32, 3), (32, 20, 20, 20)),
+    "causal attention, 6 x 448 x 64": (attention(is_causal=True), (3, 6, 448, 64)),
 }
 TRAINED = {
     "MNIST network, batch 64": (networks.lenet, (64, 1, 28, 28)),

@@ -121,6 +121,8 @@ def test_the_gradient_of_attention_stores_only_a_block_of_scores(monkeypatch):
 LAYERS = [
     ("conv2d", [(2, 70, 5, 6), (83, 70, 3, 3), (83,)], {"padding": 1}),
     ("conv2d", [(2, 37, 6, 5), (37, 1, 3, 3)], {"groups": 37, "stride": 2}),
+    ("conv2d", [(1, 130, 7, 6), (129, 130, 1, 1)], {"stride": 2}),
+    ("conv2d", [(1, 512, 3, 2), (128, 512, 2, 1)], {}),
     ("conv1d", [(2, 3, 45), (2, 3, 3)], {}),
     ("conv_transpose1d", [(2, 5, 9), (5, 21, 4)], {"stride": 2}),
     ("scaled_dot_product_attention", [(2, 37, 19), (2, 50, 19), (2, 50, 21), (37, 50)], {}),
@@ -142,6 +144,43 @@ def test_every_vector_width_between_guard_pages(target, monkeypatch, request):
             with guarded_pool(at_end):
                 found = getattr(nd.nn, name)(*(array(*shape) for shape in shapes), **options)
                 np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_depthwise_convolution_stores_no_padded_copy():
+    y = nd.relu(nd.nn.conv2d(array(2, 24, 30, 30), array(24, 1, 3, 3), padding=1, groups=24))
+    assert operations(y) == [("convolution", "relu")]
+    assert temporary_bytes(y) == 0
+
+
+LAYOUTS = {
+    "planar": nd.asarray,
+    "channels last": lambda x: nd.moveaxis(nd.asarray(np.moveaxis(x, 1, -1).copy()), -1, 1),
+    "backwards": lambda x: nd.asarray(x[..., ::-1].copy())[..., ::-1],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("block_bytes", [1, 8000, tuning.DEPTHWISE_BYTES])
+@pytest.mark.parametrize(
+    "shape, taps, options",
+    [
+        ((2, 37, 19, 27), (3, 3), {"padding": 1}),
+        ((1, 5, 13, 40), (4, 5), {"stride": (3, 2), "dilation": (2, 3), "padding": (9, 34)}),
+        ((3, 70, 1, 1), (3, 3), {"padding": 1}),
+        ((2, 9, 300), (31,), {"padding": 15}),
+    ],
+)
+def test_depthwise_blocks_and_their_borders(shape, taps, options, block_bytes, layout, monkeypatch):
+    monkeypatch.setattr(tuning, "DEPTHWISE_BYTES", block_bytes)
+    monkeypatch.setattr(tuning, "PRODUCT_TASK_WORK", 100)
+    clear_plans()
+    x, weight = normal(*shape), normal(shape[1], 1, *taps)
+    expected = naive.conv(x, weight, groups=shape[1], **options)
+    convolve = nd.nn.conv2d if len(taps) == 2 else nd.nn.conv1d
+    for at_end in (False, True):
+        with guarded_pool(at_end):
+            y = convolve(LAYOUTS[layout](x), nd.asarray(weight), groups=shape[1], **options)
+            np.testing.assert_allclose(y * 2, expected * 2, atol=1e-4)
 
 
 def test_the_bits_depend_neither_on_threads_nor_on_fusion():

@@ -191,6 +191,9 @@ STREAM_FROM_BYTES = 24 << 20
 TRANSPOSE_BYTES = 128
 TRANSPOSE_WIDTH = 256
 
+# That is too many rows for the processor to follow, so each is prefetched this many bytes ahead.
+TRANSPOSE_AHEAD = 128
+
 # Idle workers poll SPINS times, about 0.3 ms, and then sleep. Waking one costs the caller 5 us,
 # which is not worthwhile for fewer than WAKE_FROM_TASKS tasks. It is woken anyway once it has
 # missed WAKE_AFTER_TASKS tasks, since the program is probably running small kernels in a loop.
@@ -418,10 +421,11 @@ FUSED_RESULTS = 64
 OWN_PRODUCT_WORK = 1 << 31
 DEFER_PRODUCT_WORK = 1 << 21
 
-# A slab of the second matrix fills half to two thirds of the first-level cache. Copying it adds 3%
-# to the time when it is reused for PRODUCT_CHUNK_ROWS rows.
+# A slab of the second matrix fills half to two thirds of the first-level cache. Copying it takes as
+# long as PRODUCT_PACKING_ROWS rows of the product, and it is reused for up to PRODUCT_CHUNK_ROWS.
 PRODUCT_SLAB_VECTORS = 512
-PRODUCT_CHUNK_ROWS = 192
+PRODUCT_CHUNK_ROWS = 512
+PRODUCT_PACKING_ROWS = 12
 PRODUCT_ROWS_AHEAD = 16
 
 # A product is split into PRODUCT_TASKS_PER_THREAD tasks for each thread, if that leaves each with
@@ -449,12 +453,33 @@ FEWEST_QUERIES = 4
 SCORES_PER_BLOCK = 1 << 22
 QUERIES_PER_BLOCK = 64
 
+# A depthwise convolution packs a block of about DEPTHWISE_BYTES, which has DEPTHWISE_ROWS rows of
+# windows if it can. DEPTHWISE_PIXELS and DEPTHWISE_TAPS are the most that its scratch memory holds.
+DEPTHWISE_BYTES = 96 << 10
+DEPTHWISE_ROWS = 4
+DEPTHWISE_PIXELS = 2048
+DEPTHWISE_TAPS = PRODUCT_SLAB_VECTORS // 4
+
+# Its tile has one of these numbers of sums, as it takes eight to hide a multiply-add's latency.
+DEPTHWISE_RUNS = (7, 8)
+
+# Packing a pixel and storing a result cost as much as this many taps.
+DEPTHWISE_PACKING = 16
+
 # A convolution with at most this many output channels runs along the image's rows instead.
 FEW_CHANNELS = 4
 
-# The gradient of fewer weights than this is summed in up to WEIGHT_PARTS separate tasks.
+# With this many, the input is read so often that it pays to copy it into a more compact layout.
+MANY_CHANNELS = 128
+
+# Pixels that are a multiple of this many bytes apart crowd into two sets of the first-level cache.
+CROWDING_BYTES = 2048
+
+# The gradient of fewer weights than this is summed in up to WEIGHT_PARTS separate tasks, if
+# each sum is long.
 FEW_WEIGHTS = 1 << 17
 WEIGHT_PARTS = 8
+WEIGHT_PARTS_FROM_DEPTH = 1536
 
 # Routines ---------------------------------------------------------------------------------------
 

@@ -31,6 +31,30 @@ class Loop(NamedTuple):
 Contraction: TypeAlias = tuple[Loop, ...]
 
 
+class Slide(NamedTuple):
+    """Along one axis, tap `k` of window `q` is pixel `stride * q + dilation * k - before`."""
+
+    pixels: int
+    windows: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+
+    def span(self, windows: int) -> int:
+        """Return how many pixels there are from the first to the last that some windows read."""
+        return self.stride * (windows - 1) + self.dilation * (self.taps - 1) + 1
+
+    def fitting(self, pixels: int) -> int:
+        """Return how many windows fit in that many pixels. It may be negative."""
+        return (pixels - self.span(1)) // self.stride + 1
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """How far the windows reach past each end of the image."""
+        return self.before, max(self.span(self.windows) - self.before - self.pixels, 0)
+
+
 def matrix_loops(shape: Shape, depth: int) -> Contraction:
     """Return the loops of a product of stacks of matrices, whose result has `shape`."""
     stack = [Loop(shape[axis], (axis, 1), (axis, 1), (axis, 1)) for axis in range(-len(shape), -2)]

@@ -9,10 +9,12 @@ from copy import copy
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, int64, parts_of
 from ndfuse._basics.layout import Layout, Shape, dense
-from ndfuse._graph.contraction import Contraction, contracted, matrix_loops
+from ndfuse._graph.contraction import Contraction, Slide, contracted, matrix_loops
 from ndfuse._ir.functions import Reducer, ScalarFunction, describe
 from ndfuse._ir.scalar import Lowering
 
@@ -295,6 +297,21 @@ class MatrixProduct(Product):
     def __init__(self, layout: Layout, depth: int) -> None:
         super().__init__("matmul", layout, matrix_loops(layout.shape, depth))
         self.function = lambda a, b: [a @ b]
+
+
+class Depthwise(Product):
+    """A convolution of each channel alone, which reads zeros outside the image.
+
+    The loops are over the padded image. `slides` has the way down it and the way along a row.
+    """
+
+    __slots__ = ("slides",)
+
+    def __init__(self, layout: Layout, loops: Contraction, slides: Sequence[Slide]) -> None:
+        super().__init__("convolution", layout, loops)
+        margins = [(0, 0), (0, 0), *(s.margins for s in slides)]
+        self.function = lambda a, b: [contracted(loops, layout, np.pad(a, margins), b)]
+        self.slides = (Slide(1, 1, 1, 1, 1, 0), *slides)[-2:]
 
 
 class Attention(NativeCall):

@@ -20,7 +20,7 @@ from ndfuse._core.policy import choose
 from ndfuse._core.record import converted, deferred
 from ndfuse._graph.contraction import Contraction, Loop, Move, contracted
 from ndfuse._graph.operations import keeps
-from ndfuse._graph.step import Product
+from ndfuse._graph.step import Depthwise, Product
 from ndfuse._nn import windows
 from ndfuse._nn.windows import Phase, Slides, channels_last, padded, spread_out
 from ndfuse._ops.composites import as_one
@@ -68,11 +68,15 @@ def _as_one_kernel(step: Product, a: NDArray, b: NDArray) -> NDArray:
     return terms.sum(tuple(range(len(kept), len(loops)))).reshape(step.layout.shape)
 
 
+def _is_deferred(step: Product, a: NDArray, b: NDArray) -> bool:
+    work = math.prod([loop.extent for loop in step.loops])
+    return choose(max(work // _WORK_SCALE, step.layout.size), (a, b)) != "run"
+
+
 def _contract(step: Product, a: NDArray, b: NDArray) -> NDArray:
     if step.layout.is_on_gpu:
         return _as_one_kernel(step, a, b)
-    work = math.prod([loop.extent for loop in step.loops])
-    if choose(max(work // _WORK_SCALE, step.layout.size), (a, b)) == "run":
+    if not _is_deferred(step, a, b):
         return at_once(step.name, contracted, step.loops, step.layout, a, b)
     return deferred(step, a, b)
 
@@ -81,6 +85,16 @@ def _in_order(x: NDArray, order: Shape) -> NDArray:
     """Return `x`, or a copy of it, with its memory dense and in this order."""
     layout = dense(x.dtype, x.shape, order).on(x.device)
     return x if layout_of_array(x) is layout else converted(x, layout)
+
+
+def _quickest_order(x: NDArray, geometry: Geometry, outputs: int) -> Shape | None:
+    """Return the order of memory in which to read windows for that many outputs, if it matters."""
+    if geometry.is_depthwise:
+        return channels_last(geometry.rank)
+    is_crowded = x.shape[1] * x.itemsize % tuning.CROWDING_BYTES == 0
+    has_taps = any(s.taps > 1 for s in geometry.slides)
+    is_worth_it = is_crowded and has_taps and outputs >= tuning.MANY_CHANNELS
+    return (*range(geometry.rank),) if is_worth_it else None
 
 
 def _padded_input(x: NDArray, geometry: Geometry, order: Shape | None) -> NDArray:
@@ -95,7 +109,8 @@ def _forward_step(weight: Layout, geometry: Geometry, is_by_rows: bool) -> Produ
     summed = [Loop(inputs, (channel, 1), (channel, 1), None)]
     summed += [Loop(s.taps, (axis, s.dilation), (axis, 1), None) for axis, s in spatial]
     # In the order of the weight's memory, it is packed by whole vectors.
-    summed.sort(key=lambda loop: -abs(weight.strides[loop.second[0]]) if loop.second else 0)
+    if not geometry.is_depthwise:
+        summed.sort(key=lambda loop: -abs(weight.strides[loop.second[0]]) if loop.second else 0)
     loops = (
         Loop(batch, (first, 1), None, (first, 1)),
         Loop(groups, (channel, inputs), (first, outputs), (channel, outputs)),
@@ -108,15 +123,48 @@ def _forward_step(weight: Layout, geometry: Geometry, is_by_rows: bool) -> Produ
     return _step("convolution", weight, shape, order, loops)
 
 
+@lru_cache(tuning.STEP_CACHE_ENTRIES)
+def _depthwise_step(weight: Layout, geometry: Geometry) -> Depthwise | None:
+    """Return the step for the CPU's depthwise kernel, if the windows fit that."""
+    *others, last = slides = geometry.slides
+    pixels = math.prod(s.span(1) for s in others) * last.span(max(tuning.DEPTHWISE_RUNS))
+    if (
+        weight.is_on_gpu
+        or len(slides) > 2
+        or geometry.groups <= tuning.FEW_CHANNELS
+        or pixels > tuning.DEPTHWISE_PIXELS
+        or math.prod(s.taps for s in slides) > tuning.DEPTHWISE_TAPS
+    ):
+        return None
+    step = _forward_step(weight, geometry, False)
+    return Depthwise(step.layout, step.loops, slides)
+
+
+def _without_unread(x: NDArray, geometry: Geometry) -> tuple[NDArray, Geometry]:
+    """Copy out the pixels that a strided 1 x 1 convolution reads, to share cache lines."""
+    slides = geometry.slides
+    if any(s.taps > 1 or s.before for s in slides) or all(s.stride == 1 for s in slides):
+        return x, geometry
+    x = x[(..., *(slice(None, None, s.stride) for s in slides))]
+    slides = tuple(s._replace(pixels=s.windows, stride=1) for s in slides)
+    return _in_order(x, channels_last(x.ndim)), geometry._replace(slides=slides)
+
+
 def _forward(x: NDArray, weight: NDArray, geometry: Geometry) -> NDArray:
     rank, last = geometry.rank, geometry.slides[-1]
     across = geometry.groups if geometry.is_depthwise else geometry.outputs
     is_by_rows = across <= tuning.FEW_CHANNELS < last.windows and last.stride == 1
-    order = (
-        (*range(rank),) if is_by_rows else channels_last(rank) if geometry.is_depthwise else None
-    )
+    order = (*range(rank),) if is_by_rows else _quickest_order(x, geometry, geometry.outputs)
     if not layout_of_array(weight).is_dense:
         weight = weight.copy()
+    if geometry.is_depthwise:
+        own = _depthwise_step(layout_of_array(weight), geometry)
+        if own and _is_deferred(own, x, weight):
+            strides = layout_of_array(x).strides
+            is_packable = 1 in (strides[1], strides[-1])
+            return deferred(own, x if is_packable else _in_order(x, channels_last(rank)), weight)
+    elif geometry.outputs >= tuning.MANY_CHANNELS and windows.order_of(x)[-1] != 1:
+        x, geometry = _without_unread(x, geometry)
     step = _forward_step(layout_of_array(weight), geometry, is_by_rows)
     return _contract(step, _padded_input(x, geometry, order), weight)
 
@@ -146,7 +194,7 @@ def _phase_step(like: Layout, geometry: Geometry, phases: tuple[Phase, ...]) -> 
 def _backward(y: NDArray, weight: NDArray, geometry: Geometry) -> NDArray:
     rank, slides = geometry.rank, geometry.slides
     margins, _ = windows.gathering(slides)
-    y = padded(y, margins, 0, channels_last(rank) if geometry.is_depthwise else None)
+    y = padded(y, margins, 0, _quickest_order(y, geometry, geometry.inputs))
     order = (*range(2, rank), 0, 1) if geometry.is_depthwise else channels_last(rank)
     weight = _in_order(weight, order)
     layout = layout_of_array(weight)
@@ -178,7 +226,7 @@ def _weight_step(like: Layout, geometry: Geometry) -> Product:
     spatial = list(enumerate(slides, 2 - geometry.rank))
     shape = (groups * outputs, inputs, *(s.taps for s in slides))
     summed = [(batch, first, 1), *((s.windows, axis, s.stride) for axis, s in spatial)]
-    is_deep = math.prod(n for n, _, _ in summed) >= tuning.WEIGHT_PARTS * tuning.PRODUCT_CHUNK_ROWS
+    is_deep = math.prod(n for n, _, _ in summed) >= tuning.WEIGHT_PARTS_FROM_DEPTH
     most = tuning.WEIGHT_PARTS if is_deep and math.prod(shape) < tuning.FEW_WEIGHTS else 1
     parts, _, cut = max(
         (count, -n, n)
@@ -202,7 +250,10 @@ def _weight_step(like: Layout, geometry: Geometry) -> Product:
 
 def _weight_gradient(x: NDArray, y: NDArray, geometry: Geometry) -> NDArray:
     order = channels_last(geometry.rank)
-    x = _padded_input(x, geometry, order if geometry.is_depthwise else None)
+    # The sums run along the pixels, so each channel's should be together.
+    is_planar = geometry.outputs >= tuning.MANY_CHANNELS
+    wanted = (*range(geometry.rank),) if is_planar else order if geometry.is_depthwise else None
+    x = _padded_input(x, geometry, wanted)
     y = y if layout_of_array(y).strides[1] in (0, 1) else _in_order(y, order)
     parts = _contract(_weight_step(layout_of_array(y), geometry), x, y)
     return parts[0] if len(parts) == 1 else parts.sum(0)

@@ -10,9 +10,10 @@ from ndfuse._basics.axes import integers
 from ndfuse._basics.layout import Shape
 from ndfuse._core.convert import Operand
 from ndfuse._core.scope import composite
+from ndfuse._graph.contraction import Slide
 from ndfuse._nn.arguments import Sizes, batched, check_shape, floats, per_axis, per_channel, rounded
 from ndfuse._nn.contractions import Geometry, convolved, transposed
-from ndfuse._nn.windows import Slide, slide
+from ndfuse._nn.windows import slide
 from ndfuse._ops.manipulation.shaping import broadcast_to
 
 

@@ -25,6 +25,7 @@ from ndfuse._core.calls import at_once
 from ndfuse._core.handle import Window, layout_of_array, storage_of, viewing, window_of
 from ndfuse._core.policy import defers
 from ndfuse._core.record import assembled, recorded
+from ndfuse._graph.contraction import Slide
 from ndfuse._graph.step import Map, patch_step
 from ndfuse._ir.scalar import constant
 
@@ -49,40 +50,24 @@ class Phase(NamedTuple):
     spread: int
 
 
-class Slide(NamedTuple):
-    """Along one axis, tap `k` of window `q` is pixel `stride * q + dilation * k - before`."""
-
-    pixels: int
-    windows: int
-    taps: int
-    stride: int
-    dilation: int
-    before: int
-
-    @property
-    def margins(self) -> tuple[int, int]:
-        """How far the windows reach past each end of the image."""
-        end = self.stride * (self.windows - 1) + self.dilation * (self.taps - 1) + 1
-        return self.before, max(end - self.before - self.pixels, 0)
-
-    def phases(self) -> list[Phase]:
-        common = math.gcd(self.stride, self.dilation)
-        skip, spread = self.stride // common, self.dilation // common
-        by_pixel: dict[int, list[int]] = {}
-        for k in range(self.taps):
-            by_pixel.setdefault((self.dilation * k - self.before) % self.stride, []).append(k)
-        found: list[Phase] = []
-        for start in range(min(self.stride, self.pixels)):
-            taps, count = by_pixel.get(start, []), -((start - self.pixels) // self.stride)
-            tap = taps[-1] if taps else start
-            window = (start + self.before - self.dilation * tap) // self.stride if taps else 0
-            phase = Phase(start, count, 1, len(taps), tap, skip, window, spread)
-            last = found[-1] if found else phase
-            if last._replace(start=start, run=1, tap=last.tap + last.run) == phase:
-                found[-1] = last._replace(run=last.run + 1)
-            else:
-                found.append(phase)
-        return found
+def _phases(s: Slide) -> list[Phase]:
+    common = math.gcd(s.stride, s.dilation)
+    skip, spread = s.stride // common, s.dilation // common
+    by_pixel: dict[int, list[int]] = {}
+    for k in range(s.taps):
+        by_pixel.setdefault((s.dilation * k - s.before) % s.stride, []).append(k)
+    found: list[Phase] = []
+    for start in range(min(s.stride, s.pixels)):
+        taps, count = by_pixel.get(start, []), -((start - s.pixels) // s.stride)
+        tap = taps[-1] if taps else start
+        window = (start + s.before - s.dilation * tap) // s.stride if taps else 0
+        phase = Phase(start, count, 1, len(taps), tap, skip, window, spread)
+        last = found[-1] if found else phase
+        if last._replace(start=start, run=1, tap=last.tap + last.run) == phase:
+            found[-1] = last._replace(run=last.run + 1)
+        else:
+            found.append(phase)
+    return found
 
 
 Slides: TypeAlias = tuple[Slide, ...]
@@ -205,7 +190,7 @@ def gathering(slides: Slides) -> tuple[Margins, list[tuple[Phase, ...]]]:
     """
     margins, by_axis = [], []
     for s in slides:
-        phases = s.phases()
+        phases = _phases(s)
         used = [x for x in phases if x.taps]
         before = max([0, *(-x.window for x in used)])
         end = max([s.windows, *(x.window + x.length + x.spread * (x.taps - 1) for x in used)])

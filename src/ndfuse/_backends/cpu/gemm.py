@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from ndfuse._backends.cpu.access import LINE_BYTES
+from ndfuse._backends.cpu.depthwise import convolving
 from ndfuse._backends.cpu.epilogue import Epilogue, merged, storing, work_of
 from ndfuse._backends.cpu.gemm_kernel import Form, Sizes, product_function
 from ndfuse._backends.cpu.jit import Code
@@ -22,9 +23,9 @@ from ndfuse._backends.frame import Bindings, fixed
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import DType
-from ndfuse._basics.layout import Layout
+from ndfuse._basics.layout import Layout, dense
 from ndfuse._graph.contraction import stride_of
-from ndfuse._graph.step import Product
+from ndfuse._graph.step import Depthwise, Product
 from ndfuse._ir.tiles import StridedLoop, joined_loops
 
 # A nest of several loops is padded to this many, so that most convolutions share their code.
@@ -72,6 +73,14 @@ def _sizes(dtype: DType, width: int, batch: int, rows: int, columns: int, depth:
     strip = -(-panels // strips) * width * lanes
     strips = -(-columns // strip)
     chunks = max(chunks, min(-(-wanted // strips), rows // (4 * height)))
+
+    def duration(count: int) -> float:
+        turns = -(-batch * strips * count // settings.threads)
+        return turns * (rows / count + tuning.PRODUCT_PACKING_ROWS)
+
+    # A few more chunks may share out evenly, where an odd task would leave threads waiting.
+    if wanted > 1:
+        chunks = min(range(chunks, chunks + settings.threads), key=duration)
     chunk = -(-rows // chunks)
     return Sizes(rows, columns, depth, slab, strip, strips, chunk, -(-rows // chunk))
 
@@ -82,8 +91,10 @@ def multiplying(
     """Return the launch of a product. `bindings` has the three addresses, then the epilogue's."""
     layout, dtype = step.layout, step.layout.dtype
     work = work_of(epilogue, dtype, layout.size, bindings[2:])
+    # A depthwise kernel finds its own way through the image.
+    walked = dense(dtype, ()) if isinstance(step, Depthwise) else a
     loops = [
-        (x.extent, stride_of(x.result, layout), stride_of(x.first, a), stride_of(x.second, b))
+        (x.extent, stride_of(x.result, layout), stride_of(x.first, walked), stride_of(x.second, b))
         for x in step.loops
         if x.extent > 1
     ]
@@ -111,12 +122,15 @@ def multiplying(
         work.statements,
     )
     extents, *walks = zip(across, *batch, *rows, *depth, strict=True)
-    arguments = [*map(fixed, (*sizes, *extents[1:]))]
+    arguments = [*map(fixed, extents[1:])]
     for start, walk in zip((*bindings[:2], *work.starts), walks, strict=True):
         arguments += [start, *map(fixed, walk)]
+    arguments += work.scalars
+    if isinstance(step, Depthwise):
+        return convolving(step, a, form, sizes, arguments)
     code = loaded(_assembly(form, target()), target())
     tasks = _volume(batch) * sizes.chunks * sizes.strips
-    return Launch(code.addresses["kernel"], code, tasks, arguments + work.scalars)
+    return Launch(code.addresses["kernel"], code, tasks, [*map(fixed, sizes), *arguments])
 
 
 @lru_cache(tuning.KERNEL_CACHE_ENTRIES)

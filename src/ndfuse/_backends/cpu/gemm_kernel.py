@@ -92,9 +92,12 @@ class _Walk(NamedTuple):
         return row + (column if self.spacing == 1 else column * self.across) * self.unit
 
 
-class _Product(Tiles):
-    def __init__(self, form: Form, processor: Target) -> None:
+class ProductCode(Tiles):
+    """Builds the kernel. A subclass may have tiles of another `height`."""
+
+    def __init__(self, form: Form, processor: Target, height: int = 0) -> None:
         super().__init__(form.dtype, form.width, processor)
+        self.height = height or self.height
         self.form, builder = form, self.builder
         self.size = Sizes[Expr]._make(builder.arguments(len(Sizes._fields)))
         self.batch, self.rows, self.depth = map(builder.arguments, form.loops)
@@ -111,23 +114,23 @@ class _Product(Tiles):
         }
         self._used = 0
         longest, tallest = tuning.PRODUCT_SLAB_VECTORS + self.lanes, tuning.PRODUCT_CHUNK_ROWS
-        self.packed = self._scratch((longest + self.panel) * self.vector_bytes)
-        self.finished = self._scratch(self.height * self.pitch)
+        self.packed = self.reserve((longest + self.panel) * self.vector_bytes)
+        self.finished = self.reserve(self.height * self.pitch)
         self.a_offsets, self.b_offsets = (self._table(longest) for _ in range(2))
         self.a_rows, *self.walk_rows = (self._table(tallest) for _ in (self.a, *self.walks))
-        self.unfinished = self._scratch((tallest + self.height) * self.pitch)
+        self.unfinished = self.reserve((tallest + self.height) * self.pitch)
 
     def _walk(self, unit: int, spacing: int) -> _Walk:
         start, across = self.builder.arguments(2)
         batch, rows, depth = map(self.builder.arguments, self.form.loops)
         return _Walk(start, across, batch, rows, depth, unit, spacing)
 
-    def _scratch(self, nbytes: int) -> Expr:
+    def reserve(self, nbytes: int) -> Expr:
         start, self._used = self._used, self._used + nbytes + -nbytes % LINE_BYTES
         return self.builder.scratch + start
 
     def _table(self, entries: int) -> Expr:
-        return self._scratch((entries + 3 * _ENTRIES) * _WORD)
+        return self.reserve((entries + 3 * _ENTRIES) * _WORD)
 
     def entry(self, table: Expr, number: Expr) -> Expr:
         return self.builder.load(table + number * _WORD)
@@ -138,11 +141,12 @@ class _Product(Tiles):
         count: Expr,
         extents: Sequence[Expr],
         tables: Sequence[tuple[Expr, Expr | int, Sequence[Expr], int]],
+        entry: Expr | int = 0,
     ) -> None:
         """Fill tables with the addresses of `count` iterations of a nest, from number `first`.
 
-        Each table comes with a start, strides and their unit. Spare entries repeat the last one.
-        Floats divide quickly, and are exact at these sizes.
+        Each table comes with a start, strides and their unit, and is filled from `entry` on. Spare
+        entries repeat the last one. Floats divide quickly, and are exact at these sizes.
         """
         builder = self.builder
         inner = builder.all_now([convert(extent, float64) for extent in extents[1:]])
@@ -158,7 +162,14 @@ class _Product(Tiles):
             for table, start, strides, unit in tables:
                 steps = (convert(stride * unit, float64) for stride in strides)
                 offset, *others = (x * y for x, y in zip((rest, *counters), steps, strict=True))
-                builder.store(table + n * _WORD, convert(sum(others, offset), int64) + start)
+                address = convert(sum(others, offset), int64) + start
+                builder.store(table + (n + entry) * _WORD, address)
+
+    def tabulate_depth(self, slab: Expr, count: Expr) -> None:
+        """Prepare for `offset`."""
+        if len(self.depth) > 1:
+            pairs = zip((self.a_offsets, self.b_offsets), (self.a, self.b), strict=True)
+            self.tabulate(slab, count, self.depth, [(t, 0, x.depth, x.unit) for t, x in pairs])
 
     def function(self) -> Function:
         builder, size = self.builder, self.size
@@ -182,9 +193,7 @@ class _Product(Tiles):
         tall_rows = builder.now((rows - tiles * (self.height - 1)) * self.height)
         for k in builder.nonempty_range(0, size.depth, size.slab):
             count = builder.now(least(size.depth - k, size.slab))
-            if len(self.depth) > 1:
-                pairs = zip((self.a_offsets, self.b_offsets), (self.a, self.b), strict=True)
-                self.tabulate(k, count, self.depth, [(t, 0, x.depth, x.unit) for t, x in pairs])
+            self.tabulate_depth(k, count)
 
             def packed(column: Expr, count: Expr = count) -> Expr:
                 return builder.now(self.packed + (column - left) * count * self.b.unit)
@@ -319,4 +328,4 @@ class _Product(Tiles):
 
 
 def product_function(form: Form, processor: Target) -> Function:
-    return _Product(form, processor).function()
+    return ProductCode(form, processor).function()

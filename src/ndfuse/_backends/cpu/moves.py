@@ -186,6 +186,7 @@ class Mover:
                 for n in range(width):
                     cursor.counters[inner] = least(j + n, right - 1)
                     rows.append(cursor.pointer(load))
+                    b.prefetch(rows[-1], tuning.TRANSPOSE_AHEAD)
                 cursor.counters[inner] = j
                 active = cursor.lanes_until(width, i, bottom).active
                 b.transpose(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ndfuse._backends.cpu.target import Target
 from ndfuse._basics.dtypes import DType, int32, int64
-from ndfuse._ir.builder import Builder
+from ndfuse._ir.builder import Builder, Variable
 from ndfuse._ir.loops import Active
 from ndfuse._ir.scalar import Expr, convert, fma, least
 from ndfuse._ir.vectors import advance, as_pointer, vector, widen
@@ -73,11 +73,11 @@ class Tiles:
         addresses = self.lane_addresses(first, kind, stride, dtype)
         return self.builder.load(addresses, dtype, self.lanes, active)
 
+    def load_vector(self, row: Expr, number: int, active: Active = None) -> Expr:
+        return self.builder.load(self._vector_of(row, number), self.dtype, self.lanes, active)
+
     def load_row(self, row: Expr, masks: Sequence[Active] = ()) -> list[Expr]:
-        return [
-            self.builder.load(self._vector_of(row, n), self.dtype, self.lanes, mask)
-            for n, mask in enumerate(masks or [None] * self.width)
-        ]
+        return [self.load_vector(row, *pair) for pair in enumerate(masks or [None] * self.width)]
 
     def store_row(self, row: Expr, values: Sequence[Expr]) -> None:
         for n, value in enumerate(values):
@@ -104,6 +104,9 @@ class Tiles:
                     active = None if is_full else self.active(rows - k)
                     builder.transpose(to, self.pitch, lines, self.dtype, active)
 
+    def accumulate(self, total: Variable, x: Expr, y: Expr) -> None:
+        total.value = fma(x, y, total.value) if self._has_fma else x * y + total.value
+
     def sums(
         self,
         starts: Sequence[Expr],
@@ -127,5 +130,5 @@ class Tiles:
                 else:
                     left = [widen(builder.load(start + along, dtype), lanes)] * self.width
                 for x, y, total in zip(left, right, totals, strict=True):
-                    total.value = fma(x, y, total.value) if self._has_fma else x * y + total.value
+                    self.accumulate(total, x, y)
         return [[total.value for total in totals] for totals in sums]
