@@ -140,3 +140,44 @@ atexit.register(lambda: print(nd.sort(nd.exp(nd.zeros((600, 600))))[3, 3].item()
 @pytest.mark.parametrize("n", [70_000, 70_001])
 def test_frequencies(mode, n):
     check(lambda xp: [xp.fft.fftfreq(n, 0.3), xp.fft.rfftfreq(n, 3), xp.fft.fftfreq(np.int32(n))])
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_ufuncs_that_have_no_kernel_share_their_rows_among_threads(step, mode):
+    a, b = np.random.default_rng(0).integers(-300, 300, (2, 700, 450))[..., ::step]
+    x, y = nd.asarray(a), nd.asarray(b)
+    for name in ("gcd", "lcm"):
+        np.testing.assert_array_equal(getattr(nd, name)(x, y), getattr(np, name)(a, b), strict=True)
+        np.testing.assert_array_equal(getattr(nd, name)(x, 12), getattr(np, name)(a, 12))
+    np.testing.assert_array_equal(nd.ldexp(x / 7, y), np.ldexp(a / 7, b), strict=True)
+    np.testing.assert_array_equal(nd.ldexp(x.T / 7, y[:, 0]), np.ldexp(a.T / 7, b[:, 0]))
+    for found, expected in zip(nd.frexp(x / 7), np.frexp(a / 7), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("size", [1, 7, 50_000])
+def test_resize_repeats_into_memory_of_its_own(size, mode):
+    data = np.arange(size, dtype=np.float64)
+    x = nd.asarray(data)
+    found = nd.resize(x, (400, 300))
+    found += 1
+    np.testing.assert_array_equal(found, np.resize(data, (400, 300)) + 1)
+    np.testing.assert_array_equal(x, data)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+def test_the_diagonal_of_a_large_view_is_filled_in_place(wrap, mode):
+    data = np.zeros((900, 400))
+    x = nd.asarray(data)
+    before = x + 1
+    nd.fill_diagonal(x[:, ::2], x[0, :3] + [1, 2, 3], wrap)
+    np.fill_diagonal(data[:, ::2], [1, 2, 3], wrap)
+    np.testing.assert_array_equal(x, data)
+    assert before.max() == 1
+
+
+def test_a_large_matrix_times_its_transpose(mode):
+    data = np.random.default_rng(0).integers(-9, 10, (300, 70)).astype(np.float64)
+    x = nd.asarray(data) + 1
+    np.testing.assert_array_equal(x @ x.T, (data + 1) @ (data + 1).T)
+    np.testing.assert_array_equal(x[1:] @ x[:-1].T, (data[1:] + 1) @ (data[:-1] + 1).T)

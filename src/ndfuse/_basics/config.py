@@ -50,7 +50,7 @@ class Settings:
         record_from: Work on this many elements is deferred. Only `_core/policy.py` reads it.
         chain_from: The same, for elementwise work that is costly or comes in a long chain.
         direct_below: The policy would run any smaller work on plain arrays at once.
-        direct_below_word: The same, where native code can read it.
+        native_limits: That, and the size below which an array is small, for native code to read.
         is_watched: Every result has to be observed, and not only those of special arrays.
         needs_scopes: A GPU or a manager's byte cap is in use. Once set, it stays set.
         uses_gpu: Some array may be on a GPU, or be meant for one. Once set, it stays set.
@@ -68,7 +68,7 @@ class Settings:
     record_from: int
     chain_from: int
     direct_below: int
-    direct_below_word = np.zeros(1, np.int64)
+    native_limits = np.zeros(2, np.int64)
     is_watched: bool
     needs_scopes: bool
 
@@ -87,7 +87,7 @@ class Settings:
     def derive(self) -> None:
         self.is_watched = self.check_finite or self.watchers > 0
         self.direct_below = 0 if self.is_watched else self.chain_from
-        self.direct_below_word[0] = min(self.direct_below, 1 << 31)
+        self.native_limits[:] = min(self.direct_below, tuning.DEFER_FROM), tuning.DEFER_FROM
 
 
 def _checked(name: str, value: Any, source: str) -> Any:

@@ -421,6 +421,9 @@ FUSED_RESULTS = 64
 OWN_PRODUCT_WORK = 1 << 31
 DEFER_PRODUCT_WORK = 1 << 21
 
+# Past this many rows, `x @ x.T` is quicker on BLAS, which computes only one triangle of it.
+SYMMETRIC_SIDE = 256
+
 # A slab of the second matrix fills half to two thirds of the first-level cache. Copying it takes as
 # long as PRODUCT_PACKING_ROWS rows of the product, and it is reused for up to PRODUCT_CHUNK_ROWS.
 PRODUCT_SLAB_VECTORS = 512

@@ -36,7 +36,7 @@ from ndfuse._ir.scalar import Expr, convert, select
 _TYPE = HEADER - 8
 _RANK, _SHAPE, _STRIDES, _DTYPE = (HEADER + 8 * n for n in (1, 2, 3, 5))
 
-# What is known of a type, or of a dtype, as bits.
+# What is known of a type, as bits. Each dtype has a type of its own, but may have many instances.
 _SCALAR, _REAL, _INTEGER, _FLOAT, _TRUTH, _FILLER, _MULTIPLIED, _RAISED = (1 << n for n in range(8))
 _KINDS: dict[int, Any] = {
     _SCALAR: SCALARS,
@@ -45,8 +45,8 @@ _KINDS: dict[int, Any] = {
     _FLOAT: {float, np.float64},
     _TRUTH: {np.bool_},
     _FILLER: {type(None), type(...)},
-    _MULTIPLIED: {dtype for dtype in STANDARD if dtype.itemsize > 2},
-    _RAISED: {float32, float64, np.float32, np.float64},
+    _MULTIPLIED: {type(dtype) for dtype in STANDARD if dtype.itemsize > 2},
+    _RAISED: {type(float32), type(float64), np.float32, np.float64},
 }
 _KIND_BITS = 8
 
@@ -63,7 +63,7 @@ _OBJECTS = {
     "tuple": tuple,
     "slice": slice,
     "ndarray": np.ndarray,
-    "float64": float64,
+    "float64": type(float64),
     "setitem": setitem,
     "LOOSE": handle.LOOSE,
     "UNMEASURED": handle.UNMEASURED,
@@ -77,7 +77,8 @@ _OBJECTS = {
 _WORDS = (*_FUNCTIONS, *_OBJECTS, "Array", "limit", "multiplier")
 
 
-def _place(owner: type, name: str) -> int:
+@cache
+def _place(owner: Any, name: str) -> int:
     """Return how many bytes into an object one of its slots is."""
     mark = object()
     if owner is slice:
@@ -99,10 +100,10 @@ def _table() -> int:
         if len(places) == len(known):
             break
     words = [*map(api_address, _FUNCTIONS), *map(for_good, (*_OBJECTS.values(), handle.Array))]
-    words += [settings.direct_below_word.ctypes.data, multiplier]
+    words += [settings.native_limits.ctypes.data, multiplier]
     for place in range(1 << _KIND_BITS):
         words += [places[place], known[places[place]]] if place in places else [0, 0]
-    for_good((table := (ctypes.c_int64 * len(words))(*words), settings.direct_below_word))
+    for_good((table := (ctypes.c_int64 * len(words))(*words), settings.native_limits))
     return ctypes.addressof(table)
 
 
@@ -111,6 +112,7 @@ class _Method:
 
     Attributes:
         limit: `settings.direct_below`.
+        view_limit: A smaller view keeps its NumPy data, and NumPy makes a smaller write.
         reference: The function that does the method's work on NumPy's data.
     """
 
@@ -121,6 +123,7 @@ class _Method:
             code.load(code.task + OWN + 8 * n) for n in range(3)
         )
         self.limit = code.load(self["limit"])
+        self.view_limit = code.load(self["limit"] + 8)
         self.require((self.limit > 0) & code.load(self["births"] + HEADER).eq(0))
 
     def __getitem__(self, name: str) -> Expr:
@@ -168,6 +171,9 @@ class _Method:
     def rank(self, data: Expr) -> Expr:
         return convert(self.code.load(data + _RANK, int32), int64)
 
+    def dtype(self, data: Expr) -> Expr:
+        return self.type_of(self.code.load(data + _DTYPE))
+
     def size(self, data: Expr, bits: int = 0) -> Expr:
         """Return the size of an `ndarray`. Anything else has to be a number of these kinds."""
         size = self.code.variable(1)
@@ -179,12 +185,18 @@ class _Method:
                 self.require(self.has_kind(data, bits))
         return size.value
 
-    def require_equal(self, first: Expr, second: Expr, field: int) -> None:
-        """Decline unless two `ndarray`s have the same shape, or strides."""
-        self.require(self.rank(first).eq(self.rank(second)))
-        for axis in self.code.range(0, self.rank(first)):
-            a, b = (self.code.load(self.code.load(x + field) + 8 * axis) for x in (first, second))
-            self.require(a.eq(b))
+    def broadcast_size(self, *arrays: Expr) -> Expr:
+        """Return the size that two `ndarray`s broadcast to, if they do."""
+        code, (first, second) = self.code, map(self.rank, arrays)
+        size = code.variable(1)
+        for back in code.range(1, select(first > second, first, second) + 1):
+            extent = code.variable(1)
+            for data, rank in zip(arrays, (first, second), strict=True):
+                with code.when(back <= rank):
+                    own = code.load(code.load(data + _SHAPE) + 8 * (rank - back))
+                    extent.value = select(own > extent.value, own, extent.value)
+            size.value *= extent.value
+        return size.value
 
     def api(self, name: str, *args: Expr | int) -> Expr:
         given = [x if isinstance(x, Expr) else self.code.number(x) for x in args]
@@ -303,7 +315,7 @@ def _operands(m: _Method, bits: int) -> tuple[Expr, Expr, Expr]:
     first, second = m.size(a, _SCALAR | _TRUTH), m.size(b, bits)
     m.require((first < m.limit) & (second < m.limit))
     with m.code.when(first * second >= m.limit):
-        m.require_equal(a, b, _SHAPE)
+        m.require(m.broadcast_size(a, b) < m.limit)
     return x, a, b
 
 
@@ -316,7 +328,7 @@ def _power(code: Builder) -> None:
     _, a, b = _operands(m := _Method(code), _SCALAR)
     kind = code.variable(m.type_of(a))
     with code.when(m.is_a(a, "ndarray")):
-        kind.value = code.load(a + _DTYPE)
+        kind.value = m.dtype(a)
     m.require(m.is_among(kind.value, _RAISED))
     m.give_array(m.quietly(m.reference, a, b))
 
@@ -358,11 +370,16 @@ def _product(code: Builder) -> None:
     for x in code.arguments(2):
         m.require(m.is_a(x, "Array"))
         size = m.size(data := m.unwrapped(x))
-        is_usual = m.is_among(code.load(data + _DTYPE), _MULTIPLIED) & (size > 0) & (size < m.limit)
-        m.require(is_usual & (m.rank(data) > 0) & (m.rank(data) < 3) & (size < 1 << 15))
+        is_usual = m.is_among(m.dtype(data), _MULTIPLIED) & (size < m.view_limit)
+        m.require(is_usual & (m.rank(data) > 0) & (m.rank(data) < 3))
         operands.append(data)
         work *= size
-    m.require(work / code.load(code.load(operands[1] + _SHAPE)) < m.limit)
+    # With nothing to add up, the work says nothing of the result's size, unless that is a number.
+    depth, ranks = (
+        code.load(code.load(operands[1] + _SHAPE)),
+        m.rank(operands[0]) + m.rank(operands[1]),
+    )
+    m.require((work < m.limit * depth) | (depth.eq(0) & ranks.eq(2)))
     m.give_array(m.quietly(m.reference, *operands))
 
 
@@ -382,7 +399,7 @@ def _reading(code: Builder) -> None:
     part = m.item(data, key)
     for is_view in code.either(m.is_a(part, "ndarray") & ~is_gather):
         if is_view:
-            is_small = (m.size(part) < m.limit) & m.field(x, "_storage").eq(storage)
+            is_small = (m.size(part) < m.view_limit) & m.field(x, "_storage").eq(storage)
             with code.when(~is_small):
                 m.drop(part)
             m.require(is_small)
@@ -393,11 +410,11 @@ def _writing(code: Builder) -> None:
     m, (x, key, value) = _Method(code), code.arguments(3)
     (storage, data), key, source = m.indexed(x), m.unwrapped(key), m.unwrapped(value)
     m.require(key.ne(m["None"]) & m.field(storage, "value").eq(m["None"]))
-    is_element, dtype = m.integers_in(key).eq(m.rank(data)), code.load(data + _DTYPE)
+    is_element, dtype = m.integers_in(key).eq(m.rank(data)), m.dtype(data)
     is_exact = code.variable(True, bool_)
     for is_array in code.either(m.is_a(source, "ndarray")):
         if is_array:
-            m.require(code.load(source + _DTYPE).eq(dtype) & ~is_element & source.ne(data))
+            m.require(m.dtype(source).eq(dtype) & ~is_element & source.ne(data))
         else:
             m.require(m.has_kind(source, _REAL))
             is_exact.value = m.has_kind(source, _FLOAT) & dtype.eq(m["float64"])
@@ -405,7 +422,7 @@ def _writing(code: Builder) -> None:
         part = m.item(data, key)
         is_fit = code.variable(m.is_a(part, "ndarray"))
         with code.when(is_fit.value):
-            is_fit.value = m.size(part) < m.limit
+            is_fit.value = m.size(part) < m.view_limit
             with code.when(m.is_a(source, "ndarray")):
                 is_fit.value &= m.rank(source) <= m.rank(part)
                 # NumPy misses an overlap between vectors whose strides differ.

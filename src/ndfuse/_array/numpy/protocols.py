@@ -51,6 +51,13 @@ _MUTATORS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, n
 # These read no elements, so they must not evaluate anything.
 _DESCRIBERS = (np.iscomplexobj, np.isrealobj, np.common_type)
 
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+}
+
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
 _UNSET: Any = np._NoValue
 
@@ -94,6 +101,9 @@ def _otherwise(refusal: Exception | None, *call: Any) -> Any:
 
 def array_ufunc(x: NDArray, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
     if not kwargs and method == "__call__" and (ours := _our_ufunc(ufunc)):
+        # NumPy's scalars send their operators here, and ours have the quickest paths.
+        if type(inputs[0]) is np.float64 and inputs[-1] is x and ufunc in _REFLECTED:
+            return getattr(x, _REFLECTED[ufunc])(inputs[0])
         for item in inputs:
             if type(item) is not handle.Array and type(item) not in SCALARS:
                 break

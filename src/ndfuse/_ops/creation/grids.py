@@ -14,7 +14,7 @@ from ndfuse._basics.axes import ShapeLike, as_order, as_shape, integers
 from ndfuse._basics.config import settings
 from ndfuse._basics.dtypes import Data, as_dtype, int64
 from ndfuse._core import handle
-from ndfuse._core.calls import at_once, call, several_at_once
+from ndfuse._core.calls import at_once, call, from_data, several_at_once
 from ndfuse._core.convert import Operand, as_array, as_viewable
 from ndfuse._core.scope import composite
 from ndfuse._ops.creation.basic import arange, asarray, empty
@@ -216,7 +216,10 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[NDArray, ...]:
 
 def _triangle(name: str, function: Any, n: int, k: int, m: int | None) -> tuple[NDArray, ...]:
     rows, columns = as_shape((n, n if m is None else m), name)
-    return tuple(map(asarray, function(rows, *integers(k, name, "the diagonal"), columns)))
+    args = rows, *integers(k, name, "the diagonal"), columns
+    if settings.uses_gpu or settings.is_watched:
+        return tuple(map(asarray, function(*args)))
+    return from_data(name, function, *args)
 
 
 @composite

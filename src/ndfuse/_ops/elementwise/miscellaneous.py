@@ -21,6 +21,7 @@ from ndfuse._ops.elementwise.logic import equal, where
 from ndfuse._ops.elementwise.trigonometry import atan2, cos, sin
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 from ndfuse._ops.operands import real_array, real_floats, widened
+from ndfuse._ops.sorting.parallel import by_elements
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -143,7 +144,7 @@ def angle(z: Operand, /, deg: bool = False) -> NDArray:
 def _of_integers(function: np.ufunc, x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
     name = function.__name__
     operands = (as_operand(x, name) for x in (x1, x2))
-    return into(out, at_once(name, function, *operands), name)
+    return into(out, at_once(name, by_elements, function, *operands), name)
 
 
 @ufunc

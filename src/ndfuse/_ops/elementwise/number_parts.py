@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
@@ -21,9 +22,12 @@ from ndfuse._ops.elementwise.powers import pow
 from ndfuse._ops.elementwise.rounding import trunc
 from ndfuse._ops.elementwise.ufuncs import Options, Out, qualified, ufunc
 from ndfuse._ops.operands import real_floats
+from ndfuse._ops.sorting.parallel import by_elements
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
+
+_split, _scaled, _gaps = (partial(by_elements, x) for x in (np.frexp, np.ldexp, np.spacing))
 
 
 @composite
@@ -52,7 +56,7 @@ def frexp(x: Operand, /) -> tuple[NDArray, NDArray]:
     [[0.75], [4]]
     """
     x = real_floats(x, "frexp")
-    mantissa, exponent = several_at_once("frexp", np.frexp, x, derivative=(_by_mantissa,))
+    mantissa, exponent = several_at_once("frexp", _split, x, derivative=(_by_mantissa,))
     return mantissa, exponent
 
 
@@ -72,7 +76,7 @@ def ldexp(x1: Operand, x2: Operand, /, out: Out = None, **options: Unpack[Option
     if options:
         return qualified(ldexp, options, out, x1, x2)
     given = real_floats(x1, "ldexp"), as_array(x2, "ldexp")
-    return into(out, at_once("ldexp", np.ldexp, *given, derivative=(_by_scaled,)), "ldexp")
+    return into(out, at_once("ldexp", _scaled, *given, derivative=(_by_scaled,)), "ldexp")
 
 
 @composite
@@ -84,7 +88,7 @@ def spacing(x: Operand, /, out: Out = None, **options: Unpack[Options]) -> NDArr
     """
     if options:
         return qualified(spacing, options, out, x)
-    found = at_once("spacing", np.spacing, real_floats(x, "spacing"), derivative=CONSTANT)
+    found = at_once("spacing", _gaps, real_floats(x, "spacing"), derivative=CONSTANT)
     return into(out, found, "spacing")
 
 

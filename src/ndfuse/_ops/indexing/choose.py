@@ -75,7 +75,11 @@ def resize(x: Operand, /, new_shape: ShapeLike) -> NDArray:
     """
     x = as_array(x, "resize")
     shape = as_shape(new_shape, "resize", x.itemsize)
-    return cycled(x, shape).copy() if x.size else zeros(shape, x.dtype, device=x.device)
+    if not x.size:
+        return zeros(shape, x.dtype, device=x.device)
+    found = cycled(x, shape)
+    # Repeating makes a copy, but for one element, whose broadcast is a view.
+    return found if 1 < x.size < found.size else found.copy()
 
 
 @composite

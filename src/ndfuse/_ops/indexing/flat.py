@@ -17,8 +17,8 @@ from ndfuse._core.handle import storage_of
 from ndfuse._core.scope import composite
 from ndfuse._core.views import view
 from ndfuse._ops.data_types.casting import is_contiguous
-from ndfuse._ops.indexing.gather import take
-from ndfuse._ops.manipulation.shaping import flatten, ravel, reshape
+from ndfuse._ops.manipulation.joining import FUSED_PIECES, concat
+from ndfuse._ops.manipulation.shaping import broadcast_to, flatten, ravel, reshape
 
 if TYPE_CHECKING:
     from ndfuse._array.ndarray import NDArray
@@ -35,7 +35,11 @@ def cycled(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     """Return the elements of `values`, repeated or cut short to fill `shape`."""
     count = math.prod(shape)
     if values.size < count:
-        values = take(values, _counting(values, count), mode="wrap")
+        (copies, rest), flat = divmod(count, values.size), ravel(values)
+        if copies < FUSED_PIECES:
+            values = concat([flat] * copies + [flat[:rest]])
+        else:
+            values = broadcast_to(flat, (copies + 1, values.size))
     return reshape(ravel(values)[:count], shape)
 
 

@@ -20,10 +20,10 @@ from ndfuse._core import handle
 from ndfuse._core.calls import at_once
 from ndfuse._core.convert import Operand, as_array
 from ndfuse._core.direct import shortcut
-from ndfuse._core.handle import as_number, layout_of_array
+from ndfuse._core.handle import as_number, layout_of_array, storage_of
 from ndfuse._core.irregular import is_allowed
 from ndfuse._core.library import twin_of
-from ndfuse._core.policy import choose
+from ndfuse._core.policy import choose, must_defer
 from ndfuse._core.record import deferred, reduce
 from ndfuse._core.scope import composite
 from ndfuse._core.write import into
@@ -192,6 +192,13 @@ def _is_block(x: NDArray) -> bool:
     return is_wide and not layout.is_dense and 1 in layout.strides and layout.dtype.kind == "f"
 
 
+def _is_symmetric(a: NDArray, b: NDArray) -> bool:
+    """Whether this is a large `x @ x.T`, of which BLAS computes only half."""
+    if a.ndim != 2 or len(a) <= tuning.SYMMETRIC_SIDE or storage_of(a) is not storage_of(b):
+        return False
+    return (a.shape, a.strides) == (b.shape[::-1], b.strides[::-1]) and a.itemsize in a.strides
+
+
 def quick_product(x: Data, y: Data) -> Any:
     """Return a product of vectors or matrices if it is too little work to plan, or else None."""
     if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and x.itemsize > 2 and (depth := len(y))):
@@ -238,7 +245,8 @@ def _product(x1: Operand, x2: Operand, out: NDArray | None) -> NDArray:
     scale = tuning.WHOLE_FACTOR if is_vector else 1 if is_thin else _WORK_SCALE
     is_for_blas = is_vector and a.dtype == b.dtype and (_is_block(a) or _is_block(b))
     worth = 0 if is_for_blas else work // scale
-    if work and layout.dtype.kind != "c" and choose(worth, (a, b)) != "run":
+    is_planned = work and layout.dtype.kind != "c" and choose(worth, (a, b)) != "run"
+    if is_planned and (is_thin or must_defer(a, b) or not _is_symmetric(a, b)):
         if is_thin:
             return as_one("matmul", _fused, a, b, layout.dtype, derivative=_RULES)
         if layout.dtype in (float32, float64) and (result := _deferred(a, b, layout)) is not None:

@@ -13,9 +13,11 @@ from ndfuse._core import handle
 from ndfuse._core.calls import call, from_data
 from ndfuse._core.convert import Operand, as_array, as_operand, as_viewable, check_target
 from ndfuse._core.direct import changed
+from ndfuse._core.handle import is_on_gpu
 from ndfuse._core.scope import composite
 from ndfuse._core.views import small_view
-from ndfuse._core.write import write
+from ndfuse._core.write import mutate, write
+from ndfuse._ops.composites import is_settled
 from ndfuse._ops.creation.basic import arange, asarray
 from ndfuse._ops.data_types.casting import astype
 from ndfuse._ops.data_types.python_numbers import promoted
@@ -194,11 +196,14 @@ def fill_diagonal(x: NDArray, val: Operand, wrap: bool = False) -> None:
     check_target(x, "fill_diagonal")
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError(f"fill_diagonal: needs a matrix, or equal extents, got shape {x.shape}")
+    values = ravel(asarray(val, x.dtype, device=x.device))
+    if is_settled(x) and not is_on_gpu(x):
+        mutate("fill_diagonal", np.fill_diagonal, x, values, wrap)
+        return
     key = (arange(min(x.shape), device=x.device),) * x.ndim
     if wrap and x.ndim == 2 and x.size:
         places = arange(0, x.size, x.shape[1] + 1, device=x.device)
         key = (places // x.shape[1], places % x.shape[1])
-    values = ravel(asarray(val, x.dtype, device=x.device))
     if values.size:
         x[key] = take(values, arange(key[0].size, device=x.device), mode="wrap")
 

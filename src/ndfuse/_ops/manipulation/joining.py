@@ -227,6 +227,8 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[NDArray, ...]:
     """
     x = as_viewable(x, "unstack")
     before = (_ALL,) * one_axis(axis, x.ndim, "unstack")
+    if x.ndim > 1 and not before:
+        return tuple(x)
     return tuple(view("unstack", x, subscript, (*before, n, ...)) for n in range(x.shape[axis]))
 
 

@@ -236,6 +236,8 @@ def flip(x: Operand, /, axis: Axes = None) -> NDArray:
     >>> nd.flip([[1, 2], [3, 4]], axis=1).tolist()
     [[2, 1], [4, 3]]
     """
+    if axis is None and (result := small_view(x, np.flip)) is not None:
+        return result
     x = as_viewable(x, "flip")
     key = [slice(None)] * x.ndim
     for n in listed_axes(axis, len(key), "flip"):

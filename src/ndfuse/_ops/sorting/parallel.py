@@ -56,6 +56,28 @@ def by_lanes(
     return out
 
 
+def by_elements(ufunc: np.ufunc, *args: Any) -> Any:
+    """Call a slow ufunc that has no kernel. Threads share operands of one shape in C order."""
+    arrays = [x for x in args if np.ndim(x)]
+    if not arrays or arrays[0].size < 2 * BLOCK:
+        return ufunc(*args)
+    shape, orders = arrays[0].shape, [list(layout_of(x).order) for x in arrays]
+    if any(x.shape != shape for x in arrays) or any(x != sorted(x) for x in orders):
+        return ufunc(*args)
+
+    def parts(rows: slice) -> list[Any]:
+        return [x[rows] if np.ndim(x) else x for x in args]
+
+    samples = ufunc(*parts(slice(0)))
+    outs = [
+        pool.allocate(dense(x.dtype, shape))[0] for x in (samples if ufunc.nout > 1 else [samples])
+    ]
+    step = max(BLOCK * shape[0] // arrays[0].size, 1)
+    blocks = [slice(n, n + step) for n in range(0, shape[0], step)]
+    on_threads(lambda rows: ufunc(*parts(rows), *(out[rows] for out in outs)), blocks)
+    return outs if ufunc.nout > 1 else outs[0]
+
+
 def by_stacks(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function of a stack of small matrices so that it splits the stack across threads."""
 
