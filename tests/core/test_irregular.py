@@ -133,3 +133,19 @@ def test_a_read_only_slice_refuses_writes(plans):
         x[:41_111] += 1
     with pytest.raises(ValueError, match="read-only"):
         x[:41_111] = 1
+
+
+def test_rows_and_elements_of_a_large_strided_view(plans):
+    data = numbers(600, 400)
+    x = nd.asarray(data)
+    before, kept = x + 1, data + 1
+    for whole in (x, data):
+        part = whole.T[::2]
+        part[3] = part[5] + part[7, 9]
+        part[1, 2] = 4.5
+        part.flat[[5, 700]] = 7
+        whole[:, ::2].flat[[3, 900]] = 8
+    assert np.array_equal(x, data)
+    assert np.array_equal(before, kept)
+    with pytest.raises(ValueError, match="read-only"):
+        nd.broadcast_to(x, (2, 600, 400))[0, 0, 0] = 1

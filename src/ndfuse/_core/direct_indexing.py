@@ -18,6 +18,7 @@ from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.quiet import error_state, runners
 from ndfuse._basics.sizes import is_large, is_small
 from ndfuse._core import handle
+from ndfuse._core.contents import data_of
 from ndfuse._core.convert import BASIC, INTEGERS
 from ndfuse._core.direct import REALS, REFUSALS, go_native, next_call, with_native
 from ndfuse._core.handle import LOOSE, UNMEASURED, adopt, announce, births, direct, new, storage_of
@@ -74,6 +75,13 @@ def _picks_few(data: Any, items: Sequence[Any]) -> bool:
     return is_small(size) and size > 1 and not is_large(count // min(data.shape))
 
 
+def _window_data(x: NDArray) -> Any:
+    """Return the data of a large view of a plain array in main memory, or else None."""
+    storage = x._storage
+    is_ready = type(storage.data) is _ARRAY and storage.is_plain and not settings.is_watched
+    return data_of(x) if is_ready and x._data is None else None
+
+
 def reading(general: F) -> F:
     """Wrap `__getitem__` with a fast path for small keys."""
 
@@ -83,8 +91,10 @@ def reading(general: F) -> F:
         if type(data) is not _ARRAY:
             data = storage.data if x._window is None else None
             if type(data) is not _ARRAY:
-                large = large_slice(x, key) if x._data is None else None
-                return general(x, key) if large is None else large
+                if x._data is None and (large := large_slice(x, key)) is not None:
+                    return large
+                if (data := _window_data(x)) is None:
+                    return general(x, key)
         try:
             if settings.is_watched or not storage.is_plain:
                 part = None
@@ -146,8 +156,8 @@ def writing(general: F) -> F:
     @wraps(general)
     def put(x: NDArray, key: Any, value: Any, /) -> None:
         data, storage = x._data, x._storage
-        if data is None and x._window is None:
-            data = storage.data
+        if data is None:
+            data = storage.data if x._window is None else _window_data(x)
         if type(data) is _ARRAY and storage.is_plain and not settings.is_watched:
             source: Any = value
             if type(value) is handle.Array:

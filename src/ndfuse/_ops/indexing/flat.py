@@ -16,7 +16,7 @@ from ndfuse._core.convert import Operand, as_array, as_numpy, check_target, copi
 from ndfuse._core.handle import storage_of
 from ndfuse._core.scope import composite
 from ndfuse._core.views import view
-from ndfuse._ops.data_types.casting import is_contiguous
+from ndfuse._ir.tiles import joined_loops
 from ndfuse._ops.manipulation.joining import FUSED_PIECES, concat
 from ndfuse._ops.manipulation.shaping import broadcast_to, flatten, ravel, reshape
 
@@ -86,7 +86,7 @@ class Flat:
         if not x.ndim:
             # Any other view of a number is a copy.
             return view("assign", x, np.ndarray.__getitem__, None), key
-        if x.ndim == 1 or is_contiguous(x, "C"):
+        if x.ndim == 1 or not x.size or len(joined_loops(zip(x.shape, x.strides, strict=True))) < 2:
             return reshape(x, -1), key
         if isinstance(key, slice):
             places = _counting(x, *key.indices(x.size))

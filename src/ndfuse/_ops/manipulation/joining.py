@@ -51,6 +51,9 @@ _ALL = slice(None)
 # A kernel takes 8 us longer than NumPy to start copying. From this size, threads make up for it.
 THREADED_COPY = 1 << 17
 
+# A piece that is less than one part in this many of a join is taken to be appended to the rest.
+GROWTH = 8
+
 # Each fused piece gets its own code. Beyond this many, one loop over a table of pieces is faster.
 FUSED_PIECES = 16
 
@@ -110,11 +113,9 @@ def _suits_kernels(layout: Layout, axis: int, pieces: list[NDArray]) -> bool:
         return False
     is_interleaved = layout.strides[axis] == 1 and layout.shape[axis] <= tuning.SHORT
     is_due = is_interleaved or any(map(is_pending, pieces)) or is_on_gpu(pieces[0])
-    # The routine needs no plan, but it cannot cast, and kernels can read a short stack in place.
-    is_better = layout.shape[axis] <= tuning.UNROLLED or any(
-        x.dtype != layout.dtype for x in pieces
-    )
-    return is_due or (is_better and layout.size >= THREADED_COPY)
+    # An array that grows a little at a time has a new size at each step. A routine needs no plan.
+    is_growing = len(pieces) == 2 and min(x.size for x in pieces) * GROWTH < layout.size
+    return is_due or (layout.size >= THREADED_COPY and not is_growing)
 
 
 def _joined(pieces: list[NDArray], axis: int, dtype: DTypeLike | None, name: str) -> NDArray:
