@@ -475,6 +475,10 @@ FEW_CHANNELS = 4
 # With this many, the input is read so often that it pays to copy it into a more compact layout.
 MANY_CHANNELS = 128
 
+# Bringing a pixel's channels together speeds the product by a tenth. From strided images that do
+# not fit the last-level cache, it takes five times as long as a copy that keeps their order.
+GATHERED_IMAGE_BYTES = 32 << 20
+
 # Pixels that are a multiple of this many bytes apart crowd into two sets of the first-level cache.
 CROWDING_BYTES = 2048
 

@@ -145,9 +145,10 @@ def _without_unread(x: NDArray, geometry: Geometry) -> tuple[NDArray, Geometry]:
     slides = geometry.slides
     if any(s.taps > 1 or s.before for s in slides) or all(s.stride == 1 for s in slides):
         return x, geometry
+    order = channels_last(x.ndim) if x.nbytes <= tuning.GATHERED_IMAGE_BYTES else (*range(x.ndim),)
     x = x[(..., *(slice(None, None, s.stride) for s in slides))]
     slides = tuple(s._replace(pixels=s.windows, stride=1) for s in slides)
-    return _in_order(x, channels_last(x.ndim)), geometry._replace(slides=slides)
+    return _in_order(x, order), geometry._replace(slides=slides)
 
 
 def _forward(x: NDArray, weight: NDArray, geometry: Geometry) -> NDArray:
