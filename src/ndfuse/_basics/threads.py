@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Generic, TypeVar
+from functools import partial
+from operator import call
+from typing import Any, Generic, TypeVar
 
 from ndfuse._basics.config import settings
 
@@ -18,6 +20,22 @@ lock = threading.RLock()
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
+
+
+def can_unlock() -> bool:
+    """Whether `unlocked` works in this version of Python, and another thread might gain from it."""
+    return threading.active_count() > 1 and hasattr(lock, "_recursion_count")
+
+
+def unlocked(native_call: Callable[[], object]) -> None:
+    """Let go of the lock, however many times this thread holds it, for the length of a call.
+
+    No Python code runs in between, so neither can Ctrl-C leave the lock in the wrong state.
+    """
+    private: Any = lock
+    depth = private._recursion_count()
+    restore = partial(private._acquire_restore, (depth, threading.get_ident()))
+    list(map(call, [*[lock.release] * depth, native_call, restore]))
 
 
 class shared_cache(Generic[_Result]):

@@ -75,6 +75,9 @@ REVIEW_BYTES_PER_VALUE = 16 << 10
 MOST_OF_AN_ARRAY = 0.7
 DEFER_PATCH_BYTES = 8 << 20
 
+# Other threads may evaluate while a plan of this much work runs, which takes about 2 ms.
+UNLOCKED_WORK = 200_000_000
+
 # How much other pending work is examined for results that can share a kernel with the one wanted.
 SIBLING_SEARCH = 96
 

@@ -77,8 +77,7 @@ _OBJECTS = {
 _WORDS = (*_FUNCTIONS, *_OBJECTS, "Array", "limit", "multiplier")
 
 
-@cache
-def _place(owner: Any, name: str) -> int:
+def _place(owner: type, name: str) -> int:
     """Return how many bytes into an object one of its slots is."""
     mark = object()
     if owner is slice:

@@ -6,7 +6,8 @@ graph*: its contents are `value`, which pending work may read, so the memory mus
 Tiny storages and those that are lent out stay direct: pending work reads snapshots.
 
 **What the lock covers.** Every change to a storage's `value`, `data` or `loan`, every change to a
-value, and every launch. Those changes are all made in this file and in `_runtime/commit.py`.
+value, and every launch that overwrites memory. Those changes are all made in this file and in
+`_runtime/commit.py`. During a long launch that does not, other threads get in as handlers do below.
 
 **Why reads need no lock.** Each is one load of a field, and what it loads stays valid.
 

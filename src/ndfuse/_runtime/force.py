@@ -1,8 +1,8 @@
 """Evaluating pending values: recognise the graph, look its plan up, and run it.
 
 Evaluation holds the lock. Kernels use all the cores, so callers lose little by taking turns, and
-the GIL is released while one runs. An attempt changes nothing until `commit`, and starts again if a
-signal handler or a finaliser has changed the graph meanwhile.
+the GIL is released while one runs. A long plan that overwrites nothing releases the lock too. An
+attempt changes nothing until `commit`, and starts again if the graph has changed meanwhile.
 """
 
 from __future__ import annotations

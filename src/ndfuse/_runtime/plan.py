@@ -8,10 +8,12 @@ from typing import Any
 
 from ndfuse._backends import cpu, cuda
 from ndfuse._backends.frame import FrameFormat
+from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._basics.device import CPU
 from ndfuse._basics.dtypes import parts_of
 from ndfuse._basics.layout import address_of
+from ndfuse._basics.threads import can_unlock, unlocked
 from ndfuse._compiler import buffers
 from ndfuse._compiler.lower import Binding, Partials, Sizing
 from ndfuse._compiler.nodes import nodes_of
@@ -116,6 +118,9 @@ class Plan:
         made = [launch for each in self._launches for launch in each]
         is_replayed = donors is not None
         self.program = cuda.Program(made, device, is_replayed) if is_on_gpu else cpu.Program(made)
+        work = sum(x.work for stage in stages for x in stage.launches)
+        has_calls = any(stage.group.call or stage.group.product for stage in stages)
+        self._is_long = work >= tuning.UNLOCKED_WORK and not (is_on_gpu or has_calls)
         self.pool: Any = cuda.Pool(device) if is_on_gpu else pool
         self.inputs = [node.slot for node in inputs]
         self.constants = [node.slot for node in nodes if node.step.constant_dtypes]
@@ -177,10 +182,12 @@ class Plan:
             target = store.destination
             frame.append(target.address if isinstance(target, cuda.Buffer) else address_of(target))
         results: list[Result] = []
+        only_reads = not (store or self.overwritten)
         for slot, step, donor in self.outputs:
             if donor is not None and values[donor].owns_memory():
                 data, address = values[donor].data, values[donor].address
                 assert data is not None
+                only_reads = False
             else:
                 data, address = self.pool.allocate(step.layout)
             results.append((values[slot], step, data, address))
@@ -193,12 +200,14 @@ class Plan:
             frame.append(temporaries.address)
         packed = self.frame.pack(self.frame.pack_constants(*constants), *frame, *self._sizes)
         timing = settings.profiler and self._timing(packed, values)
-        launch = timing.launch if timing else partial(self.program.prepare(), packed)
-        if self.device is CPU:
+        if self._is_long and only_reads and not timing and can_unlock():
+            is_done = self._run_unlocked(values, packed, results, changes)
+        elif self.device is CPU:
+            launch = timing.launch if timing else partial(self.program.prepare(), packed)
             is_done = commit(changes, results, launch, store)
         else:
             # These launches run Python code, and may fail, but they overwrite no input.
-            launch()
+            timing.launch() if timing else self.program.prepare()(packed)
             made = store and store._replace(is_wanted=lambda: True)
             is_done = commit(graph.changes if store else changes, results, None, made)
         if temporaries:
@@ -209,6 +218,28 @@ class Plan:
             if timing:
                 timing.report()
         return is_done
+
+    def _run_unlocked(
+        self, values: Sequence[Value], frame: bytes, results: list[Result], changes: int
+    ) -> bool:
+        """Let other threads evaluate and write meanwhile. The kernels write only to fresh memory.
+
+        Whoever writes to an input first moves its value to a copy, or evaluates its readers. So the
+        results stand if every value is as it was.
+        """
+        assert isinstance(self.program, cpu.Program)
+        launch = partial(self.program.prepare_unlocked(), frame)
+        # This also keeps the inputs' memory alive.
+        before = [(value.data, value.operands) for value in values]
+        if graph.unpublished or graph.changes != changes:
+            return False
+        unlocked(launch)
+        changes = graph.changes
+        is_current = all(
+            value.data is data and value.operands is operands
+            for value, (data, operands) in zip(values, before, strict=True)
+        )
+        return is_current and commit(changes, results)
 
 
 def _move_to_copy(value: Value) -> None:

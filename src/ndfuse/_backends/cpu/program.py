@@ -13,7 +13,7 @@ from ndfuse._backends.cpu.jit import Code
 from ndfuse._backends.cpu.lower import lowered
 from ndfuse._backends.cpu.printer import assembly
 from ndfuse._backends.cpu.target import Target, host
-from ndfuse._backends.cpu.threads import thread_pool
+from ndfuse._backends.cpu.threads import spare_caller, thread_pool
 from ndfuse._backends.cpu.vectorise import Loops, Vectoriser, code_size
 from ndfuse._backends.frame import Binding, Bindings, fixed
 from ndfuse._basics import tuning
@@ -169,7 +169,8 @@ class Program:
         self._warming.sort(reverse=True)
         self._runs = 0
         self._table = (ctypes.c_int64 * len(table))(*table)
-        self._launch = partial(self._pool.run, ctypes.c_void_p(self._pool.address), self._table)
+        self._address = ctypes.c_void_p(self._pool.address)
+        self._launch = partial(self._pool.run, self._address, self._address, self._table)
 
     def prepare(self) -> Callable[[bytes], int]:
         """Return the function that takes a frame. Its result is non-zero if a launch gave up."""
@@ -182,3 +183,8 @@ class Program:
             self._table[place] = code.address
         self._runs += 1
         return self._launch
+
+    def prepare_unlocked(self) -> Callable[[bytes], int]:
+        """Do as `prepare` does, for a launch without the engine's lock. It may call no Python."""
+        self.prepare()
+        return partial(self._pool.run, self._address, spare_caller(), self._table)

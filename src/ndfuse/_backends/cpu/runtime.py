@@ -1,9 +1,10 @@
 """The native half of the thread pool, as LLVM assembly. None of it needs the GIL.
 
-`run(pool, program, frame)` executes a whole plan. A program is a table of 64-bit words: the number
-of launches, then for each its kernel, a count, and that many triples, each of which stands for
-`frame[first] + frame[second] + third`: its number of tasks, and its arguments. It returns early,
-and non-zero, if a launch sets `gave_up`.
+`run(pool, caller, program, frame)` executes a whole plan. A program is a table of 64-bit words: the
+number of launches, then for each its kernel, a count, and that many triples, each of which stands
+for `frame[first] + frame[second] + third`: its number of tasks, and its arguments. It takes scratch
+memory from the slot `caller`, and returns early, and non-zero, if a launch sets `gave_up` there.
+That is slot 0 for whoever holds the engine's lock.
 
 `share(pool, kernel, arguments, tasks, scratch)` runs one launch. Any thread may call it at any
 time: one caller at a time gets the workers, and the others run their tasks alone.
@@ -244,9 +245,9 @@ done:
   ret void
 }}
 
-define i32 @run(ptr %pool, ptr %program, ptr %frame) nounwind {{
+define i32 @run(ptr %pool, ptr %caller, ptr %program, ptr %frame) nounwind {{
 entry:
-  {_read("scratch", "ptr", "pool")}
+  {_read("scratch", "ptr", "caller")}
   %launches = load i64, ptr %program
   %first = getelementptr i64, ptr %program, i64 1
   br label %launch
@@ -286,7 +287,7 @@ launched:
   call void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch)
   call void @llvm.stackrestore(ptr %mark)
   %left.next = sub i64 %left, 1
-  {_read("gave_up", "i64", "pool")}
+  {_read("gave_up", "i64", "caller")}
   %unfinished = icmp sgt i64 %left.next, 0
   %willing = icmp eq i64 %gave_up, 0
   %again = and i1 %unfinished, %willing

@@ -44,6 +44,13 @@ def pages_of(nbytes: int) -> tuple[mmap.mmap, int]:
     return pages, ctypes.addressof(ctypes.c_char.from_buffer(pages))
 
 
+def spare_caller() -> object:
+    """Return a pointer to a slot that is outside the pool, with scratch memory of its own."""
+    slot = runtime.Slot()
+    slot.pages, slot.scratch = pages_of(SCRATCH_BYTES)
+    return ctypes.byref(slot)
+
+
 class ThreadPool:
     """`size` is the number of threads that was last asked for, and 0 while none is running."""
 
