@@ -35,7 +35,8 @@ def unlocked(native_call: Callable[[], object]) -> None:
     private: Any = lock
     depth = private._recursion_count()
     restore = partial(private._acquire_restore, (depth, threading.get_ident()))
-    list(map(call, [*[lock.release] * depth, native_call, restore]))
+    steps: list[Any] = [*[lock.release] * depth, native_call, restore]
+    list(map(call, steps))
 
 
 class shared_cache(Generic[_Result]):
