@@ -121,7 +121,7 @@ READ_BY_PYTHON = [
     ("d = UserDict(k=2)", "d['k']", "d['k'] = 3"),
     ("d = ChainMap({'k': 2})", "d['k']", "d['k'] = 3"),
     ("d = deque([2])", "d[0]", "d[0] = 3"),
-    ("d = {2}", "max(d)", "d.clear(); d.add(3)"),
+    ("d = {2}", "next(iter(d))", "d.clear(); d.add(3)"),
     ("d = bytearray([2])", "d[0]", "d[0] = 3"),
     ("a = np.array([2])", "int(a.sum())", "a[0] = 3"),
     ("k1 = 2", "globals()[f'k{1}']", "k1 = 3"),

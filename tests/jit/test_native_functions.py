@@ -34,6 +34,7 @@ A.reshape(-1); A.copy().reshape(m, n); x.reshape(-1, 1); A.T.reshape(n * m); A.r
 np.concatenate([A, B * 2], 1); np.stack((x, k), -1); np.hstack([x, y]); np.vstack([A, x])
 np.roll(np.roll(A, m, 1), -1, 0) - np.roll(A, n, 1); np.roll(np.roll(Z, 1, 1), 2, 1) * 2
 np.roll(A.T, (1, 2, 3), (0, 1, 0)).sum(0); np.roll(A[:, ::2], 1, 1); np.roll(A > 0, -1, 1)
+np.astype(A, np.float32); A.mT * 2; np.cross(S[:, :3], S[:1, :3] + 1); np.linalg.cross(x[:3], y[:3])
 np.column_stack([x, y]); np.roll(A, 1, 0); np.roll(x, -3 * m - 1); np.roll(A, (2, -1), (0, 1))
 np.diff(A, axis=0); np.repeat(A, 3, 1); np.repeat(x, 2); np.meshgrid(x, A[:, 0]); S.diagonal()
 np.histogram(A, m); np.histogram(x / 3, 7, (-1, 2), weights=y); np.bincount(k, x, 5); np.bincount(k)

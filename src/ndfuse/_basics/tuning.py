@@ -297,10 +297,16 @@ REGION_PRODUCT_WORK = 1 << 27
 # A smaller result is copied out of its buffer, which is kept for the next call.
 REGION_COPIED_BYTES = 32 << 10
 
-# A pending array that is needed again is stored if an element costs STORED_FROM_COST, and any is
-# once it costs LONGEST_FUSED.
+# A pending array that is broadcast or needed again is stored if an element costs STORED_FROM_COST,
+# and any is once it costs LONGEST_FUSED.
 STORED_FROM_COST = 8
 LONGEST_FUSED = 600
+
+# One kernel stores up to this many arrays.
+STORED_TOGETHER = 6
+
+# Slices of a pending array each compute their own elements, until together they cost this much.
+SLICED_COST = 96
 
 # From this cost, an operation on what a mask selects tests each vector for a selected element.
 SKIPPED_FROM_COST = 20

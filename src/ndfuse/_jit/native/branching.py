@@ -142,8 +142,7 @@ class Branching(Emitter):
         """Give memory to all the pending arrays and selections that some values hold."""
         for selected in held_in(values, Selected):
             sequential.packed(self, selected)
-        for array in sorted(arrays_in(values), key=lambda array: array.born):
-            storing.stored(self, array)
+        storing.store_together(self, arrays_in(values))
 
     def mark(self, *, is_statement: bool) -> Mark:
         """Prepare for paths to part. Only the branches of a statement can hold jumps."""

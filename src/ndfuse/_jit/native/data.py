@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, TypeAlias
@@ -163,6 +163,14 @@ class Map(NamedTuple):
     cost: int = 1
 
 
+class Pick(NamedTuple):
+    """What an index or a slice takes of one axis. An index has no `length`."""
+
+    start: Size
+    step: Size = 1
+    length: Size | None = None
+
+
 class Count(NamedTuple):
     """Each element is its own position along an axis."""
 
@@ -187,6 +195,8 @@ class Array(Symbolic):
     """An array that is `stored`, or else pending `work`. `order` lists its axes, outermost first.
 
     `weight` is an upper bound on the cost of a pending element, which is quick to work out.
+    A slice of a pending array is pending too. Its `base` says what it is a view of, for when it
+    needs memory. `sliced_cost` adds up what such slices of this array cost.
     """
 
     dtype: DType
@@ -198,6 +208,8 @@ class Array(Symbolic):
     is_ours: bool = False
     weight: int = 0
     born: int = field(default_factory=now)
+    base: tuple[Array, tuple[Pick | None, ...]] | None = None
+    sliced_cost: int = 0
 
     @property
     def type_name(self) -> str:
@@ -306,12 +318,19 @@ def inputs_of(array: Array) -> Iterator[Array]:
             yield operand.value
 
 
-def graph_of(arrays: list[Array]) -> list[Array]:
-    """Return these arrays and all that the pending ones are made from, oldest first."""
+def graph_of(
+    arrays: list[Array], *, with_bases: bool = False, ends: Container[Array] = ()
+) -> list[Array]:
+    """Return these arrays and all that the pending ones are made from, oldest first.
+
+    The search does not go past the `ends`. It may include the arrays that pending views are of.
+    """
     found = dict.fromkeys(arrays)
     stack = list(found)
     while stack:
-        for array in inputs_of(stack.pop()):
+        if (last := stack.pop()).work is None or last in ends:
+            continue
+        for array in (*inputs_of(last), *(last.base[:1] if with_bases and last.base else ())):
             if array not in found:
                 found[array] = None
                 stack.append(array)

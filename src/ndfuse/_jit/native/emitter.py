@@ -182,9 +182,6 @@ class Emitter(Interpreter):
             values += x.loops, x.result, () if is_finished and x is frame else x.stack
         return values
 
-    def live_arrays(self, *, is_finished: bool = False) -> list[Array]:
-        return graph_of(arrays_in(self.live_values(is_finished=is_finished)))
-
     def move_to(self, position: int, live: Live, result: Any = None) -> None:
         """Say where Python would take over from here on. All that came before is complete."""
         frame = self.frame
@@ -311,7 +308,7 @@ class Emitter(Interpreter):
         self.spend(call.work)
 
     def slots_in_use(self, also: Iterable[Any] = ()) -> Expr:
-        arrays = graph_of(arrays_in([*self.live_values(), *also]))
+        arrays = graph_of(arrays_in([*self.live_values(), *also]), with_bases=True)
         mask = constant(0, int64)
         for owner in dict.fromkeys(x.stored.owner for x in arrays if x.stored):
             if not isinstance(owner, int):

@@ -17,6 +17,7 @@ from ndfuse._jit.native.data import (
     Letter,
     Memory,
     Mixed,
+    Pick,
     Range,
     Scalar,
     Selected,
@@ -42,6 +43,11 @@ class Exit:
     ) -> None:
         self.lines, self.is_early, self.statements = lines, is_early, list(statements)
         self.function: Callable[[Any, Results], Any] | None = None
+
+
+def _slice(start: int, step: int, length: int) -> slice:
+    stop = start + step * length
+    return slice(start, None if stop < 0 else stop, step) if length else slice(0, 0, step)
 
 
 class _Spiller:
@@ -92,7 +98,15 @@ class _Spiller:
             strides = self.integers(x.stored.strides)
             place = self.integers((x.stored.owner, x.stored.offset, x.stored.identity))
             return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
+        if x.base:
+            return f"{self.writer.text(x.base[0])}[{''.join(map(self._pick, x.base[1]))}]"
         return f"r.computed({layout}, {x.order}, {self._kernel(x)})"
+
+    def _pick(self, pick: Pick | None) -> str:
+        if pick is None or pick.length is None:
+            return self.integers([pick.start]) if pick else "None, "
+        sizes = self.integers((pick.start, pick.step, pick.length))
+        return f"{self._c.guards.constant(_slice)}({sizes}), "
 
     def _kernel(self, pending: Array) -> str:
         """Return what Python needs to compute an array: a kernel, its words, and which to move.

@@ -11,12 +11,21 @@ from ndfuse._basics.dtypes import DType, bool_, float32, float64, int64
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir.scalar import Expr, select
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import elementwise, integers, reductions, scalars, sequential, storing
+from ndfuse._jit.native import (
+    elementwise,
+    integers,
+    reductions,
+    scalars,
+    sequential,
+    slicing,
+    storing,
+)
 from ndfuse._jit.native.data import (
     Array,
     Axes,
     Gather,
     Operand,
+    Pick,
     Selected,
     Shape,
     integer,
@@ -104,30 +113,21 @@ def _is_mask(item: Any) -> bool:
     return type(item) is Array and item.dtype == bool_ and item.ndim > 0
 
 
+def _picks(c: Emitter, array: Array, items: list[Any]) -> tuple[Pick | None, ...]:
+    extents = iter(array.shape)
+
+    def pick(item: Any, extent: Size) -> Pick:
+        return (
+            Pick(*sliced(c, item, extent))
+            if type(item) is slice
+            else Pick(position(c, item, extent))
+        )
+
+    return tuple(None if item is None else pick(item, next(extents)) for item in items)
+
+
 def _basic(c: Emitter, array: Array, items: list[Any]) -> Array:
-    shape: list[Size] = []
-    strides: list[Size] = []
-    ranks: list[float] = []
-    shift: Size = 0
-    axes = iter(range(array.ndim))
-    own = stored(c, array).place.strides
-    for item in items:
-        if item is None:
-            shape.append(1)
-            strides.append(0)
-            ranks.append(ranks[-1] if ranks else -1)
-            continue
-        axis = next(axes)
-        if type(item) is slice:
-            start, step, length = sliced(c, item, array.shape[axis])
-            shape.append(length)
-            strides.append(own[axis] * step)
-            ranks.append(array.order.index(axis))
-        else:
-            start = position(c, item, array.shape[axis])
-        shift += start * own[axis]
-    order = tuple(sorted(range(len(shape)), key=ranks.__getitem__))
-    return storing.view(c, array, tuple(shape), tuple(strides), order, shift)
+    return storing.picked(c, array, _picks(c, array, items))
 
 
 def _is_outside(index: Expr, extent: Expr) -> Expr:
@@ -252,7 +252,7 @@ def get(c: Emitter, array: Array, key: Any) -> Any:
     return (
         _gathered(c, array, items)
         if any(type(x) is Array for x in items)
-        else _basic(c, array, items)
+        else slicing.view(c, array, _picks(c, array, items))
     )
 
 

@@ -146,11 +146,17 @@ class Inputs:
             self._require(integers.less(steps[1] * (shape[inner] - 1), steps[0]))
         return tuple(strides)
 
-    def _least_extent(self, name: str, extent: int) -> int:
-        """Return the shortest length that is an argument. Short ones are, once they have varied."""
+    def _least_extent(self, name: str, extent: int, is_inner: bool) -> int:
+        """Return the shortest length that is an argument. Short ones are, once they have varied.
+
+        Kernels on large arrays gain much from knowing the length of an inner loop.
+        """
         seen = self._c.job.history.setdefault(f"lengths of {name}", set())
-        seen.add(min(extent, tuning.UNROLLED + 1))
-        return 2 if len(seen - {0, 1}) > 1 else tuning.UNROLLED + 1
+        seen.add(extent)
+        if len({min(x, tuning.UNROLLED + 1) for x in seen} - {0, 1}) > 1:
+            return 2
+        is_fixed = is_inner and len(seen) == 1 and extent <= tuning.SHORT
+        return max(extent + 1 if is_fixed else 0, tuning.UNROLLED + 1)
 
     def array(self, reading: Reading, given: Reading) -> Array:
         c, data = self._c, reading.value
@@ -168,6 +174,8 @@ class Inputs:
         order = tuple(range(data.ndim))
         if not data.flags.c_contiguous:
             order = tuple(sorted(order, key=lambda axis: -abs(data.strides[axis])))
+        is_large = data.size >= tuning.DEFER_FROM
+        follows_large = any(x.size >= tuning.DEFER_FROM for _, x in self._admitted)
         with b.inside(c.prologue):
             start = self._word("Q", f"id({reading})")
             flags = b.load(start + FLAGS, int32) & (ALIGNED | WRITEABLE)
@@ -176,7 +184,8 @@ class Inputs:
             for axis, extent in enumerate(data.shape):
                 found = b.load(extents + 8 * axis)
                 name = f"{guards.texts[reading.number]}.shape[{axis}]"
-                least = self._least_extent(name, extent)
+                is_inner = axis != order[0] if is_large else data.ndim > 1 and follows_large
+                least = self._least_extent(name, extent, is_inner)
                 is_open = extent >= least
                 self._require(
                     (found >= least) & (found <= LONGEST) if is_open else found.eq(extent)

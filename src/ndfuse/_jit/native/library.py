@@ -312,16 +312,18 @@ def _vdot(c: Emitter, a: Array, b: Array) -> Any:
     return products.matmul(c, ufunc(c, np.conjugate, a) if a.dtype.kind == "c" else a, b)
 
 
-def _cross(c: Emitter, a: Array, b: Array) -> Any:
-    lengths = integers.every(*(integers.equal(x.shape[0], 3) for x in (a, b)))
-    if lengths is False:
-        raise Refusal("takes a cross product of vectors whose length is not 3")
+def _cross(c: Emitter, a: Any, b: Any, /) -> Any:
+    c.frame.stack += (both := c.each(partial(as_array, c), (a, b)))
+    lengths = integers.every(*(x.ndim > 0 and integers.equal(x.shape[-1], 3) for x in both))
+    if lengths is False or both[0].ndim != both[1].ndim:
+        raise Refusal("takes a cross product of unlike arrays, or of vectors whose length is not 3")
     c.check(lengths)
-    c.frame.stack += a, b
-    u, v = ([indexing.get(c, x, n) for n in range(3)] for x in (a, b))
+    keys = [(..., n) if both[0].ndim > 1 else n for n in range(3)]
+    u, v = c.each(lambda x: c.each(partial(indexing.get, c, x), keys), both)
     pairs = (((n + 1) % 3, (n + 2) % 3) for n in range(3))
     sides = [[ufunc(c, np.multiply, u[m], v[n]) for m, n in (pair, pair[::-1])] for pair in pairs]
-    return creation.array(True, c, [ufunc(c, np.subtract, *pair) for pair in sides])
+    parts = [ufunc(c, np.subtract, *pair) for pair in sides]
+    return creation.array(True, c, parts) if is_number(parts[0]) else shaping.stack(c, parts, -1)
 
 
 def _shape(c: Emitter, x: Any, /) -> tuple[Any, ...]:
@@ -358,6 +360,12 @@ def _astype(c: Emitter, x: Any, /, dtype: Any, *, copy: Any = True) -> Any:
     return elementwise.astype(c, x, as_dtype(c, dtype))
 
 
+def _astype_function(c: Emitter, x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    if type(x) not in (Array, Selected):
+        raise Refusal(f"calls `astype` on {name_of(x)}")
+    return _astype(c, x, dtype, copy=copy)
+
+
 def _sort(c: Emitter, x: Any, /, axis: Any = -1, kind: Any = None) -> None:
     if type(x := resolved(x)) is Selected:
         x = as_array(c, x)
@@ -391,6 +399,7 @@ METHODS: dict[str, Callable[..., Any]] = _SHARED | composed.METHODS | {
 
 _ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "shape": _shape, "size": _size, "T": shaping.transpose,
+    "mT": lambda c, x: shaping.swapaxes(c, x, -1, -2),
     "ndim": lambda c, x: 1 if type(x) is Selected else as_array(c, x).ndim,
     "dtype": lambda c, x: _dtype(x), "itemsize": lambda c, x: _dtype(x).itemsize,
     "real": partial(_part, 0), "imag": partial(_part, 1),
@@ -413,7 +422,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.outer: partial(_vectors, lambda c, a, b: products.outer(c, np.multiply, a, b)),
     np.inner: partial(_vectors, products.matmul), np.vdot: partial(_vectors, _vdot),
     np.histogram: counting.histogram, np.bincount: counting.bincount,
-    np.cross: partial(_vectors, _cross),
+    np.cross: _cross, np.linalg.cross: _cross, np.astype: _astype_function,
     np.flipud: lambda c, x, /: shaping.flip(c, x, 0),
     np.fliplr: lambda c, x, /: shaping.flip(c, x, 1),
 }  # fmt: skip
@@ -454,6 +463,6 @@ def attribute(c: Emitter, x: Any, name: str) -> Any:
     is_method = name in METHODS or name in pure_names.METHODS or name == "tolist"
     if is_method and (kind is np.ndarray or name in _OF_NUMBERS):
         return Method(x, name)
-    if name in _ATTRIBUTES and (name != "T" or kind is np.ndarray):
+    if name in _ATTRIBUTES and (name not in ("T", "mT") or kind is np.ndarray):
         return _ATTRIBUTES[name](c, x)
     raise Refusal(f"uses `{name}` of an array or a number")

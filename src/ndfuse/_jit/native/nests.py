@@ -325,10 +325,15 @@ def parts(*items: Item) -> list[tuple[Item, int]]:
     return [(item, number) for item in items for number in range(len(item.dtypes))]
 
 
-def assignment(target: Array, source: Operand) -> Call:
-    """Return the launch that stores an operand, which does not overlap it, in an array."""
-    own = target.operand()
-    nest = Nest(target.shape, target.order, [own, source])
-    for copy in nest.copies():
-        nest.store(target, own.axes, copy, parts(*nest.value(source, copy)))
+def assignments(targets: Sequence[Array], sources: Sequence[Operand]) -> Call:
+    """Return the launch that stores operands in arrays of one shape, which they do not overlap."""
+    own = [x.operand() for x in targets]
+    nest = Nest(targets[0].shape, targets[0].order, [*own, *sources])
+    for target, source in zip(own, sources, strict=True):
+        for copy in nest.copies():
+            nest.store(target.value, target.axes, copy, parts(*nest.value(source, copy)))
     return nest.call()
+
+
+def assignment(target: Array, source: Operand) -> Call:
+    return assignments([target], [source])

@@ -11,17 +11,21 @@ import numpy as np
 
 from ndfuse._basics.dtypes import DType, bool_
 from ndfuse._basics.records import NamedTuple
+from ndfuse._ir import maths
 from ndfuse._ir.casts import cast
 from ndfuse._ir.functions import ScalarFunction, describe, rounded
 from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
 from ndfuse._ir.maths.fixed_powers import COMPILED_IN, power_by
-from ndfuse._ir.scalar import Expr, constant, rarely, select
+from ndfuse._ir.scalar import Expr, Lowering, constant, rarely, select
 from ndfuse._ir.ufuncs import LOWERINGS, signature_of
 from ndfuse._ir.ufuncs import Kind as Kind
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native.data import parts_of
 
 LARGEST_EXPONENT = 63
+
+
+_OF_SCIPY: dict[str, Lowering] = {"erf": maths.erf, "erfc": maths.erfc, "expit": maths.sigmoid}
 
 
 class Rule(NamedTuple):
@@ -97,8 +101,9 @@ def _on_parts(formula: Callable[..., Sequence[Expr]]) -> ScalarFunction:
     return lambda *parts: formula(*map(Complex, parts[::2], parts[1::2]))
 
 
-def is_known(ufunc: np.ufunc) -> bool:
-    return ufunc in LOWERINGS
+def _lowering(ufunc: np.ufunc) -> Lowering | None:
+    """Any ufunc here that is not NumPy's is SciPy's."""
+    return LOWERINGS.get(ufunc) or _OF_SCIPY.get(ufunc.__name__)
 
 
 def loop_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
@@ -125,10 +130,14 @@ def _rule(ufunc: np.ufunc, names: tuple[Any, ...]) -> Rule:
     if any(x.kind == "c" for x in dtypes) and ufunc in BY_UFUNC:
         return Rule(_on_parts(BY_UFUNC[ufunc]), tuple(dtypes), dtype)
     is_real = all(np.dtype(x).kind != "c" for x in (*kinds, dtype))
-    if not (is_real and is_known(ufunc) and (cast_to := signature_of(ufunc)(kinds, dtype))):
+    if not (
+        is_real
+        and (lowering := _lowering(ufunc))
+        and (cast_to := signature_of(ufunc)(kinds, dtype))
+    ):
         shown = ", ".join(getattr(x, "__name__", str(x)) for x in kinds)
         raise Refusal(f"calls `{ufunc.__name__}` on {shown}")
-    return Rule(rounded(LOWERINGS[ufunc], dtype), cast_to, dtype)
+    return Rule(rounded(lowering, dtype), cast_to, dtype)
 
 
 def rule(ufunc: np.ufunc, *kinds: Kind) -> Rule:

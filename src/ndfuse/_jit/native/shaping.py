@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from ndfuse._basics import tuning
 from ndfuse._jit.evaluation.objects import items_of
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import elementwise, indexing, integers, nests, storing
@@ -126,6 +128,47 @@ def _new_shape(c: Emitter, x: Array, shape: Any) -> Shape:
     return tuple(integers.within(n, 0, integers.LONGEST) for n in sizes)
 
 
+def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
+    """Pair up the long axes of two shapes, if each pair only joins some axes, or splits one."""
+    left, right = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (old, new))
+    groups = []
+    while left and right:
+        counts = [(n + 1, 1) for n in range(len(left))] + [(1, n + 1) for n in range(len(right))]
+        for m, n in counts:
+            sizes = (
+                integers.product(a[k] for k in b) for a, b in ((old, left[:m]), (new, right[:n]))
+            )
+            is_last = (m, n) == (len(left), len(right))
+            if is_last or operator.eq(*sizes):
+                break
+        else:
+            return None
+        groups.append((left[:m], right[:n]))
+        left, right = left[m:], right[n:]
+    return None if left or right else groups
+
+
+def _regrouped(c: Emitter, x: Array, new: Shape, groups: list[tuple[list[int], list[int]]]) -> Any:
+    """NumPy gives a view if one stride leads through each group of axes, and otherwise a copy."""
+    own, strides = x.place.strides, list[Size](dense_strides(new, c_order(len(new))))
+    c.check(integers.every(*(integers.less(1, x.shape[n]) for old, _ in groups for n in old)))
+    conditions, ranks = [], dict[int, int]()
+    for old, axes in groups:
+        conditions += [integers.equal(own[a], own[b] * x.shape[b]) for a, b in pairwise(old)]
+        for place, axis in enumerate(axes, 1):
+            strides[axis] = own[old[-1]] * integers.product(new[n] for n in axes[place:])
+            ranks[axis] = x.order.index(old[0])
+    order = tuple(sorted(c_order(len(new)), key=lambda axis: ranks.get(axis, -1)))
+    in_order = [[*filter(old.__contains__, x.order)] == old for old, _ in groups]
+    is_view = integers.every(*conditions)
+    if not all(in_order):
+        c.check(integers.negation(is_view))
+        return _flat_copy(c, x, new)
+    return c.choose(
+        is_view, lambda: view(c, x, new, tuple(strides), order), lambda: _flat_copy(c, x, new)
+    )
+
+
 def reshape(c: Emitter, x: Any, /, shape: Any) -> Any:
     x = as_view(c, x)
     new = _new_shape(c, x, shape)
@@ -143,6 +186,8 @@ def reshape(c: Emitter, x: Any, /, shape: Any) -> Any:
         return c.choose(
             is_even, lambda: view(c, x, new, (step,), (0,)), lambda: _flat_copy(c, x, new)
         )
+    elif _is_in_c_order(x) is not True and (groups := _groups(x.shape, new)):
+        return _regrouped(c, x, new, groups)
     else:
         c.check(_is_in_c_order(x))
     return view(c, x, new, strides, c_order(len(new)))
@@ -224,11 +269,15 @@ def joined(c: Emitter, arrays: Sequence[Array], axis: int, is_new: bool = False)
     storing.prepare(c, [x.operand() for x in arrays], 0)
     result, start = c.allocate(dtype, tuple(shape), c_order(len(shape))), 0
     strides = result.place.strides
+    steps, pieces = strides[:axis] + strides[axis + is_new :], []
     for x, own in zip(arrays, shapes, strict=True):
-        steps = strides[:axis] + strides[axis + is_new :]
-        piece = view(c, result, x.shape, steps, c_order(x.ndim), start * strides[axis])
-        c.launch(nests.assignment(piece, x.operand(dtype)))
+        pieces.append(view(c, result, x.shape, steps, c_order(x.ndim), start * strides[axis]))
         start += own[axis]  # type: ignore[assignment]
+    # The pieces of a stack have one shape, so one kernel can fill whole records.
+    count = tuning.STORED_TOGETHER if is_new else 1
+    for first in range(0, len(arrays), count):
+        sources = [x.operand(dtype) for x in arrays[first : first + count]]
+        c.launch(nests.assignments(pieces[first : first + count], sources))
     c.operations += len(arrays)
     return result
 

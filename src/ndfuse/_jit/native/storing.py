@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ndfuse._backends.cpu import support
@@ -17,7 +17,9 @@ from ndfuse._jit.native.data import (
     Gather,
     Map,
     Operand,
+    Pick,
     Scalar,
+    Shape,
     graph_of,
     inputs_of,
     parts_of,
@@ -33,49 +35,103 @@ def cost_of(array: Array) -> int:
     """Return the cost of one element. Reading an array that is broadcast is free."""
     if array.work is None:
         return 0
-    rank = sum(n != 1 for n in array.shape)
+    rank = _rank(array)
     return sum(
-        x.work.cost if x.work else _READ_COST * (sum(n != 1 for n in x.shape) >= rank)
-        for x in graph_of([array])
+        x.work.cost if x.work else _READ_COST * (_rank(x) >= rank) for x in graph_of([array])
     )
 
 
-def prepare(c: Emitter, operands: Iterable[Operand], rank: int) -> None:
-    """Store the pending arrays that a kernel with `rank` long axes would compute wastefully.
+def _rank(array: Array) -> int:
+    return sum(n != 1 for n in array.shape)
 
-    Those are the costly ones that are broadcast, or that will be needed again.
+
+def _wasteful(
+    c: Emitter, operands: Iterable[Operand], rank: int, results: Sequence[Array] = ()
+) -> list[Array]:
+    """Return the pending arrays that a kernel with `rank` long axes should not just compute.
+
+    Those are the costly ones that are broadcast, or that more than its `results` will need.
     """
     stack = [x.value for x in operands if type(x.value) is Array and x.value.work]
     if not stack:
-        return
-    needed_again, seen = set(c.live_arrays(is_finished=True)), set()
+        return []
+    needed_again = set(graph_of(arrays_in(c.live_values(is_finished=True)), ends=results))
+    found, seen = [], set(results)
     while stack:
         if (array := stack.pop()) in seen or array.work is None:
             continue
         seen.add(array)
-        is_broadcast = sum(n != 1 for n in array.shape) < rank
-        limit = tuning.STORED_FROM_COST * (1 if array in needed_again else 2)
-        if (array in needed_again or is_broadcast) and cost_of(array) >= limit:
-            stored(c, array)
+        is_repeated = array in needed_again or _rank(array) < rank
+        is_costly = is_repeated and cost_of(array) >= tuning.STORED_FROM_COST
+        if is_costly or (array.base and array.base[0].stored):
+            found.append(array)
         else:
             stack += inputs_of(array)
+    return found
+
+
+def prepare(c: Emitter, operands: Iterable[Operand], rank: int) -> None:
+    """Store the pending arrays that a kernel with `rank` long axes would compute wastefully."""
+    store_together(c, _wasteful(c, operands, rank))
+
+
+def _may_join(group: list[Array], array: Array) -> bool:
+    """Whether one kernel should store both, since they have work or a large input in common."""
+    first = group[0]
+    if array.work is None or array.base or len(group) >= tuning.STORED_TOGETHER:
+        return False
+    if (array.shape, array.order) != (first.shape, first.order) or array.work[0] is zeros:
+        return False
+    theirs = graph_of(group)
+    shared = {*theirs}.intersection(own := graph_of([array]))
+    cost = sum(x.work.cost for x in {*theirs, *own} if x.work)
+    return cost <= tuning.LONGEST_FUSED and any(_rank(x) == _rank(first) for x in shared)
+
+
+def store_together(c: Emitter, arrays: Iterable[Array]) -> None:
+    """Give memory to those that are pending, with as few kernels as will do."""
+    waiting = sorted(dict.fromkeys(x for x in arrays if x.work), key=lambda array: array.born)
+    c.frame.stack += waiting
+    while waiting := [x for x in waiting if x.work]:
+        c.before_storing(last := waiting.pop())
+        if last.base:
+            last.stored, last.work = picked(c, *last.base).stored, None
+            last.base = c.handler = None
+            continue
+        group = [last]
+        for array in reversed(waiting):
+            group += [array] * _may_join(group, array)
+        _store_group(c, group)
+
+
+def _store_group(c: Emitter, group: list[Array]) -> None:
+    count = 0
+    while count < len(group):
+        count, operands = len(group), [y for x in group if x.work for y in x.work.operands]
+        for array in (others := _wasteful(c, operands, _rank(group[0]), group)):
+            group += [array] * _may_join(group, array)
+    store_together(c, others)
+    if not (group := [x for x in group if x.work]):
+        return
+    for array in group:
+        c.before_storing(array)
+    first = group[0]
+    is_zeros = len(group) == 1 and first.work is not None and first.work[0] is zeros
+    ready = _untouched_zeros(c, first) if is_zeros else None
+    targets = [c.allocate(x.dtype, x.shape, x.order) for x in group]
+    c.either(
+        ready is not None and integers.equal(targets[0].place.base, ready),
+        lambda: None,
+        lambda: c.launch(nests.assignments(targets, [x.operand() for x in group])),
+    )
+    for array, target in zip(group, targets, strict=True):
+        array.stored, array.work, c.handler = target.stored, None, None
 
 
 def stored(c: Emitter, array: Array) -> Array:
     """Give an array memory if it is pending, and return it."""
-    if array.work is None:
-        return array
-    c.before_storing(array)
-    c.frame.stack.append(array)
-    prepare(c, array.work.operands, sum(n != 1 for n in array.shape))
-    ready = _untouched_zeros(c, array) if array.work[0] is zeros else None
-    target = c.allocate(array.dtype, array.shape, array.order)
-    c.either(
-        ready is not None and integers.equal(target.place.base, ready),
-        lambda: None,
-        lambda: c.launch(nests.assignment(target, array.operand())),
-    )
-    array.stored, array.work, c.handler = target.stored, None, None
+    if array.work:
+        store_together(c, [array])
     return array
 
 
@@ -166,17 +222,20 @@ def before_writing(c: Emitter, target: Array) -> None:
         raise Refusal("writes to an array that is read-only")
     memory = stored(c, target).place.memory
     held = arrays_in(c.live_values(is_finished=not c.is_midway))
-    for array in sorted((x for x in held if x.work), key=lambda array: array.born):
-        if any(x.stored and x.stored.memory.may_alias(memory) for x in graph_of([array])):
-            stored(c, array)
+
+    def is_affected(array: Array) -> bool:
+        sources = (x.stored for x in graph_of([array], with_bases=True) if x.stored)
+        return any(x.memory.may_alias(memory) for x in sources)
+
+    store_together(c, [x for x in held if x.work and is_affected(x)])
 
 
 def _with_snapshots(c: Emitter, target: Array, source: Operand) -> Operand:
     """Copy the operands that are broadcast and may overlap, since they are the smaller side."""
-    rank, twins = sum(n != 1 for n in target.shape), dict[Array, Array]()
+    rank, twins = _rank(target), dict[Array, Array]()
     for array in graph_of(arrays_in([source.value])):
         if array.stored:
-            is_small = sum(n != 1 for n in array.shape) < rank
+            is_small = _rank(array) < rank
             if is_small and array.stored.memory.may_alias(target.place.memory):
                 twins[array] = stored(c, copied(array))
         elif type(array.work) is Map and any(x in twins for x in inputs_of(array)):
@@ -184,7 +243,7 @@ def _with_snapshots(c: Emitter, target: Array, source: Operand) -> Operand:
                 x._replace(value=twins.get(x.value, x.value)) for x in array.work.operands
             )
             twins[array] = replace(
-                array, work=array.work._replace(operands=operands), born=integers.now()
+                array, work=array.work._replace(operands=operands), born=integers.now(), base=None
             )
     return source._replace(value=twins.get(source.value, source.value))
 
@@ -193,7 +252,7 @@ def assign(c: Emitter, target: Array, source: Operand) -> None:
     """Write an operand, whose shape has been checked, to an array."""
     c.frame.stack += target, source.value
     before_writing(c, target)
-    prepare(c, [source], sum(n != 1 for n in target.shape))
+    prepare(c, [source], _rank(target))
     source = _with_snapshots(c, target, source)
 
     def by_copy() -> None:
@@ -220,6 +279,32 @@ def view(
         offset=array.place.offset + shift, identity=-c.count_view(), strides=strides
     )
     return Array(array.dtype, shape, order, place, None, array.is_writable)
+
+
+def picked_layout(
+    array: Array, picks: Sequence[Pick | None]
+) -> tuple[Shape, Axes, list[int | None]]:
+    """Return a view's shape and order, and the array's axis for each of its own that is not new."""
+    shape: list[Size] = []
+    ranks: list[int] = []
+    sources: list[int | None] = []
+    axes = iter(range(array.ndim))
+    for pick in picks:
+        axis = None if pick is None else next(axes)
+        if pick is None or pick.length is not None:
+            shape.append(1 if pick is None or pick.length is None else pick.length)
+            ranks.append((ranks[-1] if ranks else -1) if axis is None else array.order.index(axis))
+            sources.append(axis)
+    return tuple(shape), tuple(sorted(range(len(shape)), key=ranks.__getitem__)), sources
+
+
+def picked(c: Emitter, array: Array, picks: Sequence[Pick | None]) -> Array:
+    """Return the view that some indices and slices take. None adds an axis."""
+    own, taken = stored(c, array).place.strides, [x for x in picks if x is not None]
+    shape, order, sources = picked_layout(array, picks)
+    strides = tuple(0 if axis is None else own[axis] * taken[axis].step for axis in sources)
+    shift = sum(x.start * stride for x, stride in zip(taken, own, strict=True))
+    return view(c, array, shape, strides, order, shift)
 
 
 def part_of(c: Emitter, array: Array, number: int) -> Array:

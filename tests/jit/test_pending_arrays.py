@@ -1,0 +1,123 @@
+"""What regions fuse: slices of pending arrays, and several results in one kernel."""
+
+import numpy as np
+import pytest
+import scipy.special
+from test_boxed_objects import _compiling, outcome  # noqa: F401
+
+import ndfuse as nd
+from ndfuse._jit.native.emitter import Emitter
+
+GRID = np.arange(37 * 41.0).reshape(37, 41) % 23
+
+
+def second_differences(x):
+    d = x[1:] - x[:-1]
+    return (d[1:] - d[:-1])[:, ::-2] + (x[0] * 2)[None, ::2]
+
+
+def three_results(x):
+    mean = 0.5 * x + 0.25 * x[::-1]
+    square = mean * mean + 2 * x
+    return x - mean / (square + 1), mean, square
+
+
+def the_base_changes(x):
+    y = x * 2
+    part = y[1:, ::-1]
+    before = part + 1
+    y += 1
+    return part, before, y
+
+
+def the_slice_changes(x):
+    y = x * 2
+    part, other = y[2:], y[:, 3]
+    part[::2] = -1
+    return y, other * 1
+
+
+def the_input_changes(x):
+    part = (x + 1)[3:9, None, -1]
+    x[:] = 0
+    return part
+
+
+def overlapping(x):
+    y = x + 0.5
+    y[1:] = y[:-1] * 2
+    y[:, :-1] += y[:, 1:]
+    return y
+
+
+def handed_over_while_pending(x, n):
+    y = x * 3
+    part, empty = y[n - 1 :: -2, 1], y[5:2]
+    total = x[0, 0] + n**40
+    part[0] = total
+    return y, part, empty
+
+
+def many_slices(x):
+    y = np.sqrt(x * x + x + 1)
+    return sum(y[k : k + 20] for k in range(12))
+
+
+def in_one_branch(x, n):
+    part = (x - 1)[1:]
+    return part[n] if n > 2 else part[0] * 2
+
+
+def reshaped(x):
+    a, b, c = x.shape
+    joined = x.transpose(2, 0, 1).reshape(c, -1)
+    copied = x.transpose(0, 2, 1).reshape(a, b * c)
+    gapped = x[:, :, 1:].reshape(a, 1, -1)
+    split = x.T.reshape(c, b, 2, -1)
+    for y in (joined, copied, gapped, split):
+        y += c
+    return joined, copied, gapped, split
+
+
+CUBE = np.arange(6 * 7 * 9.0).reshape(6, 7, 9)
+CASES = [
+    (reshaped, CUBE), (reshaped, np.asfortranarray(CUBE)), (reshaped, CUBE[::-1, 1:]),
+    (second_differences, GRID), (second_differences, GRID.T), (three_results, GRID),
+    (three_results, GRID.astype(int)), (the_base_changes, GRID), (the_slice_changes, GRID),
+    (the_input_changes, GRID), (overlapping, GRID), (handed_over_while_pending, GRID, 9),
+    (many_slices, GRID), (in_one_branch, GRID, 1), (in_one_branch, GRID, 3),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
+def test_the_outcome_is_pythons(case):
+    function, *args = case
+    assert outcome(nd.jit(function, strict=True), args) == outcome(function, args)
+
+
+def test_a_returned_slice_is_a_view_of_its_base():
+    part, _, whole = nd.jit(the_base_changes, strict=True)(GRID)
+    assert part.base is whole
+    assert part.strides == (41 * 8, -8)
+
+
+@pytest.mark.parametrize("function", [second_differences, three_results])
+def test_it_is_one_kernel(function, monkeypatch):
+    launches, launch = [], Emitter.launch
+    monkeypatch.setattr(Emitter, "launch", lambda c, x: (launches.append(x), launch(c, x)))
+    nd.jit(function, strict=True)(GRID)
+    assert len(launches) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("name", ["erf", "erfc", "expit"])
+def test_scipys_functions(name, dtype):
+    special = getattr(scipy.special, name)
+
+    def twice(x):
+        return special(x) * 2, special(x[3])
+
+    x = np.linspace(-5, 5, 999).astype(dtype)
+    for found, expected in zip(nd.jit(twice, strict=True)(x), twice(x), strict=True):
+        assert (type(found), found.dtype) == (type(expected), expected.dtype)
+        np.testing.assert_allclose(found, expected, rtol=16 * np.finfo(found.dtype).eps)
