@@ -106,34 +106,26 @@ def validate(expected, found):
             np.testing.assert_allclose(given, wanted, TOLERANCE, TOLERANCE * scale)
 
 
-def seconds(path, kinds):
-    """Time some contenders in turns, after validating each. Those that fail give their error."""
+def seconds(path, kind):
+    """Time a contender, after validating its first call and a warm one."""
     warnings.simplefilter("ignore")
     name, inputs = call_in(path)
     expected = timed_call(getattr(load_module(path), name), inputs)[1]
-    ready, errors = {}, {}
-    for kind in kinds:
-        try:
-            function, fresh = contender(kind, path, name, inputs)
-            for _ in range(2):
-                validate(expected, timed_call(function, inputs, fresh)[1])
-            ready[kind] = function, inputs, fresh
-        except Exception as error:
-            errors[kind] = f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
-    rounds = [{kind: timed_round(*call) for kind, call in ready.items()} for _ in range(ROUNDS)]
-    return {kind: min(times[kind] for times in rounds) for kind in ready} | errors
+    function, fresh = contender(kind, path, name, inputs)
+    for _ in range(2):
+        validate(expected, timed_call(function, inputs, fresh)[1])
+    return min(timed_round(function, inputs, fresh) for _ in range(ROUNDS))
 
 
 def measure(path, peers, timeout):
-    """Each library has a process of its own, so that their threads do not meet."""
-    groups = [("numpy", *OURS), *((peer,) for peer in peers)]
+    """Each contender has a process of its own, so that none affects another's threads or heap."""
     row = {}
-    for kinds in groups:
+    for kind in ("numpy", *OURS, *peers):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
-                row |= pool.apply_async(seconds, (path, kinds)).get(timeout)
+                row[kind] = pool.apply_async(seconds, (path, kind)).get(timeout)
             except Exception as error:
-                row |= dict.fromkeys(kinds, repr(error))
+                row[kind] = f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
     return row
 
 

@@ -199,14 +199,15 @@ def in_turns(inputs, plain, ours, fresh=copy.deepcopy):
 
 
 def race(program):
-    """Time NumPy and ndfuse in turns. The first call and a warm one are both validated."""
+    """Time NumPy before ndfuse tunes the heap. ndfuse's first call and a warm one are validated."""
     inputs, plain = program.inputs(), program.entry_point("numpy")
-    jitted = load_jit()(program.entry_point("numpy"))
+    numpy_time = min(timed_round(plain, inputs) for _ in range(ROUNDS))
     expected = timed_call(plain, inputs)
+    jitted = load_jit()(program.entry_point("numpy"))
     for _ in range(2):
         validate(program, expected, timed_call(jitted, inputs))
     del expected
-    return in_turns(inputs, plain, jitted)
+    return {"numpy": numpy_time, "ndfuse": min(timed_round(jitted, inputs) for _ in range(ROUNDS))}
 
 
 def arrays_contender(program):

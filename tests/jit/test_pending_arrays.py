@@ -6,6 +6,8 @@ import scipy.special
 from test_boxed_objects import _compiling, outcome  # noqa: F401
 
 import ndfuse as nd
+from ndfuse._backends.cpu.program import Compiled
+from ndfuse._basics import tuning
 from ndfuse._jit.native.emitter import Emitter
 
 GRID = np.arange(37 * 41.0).reshape(37, 41) % 23
@@ -79,8 +81,14 @@ def reshaped(x):
     return joined, copied, gapped, split
 
 
+def wrapped(x, width):
+    x[x > width / 2] = x[x > width / 2] - width
+    x[x < -width / 2] = x[x < -width / 2] + width
+
+
 CUBE = np.arange(6 * 7 * 9.0).reshape(6, 7, 9)
 CASES = [
+    (wrapped, GRID - 11, 7),
     (reshaped, CUBE), (reshaped, np.asfortranarray(CUBE)), (reshaped, CUBE[::-1, 1:]),
     (second_differences, GRID), (second_differences, GRID.T), (three_results, GRID),
     (three_results, GRID.astype(int)), (the_base_changes, GRID), (the_slice_changes, GRID),
@@ -121,3 +129,19 @@ def test_scipys_functions(name, dtype):
     for found, expected in zip(nd.jit(twice, strict=True)(x), twice(x), strict=True):
         assert (type(found), found.dtype) == (type(expected), expected.dtype)
         np.testing.assert_allclose(found, expected, rtol=16 * np.finfo(found.dtype).eps)
+
+
+def test_a_hot_kernel_is_compiled_again_and_keeps_its_bits(monkeypatch):
+    def waves(x):
+        return np.sin(x) * np.exp(-x), np.cos(x * 3).sum()
+
+    x, heated, heat = np.linspace(0, 9, 50_001), [], Compiled.heat
+    monkeypatch.setattr(Compiled, "heat", lambda code: (heated.append(code), heat(code)))
+    monkeypatch.setattr(tuning, "HOT_WORK", 20_000_000)
+    jitted = nd.jit(waves, strict=True)
+    cold = outcome(jitted, [x])
+    assert not heated
+    for _ in range(40):
+        jitted(x)
+    assert len(heated) == 2
+    assert outcome(jitted, [x]) == cold

@@ -16,10 +16,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._basics import tuning
+from ndfuse._basics.heap import keep_freed_memory
 from ndfuse._basics.processes import is_worker
 from ndfuse._run import costs, frames, iterators, originals
 from ndfuse._run.estimating import Estimate, Obstacle
-from ndfuse._run.heap import keep_freed_memory
 from ndfuse._run.options import options
 from ndfuse._run.shapes import UNKNOWN
 from ndfuse._run.strictness import wants_warnings

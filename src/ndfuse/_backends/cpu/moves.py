@@ -76,7 +76,7 @@ class Mover:
         return b.load_fields(pointer, dtype, stride, width, active, fields)
 
     def _goes_by_lanes(self, lanes: Lanes) -> bool:
-        """Without AVX-512, moving elements one at a time beats a gather or a scatter."""
+        """Without AVX-512, moving single elements beats a gather, a scatter or a masked store."""
         return not self._cursor.target.has_masks and 1 < lanes.width <= _MOST_SEPARATE_LANES
 
     def _lane_pointers(
@@ -127,11 +127,12 @@ class Mover:
             x.at.constant - first.at.constant: widen(cursor.results[x.source][x.part], lanes.width)
             for x in cluster
         }
+        has_gaps = not isinstance(stride, int) or len(fields) < abs(stride)
         if cursor.across is not None and is_short_row(first, cursor.kernel):
             b.store(self._in_short_row(first), fields[0], lanes.width)
         elif not stride:
             b.store(pointer, fields[0], lanes.width)
-        elif not is_dense_enough(cluster, stride) and self._goes_by_lanes(lanes):
+        elif has_gaps and self._goes_by_lanes(lanes):
             # A lane that is not in use points at the last that is, so it has to be stored first.
             for lane, place in [*enumerate(self._lane_pointers(pointer, stride, dtype, lanes))][
                 ::-1

@@ -147,8 +147,8 @@ def _number_key(number: Scalar) -> Hashable:
 def _expression_key(x: Expr, depth: int = 4) -> Hashable:
     if x.op == "constant":
         return x.dtype, repr(x.detail)
-    if x.op == "convert" and depth:
-        return x.dtype, _expression_key(x.args[0], depth - 1)
+    if x.op in ("convert", "neg", "add", "sub", "mul", "div") and depth:
+        return x.op, x.dtype, *(_expression_key(y, depth - 1) for y in x.args)
     return x
 
 

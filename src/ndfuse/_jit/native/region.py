@@ -266,7 +266,7 @@ class _Run:
             words[STATUS], self.has_failed = 1, True
         else:
             region._loaded.append(code.owner)
-            region._descriptors[first : first + 2] = code.address, code.patience
+            region._descriptors[first : first + 2] = [code.address, code.patience]
 
     def _pause(self, way: Exit) -> None:
         """Signal handlers have run by now. Leave if anything that was read has since changed."""

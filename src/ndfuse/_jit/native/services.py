@@ -15,6 +15,7 @@ from ndfuse._backends.cpu.support import ADDRESSES, CAPACITIES, GIVEN, OWNED, SH
 from ndfuse._backends.cpu.threads import SCRATCH_BYTES, pages_of
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import Data, DType, float64, int64, is_standard
+from ndfuse._basics.heap import keep_freed_memory
 from ndfuse._basics.layout import address_of
 from ndfuse._basics.records import NamedTuple
 from ndfuse._ir import kernel as ir
@@ -183,6 +184,7 @@ class Allocation(NamedTuple):
             if nbytes < tuning.REGION_COPIED_BYTES // 2:
                 workspace.fill(slot, np.empty(tuning.REGION_COPIED_BYTES // 2, np.uint8))
             elif is_kept and nbytes >= tuning.REGION_COPIED_BYTES:
+                keep_freed_memory()
                 shape = words[GIVEN + 3 : GIVEN + 3 + len(self.order)].tolist()
                 workspace.fill(slot, empty(self.dtype, shape, self.order), nbytes)
             else:
