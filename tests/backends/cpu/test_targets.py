@@ -43,7 +43,10 @@ def _cold():
 
 def aim_at(target, monkeypatch):
     for module in list(sys.modules.values()):
-        if module is not program and vars(module).get("target") is program.target:
+        if (
+            module is not program
+            and getattr(module, "__dict__", {}).get("target") is program.target
+        ):
             monkeypatch.setattr(module, "target", lambda: target)
     monkeypatch.setattr(program, "target", lambda: target)
 
