@@ -1,6 +1,7 @@
 """Shared by the tests and by the examples in docstrings and docs."""
 
 import contextlib
+import os
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ import pytest
 import ndfuse as nd
 from ndfuse._ir.builder import Builder
 from ndfuse._ir.verify import verify
+
+# Plots need no screen.
+os.environ["MPLBACKEND"] = "agg"
 
 
 def pytest_addoption(parser):

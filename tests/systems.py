@@ -69,3 +69,9 @@ def judgeable(z):
     limits, parts = np.finfo(z.dtype), abs(np.stack([z.real, z.imag]))
     is_ordinary = (parts >= limits.smallest_normal) & (parts < np.log(limits.max))
     return z[(is_ordinary | (parts == 0)).all(0)]
+
+
+def need_wider_than(dtype):
+    """Skip a test whose reference is a long double, where that is float64: on Windows and macOS."""
+    if np.finfo(np.longdouble).nmant <= np.finfo(dtype).nmant:
+        pytest.skip("the reference needs a long double that is wider than float64")

@@ -29,6 +29,7 @@ def _reshaping(xp, size):
     return x, earlier, pending, part, columns, total, x if export is None else export
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape on a NumPy array")
 @pytest.mark.parametrize("size", SIZES)
 def test_assigning_a_shape_changes_that_array_alone(mode, size):
     for found, expected in zip(_reshaping(nd, size), _reshaping(np, size), strict=True):

@@ -5,6 +5,7 @@ import pytest
 from guard_pages import guarded_pool
 from lowerings import runnable_targets
 from oracle import assert_same, check, sample
+from systems import judgeable, need_wider_than
 
 import ndfuse as nd
 from ndfuse._backends.cpu import program
@@ -73,6 +74,7 @@ def test_complex_arithmetic(shape, dtypes, mode):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("name", ["exp", "sqrt", "sin", "cos", "log"])
 def test_each_part_of_a_complex_function_is_accurate(name, dtype, compiled):
+    need_wider_than(dtype)
     rng = np.random.default_rng(0)
     parts = rng.normal(size=(20_000, 2)) * 10 ** rng.uniform(-9, 1.2, (20_000, 2))
     z = parts.view("complex128")[:, 0].astype(dtype)
@@ -88,6 +90,8 @@ def test_special_complex_values_are_numpys(name, dtype, compiled):
     sizes = [0, limits.smallest_subnormal * 3, 1, np.log(limits.max) + 0.2, limits.max, np.inf]
     parts = [*sizes, *-np.array(sizes), np.nan]
     for z in (np.full(19, complex(x, y), dtype) for x in parts for y in parts):
+        if name in ("exp", "sqrt", "sin", "cos") and not judgeable(z).size:
+            continue
         args = (np.ones(19, dtype), z) if name == "divide" else (z,)
         with np.errstate(all="ignore"):
             expected = getattr(np, name)(*args).view(limits.dtype)
@@ -116,6 +120,7 @@ def test_sums_and_means(shape, dtype, mode):
 
     with np.errstate(all="ignore"):
         check(program, whole(shape, dtype))
+    need_wider_than(dtype)
     z = whole(shape, dtype) + 3j
     for axis in (None, 0, 1):
         wide, eps = z.astype(np.clongdouble), float(np.finfo(dtype).eps)

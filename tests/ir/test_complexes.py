@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from lowerings import run, runnable_targets
-from systems import judgeable
+from systems import judgeable, need_wider_than
 
 from ndfuse._basics.dtypes import Data, DType, complex64, complex128
 from ndfuse._ir.maths.complexes import BY_UFUNC, Complex
@@ -89,8 +89,7 @@ def test_arithmetic_has_numpys_bits(ufunc: np.ufunc, dtype: DType) -> None:
 @both_widths
 @pytest.mark.parametrize("ufunc", ROUNDED, ids=lambda ufunc: ufunc.__name__)
 def test_each_part_of_a_function_is_accurate(ufunc: np.ufunc, dtype: DType) -> None:
-    if dtype == complex128 and np.finfo(np.longdouble).nmant <= 52:
-        pytest.skip("the reference needs a long double that is wider than float64")
+    need_wider_than(dtype)
     z, limits = judgeable(np.append(special(dtype), spread(dtype, 10_000, 0))), np.finfo(dtype)
     for number, wanted in enumerate(parts_of(ufunc(z.astype(np.clongdouble)))):
         found = computed(ufunc, number, z)

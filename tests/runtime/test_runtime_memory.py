@@ -5,8 +5,11 @@ The fuzzer's "starved" programs fail each allocation in turn. This has the syste
 
 import sys
 
+import numpy as np
 import pytest
 from fresh import run
+
+import ndfuse as nd
 
 PROGRAM = """
 import resource, numpy as np, ndfuse as nd
@@ -53,3 +56,15 @@ print(refused, total == data.sum(), *intact)
 @pytest.mark.skipif(sys.platform != "linux", reason="limits Linux's address space")
 def test_what_cannot_be_allocated_changes_nothing():
     assert run(PROGRAM, MALLOC_ARENA_MAX="1") == f"{list(range(9))} True True True True"
+
+
+def test_a_failed_store_that_a_traceback_keeps_is_never_evaluated(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    with nd.config(mode="compiled"):
+        x, shared = nd.asarray(np.zeros((9000, 5))), nd.asarray(np.ones((9000, 2))) * 2
+        with monkeypatch.context() as patch, pytest.raises(MemoryError) as _kept:
+            patch.setattr("ndfuse._runtime.force._planned", fail)
+            x[::-1, 3:] = shared
+        assert (shared + 1).sum().item() == 54_000

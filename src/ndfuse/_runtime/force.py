@@ -42,7 +42,9 @@ def _siblings(values: list[Value], shared: list[Value], wanted: int) -> list[Val
         return []
     largest = max(x.layout.size for n, x in enumerate(values) if n < wanted or x.data is not None)
     read = {operand for other in others for operand in other.operands}
-    results = (x for x in others if x not in read and not isinstance(x.step, View))
+    # A store that failed may live on in a traceback, with the layout of its destination.
+    ends = (x for x in others if x not in read and x.layout.is_dense)
+    results = (x for x in ends if not isinstance(x.step, View))
     return sorted((x for x in results if x.layout.size <= largest), key=lambda x: x.serial)
 
 
