@@ -71,13 +71,13 @@ def grow_by_vstack(xp, row):
 @loop(2_000_000)
 def any_with_early_hit(xp, x):
     flags = x > 0.9
-    return sum(bool(flags[n:].any()) for n in range(5000))
+    return sum(bool(flags[n:].any()) for n in range(40_000))
 
 
 @loop(2_000_000)
 def next_true(xp, x):
     flags, place = x > 0.99, 0
-    for _ in range(5000):
+    for _ in range(18_000):
         place += int(flags[place:].argmax()) + 1
     return place
 
@@ -237,7 +237,7 @@ def tiles(xp, image):
     return image
 
 
-@loop(3_000_000, 70_000)
+@loop(3_000_000, 300_000)
 def sums_beside_a_busy_thread(xp, large, small):
     """Only the sums are timed. Another thread runs long kernels meanwhile."""
     is_done = threading.Event()
