@@ -2,12 +2,12 @@
 
     python tools/time_loops.py --only 'window*'
 
-Each loop runs in a new process with an empty kernel cache, and then once more. Lower is better.
-NumPy's time is the best of three runs, and the results have to agree.
+Each library runs a loop three times in a new process, with an empty kernel cache. The figures are
+for the first run and for the better of the later ones. Lower is better. The results have to agree.
 """
 
 import argparse
-import json
+import importlib
 import os
 import statistics
 import subprocess
@@ -276,13 +276,20 @@ def timed(name, xp):
     return time.perf_counter() - start, result
 
 
-def race(name):
-    import ndfuse as nd
+def work(name, library, reply):
+    xp = importlib.import_module(library)
+    (first, result), *later = (timed(name, xp) for _ in range(3))
+    np.savez(reply, seconds=[first, min(seconds for seconds, _ in later)], result=result)
 
-    (first, result), (second, _) = timed(name, nd), timed(name, nd)
-    runs = [timed(name, np) for _ in range(3)]
-    np.testing.assert_allclose(result, runs[0][1], rtol=1e-7, atol=1e-9)
-    print(json.dumps([min(seconds for seconds, _ in runs), first, second]))
+
+def measured(name, library):
+    """Return the seconds of a first run and of a later one, and the result."""
+    with tempfile.TemporaryDirectory() as folder:
+        reply = os.path.join(folder, "reply.npz")
+        command = [sys.executable, __file__, "--work", name, library, reply]
+        subprocess.check_call(command, env=os.environ | {"NDFUSE_CACHE_DIR": folder})
+        with np.load(reply) as found:
+            return found["seconds"], found["result"]
 
 
 def main():
@@ -291,19 +298,16 @@ def main():
     )
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN")
     patterns, ratios = parser.parse_args().only, []
-    print(f"{'':28}{'numpy ms':>10}{'first run':>11}{'second run':>11}")
+    print(f"{'':28}{'numpy ms':>10}{'later':>11}{'ratio':>11}{'later':>11}")
     for name in (x for x in LOOPS if any(fnmatchcase(x, pattern) for pattern in patterns)):
-        with tempfile.TemporaryDirectory() as cache:
-            reply = subprocess.check_output(
-                [sys.executable, __file__, "--race", name],
-                env=os.environ | {"NDFUSE_CACHE_DIR": cache},
-            )
-        plain, *ours = json.loads(reply)
-        ratios.append([seconds / plain for seconds in ours])
-        print(f"{name:28}{plain * 1e3:10.0f}", *(f"{x:10.2f}" for x in ratios[-1]), flush=True)
+        (plain, expected), (ours, result) = measured(name, "numpy"), measured(name, "ndfuse")
+        np.testing.assert_allclose(result, expected, rtol=1e-7, atol=1e-9)
+        ratios.append(ours / plain)
+        cells = [*(f"{x * 1e3:10.0f}" for x in plain), *(f"{x:10.2f}" for x in ratios[-1])]
+        print(f"{name:27}", *cells, flush=True)
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"{'geometric mean':38}", *(f"{x:10.2f}" for x in means))
+    print(f"{'geometric mean':49}", *(f"{x:10.2f}" for x in means))
 
 
 if __name__ == "__main__":
-    race(sys.argv[2]) if sys.argv[1:2] == ["--race"] else main()
+    work(*sys.argv[2:]) if sys.argv[1:2] == ["--work"] else main()

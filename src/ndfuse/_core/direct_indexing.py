@@ -217,7 +217,9 @@ def _small_write(data: Any, key: Any, source: Any, value: Any) -> tuple[Any, Any
         return data, key, source
     part = data[key]
     is_quick = part.size < tuning.DEFER_FROM or (
-        is_odd_cut(part.shape, data.shape) and is_brief(part)
+        is_odd_cut(part.shape, data.shape)
+        # Each short stride would need a kernel of its own, which would fill no faster.
+        and (is_brief(part) if is_array or part.flags.forc else is_allowed())
     )
     if not is_quick or (is_array and source.ndim > part.ndim):
         return declined

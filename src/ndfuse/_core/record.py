@@ -134,6 +134,8 @@ def reduce(
     is_small = (
         data is not None and data.size < settings.direct_below and (axis is None or data.ndim)
     )
+    if op.stops_early and axis is None and data is not None and data.dtype.kind == "b":
+        is_small = is_small or (settings.direct_below > 0 and data.flags.forc)
     if not is_small:
         work = x.size if axis is not None or is_pending(x) else _whole_work(op, x, dtype)
         is_deferred = choose(work, (x,)) != "run"
