@@ -49,9 +49,10 @@ FAMILY_SPREAD = 128
 CHAIN_FROM = 1 << 13
 CHAIN_BYTES = 1 << 20
 
-# Operators and indexing become native code after this many calls on small arrays. That saves about
-# 0.3 us a call, and takes 20 ms with a filled cache.
-NATIVE_FROM_CALLS = 50_000
+# Operators and indexing become native code after this many reads and binary operators on small
+# arrays. That takes 40 ms with a filled cache, on Zen 3. With the writes and other operators that
+# come with those calls, Python has lost about half of that by then.
+NATIVE_FROM_CALLS = 20_000
 
 # Deferred work reads a snapshot of an array up to this size. Making or checking one takes < 1 us.
 SNAPSHOT_BYTES = 16 << 10

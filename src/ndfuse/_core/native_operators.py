@@ -50,6 +50,8 @@ _KINDS: dict[int, Any] = {
 }
 _KIND_BITS = 8
 
+_ENDS = ("start", "stop", "step")
+
 _FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyType_GenericAlloc", "PyObject_Vectorcall", "PyObject_GetItem"),
     *("PyObject_SetItem", "PyContextVar_Get", "PyDict_GetItem", "PyErr_ExceptionMatches"),
@@ -77,14 +79,15 @@ _OBJECTS = {
 _WORDS = (*_FUNCTIONS, *_OBJECTS, "Array", "limit", "multiplier")
 
 
-def _place(owner: type, name: str) -> int:
-    """Return how many bytes into an object one of its slots is."""
+@cache
+def _place(name: str) -> int:
+    """Return how many bytes into an object a field is: a slice's, an array's or a storage's."""
     mark = object()
-    if owner is slice:
-        sample: Any = slice(*[mark if x == name else 0 for x in ("start", "stop", "step")])
+    if name in _ENDS:
+        sample: Any = slice(*[mark if x == name else 0 for x in _ENDS])
     else:
-        setattr(sample := object.__new__(owner), name, mark)
-    words = (ctypes.c_int64 * (owner.__basicsize__ // 8)).from_address(id(sample))
+        setattr(sample := object.__new__(handle.Array if name[0] == "_" else Storage), name, mark)
+    words = (ctypes.c_int64 * (type(sample).__basicsize__ // 8)).from_address(id(sample))
     return 8 * list(words).index(id(mark))
 
 
@@ -147,8 +150,8 @@ class _Method:
         return self.is_among(self.type_of(thing), bits)
 
     def field(self, x: Expr, name: str) -> Expr:
-        """Read a slot of an array, or of a storage if the name is public."""
-        value = self.code.load(x + _place(handle.Array if name[0] == "_" else Storage, name))
+        """Read a field of an array or of a storage."""
+        value = self.code.load(x + _place(name))
         self.require(value.ne(0))
         return value
 
@@ -266,7 +269,7 @@ class _Method:
         for is_made in self.code.either(array.ne(0)):
             for name, value in fields.items():
                 if is_made:
-                    self.code.store(array + _place(handle.Array, name), value)
+                    self.code.store(array + _place(name), value)
                 else:
                     self.drop(value)
 
@@ -291,8 +294,8 @@ class _Method:
             item = code.load(first.value + 8 * n)
             for is_slice in code.either(self.is_a(item, "slice")):
                 if is_slice:
-                    for name in ("start", "stop", "step"):
-                        end = code.load(item + _place(slice, name))
+                    for name in _ENDS:
+                        end = code.load(item + _place(name))
                         with code.when(end.ne(self["None"])):
                             self.require(self.has_kind(self.unwrapped(end), _INTEGER))
                 else:
@@ -425,7 +428,7 @@ def _writing(code: Builder) -> None:
             with code.when(m.is_a(source, "ndarray")):
                 is_fit.value &= m.rank(source) <= m.rank(part)
                 # NumPy misses an overlap between vectors whose strides differ.
-                is_apart = code.load(value + _place(handle.Array, "_storage")).eq(m["LOOSE"])
+                is_apart = code.load(value + _place("_storage")).eq(m["LOOSE"])
                 with code.when(is_fit.value & ~is_apart):
                     is_fit.value = m.rank(source).eq(m.rank(part))
                     for axis in code.range(0, m.rank(source)):
