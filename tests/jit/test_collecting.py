@@ -126,6 +126,14 @@ def through_a_set(n):
     return total
 
 
+def distinct(x, n):
+    total = 0
+    for i in range(n):
+        queue = deque(range(i + 1))
+        total += len(set(x[:i])) + sum(list(set([i, 3, i % 5]))) + len(queue)  # noqa: C405
+    return total, list(set(x[3:6]))
+
+
 def rows_of_lists(n):
     rows = []
     for i in range(n):
@@ -154,10 +162,10 @@ COMPILED = [
     (extended, X, 30), (extended_by_itself, [1], 6), (joined, [0], 30), (compared, 30),
     (extremes_by_key, PAIRS, 30), (nearest, X, 30), (sorted_by_key, PAIRS, 30), (folded, X, 30),
     (listed, X, 30), (in_an_array, X, 30), (through_a_dict, {0: 1}, 30), (through_a_set, 30),
-    (rows_of_lists, 30), (of_an_abstract_class, X, 30),
+    (rows_of_lists, 30), (distinct, X, 30), (of_an_abstract_class, X, 30),
 ]  # fmt: skip
 HANDED_BACK = [(sorted_with_nan, WITH_NAN, 30), (folded_from_nothing, X, 30)]
-HANDED_BACK += [(finding_nan, WITH_NAN, 30)]
+HANDED_BACK += [(finding_nan, WITH_NAN, 30), (distinct, WITH_NAN, 30)]
 
 
 @pytest.mark.parametrize("case", COMPILED + HANDED_BACK, ids=lambda case: case[0].__name__)

@@ -37,6 +37,24 @@ def test_translating_stops_once_its_allowance_is_spent(tmp_path, monkeypatch):
     assert any("too long to compile" in str(getattr(x, "refusal", "")) for x in regions)
 
 
+ALIGNING = """
+def matches(a, b):
+    count = 0
+    for i in range(len(a)):
+        print(end="")
+        for j in range(len(b)):
+            count += a[i] == b[j]
+    return count
+print(matches("ACGTTGA" * 5, "GATTACA" * 9))
+"""
+
+
+def test_an_index_into_a_long_string_is_not_compiled_in(tmp_path):
+    before = project.regions
+    assert_same(tmp_path / "program.py", ALIGNING, 0)
+    assert 0 < project.regions - before <= 2
+
+
 PAGE_FAULTS = """
 import resource
 import numpy as np

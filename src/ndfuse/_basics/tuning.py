@@ -357,8 +357,11 @@ LOADING_COST = 60e6
 REGION_COST = 30e6
 OPERATION_COST = 1e6
 
-# Translating a region takes MOMENT_COST for each moment that it counts. One statement's regions may
-# take FREE_TRANSLATING, and beyond that what its piece is worth and VISIT_WORTH for each visit.
+# Translating starts again about once for this many operations.
+OPERATIONS_PER_ATTEMPT = 400
+
+# Translating a region takes MOMENT_COST for each moment that it counts. One piece's regions may
+# take FREE_TRANSLATING, and beyond that what it is worth and VISIT_WORTH for each visit.
 MOMENT_COST = 60e3
 FREE_TRANSLATING = 500e6
 VISIT_WORTH = 20e3
@@ -377,7 +380,7 @@ MOST_LOST_WORK = 400_000
 # A piece waits for up to MOST_AWAITED around it to be compiled, for one compilation's cost each. It
 # does not if each execution saves AMPLE_SAVING times what taking it over costs.
 MOST_AWAITED = 4
-AMPLE_SAVING = 50
+AMPLE_SAVING = 20
 
 # A piece is looked at each time that it would have saved SAMPLE_WORK more, and estimated afresh for
 # each ESTIMATE_EVERY. If it saves little, the gaps grow SAMPLE_GROWTH times. After EVEN_SAMPLES

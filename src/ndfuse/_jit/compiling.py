@@ -22,8 +22,7 @@ from ndfuse._jit.evaluation.state import Job, Lessons
 from ndfuse._jit.evaluation.statements import Shorter
 from ndfuse._jit.evaluation.values import Refusal, Restart
 from ndfuse._jit.native import region as native
-from ndfuse._jit.native.compiler import Compiler
-from ndfuse._jit.native.integers import now
+from ndfuse._jit.native.compiler import Compiler, Overdue
 
 _MOST_ATTEMPTS = 200
 
@@ -62,11 +61,11 @@ def _longest(job: Job, attempt: Callable[[Job, list[ast.stmt]], Any]) -> _Attemp
     own = Lessons(shared.home, shared.is_strict, shared.in_python, is_exact=shared.is_exact)
     job = replace(job, lessons=own)
     statements, refusal = job.source.rest[job.statement], Refusal("is too intricate")
-    for count in range(_MOST_ATTEMPTS):
-        if count and now() > job.deadline:
-            return _Attempt([], None, _TooCostly("takes too long to compile for what it saves"))
+    for _ in range(_MOST_ATTEMPTS):
         try:
             return _Attempt(statements, attempt(job, statements))
+        except Overdue:
+            return _Attempt([], None, _TooCostly("takes too long to compile for what it saves"))
         except Restart:
             continue
         except Shorter as shorter:

@@ -67,7 +67,7 @@ class Project:
         return 0
 
     def allowance(self, site: Site) -> float:
-        """Return how much translating a site may do in all, counted by `integers.now`."""
+        """Return how much translating a site's program may do in all, counted by `integers.now`."""
         return inf
 
     def region_for(self, job: Job) -> Region:
@@ -104,7 +104,7 @@ class Site:
         self.variants: list[Region] = []
         self._project = program.project
         self._history: dict[str, set[Any]] = {}
-        self.visits = self.misses = self._spent = 0
+        self.visits = self.misses = 0
         self._compilations = self._refusals = self._slight = self._wait = 0
         self.is_optional, self._is_hopeful = not is_rest, True
 
@@ -114,7 +114,7 @@ class Site:
             >= tuning.FREE_COMPILATIONS + self.visits // tuning.RUNS_PER_COMPILATION
         ):
             return None
-        if (allowed := self._project.allowance(self) - self._spent) <= 0:
+        if (allowed := self._project.allowance(self) - self.program.spent) <= 0:
             return None
         program, lessons, start = self.program, self._project.lessons, now()
         names = program.names, program.shared
@@ -130,7 +130,7 @@ class Site:
             start + allowed,
         )
         region = self._project.region_for(job)
-        self._spent += now() - start
+        program.spent += now() - start
         if isinstance(region, InPython) and region.refusal and lessons.is_strict:
             filename, line = region.refusal.place or (
                 program.source.filename,
@@ -235,6 +235,7 @@ class Program:
         names: The variables in the order of their cells: parameters, shared ones, and the rest.
         idle: By position, whether to stop asking for a region there. One place after a loop's own
             says that its body has none at all. Places past the last position stand for calls.
+        spent: How much translating its sites have done.
         depths: For each thread, how many runs of the shell are under way.
     """
 
@@ -267,7 +268,7 @@ class Program:
         self._count = len(parameters) if is_simple else -1
         self._shell: CodeType | None = None
         self._binder: CodeType | None = None
-        self._calls = self._skipped = 0
+        self._calls = self._skipped = self.spent = 0
         self._kinds: tuple[type, ...] = ()
         places = {name: n for n, name in enumerate(sorted([*self.names, ".at"]))}
         self.ordered = itemgetter(*(places[name] for name in (*self.names, ".at", ".at")))

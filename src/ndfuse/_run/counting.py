@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 
 def compiling_cost(operations: int) -> float:
-    return tuning.REGION_COST + tuning.OPERATION_COST * operations
+    """A long piece is translated more times over, and is more likely to be refused in the end."""
+    attempts = 1 + operations / tuning.OPERATIONS_PER_ATTEMPT
+    return tuning.REGION_COST + tuning.OPERATION_COST * operations * attempts
 
 
 class Piece:

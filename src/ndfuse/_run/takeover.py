@@ -81,7 +81,8 @@ class WholeProgram(sites.Project):
         """An estimate can be far too low, so the work of translating is counted as it is done."""
         takeover = self.takeovers.get(site.program)
         worth = (takeover.worth if takeover else 0) + site.visits * tuning.VISIT_WORTH
-        free = tuning.FREE_TRANSLATING * (1 + sum(x.gain > 0 for x in site.variants))
+        regions = (x for each in site.program.sites.values() for x in each.variants)
+        free = tuning.FREE_TRANSLATING * (1 + sum(x.gain > 0 for x in regions))
         return (free + worth) / tuning.MOMENT_COST
 
     def region_for(self, job: Job) -> Region:

@@ -101,7 +101,7 @@ class Job:
         shared: The variables that other functions can see.
         rest: What is left of the first statement, a loop, is in one more cell.
         history: For each reading that a trace has compiled in, the values that it has had.
-        deadline: The moment, by `integers.now`, after which translating does not start again.
+        deadline: The moment, by `integers.now`, at which translating is given up.
     """
 
     source: Source

@@ -146,6 +146,8 @@ class Collecting(Methods):
                 return lambda c, /, **options: c._sort_by(owner, **options)
         elif function is reduce and len(args) in (2, 3) and not self._is_lazy(args[1]):
             return lambda c, step, items, /, *first: c._consumed("reduce", items, step, first)
+        elif (function is set or function is deque) and [*map(type, args)] not in ([], [Boxed]):
+            return lambda c, items, /: c._filled(function, items)
         elif function is sorted and keywords and args and not self._is_lazy(args[0]):
             return Collecting._sorted_by
         elif (function is min or function is max) and args and not self._is_lazy(args[0]):
@@ -153,6 +155,14 @@ class Collecting(Methods):
             if keywords.get("key") is not None:
                 return lambda c, *_, key: c._consumed(name, items, key)
         return None
+
+    def _filled(self, kind: type, items: Any) -> Any:
+        """Python copies a set or a dict's keys in another way, which can change their order."""
+        owner = items.owner if type(items) is Method else items
+        if _kind(owner) in (set, frozenset, dict) or getattr(items, "origin", None) is not None:
+            raise Refusal(f"makes a `{kind.__name__}` of a set or a dict")
+        self.frame.stack += items, (made := self._new(kind, self.frame.statement))
+        return self._consumed("added", items, made, set.add if kind is set else deque.append)
 
     def _is_lazy(self, items: Any) -> bool:
         """Whether Python would draw numbers for these items in between its calls of a function."""

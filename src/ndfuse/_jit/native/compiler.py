@@ -107,6 +107,10 @@ def _takes_lists_as_arrays(function: Any) -> bool:
     return function not in (np.fill_diagonal, np.place) and not pure.is_pythons(function)
 
 
+class Overdue(BaseException):
+    """Translating has gone past its job's deadline."""
+
+
 class Compiler(Splitting):
     """Unless it `takes_ours`, it refuses ndfuse's own arrays and functions, which are then traced.
 
@@ -407,6 +411,8 @@ class Compiler(Splitting):
         return super().run_call(frame)
 
     def run_statement(self, node: ast.stmt) -> None:
+        if integers.now() > self.job.deadline:
+            raise Overdue
         source, lessons = self.frame.source, self.lessons
         self.move_to(source.start[node] + AT, source.live.before[node])
         is_in_branch = bool(self.forks) and not self.forks[-1].is_loop

@@ -306,7 +306,8 @@ class Containers(Looping):
 
     def get_item(self, owner: Any, key: Any) -> Any:
         plain = owner.value if type(owner) is Outside else owner
-        if type(key) is Scalar and type(plain) in (list, str) and len(plain) > tuning.SHORT_UNROLL:
+        is_long = type(plain) in (list, str) and len(plain) > tuning.MOST_PINNED_VALUES
+        if type(key) is Scalar and is_long:
             # Compiling the index in would take a region for each of its values.
             self._learn(owner, is_needed=False)
         if type(owner) is str and id(owner) in self.lessons.boxed and not is_constant(key):

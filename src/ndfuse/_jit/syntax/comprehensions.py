@@ -49,6 +49,7 @@ _PARAMETERS = {
     "max_by": ", _key",
     "sorted_by": ", _key, _sign, _len",
     "reduce": ", _step, _first",
+    "added": ", _result, _add",
 }
 
 # What each does first, with each item, and last. `1 // 0` hands the statement to Python.
@@ -69,6 +70,7 @@ _STEPS = {
     "min_by": (_NO_BEST, _BY_KEY.format("<"), _SOME_EXTREME),
     "max_by": (_NO_BEST, _BY_KEY.format(">"), _SOME_EXTREME),
     "sorted_by": ("_order, _all = [], []", _KEYED, _SORTED),
+    "added": ("pass", "_add(_result, _item)", "return _result"),
     "reduce": (
         "_result, _is_empty = (_first[0], False) if _first else (None, True)",
         "_result, _is_empty = _item if _is_empty else _step(_result, _item), False",
