@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from fresh import forget_kernels
 
 import ndfuse as nd
 from ndfuse.cli import _bench, _main, main
@@ -72,6 +73,18 @@ def test_ctrl_c_has_no_traceback(monkeypatch):
 
     monkeypatch.setattr(_bench, "run", interrupted)
     assert main(["bench"]) == 130
+
+
+def test_doctor_says_when_nothing_can_be_loaded(capsys, monkeypatch):
+    def refuse(*args, **keywords):
+        raise PermissionError("no executable memory")
+
+    forget_kernels()
+    monkeypatch.setattr("ndfuse._backends.cpu.jit.Code.__init__", refuse)
+    with pytest.warns(RuntimeWarning, match="no executable memory"):
+        assert main(["doctor"]) == 0
+    forget_kernels()
+    assert "kernels    cannot be loaded" in capsys.readouterr().out
 
 
 def test_doctor_reports_the_machine(capsys, tmp_path):

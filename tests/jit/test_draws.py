@@ -16,7 +16,7 @@ from test_native_functions import cases, check
 import ndfuse as nd
 from ndfuse._basics.threads import shared_cache
 from ndfuse._jit.evaluation.values import Refusal
-from ndfuse._jit.native import contraction
+from ndfuse._jit.native import roundings
 
 _numbers = count()
 
@@ -209,16 +209,16 @@ def test_threads_that_race_to_compile_a_routine_share_one():
 def test_a_trial_finds_out_whether_numpy_fuses():
     def built(normal):
         """Return the form that is found if `normal` is how NumPy scales a draw."""
-        draws = np.random.RandomState(0).standard_normal(contraction._DRAWS)
+        draws = np.random.RandomState(0).standard_normal(roundings._DRAWS)
         fake = mock.Mock(standard_normal=lambda n: draws)
         fake.normal = lambda loc, scale, n: np.array([normal(loc, scale, x) for x in draws])
         with (
             mock.patch.object(np.random, "default_rng", lambda seed: fake),
-            mock.patch.dict(contraction.scaling.results, clear=True),
+            mock.patch.dict(roundings.scaling.results, clear=True),
         ):
-            return contraction.scaling(False, "normal")
+            return roundings.scaling(False, "normal")
 
-    assert built(lambda a, b, x: a + b * x) is contraction.separate
+    assert built(lambda a, b, x: a + b * x) is roundings.separate
     fused = built(lambda a, b, x: float(Fraction(a) + Fraction(b) * Fraction(x)))
     assert fused(lambda *operands: operands, "start", "width", "x") == ("width", "x", "start")
     with pytest.raises(Refusal, match="rounds in an unknown way"):

@@ -16,16 +16,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """There are no options."""
 
 
-def _kernels_work() -> bool:
+_WRONG = "give a wrong result"
+
+
+def _state_of_kernels() -> str:
     with nd.config(mode="compiled"):
-        return bool((nd.arange(1_000_000) * 2).sum() == 999_999_000_000)
+        if (nd.arange(1_000_000) * 2).sum() != 999_999_000_000:
+            return _WRONG
+        return "cannot be loaded, so NumPy does the work" if nd.config().mode == "eager" else "work"
 
 
 def run(arguments: argparse.Namespace) -> None:
     settings = nd.config()
     blas = np.show_config("dicts")["Build Dependencies"]["blas"]
     packages = ", ".join(f"{x} {metadata.version(x)}" for x in ("numpy", "scipy", "llvmlite"))
-    works = _kernels_work()
+    kernels = _state_of_kernels()
     report = {
         "ndfuse": f"{nd.__version__} in {settings.mode} mode",
         "Python": f"{platform.python_version()} with {packages}",
@@ -34,9 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
         "BLAS": f"{blas['name']} {blas.get('version', '')}",
         "cache": cpu.describe_cache(),
         "GPU": _census()[1],
-        "kernels": "work" if works else "give a wrong result",
+        "kernels": kernels,
     }
     for name, value in report.items():
         print(f"{name:10} {value}")
-    if not works:
+    if kernels == _WRONG:
         raise CommandError("a kernel gave a wrong result; please report this, with the lines above")

@@ -18,12 +18,12 @@ from ndfuse._ir.scalar import Expr, bits, constant, convert, fma, library
 from ndfuse._ir.vectors import as_address
 from ndfuse._jit.evaluation.values import Refusal
 from ndfuse._jit.native import (
-    contraction,
     creation,
     elementwise,
     indexing,
     integers,
     nests,
+    roundings,
     scalars,
     searching,
     sequential,
@@ -130,8 +130,8 @@ def _scaled(s: Stream, drawn: Any, start: Any, width: Expr) -> Any:
 
 def _shifted(s: Stream, name: str, drawn: Any, start: Any, width: Expr) -> Any:
     """Return `start + width * drawn`, rounded as NumPy's `uniform` or `normal` rounds it."""
-    form, b = contraction.scaling(s.family == LEGACY, name), s.c.builder
-    if form is contraction.separate:
+    form, b = roundings.scaling(s.family == LEGACY, name), s.c.builder
+    if form is roundings.separate:
         return _scaled(s, drawn, start, width)
     if type(drawn) is Scalar:
         return Scalar(float, (form(fma, real(start), width, drawn.parts[0]),))

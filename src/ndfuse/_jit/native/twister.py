@@ -17,7 +17,7 @@ from ndfuse._ir.builder import Builder
 from ndfuse._ir.loops import ARGUMENTS, SCRATCH
 from ndfuse._ir.scalar import Expr, convert, least, library, reinterpret, select, sqrt
 from ndfuse._ir.vectors import advance, as_pointer
-from ndfuse._jit.native.contraction import square_of_radius
+from ndfuse._jit.native.roundings import square_of_radius
 
 LENGTH = 624
 _FAR = 397
