@@ -349,7 +349,7 @@ def _transform(function):
 def _scan(function):
     def scan(a, axis, dtype):
         assert a.size < 1 << 31, "the kernel counts in 32 bits"
-        return _function(function)(a, axis, dtype)
+        return _with_axis_last(_function(function)(a, axis, dtype), axis)
 
     return scan
 

@@ -211,6 +211,7 @@ def test_only_some_functions_of_an_ndarray_give_one(expression):
 
 
 @pytest.mark.skipif(not sys.platform.startswith("linux"), reason="counts page faults")
+@pytest.mark.skipif(sys.executable.endswith("emulated"), reason="qemu has page tables of its own")
 def test_huge_zeros_are_not_written():
     import resource
 

@@ -19,7 +19,9 @@ def test_one_axis(name, shape):
         return function(x), function(x, n=7, axis=0, norm="ortho"), function(x, 9, norm="forward")
 
     dtype = np.float32 if name in ("rfft", "ihfft") else np.complex64
-    check(program, sample(shape, dtype), tolerance=1e-6, layout=True)
+    # On a GPU, CuPy chooses the layout.
+    is_cpu = nd.config().default_device == nd.cpu()
+    check(program, sample(shape, dtype), tolerance=1e-6, layout=is_cpu)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

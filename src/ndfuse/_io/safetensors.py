@@ -66,8 +66,9 @@ def read(source: Source) -> list[Entry]:
     header = source.take(source.number("<Q", "the header's length"), "the header")
     try:
         with _local_path(source, header) as path, safe_open(path, "numpy") as file:
-            slices = {name: file.get_slice(name) for name in file.offset_keys()}
-            layouts = [(name, x.get_dtype(), x.get_shape()) for name, x in slices.items()]
+            # A slice keeps the file mapped, and Windows could then not delete it.
+            slices = ((name, file.get_slice(name)) for name in file.offset_keys())
+            layouts = [(name, x.get_dtype(), x.get_shape()) for name, x in slices]
     except SafetensorError as error:
         raise source.error(f"the file is truncated or damaged: {error!s:.200}", 8) from None
     # The library has checked that the arrays follow each other with no gaps.
