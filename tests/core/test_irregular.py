@@ -149,3 +149,16 @@ def test_rows_and_elements_of_a_large_strided_view(plans):
     assert np.array_equal(before, kept)
     with pytest.raises(ValueError, match="read-only"):
         nd.broadcast_to(x, (2, 600, 400))[0, 0, 0] = 1
+
+
+@pytest.mark.parametrize("shape", [(100_000,), (50_000, 3)])
+def test_a_few_rows_of_a_large_array_are_read_and_written(shape, plans):
+    data, picks = numbers(*shape), np.array([7, -1, 7, 300])
+    x, index = nd.asarray(data), nd.asarray(picks)
+    before, kept = x + 1, data + 1
+    x[index] = x[index[::-1]] * 2
+    data[picks] = data[picks[::-1]] * 2
+    assert np.array_equal(x, data)
+    assert np.array_equal(before, kept)
+    with pytest.raises(IndexError, match="out of bounds"):
+        x[index + 100_000]

@@ -62,13 +62,17 @@ def _plain_key(key: Any) -> tuple[Any, ...] | list[Any] | None:
 
 
 def _picks_few(data: Any, items: Sequence[Any]) -> bool:
-    """Whether index arrays are sure to select few elements of a small array."""
+    """Whether index arrays are sure to select few elements."""
     count = size = data.size
     for item in items:
         if type(item) is _ARRAY:
             count *= item.size
     if count < settings.direct_below:
         return True
+    if len(items) == 1 and size and data.ndim and items[0].dtype.kind in "iu":
+        return count // len(data) < settings.direct_below or (
+            is_small(size) and not is_large(count // len(data))
+        )
     for item in items:
         if type(item) is _ARRAY and item.dtype.kind == "b":
             count //= item.size or 1

@@ -391,8 +391,7 @@ def _reading(code: Builder) -> None:
     is_gather = m.is_a(key, "ndarray")
     for is_taken in code.either(is_gather):
         if is_taken:
-            is_few = (m.size(data) < m.limit) & (m.size(key) < m.limit)
-            m.require(is_few & m.rank(data).eq(1) & m.rank(key).eq(1))
+            m.require((m.size(key) < m.limit) & m.rank(data).eq(1) & m.rank(key).eq(1))
         else:
             # The `_data` of a large array is None, which is a key too.
             m.require(key.ne(m["None"]))
