@@ -46,6 +46,11 @@ def pytest_configure(config):
         config.pluginmanager.register(Results(config.invocation_params.dir / path))
 
 
+def pytest_ignore_collect(collection_path):
+    """Looking for doctests imports a module, and this one imports only on Windows."""
+    return collection_path.name == "windows_access.py" or None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device") == "cpu":
         return

@@ -4,11 +4,11 @@ import contextlib
 
 import fuzzing
 import pytest
-from backends.cpu.test_targets import aim_at, compiled_for_aarch64
+from backends.cpu.test_targets import aim_at, compiling_for
 from fresh import forget_kernels, run
 from guard_pages import guarded_pool
-from kernel_families import FAMILIES, compare_family
-from lowerings import AVX2, SSE2, runnable_targets
+from kernel_families import FAMILIES, check_family, compare_family
+from lowerings import AARCH64, AVX2, SSE2, runnable_targets
 
 import ndfuse as nd
 
@@ -58,7 +58,8 @@ def test_guard_pages_on_older_processors(family, target, monkeypatch):
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "float64"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_other_dtypes_compile_for_aarch64(family, dtype, monkeypatch):
-    assert compiled_for_aarch64(family, dtype, monkeypatch)
+    with compiling_for(AARCH64, monkeypatch):
+        check_family(family, 301, dtype)
 
 
 BUSY_THREADS = """
