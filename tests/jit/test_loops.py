@@ -407,3 +407,30 @@ def test_arguments_are_not_kept():
     jitted(*args)
     after = sys.getrefcount(args[0])
     assert after == before
+
+
+def frozen(x):
+    x.flags.writeable = False
+    return x
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 5])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: frozen(np.arange(8.0)),
+        lambda: np.lib.stride_tricks.as_strided(np.ones(1), (8,), (0,)),
+    ],
+    ids=["read-only", "repeating"],
+)
+def test_a_returned_view_is_as_writable_as_the_array_that_it_ends_up_viewing(make, steps):
+    def run(a, steps):
+        y = a.copy()
+        for _ in range(steps):
+            a, y = y, a
+        return a[1:], y[1:]
+
+    found = nd.jit(run, strict=True)(make(), steps)
+    for view, expected in zip(found, run(make(), steps), strict=True):
+        np.testing.assert_array_equal(view, expected)
+        assert view.flags.writeable == expected.flags.writeable

@@ -111,7 +111,7 @@ def diag(c: Emitter, x: Any, /) -> Any:
 def fill_diagonal(c: Emitter, x: Any, value: Any, /) -> None:
     if type(x) is not Array or not is_number(value):
         raise Refusal("fills a diagonal with something other than a number")
-    (line := shaping.diagonal(c, x)).is_writable = x.is_writable
+    (line := shaping.diagonal(c, x)).access = x.access
     indexing.assign(c, line, value)
 
 

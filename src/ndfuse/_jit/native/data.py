@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from ndfuse._jit.native.integers import Condition, Size, now
 
 Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = tuple[int, ...]
+# NumPy can write to a "repeating" array, but its elements may share memory, so a region does not.
+Access: TypeAlias = Literal["writable", "read-only", "repeating"]
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 
@@ -204,7 +206,7 @@ class Array(Symbolic):
     order: Axes
     stored: Stored | None = None
     work: Map | Count | Gather | None = None
-    is_writable: bool = True
+    access: Access = "writable"
     is_ours: bool = False
     weight: int = 0
     born: int = field(default_factory=now)

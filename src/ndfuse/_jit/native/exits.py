@@ -97,7 +97,7 @@ class _Spiller:
                 return f"r.fresh({constant(x.dtype)}, ({shape}), {slot})"
             strides = self.integers(x.stored.strides)
             place = self.integers((x.stored.owner, x.stored.offset, x.stored.identity))
-            return f"r.array({layout}, {x.is_writable}, ({strides}), {place})"
+            return f"r.array({layout}, {x.access != 'read-only'}, ({strides}), {place})"
         if x.base:
             return f"{self.writer.text(x.base[0])}[{''.join(map(self._pick, x.base[1]))}]"
         return f"r.computed({layout}, {x.order}, {self._kernel(x)})"

@@ -201,8 +201,11 @@ class Inputs:
                 memory.overlaps.add(other.place.memory)
                 other.place.memory.overlaps.add(memory)
         place = Stored(memory, FIRST_INPUT + len(self.arrays), base, 0, 1, strides)
-        can_write = data.flags.writeable and not layout_of(data).repeats
-        array = Array(data.dtype, tuple(shape), order, place, None, can_write, born=0)
+        array = Array(data.dtype, tuple(shape), order, place, born=0)
+        if not data.flags.writeable:
+            array.access = "read-only"
+        elif layout_of(data).repeats:
+            array.access = "repeating"
         self.arrays.append((given.number, reading.number))
         self.sizes[f"{reading}.size"] = data.size
         self._counts.add(array.size)

@@ -95,7 +95,7 @@ class _Option:
         self.bounds = [(HIGHEST, LOWEST)] * len(self.pattern)
         self.variables: dict[int, Variable] = {}
         self.memory = first.place.memory if type(first) is Array else None
-        self.is_merged, self.is_writable = False, True
+        self.is_merged = False
 
     def _is_visible(self, part: Any, value: Any) -> bool:
         moment = self.slot.moment
@@ -134,15 +134,12 @@ class _Option:
             is_known = _is_same(self.pattern[n], part) and self._is_visible(part, value)
             if not is_known and self.pattern[n] is not _VARIES:
                 self.pattern[n], has_grown = _VARIES, True
-        if self.memory is not None:
-            has_grown |= self.is_writable and not value.is_writable
-            self.is_writable &= value.is_writable
-            if (memory := value.place.memory) is not self.memory:
-                has_grown |= self._merge_memory()
-                assert self.memory.sources is not None
-                self.memory.sources.add(memory)
-                if self.memory.only_after:
-                    self.slot.c.require_younger(memory, self.memory.only_after)
+        if self.memory is not None and (memory := value.place.memory) is not self.memory:
+            has_grown |= self._merge_memory()
+            assert self.memory.sources is not None
+            self.memory.sources.add(memory)
+            if self.memory.only_after:
+                self.slot.c.require_younger(memory, self.memory.only_after)
         return has_grown
 
     def is_known_from(self, moment: int) -> bool:
@@ -157,7 +154,6 @@ class _Option:
     def widen(self, other: _Option, moment: int) -> None:
         """Expect to vary as another has."""
         self.is_first_only &= other.is_first_only
-        self.is_writable &= other.is_writable
         if other.is_merged:
             self._merge_memory()
         for n, part in enumerate(other.pattern):
@@ -219,7 +215,7 @@ class _Option:
             return Scalar(as_scalar(first).kind, tuple(parts), getattr(first, "is_ours", False))
         shape, strides = tuple(parts[4 : 4 + first.ndim]), tuple(parts[4 + first.ndim :])
         place = Stored(self.memory, parts[0], parts[1], parts[2], parts[3], strides)
-        return Array(first.dtype, shape, first.order, place, None, self.is_writable, first.is_ours)
+        return Array(first.dtype, shape, first.order, place, None, first.access, first.is_ours)
 
 
 class Slot:
@@ -240,7 +236,7 @@ class Slot:
     def _kind(self, value: Any) -> tuple[str, Hashable]:
         kind: Any = type(value)
         if kind is Array:
-            return "parts", (value.dtype, value.order, value.is_ours)
+            return "parts", (value.dtype, value.order, value.access, value.is_ours)
         if kind in (Boxed, Letter):
             return "parts", (value.kind, value.contents) if kind is Boxed else kind
         if kind is Scalar:

@@ -331,5 +331,5 @@ def diagonal(c: Emitter, x: Any, /) -> Array:
     found = view(
         c, x, (integers.smaller(*x.shape),), (x.place.strides[0] + x.place.strides[1],), (0,)
     )
-    found.is_writable = False
+    found.access = "read-only"
     return found

@@ -218,8 +218,8 @@ def _is_apart(target: Array, source: Operand) -> Condition:
 
 def before_writing(c: Emitter, target: Array) -> None:
     """Store the pending arrays that read memory which is about to change."""
-    if not target.is_writable:
-        raise Refusal("writes to an array that is read-only")
+    if target.access != "writable":
+        raise Refusal(f"writes to an array that is {target.access}")
     memory = stored(c, target).place.memory
     held = arrays_in(c.live_values(is_finished=not c.is_midway))
 
@@ -278,7 +278,7 @@ def view(
     place = array.place._replace(
         offset=array.place.offset + shift, identity=-c.count_view(), strides=strides
     )
-    return Array(array.dtype, shape, order, place, None, array.is_writable)
+    return Array(array.dtype, shape, order, place, None, array.access)
 
 
 def picked_layout(
