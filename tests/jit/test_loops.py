@@ -421,7 +421,7 @@ def frozen(x):
         lambda: frozen(np.arange(8.0)),
         lambda: np.lib.stride_tricks.as_strided(np.ones(1), (8,), (0,)),
     ],
-    ids=["read-only", "repeating"],
+    ids=["read-only", "self-overlapping"],
 )
 def test_a_returned_view_is_as_writable_as_the_array_that_it_ends_up_viewing(make, steps):
     def run(a, steps):

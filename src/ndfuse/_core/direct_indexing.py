@@ -70,9 +70,9 @@ def _picks_few(data: Any, items: Sequence[Any]) -> bool:
     if count < settings.direct_below:
         return True
     if len(items) == 1 and size and data.ndim and items[0].dtype.kind in "iu":
-        return count // len(data) < settings.direct_below or (
-            is_small(size) and not is_large(count // len(data))
-        )
+        # A lone integer index picks whole rows, so this count is exact, however large the array.
+        picked = count // len(data)
+        return picked < settings.direct_below or (is_small(size) and not is_large(picked))
     for item in items:
         if type(item) is _ARRAY and item.dtype.kind == "b":
             count //= item.size or 1

@@ -19,8 +19,8 @@ from ndfuse._jit.native.integers import Condition, Size, now
 
 Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = tuple[int, ...]
-# NumPy can write to a "repeating" array, but its elements may share memory, so a region does not.
-Access: TypeAlias = Literal["writable", "read-only", "repeating"]
+# Elements of a self-overlapping array may share memory. NumPy writes to one, and a region does not.
+Access: TypeAlias = Literal["writable", "read-only", "self-overlapping"]
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 

@@ -205,7 +205,7 @@ class Inputs:
         if not data.flags.writeable:
             array.access = "read-only"
         elif layout_of(data).repeats:
-            array.access = "repeating"
+            array.access = "self-overlapping"
         self.arrays.append((given.number, reading.number))
         self.sizes[f"{reading}.size"] = data.size
         self._counts.add(array.size)
