@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,6 +32,8 @@ HANG_SECONDS = 120
 def cluster(folder, **options):
     environment = {"NDFUSE_CACHE_DIR": nd.config().cache_dir, "AWS_EC2_METADATA_DISABLED": "true"}
     with (
+        # Dask sets its workers' limits on malloc and threads in this process, and leaves them.
+        mock.patch.dict(os.environ),
         dask.config.set(
             {"temporary-directory": str(folder), "distributed.nanny.environ": environment}
         ),

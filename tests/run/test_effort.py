@@ -69,6 +69,8 @@ print((last - first) // 10)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_temporary_arrays_reuse_their_pages_unless_the_user_tunes_malloc(folder):
     folder.write("program.py", PAGE_FAULTS)
+    for name in [name for name in folder.environment if name.startswith(("MALLOC_", "GLIBC_"))]:
+        del folder.environment[name]
     assert int(folder.ndfuse("program.py").out) < 100
     folder.environment["MALLOC_TRIM_THRESHOLD_"] = "0"
     assert int(folder.ndfuse("program.py").out) > 100
