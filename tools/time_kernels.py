@@ -4,12 +4,14 @@
 
 CHECKOUT is a clone of https://github.com/serge-sans-paille/numpy-benchmarks. Every contender runs
 the same source on the suite's own inputs. For "arrays", "torch" and "jax", importing NumPy gives
-ndfuse, `torch._numpy` or `jax.numpy`, and the arguments are converted beforehand. "nd.jit",
-"torch.compile" and "numba" decorate the entry point, and take NumPy's arrays. A figure is a speed
-over NumPy's. A contender that fails, gives another answer or takes too long shows as "-".
+ndfuse, `torch._numpy` or `jax.numpy`, and the arguments are converted beforehand. For JAX, writes
+to slices become `.at[].set()`. "nd.jit", "torch.compile" and "numba" decorate the entry point, and
+take NumPy's arrays. A figure is a speed over NumPy's. A contender that fails, gives another answer
+or takes too long shows as "-". Any folder whose files have the suite's layout and comments will do.
 """
 
 import argparse
+import ast
 import builtins
 import copy
 import json
@@ -20,7 +22,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from time_npbench import ROUNDS, load_module, timed_call, timed_round
+from time_npbench import ROUNDS, load_module, timed_call, timed_round, use_fair_environment
 
 OURS = ("arrays", "nd.jit")
 EAGER = ("numpy", "torch")
@@ -40,12 +42,37 @@ def call_in(path):
     return name, dict(enumerate(eval(f"(lambda *x: x)({arguments}", names)))
 
 
-def with_numpy_as(library, path, name):
+class WithoutWrites(ast.NodeTransformer):
+    """Rewrites `x[i] = y` and `x[i] += y` as JAX needs them, to assign a new array to `x`."""
+
+    def visit_AugAssign(self, node):
+        value = ast.BinOp(node.target, node.op, node.value)
+        return self.visit_Assign(ast.Assign([node.target], value))
+
+    def visit_Assign(self, node):
+        target, *others = node.targets
+        if others or not isinstance(target, ast.Subscript):
+            return node
+        key = ast.Subscript(ast.Name("_key"), target.slice)
+        call = ast.Call(ast.Name("_written"), [target.value, key, node.value], [])
+        return ast.Assign([target.value], call)
+
+
+def written(array, index, value):
+    if hasattr(array, "at"):
+        return array.at[index].set(value)
+    array[index] = value
+    return array
+
+
+def with_numpy_as(library, path, name, rewrite=lambda tree: tree):
     def importing(module, *rest):
         return library if module == "numpy" else __import__(module, *rest)
 
     names = {"__builtins__": vars(builtins) | {"__import__": importing}}
-    exec(compile(path.read_text(), path, "exec"), names)
+    names |= {"_written": written, "_key": np.s_}
+    source = ast.unparse(ast.fix_missing_locations(rewrite(ast.parse(path.read_text()))))
+    exec(compile(source, path, "exec"), names)
     return names[name]
 
 
@@ -76,7 +103,8 @@ def contender(kind, path, name, inputs):
 
         jax.config.update("jax_enable_x64", True)
         fixed = [n for n, x in inputs.items() if not isinstance(x, np.ndarray)]
-        traced = jax.jit(with_numpy_as(jax.numpy, path, name), static_argnums=fixed)
+        function = with_numpy_as(jax.numpy, path, name, WithoutWrites().visit)
+        traced = jax.jit(function, static_argnums=fixed)
         transferring = converting(lambda x: jax.block_until_ready(jax.numpy.array(x)))
         return lambda *arguments: jax.block_until_ready(traced(*arguments)), transferring
     if kind == "torch":
@@ -117,15 +145,27 @@ def seconds(path, kind):
     return min(timed_round(function, inputs, fresh) for _ in range(ROUNDS))
 
 
+def described(error):
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
+
+
+def outcome(path, kind):
+    """Return a failure as text, since not every library's errors can be unpickled."""
+    try:
+        return seconds(path, kind)
+    except Exception as error:
+        return described(error)
+
+
 def measure(path, peers, timeout):
     """Each contender has a process of its own, so that none affects another's threads or heap."""
     row = {}
     for kind in ("numpy", *OURS, *peers):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
-                row[kind] = pool.apply_async(seconds, (path, kind)).get(timeout)
-            except Exception as error:
-                row[kind] = f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
+                row[kind] = pool.apply_async(outcome, (path, kind)).get(timeout)
+            except multiprocessing.TimeoutError as error:
+                row[kind] = described(error)
     return row
 
 
@@ -168,6 +208,7 @@ def main():
     ):
         parser.error(f"{options.checkout} has no such kernels")
     print(f"{'':26}{'numpy ms':>10}" + "".join(f"{kind:>14}" for kind in (*OURS, *peers)))
+    use_fair_environment()
     rows = {}
     for path in paths:
         row = rows[path.stem] = measure(path, peers, options.timeout)

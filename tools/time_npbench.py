@@ -121,6 +121,15 @@ def load_jit():
     return nd.jit
 
 
+def use_fair_environment():
+    """Give the contenders' processes the settings of `ndfuse bench`, which hold none of them back."""
+    from ndfuse._bench.child import environment
+
+    fair = environment()
+    os.environ.clear()
+    os.environ.update(fair)
+
+
 def settle():
     """Wait until the previous contender's threads have stopped spinning."""
     deadline = time.perf_counter() + SETTLING_SECONDS
@@ -485,6 +494,7 @@ def main():
         parser.error(f"{options.checkout} has no bench_info/*.json")
     if unknown := set(options.only or ()) - set(halves):
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
+    use_fair_environment()
     print_heading(options)
     rows = []
     for name, half in halves.items():
