@@ -292,7 +292,18 @@ REGION_TASKS = 64
 REGION_UNLOCKED_WORK = 2_000_000
 COST_PER_WORK = 32
 
-# A region leaves a matrix product of more multiplications than this to BLAS.
+# A loop finds by trial whether to share kernels of under BRIEF_WORK among threads. It compares
+# samples of SAMPLE_SECONDS, at least TRIAL_GAP_SECONDS apart, and loses TRIAL_LOSS of its time to
+# that. Once it has become SLOWED times as slow, the next trial comes SLOWED_HASTE times as soon.
+BRIEF_WORK = 16_000_000
+SAMPLE_SECONDS = 0.0005
+TRIAL_GAP_SECONDS = 0.005
+TRIAL_LOSS = 0.01
+SLOWED = 1.5
+SLOWED_HASTE = 8
+
+# A region leaves a matrix product of more multiplications than this to BLAS, unless it has
+# MANY_RESULTS.
 REGION_PRODUCT_WORK = 1 << 27
 
 # A smaller result is copied out of its buffer, which is kept for the next call.
@@ -433,6 +444,10 @@ FUSED_RESULTS = 64
 # deferred. It is worth a launch from DEFER_PRODUCT_WORK multiplications.
 OWN_PRODUCT_WORK = 1 << 31
 DEFER_PRODUCT_WORK = 1 << 21
+
+# With this many results, it is as fast as BLAS however long it is, and up to twice as fast if one
+# side is short. Fewer results make too few tasks.
+MANY_RESULTS = 1 << 16
 
 # Past this many rows, `x @ x.T` is quicker on BLAS, which computes only one triangle of it.
 SYMMETRIC_SIDE = 256

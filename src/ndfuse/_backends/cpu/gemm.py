@@ -37,11 +37,18 @@ def is_available() -> bool:
     return target().rivals_blas
 
 
+def is_tuned() -> bool:
+    """Whether ours is known to match BLAS on products of any size that have many results."""
+    return is_available() and target().has_avx2
+
+
 def suits(a: Layout, b: Layout) -> bool:
     """Whether to multiply these matrices here."""
-    work = a.shape[-2] * a.shape[-1] * b.shape[-1]
+    results = a.shape[-2] * b.shape[-1]
+    is_short = results * a.shape[-1] <= tuning.OWN_PRODUCT_WORK
+    is_wide = is_tuned() and results >= tuning.MANY_RESULTS
     is_contiguous = 1 in b.strides[-2:] or b.shape[-1] == 1 == b.shape[-2]
-    return is_available() and work <= tuning.OWN_PRODUCT_WORK and is_contiguous
+    return is_available() and (is_short or is_wide) and is_contiguous
 
 
 def _volume(nest: list[StridedLoop]) -> int:

@@ -43,6 +43,9 @@ KEEPS_GIL = 19
 # `BUFFERS` is the list of the objects in the slots.
 HOLD, BUFFERS, SET_ITEM, NEW_ARRAY, DTYPE_OF = range(20, 25)
 
+# `BRIEF` adds up the work of brief launches. While `ALONE` is not zero, those use no other thread.
+BRIEF, ALONE = range(25, 27)
+
 # How Python gets an array: not at all, as the region ends, or as an object from the start. The last
 # has the number of its dtype added.
 PRIVATE, RETURNED, AS_OBJECT = range(3)
@@ -160,7 +163,14 @@ def _launch(b: Builder) -> None:
             with b.when(work >= tuning.REGION_UNLOCKED_WORK):
                 release_gil(b)
             given = word(select(grain.eq(0), b.number(GIVEN + 3), GIVEN))
-            b.call(read(b, SHARE), read(b, POOL), kernel, given, tasks.value, scratch)
+            is_brief = b.now(work < tuning.BRIEF_WORK)
+            b.store(word(BRIEF), read(b, BRIEF) + select(is_brief, work, 0))
+            for is_alone in b.either(is_brief & read(b, ALONE).ne(0)):
+                if is_alone:
+                    for task in b.range(0, tasks.value):
+                        b.call(kernel, given, task, scratch)
+                else:
+                    b.call(read(b, SHARE), read(b, POOL), kernel, given, tasks.value, scratch)
 
 
 def _hold(b: Builder) -> None:

@@ -176,9 +176,8 @@ class Compiler(Splitting):
         if type(value) is Scalar and (pinned := self.inputs.pinned(value)) is not None:
             return pinned
         if type(value) is Range:
-            return range(
-                *(self.constant(integer(x)) for x in (value.start, value.stop, value.step))
-            )
+            parts = value.start, value.stop, value.step
+            return self.folded(range, *(self.constant(integer(x)) for x in parts))
         if isinstance(value, Symbolic):
             raise NotConstant("needs a number that changes to be a constant, as a list's index is")
         return super().constant(value)
@@ -223,6 +222,13 @@ class Compiler(Splitting):
         return self._flagged(result, _is_ours([first] if op is operator.getitem else args), args)
 
     def update_item(self, op: Any, owner: Any, key: Any, operand: ast.expr) -> None:
+        # Once paths have joined, a copy of some elements could not be told from a view of them.
+        if type(owner) is Mixed:
+            self.split(lambda x: self.update_item(op, x, key, operand), owner)
+        else:
+            self.split(lambda x: self._update_item(op, owner, x, operand), key)
+
+    def _update_item(self, op: Any, owner: Any, key: Any, operand: ast.expr) -> None:
         self.frame.stack.append(old := self.get_item(owner, key))
         is_copy = type(old) is Array and old.work is not None
         value = self.evaluate(operand)

@@ -36,7 +36,7 @@ from ndfuse._jit.native.data import (
 )
 from ndfuse._jit.native.elementwise import apply, as_data, same_extent
 from ndfuse._jit.native.emitter import Emitter
-from ndfuse._jit.native.integers import Size, if_negative, larger, smaller
+from ndfuse._jit.native.integers import Int, Size, if_negative, larger, smaller
 from ndfuse._jit.native.python_numbers import as_size, check_range
 from ndfuse._jit.native.rules import Rule, chosen, converter
 from ndfuse._jit.native.storing import copied, stored
@@ -78,6 +78,11 @@ def sliced(c: Emitter, key: slice, extent: Size) -> tuple[Size, Size, Size]:
         end(key.start, most if is_backward else least),
         end(key.stop, least if is_backward else most),
     )
+    if step == 1 and key.start is not None and key.stop is not None:
+        # `x[i : i + 1]` keeps an axis in order to broadcast it, which needs a known length.
+        if as_size(c, key.stop) - as_size(c, key.start) == 1 and isinstance(stop - start, Int):
+            c.check(integers.equal(stop - start, 1))
+            return start, 1, 1
     span = larger(start - stop if is_backward else stop - start, 0)
     return (
         start,

@@ -30,7 +30,7 @@ from ndfuse._jit.native import (
 from ndfuse._jit.native.data import Array, Axes, Map, Operand, Shape, parts_of
 from ndfuse._jit.native.elementwise import as_array, same_extent
 from ndfuse._jit.native.emitter import Call, Emitter
-from ndfuse._jit.native.integers import Size, pieces
+from ndfuse._jit.native.integers import Condition, Size, pieces
 from ndfuse._jit.native.rules import rule
 from ndfuse._jit.native.storing import stored
 
@@ -125,6 +125,14 @@ def _as_rows(a: Array) -> tuple[Size, Size] | None:
     return count, step
 
 
+def _is_symmetric(a: Array, b: Array) -> Condition:
+    """Whether this may be `x @ x.T`, of which BLAS computes only half."""
+    return a.ndim == 2 and integers.every(
+        integers.equal(*map(storing.address_of_first, (a, b))),
+        *map(integers.equal, a.place.strides, b.place.strides[::-1]),
+    )
+
+
 def _is_short(extent: Size) -> bool:
     return isinstance(extent, int) and extent <= tuning.UNROLLED
 
@@ -166,9 +174,12 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
         # BLAS's threads spin after a call, and would slow the kernels around a short one.
         is_short = integers.at_most(work, tuning.REGION_PRODUCT_WORK)
         is_cached = integers.at_most(b.size * dtype.itemsize, tuning.LAST_CACHE_BYTES)
-        is_narrow = integers.at_most(b.size * dtype.itemsize, 2 * tuning.CACHED_BYTES)
+        is_wide = gemm.is_tuned() and integers.every(
+            integers.at_most(tuning.MANY_RESULTS, result.size),
+            integers.negation(_is_symmetric(a, b)),
+        )
         is_own = integers.every(
-            integers.less(0, depth), integers.some(is_short, is_narrow), is_cached
+            integers.less(0, depth), integers.some(integers.every(is_short, is_cached), is_wide)
         )
         c.either(is_own, lambda: _by_own_product(c, a, *stacked, b, result), by_numpy)
     else:

@@ -7,12 +7,13 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from operator import is_
+from time import perf_counter
 from types import CellType, TracebackType
 from typing import Any
 
 from ndfuse._backends import cpu
 from ndfuse._backends.cpu import support
-from ndfuse._backends.cpu.support import EXIT, RETURNED, STATUS, Descriptor
+from ndfuse._backends.cpu.support import ALONE, BRIEF, EXIT, RETURNED, STATUS, Descriptor
 from ndfuse._basics import tuning
 from ndfuse._basics.config import settings
 from ndfuse._ir.loops import Function
@@ -24,6 +25,7 @@ from ndfuse._jit.native.exits import Exit
 from ndfuse._jit.native.generators import Drawing
 from ndfuse._jit.native.results import Results
 from ndfuse._jit.native.services import Workspace
+from ndfuse._jit.native.sharing import Sharing
 
 _idle_workspaces: list[Workspace] = []
 _DESCRIPTOR_WORDS = len(Descriptor._fields)
@@ -128,6 +130,7 @@ class NativeRegion(Region):
         self._descriptors = (ctypes.c_int64 * len(words))(*words)
         self._table = ctypes.addressof(self._descriptors)
         self._loaded: list[object] = []
+        self._sharing = Sharing() if c.has_loops and c.kernels else None
         self._early_exits = self._early_work = 0
         guards.release()
 
@@ -157,10 +160,12 @@ class NativeRegion(Region):
         if threads.size != settings.threads and self._kernels:
             threads.resize(settings.threads)
         self._pack(values, workspace.pages)
-        words[EXIT] = words[STATUS] = 0
+        words[EXIT] = words[STATUS] = words[ALONE] = 0
         words[support.DESCRIPTORS] = self._table
         workspace.answer = run = _Run(self, workspace, cells, values)
         error = None
+        if self._sharing:
+            run.start_timing(self._sharing)
         try:
             if self._generators:
                 run.draw()
@@ -169,6 +174,8 @@ class NativeRegion(Region):
         except BaseException as caught:
             error = caught.with_traceback(_below_region(caught.__traceback__))
         workspace.answer = outcome = None
+        if self._sharing and words[BRIEF]:
+            run.note_time(self._sharing)
         if words[EXIT]:
             way = self._exits[words[EXIT] - 1]
             outcome = self._call(way, values, run.results())
@@ -202,13 +209,22 @@ class NativeRegion(Region):
 class _Run:
     """One run's answers to native code. `seen` holds the watched readings at the last pause."""
 
-    __slots__ = ("_cells", "_drawings", "_region", "_values", "_workspace", "has_failed", "seen")
+    __slots__ = (
+        "_cells", "_drawings", "_region", "_started", "_values", "_workspace", "has_failed", "seen",
+    )  # fmt: skip
 
     def __init__(self, region: NativeRegion, workspace: Workspace, cells: Any, values: Any) -> None:
         self._region, self._workspace, self._cells, self._values = region, workspace, cells, values
         self.seen: list[Any] = []
         self._drawings: Sequence[Drawing] = ()
         self.has_failed = False
+
+    def start_timing(self, sharing: Sharing) -> None:
+        words = self._workspace.words
+        words[BRIEF], words[ALONE], self._started = 0, sharing.is_alone, perf_counter()
+
+    def note_time(self, sharing: Sharing) -> None:
+        sharing.note(self._workspace.words[BRIEF], perf_counter() - self._started)
 
     def results(self) -> Results:
         region = self._region
@@ -248,12 +264,17 @@ class _Run:
         for drawing in self._drawings:
             drawing.let_go()
         if request < 0:
+            if region._sharing and self._workspace.words[BRIEF]:
+                self.note_time(region._sharing)
+                self.start_timing(region._sharing)
             self._pause(region._exits[-request - 1])
         elif request < len(region._services):
             if region._services[request](self._workspace):
                 self.has_failed = True
         else:
             self._load(request - len(region._services))
+            if region._sharing:
+                self.start_timing(region._sharing)
         for drawing in self._drawings:
             drawing.hold()
 
