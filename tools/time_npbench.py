@@ -122,7 +122,7 @@ def load_jit():
 
 
 def use_fair_environment():
-    """Give the contenders' processes the settings of `ndfuse bench`, which hold none of them back."""
+    """Give the contenders the settings of `ndfuse bench`, which hold none of them back."""
     from ndfuse._bench.child import environment
 
     fair = environment()

@@ -314,6 +314,9 @@ REGION_COPIED_BYTES = 32 << 10
 STORED_FROM_COST = 8
 LONGEST_FUSED = 600
 
+# A reduction of up to this many elements for each result is elementwise work on slices.
+ELEMENTWISE_FOLD = 8
+
 # One kernel stores up to this many arrays.
 STORED_TOGETHER = 6
 

@@ -64,6 +64,14 @@ def ndfuse() -> Library:
     return Library(_namespace(nd, nd.value_and_grad), nd.asarray, finish=nd.evaluate, trace=nd.jit)
 
 
+def ndfuse_jit() -> Library:
+    return replace(ndfuse(), wrap=nd.jit, trace=_same)
+
+
+def numpy_jit() -> Library:
+    return replace(numpy(), wrap=nd.jit)
+
+
 def _no_gradients(loss: Program) -> Program:
     raise expressions.Unsupported("NumPy has no gradients")
 
@@ -240,6 +248,8 @@ PEERS = {
     "cupy": Peer("cupy", cupy),
     "torch-gpu": Peer("torch", partial(_torch_on_gpu, torch_eager)),
     "torch.compile-gpu": Peer("torch", partial(_torch_on_gpu, torch_compiled)),
+    "nd.jit": Peer("ndfuse", ndfuse_jit),
+    "nd.jit-numpy": Peer("ndfuse", numpy_jit),
     "one-thread": Peer("ndfuse", ndfuse, dict.fromkeys(_THREAD_COUNTS, "1")),
 }
 

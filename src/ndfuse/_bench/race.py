@@ -32,7 +32,7 @@ GROUPS = {
     "cupy": Group(["cupy"], "eager CuPy"),
     "torch-gpu": Group(["torch-gpu"], "eager PyTorch on the GPU"),
     "torch.compile-gpu": Group(["torch.compile-gpu"], "torch.compile on the GPU"),
-    "best": Group([name for name in PEERS if name != "one-thread"], "the best peer"),
+    "best": Group([name for name, x in PEERS.items() if x.package != "ndfuse"], "the best peer"),
     "one-thread": Group(["one-thread"], "ndfuse on one thread"),
 }
 BOUND_FACTOR, BOUND_SECONDS = 1.25, 2e-6
@@ -46,12 +46,12 @@ class Row(NamedTuple):
     def times(self) -> dict[str, float]:
         return {name: x["seconds"] for name, x in self.outcomes.items() if x["status"] == "ok"}
 
-    def ratios(self) -> dict[str, float]:
+    def ratios(self, ours: str = "ndfuse") -> dict[str, float]:
         times = self.times
         return {
-            group: min(rivals) / times["ndfuse"]
+            group: min(rivals) / times[ours]
             for group, (names, _) in GROUPS.items()
-            if "ndfuse" in times and (rivals := [times[name] for name in names if name in times])
+            if ours in times and (rivals := [times[name] for name in names if name in times])
         }
 
     def share_of_bound(self) -> float | None:
@@ -103,6 +103,18 @@ def _cell(outcome: Outcome) -> str:
     return "-" if outcome["status"] == "unsupported" else outcome["status"]
 
 
+def _decorated(suite: Suite, rows: Sequence[Row]) -> dict[str, list[str]]:
+    """Return the means of the ways of running under `nd.jit` that took part."""
+    return {
+        f"Geometric means of {ours}": [
+            f"{statistics.geometric_mean(found):.2f}x {GROUPS[group].legend}"
+            for group in suite.ratios
+            if (found := [x[group] for row in rows if group in (x := row.ratios(ours))])
+        ]
+        for ours in ("nd.jit", "nd.jit-numpy")
+    }
+
+
 def summarise(suite: Suite, rows: Sequence[Row], machine: Sequence[limits.Limits] = ()) -> Report:
     """Tabulate a race. Shares of the bandwidth are of the last of `machine`, if it is given."""
     ratios = [row.ratios() for row in rows]
@@ -125,6 +137,7 @@ def summarise(suite: Suite, rows: Sequence[Row], machine: Sequence[limits.Limits
             f"{mean:.2f}x {GROUPS[group].legend} ({len(columns[group])} of {len(rows)} cases)"
             for group, mean in means.items()
         ],
+        **_decorated(suite, rows),
         "Losses": losses or ["none"],
         "Problems": [
             problem(row.job, name, outcome)

@@ -70,12 +70,17 @@ class Group:
         longest = tuning.EPILOGUE_LENGTH if self.product else tuning.KERNEL_LENGTH
         return self.call is not None or self.cost > longest
 
-    def accepts(self, path: tuple[Axis, ...]) -> bool:
-        """Whether adding a root inside the loops `path` leaves enough parallelism."""
+    def accepts(self, path: tuple[Axis, ...], is_split: bool = False) -> bool:
+        """Whether adding a root inside the loops `path` leaves enough parallelism.
+
+        Threads share a split reduction along its reduced loops, so it needs far more without those.
+        """
         common = _common(self.spine, path)
+        paths = [x.path for x in self.roots if x.is_split] + [path] * is_split
+        is_cut = any(x != common for x in paths)
+        enough = tuning.SHARED_WALK_ROWS if is_cut else tuning.PARALLEL_ROWS
         return not self.is_full and (
-            common == self.spine == path
-            or (volume(common) >= tuning.PARALLEL_ROWS and not self.product)
+            common == self.spine == path or (volume(common) >= enough and not self.product)
         )
 
     def add(self, root: Root) -> None:

@@ -303,7 +303,7 @@ class _Scheduler:
             if (
                 is_related
                 and not (isinstance(node.step, Scan) or group.product)
-                and group.accepts(group.top.nest(extents))
+                and group.accepts(group.top.nest(extents), is_split)
             ):
                 break
         else:

@@ -380,6 +380,13 @@ class Program:
         return isinstance(module, str) and is_library(module, self.project.lessons.home)
 
 
+def _call_method(kind: type) -> Any:
+    for base in kind.__mro__:
+        if "__call__" in (members := vars(base)):
+            return members["__call__"]
+    return None
+
+
 def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
     """Return the items that a loop has left."""
     kind, *parts = description
@@ -503,6 +510,13 @@ class Call:
 
     def callee(self, function: Any, place: int) -> Callable[..., Any]:
         """Return what to call in place of a function, so that it gets regions of its own."""
+        if type(function) is partial:
+            inner = self.callee(function.func, place)
+            is_same = inner is function.func
+            return function if is_same else partial(inner, *function.args, **function.keywords)
+        if type(method := _call_method(type(function))) is FunctionType:
+            inner = self.callee(bound := MethodType(method, function), place)
+            return function if inner is bound else inner
         plain: Any = function.__func__ if type(function) is MethodType else function
         program = self._program.project.program(plain) if type(plain) is FunctionType else None
         call: Call | None = self

@@ -22,8 +22,9 @@ METHOD = """Every library runs the same source, written as for NumPy: none is gi
 layer norm, GELU or buffer donation, and numexpr runs only the programs that it can express. Each
 has its own process, and one is timed at a time. A time is the median of warm calls, and counts
 only if the first and the last result match NumPy's in float64. Ratios above 1 favour ndfuse.
-The peer one-thread is ndfuse itself on one thread. A share of the bandwidth is the time that this
-machine needs just to read the inputs and write the outputs, at their size, over ndfuse's time."""
+Three peers are ndfuse itself: on one-thread, under nd.jit, and under nd.jit on NumPy's arrays. A
+share of the bandwidth is the time that this machine needs just to read the inputs and write the
+outputs, at their size, over ndfuse's time."""
 
 
 def _size(text: str) -> int:

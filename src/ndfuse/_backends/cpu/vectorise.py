@@ -20,6 +20,7 @@ Loops: TypeAlias = tuple[int, ...]
 _COSTED = (ir.Compute, ir.Running)
 _LOOP_COST = 2
 _GATHER_COST_PER_LANE = 2.5
+_SCATTER_COST_PER_LANE = 5
 _MAX_LANES = 64
 _POINTER_REGISTERS = 12
 
@@ -169,7 +170,9 @@ class Vectoriser:
                 shuffles = (stride & -stride).bit_length() + odd - 2
                 total += registers * abs(stride) * (1 + shuffles)
             else:
-                total += len(cluster) * vector.lanes * _GATHER_COST_PER_LANE
+                is_store = isinstance(cluster[0], ir.Store)
+                each = _SCATTER_COST_PER_LANE if is_store else _GATHER_COST_PER_LANE
+                total += len(cluster) * vector.lanes * each
         return total
 
     def _gathers(self, loop: int) -> set[ir.Statement]:

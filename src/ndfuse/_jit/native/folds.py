@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
-from ndfuse._basics.dtypes import DType
+from ndfuse._basics.dtypes import DType, int64
 from ndfuse._basics.records import NamedTuple
-from ndfuse._ir.functions import Reducer
-from ndfuse._ir.scalar import Expr
+from ndfuse._ir.functions import Reducer, ScalarFunction
+from ndfuse._ir.scalar import Expr, constant
 from ndfuse._ir.vectors import as_address
-from ndfuse._jit.native import integers, nests, storing
+from ndfuse._jit.native import integers, nests, slicing, storing
 from ndfuse._jit.native.data import (
     Array,
     Axes,
     Map,
     Memory,
     Operand,
+    Pick,
     Scalar,
     Shape,
     Stored,
 )
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import Size
-from ndfuse._jit.native.rules import results, same
+from ndfuse._jit.native.rules import Rule, results, same
 
 # Column totals are split into at most this many parts, each of at least so many rows.
 _COLUMN_PARTS = 8
@@ -47,7 +49,7 @@ def fold_all(
 ) -> tuple[Expr, ...]:
     """Reduce over every axis. Each tile leaves its state in the workspace, to be merged here."""
     b, width = c.builder, len(reducer.dtypes)
-    storing.prepare(c, operands, sum(n != 1 for n in shape))
+    storing.prepare(c, operands, storing.long_axes(shape))
     nest = nests.Nest(shape, order, operands, order)
     state = nest.reduction(reducer, operands, (), list(nest.loops.values()))
     for part, dtype in enumerate(reducer.dtypes):
@@ -173,6 +175,35 @@ class _Fold(NamedTuple):
         del c.frame.stack[height:]
 
 
+@cache
+def _in_turn(reducer: Reducer, count: int) -> ScalarFunction:
+    """Return the function that reduces so many elements, given the parts of one after another."""
+
+    def reduce(*parts: Expr) -> Expr | Sequence[Expr]:
+        state: Sequence[Expr] = reducer.start()
+        width = len(parts) // count
+        for n in range(count):
+            position = () if reducer.position is None else (constant(n, reducer.position),)
+            state = results(reducer.step(*state, *parts[n * width : (n + 1) * width], *position))
+        return reducer.finish(*state)
+
+    return reduce
+
+
+def _elementwise(
+    c: Emitter, reducer: Reducer, operands: list[Operand], shape: Shape, axes: list[int], kept: Axes
+) -> Map:
+    """Reduce a few elements, such as x, y and z, as a function of slices that fuses like any other."""
+    whole, terms, made = [Pick(0, 1, n) for n in shape], [], slicing.Parts()
+    for positions in product(*(range(shape[axis]) for axis in axes)):  # type: ignore[arg-type]
+        for axis, position in zip(axes, positions, strict=True):
+            whole[axis] = Pick(position, 1, 1)
+        for x in (slicing.sliced_operand(c, x, whole, made) for x in operands):
+            terms.append(x._replace(axes=tuple(n if n is None else kept.index(n) for n in x.axes)))
+    function = _in_turn(reducer, len(terms) // len(operands))
+    return Map(function, tuple(terms), Rule(function, tuple(x.dtype for x in terms), int64).cost)
+
+
 def fold(
     c: Emitter,
     reducer: Reducer,
@@ -193,15 +224,20 @@ def fold(
         total = Scalar(dtype.type, fold_all(c, reducer, operands, shape, order))
         work = Map(same, (Operand(total, dtype),), 0)
         return Array(dtype, extents, tuple(range(len(extents))), None, work) if extents else total
-    storing.prepare(c, operands, sum(n != 1 for n in shape))
-    result = c.allocate(dtype, extents, tuple(kept.index(axis) for axis in order if axis in kept))
+    storing.prepare(c, operands, storing.long_axes(shape))
+    own_order = tuple(kept.index(axis) for axis in order if axis in kept)
+    count = integers.product(shape[axis] for axis in axes)
+    if isinstance(count, int) and 0 < count <= tuning.ELEMENTWISE_FOLD:
+        work = _elementwise(c, reducer, operands, shape, [x for x in order if x in axes], kept)
+        weight = work.cost + sum(x.value.weight + 2 for x in work.operands)
+        return Array(dtype, extents, own_order, None, work, weight=weight)
+    result = c.allocate(dtype, extents, own_order)
     job = _Fold(c, reducer, operands, shape, order, axes, result, _at(result, kept))
     long = [
         x
         for x in order
         if not (isinstance(shape[x], int) and integers.high(shape[x]) <= tuning.UNROLLED)
     ]
-    count = integers.product(shape[axis] for axis in axes)
 
     def nothing() -> None:
         identity = Scalar(dtype.type, results(reducer.finish(*reducer.start())))

@@ -78,11 +78,11 @@ def sliced(c: Emitter, key: slice, extent: Size) -> tuple[Size, Size, Size]:
         end(key.start, most if is_backward else least),
         end(key.stop, least if is_backward else most),
     )
-    if step == 1 and key.start is not None and key.stop is not None:
-        # `x[i : i + 1]` keeps an axis in order to broadcast it, which needs a known length.
-        if as_size(c, key.stop) - as_size(c, key.start) == 1 and isinstance(stop - start, Int):
-            c.check(integers.equal(stop - start, 1))
-            return start, 1, 1
+    is_open = key.start is None or key.stop is None or not isinstance(stop - start, Int)
+    # `x[i : i + 1]` keeps an axis in order to broadcast it, which needs a known length.
+    if step == 1 and not is_open and as_size(c, key.stop) - as_size(c, key.start) == 1:
+        c.check(integers.equal(stop - start, 1))
+        return start, 1, 1
     span = larger(start - stop if is_backward else stop - start, 0)
     return (
         start,

@@ -113,7 +113,7 @@ def _whole_sum(c: Emitter, x: Array) -> Scalar:
     """Give a short sum NumPy's very bits, which can decide a tie or the way that a draw goes."""
     totals = [c.builder.variable(0, part) for part in parts_of(x.dtype)]
     c.frame.stack.append(x)
-    storing.prepare(c, [x.operand()], x.ndim)
+    storing.prepare(c, [x.operand()], storing.long_axes(x.shape))
     height = len(c.frame.stack)
 
     def keep(total: Scalar) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ndfuse._basics import tuning
 from ndfuse._jit.native import storing
 from ndfuse._jit.native.data import Array, Map, Operand, Pick, graph_of
@@ -9,24 +11,29 @@ from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.rules import same
 
 _ONLY = Pick(0, 1, 1)
-_Key = tuple[Array, tuple[Pick, ...]]
+# The slices that have been made so far, so that work which was shared stays shared.
+Parts = dict[tuple[Array, tuple[Pick, ...]], Array]
 
 
-def _part(c: Emitter, array: Array, picks: tuple[Pick, ...], made: dict[_Key, Array]) -> Array:
+def sliced_operand(c: Emitter, x: Operand, picks: Sequence[Pick], made: Parts) -> Operand:
+    """Return what is left of an operand once its reader has been sliced."""
+    if type(x.value) is not Array:
+        return x
+    own = tuple(_ONLY if axis is None else picks[axis] for axis in x.axes)
+    axes = (None if pick.length == 1 else n for n, pick in zip(x.axes, own, strict=True))
+    return Operand(_part(c, x.value, own, made), x.dtype, tuple(axes))
+
+
+def _part(c: Emitter, array: Array, picks: tuple[Pick, ...], made: Parts) -> Array:
     """Return the elements that a slice of each axis takes."""
+    if picks == tuple(Pick(0, 1, n) for n in array.shape):
+        return array
     if (array, picks) in made:
         return made[array, picks]
     if type(array.work) is not Map:
         return made.setdefault((array, picks), storing.picked(c, array, picks))
-
-    def inner(x: Operand) -> Operand:
-        if type(x.value) is not Array:
-            return x
-        own = tuple(_ONLY if axis is None else picks[axis] for axis in x.axes)
-        axes = (None if pick.length == 1 else n for n, pick in zip(x.axes, own, strict=True))
-        return Operand(_part(c, x.value, own, made), x.dtype, tuple(axes))
-
-    work = array.work._replace(operands=tuple(map(inner, array.work.operands)))
+    operands = tuple(sliced_operand(c, x, picks, made) for x in array.work.operands)
+    work = array.work._replace(operands=operands)
     shape = storing.picked_layout(array, picks)[0]
     part = Array(array.dtype, shape, array.order, None, work, weight=array.weight)
     return made.setdefault((array, picks), part)

@@ -45,6 +45,11 @@ def _rank(array: Array) -> int:
     return sum(n != 1 for n in array.shape)
 
 
+def long_axes(shape: Shape) -> int:
+    """Count the axes that need a loop. Along the others a kernel is unrolled, and repeats nothing."""
+    return sum(not (isinstance(n, int) and 0 < n <= tuning.UNROLLED) for n in shape)
+
+
 def _wasteful(
     c: Emitter, operands: Iterable[Operand], rank: int, results: Sequence[Array] = ()
 ) -> list[Array]:
@@ -61,7 +66,7 @@ def _wasteful(
         if (array := stack.pop()) in seen or array.work is None:
             continue
         seen.add(array)
-        is_repeated = array in needed_again or _rank(array) < rank
+        is_repeated = array in needed_again or long_axes(array.shape) < rank
         is_costly = is_repeated and cost_of(array) >= tuning.STORED_FROM_COST
         if is_costly or (array.base and array.base[0].stored):
             found.append(array)
@@ -108,7 +113,7 @@ def _store_group(c: Emitter, group: list[Array]) -> None:
     count = 0
     while count < len(group):
         count, operands = len(group), [y for x in group if x.work for y in x.work.operands]
-        for array in (others := _wasteful(c, operands, _rank(group[0]), group)):
+        for array in (others := _wasteful(c, operands, long_axes(group[0].shape), group)):
             group += [array] * _may_join(group, array)
     store_together(c, others)
     if not (group := [x for x in group if x.work]):
@@ -252,7 +257,7 @@ def assign(c: Emitter, target: Array, source: Operand) -> None:
     """Write an operand, whose shape has been checked, to an array."""
     c.frame.stack += target, source.value
     before_writing(c, target)
-    prepare(c, [source], _rank(target))
+    prepare(c, [source], long_axes(target.shape))
     source = _with_snapshots(c, target, source)
 
     def by_copy() -> None:

@@ -82,6 +82,10 @@ def _only_names(target: ast.expr) -> bool:
     return isinstance(target, ast.Name)
 
 
+def _may_store(value: ast.expr) -> bool:
+    return isinstance(value, ast.Call) and root_name(value.func) not in _USUAL_LIBRARIES
+
+
 class _Normaliser:
     def __init__(self) -> None:
         self.temporaries: list[str] = []
@@ -119,8 +123,15 @@ class _Normaliser:
 
     def _assignment(self, targets: list[Any], value: ast.expr, at: ast.stmt) -> Iterator[ast.stmt]:
         target = targets[0]
-        may_store = isinstance(value, ast.Call) and root_name(value.func) not in _USUAL_LIBRARIES
-        if all(isinstance(x, ast.Name) for x in targets):
+        items = value.elts if isinstance(value, ast.Tuple) else []
+        if any(map(_may_store, items)) and ast.Starred not in map(type, items):
+            # A call can write to the caller's arrays only if it is a statement of its own.
+            held = [self._temporary(x) for x in items]
+            yield from (_assign([x], item, at) for x, item in zip(held, items, strict=True))
+            loads = like(value, elts=[like(x, ctx=ast.Load()) for x in held])
+            yield from self._assignment(targets, loads, at)
+            yield _assign([*held], ast.copy_location(ast.Constant(None), value), at)
+        elif all(isinstance(x, ast.Name) for x in targets):
             yield _assign(targets, value, at)
         elif len(targets) == 1 and isinstance(target, ast.Tuple | ast.List):
             parts = [] if _only_names(target) else [self._temporary(x) for x in target.elts]
@@ -131,7 +142,7 @@ class _Normaliser:
                 yield from self._moved(
                     part, [item.value if type(item) is ast.Starred else item], at
                 )
-        elif len(targets) == 1 and not may_store:
+        elif len(targets) == 1 and not _may_store(value):
             yield _assign(targets, value, at)
         else:
             yield _assign([whole := self._temporary(value)], value, at)
