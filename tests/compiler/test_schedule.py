@@ -243,3 +243,16 @@ def test_a_float32_variance_is_accurate_in_one_pass(axis, first):
     found = nd.var(nd.asarray(data), axis)
     assert sum("float32[1001, 1003]" in x.reads for x in nd.explain(found).kernels) == 1
     np.testing.assert_allclose(found, data.astype(np.float64).var(axis), rtol=1.2e-7)
+
+
+def test_a_small_result_beside_column_sums_leaves_them_shared_among_threads():
+    def fitted(x, y):
+        centred = x - x.mean(axis=0)
+        slope = (centred * y).sum(axis=0) / (centred**2).sum(axis=0)
+        return slope, ((y - slope * centred) ** 2).sum(axis=0)
+
+    x, y = numbers(20_000, 40, dtype="float64"), numbers(20_000, 1, dtype="float64")
+    found = fitted(nd.asarray(x), nd.asarray(y))
+    summing = [kernel for kernel in nd.explain(*found).kernels if "sum" in kernel.operations]
+    assert min(kernel.launch.tasks for kernel in summing) >= 4
+    np.testing.assert_allclose(found, fitted(x, y), 1e-9)

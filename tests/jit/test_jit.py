@@ -695,3 +695,20 @@ def test_a_row_sparse_gradient_is_not_read_stale():
         assert total().item() == 2 * len(rows)
     with nd.config(mode="auto"):
         assert_left_to_python(total.__wrapped__, because="row-sparse")
+
+
+@pytest.mark.parametrize("make", [np.zeros, nd.zeros])
+@pytest.mark.parametrize("size", [1, 3, 50_000])
+@pytest.mark.parametrize("is_patched", [False, True])
+def test_a_constant_that_is_written_and_then_read_reaches_the_argument(make, size, is_patched):
+    def reset(a, b):
+        a[:] = 0.5
+        scale = 2 if a[0] > 0 else 3
+        if is_patched:
+            a[-1:] = b[:1]
+        return nd.softmax(b) * scale
+
+    jitted = nd.jit(reset)
+    for _ in range(2):
+        assert jitted(a := make(size), nd.ones(2)).tolist() == [1, 1]
+        assert a.tolist() == [0.5] * (size - 1) + [1 if is_patched else 0.5]

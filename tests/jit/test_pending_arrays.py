@@ -1,5 +1,7 @@
 """What regions fuse: slices of pending arrays, and several results in one kernel."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.special
@@ -145,3 +147,70 @@ def test_a_hot_kernel_is_compiled_again_and_keeps_its_bits(monkeypatch):
         jitted(x)
     assert len(heated) == 2
     assert outcome(jitted, [x]) == cold
+
+
+def launches_of(monkeypatch, function, *args):
+    """Return how many launches a function compiles to, after comparing its result with Python's."""
+    launches, launch = [], Emitter.launch
+    monkeypatch.setattr(Emitter, "launch", lambda c, x: (launches.append(x), launch(c, x)))
+    assert outcome(nd.jit(function, strict=True), args) == outcome(function, args)
+    return len(launches)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "argmax", "argmin", "any", "all"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_short_reduction_fuses_with_the_work_around_it(monkeypatch, name, axis):
+    reduce = getattr(np, name)
+
+    def weighted(x):
+        return x * (reduce(x * 2 - 4, axis=axis, keepdims=True) + 1)
+
+    x = np.arange(600.0).reshape(50, 3, 4) % 7
+    assert launches_of(monkeypatch, weighted, x) == 1
+
+
+def test_results_from_different_inputs_share_a_kernel(monkeypatch):
+    def momentum(x, speed, force):
+        speed = 0.5 * speed + 0.25 * force
+        return x - speed, speed
+
+    assert launches_of(monkeypatch, momentum, GRID, GRID + 1, GRID * 2) == 1
+
+
+def test_a_costly_array_is_computed_once_for_a_statements_two_reductions(monkeypatch):
+    def moments(x):
+        y = np.sqrt(x * x) / 2
+        return y.max(), y.min()
+
+    assert launches_of(monkeypatch, moments, GRID) == 3
+
+
+class Smoother:
+    def __call__(self, x):
+        print(end="")
+        for _ in range(3):
+            x = 0.5 * x + 0.25 * x[::-1]
+        return x
+
+
+def filled(x, value):
+    x[1:] = value
+    return x
+
+
+def swapping(x, y):
+    for _ in range(3):
+        x, y = filled(y, x[:-1] * 2), x
+    return x, y
+
+
+@pytest.mark.parametrize("function", [Smoother(), partial(Smoother.__call__, None)])
+def test_a_callable_with_a_line_of_python_still_gets_regions(function):
+    jitted = nd.jit(function)
+    np.testing.assert_array_equal(jitted(GRID), function(GRID))
+    assert [region.kind for region in jitted.explain(GRID).regions] == ["loops"]
+
+
+def test_a_call_inside_a_tuple_may_write_to_its_argument():
+    args = GRID, GRID + 1
+    assert outcome(nd.jit(swapping, strict=True), args) == outcome(swapping, args)

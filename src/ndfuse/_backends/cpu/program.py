@@ -78,6 +78,12 @@ def estimate(kernel: Kernel, trips: Trips) -> float:
     return Vectoriser(kernel, trips, target()).cost
 
 
+def outer_lanes(kernel: Kernel, trips: Trips) -> int:
+    """Return how many iterations of the first loop run at once."""
+    choices = Vectoriser(kernel, trips, target()).choices.values()
+    return max((x.lanes for x in choices if x.loop == 0), default=1)
+
+
 def loop_text(kernel: Kernel, trips: Trips) -> str:
     """Return a kernel's loop IR, for people to read."""
     return ir_text(lowered(kernel, trips, target()))

@@ -13,7 +13,7 @@ from ndfuse._basics.dtypes import DType, bool_, uint8
 from ndfuse._basics.layout import dense
 from ndfuse._ir.scalar import Expr
 from ndfuse._jit.evaluation.values import Refusal, name_of
-from ndfuse._jit.native import exactness, integers, scalars, sequential
+from ndfuse._jit.native import exactness, scalars, sequential
 from ndfuse._jit.native.data import (
     Array,
     Axes,
@@ -80,7 +80,7 @@ def common_dtype(*values: Any) -> DType:
 
 def same_extent(c: Emitter, a: Size, b: Size) -> Size:
     """An axis whose length is 1 only at run time is not broadcast here, but by Python."""
-    c.check(integers.equal(a, b))
+    c.check_equal(a, b)
     return b if isinstance(b, int) else a
 
 

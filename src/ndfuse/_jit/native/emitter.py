@@ -46,7 +46,7 @@ from ndfuse._jit.native.data import (
     graph_of,
 )
 from ndfuse._jit.native.integers import LONGEST, Condition, Size, expr
-from ndfuse._jit.syntax.liveness import Live
+from ndfuse._jit.syntax.liveness import Live, read_apart
 
 
 class TooLate(Refusal):
@@ -127,6 +127,7 @@ class Emitter(Interpreter):
         self.written: list[Memory] = []
         self.handler: loops.Label | None = None
         self.known: set[Expr] = set()
+        self._equalities: dict[Expr, set[Size]] = {}
         self.statement_started = 0
         self.keeper: Reading | None = None
 
@@ -182,6 +183,12 @@ class Emitter(Interpreter):
             values += x.loops, x.result, () if is_finished and x is frame else x.stack
         return values
 
+    def reread_values(self) -> list[Any]:
+        """Return the values of the variables that several parts of this statement read."""
+        frame = self.frame
+        names = read_apart(frame.statement) if frame.statement else ()
+        return [self.variables.get((frame.own, name)) for name in names]
+
     def move_to(self, position: int, live: Live, result: Any = None) -> None:
         """Say where Python would take over from here on. All that came before is complete."""
         frame = self.frame
@@ -199,6 +206,19 @@ class Emitter(Interpreter):
             raise Refusal("raises an error, or makes a number that does not fit")
         self.leave_unless(condition)
         self.known.add(condition)
+
+    def check_equal(self, a: Size, b: Size) -> None:
+        self.check(condition := integers.equal(a, b))
+        if isinstance(condition, Expr):
+            self._equalities[condition] = {a, b}
+
+    def are_equal(self, a: Size, b: Size) -> bool:
+        """Whether the checks so far show it, as they do for the lengths of different inputs."""
+        pairs = [pair for condition, pair in self._equalities.items() if condition in self.known]
+        same = {a}
+        while b not in same and (more := [x for x in pairs if len(x & same) == 1]):
+            same.update(*more)
+        return b in same
 
     def is_checked_early(self, slack: Size) -> bool:
         """Have the open loop check beforehand that an integer is never negative, if it can."""

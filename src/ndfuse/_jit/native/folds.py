@@ -49,7 +49,7 @@ def fold_all(
 ) -> tuple[Expr, ...]:
     """Reduce over every axis. Each tile leaves its state in the workspace, to be merged here."""
     b, width = c.builder, len(reducer.dtypes)
-    storing.prepare(c, operands, storing.long_axes(shape))
+    storing.prepare_to_reduce(c, operands, shape)
     nest = nests.Nest(shape, order, operands, order)
     state = nest.reduction(reducer, operands, (), list(nest.loops.values()))
     for part, dtype in enumerate(reducer.dtypes):
@@ -193,7 +193,7 @@ def _in_turn(reducer: Reducer, count: int) -> ScalarFunction:
 def _elementwise(
     c: Emitter, reducer: Reducer, operands: list[Operand], shape: Shape, axes: list[int], kept: Axes
 ) -> Map:
-    """Reduce a few elements, such as x, y and z, as a function of slices that fuses like any other."""
+    """Reduce a few elements, such as x, y and z, as a function of slices, which can be fused."""
     whole, terms, made = [Pick(0, 1, n) for n in shape], [], slicing.Parts()
     for positions in product(*(range(shape[axis]) for axis in axes)):  # type: ignore[arg-type]
         for axis, position in zip(axes, positions, strict=True):
@@ -224,7 +224,7 @@ def fold(
         total = Scalar(dtype.type, fold_all(c, reducer, operands, shape, order))
         work = Map(same, (Operand(total, dtype),), 0)
         return Array(dtype, extents, tuple(range(len(extents))), None, work) if extents else total
-    storing.prepare(c, operands, storing.long_axes(shape))
+    storing.prepare_to_reduce(c, operands, shape)
     own_order = tuple(kept.index(axis) for axis in order if axis in kept)
     count = integers.product(shape[axis] for axis in axes)
     if isinstance(count, int) and 0 < count <= tuning.ELEMENTWISE_FOLD:

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
+from ndfuse._backends.cpu.program import outer_lanes
 from ndfuse._basics import tuning
 from ndfuse._basics.dtypes import DType, bool_, int64
 from ndfuse._compiler.indexing import Axis
@@ -306,7 +307,7 @@ class Nest:
         return self.compute(reducer.merge, before, state)
 
     def call(self, most_tiles: int = tuning.REGION_TASKS, grain: int = 0) -> Call:
-        """Finish the kernel. By default, the tiles of a lone loop are whole vectors."""
+        """Finish the kernel. If its first loop is vectorised, its tiles are whole vectors."""
         extents = [self._extents[axis] for axis in self.loops]
         sizes: list[Any] = [self._size(x) if x != 0 else self.argument(0) for x in extents[1:]]
         first = [ir.Loop(*map(ir.Argument, range(_FIRST_ARGUMENT)))] if extents else []
@@ -316,6 +317,8 @@ class Nest:
             x if isinstance(x, int) and 0 < x <= tuning.SHORT else _LONG_TRIP for x in extents
         )
         grain = grain or (tuning.TILE_ALIGNMENT if len(extents) == 1 else 1)
+        if len(extents) > 1:
+            grain = max(grain, outer_lanes(kernel, trips))
         work = integers.product(extents) * max(self._cost, 1)
         fused = FusedKernel(kernel, trips, grain, most_tiles)
         return Call(fused, extents[0] if extents else 1, work, tuple(self._arguments))

@@ -113,7 +113,7 @@ def _whole_sum(c: Emitter, x: Array) -> Scalar:
     """Give a short sum NumPy's very bits, which can decide a tie or the way that a draw goes."""
     totals = [c.builder.variable(0, part) for part in parts_of(x.dtype)]
     c.frame.stack.append(x)
-    storing.prepare(c, [x.operand()], storing.long_axes(x.shape))
+    storing.prepare_to_reduce(c, [x.operand()], x.shape)
     height = len(c.frame.stack)
 
     def keep(total: Scalar) -> None:
@@ -211,6 +211,8 @@ def variance(
 ) -> Any:
     if np.dtype(elementwise.promotion_kind(x := as_data(c, x))).kind == "c":
         raise Refusal("takes the variance of complex numbers")
+    if type(x) is Array and storing.cost_of(x) >= 2 * tuning.STORED_FROM_COST:
+        storing.stored(c, x)
     centred = ufunc(c, np.subtract, x, mean(c, x, axis, keepdims=axis is not None))
     total, count = counted(c, "sum", ufunc(c, np.square, centred), axis, None, keepdims)
     return _divided(

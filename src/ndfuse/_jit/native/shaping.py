@@ -197,7 +197,7 @@ def flatten(c: Emitter, x: Any, /) -> Array:
     x = as_array(c, x)
     result = c.allocate(x.dtype, (x.size,), (0,), [x])
     order = c_order(x.ndim)
-    storing.prepare(c, [x.operand()], 0)
+    storing.prepare(c, [x.operand()], storing.long_axes(x.shape))
     c.launch(
         nests.assignment(
             view(c, result, x.shape, dense_strides(x.shape, order), order), x.operand()
@@ -266,7 +266,7 @@ def joined(c: Emitter, arrays: Sequence[Array], axis: int, is_new: bool = False)
     orders = {tuple(n for n in x.order if x.shape[n] != 1) for x in arrays}
     if any(list(order) != sorted(order) for order in orders):
         raise Refusal("joins arrays that are not in C order")
-    storing.prepare(c, [x.operand() for x in arrays], 0)
+    storing.prepare(c, [x.operand() for x in arrays], storing.long_axes(arrays[0].shape))
     result, start = c.allocate(dtype, tuple(shape), c_order(len(shape))), 0
     strides = result.place.strides
     steps, pieces = strides[:axis] + strides[axis + is_new :], []

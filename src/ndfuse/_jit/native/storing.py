@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ndfuse._backends.cpu import support
 from ndfuse._basics import tuning
@@ -46,21 +47,27 @@ def _rank(array: Array) -> int:
 
 
 def long_axes(shape: Shape) -> int:
-    """Count the axes that need a loop. Along the others a kernel is unrolled, and repeats nothing."""
+    """Count the axes that need a loop. A kernel unrolls the others, and repeats no work there."""
     return sum(not (isinstance(n, int) and 0 < n <= tuning.UNROLLED) for n in shape)
 
 
 def _wasteful(
-    c: Emitter, operands: Iterable[Operand], rank: int, results: Sequence[Array] = ()
+    c: Emitter,
+    operands: Iterable[Operand],
+    rank: int,
+    results: Sequence[Array] = (),
+    also: Iterable[Any] = (),
 ) -> list[Array]:
     """Return the pending arrays that a kernel with `rank` long axes should not just compute.
 
-    Those are the costly ones that are broadcast, or that more than its `results` will need.
+    Those are the costly ones that are broadcast, or that more than its `results` will need: later
+    statements, or the values that are `also` held.
     """
     stack = [x.value for x in operands if type(x.value) is Array and x.value.work]
     if not stack:
         return []
-    needed_again = set(graph_of(arrays_in(c.live_values(is_finished=True)), ends=results))
+    held = [*c.live_values(is_finished=True), *also]
+    needed_again = set(graph_of(arrays_in(held), ends=results))
     found, seen = [], set(results)
     while stack:
         if (array := stack.pop()) in seen or array.work is None:
@@ -80,12 +87,31 @@ def prepare(c: Emitter, operands: Iterable[Operand], rank: int) -> None:
     store_together(c, _wasteful(c, operands, rank))
 
 
-def _may_join(group: list[Array], array: Array) -> bool:
+def _transposes(array: Array) -> bool:
+    """Whether it reads a matrix across its rows. Only a kernel with no reduction does that well."""
+    if type(array.work) is not Map or long_axes(array.shape) < 2:
+        return False
+    return any(
+        x.value.stored and x.value.order[-1] != array.order[-1]
+        for x in array.work.operands
+        if type(x.value) is Array and x.axes == array.operand().axes
+    )
+
+
+def prepare_to_reduce(c: Emitter, operands: Sequence[Operand], shape: Shape) -> None:
+    """Do as `prepare` does, where the rest of the statement may need some of the arrays again."""
+    store_together(c, filter(_transposes, graph_of(arrays_in(x.value for x in operands))))
+    store_together(c, _wasteful(c, operands, long_axes(shape), also=c.reread_values()))
+
+
+def _may_join(c: Emitter, group: list[Array], array: Array) -> bool:
     """Whether one kernel should store both, since they have work or a large input in common."""
     first = group[0]
     if array.work is None or array.base or len(group) >= tuning.STORED_TOGETHER:
         return False
-    if (array.shape, array.order) != (first.shape, first.order) or array.work[0] is zeros:
+    if array.order != first.order or array.work[0] is zeros:
+        return False
+    if not all(map(c.are_equal, array.shape, first.shape)):
         return False
     theirs = graph_of(group)
     shared = {*theirs}.intersection(own := graph_of([array]))
@@ -105,7 +131,7 @@ def store_together(c: Emitter, arrays: Iterable[Array]) -> None:
             continue
         group = [last]
         for array in reversed(waiting):
-            group += [array] * _may_join(group, array)
+            group += [array] * _may_join(c, group, array)
         _store_group(c, group)
 
 
@@ -114,7 +140,7 @@ def _store_group(c: Emitter, group: list[Array]) -> None:
     while count < len(group):
         count, operands = len(group), [y for x in group if x.work for y in x.work.operands]
         for array in (others := _wasteful(c, operands, long_axes(group[0].shape), group)):
-            group += [array] * _may_join(group, array)
+            group += [array] * _may_join(c, group, array)
     store_together(c, others)
     if not (group := [x for x in group if x.work]):
         return

@@ -4,6 +4,7 @@ Only those need values when a region ends, so the others can be fused away.
 """
 
 import ast
+from collections import defaultdict
 from typing import Any, TypeAlias
 
 from ndfuse._basics.records import NamedTuple
@@ -32,6 +33,19 @@ def _header(node: Any) -> list[ast.AST]:
         case ast.Try():
             return [x.type for x in node.handlers if x.type]
     return [node]
+
+
+def read_apart(statement: ast.stmt) -> list[str]:
+    """Return the names that a statement reads both inside one of its calls and outside it."""
+    places: dict[str, set[ast.AST | None]] = defaultdict(set)
+    stack: list[tuple[ast.AST, ast.AST | None]] = [(x, None) for x in _header(statement)]
+    while stack:
+        node, call = stack.pop()
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            places[node.id].add(call)
+        call = call or (node if isinstance(node, ast.Call) else None)
+        stack += [(child, call) for child in ast.iter_child_nodes(node)]
+    return [name for name, calls in places.items() if len(calls) > 1]
 
 
 def _surely_bound(node: Any) -> set[str]:

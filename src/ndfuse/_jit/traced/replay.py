@@ -71,6 +71,10 @@ class Replay:
         self, trace: Trace, arguments: Sequence[Storage], results: Sequence[NDArray]
     ) -> None:
         finals = {x: trace.overlay[x] for x, y in trace.inputs.items() if trace.overlay[x] is not y}
+        # Contents that depend on no input may have been evaluated, and still have to be written.
+        for storage, value in finals.items():
+            if value.data is not None:
+                finals[storage] = trace.overlay[storage] = _copy(value)
         wanted = [*trace.calls, *_returned(results, finals.values()), *finals.values()]
         values = list(dict.fromkeys((*wanted, *dependency_order(wanted))))
         slots = {value: slot for slot, value in enumerate(values)}
