@@ -251,7 +251,8 @@ def test_a_small_result_beside_column_sums_leaves_them_shared_among_threads():
         slope = (centred * y).sum(axis=0) / (centred**2).sum(axis=0)
         return slope, ((y - slope * centred) ** 2).sum(axis=0)
 
-    x, y = numbers(20_000, 40, dtype="float64"), numbers(20_000, 1, dtype="float64")
+    x = numbers(20_000, 40, dtype="float64")
+    y = x.sum(axis=1, keepdims=True)
     found = fitted(nd.asarray(x), nd.asarray(y))
     summing = [kernel for kernel in nd.explain(*found).kernels if "sum" in kernel.operations]
     assert min(kernel.launch.tasks for kernel in summing) >= 4

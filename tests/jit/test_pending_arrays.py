@@ -214,3 +214,40 @@ def test_a_callable_with_a_line_of_python_still_gets_regions(function):
 def test_a_call_inside_a_tuple_may_write_to_its_argument():
     args = GRID, GRID + 1
     assert outcome(nd.jit(swapping, strict=True), args) == outcome(swapping, args)
+
+
+@pytest.mark.parametrize("shape", [(37, 41), (3, 9, 70), (9, 3, 5), (600, 130), (6, 0), (0, 6)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_running_totals_along_rows_have_numpys_bits(shape, dtype, order):
+    def totals(x, axis):
+        return np.cumsum(-x, axis), np.cumprod(x / 3 + 1, axis), np.cumsum(x[..., ::-1] * 0, axis)
+
+    x = np.random.default_rng(0).uniform(-2, 2, shape).astype(dtype, order)
+    x[:1] = 0
+    axis = -1 if order == "C" else 0
+    for found, expected in zip(nd.jit(totals)(x, axis), totals(x, axis), strict=True):
+        assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((5, 37, 29), (5, 29, 41)),
+        ((2, 3, 37, 29), (3, 29, 70)),
+        ((6, 1, 37, 29), (1, 5, 29, 41)),
+        ((37, 29), (6, 29, 41)),
+        ((6, 37, 29), (29, 41)),
+        ((0, 37, 29), (0, 29, 41)),
+        ((6, 37, 0), (6, 0, 41)),
+        ((700, 5, 6), (700, 6, 7)),
+    ],
+)
+@pytest.mark.parametrize("order", ["C", "F", "transposed"])
+def test_products_of_stacks(first, second, order):
+    def product(a, b):
+        return a @ b + 1
+
+    a, b = (np.random.default_rng(0).integers(-9, 9, x).astype("f4") for x in (first, second))
+    a, b = (x.mT.copy().mT if order == "transposed" else x.copy(order) for x in (a, b))
+    np.testing.assert_array_equal(nd.jit(product)(a, b), product(a, b), strict=True)

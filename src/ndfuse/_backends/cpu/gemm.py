@@ -145,16 +145,23 @@ def _assembly(form: Form, processor: Target) -> str:
     return assembly(product_function(form, processor), processor)
 
 
-def code_for(dtype: DType, width: int, is_transposed: bool) -> Code:
-    """Return the code for two matrices whose sizes are not known yet. See `arguments_for`."""
-    spacings = (0, SCATTERED if is_transposed else 1, 1)
+def code_for(dtype: DType, width: int, is_transposed: bool, batch_loops: int) -> Code:
+    """Return the code for stacks of matrices whose sizes are not known yet."""
+    spacings, loops = (0, SCATTERED if is_transposed else 1, 1), (batch_loops, 1, 1)
     form = Form(
-        dtype, width, is_transposed, False, False, False, spacings, (0, 1, 1), (storing(dtype),)
+        dtype, width, is_transposed, False, False, False, spacings, loops, (storing(dtype),)
     )
     return loaded(_assembly(form, target()), target())
 
 
-def arguments_for(sizes: Sizes[Any], a: Any, b: Any, result: Any) -> tuple[Any, ...]:
-    """Return the arguments of `code_for`. Each factor is an address and its two strides."""
-    walks = (a[0], 0, *a[1:]), (b[0], b[2], 0, b[1]), (result, 1, sizes.columns, 0)
-    return (*sizes, sizes.rows, sizes.depth, *(number for walk in walks for number in walk))
+def arguments_for(sizes: Sizes[Any], batch: Any, a: Any, b: Any, result: Any) -> tuple[Any, ...]:
+    """Return the arguments of `code_for`.
+
+    Each array is its address, its strides along the batch, and its strides down and across.
+    """
+    walks = (
+        (a[0], 0, *a[1], a[2], a[3]),
+        (b[0], b[3], *b[1], 0, b[2]),
+        (result[0], result[3], *result[1], result[2], 0),
+    )
+    return (*sizes, *batch, sizes.rows, sizes.depth, *(number for walk in walks for number in walk))

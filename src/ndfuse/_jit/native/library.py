@@ -211,15 +211,17 @@ def updated(c: Emitter, op: Any, old: Any, value: Any) -> Any:
     return new
 
 
-def _cumulative(name: str, combine: Any, c: Emitter, x: Any, /, axis: Any = None) -> Any:
+def _cumulative(
+    name: str, combine: Any, identity: float, c: Emitter, x: Any, /, axis: Any = None
+) -> Any:
     x = as_array(c, x)
     dtype = getattr(np, name)(np.ones(1, x.dtype)).dtype
     if dtype not in (int64, uint64, float32, float64) or not x.ndim:
         raise Refusal(f"calls `{name}` on {x.dtype}")
     x = x if dtype == x.dtype else elementwise.astype(c, x, dtype)
-    x = shaping.flatten(c, x) if axis is None and x.ndim > 1 else storing.stored(c, x)
+    x = shaping.flatten(c, x) if axis is None and x.ndim > 1 else x
     c.frame.stack.append(x)
-    return sequential.scan(c, combine, x, shaping.axis_or_first(c, axis, x.ndim))
+    return sequential.scan(c, combine, identity, x, shaping.axis_or_first(c, axis, x.ndim))
 
 
 def _nonzero(c: Emitter, x: Any, /) -> tuple[Any, ...]:
@@ -383,8 +385,9 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "mean": reductions.mean, "var": reductions.variance, "std": _std, "dot": products.dot,
     "clip": _clip, "ravel": shaping.ravel, "swapaxes": shaping.swapaxes,
     "diagonal": shaping.diagonal, "nonzero": _nonzero, "repeat": shaping.repeat,
-    "cumsum": partial(_cumulative, "cumsum", operator.add),
-    "cumprod": partial(_cumulative, "cumprod", operator.mul),
+    # Starting from 0.0 would turn a first element of -0.0 into 0.0.
+    "cumsum": partial(_cumulative, "cumsum", operator.add, -0.0),
+    "cumprod": partial(_cumulative, "cumprod", operator.mul, 1),
     "searchsorted": searching.searchsorted,
     "trace": lambda c, x, /: reduced(c, "sum", shaping.diagonal(c, x)),
     **{name: partial(_accumulating, name) for name in ("sum", "prod")},

@@ -290,6 +290,12 @@ class Nest:
             )
         return args[0]
 
+    def running(self, function: ScalarFunction, identity: float, element: Item) -> Item:
+        """Return the total so far along the innermost loop."""
+        fields = (function, element.number, identity, element.dtypes[0])
+        self._cost += tuning.SCAN_COST
+        return self._make(ir.Running, fields, element.dtypes, (element,), self.loops.values())
+
     def accumulated(
         self, reducer: Reducer, loops: Sequence[Axis], old: Sequence[Item], state: Item
     ) -> Item:

@@ -94,8 +94,17 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
     )
 
 
-def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, result: Array) -> None:
-    (depth, columns), (down, across) = b.shape, b.place.strides
+def _by_own_product(c: Emitter, a: Array, b: Array, result: Array) -> None:
+    (*batch, rows, columns), depth = result.shape, b.shape[-2]
+    # The long axes of the batch, counted from the end, where the factors' axes are aligned.
+    axes = [n - result.ndim for n, extent in enumerate(batch) if extent != 1]
+    extents = [result.shape[n] for n in axes]
+
+    def walk(x: Array) -> tuple[Any, ...]:
+        strides = x.place.strides
+        steps = [strides[n] if n >= -x.ndim and x.shape[n] != 1 else 0 for n in axes]
+        return storing.address_of_first(x), steps, *strides[-2:]
+
     width = _TILE_WIDTHS[target().vector_registers]
     panel = width * cpu.vector_bytes() // a.dtype.itemsize
     panels = pieces(columns, panel)
@@ -104,13 +113,30 @@ def _by_own_product(c: Emitter, a: Array, rows: Size, a_row: Size, b: Array, res
         panels - tuning.WAKE_FROM_TASKS, lambda: _SHORT_CHUNK, lambda: tuning.PRODUCT_CHUNK_ROWS
     )
     chunks = pieces(rows, chunk)
-    left, right, out = map(storing.address_of_first, (a, b, result))
     sizes = Sizes[Any](rows, columns, depth, slab, panel, panels, chunk, chunks)
-    given = gemm.arguments_for(
-        sizes, (left, a_row, a.place.strides[-1]), (right, down, across), out
+    given = gemm.arguments_for(sizes, extents, walk(a), walk(b), walk(result))
+    kernel = services.ProductKernel(a.dtype, width, b.place.strides[-1] != 1, len(axes))
+    tasks = integers.product((*extents, panels, chunks))
+    c.launch(Call(kernel, tasks, integers.product((result.size, depth)), given))
+
+
+def _suits_own_product(a: Array, b: Array) -> Condition:
+    """BLAS's threads spin after a call, and would slow the kernels around it."""
+    if a.dtype.kind != "f" or 1 not in b.place.strides[-2:] or not gemm.is_available():
+        return False
+    depth, columns = b.shape[-2:]
+    results = integers.product((a.shape[-2], columns))
+    work = integers.product((results, depth))
+    is_short = integers.every(
+        integers.at_most(work, tuning.REGION_PRODUCT_WORK),
+        integers.at_most(depth * columns * a.dtype.itemsize, tuning.LAST_CACHE_BYTES),
     )
-    kernel = services.ProductKernel(a.dtype, width, across != 1)
-    c.launch(Call(kernel, panels * chunks, integers.product((rows, columns, depth)), given))
+    is_wide = gemm.is_tuned() and integers.every(
+        integers.at_most(tuning.MANY_RESULTS, results), integers.negation(_is_symmetric(a, b))
+    )
+    # Each matrix of a stack takes a task of its own.
+    least = 0 if a.ndim == b.ndim == 2 else _FUSED_WORK
+    return integers.every(integers.less(least, work), integers.some(is_short, is_wide))
 
 
 def _as_rows(a: Array) -> tuple[Size, Size] | None:
@@ -127,7 +153,7 @@ def _as_rows(a: Array) -> tuple[Size, Size] | None:
 
 def _is_symmetric(a: Array, b: Array) -> Condition:
     """Whether this may be `x @ x.T`, of which BLAS computes only half."""
-    return a.ndim == 2 and integers.every(
+    return a.ndim == b.ndim == 2 and integers.every(
         integers.equal(*map(storing.address_of_first, (a, b))),
         *map(integers.equal, a.place.strides, b.place.strides[::-1]),
     )
@@ -155,35 +181,22 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
     work = integers.product((*shape, depth))
     result = c.allocate(dtype, shape, tuple(range(len(shape))))
     c.operations += 1
-    stacked = _as_rows(a) if b.ndim == 2 and 1 in b.place.strides else None
+    left, out = a, result
+    if a.ndim > 2 == b.ndim and (stacked := _as_rows(a)):
+        left = storing.view(c, a, (stacked[0], depth), (stacked[1], a.place.strides[-1]), (0, 1))
+        out = storing.view(c, result, (stacked[0], shape[-1]), (shape[-1], 1), (0, 1))
+    is_own = _suits_own_product(left, b)
 
     def fused() -> None:
         height = len(c.frame.stack)
         c.launch(nests.assignment(result, _fused(c, a, b, batch, depth).operand()))
         del c.frame.stack[height:]
 
-    def by_numpy() -> None:
-        if not stacked:
-            delegating.fill(c, np.matmul, [a, b], result, work)
-            return
-        left = storing.view(c, a, (stacked[0], depth), (stacked[1], a.place.strides[-1]), (0, 1))
-        flat = storing.view(c, result, (stacked[0], shape[-1]), (shape[-1], 1), (0, 1))
-        delegating.fill(c, np.matmul, [left, b], flat, work)
+    def otherwise() -> None:
+        is_tiny = (is_own is False or out.ndim > 2) and integers.at_most(work, _FUSED_WORK)
+        c.either(is_tiny, fused, lambda: delegating.fill(c, np.matmul, [left, b], out, work))
 
-    if stacked and dtype.kind == "f" and gemm.is_available():
-        # BLAS's threads spin after a call, and would slow the kernels around a short one.
-        is_short = integers.at_most(work, tuning.REGION_PRODUCT_WORK)
-        is_cached = integers.at_most(b.size * dtype.itemsize, tuning.LAST_CACHE_BYTES)
-        is_wide = gemm.is_tuned() and integers.every(
-            integers.at_most(tuning.MANY_RESULTS, result.size),
-            integers.negation(_is_symmetric(a, b)),
-        )
-        is_own = integers.every(
-            integers.less(0, depth), integers.some(integers.every(is_short, is_cached), is_wide)
-        )
-        c.either(is_own, lambda: _by_own_product(c, a, *stacked, b, result), by_numpy)
-    else:
-        c.either(integers.at_most(work, _FUSED_WORK), fused, by_numpy)
+    c.either(is_own, lambda: _by_own_product(c, left, b, out), otherwise)
     return result
 
 

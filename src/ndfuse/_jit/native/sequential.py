@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ndfuse._basics.dtypes import int64
 from ndfuse._ir import reducers
 from ndfuse._ir.scalar import Lowering, convert
-from ndfuse._jit.native import folds, integers
+from ndfuse._jit.native import folds, integers, nests
 from ndfuse._jit.native.data import Array, Count, Scalar, Selected, Shape
 from ndfuse._jit.native.emitter import Emitter
 from ndfuse._jit.native.integers import LONGEST, Int, Size, expr
 from ndfuse._jit.native.rules import same
-from ndfuse._jit.native.storing import load, stored, write
+from ndfuse._jit.native.storing import load, long_axes, prepare, stored, write
 
 ELEMENT_COST = 32
 _RUN = 8
@@ -125,9 +125,25 @@ def scatter(
     c.operations += 2
 
 
-def scan(c: Emitter, combine: Lowering, x: Array, axis: int) -> Array:
-    """Return the running totals of a stored array along an axis."""
-    b, result = c.builder, c.allocate(x.dtype, x.shape, x.order)
+def _scan_rows(c: Emitter, combine: Lowering, identity: float, x: Array) -> Array:
+    """Do as `scan` does along the innermost axis, in a kernel whose threads share the rows."""
+    prepare(c, [x.operand()], long_axes(x.shape))
+    result = c.allocate(x.dtype, x.shape, x.order)
+    nest = nests.Nest(x.shape, x.order, [result.operand(), x.operand()], x.order[-1:])
+    for copy in nest.copies():
+        total = nest.running(combine, identity, *nest.value(x.operand(), copy))
+        nest.store(result, result.operand().axes, copy, nests.parts(total))
+    c.launch(nest.call())
+    c.operations += 2
+    return result
+
+
+def scan(c: Emitter, combine: Lowering, identity: float, x: Array, axis: int) -> Array:
+    """Return an array's running totals along an axis."""
+    if axis == x.order[-1] and long_axes(x.shape) > long_axes((x.shape[axis],)) > 0:
+        return _scan_rows(c, combine, identity, x)
+    b, x = c.builder, stored(c, x)
+    result = c.allocate(x.dtype, x.shape, x.order)
     # The loops follow the order in memory. Along the innermost, the total stays in a register.
     place, total = x.order.index(axis), b.variable(0, x.dtype)
     outer, inner = (tuple(x.shape[n] for n in y) for y in (x.order[:place], x.order[place + 1 :]))

@@ -56,11 +56,12 @@ class ProductKernel(NamedTuple):
     dtype: DType
     width: int
     is_transposed: bool
+    batch_loops: int
     grain: int = 0
     most_tiles: int = 0
 
     def load(self, hot: Sequence[int] | None = None) -> Loaded:
-        code = gemm.code_for(self.dtype, self.width, self.is_transposed)
+        code = gemm.code_for(self.dtype, self.width, self.is_transposed, self.batch_loops)
         return Loaded(code.addresses["kernel"], code)
 
 
