@@ -169,17 +169,12 @@ class Pool:
 
     def _reused(self, nbytes: int) -> Block | None:
         """Return the most recently used block that is large enough and wastes under an eighth."""
-        if self._expired:
-            # In a loop that is usually the one whose array has just died.
-            lease = self._expired.pop()
-            self._leases.discard(lease)
-            if (
-                0 <= lease.block.size - nbytes <= nbytes >> 3
-                and len(self._expired) < tuning.POOL_BLOCKS
-            ):
-                return lease.block
+        # In a loop that is usually the one whose array has just died.
+        if self._expired and (freed := self._freed(-1)):
+            if 0 <= freed.size - nbytes <= nbytes >> 3 and len(self._expired) < tuning.POOL_BLOCKS:
+                return freed
             self._collect()
-            self.give_back(lease.block)
+            self.give_back(freed)
         for block in reversed(self._idle):
             if 0 <= block.size - nbytes <= nbytes >> 3 and self._claim(block):
                 return block
@@ -196,10 +191,17 @@ class Pool:
 
     def _collect(self) -> None:
         """Take back the blocks whose arrays have died."""
-        while self._expired:
-            lease = self._expired.pop(0)
-            self._leases.discard(lease)
-            self.give_back(lease.block)
+        while self._expired and (block := self._freed(0)):
+            self.give_back(block)
+
+    def _freed(self, place: int) -> Block | None:
+        """End a dead array's lease, unless another thread has just ended the last one."""
+        try:
+            lease = self._expired.pop(place)
+        except IndexError:
+            return None
+        self._leases.discard(lease)
+        return lease.block
 
     def _shrink(self, keep_bytes: int) -> None:
         for block in self._idle.copy():

@@ -162,6 +162,20 @@ def test_idle_memory_goes_back_with_no_further_call(monkeypatch):
     assert pages() is None
 
 
+@pytest.mark.parametrize("use", [Pool.trim, lambda own: own.take(800_000)])
+def test_another_thread_may_take_back_the_last_block_first(use):
+    class Raced(list):
+        def pop(self, place):
+            own.give_back(super().pop(place).block)
+            return super().pop(place)
+
+    own = Pool()
+    own._expired = Raced()
+    own.allocate(dense(nd.float64, (100_000,)))
+    use(own)
+    assert (own._expired, own.idle_bytes) == ([], 0)
+
+
 def test_a_cut_does_not_store_all_pairs():
     points = nd.asarray(np.random.default_rng(0).normal(size=(1500, 3)))
     nd.trim_pool()
