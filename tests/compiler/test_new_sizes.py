@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from fresh import forget_kernels
 
 import ndfuse as nd
-from ndfuse._backends.cpu import jit, program
+from ndfuse._backends.cpu import jit
 from ndfuse._basics import tuning
 from ndfuse._runtime.force import clear_plans
 
@@ -18,8 +19,8 @@ def compiled(monkeypatch):
     monkeypatch.setattr(jit, "object_code", lambda *args: texts.append(args) or original(*args))
     monkeypatch.setattr(tuning, "SIZES_PLANNED", 1 << 60)
     monkeypatch.setattr(tuning, "HOT_WORK", 1 << 60)
-    for clear in (clear_plans, program._compiled.cache_clear, program.loaded.cache_clear):
-        clear()
+    monkeypatch.setattr(tuning, "NATIVE_FROM_CALLS", -1)
+    forget_kernels()
     with nd.config(mode="auto", cache_dir=""):
         yield texts
     clear_plans()
