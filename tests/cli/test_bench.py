@@ -153,12 +153,6 @@ def test_each_wide_program_has_one_subject():
     assert len(by_subject) == 84
 
 
-def test_the_untuned_suite_has_the_tagged_programs():
-    tagged = [name for name, case in SUITES["wide"].cases.items() if case.is_untuned]
-    assert tagged == list(SUITES["untuned"].cases)
-    assert len(tagged) == 12
-
-
 def test_a_crash_costs_one_answer(tmp_path):
     with child.Child("numpy", str(tmp_path)) as worker:
         assert worker.ask("expect", "core", GELU)["status"] == "ok"

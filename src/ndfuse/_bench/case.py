@@ -54,8 +54,7 @@ Inputs = Callable[[Data], Sequence[NDArray[Any]]]
 class Case:
     """A program. `ties` is the share of results that rounding may flip, as in an argmin.
 
-    ndfuse runs one that `is_traced` under `nd.jit`. One that `is_untuned` has never guided a
-    change to ndfuse, so it shows the speed to expect of a new program. Remove the tag once it has.
+    ndfuse runs one that `is_traced` under `nd.jit`.
     """
 
     name: str
@@ -65,7 +64,6 @@ class Case:
     dtype: DTypeLike = np.float32
     ties: float = 0.0
     is_traced: bool = False
-    is_untuned: bool = False
 
     def inputs(self, size: int) -> Sequence[NDArray[Any]]:
         return self.make_inputs(Data(size, self.dtype))
@@ -98,16 +96,13 @@ class Suite:
         size: int = 0,
         dtype: DTypeLike = np.float32,
         ties: float = 0.0,
-        is_untuned: bool = False,
     ) -> Callable[[Program], Program]:
         """Add the decorated program under its own name, at `size` or else the suite's sizes."""
 
         def add(program: Program) -> Program:
             name = program.__name__
             sizes = [size] if size else self.sizes
-            self.cases[name] = Case(
-                name, program, inputs, sizes, dtype, ties, is_untuned=is_untuned
-            )
+            self.cases[name] = Case(name, program, inputs, sizes, dtype, ties)
             return program
 
         return add

@@ -39,5 +39,4 @@ SUITES = {
     ),
     "wide": wide.suite,
     **wide.SUBJECTS,
-    "untuned": wide.untuned,
 }

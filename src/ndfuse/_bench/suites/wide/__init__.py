@@ -24,4 +24,3 @@ SUBJECTS = {
 }
 
 suite = Suite(cases={name: case for x in SUBJECTS.values() for name, case in x.cases.items()})
-untuned = Suite(cases={name: case for name, case in suite.cases.items() if case.is_untuned})

@@ -93,7 +93,6 @@ def portfolio_risk(xp: Namespace, returns: Array, weights: Array) -> Array:
     lambda data: [data.normal(data.rows(700), 1), *data.uniform(0.1, 0.5, 3, 700)],
     size=7_000_700,
     dtype=np.float64,
-    is_untuned=True,
 )
 def credit_losses(xp: Namespace, economy: Array, link: Array, depth: Array, owed: Array) -> Array:
     threshold = (-6 * depth - xp.sqrt(link) * economy) / xp.sqrt(1 - link)
@@ -141,7 +140,6 @@ def momentum_strategy(xp: Namespace, returns: Array) -> Array:
     lambda data: [data.uniform(1, 2, data.rows(390), 390), data.integers(900, data.rows(390), 390)],
     size=1_170_000,
     dtype=np.float64,
-    is_untuned=True,
 )
 def weighted_prices(xp: Namespace, price: Array, lots: Array) -> Array:
     volume = xp.astype(lots + 1, xp.float64)

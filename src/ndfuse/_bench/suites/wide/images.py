@@ -54,7 +54,6 @@ def bayer_white_balance(xp: Namespace, raw: Array) -> Array:
     lambda data: [data.integers(256, 2, data.side(2, 4), data.side(2, 4), 4, dtype=np.uint8)],
     size=8_294_400,
     ties=0.01,
-    is_untuned=True,
 )
 def alpha_compositing(xp: Namespace, layers: Array) -> Array:
     top, bottom = (xp.astype(layers[n], xp.float32) / 255 for n in range(2))
@@ -116,9 +115,7 @@ def harris_corners(xp: Namespace, image: Array) -> Array:
     return response / xp.max(abs(response))
 
 
-@suite.case(
-    lambda data: [*data.uniform(0, 1, 2, data.side(), data.side())], size=1_002_001, is_untuned=True
-)
+@suite.case(lambda data: [*data.uniform(0, 1, 2, data.side(), data.side())], size=1_002_001)
 def structural_similarity(xp: Namespace, x: Array, y: Array) -> Array:
     def smooth(z: Array) -> Array:
         z = (z[:-2] + z[1:-1] + z[2:]) / 3

@@ -46,7 +46,6 @@ def depthwise_convolution(xp: Namespace, x: Array, taps: Array) -> Array:
         data.normal(32, 32, scale=0.2),
     ],
     size=1_048_576,
-    is_untuned=True,
 )
 def squeeze_and_excite(xp: Namespace, x: Array, weights: Array) -> Array:
     groups = x.reshape(x.shape[0], 8, -1)
@@ -106,7 +105,7 @@ def cross_entropy(xp: Namespace, logits: Array, labels: Array) -> Array:
     return -xp.take_along_axis(log_chances, labels, axis=1).mean(), xp.argmax(logits, axis=1)
 
 
-@suite.case(lambda data: [*data.normal(2, data.side(), 64)], size=1_048_576, is_untuned=True)
+@suite.case(lambda data: [*data.normal(2, data.side(), 64)], size=1_048_576)
 def contrastive_loss(xp: Namespace, images: Array, captions: Array) -> Array:
     a, b = (x / xp.sqrt((x * x).sum(axis=1, keepdims=True)) for x in (images, captions))
     weights = xp.exp(10 * (a @ b.T))

@@ -88,7 +88,7 @@ def lattice_boltzmann(xp: Namespace, flow: Array, weights: Array, east: Array, u
     return flow
 
 
-@suite.case(lambda data: [*data.normal(3, data.side(), data.side())], size=490_000, is_untuned=True)
+@suite.case(lambda data: [*data.normal(3, data.side(), data.side())], size=490_000)
 def maxwell_grid(xp: Namespace, ez: Array, hx: Array, hy: Array) -> Array:
     for _ in range(4):
         hx = xp.assign(hx, (ALL, INSIDE), hx[:, 1:-1] - 0.5 * (ez[:, 2:] - ez[:, 1:-1]))
@@ -179,7 +179,6 @@ def bouncing_particles(xp: Namespace, position: Array, velocity: Array) -> Array
     lambda data: [data.uniform(0, 6.28, data.size), data.uniform(0, 0.7, data.size)],
     size=750_001,
     dtype=np.float64,
-    is_untuned=True,
 )
 def kepler_orbits(xp: Namespace, mean_anomaly: Array, eccentricity: Array) -> Array:
     angle = mean_anomaly + eccentricity * xp.sin(mean_anomaly)

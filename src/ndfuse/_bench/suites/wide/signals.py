@@ -47,7 +47,6 @@ def wavetable(xp: Namespace, phase: Array, table: Array) -> Array:
     lambda data: [data.integers(30_000, data.size, dtype=np.int16)],
     size=20_000_003,
     ties=0.01,
-    is_untuned=True,
 )
 def companding(xp: Namespace, samples: Array) -> Array:
     x = (xp.astype(samples, xp.float32) - 15_000) / 15_000
@@ -77,7 +76,6 @@ def fm_demodulation(xp: Namespace, interleaved: Array) -> Array:
 @suite.case(
     lambda data: [data.normal(2, 16, data.rows(181)), data.uniform(-1, 1, 181, 1)],
     size=3_620_000,
-    is_untuned=True,
 )
 def beamforming(xp: Namespace, signal: Array, sines: Array) -> Array:
     phase = math.pi * sines * xp.astype(xp.arange(16), xp.float32)

@@ -58,7 +58,6 @@ def jensen_shannon(xp: Namespace, first: Array, second: Array) -> Array:
     lambda data: [data.uniform(0.01, 0.99, data.rows(60), 60), data.integers(2, data.rows(60), 60)],
     size=2_400_060,
     dtype=np.float64,
-    is_untuned=True,
 )
 def calibration_scores(xp: Namespace, chance: Array, happened: Array) -> Array:
     outcome = xp.astype(happened, xp.float64)
@@ -106,7 +105,6 @@ def bootstrap(xp: Namespace, sample: Array, draws: Array) -> Array:
     lambda data: [data.normal(data.rows(31), 31, scale=0.5)],
     size=1_550_031,
     dtype=np.float64,
-    is_untuned=True,
 )
 def jackknife(xp: Namespace, logs: Array) -> Array:
     x, count = xp.exp(logs), logs.shape[1] - 1
