@@ -133,6 +133,7 @@ def test_a_missing_script(folder):
     ending = folder.ndfuse("missing.py")
     assert ending.status == folder.python("missing.py").status
     assert "cannot open 'missing.py'" in ending.err
+    assert folder.ndfuse("--report", "--check", "missing.py") == ending
 
 
 def test_ctrl_c_stops_a_loop_that_never_ends(folder):

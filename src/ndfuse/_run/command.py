@@ -191,6 +191,9 @@ def main(arguments: list[str]) -> int:
             checking.start()
         _start(arguments)
     except _UsageError as error:
+        from ndfuse._run import endings
+
+        endings.say_nothing()
         print(f"ndfuse run: {error}\nTry `ndfuse run --help`.", file=sys.stderr)
         return 2
     except SystemExit:

@@ -6,6 +6,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+_messages: list[Callable[[], None]] = []
+
+
+def say_nothing() -> None:
+    """Withdraw every message, for a program that could not start."""
+    while _messages:
+        atexit.unregister(_messages.pop())
+
 
 def say_at_exit(make_text: Callable[[], str]) -> None:
     """Forked children say nothing. Register it before the program starts, so that it comes last."""
@@ -21,4 +29,4 @@ def say_at_exit(make_text: Callable[[], str]) -> None:
         with suppress(OSError, ValueError):
             print(text, file=sys.__stderr__, flush=True)
 
-    atexit.register(say)
+    _messages.append(atexit.register(say))

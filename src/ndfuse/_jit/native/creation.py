@@ -135,7 +135,7 @@ def _float_range(c: Emitter, start: Any, stop: Any, step: Any = 1) -> Any:
 def arange(c: Emitter, /, *args: Any, dtype: Any = None) -> Any:
     kinds = set(map(kind_of, args))
     if kinds & {float, np.float64} and kinds <= {int, float, np.int64, np.float64}:
-        if dtype is not None or len(args) > 3:
+        if as_dtype(c, dtype) != float64 or len(args) > 3:
             raise Refusal("calls `arange` with arguments that are not compiled")
         return _float_range(c, *((0, *args) if len(args) == 1 else args))
     if not all(is_number(x) and kind_of(x) in (int, np.int64) for x in args):
