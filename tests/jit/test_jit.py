@@ -712,3 +712,17 @@ def test_a_constant_that_is_written_and_then_read_reaches_the_argument(make, siz
     for _ in range(2):
         assert jitted(a := make(size), nd.ones(2)).tolist() == [1, 1]
         assert a.tolist() == [0.5] * (size - 1) + [1 if is_patched else 0.5]
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_one_array_given_twice_after_two_different_ones(size, is_captured):
+    x = nd.asarray(np.ones(size))
+
+    @nd.jit
+    def step(a, b):
+        a += 1
+        return a + (x if is_captured else b)
+
+    step(nd.asarray(np.ones(size)), nd.asarray(np.ones(size)))
+    assert set(step(x, x).tolist()) == {4}

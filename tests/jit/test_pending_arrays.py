@@ -211,6 +211,42 @@ def test_a_callable_with_a_line_of_python_still_gets_regions(function):
     assert [region.kind for region in jitted.explain(GRID).regions] == ["loops"]
 
 
+class Negation:
+    def __call__(self, x):
+        return -x
+
+
+def scaled(x, by=1):
+    for _ in range(3):
+        x = x * by
+    return x
+
+
+def keywords_change_in_the_call(x):
+    function = partial(scaled)
+    return function(function.keywords.update(by=2) or x)
+
+
+def class_changes_in_the_call(x):
+    function = Smoother()
+    return function(setattr(function, "__class__", Negation) or x)
+
+
+def instance_has_its_own_call(x):
+    for _ in range(3):
+        function = Negation()
+        function.__call__ = scaled
+        x = function(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    "function", [keywords_change_in_the_call, class_changes_in_the_call, instance_has_its_own_call]
+)
+def test_what_is_called_is_decided_as_in_python(function):
+    np.testing.assert_array_equal(nd.jit(function)(GRID), function(GRID))
+
+
 def test_a_call_inside_a_tuple_may_write_to_its_argument():
     args = GRID, GRID + 1
     assert outcome(nd.jit(swapping, strict=True), args) == outcome(swapping, args)
@@ -241,6 +277,9 @@ def test_running_totals_along_rows_have_numpys_bits(shape, dtype, order):
         ((0, 37, 29), (0, 29, 41)),
         ((6, 37, 0), (6, 0, 41)),
         ((700, 5, 6), (700, 6, 7)),
+        ((7, 7), (3, 2, 7, 7)),
+        ((5, 6, 37, 29), (29, 41)),
+        ((5, 6, 37, 29), (5, 6, 29, 1)),
     ],
 )
 @pytest.mark.parametrize("order", ["C", "F", "transposed"])
@@ -250,4 +289,6 @@ def test_products_of_stacks(first, second, order):
 
     a, b = (np.random.default_rng(0).integers(-9, 9, x).astype("f4") for x in (first, second))
     a, b = (x.mT.copy().mT if order == "transposed" else x.copy(order) for x in (a, b))
-    np.testing.assert_array_equal(nd.jit(product)(a, b), product(a, b), strict=True)
+    found, expected = nd.jit(product)(a, b), product(a, b)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    assert found.squeeze().strides == expected.squeeze().strides or not found.size

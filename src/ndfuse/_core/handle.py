@@ -346,10 +346,12 @@ def possible_aliases(arrays: Sequence[Any], count: int) -> list[int]:
         x = arrays[n]
         if type(x) is not Array:
             found.append(n)
-        elif (storage := x._storage) is not LOOSE:
-            if storage.keepsake is not None or (n < count and storage in seen):
-                found.append(n)
-            seen.add(storage)
+            continue
+        # An array with no storage yet has no views, but may itself come twice.
+        key = id(x if (storage := x._storage) is LOOSE else storage)
+        if storage.keepsake is not None or (n < count and key in seen):
+            found.append(n)
+        seen.add(key)
     return found
 
 

@@ -387,6 +387,17 @@ def _call_method(kind: type) -> Any:
     return None
 
 
+def _call_partial(given: Any, inner: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Read a partial's keywords only now, since evaluating the arguments may change them."""
+    return inner(*given.args, *args, **given.keywords | keywords)
+
+
+def _call_object(bound: MethodType, inner: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call `inner` for an object, unless evaluating the arguments has changed its `__call__`."""
+    owner: Any = bound.__self__
+    return (inner if _call_method(type(owner)) is bound.__func__ else owner)(*args, **keywords)
+
+
 def remaining(description: tuple[Any, ...], done: int) -> Iterator[Any]:
     """Return the items that a loop has left."""
     kind, *parts = description
@@ -512,11 +523,10 @@ class Call:
         """Return what to call in place of a function, so that it gets regions of its own."""
         if type(function) is partial:
             inner = self.callee(function.func, place)
-            is_same = inner is function.func
-            return function if is_same else partial(inner, *function.args, **function.keywords)
+            return function if inner is function.func else partial(_call_partial, function, inner)
         if type(method := _call_method(type(function))) is FunctionType:
             inner = self.callee(bound := MethodType(method, function), place)
-            return function if inner is bound else inner
+            return function if inner is bound else partial(_call_object, bound, inner)
         plain: Any = function.__func__ if type(function) is MethodType else function
         program = self._program.project.program(plain) if type(plain) is FunctionType else None
         call: Call | None = self

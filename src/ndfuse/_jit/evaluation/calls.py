@@ -57,7 +57,9 @@ def call(
     if isinstance(function, Outside):
         return _call_outside(e, function, args, keywords, is_whole)
     if type(function) is Instance:
-        return call(e, e.get_attribute(function, "__call__"), args, keywords, is_whole)
+        if (method := objects.class_attribute(e, function, "__call__")) is UNBOUND:
+            raise Refusal(f"calls a `{function.kind.__name__}`")
+        return call(e, method, [function, *args], keywords, is_whole)
     if isinstance(function, Method):
         if objects.is_container(function.owner) or is_constant(function.owner):
             return objects.call_method(e, function, args, keywords)

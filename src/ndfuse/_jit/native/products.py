@@ -75,6 +75,16 @@ def terms(
     return Array(found.dtype, shape, order, None, Map(found.function, operands, found.cost))
 
 
+def _batch_order(a: Array, b: Array) -> Axes:
+    """Return the order in memory of a product's batch. NumPy keeps that of the factors."""
+    stacks = [
+        Array(x.dtype, x.shape[:-2], tuple(n for n in x.order if n < x.ndim - 2), None)
+        for x in (a, b)
+        if x.ndim > 2
+    ]
+    return elementwise.result_order(stacks) if stacks else ()
+
+
 def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
     """The axes are the batch, then the rows and the columns if there are any, then the depth."""
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
@@ -82,8 +92,8 @@ def _fused(c: Emitter, a: Array, b: Array, batch: Shape, depth: Size) -> Any:
     last, rank = len(shape) - 1, len(batch)
     first = (*range(rank - max(a.ndim - 2, 0), rank + len(rows)), last)
     second = (*range(rank - max(b.ndim - 2, 0), rank), last, *[last - 1] * len(columns))
-    order = list(range(len(shape)))
-    # The result is in C order, and the depth goes outside an axis along which memory runs.
+    order = [*_batch_order(a, b), *range(rank, len(shape))]
+    # Each matrix is in C order, and the depth goes outside an axis along which memory runs.
     along = [axes[x.order[-1]] for x, axes in ((a, first), (b, second)) if x.ndim > 1]
     if along and along[-1] == last - 1 and shape[last - 1] != 1:
         order[-2:] = last, last - 1
@@ -179,10 +189,11 @@ def matmul(c: Emitter, a: Any, b: Any, /) -> Any:
     a, b = (stored(c, x if x.dtype == dtype else elementwise.astype(c, x, dtype)) for x in (a, b))
     shape = (*batch, a.shape[-2], b.shape[-1])
     work = integers.product((*shape, depth))
-    result = c.allocate(dtype, shape, tuple(range(len(shape))))
+    order = (*_batch_order(a, b), len(batch), len(batch) + 1)
+    result = c.allocate(dtype, shape, order)
     c.operations += 1
     left, out = a, result
-    if a.ndim > 2 == b.ndim and (stacked := _as_rows(a)):
+    if a.ndim > 2 == b.ndim and order == tuple(sorted(order)) and (stacked := _as_rows(a)):
         left = storing.view(c, a, (stacked[0], depth), (stacked[1], a.place.strides[-1]), (0, 1))
         out = storing.view(c, result, (stacked[0], shape[-1]), (shape[-1], 1), (0, 1))
     is_own = _suits_own_product(left, b)
