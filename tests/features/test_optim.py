@@ -304,3 +304,27 @@ def test_bad_input_changes_nothing(make, error, words):
     with pytest.raises(error, match=words):
         make(x)
     assert x.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("rate", [-1.0, float("nan")])
+def test_a_bad_rate_is_refused_under_jit(rate):
+    optimizer = nd.optim.SGD(x := nd.zeros(2), lr=0.1)
+
+    @nd.jit
+    def train(rate):
+        optimizer.lr = rate
+        optimizer.step(nd.ones(2))
+
+    train(nd.asarray(0.5))
+    with pytest.raises(ValueError, match="needs 0 <= lr"):
+        train(nd.asarray(rate))
+    assert (x.tolist(), optimizer.lr) == ([-0.5, -0.5], 0.5)
+
+
+def test_states_that_overlap_under_jit():
+    first, second = (nd.optim.SGD(nd.zeros(4), lr=1, momentum=0.5) for _ in range(2))
+    flat = nd.zeros(5)
+    first.set_state_view(flat[:4])
+    second.set_state_view(flat[1:])
+    nd.jit(lambda g: (first.step(g), second.step(g)))(nd.ones(4))
+    assert flat.tolist() == [1, 1.5, 1.5, 1.5, 1]

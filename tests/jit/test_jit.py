@@ -726,3 +726,14 @@ def test_one_array_given_twice_after_two_different_ones(size, is_captured):
 
     step(nd.asarray(np.ones(size)), nd.asarray(np.ones(size)))
     assert set(step(x, x).tolist()) == {4}
+
+
+def test_one_number_given_twice_after_two_different_ones():
+    @nd.jit
+    def step(a, b):
+        a[...] = 7
+        return a + b
+
+    step(nd.ones(3).sum(), nd.ones(3).sum())
+    total = nd.ones(3).sum()
+    assert step(total, total).item() == 14

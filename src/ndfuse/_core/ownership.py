@@ -21,6 +21,7 @@ from ndfuse._basics.config import settings
 from ndfuse._basics.errors import ClosedArrayError
 from ndfuse._basics.layout import Layout
 from ndfuse._basics.threads import lock
+from ndfuse._basics.watch import tracing
 from ndfuse._core.handle import check_open, is_view, layout_of_array, storage_of
 from ndfuse._core.scope import current_scope
 from ndfuse._core.storage import Storage, layout_of_storage, over
@@ -229,6 +230,8 @@ def detach(x: NDArray, /) -> None:
     with lock:
         check_open(x)
         disown(x._storage)
+    if trace := tracing.get():
+        trace.detached.add(storage_of(x))
 
 
 def disown(storage: Storage) -> None:

@@ -7,6 +7,7 @@ first time that it is read, and every write goes to an overlay that only this th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ class Trace:
         pieces: Storages that each stand for one window on a storage from outside.
         calls: The library calls. A replay makes them all, used or not, since they may raise.
         exports: Each storage whose contents NumPy was given, and a weak reference to that copy.
+        detached: The storages that the function took from their managers.
         memo: For other layers to keep what they need during this trace.
     """
 
@@ -88,6 +90,7 @@ class Trace:
         self.windows: dict[Storage, Window] = {}
         self.calls: list[Value] = []
         self.exports: list[tuple[Storage, Callable[[], object]]] = []
+        self.detached: set[Storage] = set()
         self.memo: dict[Any, Any] = {}
         self.own: set[Storage] = set()
         self._views: dict[tuple[Value, Window], Value] = {}
@@ -152,10 +155,10 @@ class Trace:
         return x
 
     def piece(self, x: NDArray) -> NDArray:
-        """Return a separate input for a view. Views passed here must not overlap each other.
+        """Return a separate input for a view.
 
-        Writes to many such views then fuse, where patches of their one storage would not. If the
-        function uses that storage in any other way, `is_split_wrongly` is true.
+        Writes to many such views then fuse, where patches of their one storage would not. If they
+        may overlap, or the function uses that storage in another way, `is_split_wrongly` is true.
         """
         storage, window = storage_of(x), window_of(x)
         if not (self._may_split and window and x.size and storage not in self.own):
@@ -167,7 +170,12 @@ class Trace:
 
     @property
     def is_split_wrongly(self) -> bool:
-        return any(whole in self.inputs for whole, _ in self.pieces.values())
+        spans = sorted(
+            (id(whole), *(window.offset + end for end in window.layout.span))
+            for whole, window in self.pieces.values()
+        )
+        overlaps = any(a[0] == b[0] and a[2] >= b[1] for a, b in pairwise(spans))
+        return overlaps or any(whole in self.inputs for whole, _ in self.pieces.values())
 
     def write(self, destination: NDArray, source: NDArray) -> None:
         storage, window = storage_of(destination), window_of(destination)

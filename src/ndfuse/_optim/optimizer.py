@@ -17,6 +17,7 @@ from ndfuse._array.ndarray import NDArray
 from ndfuse._autograd.collector import paused
 from ndfuse._basics.dtypes import DType, float32, float64, int64, kind_of
 from ndfuse._basics.watch import is_tracing, tracing
+from ndfuse._core.calls import at_once
 from ndfuse._core.convert import as_array_beside
 from ndfuse._core.handle import layout_of_array
 from ndfuse._core.ownership import outside
@@ -64,6 +65,10 @@ def _update_rows(
         evaluate(found)
     for destination, value in zip(arrays, found, strict=True):
         destination[rows] = value
+
+
+def _checked_rate(rate: Any) -> Any:
+    return np.float64(checks.number(rate.item(), "lr", "lr"))
 
 
 class Optimizer:
@@ -122,7 +127,7 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: float | NDArray) -> None:
         if type(lr) is NDArray and not lr.shape:
-            self._rate[...] = lr if is_tracing() else checks.number(lr.item(), "lr", "lr")
+            self._rate[...] = at_once("lr", _checked_rate, lr)
         else:
             self._rate[...] = checks.number(lr, "lr", type(self).__name__)
 

@@ -35,6 +35,7 @@ from ndfuse._core.trace import Trace, replacement_test
 from ndfuse._jit.evaluation.guards import Reading
 from ndfuse._jit.evaluation.state import contents
 from ndfuse._jit.evaluation.values import Observed, Refusal, Restart
+from ndfuse._jit.traced.owners import Owners
 
 if TYPE_CHECKING:
     from ndfuse._jit.traced.tracer import Tracer
@@ -74,6 +75,7 @@ class Inputs:
         by_identity: The expressions of the readings that have to be captured.
 
     Attributes:
+        captured: The storages of the captured arrays that the function names.
         objects: The reading of each array or object that came from outside, by its identity here.
     """
 
@@ -83,6 +85,8 @@ class Inputs:
         self._masks: dict[Storage, str] = {}
         self._copies: list[Data] = []
         self.trace = trace
+        self.owners = Owners(tracer.guards, trace.detached)
+        self.captured: dict[Storage, None] = {}
         self.stand_ins: list[StandIn] = []
         self.objects: dict[int, Reading] = {}
         self.is_on_gpu = settings.default_device is not CPU
@@ -113,6 +117,9 @@ class Inputs:
         if not self._is_captured(reading, is_argument):
             return self._added(self._for_ours(reading))
         self._guards.require_identity(reading, x)
+        # Closing a view gives it another storage.
+        self._guards.require_identity(f"{reading}._storage", storage_of(x))
+        self.captured[storage_of(x)] = None
         self.objects[id(x)] = reading
         return x
 
@@ -158,6 +165,7 @@ class Inputs:
         if not layout.shape:
             guards.require(f"{guards.constant(is_number)}({reading}) is {bool(is_number(x))}")
         array = as_number(self.trace.stand_in(layout), is_number(x))
+        self.owners.add_stand_in(array, reading)
         return StandIn(reading, array, f"{guards.constant(memory_of)}({reading})", storage_of(x))
 
     def _for_numpys(self, reading: Reading) -> StandIn:

@@ -14,6 +14,7 @@ from ndfuse._core.handle import (
     allocated,
     closed_reason,
     is_number,
+    is_view,
     layout_of_array,
     storage_of,
     viewing,
@@ -31,6 +32,12 @@ def _view(x: NDArray, window: Window) -> NDArray:
         can_write = window.is_writable and own.is_writable
         window = Window(window.layout, window.offset + own.offset, can_write)
     return viewing(storage_of(x), window)
+
+
+def _over(storage: Storage, window: Window | None, counts_as_view: bool) -> NDArray:
+    x = viewing(storage, window)
+    x._is_view = counts_as_view
+    return x
 
 
 def _named(x: NDArray, name: str) -> NDArray:
@@ -83,19 +90,25 @@ class Outputs:
     def _of_ours(self, x: NDArray) -> str | None:
         storage, window, trace = storage_of(x), window_of(x), self._inputs.trace
         if not x.size:
-            return self._call(allocated, self._constant(layout_of_array(x).packed))
+            text = self._call(allocated, self._constant(layout_of_array(x).packed))
+            return None if is_view(x) else self._owned(x, text)
         if is_number(x):
-            return self._result(x)
+            return self._owned(x, self._result(x))
         if storage in self._stand_ins:
             return self._of_argument(x, self._stand_ins[storage])
         if trace.is_outside(storage):
-            return self._call(viewing, self._constant(storage), self._constant(window))
+            return self._call(_over, *map(self._constant, (storage, window, is_view(x))))
         if has_gradient(x) or storage in self._copied or storage in trace.inputs:
             return None
         if storage not in self._wholes:
             self._wholes[storage] = self._result(viewing(storage, None) if window else x)
-        whole = self._wholes[storage]
-        return self._call(_view, whole, self._constant(window)) if window else whole
+        if (whole := self._owned(x, self._wholes[storage])) is None or not (window or is_view(x)):
+            return whole
+        base = self._call(storage_of, whole)
+        return self._call(_over, base, self._constant(window), self._constant(is_view(x)))
+
+    def _owned(self, x: NDArray, text: str) -> str | None:
+        return self._inputs.owners.placed(x, text, self._call)
 
     def _of_argument(self, x: NDArray, given: StandIn) -> str | None:
         window = window_of(x) or Window(layout_of_array(x), 0)

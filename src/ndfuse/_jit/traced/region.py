@@ -19,8 +19,7 @@ from ndfuse._basics.errors import reraise_if_users
 from ndfuse._basics.watch import traced_by, tracing
 from ndfuse._core import handle
 from ndfuse._core.contents import memory_of
-from ndfuse._core.handle import are_plain, possible_aliases, storage_of, viewing
-from ndfuse._core.observe import claimed
+from ndfuse._core.handle import possible_aliases, storage_of, viewing
 from ndfuse._core.ownership import outside
 from ndfuse._core.storage import Storage
 from ndfuse._core.tape import VariableTape, is_recorded
@@ -94,6 +93,9 @@ class TracedRegion(Region):
     def __init__(self, tracer: Tracer, statements: list[ast.stmt], by_identity: set[str]) -> None:
         guards, stand_ins, trace = tracer.guards, tracer.inputs.stand_ins, tracer.inputs.trace
         ending = _run(tracer, statements)
+        wholes = (whole for whole, _ in trace.pieces.values())
+        outsiders = [*tracer.inputs.captured, *filter(trace.is_outside, trace.inputs), *wholes]
+        tracer.inputs.owners.add_captured(dict.fromkeys(outsiders))
         outputs = Outputs(tracer.inputs, guards)
         try:
             lines = _ending(tracer, Writer(guards, outputs.text), *ending)
@@ -119,12 +121,10 @@ class TracedRegion(Region):
         self.has_work = replay.plan is not None
         self.is_split_wrongly = trace.is_split_wrongly
         self._replay, self._feeds = replay, list(trace.feeds.values())
-        outsiders = [*filter(trace.is_outside, trace.inputs), *held]
-        self._gradients = {storage: storage.gradient for storage in outsiders}
+        read = [*filter(trace.is_outside, trace.inputs), *held]
+        self._gradients = {storage: storage.gradient for storage in read}
         self._attachments = VariableTape.attachments
-        guarded = [x.value for x in tracer.inputs.objects.values() if type(x.value) is NDArray]
-        captured = [storage_of(x) for x in guarded if id(x) in tracer.inputs.objects]
-        self._labels = {storage: storage.relabellings for storage in (*outsiders, *captured)}
+        self._labels = {storage: storage.relabellings for storage in outsiders}
         self._relabellings = Storage.all_relabellings
         tracer.finish_guards()
         owners = ", ".join(str(x.reading) for x in stand_ins)
@@ -185,8 +185,6 @@ class TracedRegion(Region):
             # A replay that raises has changed no array, so Python can raise it at the right line.
             reraise_if_users()
             return DECLINED
-        if not are_plain(owners):
-            results = [claimed("jit", result, owners) for result in results]
         return self._finish(values, results)
 
     def _run_fed(self, sources: list[Any]) -> list[NDArray]:
@@ -212,7 +210,10 @@ def _overlap(
         sources = [x.outline() if isinstance(x, cuda.Buffer) else x for x in sources]
     for n in suspects:
         for m in range(len(sources)) if n in written else written:
-            if n != m and np.may_share_memory(sources[n], sources[m], _OVERLAP_WORK):
+            # A number gives new memory each time that it is read.
+            if n != m and (
+                owners[n] is owners[m] or np.may_share_memory(sources[n], sources[m], _OVERLAP_WORK)
+            ):
                 return True
     return False
 
