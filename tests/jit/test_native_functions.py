@@ -51,7 +51,8 @@ np.atleast_1d(x[0]); np.moveaxis(A[None], 0, -1); np.take(A, k); S.take(k, 0); n
 np.append(x, 1); np.append(A, k); np.append(A, B, axis=0); np.diag(x); np.diag(S); np.isscalar(n)
 np.flatnonzero(A); np.round(A / 7, 2); round(x[0] / 7, 3); x[0].copy(); (x[0] > 0).any()
 np.arange(0.1, n, 0.3); np.arange(x[0] / 3); np.arange(m, -2.5, -1); k[0] ** (n % 5); x + range(m)
-np.arange(-n / 2, n / 2, dtype=float)
+np.arange(-n / 2, n / 2, dtype=float); np.tile(x, (n, 1)) - A; np.tile(A[:, :1] * 2, m) + A
+np.tile(A, (0, 1, 1)); np.tile(x * 2, (n, 1)).T; np.tile(x[0], [n, m]); np.tile(A, 1).sum(0)
 np.searchsorted(np.sort(x), y[0]); np.arange(m).searchsorted(1, side="right"); np.dot(A[None], S)
 sum(x / 7); sum(k); sum(A); sum(x > 0); sum(x[x > 8]); sum(Z[0]); max(x); min(k); any(x)
 np.clip(a=A, a_min=0, a_max=2); np.roll(a=x, shift=2); math.factorial(n % 21); math.gcd(n, -6)

@@ -138,6 +138,7 @@ OTHERS = frozenset(
         "diagonal",
         "nonzero",
         "repeat",
+        "tile",
         "meshgrid",
         "outer",
         "concatenate",

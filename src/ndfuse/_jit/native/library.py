@@ -416,7 +416,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, name): getattr(shaping, name)
         for name in (
-            *("transpose", "reshape", "flip", "expand_dims", "diff", "meshgrid"),
+            *("transpose", "reshape", "flip", "expand_dims", "diff", "meshgrid", "tile"),
             *("concatenate", "stack", "hstack", "vstack", "column_stack"),
         )
     },

@@ -233,6 +233,25 @@ def repeat(c: Emitter, x: Any, /, repeats: Any, axis: Any = None) -> Array:
     return result
 
 
+def tile(c: Emitter, x: Any, /, reps: Any) -> Array:
+    """Copies along new axes and those of length 1 are a broadcast, which fuses with its readers."""
+    x, counts = as_array(c, x), reps if type(reps) in (tuple, list) else (reps,)
+    if x.order != c_order(x.ndim) or not counts:
+        raise Refusal("tiles an array that is not in C order")
+    rank = max(x.ndim, len(counts))
+    extents = (*[1] * (rank - x.ndim), *x.shape)
+    times = [check_range(c, as_count(c, n), 0, integers.LONGEST) for n in counts]
+    times = [*[1] * (rank - len(times)), *times]
+    if any(1 not in pair for pair in zip(extents, times, strict=True)):
+        raise Refusal("tiles along a long axis")
+    total: Size = 1
+    for extent in (shape := tuple(map(integers.product, zip(extents, times, strict=True)))):
+        total = check_range(c, checked(c, "mul", total, extent), 0, integers.LONGEST)
+    axes = tuple(None if n == 1 else axis for axis, n in enumerate(x.shape, rank - x.ndim))
+    c.operations += 2
+    return Array(x.dtype, shape, c_order(rank), None, Map(same, (Operand(x, x.dtype, axes),), 0))
+
+
 def meshgrid(c: Emitter, /, *vectors: Any, indexing: Any = "xy") -> tuple[Array, ...]:
     arrays = _arrays(c, vectors)
     if any(x.ndim != 1 for x in arrays) or c.constant(indexing) not in ("xy", "ij"):
