@@ -127,3 +127,16 @@ def test_a_loop_has_the_same_bits_alone_and_shared(monkeypatch):
             found.append(outcome(nd.jit(smoothed, strict=True), [x]))
     assert found[0] == found[1]
     assert min(noted) > 0
+
+
+def test_lengths_that_shrink_one_after_another_compile_once_more():
+    @nd.jit
+    def totals(x, y):
+        total = 0.0
+        for item in x:
+            total += item * y.sum()
+        return total
+
+    for a, b in [(9, 9), (3, 8), (8, 3), (2, 2)]:
+        assert totals(np.ones(a), np.ones(b)) == a * b
+    assert totals.traces == 2

@@ -12,8 +12,9 @@ SIZES = pytest.mark.parametrize("size", [3, 100_000])
 def results(x, w, captured):
     loss = (x * w).sum()
     loss.detach()
-    gradient = nd.grad(lambda w: nd.tanh(x * w).sum())(w)
-    return w - 0.1 * gradient, x + w, captured * 2 + x, (x * 2)[1:], nd.ones(3) * 2, loss, loss + w
+    value, gradient = nd.value_and_grad(lambda w: nd.tanh(w * x).sum())(w)
+    others = x + w, captured * 2 + x, (x * 2)[1:], nd.ones(3) * 2, nd.asarray([value, x.sum()])
+    return w - 0.1 * gradient, value, *others, loss, loss + w
 
 
 @SIZES
@@ -75,3 +76,28 @@ def test_a_closed_array_raises_though_only_its_shape_is_used(part):
     captured.close()
     with pytest.raises(nd.ClosedArrayError):
         shaped(nd.zeros(1))
+
+
+def test_a_cap_that_refuses_a_result_does_not_repeat_the_writes():
+    @nd.jit
+    def step(w):
+        w += 1
+        return nd.exp(w)
+
+    w = nd.zeros(1000)
+    with pytest.raises(nd.ByteCapError), nd.Workspace(max_bytes=4000):
+        step(w)
+    assert set(w.tolist()) == {1}
+
+
+def test_a_number_that_passes_through_a_loop_outlives_the_workspace():
+    @nd.jit(strict=True)
+    def spread(x, amount):
+        for n in range(50):
+            x[n % 3] += amount
+        return amount
+
+    x, amount = nd.zeros(3), nd.ones(3).sum()
+    with nd.Workspace():
+        found = spread(x, amount)
+    assert found.item() == 3

@@ -36,7 +36,7 @@ def _differentiable(x: Any, others: list[Any], name: str) -> NDArray:
 def _private(x: NDArray) -> NDArray:
     """Return a copy of an argument. A trace writes to no memory, so it may skip the copy."""
     is_free = is_tracing() and is_whole(x) and not is_recorded(x)
-    return frozen(x) if is_free and layout_of_array(x).is_dense else copy(x)
+    return with_owner_of(x, frozen(x)) if is_free and layout_of_array(x).is_dense else copy(x)
 
 
 class _Recording:

@@ -151,9 +151,14 @@ class Inputs:
 
         Kernels on large arrays gain much from knowing the length of an inner loop.
         """
-        seen = self._c.job.history.setdefault(f"lengths of {name}", set())
+        history = self._c.job.history
+        seen = history.setdefault(f"lengths of {name}", set())
         seen.add(extent)
+        varied = history.setdefault("lengths that may be short", set())
         if len({min(x, tuning.UNROLLED + 1) for x in seen} - {0, 1}) > 1:
+            varied.add(name)
+        # If one length has become short, the others that vary probably will.
+        if varied and len(seen - {0, 1}) > 1:
             return 2
         is_fixed = is_inner and len(seen) == 1 and extent <= tuning.SHORT
         return max(extent + 1 if is_fixed else 0, tuning.UNROLLED + 1)

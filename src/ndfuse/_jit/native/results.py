@@ -66,7 +66,7 @@ class Results:
         return ctypes.cast(address, ctypes.py_object).value
 
     def ours(self, data: Any) -> Any:
-        return ours.as_number(ours.adopt(data), isinstance(data, np.generic))
+        return ours.number(data) if isinstance(data, np.generic) else ours.adopt(data)
 
     def selected(self, values: Any, mask: Any) -> Any:
         return np.asarray(values)[np.asarray(mask)]

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ndfuse._jit.ours.arrays import adopt, as_number, is_recorded, lent, view_of
+    from ndfuse._jit.ours.arrays import adopt, is_recorded, lent, number, view_of
 else:
 
     def __getattr__(name: str) -> object:
@@ -14,7 +14,7 @@ else:
         return globals().setdefault(name, getattr(import_module(f"{__name__}.arrays"), name))
 
 
-__all__ = ["adopt", "array_class", "as_number", "is_recorded", "lent", "view_of"]
+__all__ = ["adopt", "array_class", "is_recorded", "lent", "number", "view_of"]
 
 
 def array_class() -> Any:

@@ -16,11 +16,12 @@ from ndfuse._core.handle import (
     storage_of,
     viewing,
 )
+from ndfuse._core.ownership import disown
 from ndfuse._core.storage import memory
 from ndfuse._core.tape import has_gradient, is_recorded
 from ndfuse._core.write import borrowed
 
-__all__ = ["adopt", "as_number", "is_recorded", "lent", "view_of"]
+__all__ = ["adopt", "is_recorded", "lent", "number", "view_of"]
 
 
 def lent(x: NDArray) -> tuple[Any, Any] | None:
@@ -30,6 +31,14 @@ def lent(x: NDArray) -> tuple[Any, Any] | None:
     if is_number(x):
         return memory_of(x)[()], None
     return borrowed(x, "jit") if is_writable(x) else (memory_of(x), None)
+
+
+def number(value: Any) -> NDArray:
+    """No workspace may close this array, since it may stand for one that was made outside."""
+    x = as_number(adopt(value))
+    if not is_plain(x):
+        disown(storage_of(x))
+    return x
 
 
 def view_of(array: NDArray, part: Data) -> NDArray:

@@ -180,14 +180,14 @@ class TracedRegion(Region):
                     return DECLINED
                 if (_loans := _loans_for(owners, sources, written)) is None:
                     return DECLINED
-            results = self._run_fed(sources) if self._feeds else replay.run(sources)
+            made = self._run_fed(sources) if self._feeds else replay.run(sources)
         except Exception:
             # A replay that raises has changed no array, so Python can raise it at the right line.
             reraise_if_users()
             return DECLINED
-        return self._finish(values, results)
+        return self._finish(values, replay.arrays(made))
 
-    def _run_fed(self, sources: list[Any]) -> list[NDArray]:
+    def _run_fed(self, sources: list[Any]) -> list[Any]:
         """Replay with fresh supplies. If that fails they go back, for Python to draw again."""
         supplies = []
         try:

@@ -158,7 +158,8 @@ class Replay:
             self._block = None if self._borrows else take(plan.temporary_bytes)
             frame.append(self._block.address if self._block else 0)
 
-    def run(self, sources: Sequence[Data]) -> list[NDArray]:
+    def run(self, sources: Sequence[Data]) -> list[Any]:
+        """Return the results' memory."""
         plan = self.plan
         if plan is None:
             return []
@@ -188,13 +189,18 @@ class Replay:
                 data = window.layout.over(made[number], window.offset) if window else made[number]
                 np.copyto(sources[source], data)
             del made[self._count :]
+        return made
+
+    def arrays(self, made: list[Any]) -> list[NDArray]:
+        """Turn what `run` gave into arrays. A workspace's byte cap may refuse them."""
         for number, data in enumerate(made):
-            made[number] = direct(data) if is_small(data.size) else resident(data)
+            is_direct = not self._is_on_gpu and is_small(data.size)
+            made[number] = direct(data) if is_direct else resident(data)
         for number in self._numbers:
             as_number(made[number])
         return made
 
-    def _run_on_gpu(self, plan: Plan, sources: Sequence[Any]) -> list[NDArray]:
+    def _run_on_gpu(self, plan: Plan, sources: Sequence[Any]) -> list[Any]:
         frame = self._frame.copy()
         for place, source, before in self._given:
             frame[place] = sources[source].address - before
@@ -209,7 +215,4 @@ class Replay:
             plan.launch(plan.frame.pack(self._scalars, *frame))
         for number, source, window in self._copies:
             sources[source].assign(made[number].window(*window) if window else made[number])
-        results = [resident(buffer) for buffer in made[: self._count]]
-        for number in self._numbers:
-            as_number(results[number])
-        return results
+        return made[: self._count]
