@@ -7,7 +7,7 @@ from test_boxed_objects import _compiling, outcome  # noqa: F401
 import ndfuse as nd
 from ndfuse._backends.cpu import gemm
 from ndfuse._basics import tuning
-from ndfuse._jit.native import delegating
+from ndfuse._jit.native import branching, delegating
 from ndfuse._jit.native.sharing import Sharing
 
 GRID = np.arange(33 * 7.0).reshape(33, 7) % 5 - 2
@@ -140,3 +140,32 @@ def test_lengths_that_shrink_one_after_another_compile_once_more():
     for a, b in [(9, 9), (3, 8), (8, 3), (2, 2)]:
         assert totals(np.ones(a), np.ones(b)) == a * b
     assert totals.traces == 2
+
+
+def running_best(x):
+    best = x[0]
+    for item in x:
+        if item > best:
+            best = item
+    return best
+
+
+def signed_total(x):
+    total = x[0] * 0
+    for item in x:
+        if item > 0:  # noqa: SIM108
+            total = total + item
+        else:
+            total = total - item
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "expected", "hints"),
+    [(running_best, 49, (True, False)), (signed_total, 2500, (False, True))],
+)
+def test_a_bound_jumps_and_another_short_branch_selects(function, expected, hints, monkeypatch):
+    found, hinted = [], branching.hinted
+    monkeypatch.setattr(branching, "hinted", lambda *x: found.append(hinted(*x)) or found[-1])
+    assert nd.jit(function)(np.arange(-50.0, 50)) == expected
+    assert {(x.is_rare, x.is_unpredictable) for x in found} == {hints}

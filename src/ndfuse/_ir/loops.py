@@ -122,10 +122,13 @@ class Call(NamedTuple):
 
 
 class If(NamedTuple):
+    """One that `is_unpredictable` should become a `select` if it can, and stay one."""
+
     condition: Expr
     body: Block
     otherwise: Block
     is_rare: bool = False
+    is_unpredictable: bool = False
 
 
 class For(NamedTuple):

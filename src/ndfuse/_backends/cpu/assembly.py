@@ -177,13 +177,23 @@ class Assembler:
         pairs = zip(skipped, values, strict=True)
         values[:] = [self.phi((old, before), (new, end)) for old, new in pairs]
 
-    def either(self, condition: Register, values: list[Register]) -> Iterator[bool]:
+    def either(
+        self,
+        condition: Register,
+        values: list[Register],
+        *,
+        rare: bool = False,
+        unpredictable: bool = False,
+    ) -> Iterator[bool]:
         """Yield True for the code that runs if `condition` holds, and then False for the rest.
 
         Each side may replace the items of `values`.
         """
         taken, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
-        self.line(f"br {condition}, label %{taken}, label %{other}")
+        if rare:
+            condition = self.call("llvm.expect.i1", condition, condition, "i1 false")
+        hint = ", !unpredictable !{}" if unpredictable else ""
+        self.line(f"br {condition}, label %{taken}, label %{other}{hint}")
         initial, sides = list(values), []
         for block in (taken, other):
             self.start(block)

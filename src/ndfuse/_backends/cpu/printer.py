@@ -129,7 +129,9 @@ class _Printer:
                 with self._scope(changed, carried):
                     self.block(statement.body)
             return
-        for is_taken in out.either(condition, carried):
+        for is_taken in out.either(
+            condition, carried, rare=statement.is_rare, unpredictable=statement.is_unpredictable
+        ):
             with self._scope(changed, carried):
                 self.block(statement.body if is_taken else statement.otherwise)
 

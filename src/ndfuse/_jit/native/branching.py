@@ -20,7 +20,7 @@ from ndfuse._jit.evaluation.values import UNBOUND, UNCHANGED, Frame, Key, Place,
 from ndfuse._jit.native import exits, integers, sequential, storing
 from ndfuse._jit.native.data import Array, Selected
 from ndfuse._jit.native.emitter import Emitter, arrays_in, held_in
-from ndfuse._jit.native.flattening import hoisted_checks
+from ndfuse._jit.native.flattening import hinted, hoisted_checks, tests_a_bound
 from ndfuse._jit.native.integers import Condition, Size, now
 from ndfuse._jit.native.joins import Slot, shares_containers
 from ndfuse._jit.syntax.liveness import Live
@@ -229,7 +229,12 @@ class Branching(Emitter):
         return merged([edge.value for edge in edges])
 
     def fork(
-        self, condition: Condition, sides: Sequence[Callable[[], Any]], live: Live | None = None
+        self,
+        condition: Condition,
+        sides: Sequence[Callable[[], Any]],
+        live: Live | None = None,
+        *,
+        is_bound: bool = False,
     ) -> Any:
         """Run both sides, and join them. A statement says what is `live` after it."""
         if isinstance(condition, bool):
@@ -257,6 +262,7 @@ class Branching(Emitter):
             self.variables = mark.variables.copy()
             for needed in hoisted_checks(statement):
                 self.leave_unless(needed)
+            statement = hinted(statement, is_bound)
         self.builder.add(statement)
         if not edges:
             raise refusals[0] if refusals else Ended
@@ -367,7 +373,10 @@ class Branching(Emitter):
             if not block:
                 self.move_to(self.frame.source.after(node), live)
 
-        self.fork(condition, [partial(side, node.body), partial(side, node.orelse)], live)
+        frame = self.frame
+        is_bound = any(tests_a_bound(node, x, frame.source.live) for x, _ in frame.loops[-1:])
+        sides = partial(side, node.body), partial(side, node.orelse)
+        self.fork(condition, sides, live, is_bound=is_bound)
 
     def _run_Return(self, node: ast.Return) -> None:
         value = node.value and self.kept(self.evaluate(node.value))
