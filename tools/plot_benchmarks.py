@@ -61,7 +61,7 @@ def read_rows(file: Any) -> Records:
 KINDS = {
     "bench": Kind(
         read_bench,
-        ("ndfuse", "numpy", "torch", "torch.compile", "jax", "share_of_bandwidth"),
+        ("ndfuse", "nd.jit", "numpy", "torch", "torch.compile", "jax", "share_of_bandwidth"),
         (
             Ratio(f"than {GROUPS['eager'].legend}", "ndfuse", GROUPS["eager"].peers),
             Ratio(f"than {GROUPS['compilers'].legend}", "ndfuse", GROUPS["compilers"].peers),
