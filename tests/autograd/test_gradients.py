@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import ndfuse as nd
+from ndfuse._basics import tuning
 
 sizes = pytest.mark.parametrize("size", [3, 40_001])
 
@@ -510,7 +511,9 @@ def test_gradients_fuse(text, passes):
 
 
 @pytest.mark.parametrize("front_end", ["grad", "collector", "one block"])
-def test_ten_thousand_steps_run_in_flat_memory(front_end):
+def test_ten_thousand_steps_run_in_flat_memory(front_end, monkeypatch):
+    # The native methods would load once, at a count of calls that earlier tests have added to.
+    monkeypatch.setattr(tuning, "NATIVE_FROM_CALLS", -1)
     x, counts = attached([1, 2]), []
 
     def descend(backward):

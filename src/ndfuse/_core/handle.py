@@ -308,6 +308,12 @@ def is_view(x: Handle) -> bool:
     return getattr(x, "_is_view", x._window is not None)
 
 
+def as_view(x: NDArray, counts_as_view: bool) -> NDArray:
+    """Set what `is_view` says of a new array, which its window alone may not tell."""
+    x._is_view = counts_as_view
+    return x
+
+
 def is_whole(x: Handle) -> bool:
     """Whether the array is all of its storage, laid out as that is."""
     return x._window is None

@@ -117,8 +117,8 @@ class Inputs:
         if not self._is_captured(reading, is_argument):
             return self._added(self._for_ours(reading))
         self._guards.require_identity(reading, x)
-        # Closing a view gives it another storage.
-        self._guards.require_identity(f"{reading}._storage", storage_of(x))
+        # A view can be closed while its storage stays open.
+        self._guards.require(f"not {self._guards.constant(closed_reason)}({reading})")
         self.captured[storage_of(x)] = None
         self.objects[id(x)] = reading
         return x

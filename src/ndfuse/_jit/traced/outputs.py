@@ -12,6 +12,7 @@ from ndfuse._core.contents import data_of
 from ndfuse._core.handle import (
     Window,
     allocated,
+    as_view,
     closed_reason,
     is_number,
     is_view,
@@ -35,9 +36,7 @@ def _view(x: NDArray, window: Window) -> NDArray:
 
 
 def _over(storage: Storage, window: Window | None, counts_as_view: bool) -> NDArray:
-    x = viewing(storage, window)
-    x._is_view = counts_as_view
-    return x
+    return as_view(viewing(storage, window), counts_as_view)
 
 
 def _named(x: NDArray, name: str) -> NDArray:
@@ -91,7 +90,7 @@ class Outputs:
         storage, window, trace = storage_of(x), window_of(x), self._inputs.trace
         if not x.size:
             text = self._call(allocated, self._constant(layout_of_array(x).packed))
-            return None if is_view(x) else self._owned(x, text)
+            return self._owned(x, self._call(as_view, text, self._constant(is_view(x))))
         if is_number(x):
             return self._owned(x, self._result(x))
         if storage in self._stand_ins:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ndfuse._array.ndarray import NDArray
-from ndfuse._core.handle import storage_of
+from ndfuse._core.handle import is_plain, storage_of
 from ndfuse._core.ownership import Account, claim_of, disown
 from ndfuse._core.storage import Storage
 from ndfuse._jit.evaluation.guards import Guards, Reading
@@ -17,14 +17,14 @@ from ndfuse._jit.evaluation.guards import Guards, Reading
 
 def _joining(x: NDArray, leader: Storage) -> NDArray:
     """An open workspace comes first, and has taken the array already."""
-    if x._storage.manager is None and leader.manager is not None:
+    if is_plain(x) and leader.manager is not None:
         leader.manager.take(x)
     return x
 
 
 def _detached(x: NDArray) -> NDArray:
-    if x._storage.manager is not None:
-        disown(x._storage)
+    if not is_plain(x):
+        disown(storage_of(x))
     return x
 
 
@@ -41,11 +41,11 @@ class Owners:
 
     def add_stand_in(self, array: NDArray, reading: Reading) -> None:
         """A managed array's stand-in gets an account of its own, which counts against no cap."""
-        claim = claim_of(reading.value)
-        self._guards.require(f"{reading}._storage.manager is {'not ' if claim else ''}None")
+        claim, constant = claim_of(reading.value), self._guards.constant
+        self._guards.require(f"{constant(is_plain)}({reading}) is {claim is None}")
         if claim:
             (account := Account(claim.account.manager, None)).take(array, is_result=False)
-            self._leaders[account] = f"v[{reading.number}]._storage"
+            self._leaders[account] = f"{constant(storage_of)}(v[{reading.number}])"
 
     def add_captured(self, storages: Iterable[Storage]) -> None:
         for storage in storages:
