@@ -12,6 +12,7 @@ from fuzzing.concurrency import on_threads
 from systems import needs_timers
 
 import ndfuse as nd
+from ndfuse._runtime import force
 
 
 def test_threads_write_rows_of_a_pending_array(mode):
@@ -230,3 +231,20 @@ context = contextvars.copy_context()
 print(sum(map(context.get, variables)), len(context))
 """
     assert fresh.run(program) == "12 12"
+
+
+def test_a_handler_that_exports_the_source_does_not_undo_a_store(monkeypatch):
+    memory, survey = np.zeros(100_000), force.survey
+
+    def interrupted(values, with_siblings, is_store):
+        if is_store:
+            monkeypatch.setattr(force, "survey", survey)
+            np.asarray(source)
+        return survey(values, with_siblings, is_store)
+
+    with nd.config(mode="auto"):
+        source = nd.asarray(np.ones(100_000)) * 2
+        monkeypatch.setattr(force, "survey", interrupted)
+        nd.asarray(memory, copy=False)[...] = source
+    assert force.survey is survey
+    assert set(memory) == {2}

@@ -124,7 +124,8 @@ def _run(wanted: Sequence[Value], with_siblings: bool, store: Store | None = Non
         for value in wanted:
             if value.data is None:
                 values.append(value)
-        if store and not store.is_wanted():
+        # A signal handler may have evaluated the copy into memory of its own, as a source's reader.
+        if store and not (values and store.is_wanted()):
             return False
         if not values or _attempt(values, with_siblings, store, changes):
             return True
