@@ -8,6 +8,7 @@ from guard_pages import guarded_pool
 
 import ndfuse as nd
 from ndfuse._backends import cpu
+from ndfuse._backends.cpu import gemm
 from ndfuse._basics import tuning
 from ndfuse._core import irregular
 from ndfuse._runtime import force
@@ -59,6 +60,8 @@ def shrunk(mode):
             yield
         finally:
             force.clear_plans()
+            # A product's kernel that was built for short slabs has no room for real ones.
+            gemm._assembly.cache_clear()
 
 
 @contextlib.contextmanager
