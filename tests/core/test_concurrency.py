@@ -233,13 +233,13 @@ print(sum(map(context.get, variables)), len(context))
     assert fresh.run(program) == "12 12"
 
 
-def test_a_handler_that_exports_the_source_does_not_undo_a_store(monkeypatch):
+def test_a_handler_that_evaluates_the_copy_does_not_undo_a_store(monkeypatch):
     memory, survey = np.zeros(100_000), force.survey
 
     def interrupted(values, with_siblings, is_store):
         if is_store:
             monkeypatch.setattr(force, "survey", survey)
-            np.asarray(source)
+            force.force(values[0])  # As a handler does when it evaluates a sibling.
         return survey(values, with_siblings, is_store)
 
     with nd.config(mode="auto"):
