@@ -12,6 +12,9 @@ from fuzzing.concurrency import on_threads
 from systems import needs_timers
 
 import ndfuse as nd
+from ndfuse._basics.threads import lock
+from ndfuse._core.handle import storage_of
+from ndfuse._core.storage import open_loan
 from ndfuse._runtime import force
 
 
@@ -248,3 +251,11 @@ def test_a_handler_that_evaluates_the_copy_does_not_undo_a_store(monkeypatch):
         nd.asarray(memory, copy=False)[...] = source
     assert force.survey is survey
     assert set(memory) == {2}
+
+
+def test_a_handler_reads_a_tiny_pending_array_while_it_is_being_lent():
+    with nd.config(mode="auto"):
+        totals = nd.asarray(np.ones((2, 100_000))).sum(axis=1)
+        with lock:
+            _loan = open_loan(storage_of(totals))
+            assert (totals * nd.ones((100_000, 1)))[-1].tolist() == [100_000, 100_000]

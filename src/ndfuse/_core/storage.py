@@ -217,9 +217,8 @@ def graph_value(storage: Storage) -> Value | None:
 
 def tiny_snapshot(storage: Storage) -> Value:
     """Return a copy of a tiny storage's contents. While they stay the same, so does the copy."""
-    data, last = storage.data, storage.snapshot
-    if data is None:
-        raise ClosedArrayError(storage.closed)
+    # A signal handler may find it pending, while a loan waits for it to be evaluated.
+    data, last = memory(storage), storage.snapshot
     if last is None or last[0] != data.tobytes("A"):
         copy = data.copy("K")
         last = storage.snapshot = copy.tobytes("A"), leaf(copy, storage.layout)
