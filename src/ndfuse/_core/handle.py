@@ -324,14 +324,6 @@ def is_plain(x: Handle) -> bool:
     return x._storage.is_plain
 
 
-def are_plain(arrays: Sequence[Any]) -> bool:
-    """Whether all are open and have no manager. They may be NumPy's."""
-    for x in arrays:  # noqa: SIM110 (`all` takes three times as long)
-        if type(x) is Array and not x._storage.is_plain:
-            return False
-    return True
-
-
 def closed_reason(x: Handle) -> str | None:
     return x._storage.closed
 

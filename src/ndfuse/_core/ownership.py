@@ -242,6 +242,13 @@ def disown(storage: Storage) -> None:
             storage.set_manager(None)
 
 
+def disowned(x: NDArray) -> NDArray:
+    """Return a new array, out of any account that took it as it was made."""
+    if not x._storage.is_plain:
+        disown(x._storage)
+    return x
+
+
 def close(x: NDArray, /) -> None:
     """Release the array's memory. Using it, or a view of it, then raises `ClosedArrayError`.
 

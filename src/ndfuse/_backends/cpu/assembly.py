@@ -166,8 +166,7 @@ class Assembler:
         """Run the body if `condition` holds. It may replace the items of `values`."""
         before, skipped = self.block, list(values)
         body, after = self.fresh("then"), self.fresh("after")
-        if rare:
-            condition = self.call("llvm.expect.i1", condition, condition, "i1 false")
+        condition = self._seldom(condition) if rare else condition
         self.line(f"br {condition}, label %{body}, label %{after}")
         self.start(body)
         yield
@@ -176,6 +175,9 @@ class Assembler:
         self.start(after)
         pairs = zip(skipped, values, strict=True)
         values[:] = [self.phi((old, before), (new, end)) for old, new in pairs]
+
+    def _seldom(self, condition: Register) -> Register:
+        return self.call("llvm.expect.i1", condition, condition, "i1 false")
 
     def either(
         self,
@@ -190,8 +192,7 @@ class Assembler:
         Each side may replace the items of `values`.
         """
         taken, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
-        if rare:
-            condition = self.call("llvm.expect.i1", condition, condition, "i1 false")
+        condition = self._seldom(condition) if rare else condition
         hint = ", !unpredictable !{}" if unpredictable else ""
         self.line(f"br {condition}, label %{taken}, label %{other}{hint}")
         initial, sides = list(values), []

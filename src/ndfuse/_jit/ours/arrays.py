@@ -16,7 +16,7 @@ from ndfuse._core.handle import (
     storage_of,
     viewing,
 )
-from ndfuse._core.ownership import disown
+from ndfuse._core.ownership import disowned
 from ndfuse._core.storage import memory
 from ndfuse._core.tape import has_gradient, is_recorded
 from ndfuse._core.write import borrowed
@@ -35,10 +35,7 @@ def lent(x: NDArray) -> tuple[Any, Any] | None:
 
 def number(value: Any) -> NDArray:
     """No workspace may close this array, since it may stand for one that was made outside."""
-    x = as_number(adopt(value))
-    if not is_plain(x):
-        disown(storage_of(x))
-    return x
+    return disowned(as_number(adopt(value)))
 
 
 def view_of(array: NDArray, part: Data) -> NDArray:

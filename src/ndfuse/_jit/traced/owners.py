@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from ndfuse._array.ndarray import NDArray
 from ndfuse._core.handle import is_plain, storage_of
-from ndfuse._core.ownership import Account, claim_of, disown
+from ndfuse._core.ownership import Account, claim_of, disowned
 from ndfuse._core.storage import Storage
 from ndfuse._jit.evaluation.guards import Guards, Reading
 
@@ -19,12 +19,6 @@ def _joining(x: NDArray, leader: Storage) -> NDArray:
     """An open workspace comes first, and has taken the array already."""
     if is_plain(x) and leader.manager is not None:
         leader.manager.take(x)
-    return x
-
-
-def _detached(x: NDArray) -> NDArray:
-    if not is_plain(x):
-        disown(storage_of(x))
     return x
 
 
@@ -60,5 +54,5 @@ class Owners:
     def placed(self, x: NDArray, text: str, call: Callable[..., str]) -> str | None:
         """Extend a new array's expression to give it its manager. None if no input has that."""
         if (account := _account_of(storage := storage_of(x))) is None:
-            return call(_detached, text) if storage in self._detached else text
+            return call(disowned, text) if storage in self._detached else text
         return call(_joining, text, self._leaders[account]) if account in self._leaders else None

@@ -20,8 +20,8 @@ from ndfuse._core import handle
 from ndfuse._core.calls import at_once, call
 from ndfuse._core.convert import SCALARS, Operand, as_array, as_numpy, copied, plain_items
 from ndfuse._core.direct import made
-from ndfuse._core.handle import adopt, allocated, is_plain, layout_of_array, sharing, storage_of
-from ndfuse._core.ownership import claim_of, disown
+from ndfuse._core.handle import adopt, allocated, is_plain, layout_of_array, sharing
+from ndfuse._core.ownership import claim_of, disowned
 from ndfuse._core.policy import defers
 from ndfuse._core.record import converted, filled, recorded
 from ndfuse._core.scope import composite, placed
@@ -110,9 +110,7 @@ def _from_numbers(items: Any, dtype: DTypeLike | None) -> NDArray | None:
 def _stacked(rows: Any, dtype: DType | None) -> NDArray:
     """As when NumPy converts the rows, the result joins no manager of theirs."""
     result = stack([asarray(row, dtype) for row in rows])
-    if (claim := claim_of(result)) and not claim.account.is_cycle:
-        disown(storage_of(result))
-    return result
+    return result if (claim := claim_of(result)) and claim.account.is_cycle else disowned(result)
 
 
 def _has_arrays(rows: Any) -> bool:
